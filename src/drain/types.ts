@@ -1,0 +1,77 @@
+import type { ClientBase } from "pg";
+import type { HookRow } from "../config/hooks.ts";
+import type { Finding } from "../errors.ts";
+
+/** Tables go by `schema.table`, unquoted, with partitions under their root. */
+export interface Counts {
+  readonly deletedByTable: Record<string, number>;
+  readonly updatedByTable: Record<string, number>;
+}
+
+/** Where a slice stopped. Plain JSON; pass it back unchanged. */
+export type SavedState = Record<string, unknown>;
+
+/** Rows that a table's `afterDelete` hook is owed. `hook` is that table's name in the configuration's `hooks`. */
+export interface Delivery {
+  readonly hook: string;
+  readonly rows: HookRow[];
+}
+
+/** One transaction's work. */
+export interface Batch extends Counts {
+  /** The table that the batch deleted from or updated directly. */
+  readonly table: string;
+  /** Where to go on from once this batch has committed. */
+  readonly state: SavedState;
+  /** This batch deletes the parent. */
+  readonly removesParent: boolean;
+  readonly deliveries: readonly Delivery[];
+  /** Retention only: expired rows that this batch passed over, by the key that protects them. */
+  readonly skippedByKey: Record<string, number>;
+}
+
+/** Why the work is standing still. */
+export interface Wait {
+  readonly reason: "lock" | "replica_lag" | "window" | "rate" | "connection";
+  readonly detail: string;
+  /** For a lock, the session that holds it, where it could be seen. */
+  readonly blockingPid?: number;
+  /** How long it makes sense to leave the work alone. */
+  readonly retryInMs: number;
+}
+
+export interface Observer {
+  /** Runs inside the batch's transaction. A throw rolls the batch back and ends the slice with that error. */
+  beforeCommit?(tx: ClientBase, batch: Batch): Promise<void>;
+  afterCommit?(batch: Batch, seconds: number): void;
+  /** Called with the cause when the work has to wait, and with `undefined` when it moves again. */
+  onWait?(wait: Wait | undefined): void | Promise<void>;
+  /** A warning that does not stop the work, such as a missing index. */
+  onNotice?(finding: Finding): void;
+}
+
+export interface SliceOptions {
+  readonly state?: SavedState;
+  /** Ends the slice after the current batch, as `over_budget`. */
+  readonly signal?: AbortSignal;
+  readonly observer?: Observer;
+}
+
+export type SliceEnd =
+  | { readonly status: "completed" }
+  | { readonly status: "over_budget"; readonly state: SavedState; readonly waiting?: Wait };
+
+export interface DrainSliceOptions extends SliceOptions {
+  /** Does everything but the parent's own DELETE. */
+  readonly keepParent?: boolean;
+  /** A parent that does not exist is `completed` rather than refused. */
+  readonly ifExists?: boolean;
+}
+
+/** The counts are this slice's own; `partial` and `partialRows` cover the whole drain. */
+export type DrainResult = SliceEnd &
+  Counts & {
+    /** A heavy row was moved away after some of the rows below it had gone. */
+    readonly partial: boolean;
+    readonly partialRows: readonly string[];
+  };
