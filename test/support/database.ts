@@ -1,0 +1,161 @@
+import { randomBytes } from "node:crypto";
+import pg from "pg";
+import { inject, onTestFinished, vi } from "vitest";
+
+export type TestDatabase = ReturnType<typeof openDatabase>;
+
+const serverUrl = inject("serverUrl");
+
+/** Makes a database from `sql` for the running test. It goes when the test ends, with all that was made from it. */
+export async function createDatabase(sql = ""): Promise<TestDatabase> {
+  const name = uniqueName();
+  const roles: string[] = [];
+  // Clean-ups run last to first, so roles outlive the databases in which they hold privileges.
+  onTestFinished(async () => {
+    for (const role of roles) await onServer(`DROP ROLE IF EXISTS ${role}`);
+  });
+  await onServer(`CREATE DATABASE ${name} TEMPLATE template0`);
+  const database = openDatabase(name, roles);
+
+  // On its own connection, so that a SET in the script does not stay behind in the pool.
+  const client = await database.connect();
+  await client.query(sql);
+  await client.query("ANALYZE");
+  await client.end();
+  return database;
+}
+
+/** Waits until `check` gives something truthy without throwing, and returns that. */
+export function until<T>(check: () => T | Promise<T>, timeout = 30_000) {
+  return vi.waitFor(
+    async () => {
+      const result = await check();
+      if (!result) throw new Error(`Still waiting for ${check}`);
+      return result;
+    },
+    { timeout, interval: 20 },
+  );
+}
+
+function openDatabase(name: string, roles: string[]) {
+  const url = Object.assign(new URL(serverUrl), { pathname: `/${name}` }).href;
+  const pools: pg.Pool[] = [];
+  const pool = openPool(url);
+
+  onTestFinished(async () => {
+    // Not awaited: a pool ends only after its blocked queries, and it is the DROP that ends those.
+    for (const each of pools) if (!each.ending) void each.end();
+    await onServer(`DROP DATABASE ${name} WITH (FORCE)`);
+  });
+
+  function openPool(connectionString: string) {
+    const opened = new pg.Pool({ connectionString });
+    opened.on("error", ignoreLostConnection).on("connect", (client) => client.on("error", ignoreLostConnection));
+    pools.push(opened);
+    return opened;
+  }
+
+  async function query<Row extends pg.QueryResultRow = pg.QueryResultRow>(text: string, values?: unknown[]) {
+    // Several statements give several results, of which the last counts.
+    const results = [await pool.query<Row>(text, values)].flat();
+    return results.at(-1)?.rows ?? [];
+  }
+
+  /** Both arguments are SQL, so quote names that need it. */
+  async function count(table: string, where = "true") {
+    const [row] = await query(`SELECT count(*) FROM ${table} WHERE ${where}`);
+    return Number(row?.count);
+  }
+
+  async function connect() {
+    const client = new pg.Client(url).on("error", ignoreLostConnection);
+    await client.connect();
+    return client;
+  }
+
+  /** Runs `sql` in a transaction that stays open, keeping its locks. */
+  async function hold(sql: string) {
+    const client = await connect();
+    const pid: number = (await client.query("SELECT pg_backend_pid() AS pid")).rows[0].pid;
+    await client.query(`BEGIN; ${sql}`);
+    const finishWith = (statement: string) => async () => {
+      await client.query(statement).finally(() => client.end());
+    };
+    return { pid, commit: finishWith("COMMIT"), rollback: finishWith("ROLLBACK") };
+  }
+
+  /** A copy of the database. Make it before `hold`, `connect` or a worker: the original must have no sessions. */
+  async function twin() {
+    for (const each of pools) {
+      while (each.idleCount > 0) (await each.connect()).release(true);
+    }
+    const twinName = uniqueName();
+    await onServer(`CREATE DATABASE ${twinName} TEMPLATE ${name}`);
+    return openDatabase(twinName, roles);
+  }
+
+  /** A count and a checksum, independent of row order, for each of the application's tables. */
+  async function contents() {
+    const tables = await query<{ key: string; source: string }>(`
+      SELECT nspname || '.' || relname AS key,
+             format('%s %I.%I', CASE relkind WHEN 'r' THEN 'ONLY' END, nspname, relname) AS source
+      FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+      WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|pgdrain|information_schema$)'
+      ORDER BY key`);
+    const summaries: Record<string, { count: number; checksum: string }> = {};
+    for (const { key, source } of tables) {
+      const { rows } = await pool.query(`
+        SELECT count(*)::int, coalesce(sum(hashtextextended(ROW(t.*)::text, 0)), 0) AS checksum FROM ${source} t`);
+      summaries[key] = rows[0];
+    }
+    return summaries;
+  }
+
+  /** A role that can log in and has been granted nothing. */
+  async function createRole() {
+    const role = uniqueName();
+    const password = randomBytes(12).toString("hex");
+    await onServer(`CREATE ROLE ${role} LOGIN PASSWORD '${password}'`);
+    roles.push(role);
+    const roleUrl = Object.assign(new URL(url), { username: role, password }).href;
+    return { name: role, url: roleUrl, pool: openPool(roleUrl) };
+  }
+
+  /**
+   * The most application rows that one commit changed during `work`, according to the WAL (so no unlogged tables).
+   * It first waits for every writing transaction on the server to end: call `hold` inside `work`, not before.
+   */
+  async function largestCommit(work: () => Promise<unknown>): Promise<number> {
+    const slot = uniqueName();
+    const client = await connect();
+    try {
+      await client.query("SELECT pg_create_logical_replication_slot($1, 'test_decoding', temporary => true)", [slot]);
+      await work();
+      // Only flushed WAL is decoded. This commit flushes any asynchronous ones before it.
+      await client.query("SELECT pg_logical_emit_message(true, 'flush', '')");
+      const { rows } = await client.query(
+        `SELECT count(*)::int FROM pg_logical_slot_get_changes($1, NULL, NULL)
+         WHERE data ~ '^table (?!"?pgdrain)' GROUP BY xid::text ORDER BY 1 DESC LIMIT 1`,
+        [slot],
+      );
+      return rows[0]?.count ?? 0;
+    } finally {
+      await client.end();
+    }
+  }
+
+  return { name, url, pool, query, count, connect, hold, twin, contents, createRole, largestCommit };
+}
+
+async function onServer(sql: string) {
+  const client = new pg.Client(serverUrl);
+  await client.connect();
+  await client.query(sql).finally(() => client.end());
+}
+
+function uniqueName() {
+  return `test_${randomBytes(8).toString("hex")}`;
+}
+
+/** Tests and their clean-up end sessions on purpose. A query on such a session still rejects. */
+function ignoreLostConnection() {}
