@@ -14,12 +14,43 @@ export interface Finding {
   readonly key?: string;
 }
 
+export function describeFindings(findings: readonly Finding[]): string {
+  const texts = findings.map(({ problem, remedy }) => `${problem} ${remedy}`);
+  return texts.map((text, i) => (texts.length > 1 ? `(${i + 1}) ${text}` : text)).join(" ");
+}
+
+export function errorsAmong(findings: readonly Finding[]): Finding[] {
+  return findings.filter(({ severity }) => severity === "error");
+}
+
+/** `subject` completes "Cannot …". */
+export function refusal(subject: string, findings: readonly Finding[]): DrainError {
+  const errors = errorsAmong(findings);
+  return new DrainError(
+    "refused",
+    errors[0]?.code ?? "refused",
+    `Cannot ${subject}: ${describeFindings(errors)}`,
+    findings,
+  );
+}
+
+export interface Progress {
+  readonly deletedByTable: Record<string, number>;
+  readonly updatedByTable: Record<string, number>;
+  /** Some row has lost part of what lay below it, and stays. */
+  readonly partial: boolean;
+  /** Those rows, each as its table and key. */
+  readonly partialRows: readonly string[];
+}
+
 /** An error whose one-line message names the cause and the remedy. `code` is stable; the wording is not. */
 export class DrainError extends Error {
   override readonly name: string = "DrainError";
   readonly kind: ErrorKind;
   readonly code: string;
   readonly findings: readonly Finding[];
+  /** What had been committed when a drain stopped. */
+  progress?: Progress;
 
   constructor(kind: ErrorKind, code: string, message: string, findings: readonly Finding[] = []) {
     super(message.replace(/\s*\n\s*/g, " "));
@@ -34,9 +65,9 @@ export function usageError(code: string, message: string): DrainError {
 }
 
 /** ` Did you mean x?` when one of `known` is close to `typed`, otherwise nothing. */
-export function suggestion(typed: string, known: readonly string[]): string {
+export function suggestion(typed: string, known: readonly string[], show: (name: string) => string = String): string {
   if (known.length === 0) return "";
   const match = known.find((name) => name.toLowerCase() === typed.toLowerCase()) ?? closest(typed, known);
   const isClose = distance(typed.toLowerCase(), match.toLowerCase()) <= Math.max(2, typed.length / 3);
-  return isClose ? ` Did you mean ${match}?` : "";
+  return isClose ? ` Did you mean ${show(match)}?` : "";
 }

@@ -1,5 +1,6 @@
 import ms from "ms";
 import { z } from "zod";
+import { usageError } from "../errors.ts";
 
 const EXAMPLES = 'Write a number and a unit, such as "30s", "15 minutes" or "7 days"';
 
@@ -15,6 +16,13 @@ export const duration = z
   });
 
 export const positiveDuration = duration.refine((milliseconds) => milliseconds > 0, "Must be longer than zero");
+
+/** `source` names the option in the error. */
+export function parseDuration(text: unknown, source: string): number {
+  const parsed = duration.safeParse(text);
+  if (parsed.success) return parsed.data;
+  throw usageError("invalid_duration", `${source}: ${parsed.error.issues[0]?.message}`);
+}
 
 function complaint(text: string, milliseconds: number | undefined): string | undefined {
   if (/^[\d.]+$/.test(text)) return `has no unit. ${EXAMPLES}`;

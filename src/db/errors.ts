@@ -1,7 +1,13 @@
 import { DrainError } from "../errors.ts";
 
+/** drizzle wraps an error in one whose message lists the query's values, which must not be logged. */
+function unwrapped(error: unknown): unknown {
+  return error instanceof Error && "params" in error && error.cause ? error.cause : error;
+}
+
 /** The SQLSTATE of an error from the server. Matched by shape, since a caller's pool may use another copy of pg. */
-export function sqlState(error: unknown): string | undefined {
+export function sqlState(thrown: unknown): string | undefined {
+  const error = unwrapped(thrown);
   return error instanceof Error && "severity" in error && "code" in error ? String(error.code) : undefined;
 }
 
@@ -18,7 +24,8 @@ export function isKeyViolation(error: unknown): boolean {
   return ["23503", "23001"].includes(sqlState(error) ?? "");
 }
 
-export function isConnectionLoss(error: unknown): boolean {
+export function isConnectionLoss(thrown: unknown): boolean {
+  const error = unwrapped(thrown);
   const state = sqlState(error);
   if (state) return /^(08|57P0[1235]|53300|25P0[34])/.test(state);
   if (!(error instanceof Error) || error instanceof DrainError) return false;
@@ -30,8 +37,15 @@ export function isConnectionLoss(error: unknown): boolean {
   );
 }
 
+/** The server refused the statement for what it does, so sending it again would not help. */
+export function isRejection(error: unknown): boolean {
+  const state = sqlState(error);
+  return state !== undefined && !/^(08(?!P01)|25|28|40|53|55P03|57|58|XX)/.test(state);
+}
+
 /** Only the message: the server's `detail` can quote a row's contents. */
-export function messageOf(error: unknown): string {
+export function messageOf(thrown: unknown): string {
+  const error = unwrapped(thrown);
   if (error instanceof AggregateError) return messageOf(error.errors[0]);
   return error instanceof Error ? error.message : String(error);
 }

@@ -1,0 +1,33 @@
+import type { Connection } from "../db/database.ts";
+import { raw, sql } from "../db/sql.ts";
+import { APPLICATION_SCHEMA } from "./names.ts";
+
+const MOST_CANDIDATES = 8;
+
+const TABLES = sql`
+  SELECT c.oid, reltuples, regexp_replace(format('%I.%I', nspname, relname), '^public\\.', '') AS name
+  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`;
+
+/** The tables with the most tables below them, by any foreign key that deletes or protects. */
+export function parentCandidates(tx: Connection): Promise<{ name: string; tablesBelow: number }[]> {
+  return tx.objects(sql`
+    WITH RECURSIVE keys AS MATERIALIZED (
+      SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confdeltype IN ('c', 'a', 'r')
+    ), below (root, oid) AS (
+      SELECT confrelid, conrelid FROM keys UNION SELECT root, conrelid FROM below JOIN keys ON confrelid = below.oid
+    )
+    SELECT name, count(*) AS "tablesBelow" FROM below JOIN (${TABLES}) tables ON tables.oid = root
+    GROUP BY name ORDER BY 2 DESC, 1 LIMIT ${MOST_CANDIDATES}`);
+}
+
+/** The largest tables that have a time column, each with the likeliest one. */
+export function retentionCandidates(tx: Connection): Promise<{ name: string; column: string; needsZone: boolean }[]> {
+  return tx.objects(sql`
+    SELECT name, quote_ident(attname) AS column, atttypid <> 'timestamptz'::regtype AS "needsZone"
+    FROM (${TABLES}) tables, LATERAL (
+      SELECT attname, atttypid FROM pg_attribute
+      WHERE attrelid = tables.oid AND NOT attisdropped AND atttypid = ANY ('{timestamptz,timestamp,date}'::regtype[])
+      ORDER BY attname ~* 'finish|complet|end|delet' DESC, attname ~* 'creat' DESC, attnum LIMIT 1) likeliest
+    ORDER BY reltuples DESC, name LIMIT ${MOST_CANDIDATES / 2}`);
+}

@@ -1,0 +1,14 @@
+import type { Table } from "./types.ts";
+
+/**
+ * A query whose result changes whenever a key, trigger, rule or partition of these tables does.
+ * Every enforced foreign key is a trigger on the table that it points at, and DDL rewrites catalog rows.
+ */
+export function fingerprintQuery(tables: Iterable<Table>): string {
+  const oids = `ANY ('{${[...tables].map((table) => table.oid).join(",")}}'::oid[])`;
+  return `
+    SELECT count(*) || '-' || sum(xmin::text::int8) FROM (
+      SELECT xmin FROM pg_class WHERE oid = ${oids}
+      UNION ALL SELECT xmin FROM pg_trigger WHERE tgrelid = ${oids}
+      UNION ALL SELECT xmin FROM pg_inherits WHERE inhparent = ${oids}) versions`;
+}

@@ -1,0 +1,110 @@
+import { createHash } from "node:crypto";
+import type { Config } from "../config/schema.ts";
+import type { Connection, Database } from "../db/database.ts";
+import { raw, sql } from "../db/sql.ts";
+import { usageError } from "../errors.ts";
+import { Graph } from "./graph.ts";
+import { foreignKey, roleAmong } from "./keys.ts";
+import { findTable } from "./names.ts";
+import { readConstraints } from "./read-keys.ts";
+import { overlaps, readTables, wholeTable } from "./read-tables.ts";
+import {
+  configuredHooks,
+  configuredKeys,
+  namedTables,
+  type TableLookup,
+  type TriggerPolicy,
+  triggerPolicy,
+} from "./settings.ts";
+import type { Key, Table } from "./types.ts";
+import { validateLink, validateWhere } from "./validate.ts";
+
+/** The catalog and the configuration, resolved for one table at one moment. */
+export interface Schema {
+  readonly graph: Graph;
+  /** The result of the graph's `fingerprintQuery`. */
+  readonly fingerprint: string;
+  /** Changes with the fingerprint and with the settings that shape the graph. Saved cursors hold for one version. */
+  readonly version: string;
+  /** The entry of `parents` for this table. */
+  readonly parentSettings: Config["parents"][string] | undefined;
+  readonly acceptsTrigger: TriggerPolicy;
+  /** Also the keys beyond the graph, which a longer `follow` would bring in. */
+  readonly allKeys: readonly Key[];
+  readonly tableOf: TableLookup;
+}
+
+/** `others` are further tables for `tableOf`, each with the setting that names it. */
+export function loadSchema(
+  db: Database,
+  config: Config,
+  table: [name: string, setting?: string],
+  others: [name: string, setting: string][] = [],
+): Promise<Schema> {
+  const load = async (tx: Connection): Promise<Schema> => {
+    await tx.script("SET LOCAL enable_seqscan = on");
+    const oids = new Map<string, string>();
+    for (const [name, setting] of [table, ...others, ...namedTables(config)]) {
+      if (!oids.has(name)) oids.set(name, await findTable(tx, name, setting));
+    }
+    const tables = await readTables(tx, await withReferencedTables(tx, config, oids));
+    const byOid = (oid: string | undefined): Table => tables.get(oid ?? "") as Table;
+    const tableOf: TableLookup = (name) => byOid(oids.get(name));
+
+    const constraints = await readConstraints(tx, [...tables.keys()]);
+    const foreignKeys = constraints.map((each) => foreignKey(each, byOid(each.childOid), byOid(each.parentOid)));
+    const keys = configuredKeys(foreignKeys, config, tableOf);
+    const allKeys = keys.map((key) => ({ ...key, role: roleAmong(key, keys) }));
+    const graph = new Graph(wholeTable(tableOf(table[0])), allKeys, configuredHooks(config, tableOf));
+
+    const parentSettings = await checkedParentSettings(tx, config, graph, tableOf);
+    for (const key of allKeys) if (key.origin === "link") await validateLink(tx, key, "links");
+    const fingerprint = (await tx.value(raw(graph.fingerprintQuery))) as string;
+    const version = digest([fingerprint, config.follow, config.links, config.allowTriggers, Object.keys(config.hooks)]);
+    return {
+      graph,
+      fingerprint,
+      version,
+      parentSettings,
+      acceptsTrigger: triggerPolicy(config, tableOf),
+      allKeys,
+      tableOf,
+    };
+  };
+  return db.readAtLength(load);
+}
+
+export function digest(value: unknown): string {
+  return createHash("sha256").update(JSON.stringify(value)).digest("base64url").slice(0, 12);
+}
+
+/** A `follow` entry names a key by its child, and can be checked only once its parent is loaded too. */
+async function withReferencedTables(tx: Connection, config: Config, oids: Map<string, string>): Promise<string[]> {
+  const named = [...oids.values()];
+  if (config.follow.length === 0) return named;
+  const referenced = await tx.rows(sql`
+    SELECT DISTINCT confrelid FROM pg_constraint
+    WHERE contype = 'f' AND (conrelid = ANY (${named}::oid[]) OR pg_partition_root(conrelid) = ANY (${named}::oid[]))`);
+  return [...named, ...referenced.flat()];
+}
+
+/** No other name for the same rows, such as a partition's, may get around a guard. */
+async function checkedParentSettings(
+  tx: Connection,
+  config: Config,
+  { root }: Graph,
+  tableOf: TableLookup,
+): Promise<Schema["parentSettings"]> {
+  const entries = Object.entries(config.parents).filter(([name]) => overlaps(wholeTable(tableOf(name)), root));
+  const [own, twin] = entries.filter(([name]) => tableOf(name) === root.table);
+  if (own && twin) {
+    throw usageError("invalid_config", `parents: ${own[0]} and ${twin[0]} are one table. Keep one of the entries.`);
+  }
+  const guarded = entries.find(([, settings]) => settings.where !== undefined);
+  if (!own && guarded) {
+    const problem = `${root.table.sqlName} shares rows with ${guarded[0]}, which has a guard.`;
+    throw usageError("guarded_elsewhere", `${problem} Name that table, or list this one in parents too.`);
+  }
+  if (own) await validateWhere(tx, root, own[1].where, `parents.${own[0]}.where`);
+  return own?.[1];
+}

@@ -1,0 +1,117 @@
+import type { Connection } from "../db/database.ts";
+import { raw, sql } from "../db/sql.ts";
+import type { Column, Source, Table } from "./types.ts";
+
+const BASE_TYPE = raw(`
+  CASE WHEN t.typtype <> 'd' THEN t.oid ELSE (
+    WITH RECURSIVE base AS (
+      SELECT t.oid, t.typbasetype UNION ALL
+      SELECT b.oid, b.typbasetype FROM base JOIN pg_type b ON b.oid = base.typbasetype)
+    SELECT oid FROM base WHERE typbasetype = 0) END`);
+
+// Attribute 0 stands for an expression or the whole row. An unvalidated CHECK can fail any update of an old row.
+const IS_CONSTRAINED = raw(`
+  a.attnotnull OR t.typtype = 'd'
+  OR EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype IN ('c', 'x', 'n')
+             AND (k.conkey && ARRAY[a.attnum, 0::int2] OR NOT k.convalidated))
+  OR EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = c.oid AND g.attgenerated <> '')
+  OR EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique
+             AND (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL OR to_jsonb(i) ->> 'indnullsnotdistinct' = 'true'))
+  OR EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.confmatchtype = 'f' AND a.attnum = ANY (k.conkey))`);
+
+const COLUMNS = sql`
+  SELECT a.attname AS name, quote_ident(a.attname) AS "sqlName", format_type(${BASE_TYPE}, -1) AS type,
+         t.typcategory = 'S' AS "isText", a.attnotnull AS "notNull", ${IS_CONSTRAINED} AS "isConstrained",
+         (SELECT json_build_object('sqlName', oid::regcollation::text, 'isDeterministic', collisdeterministic)
+          FROM pg_collation WHERE oid = a.attcollation) AS collation,
+         EXISTS (SELECT FROM pg_partitioned_table
+                 WHERE partrelid = c.oid AND partattrs::int2[] && ARRAY[a.attnum, 0::int2]) AS "isPartitionKey"
+  FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+  WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`;
+
+const INDEXES = raw(`
+  SELECT ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[n])
+               FROM generate_series(0, i.indnkeyatts - 1) n) AS columns,
+         i.indisunique AS "isUnique", pg_get_expr(i.indpred, c.oid) AS predicate
+  FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am m ON m.oid = x.relam
+  WHERE i.indrelid = c.oid AND i.indisvalid AND m.amname IN ('btree', 'hash')
+  ORDER BY i.indisprimary DESC, i.indexrelid`);
+
+/** For a trigger's or rule's `enabled` flag: whether it fires in this session. */
+export const FIRES = raw(
+  "IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R'::\"char\" ELSE 'O' END)",
+);
+
+const TRIGGERS = sql`
+  SELECT tgname AS name, quote_ident(tgname) AS "sqlName", tgtype & 8 > 0 AS "onDelete", tgtype & 16 > 0 AS "onUpdate",
+         tgtype & 1 > 0 AS "perRow", tgparentid <> 0 AS "isCopy"
+  FROM pg_trigger WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgconstrrelid = 0 AND tgconstrindid = 0)
+    AND tgenabled ${FIRES} ORDER BY tgname`;
+
+const RULES = sql`
+  SELECT quote_ident(rulename) AS "sqlName", CASE ev_type WHEN '4' THEN 'DELETE' ELSE 'UPDATE' END AS event
+  FROM pg_rewrite WHERE ev_class = c.oid AND ev_type IN ('2', '4') AND ev_enabled ${FIRES}`;
+
+interface TableRecord extends Table {
+  label: string;
+  readonly isPartition: boolean;
+  readonly parentOids: string[];
+  readonly heirs: TableRecord[];
+  readonly partitionOf: Table[];
+}
+
+/** The given tables, and all that foreign keys, partitioning and inheritance lead to from them, by oid. */
+export async function readTables(tx: Connection, oids: readonly string[]): Promise<Map<string, Table>> {
+  const list = (name: string, query: unknown): unknown =>
+    sql`(SELECT coalesce(json_agg(item), '[]') FROM (${query}) item) AS ${raw(name)}`;
+  const records = await tx.objects<TableRecord>(sql`
+    WITH RECURSIVE steps (origin, target) AS MATERIALIZED (
+      SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f'
+      UNION SELECT inhparent, inhrelid FROM pg_inherits
+      UNION SELECT inhrelid, inhparent FROM pg_inherits
+    ), reached (oid) AS (
+      SELECT unnest(${oids}::oid[]) UNION SELECT target FROM reached JOIN steps ON origin = reached.oid
+    )
+    SELECT c.oid, nspname || '.' || relname AS label, format('%I.%I', nspname, relname) AS "sqlName",
+           quote_ident(relname) AS alias, relispartition AS "isPartition", '[]'::json AS heirs, '[]'::json AS "partitionOf",
+           CASE relkind WHEN 'r' THEN 'plain' WHEN 'p' THEN 'partitioned' ELSE 'foreign' END AS kind,
+           ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) AS "parentOids",
+           ${list("columns", COLUMNS)}, ${list("indexes", INDEXES)}, ${list("triggers", TRIGGERS)}, ${list("rules", RULES)}
+    FROM reached JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relpersistence <> 't' ORDER BY c.oid`);
+
+  const tables = new Map(records.map((record) => [record.oid, record]));
+  for (const record of records) {
+    for (const oid of record.parentOids) tables.get(oid)?.heirs.push(record);
+    for (let below = record; below.isPartition; ) {
+      const above = tables.get(below.parentOids[0] ?? "");
+      if (!above) break;
+      record.partitionOf.push(above);
+      below = above;
+    }
+    record.label = record.partitionOf.at(-1)?.label ?? record.label;
+  }
+  return tables;
+}
+
+function descendants(table: Table): Table[] {
+  return [table, ...table.heirs.flatMap(descendants)];
+}
+
+/** The table as a plain statement names it: with its partitions and the tables that inherit from it. */
+export function wholeTable(table: Table): Source {
+  return { table, only: false, leaves: [...new Set(descendants(table))].filter(({ kind }) => kind !== "partitioned") };
+}
+
+/** The table as a foreign key sees it: partitions belong to it, tables that inherit from it do not. */
+export function ownRows(table: Table): Source {
+  return table.kind === "partitioned" ? wholeTable(table) : { table, only: true, leaves: [table] };
+}
+
+export function overlaps(one: Source, other: Source): boolean {
+  return one.table === other.table || one.leaves.some((leaf) => other.leaves.includes(leaf));
+}
+
+export function findColumn(table: Table, name: string): Column | undefined {
+  return table.columns.find((column) => column.name === name);
+}

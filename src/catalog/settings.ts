@@ -1,0 +1,99 @@
+import type { Config, Link } from "../config/schema.ts";
+import { suggestion, usageError } from "../errors.ts";
+import { uniqueKeys } from "./indexes.ts";
+import { type ColumnList, followed, isKeyOn, link } from "./keys.ts";
+import { splitMember, splitName } from "./names.ts";
+import { findColumn, overlaps, wholeTable } from "./read-tables.ts";
+import type { Column, Hook, Key, Table, Trigger } from "./types.ts";
+
+/** Gives the table for a name that `namedTables` listed. */
+export type TableLookup = (name: string) => Table;
+
+/** Every table that the settings of a drain name, with the setting that does. */
+export function namedTables(config: Config): [name: string, setting: string][] {
+  const tables = (setting: string, names: string[]): [string, string][] => names.map((name) => [name, setting]);
+  const members = (setting: string, names: (string | string[])[]): [string, string][] =>
+    tables(
+      setting,
+      names.flat().map((name) => splitMember(name, setting).table),
+    );
+  return [
+    ...tables("parents", Object.keys(config.parents)),
+    ...tables("hooks", Object.keys(config.hooks)),
+    ...members("follow", config.follow),
+    ...members(
+      "links",
+      config.links.flatMap(({ from, to }) => [from, to]),
+    ),
+    ...members(
+      "allowTriggers",
+      config.allowTriggers.filter((entry) => entry !== "*"),
+    ).filter(([name]) => name !== "*"),
+  ];
+}
+
+/** `name` is the column as the catalog spells it. */
+function requireColumn(table: Table, name: string, setting: string): Column {
+  const column = findColumn(table, name);
+  if (column) return column;
+  const names = table.columns.map((each) => each.name);
+  const hint = suggestion(name, names, (match) => findColumn(table, match)?.sqlName ?? match);
+  const remedy = hint || ` Its columns are ${names.join(", ")}.`;
+  throw usageError("unknown_column", `${setting}: ${table.sqlName} has no column ${name}.${remedy}`);
+}
+
+/** A column that stands alone in a setting: by its exact name, or as SQL would read it. */
+export function namedColumn(table: Table, name: string, setting: string): Column {
+  return findColumn(table, name) ?? requireColumn(table, splitName(name).join("."), setting);
+}
+
+function columnList(names: string | string[], setting: string, tableOf: TableLookup): ColumnList {
+  const parts = [names].flat().map((name) => splitMember(name, setting));
+  const [table, ...others] = new Set(parts.map((part) => tableOf(part.table)));
+  if (!table || others.length > 0) {
+    throw usageError("invalid_config", `${setting}: the columns of one key must be in one table, unlike ${names}.`);
+  }
+  return { table, columns: parts.map(({ member }) => requireColumn(table, member, setting)) };
+}
+
+export function resolveLink({ from, to, where }: Link, setting: string, tableOf: TableLookup): Key {
+  const [child, parent] = [columnList(from, setting, tableOf), columnList(to, setting, tableOf)];
+  if (child.columns.length === parent.columns.length) return link(child, parent, where);
+  throw usageError("invalid_config", `${setting}: ${from} and ${to} differ in length. Give each column its partner.`);
+}
+
+/** The foreign keys with `follow` applied, and then the links. */
+export function configuredKeys(foreignKeys: readonly Key[], config: Config, tableOf: TableLookup): Key[] {
+  const follow = config.follow.map((names) => {
+    const list = columnList(names, "follow", tableOf);
+    if (foreignKeys.some((key) => isKeyOn(key, list))) return list;
+    const remedy = "List all columns of a composite key in an array, or use links where there is no foreign key.";
+    throw usageError("invalid_config", `follow: there is no foreign key on ${names}. ${remedy}`);
+  });
+  return [
+    ...foreignKeys.map((key) => (follow.some((list) => isKeyOn(key, list)) ? followed(key) : key)),
+    ...config.links.map((entry) => resolveLink(entry, "links", tableOf)),
+  ];
+}
+
+export function configuredHooks(config: Config, tableOf: TableLookup): Hook[] {
+  return Object.entries(config.hooks).map(([name, hook]) => {
+    const table = tableOf(name);
+    const columns = hook.columns?.map((column) => namedColumn(table, column, `hooks.${name}`)) ?? uniqueKeys(table)[0];
+    if (columns) return { ...hook, name, source: wholeTable(table), columns };
+    throw usageError("invalid_config", `hooks.${name}: the table has no key. List the columns that its hooks need.`);
+  });
+}
+
+export type TriggerPolicy = (table: Table, trigger: Trigger, isParentTable: boolean) => boolean;
+
+/** A wildcard never accepts a trigger on the parent's table: one that vetoes its DELETE would do so after all else has gone. */
+export function triggerPolicy(config: Config, tableOf: TableLookup): TriggerPolicy {
+  const entries = config.allowTriggers.map((entry) => splitMember(entry === "*" ? "*.*" : entry, "allowTriggers"));
+  return (table, trigger, isParentTable) =>
+    entries.some((entry) => {
+      if (isParentTable && (entry.table === "*" || entry.member === "*")) return false;
+      const isOnTable = entry.table === "*" || overlaps(wholeTable(tableOf(entry.table)), wholeTable(table));
+      return isOnTable && ["*", trigger.name].includes(entry.member);
+    });
+}

@@ -1,0 +1,101 @@
+import type { Config } from "../config/schema.ts";
+
+export interface Column {
+  readonly name: string;
+  readonly sqlName: string;
+  /** The type without a domain or a length, so that a cast to it cuts nothing off. */
+  readonly type: string;
+  readonly isText: boolean;
+  readonly notNull: boolean;
+  readonly collation: { readonly sqlName: string; readonly isDeterministic: boolean } | null;
+  /** Something besides its own foreign key could object to a change of this column. */
+  readonly isConstrained: boolean;
+  readonly isPartitionKey: boolean;
+}
+
+export interface Index {
+  /** null stands for an expression. */
+  readonly columns: readonly (string | null)[];
+  readonly isUnique: boolean;
+  readonly predicate: string | null;
+}
+
+export interface Trigger {
+  readonly name: string;
+  readonly sqlName: string;
+  readonly onDelete: boolean;
+  readonly onUpdate: boolean;
+  readonly perRow: boolean;
+  /** A partition's copy of a trigger that its parent declares. */
+  readonly isCopy: boolean;
+}
+
+export interface Table {
+  readonly oid: string;
+  /** `schema.table`, unquoted. A partition goes by its root's. */
+  readonly label: string;
+  readonly sqlName: string;
+  /** The bare name, quoted: what a `where` calls the row. */
+  readonly alias: string;
+  readonly kind: "plain" | "partitioned" | "foreign";
+  readonly columns: readonly Column[];
+  /** The primary key comes first. */
+  readonly indexes: readonly Index[];
+  readonly triggers: readonly Trigger[];
+  readonly rules: readonly { readonly sqlName: string; readonly event: "DELETE" | "UPDATE" }[];
+  /** Partitions, or tables that inherit from this one. */
+  readonly heirs: readonly Table[];
+  /** The partitioned tables above this one, nearest first. */
+  readonly partitionOf: readonly Table[];
+}
+
+/** A table as a statement names it, with the tables that hold its rows. */
+export interface Source {
+  readonly table: Table;
+  readonly only: boolean;
+  readonly leaves: readonly Table[];
+}
+
+/** One column of a key, and how the server compares it. */
+export interface ColumnPair {
+  readonly child: Column;
+  readonly parent: Column;
+  readonly childType: string;
+  readonly parentType: string;
+  readonly operator: string;
+}
+
+export type KeyAction = "CASCADE" | "SET NULL" | "SET DEFAULT" | "RESTRICT" | "NO ACTION";
+
+/**
+ * What a key means for the row that holds it, when the row that it points at goes.
+ * `cascade`: it goes too. `protect`: it must go first. `clear`: it is updated, and nothing can object.
+ * `rewrite`: it is updated, which could fail, fire a trigger or cut another key; so if it is doomed, it goes first.
+ */
+export type KeyRole = "cascade" | "protect" | "clear" | "rewrite";
+
+/** A foreign key, or a configured link. */
+export interface Key {
+  /** `schema.table.column`, with commas between the columns of a composite key. */
+  readonly label: string;
+  readonly child: Source;
+  readonly parent: Source;
+  readonly pairs: readonly ColumnPair[];
+  /** Who carries out the action: the server, or pg-drain because of the configuration. */
+  readonly origin: "server" | "follow" | "link";
+  readonly action: KeyAction;
+  readonly role: KeyRole;
+  readonly isDeferred: boolean;
+  /** The columns that SET NULL or SET DEFAULT changes. */
+  readonly setColumns: readonly Column[];
+  readonly where?: string;
+  /** The action's trigger, by the oid of the parent's leaf. The server fires a row's triggers in order of name. */
+  readonly triggerNames: ReadonlyMap<string, string>;
+}
+
+export interface Hook extends Omit<Config["hooks"][string], "columns"> {
+  /** The table as the configuration writes it. */
+  readonly name: string;
+  readonly source: Source;
+  readonly columns: readonly Column[];
+}

@@ -1,0 +1,69 @@
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { extname, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
+import { parse, printParseErrorCode, visit } from "jsonc-parser";
+import { usageError } from "../errors.ts";
+import { type Config, parseConfig } from "./schema.ts";
+
+export const CONFIG_FILES: readonly string[] = ["pg-drain.config.ts", "pg-drain.config.mjs", "pg-drain.config.json"];
+
+/** The configuration file in the working directory, if there is one. */
+export function findConfigFile(): string | undefined {
+  const [file, other] = CONFIG_FILES.filter((name) => existsSync(name));
+  if (other)
+    throw usageError("invalid_config", `Both ${file} and ${other} are here. Remove one, or choose with --config.`);
+  return file;
+}
+
+export async function loadConfig(file: string): Promise<Config> {
+  if (!existsSync(file)) throw usageError("invalid_config", `There is no configuration file ${file}. Check --config.`);
+  const input = await (/^\.jsonc?$/i.test(extname(file)) ? readJson(file) : readModule(file)).catch(
+    (error: unknown) => {
+      throw usageError(
+        "invalid_config",
+        `Cannot read ${file}: ${error instanceof Error ? error.message : String(error)}`,
+      );
+    },
+  );
+  return parseConfig(input, file);
+}
+
+async function readModule(file: string): Promise<unknown> {
+  const module = await import(pathToFileURL(resolve(file)).href);
+  if (module.default === undefined) throw new Error("it has no default export. Write: export default { … }");
+  return module.default;
+}
+
+/** JSON as people write it, with comments and trailing commas. */
+async function readJson(file: string): Promise<unknown> {
+  const text = await readFile(file)
+    .then((bytes) => new TextDecoder("utf-8", { fatal: true }).decode(bytes))
+    .catch((error) => {
+      throw error instanceof TypeError ? new Error("it is not UTF-8. Save it in that encoding.") : error;
+    });
+  const objects: Set<string>[] = [];
+  const options = { allowTrailingComma: true };
+  visit(
+    text,
+    {
+      onObjectBegin: () => void objects.push(new Set()),
+      onObjectEnd: () => void objects.pop(),
+      // The later one would win silently, and could drop a guard or a filter.
+      onObjectProperty: (name, _offset, _length, line) => {
+        if (objects.at(-1)?.has(name)) throw new Error(`"${name}" stands twice, again on line ${line + 1}. Keep one.`);
+        objects.at(-1)?.add(name);
+      },
+      onError: (code, _offset, _length, line, column) => {
+        const problem = printParseErrorCode(code)
+          .replace(/\B[A-Z]/g, " $&")
+          .toLowerCase();
+        throw new Error(
+          `${problem} at line ${line + 1}, column ${column + 1}. Write JSON in UTF-8, with straight double quotes.`,
+        );
+      },
+    },
+    options,
+  );
+  return parse(text, [], options);
+}
