@@ -1,0 +1,167 @@
+import { z } from "zod";
+import type { Connection, Database } from "../db/database.ts";
+import { isTimeout } from "../db/errors.ts";
+import { raw, type Sql, sql } from "../db/sql.ts";
+import { atAddresses } from "./row.ts";
+import { fromSelection, type LeafSelection } from "./select.ts";
+
+/** How far a finder has come through its table, in physical order. */
+export const cursorSchema = z.object({
+  /** Every row at or before this address has been offered. */
+  after: z.string().regex(/^\(\d+,\d+\)$/),
+  rowsPassed: z.number(),
+  /** Blocks scanned in vain since the index was last read. */
+  blocksWasted: z.number(),
+  /** Matching rows a block, in the last page. */
+  density: z.number(),
+});
+export type Cursor = z.infer<typeof cursorSchema>;
+
+export function startCursor(): Cursor {
+  return { after: "(0,0)", rowsPassed: 0, blocksWasted: 0, density: 0 };
+}
+
+/** The rows of a selection that lie between two addresses. */
+export interface Page extends LeafSelection {
+  readonly end: string;
+  /** How many addresses it lists. A page without a list is a span of blocks, sized by estimate. */
+  readonly size?: number;
+}
+
+const LOT_ROWS = 50_000;
+const SMALLEST_LOT = 100;
+const MOST_BLOCKS = 2_048;
+const FEWEST_SPAN_BLOCKS = 4;
+
+const blockOf = (ctid: string): number => Number.parseInt(ctid.slice(1), 10);
+const startOf = (block: number): string => `(${block},0)`;
+
+/** `IS TRUE` hides the selection's condition from the planner, which must go by address. It still decides. */
+export function withAddresses(selection: LeafSelection, addresses: Sql): LeafSelection {
+  return { ...selection, where: sql`${addresses} AND (${selection.where}) IS TRUE` };
+}
+
+/**
+ * Offers the rows of a selection page by page, in physical order, and never starts again from the top.
+ *
+ * An index gives the addresses of a large lot at once, but each further lot walks over all the entries before it,
+ * and under an old snapshot these never go away. Scanning blocks has no such cost, but is wasted where the rows are
+ * sparse. So it scans until it has wasted as many blocks as the index would revisit, and then reads the index again.
+ */
+export class Finder {
+  readonly #db: Database;
+  readonly #selection: LeafSelection;
+  readonly #cursor: Cursor;
+  #hasIndex: boolean;
+  #lot: string[] = [];
+  /** Where the cursor goes once the lot is used up; undefined if it holds the last rows. */
+  #lotEnd: string | undefined;
+  #lotRows = LOT_ROWS;
+  #scanBlocks = MOST_BLOCKS;
+  #tableBlocks = 0;
+
+  /** Moves `cursor` in place. */
+  constructor(db: Database, selection: LeafSelection, hasIndex: boolean, cursor: Cursor) {
+    this.#db = db;
+    this.#selection = selection;
+    this.#hasIndex = hasIndex;
+    this.#cursor = cursor;
+    this.#lotEnd = cursor.after;
+  }
+
+  get isExhausted(): boolean {
+    return this.#lot.length === 0 && this.#lotEnd === undefined;
+  }
+
+  /**
+   * Up to `count` pages of `size` rows from the cursor on, which stays where it is. It does one bounded read at most,
+   * so it may have none to offer yet. With `allowSpans`, a dense stretch is offered without reading it first.
+   */
+  async pages(size: number, count = 1, allowSpans = false): Promise<Page[]> {
+    if (this.#lot.length === 0 && !this.isExhausted) {
+      const spans = allowSpans ? this.#spans(size, count) : [];
+      if (spans.length > 0) return spans;
+      await this.#readLot();
+    }
+    const lists = Array.from({ length: count }, (_, i) => this.#lot.slice(i * size, (i + 1) * size));
+    return lists
+      .filter((list) => list.length > 0)
+      .map((list) => ({
+        ...withAddresses(this.#selection, atAddresses(list)),
+        end: list.at(-1) as string,
+        size: list.length,
+      }));
+  }
+
+  /** Moves the cursor past the first page on offer, in which `found` rows matched. */
+  pass(page: Page, found: number): void {
+    this.#lot = this.#lot.slice(page.size ?? 0);
+    const blocks = blockOf(page.end) - blockOf(this.#cursor.after);
+    const rows = page.size ?? found;
+    this.#cursor.rowsPassed += rows;
+    this.#cursor.density = rows / Math.max(1, blocks);
+    this.#cursor.after = page.end;
+    if (page.size === undefined) this.#lotEnd = page.end;
+    else if (this.#lot.length === 0) this.#cursor.after = this.#lotEnd ?? page.end;
+  }
+
+  #between(after: string, end: string): LeafSelection {
+    return withAddresses(this.#selection, sql`ctid > ${after}::tid AND ctid <= ${end}::tid`);
+  }
+
+  #spans(size: number, count: number): Page[] {
+    const { after, density } = this.#cursor;
+    // One block is held back for the one in which the cursor stands.
+    const blocks = Math.min(MOST_BLOCKS, Math.floor((0.95 * size) / density) - 1);
+    if (density < 1 || blocks < FEWEST_SPAN_BLOCKS) return [];
+    const ends = Array.from({ length: count }, (_, i) => blockOf(after) + (i + 1) * blocks);
+    return ends
+      .filter((end) => end < this.#tableBlocks)
+      .map((end, i) => ({
+        ...this.#between(i === 0 ? after : startOf(end - blocks), startOf(end)),
+        end: startOf(end),
+      }));
+  }
+
+  async #readLot(): Promise<void> {
+    const cursor = this.#cursor;
+    const revisits = cursor.rowsPassed < LOT_ROWS ? 0 : Math.min(cursor.rowsPassed, blockOf(cursor.after));
+    const byIndex = this.#hasIndex && cursor.blocksWasted >= revisits;
+    try {
+      await this.#db.read((tx) => (byIndex ? this.#readIndex(tx) : this.#scan(tx)));
+    } catch (error) {
+      if (!isTimeout(error) || this.#scanBlocks === 1) throw error;
+      if (byIndex) this.#lotRows = Math.ceil(this.#lotRows / 8);
+      else this.#scanBlocks = Math.ceil(this.#scanBlocks / 8);
+      this.#hasIndex &&= this.#lotRows >= SMALLEST_LOT;
+    }
+    if (this.#lot.length === 0) cursor.after = this.#lotEnd ?? cursor.after;
+  }
+
+  /** A bitmap scan is the one use of an index that yields rows in physical order. */
+  async #readIndex(tx: Connection): Promise<void> {
+    await tx.script(
+      "SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = on; SET LOCAL synchronize_seqscans = off",
+    );
+    await this.#read(tx, sql`${this.#selection.where} AND (ctid > ${this.#cursor.after}::tid) IS TRUE`, undefined);
+    this.#cursor.blocksWasted = 0;
+  }
+
+  async #scan(tx: Connection): Promise<void> {
+    const start = blockOf(this.#cursor.after);
+    const end = startOf(start + this.#scanBlocks);
+    await this.#read(tx, this.#between(this.#cursor.after, end).where, end);
+    const scanned = blockOf(this.#lotEnd ?? end) - start;
+    this.#cursor.blocksWasted = Math.max(0, this.#cursor.blocksWasted + scanned - this.#lot.length);
+    if (this.#lotEnd === end && blockOf(end) >= this.#tableBlocks) this.#lotEnd = undefined;
+  }
+
+  async #read(tx: Connection, where: Sql, end: string | undefined): Promise<void> {
+    const [[blocks, list] = []] = await tx.rows<[string, string | null]>(sql`
+      SELECT pg_relation_size(${raw(this.#selection.leaf.oid)}) / current_setting('block_size')::int,
+             array_to_string(ARRAY(SELECT ctid FROM ${fromSelection(this.#selection)} WHERE ${where} LIMIT ${this.#lotRows}), ' ')`);
+    this.#tableBlocks = Number(blocks);
+    this.#lot = list ? list.split(" ") : [];
+    this.#lotEnd = this.#lot.length === this.#lotRows ? this.#lot.at(-1) : end;
+  }
+}

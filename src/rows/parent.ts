@@ -1,0 +1,142 @@
+import { inspect } from "node:util";
+import { uniqueKeys } from "../catalog/indexes.ts";
+import type { Schema } from "../catalog/load.ts";
+import type { Column, Source, Table } from "../catalog/types.ts";
+import type { Connection, Database } from "../db/database.ts";
+import { messageOf, sqlState } from "../db/errors.ts";
+import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
+import { type DrainError, refusal, usageError } from "../errors.ts";
+import { byTable, describeRow, hasValues, type Row, type RowName } from "./row.ts";
+import { fromSelection, type LockMode, rowReader, type Selection } from "./select.ts";
+
+export type KeyValue = string | number | bigint;
+/** One value, or a value for each column of a composite key. */
+export type ParentKey = KeyValue | Record<string, KeyValue>;
+
+export interface Parent {
+  /** As in SQL: `projects`, `"My App"."Org"`. */
+  readonly table: string;
+  readonly key: ParentKey;
+}
+
+/** The row that a drain starts from. With table inheritance its key can match several, and all go, as in a DELETE. */
+export interface Root extends Selection {
+  /** What must hold for the row in every batch. */
+  readonly guard?: { readonly condition: Sql; readonly text: string };
+  readonly values: Record<string, string>;
+  readonly description: string;
+}
+
+function valueAsText(value: unknown): string {
+  if (typeof value === "string" && !value.includes("\0") && value.isWellFormed()) return value;
+  if (typeof value === "bigint" || Number.isSafeInteger(value)) return String(value);
+  const problem = typeof value === "number" ? "is not a safe integer, and may have been rounded" : "is not a key";
+  throw usageError("invalid_key", `${inspect(value, { depth: 0 })} ${problem}. Pass the key as a string or a bigint.`);
+}
+
+/** Keys travel as text, and the server parses them. */
+export function keyAsText(key: ParentKey): string | Record<string, string> {
+  const isComposite =
+    typeof key === "object" && key !== null && [Object.prototype, null].includes(Object.getPrototypeOf(key));
+  if (!isComposite) return valueAsText(key);
+  return Object.fromEntries(Object.entries(key).map(([column, value]) => [column, valueAsText(value)]));
+}
+
+export function keyColumns(table: Table): Column[] {
+  const [columns] = uniqueKeys(table);
+  if (columns) return columns;
+  throw usageError("no_key", `${table.sqlName} has no key to name a row by. Add a primary key or a unique constraint.`);
+}
+
+/** The key by column, in the key's own order. */
+export function keyValues(table: Table, key: ParentKey): Record<string, string> {
+  const names = keyColumns(table).map((column) => column.name);
+  const text = keyAsText(key);
+  const given = typeof text === "string" ? { [names[0] as string]: text } : text;
+  if (Object.keys(given).length === names.length && names.every((name) => Object.hasOwn(given, name))) {
+    return Object.fromEntries(names.map((name) => [name, given[name] as string]));
+  }
+  const example = names.map((name) => `${name}=…`).join(" ");
+  throw usageError(
+    "invalid_key",
+    `The key of ${table.sqlName} is (${names.join(", ")}). Give exactly that: ${example}`,
+  );
+}
+
+/** Has the server parse the key, so that a malformed one is not mistaken for a failure of the drain. */
+export async function checkKey(db: Database, table: Table, values: Record<string, string>): Promise<void> {
+  const casts = keyColumns(table).map(({ name, type }) => sql`${values[name]}::${raw(type)}`);
+  try {
+    await db.withConnection((connection) => connection.rows(sql`SELECT ${join(casts, ", ")}`));
+  } catch (error) {
+    if (!/^(22|42)/.test(sqlState(error) ?? "")) throw error;
+    const columns = keyColumns(table).map(({ name, type }) => `${name} (${type})`);
+    throw usageError(
+      "invalid_key",
+      `Not a key of ${table.sqlName}: ${messageOf(error)}. Give its ${columns.join(" and ")}.`,
+    );
+  }
+}
+
+export function parentRoot({ graph, parentSettings }: Schema, values: Record<string, string>): Root {
+  const { table } = graph.root;
+  const text = parentSettings?.where;
+  const guard = text === undefined ? undefined : { condition: condition(text), text };
+  return {
+    source: graph.root,
+    where: hasValues(table, values),
+    values,
+    guard,
+    description: describeRow(table, values),
+  };
+}
+
+/** One row of a sweep, drained while the sweep's condition holds for it. */
+export function rowRoot(source: Source, leaf: Table, values: Record<string, string>, guard: Root["guard"]): Root {
+  return { source, leaf, where: hasValues(leaf, values), values, guard, description: describeRow(leaf, values) };
+}
+
+export function rootNames(root: Root, rows: readonly Row[]): RowName[] {
+  return [...byTable(rows).keys()].map((leaf) => ({ tableOid: leaf.oid, values: root.values }));
+}
+
+export function findRootQuery(root: Root, lock?: LockMode): Sql {
+  return sql`
+    SELECT tableoid, ctid, xmin, (${root.guard?.condition ?? raw("true")}) IS TRUE
+    FROM ${fromSelection(root)} WHERE ${root.where} ${raw(lock ?? "")}`;
+}
+
+/** The root's rows, and whether its guard holds for all of them. */
+export async function findRoot(
+  tx: Connection,
+  root: Root,
+  lock?: LockMode,
+): Promise<{ rows: Row[]; isAllowed: boolean }> {
+  const found = await tx.rows<[string, string, string, string]>(findRootQuery(root, lock));
+  const read = rowReader(root.source);
+  return {
+    rows: found.map(([oid, ctid, xmin]) => read(oid, ctid, xmin)),
+    isAllowed: found.every((row) => row[3] === "t"),
+  };
+}
+
+export function notFound(root: Root): DrainError {
+  const remedy = "Check the key; --if-exists (ifExists) accepts a row that is already gone.";
+  return refusal(`drain ${root.description}`, [
+    { code: "not_found", severity: "error", problem: "There is no such row.", remedy },
+  ]);
+}
+
+function guardFails(root: Root): DrainError {
+  const problem = `Its guard (${root.guard?.text}) does not hold.`;
+  const remedy = "Make it true for this row, or change the guard.";
+  return refusal(`drain ${root.description}`, [{ code: "guard_fails", severity: "error", problem, remedy }]);
+}
+
+/** The root's rows. Refuses a root that is missing or that its guard does not allow. */
+export async function requireRoot(tx: Connection, root: Root, lock?: LockMode): Promise<Row[]> {
+  const { rows, isAllowed } = await findRoot(tx, root, lock);
+  if (rows.length === 0) throw notFound(root);
+  if (!isAllowed) throw guardFails(root);
+  return rows;
+}

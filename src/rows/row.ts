@@ -1,0 +1,99 @@
+import { z } from "zod";
+import { columnNames, fromLeaf } from "../catalog/expressions.ts";
+import { uniqueKeys } from "../catalog/indexes.ts";
+import type { Column, Table } from "../catalog/types.ts";
+import type { Connection } from "../db/database.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
+
+/** One version of a row. Its address holds within a transaction; across transactions, use a `RowName`. */
+export interface Row {
+  /** Unique among the rows that one snapshot sees. */
+  readonly id: string;
+  readonly table: Table;
+  readonly ctid: string;
+  readonly xmin: string;
+}
+
+export function makeRow(table: Table, ctid: string, xmin: string): Row {
+  return { id: table.oid + ctid, table, ctid, xmin };
+}
+
+export function byTable<Item extends Row>(rows: Iterable<Item>): Map<Table, Item[]> {
+  return Map.groupBy(rows, (row) => row.table);
+}
+
+export function uniqueRows<Item extends Row>(rows: readonly Item[]): Item[] {
+  return [...new Map(rows.map((row) => [row.id, row])).values()];
+}
+
+export function atAddresses(ctids: readonly string[]): Sql {
+  return sql`ctid = ANY (${ctids.length > 0 ? `{"${ctids.join('","')}"}` : "{}"}::tid[])`;
+}
+
+/** For rows of one table. */
+export function atRows(rows: readonly Row[]): Sql {
+  return atAddresses(rows.map((row) => row.ctid));
+}
+
+/** A row by its key, as text. It outlives updates of the row, and is plain JSON. */
+export const rowNameSchema = z.object({ tableOid: z.string(), values: z.record(z.string(), z.string()) });
+export type RowName = z.infer<typeof rowNameSchema>;
+
+const CTID: Column = {
+  name: "ctid",
+  sqlName: "ctid",
+  type: "tid",
+  isText: false,
+  notNull: true,
+  collation: null,
+  isConstrained: false,
+  isPartitionKey: false,
+};
+
+/** The columns that name a row; its address, where the table has no key. */
+export function identityOf(table: Table): Column[] {
+  return uniqueKeys(table).find((columns) => columns.every((column) => column.notNull)) ?? [CTID];
+}
+
+/** For a statement on `table`: the row has these values. */
+export function hasValues(table: Table, values: Record<string, string>): Sql {
+  const columns = [CTID, ...table.columns].filter((column) => Object.hasOwn(values, column.name));
+  const equals = ({ name, sqlName, type }: Column): Sql =>
+    sql`${raw(`${sqlName}::${type}`)} = ${values[name]}::${raw(type)}`;
+  return columns.length === Object.keys(values).length ? join(columns.map(equals), " AND ") : raw("false");
+}
+
+/** For a statement on `table`: the row's identity is one of `identities`. */
+export function hasIdentity(table: Table, identities: readonly (readonly string[])[]): Sql {
+  const columns = identityOf(table);
+  const lists = columns.map((_, i) => sql`${identities.map((identity) => identity[i])}::text[]`);
+  const own = columns.map(({ sqlName, type }) => `${sqlName}::${type}`).join(", ");
+  const wanted = columns.map(({ type }, i) => `v${i}::${type}`).join(", ");
+  const names = columns.map((_, i) => `v${i}`).join(", ");
+  return sql`(${raw(own)}) IN (SELECT ${raw(wanted)} FROM unnest(${join(lists, ", ")}) wanted (${raw(names)}))`;
+}
+
+export async function nameOf(tx: Connection, row: Row): Promise<RowName | undefined> {
+  const columns = identityOf(row.table);
+  const [values] = await tx.rows(
+    sql`SELECT ${columnNames(columns)} FROM ${fromLeaf(row.table)} WHERE ${atRows([row])}`,
+  );
+  if (!values) return undefined;
+  return {
+    tableOid: row.table.oid,
+    values: Object.fromEntries(columns.map(({ name }, i) => [name, values[i] as string])),
+  };
+}
+
+export function sameName(one: RowName, other: RowName): boolean {
+  return (
+    one.tableOid === other.tableOid && Object.entries(one.values).every(([name, value]) => other.values[name] === value)
+  );
+}
+
+/** `public.projects 42`, or `public.boards tenant=a id=1`. */
+export function describeRow(table: Table, values: Record<string, string>): string {
+  const entries = Object.entries(values);
+  const key = entries.map(([name, value]) => (entries.length > 1 || name === "ctid" ? `${name}=${value}` : value));
+  return `${table.label} ${key.join(" ")}`;
+}
