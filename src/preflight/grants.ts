@@ -1,0 +1,75 @@
+import type { Graph } from "../catalog/graph.ts";
+import { movesRows } from "../catalog/keys.ts";
+import type { Table } from "../catalog/types.ts";
+import type { Connection } from "../db/database.ts";
+import { sql } from "../db/sql.ts";
+import type { Finding } from "../errors.ts";
+import { writtenThrough } from "../rows/select.ts";
+
+export type Privilege = "SELECT" | "UPDATE" | "DELETE";
+
+/** What a drain does to each table. Locking a row takes UPDATE. */
+export function neededPrivileges(graph: Graph): Map<Table, Set<Privilege>> {
+  const needs = new Map<Table, Set<Privilege>>();
+  const need = (tables: readonly (Table | undefined)[], ...privileges: Privilege[]): void => {
+    for (const table of tables)
+      if (table) needs.set(table, new Set(["SELECT", ...(needs.get(table) ?? []), ...privileges]));
+  };
+  need([graph.root.table, ...graph.doomed], "UPDATE", "DELETE");
+  need(
+    [...graph.doomed].map((leaf) => writtenThrough(leaf, false)),
+    "DELETE",
+  );
+  for (const key of graph.keys) {
+    need([key.parent.table, key.child.table, ...key.child.leaves]);
+    if (key.setColumns.length === 0) continue;
+    need([...key.child.leaves, ...key.child.leaves.map((leaf) => writtenThrough(leaf, movesRows(key)))], "UPDATE");
+  }
+  return needs;
+}
+
+interface Access {
+  readonly sqlName: string;
+  readonly schema: string;
+  readonly role: string;
+  readonly missing: Privilege[];
+  readonly hasUsage: boolean;
+  readonly hidesRows: boolean;
+}
+
+/** Missing grants, and row security that applies to the current role. */
+export async function accessFindings(tx: Connection, graph: Graph): Promise<Finding[]> {
+  const needs = [...neededPrivileges(graph)].map(([{ oid, sqlName }, privileges]) => ({
+    oid,
+    sqlName,
+    privileges: [...privileges],
+  }));
+  const tables = await tx.objects<Access>(sql`
+    SELECT need."sqlName", relnamespace::regnamespace AS schema, quote_ident(current_user) AS role,
+           ARRAY(SELECT p FROM unnest(privileges) p WHERE NOT has_table_privilege(oid, p)) AS missing,
+           has_schema_privilege(relnamespace, 'USAGE') AS "hasUsage", row_security_active(oid) AS "hidesRows"
+    FROM json_to_recordset(${JSON.stringify(needs)}) need (oid oid, "sqlName" text, privileges text[]) JOIN pg_class USING (oid)`);
+  const role = tables[0]?.role;
+  const names = (some: Access[]): string => some.map(({ sqlName }) => sqlName).join(", ");
+
+  const lacking = tables.filter(({ missing }) => missing.length > 0);
+  const grants = [
+    ...new Set(
+      tables.filter(({ hasUsage }) => !hasUsage).map(({ schema }) => `GRANT USAGE ON SCHEMA ${schema} TO ${role};`),
+    ),
+    ...[...Map.groupBy(lacking, ({ missing }) => missing.join(", "))].map(
+      ([list, some]) => `GRANT ${list} ON ${names(some)} TO ${role};`,
+    ),
+  ];
+  const hidden = tables.filter(({ hidesRows }) => hidesRows);
+  const findings: Finding[] = [];
+  if (grants.length > 0) {
+    const problem = `Role ${role} lacks privileges: a drain reads, locks (which takes UPDATE) and deletes rows itself.`;
+    findings.push({ code: "missing_grant", severity: "error", problem, remedy: grants.join(" ") });
+  }
+  if (hidden.length > 0) {
+    const problem = `Row security on ${names(hidden)} can hide rows from ${role}, which a cascade would still reach.`;
+    findings.push({ code: "row_security", severity: "error", problem, remedy: `ALTER ROLE ${role} BYPASSRLS;` });
+  }
+  return findings;
+}

@@ -1,0 +1,97 @@
+import type { Graph } from "../catalog/graph.ts";
+import type { Schema } from "../catalog/load.ts";
+import type { Key } from "../catalog/types.ts";
+import type { Database } from "../db/database.ts";
+import { DrainError, errorsAmong, type Finding } from "../errors.ts";
+import { checkKey, findRoot, keyValues, type ParentKey, parentRoot, type Root, requireRoot } from "../rows/parent.ts";
+import { Census, type Level } from "./census.ts";
+import { canReadRows, Preflight } from "./preflight.ts";
+import { schemaFindings } from "./schema-findings.ts";
+import { unlinkedColumns } from "./unlinked.ts";
+
+/** One key of the graph. */
+export interface PlanEdge {
+  readonly key: string;
+  readonly child: string;
+  readonly parent: string;
+  /** The foreign key's own action, or `follow` or `link` where the configuration decides. */
+  readonly action: string;
+  readonly deletesRows: boolean;
+  /** With a key: the rows that it reaches. A row that several keys delete counts under the first to reach it. */
+  readonly rows?: number;
+}
+
+export interface Plan {
+  readonly table: string;
+  readonly status: "ready" | "refused";
+  readonly edges: readonly PlanEdge[];
+  /** With a key: the rows that would be deleted, the parent included. */
+  readonly rowsByTable?: Record<string, number>;
+  readonly findings: readonly Finding[];
+}
+
+/** What the catalog alone says against draining from a table, and which rows it would leave behind. */
+export async function tableFindings(db: Database, schema: Schema, otherLinks: readonly Key[] = []): Promise<Finding[]> {
+  const links = [...schema.allKeys.filter(({ origin }) => origin === "link"), ...otherLinks];
+  return [...(await schemaFindings(db, schema)), ...(await db.read((tx) => unlinkedColumns(tx, schema.graph, links)))];
+}
+
+/** What a drain would do. Changes nothing, and works on a read-only connection. */
+export async function planDrain(db: Database, schema: Schema, parentKey?: ParentKey): Promise<Plan> {
+  const { graph } = schema;
+  const { table } = graph.root;
+  const root = parentKey === undefined ? undefined : parentRoot(schema, keyValues(table, parentKey));
+  if (root) await checkKey(db, table, root.values);
+  const fromCatalog = await tableFindings(db, schema);
+  const readable = canReadRows(fromCatalog) ? root : undefined;
+  const findings = [...(readable ? await rowFindings(db, schema, readable) : []), ...fromCatalog];
+  const counted = readable && (await countRows(db, graph, readable));
+
+  const edges = graph.keys.map(
+    (key): PlanEdge => ({
+      key: key.label,
+      child: key.child.table.label,
+      parent: key.parent.table.label,
+      action: key.origin === "server" ? key.action : key.origin,
+      deletesRows: key.role === "cascade",
+      rows: counted && (counted.byKey.get(key) ?? 0),
+    }),
+  );
+  const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
+  return { table: table.label, status, edges, rowsByTable: counted?.byTable, findings };
+}
+
+async function rowFindings(db: Database, schema: Schema, root: Root): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  try {
+    await db.read((tx) => requireRoot(tx, root));
+  } catch (error) {
+    if (!(error instanceof DrainError) || error.code === "not_found") throw error;
+    findings.push(...error.findings);
+  }
+  const preflight = new Preflight(db, schema, root, { findings, census: {} });
+  while (!(await preflight.step()));
+  return findings;
+}
+
+async function countRows(
+  db: Database,
+  graph: Graph,
+  root: Root,
+): Promise<{ byTable: Record<string, number>; byKey: Map<Key, number> }> {
+  const byTable: Record<string, number> = {};
+  const byKey = new Map<Key, number>();
+  const countRow = (label: string): void => {
+    byTable[label] = (byTable[label] ?? 0) + 1;
+  };
+  const visit = (_: unknown, levels: readonly Level[]): void => {
+    for (const { key, child } of levels.flatMap(({ edges }) => edges)) {
+      byKey.set(key, (byKey.get(key) ?? 0) + 1);
+      if (key.role === "cascade") countRow(child.table.label);
+    }
+  };
+  for (const row of (await db.read((tx) => findRoot(tx, root))).rows) countRow(row.table.label);
+  const census = new Census(db, { graph, root, keys: new Set(graph.keys), visit }, {});
+  while (!(await census.step()));
+  return { byTable, byKey };
+}
