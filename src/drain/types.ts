@@ -1,6 +1,6 @@
 import type { ClientBase } from "pg";
 import type { HookRow } from "../config/hooks.ts";
-import type { Finding } from "../errors.ts";
+import type { Finding, Progress } from "../errors.ts";
 
 /** Tables go by `schema.table`, unquoted, with partitions under their root. */
 export interface Counts {
@@ -23,11 +23,13 @@ export interface Batch extends Counts {
   readonly table: string;
   /** Where to go on from once this batch has committed. */
   readonly state: SavedState;
-  /** This batch deletes the parent. */
-  readonly removesParent: boolean;
+  /** Nothing is left to do once this batch has committed. Work can also end without such a batch. */
+  readonly isLast: boolean;
   readonly deliveries: readonly Delivery[];
   /** Retention only: expired rows that this batch passed over, by the key that protects them. */
   readonly skippedByKey: Record<string, number>;
+  /** Rows that turned out to stay, after some of what lay below them had gone. */
+  readonly partialRows: readonly string[];
 }
 
 /** Why the work is standing still. */
@@ -68,10 +70,5 @@ export interface DrainSliceOptions extends SliceOptions {
   readonly ifExists?: boolean;
 }
 
-/** The counts are this slice's own; `partial` and `partialRows` cover the whole drain. */
-export type DrainResult = SliceEnd &
-  Counts & {
-    /** A heavy row was moved away after some of the rows below it had gone. */
-    readonly partial: boolean;
-    readonly partialRows: readonly string[];
-  };
+/** The counts are this slice's own. */
+export type DrainResult = SliceEnd & Progress;

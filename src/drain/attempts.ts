@@ -1,0 +1,223 @@
+import type { Graph, Lane } from "../catalog/graph.ts";
+import type { Table } from "../catalog/types.ts";
+import type { Connection } from "../db/database.ts";
+import { DEFAULT_LIMITS } from "../db/database.ts";
+import { sql } from "../db/sql.ts";
+import { protection } from "../preflight/preflight.ts";
+import { DELETE_SKIPPED } from "../preflight/probe.ts";
+import { traceAncestry } from "../rows/ancestry.ts";
+import { type Page, withAddresses } from "../rows/finder.ts";
+import type { Edge } from "../rows/hop.ts";
+import { laneRows, namedRow } from "../rows/lane.ts";
+import { findRoot, type Root, requireRoot } from "../rows/parent.ts";
+import { atRows, type Row, type RowName, sameName, uniqueRows } from "../rows/row.ts";
+import {
+  deleteStatement,
+  holdInPlace,
+  type LeafSelection,
+  type Selection,
+  selectRows,
+  updateStatement,
+} from "../rows/select.ts";
+import { type BatchTransaction, PATIENCE, type Patience } from "./batch.ts";
+import type { Changes } from "./counters.ts";
+import { asMiss, Miss } from "./miss.ts";
+import { deleteLeavesFirst } from "./remove.ts";
+import type { BatchPlan, Done, Slice } from "./slice.ts";
+import { type Survey, survey } from "./survey.ts";
+
+/** How one attempt goes about its rows. */
+export interface Approach {
+  /** Anything but `trying` counts the rows first. */
+  readonly patience: Patience;
+  /** The most rows that a count may find. */
+  readonly limit: number;
+  readonly accept: BatchPlan["accept"];
+}
+
+/** The rows that a batch has locked and proved to belong. */
+interface Chain {
+  readonly roots: readonly Row[];
+  /** The heavy row in hand. */
+  readonly rows: readonly Row[];
+}
+
+/** Counts on a snapshot of its own, so that no lock is held meanwhile. */
+export function countWith<Result>(
+  slice: Slice,
+  patience: Patience,
+  read: (tx: Connection) => Promise<Result>,
+): Promise<Result | Miss> {
+  return slice.engine.db.read(read, undefined, { ...DEFAULT_LIMITS, statementMs: PATIENCE[patience] }).catch(asMiss);
+}
+
+function count(slice: Slice, selection: Selection, { patience, limit }: Approach): Promise<Survey | Miss> {
+  return countWith(slice, patience, async (tx) =>
+    survey(tx, slice.schema.graph, await selectRows(tx, selection), limit),
+  );
+}
+
+/** Whether a plain DELETE below the root is safe to try: its SET NULL must not reach a row that is itself doomed. */
+function canTry(graph: Graph, leaf: Table): boolean {
+  return (
+    graph.serverCascades(leaf) && !graph.keysBelow(leaf).some((key) => key.role === "rewrite" && graph.canBeDoomed(key))
+  );
+}
+
+/** Whether a page of this lane is one plain statement, which needs no list of its rows. */
+export function isPlain(graph: Graph, { key, leaf }: Lane): boolean {
+  return key.role === "clear" || (key.role === "cascade" && canTry(graph, leaf));
+}
+
+/** The transactions of one drain. Each locks the root, checks its guard, and proves that the row in hand descends from it. */
+export class Attempts {
+  readonly #slice: Slice;
+  readonly #graph: Graph;
+  readonly #root: Root;
+
+  constructor(slice: Slice, root: Root) {
+    this.#slice = slice;
+    this.#graph = slice.schema.graph;
+    this.#root = root;
+  }
+
+  get serverCascadesRoot(): boolean {
+    const { leaf, source } = this.#root;
+    return (leaf ? [leaf] : source.leaves).every((table) => this.#graph.serverCascades(table));
+  }
+
+  /** `extras` run in the same transaction, before and after the DELETE. */
+  async deleteRoot(
+    approach: Approach,
+    extras: { before(tx: Connection): Promise<void>; after(tx: Connection): Promise<void> },
+  ): Promise<Done | Miss> {
+    const isBounded = Number.isFinite(approach.limit);
+    const counted = isBounded ? await count(this.#slice, this.#root, approach) : undefined;
+    if (counted instanceof Miss) return counted;
+
+    const work = async (batch: BatchTransaction): Promise<number> => {
+      const roots = await requireRoot(batch.tx, this.#root, "FOR SHARE");
+      await extras.before(batch.tx);
+      if (this.serverCascadesRoot) await batch.change(deleteStatement(this.#root));
+      else await this.#deleteBySurvey(batch, { roots, rows: roots }, roots, approach.limit, []);
+      if ((await selectRows(batch.tx, this.#root)).length > 0) throw new Miss("rejected", { message: DELETE_SKIPPED });
+      await extras.after(batch.tx);
+      return roots.length;
+    };
+    const table = this.#root.source.table.label;
+    return this.#slice.batch({ ...approach, table, work, mostRows: isBounded ? undefined : approach.limit });
+  }
+
+  /** Deletes a heavy row, once little is left below it. */
+  deleteRow(name: RowName, approach: Approach): Promise<Done | Miss> {
+    return this.#delete(name, namedRow(this.#graph, name), approach);
+  }
+
+  /** Deletes or updates a page of the rows that point at a heavy row. */
+  changePage(name: RowName, { key }: Lane, page: Page, approach: Approach): Promise<Done | Miss> {
+    if (key.role === "cascade") return this.#delete(name, page, approach);
+    if (key.role === "clear") {
+      return this.#below(name, page.leaf, approach, (batch) => batch.change(updateStatement(page, [key])));
+    }
+
+    return this.#below(name, page.leaf, { ...approach, patience: "counted" }, async (batch, chain) => {
+      const holders = await selectRows(batch.tx, page);
+      const doomed = await this.#adopt(
+        batch.tx,
+        chain,
+        holders.map((child) => ({ key, child, parent: chain.rows[0] as Row })),
+      );
+      const going = new Set(doomed);
+      const staying = holders.filter((row) => !going.has(row));
+      await this.#deleteBySurvey(batch, chain, doomed, approach.limit, chain.roots);
+      if (staying.length === 0) return doomed.length;
+      const update = updateStatement(withAddresses(page, atRows(staying)), [key]);
+      const stillPoints = laneRows(this.#graph, { key, leaf: page.leaf }, name).where;
+      const stuck = await batch.change(sql`
+        WITH pgdrain_updated AS (${update} RETURNING ${stillPoints} AS points) SELECT FROM pgdrain_updated WHERE points`);
+      if (stuck > 0) throw new Miss("rejected", { message: `${key.action} on ${key.label} leaves the key as it was` });
+      return holders.length;
+    });
+  }
+
+  async #delete(name: RowName, selection: LeafSelection, approach: Approach): Promise<Done | Miss> {
+    const counted = approach.patience === "trying" ? undefined : await count(this.#slice, selection, approach);
+    if (counted instanceof Miss) return counted;
+    const isProtected = counted?.claims.some(({ key }) => key.role === "protect");
+    if (canTry(this.#graph, selection.leaf) && !isProtected) {
+      return this.#below(name, selection.leaf, approach, (batch) => batch.change(deleteStatement(selection)));
+    }
+    const patience = approach.patience === "trying" ? "counted" : approach.patience;
+    return this.#below(name, selection.leaf, { ...approach, patience }, async (batch, chain) => {
+      const rows = await selectRows(batch.tx, selection);
+      await this.#deleteBySurvey(batch, chain, rows, approach.limit, chain.roots);
+      return rows.length;
+    });
+  }
+
+  /** A batch below the root, which must leave the root in place and its guard true. */
+  #below(
+    name: RowName,
+    leaf: Table,
+    approach: Approach,
+    change: (batch: BatchTransaction, chain: Chain) => Promise<number>,
+  ): Promise<Done | Miss> {
+    let rootRows = 0;
+    const work = async (batch: BatchTransaction): Promise<number> => {
+      const chain = await this.#lockChain(batch.tx, name);
+      rootRows = chain.roots.length;
+      return change(batch, chain);
+    };
+    const verify = async (tx: Connection, { deletedByOid }: Changes): Promise<void> => {
+      if (!this.#root.guard && !this.#root.source.leaves.some(({ oid }) => deletedByOid.get(oid))) return;
+      const { rows, isAllowed } = await findRoot(tx, this.#root);
+      if (rows.length < rootRows || !isAllowed) throw new Miss("waits");
+    };
+    return this.#slice.batch({ ...approach, table: leaf.label, work, verify });
+  }
+
+  async #lockChain(tx: Connection, name: RowName): Promise<Chain> {
+    const roots = await requireRoot(tx, this.#root, "FOR SHARE");
+    const named = roots.filter(({ table }) => sameName({ tableOid: table.oid, values: this.#root.values }, name));
+    if (named.length > 0) return { roots, rows: named };
+
+    const rows = await selectRows(tx, namedRow(this.#graph, name), "FOR SHARE");
+    if (rows.length === 0 || (await this.#holdDoomed(tx, roots, rows)).length === 0) throw new Miss("strayed");
+    return { roots, rows };
+  }
+
+  /** Picks the rows that descend from the root, and locks their way up so that they go on doing so. */
+  async #holdDoomed(tx: Connection, roots: readonly Row[], rows: readonly Row[]): Promise<Row[]> {
+    const ancestry = await traceAncestry(tx, this.#graph, roots, rows);
+    const doomed = rows.filter((row) => ancestry.isDoomed(row));
+    await holdInPlace(tx, ancestry.proofOf(doomed));
+    return doomed;
+  }
+
+  /** Protectors go first: a doomed row that holds a claim joins the batch. */
+  async #adopt(tx: Connection, { roots }: Chain, claims: readonly Edge[]): Promise<Row[]> {
+    const holders = uniqueRows(claims.map(({ child }) => child));
+    const doomed = await this.#holdDoomed(
+      tx,
+      roots,
+      holders.filter(({ table }) => this.#graph.doomed.has(table)),
+    );
+    const ids = new Set(doomed.map(({ id }) => id));
+    const obstacle = claims.find(({ key, child }) => key.role === "protect" && !ids.has(child.id));
+    if (obstacle)
+      throw new Miss("protected", { finding: await protection(tx, this.#slice.schema, obstacle.key, obstacle.parent) });
+    return doomed;
+  }
+
+  async #deleteBySurvey(
+    batch: BatchTransaction,
+    chain: Chain,
+    rows: readonly Row[],
+    limit: number,
+    spared: readonly Row[],
+  ): Promise<void> {
+    const found = await survey(batch.tx, this.#graph, rows, limit, (claims) => this.#adopt(batch.tx, chain, claims));
+    if (spared.some(({ id }) => found.rows.has(id))) throw new Miss("waits");
+    await deleteLeavesFirst(batch, this.#graph, found.rows.values());
+  }
+}

@@ -1,0 +1,50 @@
+import { z } from "zod";
+import { preflightStateSchema } from "../preflight/preflight.ts";
+import { cursorSchema } from "../rows/finder.ts";
+import { type RowName, rowNameSchema } from "../rows/row.ts";
+import { paceSchema } from "./pace.ts";
+
+/** Where a pass over the rows that point at one row stands. */
+const passSchema = z.object({ lane: z.number(), cursor: cursorSchema, pace: paceSchema.optional() });
+export type Pass = z.infer<typeof passSchema>;
+
+/** A heavy row that is being emptied. The numbers are readings of the descent's `commits`. */
+const frameSchema = z.object({
+  name: rowNameSchema,
+  /** Absent when the next thing to try is deleting the row. */
+  pass: passSchema.optional(),
+  pushedAt: z.number(),
+  passStartedAt: z.number().optional(),
+  shortcutAt: z.number().optional(),
+  /** Passes in a row that changed nothing and did not free the row. */
+  idlePasses: z.number(),
+});
+export type Frame = z.infer<typeof frameSchema>;
+
+export const descentStateSchema = z.object({
+  /** The schema version that the preflight and the cursors hold for. */
+  version: z.string().optional(),
+  /** Present while the preflight runs. */
+  preflight: preflightStateSchema.optional(),
+  /** Why the server rejected a root that fitted in one batch. */
+  rejection: z.string().optional(),
+  /** The chain: the root first. Empty until the preflight has passed. */
+  chain: z.array(frameSchema),
+  /** Batches that have removed or detached a row. */
+  commits: z.number(),
+  /** Rows that were emptied in this pass over the root, and left to an ancestor's DELETE. */
+  waiting: z.array(rowNameSchema),
+  /** This pass over the root went past a locked row. */
+  isContended: z.boolean(),
+  /** Rows that lost descendants and were not deleted in their turn. Any that outlives the root is partial. */
+  emptied: z.array(rowNameSchema),
+});
+export type DescentState = z.infer<typeof descentStateSchema>;
+
+export function startDescent(): DescentState {
+  return { chain: [], commits: 0, waiting: [], isContended: false, emptied: [] };
+}
+
+export function newFrame(name: RowName, state: DescentState): Frame {
+  return { name, pushedAt: state.commits, idlePasses: 0 };
+}

@@ -1,0 +1,100 @@
+import { z } from "zod";
+import type { Connection } from "../db/database.ts";
+import { DrainError, usageError } from "../errors.ts";
+import { checkKey, keyAsText, keyValues, type Parent, parentRoot, type Root } from "../rows/parent.ts";
+import { Descent } from "./descent.ts";
+import { descentStateSchema, startDescent } from "./descent-state.ts";
+import type { Engine } from "./engine.ts";
+import { type Leftover, leftoverSchema, leftoverSweep, planLeftovers } from "./leftovers.ts";
+import { type Job, runSlice } from "./run-slice.ts";
+import { type Report, Slice } from "./slice.ts";
+import type { DrainResult, DrainSliceOptions, SavedState } from "./types.ts";
+
+const stateSchema = z.object({
+  format: z.literal(1),
+  /** The row that this state belongs to. */
+  parent: z.string().optional(),
+  /** Absent once the parent has gone. */
+  descent: descentStateSchema.optional(),
+  leftovers: z.array(leftoverSchema),
+});
+type DrainState = z.infer<typeof stateSchema>;
+
+function openState(saved: SavedState | undefined): DrainState {
+  if (saved === undefined) return { format: 1, descent: startDescent(), leftovers: [] };
+  const parsed = stateSchema.safeParse(saved);
+  if (parsed.success) return parsed.data;
+  throw usageError(
+    "invalid_state",
+    "This is not the state of a drain. Pass result.state unchanged, or none to start again.",
+  );
+}
+
+/** The same state, with a preflight due before the next batch: much may have changed while a drain stood still. */
+export function withNewPreflight(saved: SavedState): SavedState {
+  const state = openState(saved);
+  return { ...state, descent: state.descent && { ...state.descent, version: undefined } };
+}
+
+/** Runs one slice of a drain: until the parent has gone, or the budget is spent. */
+export async function drainSlice(
+  engine: Engine,
+  parent: Parent,
+  options: DrainSliceOptions = {},
+): Promise<DrainResult> {
+  const key = keyAsText(parent.key);
+  const slice = new Slice(engine, openState(options.state), options);
+  let root: Root | undefined;
+
+  const start = async (): Promise<Job> => {
+    const { table } = slice.schema.graph.root;
+    root = parentRoot(slice.schema, keyValues(table, key));
+    if (slice.state.parent === undefined) await checkKey(engine.db, table, root.values);
+    slice.state.parent ??= root.description;
+    if (slice.state.parent === root.description) return drainJob(slice, root, options);
+    throw usageError(
+      "invalid_state",
+      `This state belongs to the drain of ${slice.state.parent}. Pass none to start again.`,
+    );
+  };
+
+  try {
+    return await runSlice(slice, { table: [parent.table] }, start);
+  } catch (error) {
+    if (!(error instanceof DrainError)) throw error;
+    if (error.code === "not_found" && options.ifExists) return { status: "completed", ...slice.progress };
+    if (root && slice.checkpoint.descent?.commits)
+      error.progress = { ...slice.progress, partial: true, partialRows: [root.description] };
+    throw error;
+  }
+}
+
+/** The parent and all below it; then its links once more. */
+function drainJob(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSliceOptions): Job {
+  const { state } = slice;
+  let leftovers: Leftover[] = [];
+  const beforeRootGoes = async (tx: Connection): Promise<void> => {
+    leftovers = await planLeftovers(tx, slice.schema.graph, root);
+  };
+  const onDone = (): Report => {
+    Object.assign(state, { descent: undefined, leftovers });
+    return { isLast: leftovers.length === 0 };
+  };
+  let job: Job | undefined =
+    state.descent && new Descent(slice, root, state.descent, { keepRoot: keepParent, beforeRootGoes, onDone });
+
+  return {
+    async step(): Promise<boolean> {
+      if (state.descent) {
+        if (await job?.step()) job = undefined;
+      } else if (state.leftovers[0]) {
+        job ??= leftoverSweep(slice, state.leftovers[0]);
+        if ((await job?.step()) !== false) {
+          state.leftovers.shift();
+          job = undefined;
+        }
+      }
+      return !state.descent && state.leftovers.length === 0;
+    },
+  };
+}

@@ -1,0 +1,53 @@
+import type { ClientBase, Pool } from "pg";
+import { loadSchema, type Schema } from "../catalog/load.ts";
+import type { Config } from "../config/schema.ts";
+import { Database } from "../db/database.ts";
+import { raw } from "../db/sql.ts";
+import { Throttle } from "./throttle.ts";
+
+/** A table to load the schema for, and further tables that the same work names. Each comes with its setting. */
+export interface SchemaRequest {
+  readonly table: [name: string, setting?: string];
+  readonly others?: [name: string, setting: string][];
+}
+
+/** What the slices of one process share: the database, the configuration, the brakes and the catalog. */
+export class Engine {
+  readonly db: Database;
+  readonly config: Config;
+  readonly throttle: Throttle;
+  /** Once it has, an unreachable database is an outage to sit out, and not a wrong address. */
+  hasConnected = false;
+  readonly #schemas = new Map<string, Schema>();
+
+  constructor(source: Pool | ClientBase, config: Config) {
+    this.db = new Database(source);
+    this.config = config;
+    this.throttle = new Throttle(this.db, config.throttle);
+  }
+
+  /** It may be out of date; every batch checks that before it commits. */
+  async schema(request: SchemaRequest): Promise<Schema> {
+    return this.#schemas.get(JSON.stringify(request)) ?? this.freshSchema(request);
+  }
+
+  async freshSchema(request: SchemaRequest): Promise<Schema> {
+    this.#schemas.delete(JSON.stringify(request));
+    const schema = await loadSchema(this.db, this.config, request.table, request.others);
+    this.#schemas.set(JSON.stringify(request), schema);
+    this.hasConnected = true;
+    return schema;
+  }
+
+  /** For work that changes nothing, and so has no batch to notice a change. */
+  async currentSchema(request: SchemaRequest): Promise<Schema> {
+    const known = this.#schemas.get(JSON.stringify(request));
+    return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
+  }
+
+  async isCurrent({ graph, fingerprint }: Schema): Promise<boolean> {
+    return (
+      (await this.db.withConnection((connection) => connection.value(raw(graph.fingerprintQuery)))) === fingerprint
+    );
+  }
+}

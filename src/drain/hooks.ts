@@ -1,0 +1,69 @@
+import type { QueryResult, QueryResultRow } from "pg";
+import type { Hook } from "../catalog/types.ts";
+import type { HookRow, HookTransaction } from "../config/hooks.ts";
+import { type Connection, IDLE_TRANSACTION_MS } from "../db/database.ts";
+import { isRejection, messageOf } from "../db/errors.ts";
+import { DrainError, type Finding } from "../errors.ts";
+import { Miss } from "./miss.ts";
+
+const BEFORE_DELETE_TIMEOUT_MS = 5_000;
+
+/** Rejects with `expired()` once the time is up. Nothing can stop `work` itself. */
+export async function withTimeout<Result>(
+  work: () => Result,
+  milliseconds: number,
+  expired: () => Error,
+): Promise<Awaited<Result>> {
+  const timeout = Promise.withResolvers<never>();
+  const timer = setTimeout(() => timeout.reject(expired()), milliseconds);
+  try {
+    return await Promise.race([(async () => work())(), timeout.promise]);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+export async function runBeforeDelete(tx: Connection, hook: Hook, rows: HookRow[]): Promise<void> {
+  const { timeout = BEFORE_DELETE_TIMEOUT_MS } = hook;
+  const subject = `The beforeDelete hook of ${hook.name}`;
+  const tooSlow: Finding = {
+    code: "hook_timeout",
+    severity: "error",
+    problem: `${subject} did not return within ${timeout} ms.`,
+    remedy: "Move slow work to afterDelete, or raise the hook's timeout.",
+  };
+
+  // The connection goes back to the pool, so a hook that runs on must lose its hold on it.
+  let isOpen = true;
+  let queryError: unknown;
+  const lent: HookTransaction = {
+    async query<Row extends QueryResultRow>(text: string, values?: unknown[]): Promise<QueryResult<Row>> {
+      if (!isOpen) throw new Error("The batch is over: its transaction can no longer be used.");
+      return tx.client.query<Row>(text, values).catch((error) => {
+        queryError ??= error;
+        throw error;
+      });
+    },
+  };
+
+  await tx.script(`SET LOCAL idle_in_transaction_session_timeout = ${Math.ceil(timeout) + IDLE_TRANSACTION_MS}`);
+  try {
+    await withTimeout(
+      () => hook.beforeDelete?.(rows, lent),
+      timeout,
+      () => new Miss("timeout", { finding: tooSlow }),
+    );
+    if (queryError) await tx.script("SELECT");
+  } catch (error) {
+    if (error instanceof Miss) throw error;
+    // A lock wait or a lost connection is the batch's to handle, however the hook wrapped it.
+    if (queryError && !isRejection(queryError)) throw queryError;
+    throw new DrainError(
+      "failed",
+      "hook_failed",
+      `${subject} failed: ${messageOf(queryError ?? error)}. Its batch was rolled back.`,
+    );
+  } finally {
+    isOpen = false;
+  }
+}

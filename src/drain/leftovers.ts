@@ -1,0 +1,68 @@
+import { z } from "zod";
+import { columnNames, parentsOfRow, pointsAt } from "../catalog/expressions.ts";
+import type { Graph } from "../catalog/graph.ts";
+import { isIndexed } from "../catalog/indexes.ts";
+import { overlaps } from "../catalog/read-tables.ts";
+import type { Key } from "../catalog/types.ts";
+import type { Connection } from "../db/database.ts";
+import { raw, sql } from "../db/sql.ts";
+import type { Root } from "../rows/parent.ts";
+import { fromSelection } from "../rows/select.ts";
+import type { Job } from "./run-slice.ts";
+import type { Slice } from "./slice.ts";
+import { type Stretch, Sweep, startSweep, sweepStateSchema } from "./sweep.ts";
+
+// No foreign key stops the application from linking a new row to the parent while its last batch commits,
+// so the parent's links are swept once more after it has gone.
+
+export const leftoverSchema = z.object({
+  link: z.string(),
+  leafOid: z.string(),
+  /** What the parent held in the link's target columns. */
+  values: z.array(z.string().nullable()),
+  isSwept: z.boolean(),
+  sweep: sweepStateSchema,
+});
+export type Leftover = z.infer<typeof leftoverSchema>;
+
+function linkId(key: Key): string {
+  return JSON.stringify([key.label, key.pairs.map(({ parent }) => parent.name), key.where]);
+}
+
+function linksToRoot(graph: Graph): Key[] {
+  return graph.keys.filter((key) => key.origin === "link" && overlaps(key.parent, graph.root));
+}
+
+/** Runs while the root's row is still there. */
+export async function planLeftovers(tx: Connection, graph: Graph, root: Root): Promise<Leftover[]> {
+  const leftovers: Leftover[] = [];
+  for (const key of linksToRoot(graph)) {
+    const targets = await tx.rows<(string | null)[]>(sql`
+      SELECT ${columnNames(key.pairs.map(({ parent }) => parent))} FROM ${fromSelection(root)}
+      WHERE ${root.where} AND tableoid = ANY (${key.parent.leaves.map(({ oid }) => oid)}::oid[])`);
+    for (const values of targets) {
+      for (const leaf of key.child.leaves)
+        leftovers.push({ link: linkId(key), leafOid: leaf.oid, values, isSwept: false, sweep: startSweep() });
+    }
+  }
+  return leftovers;
+}
+
+/** undefined if the link or its table is gone. */
+export function leftoverSweep(slice: Slice, leftover: Leftover): Job | undefined {
+  const key = linksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
+  const leaf = key?.child.leaves.find(({ oid }) => oid === leftover.leafOid);
+  if (!key || !leaf) return undefined;
+  const where = pointsAt(key, ({ type }, i) => sql`${leftover.values[i]}::${raw(type)}`);
+  // The key may have been given to a new row since.
+  const guard = {
+    condition: sql`${where} AND NOT EXISTS (SELECT ${parentsOfRow(key)})`,
+    text: `${key.label} has no parent`,
+  };
+  const stretch = async (): Promise<Stretch | undefined> =>
+    leftover.isSwept ? undefined : { where, hasIndex: isIndexed(key, leaf) };
+  const nextStretch = (): void => {
+    leftover.isSwept = true;
+  };
+  return new Sweep(slice, { source: key.child, leaf, guard, stretch, nextStretch }, leftover.sweep);
+}

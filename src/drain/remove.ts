@@ -1,0 +1,68 @@
+import { columnNames } from "../catalog/expressions.ts";
+import type { Graph } from "../catalog/graph.ts";
+import type { Table } from "../catalog/types.ts";
+import type { HookRow } from "../config/hooks.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { byTable, hasIdentity, identityOf, type Row } from "../rows/row.ts";
+import { deleteStatement, inLeaf, lockVersions } from "../rows/select.ts";
+import type { BatchTransaction } from "./batch.ts";
+import { runBeforeDelete } from "./hooks.ts";
+
+/** A hook is the application's own code, with fixed costs that a smaller page would not cure. */
+const HOOK_TIME_SHARE = 0.1;
+
+interface LockedRows {
+  /** By key and not by address: a hook or an earlier statement may update them. */
+  readonly statement: Sql;
+  readonly values: readonly HookRow[];
+}
+
+/**
+ * Deletes surveyed rows without leaning on the server's cascade: locks them all, then goes leaves first.
+ * The tables of a cycle share one statement, so that rows which protect each other go together.
+ */
+export async function deleteLeavesFirst(batch: BatchTransaction, graph: Graph, rows: Iterable<Row>): Promise<void> {
+  const locked = new Map<Table, LockedRows>();
+  for (const [leaf, group] of byTable(rows)) locked.set(leaf, await lock(batch, graph, leaf, group));
+
+  for (const group of graph.groups) {
+    const statements: Sql[] = [];
+    for (const leaf of group) {
+      const doomed = locked.get(leaf);
+      if (!doomed) continue;
+      await runHooks(batch, graph, leaf, doomed.values);
+      statements.push(doomed.statement);
+    }
+    const [last, ...others] = statements;
+    const before = join(
+      others.map((statement, i) => sql`${raw(`pgdrain_${i}`)} AS (${statement})`),
+      ", ",
+    );
+    if (last) await batch.change(others.length > 0 ? sql`WITH ${before} ${last}` : last);
+  }
+}
+
+async function lock(batch: BatchTransaction, graph: Graph, leaf: Table, rows: readonly Row[]): Promise<LockedRows> {
+  const identity = identityOf(leaf);
+  const columns = [...identity, ...graph.hooksOn(leaf).flatMap((hook) => hook.columns)];
+  const found = await lockVersions(batch.tx, leaf, rows, "FOR UPDATE", columnNames(columns));
+  const identities = found.map((values) => values.slice(0, identity.length) as string[]);
+  const named = (values: (string | null)[]): HookRow =>
+    Object.fromEntries(columns.map(({ name }, i) => [name, values[i] ?? null]));
+  return {
+    statement: deleteStatement(inLeaf(leaf, hasIdentity(leaf, identities))),
+    values: columns.length > identity.length ? found.map(named) : [],
+  };
+}
+
+async function runHooks(batch: BatchTransaction, graph: Graph, leaf: Table, values: readonly HookRow[]): Promise<void> {
+  batch.noteHooked(leaf, values.length);
+  for (const hook of graph.hooksOn(leaf)) {
+    const rows = (): HookRow[] =>
+      values.map((row) => Object.fromEntries(hook.columns.map(({ name }) => [name, row[name] ?? null])));
+    const startedAt = performance.now();
+    if (hook.beforeDelete) await runBeforeDelete(batch.tx, hook, rows());
+    batch.workMs += HOOK_TIME_SHARE * (performance.now() - startedAt);
+    if (hook.afterDelete) batch.deliveries.push({ hook: hook.name, rows: rows() });
+  }
+}

@@ -1,0 +1,73 @@
+import { isConnectionLoss, isLockConflict, sqlState, toDrainError } from "../db/errors.ts";
+import { DrainError } from "../errors.ts";
+import { RowChanged, SchemaChanged } from "../rows/select.ts";
+import type { SchemaRequest } from "./engine.ts";
+import { suggestsNewSchema } from "./miss.ts";
+import type { Slice } from "./slice.ts";
+import type { DrainResult } from "./types.ts";
+
+/** Work that goes on from a slice's state, one bounded step at a time. */
+export interface Job {
+  /** Says whether all is done. */
+  step(): Promise<boolean>;
+}
+
+/**
+ * Steps a job until it is done or the budget is spent. After a lost connection, a lock wait or a change of schema it
+ * starts the job again from the checkpoint, just as the next slice would.
+ */
+export async function runSlice(
+  slice: Slice,
+  request: SchemaRequest,
+  start: () => Job | Promise<Job>,
+): Promise<DrainResult> {
+  const { engine, standstill } = slice;
+  let job: Job | undefined;
+  let needsSchema = false;
+  /** An error that a stale schema could explain is believed only once a fresh one has led to it again. */
+  let suspicion: string | undefined;
+
+  const step = async (): Promise<boolean> => {
+    if (!job) {
+      slice.schema = await (needsSchema ? engine.freshSchema(request) : engine.schema(request));
+      needsSchema = false;
+      job = await start();
+    }
+    const wait = await engine.throttle.check();
+    if (engine.throttle.warning) slice.notice(engine.throttle.warning);
+    if (wait) await standstill.wait(wait, slice.msLeft);
+    return !wait && (await job.step());
+  };
+
+  const recover = async (error: unknown): Promise<void> => {
+    const isLost = (cause: unknown): boolean => isConnectionLoss(cause) && engine.hasConnected && !!engine.db.pool;
+    if (isLost(error)) return standstill.backOff("connection", slice.msLeft);
+    if (isLockConflict(error) || error instanceof RowChanged) return slice.waitForLock();
+    const isNewSuspicion = suggestsNewSchema(error) && suspicion !== String(error);
+    suspicion = String(error);
+    const isStale = async (): Promise<boolean> =>
+      !needsSchema && !!slice.schema && !(await engine.isCurrent(slice.schema).catch(() => true));
+    if (!(error instanceof SchemaChanged || isNewSuspicion || (await isStale()))) throw withProgress(error, slice);
+    needsSchema = true;
+  };
+
+  // Even the smallest budget gets one step, so that a caller who loops always gets to the end.
+  for (let isFirst = !slice.isAborted; isFirst || !slice.isOver; isFirst = false) {
+    try {
+      if (await step()) return { status: "completed", ...slice.progress };
+      slice.checkpoint = structuredClone(slice.state);
+    } catch (error) {
+      await recover(error);
+      job = undefined;
+      slice.state = structuredClone(slice.checkpoint);
+    }
+  }
+  const waiting = standstill.reported && { waiting: standstill.reported };
+  return { status: "over_budget", state: slice.checkpoint, ...waiting, ...slice.progress };
+}
+
+/** An observer's own error passes through unchanged. */
+function withProgress(error: unknown, slice: Slice): unknown {
+  if (!(error instanceof DrainError || sqlState(error) || isConnectionLoss(error))) return error;
+  return Object.assign(toDrainError(error), { progress: slice.progress });
+}

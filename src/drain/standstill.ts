@@ -1,0 +1,67 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Pool } from "pg";
+import type { Observer, Wait } from "./types.ts";
+
+const FIRST_BACKOFF_MS = 25;
+const LONGEST_BACKOFF_MS = 2_000;
+/** A shorter wait is everyday contention, and not worth a report. */
+const REPORT_AFTER_MS = 1_000;
+const BLOCKER_POLL_MS = 15;
+
+/** Resolves early when `signal` aborts. */
+export async function pause(milliseconds: number, signal?: AbortSignal): Promise<void> {
+  await sleep(Math.max(0, milliseconds), undefined, { signal }).catch(() => {});
+}
+
+/** Waits on a slice's behalf, and tells the observer why. */
+export class Standstill {
+  /** What the observer was last told. */
+  reported: Wait | undefined;
+  readonly #observer: Observer;
+  readonly #signal: AbortSignal | undefined;
+  #since: number | undefined;
+  #backoffs = 0;
+  #blockingPid: number | undefined;
+
+  constructor(observer: Observer, signal: AbortSignal | undefined) {
+    this.#observer = observer;
+    this.#signal = signal;
+  }
+
+  async wait(wait: Wait, atMostMs: number): Promise<void> {
+    this.#since ??= performance.now();
+    const isNews = wait.reason !== this.reported?.reason || wait.blockingPid !== this.reported.blockingPid;
+    if (isNews && performance.now() + wait.retryInMs - this.#since >= REPORT_AFTER_MS) await this.#report(wait);
+    await pause(Math.min(wait.retryInMs, atMostMs), this.#signal);
+  }
+
+  /** Waits longer each time, with jitter, so that two drains that block each other fall out of step. */
+  backOff(reason: "lock" | "connection", atMostMs: number): Promise<void> {
+    const retryInMs =
+      Math.min(LONGEST_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** this.#backoffs++) * (0.5 + Math.random() / 2);
+    if (reason === "connection")
+      return this.wait({ reason, detail: "the database cannot be reached", retryInMs }, atMostMs);
+    const holder = this.#blockingPid ? `the session with pid ${this.#blockingPid}` : "another session";
+    return this.wait({ reason, detail: `${holder} holds a lock`, blockingPid: this.#blockingPid, retryInMs }, atMostMs);
+  }
+
+  async end(): Promise<void> {
+    this.#since = undefined;
+    this.#backoffs = 0;
+    this.#blockingPid = undefined;
+    if (this.reported) await this.#report(undefined);
+  }
+
+  /** The server names a blocker only while the wait lasts, so a stalled slice watches its next try from outside. */
+  async watchForBlocker(pool: Pool | undefined, backendPid: number, isRunning: () => boolean): Promise<void> {
+    while (pool && this.#backoffs > 1 && (await sleep(BLOCKER_POLL_MS).then(isRunning))) {
+      const found = await pool.query("SELECT (pg_blocking_pids($1))[1] AS pid", [backendPid]).catch(() => undefined);
+      this.#blockingPid = found?.rows[0].pid ?? this.#blockingPid;
+    }
+  }
+
+  async #report(wait: Wait | undefined): Promise<void> {
+    this.reported = wait;
+    await this.#observer.onWait?.(wait);
+  }
+}

@@ -1,0 +1,218 @@
+import { z } from "zod";
+import type { Key, Source, Table } from "../catalog/types.ts";
+import type { Connection } from "../db/database.ts";
+import { type Sql, sql } from "../db/sql.ts";
+import { DrainError, errorsAmong } from "../errors.ts";
+import { cursorSchema, Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
+import { rowRoot } from "../rows/parent.ts";
+import { atRows, type Row } from "../rows/row.ts";
+import { deleteStatement, selectName, selectRows } from "../rows/select.ts";
+import { countWith } from "./attempts.ts";
+import type { BatchTransaction } from "./batch.ts";
+import { Descent } from "./descent.ts";
+import { descentStateSchema, startDescent } from "./descent-state.ts";
+import { Miss } from "./miss.ts";
+import { type Pace, paceSchema, pageSize, slowDown, speedUp, startPace } from "./pace.ts";
+import { deleteLeavesFirst } from "./remove.ts";
+import type { Job } from "./run-slice.ts";
+import type { Done, Report, Slice } from "./slice.ts";
+import { dependsOnOrder, sparedRoots } from "./spared.ts";
+import { type Survey, survey } from "./survey.ts";
+
+const keyValues = z.record(z.string(), z.string());
+
+export const sweepStateSchema = z.object({
+  version: z.string().optional(),
+  cursor: cursorSchema,
+  pace: paceSchema.optional(),
+  /** The row that is being drained on its own. */
+  single: z.object({ values: keyValues, descent: descentStateSchema }).optional(),
+  /** Rows that were locked when their turn came. They are drained last. */
+  postponed: z.array(keyValues),
+});
+export type SweepState = z.infer<typeof sweepStateSchema>;
+
+export function startSweep(): SweepState {
+  return { cursor: startCursor(), postponed: [] };
+}
+
+/** A stretch of a table that holds the next candidates. */
+export interface Stretch {
+  readonly where: Sql;
+  readonly hasIndex: boolean;
+}
+
+export interface SweepTarget {
+  readonly source: Source;
+  readonly leaf: Table;
+  /** Which rows go. It is checked in the transaction that deletes them. */
+  readonly guard: { readonly condition: Sql; readonly text: string };
+  /** undefined when there are no more. It is the same stretch until `nextStretch` is called. */
+  stretch(pageRows: number): Promise<Stretch | undefined>;
+  nextStretch(): void;
+}
+
+const MOST_POSTPONED = 100;
+
+/** Some roots of a page that may go, and why the others stay. */
+interface Verdict {
+  readonly free: readonly Row[];
+  readonly spared: ReadonlyMap<string, Key>;
+  readonly survey: Survey;
+}
+
+/** Deletes every row of one table that meets a condition, each with all that lies below it, or else not at all. */
+export class Sweep implements Job {
+  readonly #slice: Slice;
+  readonly #target: SweepTarget;
+  readonly #state: SweepState;
+  #finder: Finder | undefined;
+  #descent: Descent | undefined;
+
+  constructor(slice: Slice, target: SweepTarget, state: SweepState) {
+    this.#slice = slice;
+    this.#target = target;
+    this.#state = state;
+    // A table that has been rewritten has its rows at other addresses.
+    if (state.version !== slice.schema.version)
+      Object.assign(state, { version: slice.schema.version, cursor: startCursor() });
+  }
+
+  async step(): Promise<boolean> {
+    const state = this.#state;
+    if (state.single) return this.#drainSingle(state.single).then(() => false);
+    this.#finder ??= await this.#openStretch();
+    if (this.#finder?.isExhausted) {
+      this.#finder = undefined;
+      state.cursor = startCursor();
+      this.#target.nextStretch();
+    } else if (this.#finder) await this.#sweepPage(this.#finder);
+    else if (state.postponed.length === 0) return true;
+    else state.single = { values: state.postponed.pop() as Record<string, string>, descent: startDescent() };
+    return false;
+  }
+
+  get #pace(): Pace {
+    this.#state.pace ??= startPace(this.#slice.schema.graph.keysTo(this.#target.leaf).length > 0);
+    return this.#state.pace;
+  }
+
+  get #pageSize(): number {
+    return pageSize(this.#pace, this.#slice.pageRows);
+  }
+
+  async #openStretch(): Promise<Finder | undefined> {
+    const { source, leaf } = this.#target;
+    const stretch = await this.#target.stretch(this.#pageSize);
+    return (
+      stretch &&
+      new Finder(this.#slice.engine.db, { source, leaf, where: stretch.where }, stretch.hasIndex, this.#state.cursor)
+    );
+  }
+
+  async #sweepPage(finder: Finder): Promise<void> {
+    const { guard } = this.#target;
+    const pace = this.#pace;
+    const [candidates] = await finder.pages(this.#pageSize);
+    if (!candidates) return;
+    const size = candidates.size as number;
+    const page = { ...candidates, where: sql`${candidates.where} AND (${guard.condition}) IS TRUE` };
+
+    const wasCounted = pace.doubt > 0;
+    const outcome = await this.#deletePage(page, wasCounted, (done, spared) => {
+      finder.pass(page, size);
+      speedUp(pace, size, done.changedRows, done.workMs);
+      if (spared.size > 0) pace.doubt = Math.max(pace.doubt, 1);
+      const byKey = Map.groupBy(spared.values(), (key) => key.label);
+      return { skippedByKey: Object.fromEntries([...byKey].map(([label, keys]) => [label, keys.length])) };
+    });
+    if (!(outcome instanceof Miss)) return;
+    slowDown(pace, size);
+    if (size > 1 || !wasCounted) return;
+
+    const name = await this.#slice.engine.db.read((tx) => selectName(tx, page));
+    finder.pass(page, size);
+    if (!name) return;
+    const { postponed } = this.#state;
+    if (outcome.reason === "locked" && postponed.length < MOST_POSTPONED) postponed.push(name.values);
+    else this.#state.single = { values: name.values, descent: startDescent() };
+  }
+
+  async #deletePage(
+    page: Page,
+    isInDoubt: boolean,
+    accept: (done: Done, spared: Verdict["spared"]) => Report,
+  ): Promise<Done | Miss> {
+    const slice = this.#slice;
+    const { graph } = slice.schema;
+    const plan = { table: page.leaf.label, patience: "counted" } as const;
+    if (!graph.serverCascades(page.leaf)) {
+      let spared: Verdict["spared"] = new Map();
+      const work = async (batch: BatchTransaction): Promise<number> => {
+        const verdict = await this.#judge(batch.tx, await selectRows(batch.tx, page, "FOR UPDATE"));
+        spared = verdict.spared;
+        return this.#deleteBySurvey(batch, verdict);
+      };
+      return slice.batch({ ...plan, work, accept: (done) => accept(done, spared) });
+    }
+
+    const verdict = isInDoubt
+      ? await countWith(slice, "counted", async (tx) => this.#judge(tx, await selectRows(tx, page)))
+      : undefined;
+    if (verdict instanceof Miss) return verdict;
+    const free = verdict ? withAddresses(page, atRows(verdict.free)) : page;
+    return slice.batch({
+      ...plan,
+      patience: verdict ? "counted" : "trying",
+      work: (batch) => batch.change(deleteStatement(free)),
+      accept: (done) => accept(done, verdict?.spared ?? new Map()),
+    });
+  }
+
+  async #judge(tx: Connection, roots: readonly Row[]): Promise<Verdict> {
+    const found = await survey(tx, this.#slice.schema.graph, roots, this.#slice.lightRows);
+    const spared = sparedRoots(roots, found);
+    return { free: roots.filter(({ id }) => !spared.has(id)), spared, survey: found };
+  }
+
+  async #deleteBySurvey(batch: BatchTransaction, { free, spared, survey: all }: Verdict): Promise<number> {
+    const { graph } = this.#slice.schema;
+    const going = spared.size > 0 ? await survey(batch.tx, graph, free, this.#slice.lightRows) : all;
+    if (dependsOnOrder(free, going)) throw new Miss("violation");
+    await deleteLeavesFirst(batch, graph, going.rows.values());
+    return free.length;
+  }
+
+  async #drainSingle({ values, descent }: NonNullable<SweepState["single"]>): Promise<void> {
+    const { source, leaf, guard } = this.#target;
+    const root = rowRoot(source, leaf, values, guard);
+    const onDone = (): undefined => {
+      this.#state.single = undefined;
+      this.#descent = undefined;
+    };
+    this.#descent ??= new Descent(this.#slice, root, descent, { onDone });
+    try {
+      await this.#descent.step();
+    } catch (error) {
+      // What stops one row must not stop the rest, but a broken hook or schema would stop them all.
+      const [finding] = error instanceof DrainError ? errorsAmong(error.findings) : [];
+      if (!finding || !ROW_FINDINGS.has(finding.code)) throw error;
+      const isSpared = !["not_found", "guard_fails"].includes(finding.code);
+      if (isSpared && !finding.key) this.#slice.notice({ ...finding, severity: "warning" });
+      await this.#slice.report(leaf.label, () => {
+        onDone();
+        const skippedByKey = isSpared ? { [finding.key ?? finding.code]: 1 } : {};
+        return { skippedByKey, partialRows: descent.commits > 0 ? [root.description] : [] };
+      });
+    }
+  }
+}
+
+const ROW_FINDINGS = new Set([
+  "not_found",
+  "guard_fails",
+  "protected",
+  "order_dependent",
+  "update_fails",
+  "delete_rejected",
+]);
