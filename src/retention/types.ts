@@ -1,5 +1,5 @@
 import type { Counts } from "../drain/types.ts";
-import type { Finding } from "../errors.ts";
+import type { Finding, Progress } from "../errors.ts";
 
 // Everything here is plain JSON, so that a queue can store it between jobs.
 
@@ -10,40 +10,55 @@ export interface Run {
   readonly cutoff: string;
   /** A digest of what the policy selects. A run stops when the configuration no longer matches it. */
   readonly definition: string;
+  /** The next transaction id at the start. Whatever holds an older snapshot keeps the run's dead rows alive. */
+  readonly firstXid: string;
 }
 
 export interface Phase {
   /** The position in the policy's list of steps. */
   readonly step: number;
   readonly name: "vacuum" | "children" | "expire" | "revisit" | "orphans";
+  /** For `orphans`: which entry of the policy's list. */
+  readonly orphan?: number;
 }
 
-/** One job's share of a phase: a range of one table, or one VACUUM. */
-export type Task = Record<string, unknown>;
-
-/** The sum of what the batches of one phase reported. */
-export interface PhaseResult extends Counts {
+/** One job's share of a phase: the rows of one table whose time lies in (`after`, `upTo`]. */
+export interface RangeTask {
   readonly phase: Phase;
+  readonly leafOid: string;
+  readonly after?: string;
+  readonly upTo?: string;
+  /** For `children`: the key that leads to the expired rows. */
+  readonly key?: string;
+}
+
+export interface VacuumTask {
+  readonly phase: Phase;
+  /** As SQL. */
+  readonly vacuum: string;
+}
+
+export type Task = RangeTask | VacuumTask;
+
+/** The sum of what some batches reported. */
+export interface Tally extends Counts {
   readonly skippedByKey: Record<string, number>;
+  readonly partialRows: readonly string[];
 }
 
-/** What a policy has left to do. */
-export interface Backlog {
-  /** How long the oldest row that the policy selects has been past the cutoff; 0 with none, null if unknown. */
-  readonly overdueSeconds: number | null;
+export interface PhaseResult extends Tally {
+  readonly phase: Phase;
 }
 
-export interface RunSummary extends Counts, Backlog {
-  readonly status: "completed" | "failed";
-  readonly skippedByKey: Record<string, number>;
-  readonly error?: { readonly code: string; readonly message: string };
-}
-
-export interface DryRun extends Counts, Backlog {
+export interface RunResult extends Tally, Progress {
   readonly policy: string;
   readonly cutoff: string;
-  readonly skippedByKey: Record<string, number>;
+  /** How long the oldest row that the policy selects has been past the cutoff; 0 with none, null if unknown. */
+  readonly overdueSeconds: number | null;
+  readonly findings: readonly Finding[];
+}
+
+export interface DryRun extends RunResult {
   /** Rows that match the filter and never expire, because their time is NULL. */
   readonly rowsWithoutTime: number;
-  readonly findings: readonly Finding[];
 }

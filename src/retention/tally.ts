@@ -1,0 +1,16 @@
+import { addCounts, addTallies } from "../drain/counts.ts";
+import type { PhaseResult, Tally } from "./types.ts";
+
+export function addUp(...tallies: Tally[]): Tally {
+  return {
+    ...addCounts(...tallies),
+    skippedByKey: addTallies(...tallies.map(({ skippedByKey }) => skippedByKey)),
+    partialRows: [...new Set(tallies.flatMap(({ partialRows }) => partialRows))],
+  };
+}
+
+/** A step that is repeated meets its protected rows again, so only its last pass says what was skipped. */
+export function tallyOf(history: readonly PhaseResult[]): Tally {
+  const isRepeated = (i: number): boolean => history[i + 1]?.phase.step === history[i]?.phase.step;
+  return addUp(...history.map((result, i) => (isRepeated(i) ? { ...result, skippedByKey: {} } : result)));
+}

@@ -1,0 +1,83 @@
+import { z } from "zod";
+import { parentsOfRow } from "../catalog/expressions.ts";
+import { condition, join, raw, sql } from "../db/sql.ts";
+import type { Engine } from "../drain/engine.ts";
+import { type Job, runSlice } from "../drain/run-slice.ts";
+import { Slice } from "../drain/slice.ts";
+import { type Stretch, Sweep, type SweepTarget, startSweep, sweepStateSchema } from "../drain/sweep.ts";
+import type { DrainResult, SliceOptions } from "../drain/types.ts";
+import { errorsAmong, refusal } from "../errors.ts";
+import { childKeys, type Expiry, expiryRequest, isExpired } from "./policy.ts";
+import type { RangeTask, Run, Task, VacuumTask } from "./types.ts";
+import { horizonFindings, vacuum } from "./vacuum.ts";
+import { Windows, windowStateSchema } from "./windows.ts";
+
+const stateSchema = z.object({ format: z.literal(1), window: windowStateSchema, sweep: sweepStateSchema });
+type TaskState = z.infer<typeof stateSchema>;
+
+/** Runs one slice of a task. A VACUUM cannot be sliced, and takes as long as it takes. */
+export function runTask(engine: Engine, run: Run, task: Task, options: SliceOptions = {}): Promise<DrainResult> {
+  const state = stateSchema.parse(options.state ?? { format: 1, window: {}, sweep: startSweep() });
+  const slice = new Slice(engine, state, options);
+  const request = expiryRequest(engine.config, run.policy, task.phase.orphan);
+  return runSlice(slice, request, async (): Promise<Job> => {
+    if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };
+    const findings = await slice.schemaFindings();
+    if (errorsAmong(findings).length > 0) throw refusal(`run policy ${run.policy}`, findings);
+    const target = (task.key ? childTarget : rangeTarget)(slice, request.resolve(slice.schema), run, task);
+    // A partition that has been dropped has taken its rows with it.
+    return target ? new Sweep(slice, target, slice.state.sweep) : { step: async () => true };
+  });
+}
+
+async function vacuumStep(slice: Slice, run: Run, task: VacuumTask, signal: AbortSignal | undefined): Promise<boolean> {
+  const { db } = slice.engine;
+  const findings = await vacuum(db, task.vacuum, signal);
+  if (findings && task.phase.step > 0) findings.push(...(await db.read((tx) => horizonFindings(tx, run.firstXid))));
+  for (const finding of findings ?? []) slice.notice(finding);
+  return findings !== undefined;
+}
+
+function rangeTarget(
+  slice: Slice<TaskState>,
+  expiry: Expiry,
+  { cutoff }: Run,
+  task: RangeTask,
+): SweepTarget | undefined {
+  const leaf = expiry.source.leaves.find(({ oid }) => oid === task.leafOid);
+  if (!leaf) return undefined;
+  // Rows point at older rows, so going newest first removes the protectors before the rows that they protect.
+  const range = { ...task, expiry, leaf, cutoff, newestFirst: task.phase.name === "revisit" };
+  const windows = new Windows(slice.engine.db, range, slice.state.window);
+  return {
+    source: expiry.source,
+    leaf,
+    guard: { condition: isExpired(expiry, cutoff), text: expiry.setting },
+    stretch: (pageRows) => windows.stretch(pageRows),
+    nextStretch: () => windows.nextStretch(),
+  };
+}
+
+/** A child table from end to end, in physical order. */
+function childTarget(
+  slice: Slice<TaskState>,
+  expiry: Expiry,
+  { cutoff }: Run,
+  task: RangeTask,
+): SweepTarget | undefined {
+  const keys = childKeys(slice.schema).filter(({ label }) => label === task.key);
+  const leaf = keys[0]?.child.leaves.find(({ oid }) => oid === task.leafOid);
+  if (!keys[0] || !leaf) return undefined;
+  const tests = keys.map(
+    (key) => sql`(${condition(key.where)} AND EXISTS (SELECT ${parentsOfRow(key, isExpired(expiry, cutoff))}))`,
+  );
+  const { window } = slice.state;
+  return {
+    source: keys[0].child,
+    leaf,
+    guard: { condition: sql`(${join(tests, " OR ")})`, text: expiry.setting },
+    stretch: async (): Promise<Stretch | undefined> =>
+      window.isDone ? undefined : { where: raw("true"), hasIndex: false },
+    nextStretch: () => Object.assign(window, { isDone: true }),
+  };
+}

@@ -1,0 +1,116 @@
+import { z } from "zod";
+import { fromLeaf } from "../catalog/expressions.ts";
+import type { Table } from "../catalog/types.ts";
+import type { Connection, Database } from "../db/database.ts";
+import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
+import type { Stretch } from "../drain/sweep.ts";
+import type { Expiry } from "./policy.ts";
+
+export const windowStateSchema = z.object({
+  /** Every row up to this time, and all its ties, has been offered. */
+  passed: z.string().optional(),
+  /** The far end of the window in hand; null if it runs to the end of the range. */
+  end: z.string().nullable().optional(),
+  isDone: z.boolean().optional(),
+});
+export type WindowState = z.infer<typeof windowStateSchema>;
+
+export interface Range {
+  readonly expiry: Expiry;
+  readonly leaf: Table;
+  readonly cutoff: string;
+  readonly after?: string;
+  readonly upTo?: string;
+  readonly newestFirst?: boolean;
+}
+
+const WINDOW_ROWS = 10_000;
+
+/**
+ * What a query must say to read this table in order of time from an index: nothing more, or for a partial or
+ * composite index the policy's filter. undefined if no index serves.
+ */
+export async function orderedAccess(
+  tx: Connection,
+  { source, time, where }: Expiry,
+  leaf: Table,
+): Promise<Sql | undefined> {
+  await tx.script("SET LOCAL enable_sort = off");
+  const column = raw(time.column.sqlName);
+  for (const filter of new Set([undefined, where])) {
+    const plan = await tx.value(sql`
+      EXPLAIN (FORMAT JSON) SELECT ${column} FROM ${fromLeaf(leaf, source)}
+      WHERE ${column} IS NOT NULL AND ${condition(filter)} ORDER BY ${column} LIMIT 1`);
+    if (!JSON.parse(plan as string)[0].Plan.Plans[0]["Node Type"].endsWith("Sort")) return condition(filter);
+  }
+  return undefined;
+}
+
+/**
+ * Cuts a range of time into windows of a bounded number of rows, spared ones included, each starting where the last
+ * one ended. A window takes all ties of its last time; the sweep pages through it by address.
+ */
+export class Windows {
+  readonly #db: Database;
+  readonly #range: Range;
+  readonly #state: WindowState;
+  #access: { filter: Sql | undefined } | undefined;
+
+  /** Moves `state` on in place. */
+  constructor(db: Database, range: Range, state: WindowState) {
+    this.#db = db;
+    this.#range = range;
+    this.#state = state;
+  }
+
+  async stretch(pageRows: number): Promise<Stretch | undefined> {
+    if (this.#state.isDone) return undefined;
+    const { expiry, leaf, newestFirst } = this.#range;
+    this.#access ??= { filter: await this.#db.read((tx) => orderedAccess(tx, expiry, leaf)) };
+    const { filter } = this.#access;
+    if (this.#state.end === undefined) {
+      // Within a window the order is physical, so going newest first takes a window for each page.
+      this.#state.end = filter
+        ? await this.#findEnd(filter, newestFirst ? pageRows : Math.max(pageRows, WINDOW_ROWS))
+        : null;
+    }
+    return {
+      where: sql`${this.#bounds(this.#state.end)} AND ${filter ?? raw("true")}`,
+      hasIndex: filter !== undefined,
+    };
+  }
+
+  nextStretch(): void {
+    const { end } = this.#state;
+    Object.assign(this.#state, { passed: end ?? undefined, end: undefined, isDone: end === null });
+  }
+
+  async #findEnd(filter: Sql, rows: number): Promise<string | null> {
+    const { expiry, leaf, newestFirst } = this.#range;
+    const column = raw(expiry.time.column.sqlName);
+    const query = sql`
+      SELECT to_json(${column}) #>> '{}' FROM (
+        SELECT ${column} FROM ${fromLeaf(leaf, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}
+        ORDER BY ${column} ${raw(newestFirst ? "DESC" : "")} OFFSET ${rows - 1} LIMIT 1) last`;
+    const read = async (tx: Connection): Promise<string | undefined> => {
+      await tx.script("SET LOCAL enable_sort = off");
+      return tx.value(query);
+    };
+    return (await this.#db.readAtLength(read)) ?? null;
+  }
+
+  #bounds(end: string | null): Sql {
+    const { expiry, cutoff, after, upTo, newestFirst } = this.#range;
+    const { column } = expiry.time;
+    const limits: [string, string | null | undefined][] = [
+      [">", after],
+      ["<=", upTo],
+      [newestFirst ? "<" : ">", this.#state.passed],
+      [newestFirst ? ">=" : "<=", end],
+    ];
+    const terms = limits.flatMap(([operator, value]) =>
+      typeof value === "string" ? [sql`${raw(`${column.sqlName} ${operator}`)} ${value}::${raw(column.type)}`] : [],
+    );
+    return join([expiry.time.isBefore(cutoff), ...terms], " AND ");
+  }
+}
