@@ -1,0 +1,113 @@
+INSERT INTO pgdrain.installation VALUES (gen_random_uuid());
+--> statement-breakpoint
+
+CREATE FUNCTION pgdrain.add_tallies(one jsonb, other jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+  RETURN one || coalesce((
+    SELECT jsonb_object_agg(key, value::bigint + coalesce((one ->> key)::bigint, 0)) FROM jsonb_each_text(other)), '{}');
+END $$;
+--> statement-breakpoint
+
+-- A batch asks this just before it commits, and a pause takes the same lock exclusively.
+-- So once a pause has committed, no further batch does.
+CREATE FUNCTION pgdrain.may_commit(policy text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM pg_advisory_xact_lock_shared(hashtext('pgdrain'), 1);
+  RETURN NOT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', policy));
+END $$;
+--> statement-breakpoint
+
+-- Inside a SECURITY DEFINER function "$user" would mean the owner; the caller meant their own schema.
+CREATE FUNCTION pgdrain.find_table(name text, path text) RETURNS regclass LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  path := replace(path, '"$user"', quote_ident(coalesce(nullif(current_setting('role'), 'none'), session_user)));
+  PERFORM set_config('search_path', path, true);
+  RETURN pg_catalog.to_regclass(name);
+END $$;
+--> statement-breakpoint
+
+-- One spelling for each value, which any session reads back the same.
+CREATE FUNCTION pgdrain.canonical_text(value anyelement) RETURNS text LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp SET datestyle = 'ISO, YMD' SET timezone = 'UTC'
+SET intervalstyle = 'iso_8601' SET extra_float_digits = 1 SET bytea_output = 'hex'
+AS $$ SELECT format('%s', value) $$;
+--> statement-breakpoint
+
+CREATE FUNCTION pgdrain.request(name text, path text, key jsonb, requester text, grace interval) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  parent regclass := pgdrain.find_table(name, path);
+  columns text[];
+  part record;
+  value text;
+  canonical jsonb := '{}';
+  drain_id bigint;
+BEGIN
+  IF parent IS NULL THEN
+    RAISE 'There is no table %. Check the name, its schema and the database.', name USING ERRCODE = 'undefined_table';
+  ELSIF NOT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind IN ('r', 'p') AND relpersistence <> 't') THEN
+    RAISE '% is not a table. Name the table that holds the rows.', parent USING ERRCODE = 'wrong_object_type';
+  END IF;
+
+  SELECT ARRAY(SELECT attname FROM generate_series(0, indnkeyatts - 1) n
+               JOIN pg_attribute ON attrelid = parent AND attnum = indkey[n] ORDER BY n) INTO columns
+  FROM pg_index WHERE indrelid = parent AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+  ORDER BY indisprimary DESC, indexrelid LIMIT 1;
+  IF columns IS NULL THEN
+    RAISE '% has no key to name a row by. Add a primary key or a unique constraint.', parent USING ERRCODE = 'invalid_parameter_value';
+  END IF;
+
+  IF jsonb_typeof(key) IS DISTINCT FROM 'object' THEN key := jsonb_build_object(columns[1], key); END IF;
+  IF key - columns <> '{}' OR EXISTS (
+    SELECT FROM unnest(columns) c WHERE coalesce(jsonb_typeof(key -> c), 'null') NOT IN ('string', 'number', 'boolean'))
+  THEN
+    RAISE 'The key of % is (%). Give a value for exactly that.', parent, array_to_string(columns, ', ')
+      USING ERRCODE = 'invalid_parameter_value';
+  END IF;
+
+  FOR part IN
+    WITH RECURSIVE types AS (
+      SELECT attname, atttypid AS type FROM pg_attribute WHERE attrelid = parent AND attname = ANY (columns)
+      UNION ALL SELECT attname, typbasetype FROM types JOIN pg_type ON oid = type AND typtype = 'd')
+    SELECT attname, format_type(oid, -1) AS type, typtype IN ('b', 'e') AND typcategory <> 'A' AS is_simple
+    FROM types JOIN pg_type ON oid = type AND typtype <> 'd'
+  LOOP
+    value := key ->> part.attname;
+    -- Parsing an array or a record could run a domain's check, which is someone else's code, with our privileges.
+    IF part.is_simple THEN EXECUTE format('SELECT pgdrain.canonical_text(%L::%s)', value, part.type) INTO value; END IF;
+    canonical := canonical || jsonb_build_object(part.attname, value);
+  END LOOP;
+
+  name := (SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = parent);
+  -- The unfinished drain that the INSERT runs into can finish before the SELECT looks for it.
+  WHILE drain_id IS NULL LOOP
+    INSERT INTO pgdrain.drains (parent_table, parent_key, requested_by, delay)
+    VALUES (name, canonical, coalesce(requester, session_user), grace)
+    ON CONFLICT (parent_table, parent_key) WHERE finished_at IS NULL DO NOTHING RETURNING id INTO drain_id;
+    IF drain_id IS NULL THEN
+      SELECT id INTO drain_id FROM pgdrain.drains WHERE parent_table = name AND parent_key = canonical AND finished_at IS NULL;
+    END IF;
+  END LOOP;
+  RETURN drain_id;
+END $$;
+--> statement-breakpoint
+
+-- A producer needs EXECUTE on these and no access to our tables. Their bodies are bound here and now,
+-- so they can run under the caller's search_path, by which the table's name is read.
+CREATE FUNCTION pgdrain.enqueue("table" text, key text) RETURNS bigint LANGUAGE sql SECURITY DEFINER
+RETURN pgdrain.request("table", pg_catalog.current_setting('search_path'), pg_catalog.to_jsonb(key), NULL, NULL);
+--> statement-breakpoint
+CREATE FUNCTION pgdrain.enqueue("table" text, key jsonb) RETURNS bigint LANGUAGE sql SECURITY DEFINER
+RETURN pgdrain.request("table", pg_catalog.current_setting('search_path'), key, NULL, NULL);
+--> statement-breakpoint
+CREATE FUNCTION pgdrain.enqueue("table" text, key text, requested_by text, delay interval DEFAULT NULL) RETURNS bigint
+LANGUAGE sql SECURITY DEFINER
+RETURN pgdrain.request("table", pg_catalog.current_setting('search_path'), pg_catalog.to_jsonb(key), requested_by, delay);
+--> statement-breakpoint
+CREATE FUNCTION pgdrain.enqueue("table" text, key jsonb, requested_by text, delay interval DEFAULT NULL) RETURNS bigint
+LANGUAGE sql SECURITY DEFINER
+RETURN pgdrain.request("table", pg_catalog.current_setting('search_path'), key, requested_by, delay);
+--> statement-breakpoint
+
+REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA pgdrain FROM PUBLIC;

@@ -1,0 +1,29 @@
+import type { ClientBase, Pool } from "pg";
+import { type ConfigInput, parseConfig } from "./config/schema.ts";
+import type { DrainResult, DrainSliceOptions } from "./drain/types.ts";
+import type { Parent } from "./rows/parent.ts";
+
+export type { AfterDelete, BeforeDelete, FinishedDrain, HookRow, HookTransaction, OnFinished } from "./config/hooks.ts";
+export { type ConfigInput as Config, defineConfig } from "./config/schema.ts";
+export type { Batch, Counts, DrainResult, Observer, SavedState, Wait } from "./drain/types.ts";
+export { DrainError, type ErrorKind, type Finding, type Progress } from "./errors.ts";
+export type { Parent, ParentKey } from "./rows/parent.ts";
+export { type Enqueued, type Executor, enqueue, type RequestOptions } from "./store/enqueue.ts";
+
+/** Any settings of the configuration, and those of this one call. */
+export type DrainOptions = ConfigInput & DrainSliceOptions;
+
+/**
+ * Deletes a row and all that lies below it, in batches that each commit alone, until the budget is spent.
+ * On `over_budget`, call it again with the result's `state`. Throws a `DrainError`.
+ */
+export async function drain(db: Pool | ClientBase, parent: Parent, options: DrainOptions = {}): Promise<DrainResult> {
+  const { state, signal, observer, keepParent, ifExists, ...config } = options;
+  // Loaded here, so that a producer that only enqueues does not pay for it.
+  const [{ Engine }, { drainInForeground }] = await Promise.all([
+    import("./drain/engine.ts"),
+    import("./worker/foreground.ts"),
+  ]);
+  const engine = new Engine(db, parseConfig(config, "drain()'s options"));
+  return drainInForeground(engine, parent, { state, signal, observer, keepParent, ifExists });
+}

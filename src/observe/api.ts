@@ -1,0 +1,70 @@
+import { type Context, Hono, type MiddlewareHandler } from "hono";
+import { bearerAuth } from "hono/bearer-auth";
+import { z } from "zod";
+import type { Config } from "../config/schema.ts";
+import { type DrainError, usageError } from "../errors.ts";
+import { findPolicy } from "../retention/policy.ts";
+import { listDrains, showDrain } from "../store/drain-views.ts";
+import { parseId } from "../store/drains.ts";
+import { type PageRequest, pageBody } from "../store/pages.ts";
+import { listPolicies, listRuns } from "../store/run-views.ts";
+import { DRAIN_STATUSES } from "../store/schema.ts";
+import type { Store } from "../store/store.ts";
+
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[?::1\]?)$/;
+
+export function problem(code: string, message: string): { error_code: string; message: string } {
+  return { error_code: code, message };
+}
+
+/** Keys can be personal data. Without a token only this machine may ask, and by a name that no web page can rebind. */
+function authorize({ host, token }: Config["http"]): MiddlewareHandler {
+  const denied = { message: problem("UNAUTHENTICATED", "Send the configured http.token as a bearer token.") };
+  if (token)
+    return bearerAuth({
+      token,
+      noAuthenticationHeader: denied,
+      invalidAuthenticationHeader: denied,
+      invalidToken: denied,
+    });
+  return async (context, next) => {
+    if (LOOPBACK.test(host) && LOOPBACK.test(new URL(context.req.url).hostname)) return next();
+    return context.json(
+      problem("UNAUTHENTICATED", "Off loopback, /v1 needs http.token or PGDRAIN_HTTP_TOKEN to be set."),
+      401,
+    );
+  };
+}
+
+function pageRequest({ req }: Context): PageRequest {
+  return { maxResults: req.query("max_results"), pageToken: req.query("page_token") };
+}
+
+/** The read-only API, to be mounted at /v1. */
+export function api(store: Store, config: Config): Hono {
+  return new Hono()
+    .use(authorize(config.http))
+    .get("/drains", async (context) => {
+      const status = z.enum(DRAIN_STATUSES).optional().safeParse(context.req.query("status"));
+      if (!status.success) throw usageError("invalid_parameter", `status is one of ${DRAIN_STATUSES.join(", ")}.`);
+      return context.json(pageBody("drains", await listDrains(store, pageRequest(context), status.data)));
+    })
+    .get("/drains/:id", async (context) => context.json(await showDrain(store, parseId(context.req.param("id")))))
+    .get("/policies", async (context) =>
+      context.json(pageBody("policies", await listPolicies(store, config, pageRequest(context)))),
+    )
+    .get("/policies/:name/runs", async (context) => {
+      const name = context.req.param("name");
+      findPolicy(config, name);
+      return context.json(pageBody("runs", await listRuns(store, name, pageRequest(context))));
+    });
+}
+
+export function errorResponse(context: Context, error: DrainError): Response {
+  if (["unknown_drain", "unknown_policy"].includes(error.code))
+    return context.json(problem("NOT_FOUND", error.message), 404);
+  if (error.kind === "usage") return context.json(problem("INVALID_PARAMETER_VALUE", error.message), 400);
+  if (error.code === "database_unreachable")
+    return context.json(problem("UNAVAILABLE", "The database cannot be reached."), 503);
+  return context.json(problem("INTERNAL_ERROR", "See the worker's log."), 500);
+}

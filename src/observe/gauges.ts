@@ -1,0 +1,169 @@
+import { CronExpressionParser } from "cron-parser";
+import type { Config } from "../config/schema.ts";
+import { total } from "../drain/counts.ts";
+import { withTimeout } from "../drain/hooks.ts";
+import { tallyOf } from "../retention/tally.ts";
+import { type Backlog, readBacklog } from "../store/backlog.ts";
+import { EVERYTHING } from "../store/brakes.ts";
+import { historyOf } from "../store/runs.ts";
+import type { RunRecord } from "../store/schema.ts";
+import type { Store } from "../store/store.ts";
+
+export interface GaugeReading {
+  readonly config: Config;
+  /** undefined while the database does not answer. */
+  readonly backlog: Backlog | undefined;
+}
+
+/** A value for each label, and the sample's own. One that is unknown is left out. */
+type Sample = readonly [labelValues: string[], value: number | null | undefined];
+
+interface GaugeDefinition {
+  readonly name: string;
+  readonly help: string;
+  readonly labels: readonly string[];
+  samples(reading: GaugeReading): Sample[];
+}
+
+export const SCRAPE_TIMEOUT_MS = 2_000;
+
+export async function readGauges(store: Store, config: Config): Promise<GaugeReading> {
+  const read = (): Promise<Backlog> => readBacklog(store, Object.keys(config.retention), SCRAPE_TIMEOUT_MS);
+  return {
+    config,
+    backlog: await withTimeout(read, SCRAPE_TIMEOUT_MS, () => new Error("timed out")).catch(() => undefined),
+  };
+}
+
+const WAIT_REASONS = ["lock", "replica_lag", "window", "rate", "connection", "hook", "retry"];
+
+/** A gauge that is read from the database, and is absent while that is down. */
+function stored(
+  name: string,
+  help: string,
+  labels: string[],
+  read: (backlog: Backlog, config: Config) => Sample[],
+): GaugeDefinition {
+  return { name, help, labels, samples: ({ backlog, config }) => (backlog ? read(backlog, config) : []) };
+}
+
+function single(name: string, help: string, read: (backlog: Backlog) => number): GaugeDefinition {
+  return stored(name, help, [], (backlog) => [[[], read(backlog)]]);
+}
+
+function byLabel(values: readonly string[], read: (value: string) => Sample[1]): Sample[] {
+  return values.map((value) => [[value], read(value)]);
+}
+
+/** A gauge for each configured policy, from one of its runs. */
+function perPolicy(
+  name: string,
+  help: string,
+  runs: "latestRuns" | "latestFinishedRuns" | "latestSuccesses",
+  read: (run: RunRecord | undefined) => Sample[1],
+): GaugeDefinition {
+  return stored(`retention_${name}`, help, ["policy"], (backlog, { retention }) =>
+    byLabel(Object.keys(retention), (policy) => read(backlog[runs].find((run) => run.policy === policy))),
+  );
+}
+
+const seconds = (time: Date | null | undefined): number => (time?.getTime() ?? 0) / 1000;
+const countOf = (groups: Backlog["drains"]): number => groups.reduce((sum, { count }) => sum + count, 0);
+
+/** The tick before the latest: a policy with no success since then has missed two runs, or is about to. */
+function previousTicks({ retention }: Config): Sample[] {
+  return Object.entries(retention).flatMap(([name, { schedule, timezone }]): Sample[] => {
+    const tick = schedule && CronExpressionParser.parse(schedule, { tz: timezone }).take(-2).at(-1);
+    return tick ? [[[name], tick.getTime() / 1000]] : [];
+  });
+}
+
+function skippedRows({ latestFinishedRuns }: Backlog, { retention }: Config): Sample[] {
+  return Object.keys(retention).flatMap((policy) => {
+    const run = latestFinishedRuns.find((each) => each.policy === policy);
+    const skipped = Object.entries(run ? tallyOf(historyOf(run)).skippedByKey : {});
+    return skipped.length > 0 ? skipped.map(([key, rows]): Sample => [[policy, key], rows]) : [[[policy, ""], 0]];
+  });
+}
+
+export const GAUGES: readonly GaugeDefinition[] = [
+  {
+    name: "database_up",
+    help: "Whether the database answered this scrape.",
+    labels: [],
+    samples: ({ backlog }) => [[[], backlog ? 1 : 0]],
+  },
+  stored("drains", "Drains on record that are unfinished, failed or refused.", ["status"], ({ drains }) =>
+    byLabel(["queued", "running", "paused", "failed", "refused"], (status) =>
+      countOf(drains.filter((group) => group.status === status)),
+    ),
+  ),
+  stored(
+    "waiting",
+    "Drains and retention ranges that are standing still, by cause.",
+    ["reason"],
+    ({ drains, waitingTasks }) =>
+      byLabel(
+        WAIT_REASONS,
+        (reason) => countOf(drains.filter((group) => group.reason === reason)) + (waitingTasks?.[reason] ?? 0),
+      ),
+  ),
+  single("partial_drains", "Drains on record that left a row half emptied.", (backlog) => backlog.partialDrains),
+  single(
+    "oldest_due_drain_timestamp_seconds",
+    "When the oldest due, unpaused drain fell due; 0 with none.",
+    (backlog) => backlog.oldestDueAt ?? 0,
+  ),
+  single(
+    "last_progress_timestamp_seconds",
+    "When any drain last committed a batch or ended; 0 if none has.",
+    (backlog) => backlog.lastProgressAt ?? 0,
+  ),
+  single(
+    "pending_hook_calls",
+    "Calls that afterDelete and onFinished hooks are owed.",
+    (backlog) => backlog.pendingHooks,
+  ),
+  single(
+    "oldest_hook_call_timestamp_seconds",
+    "Since when the oldest of those calls is owed; 0 with none.",
+    (backlog) => backlog.oldestHookAt ?? 0,
+  ),
+  single("paused", "Whether everything is paused.", ({ paused }) => Number(paused.includes(EVERYTHING))),
+  stored("retention_paused", "Whether the policy is paused on its own.", ["policy"], ({ paused }, { retention }) =>
+    byLabel(Object.keys(retention), (policy) => Number(paused.includes(policy))),
+  ),
+  perPolicy("running", "Whether the policy has an unfinished run.", "latestRuns", (run) =>
+    Number(run?.finishedAt === null),
+  ),
+  perPolicy(
+    "last_success_timestamp_seconds",
+    "When the policy last completed; 0 if it never has.",
+    "latestSuccesses",
+    (run) => seconds(run?.finishedAt),
+  ),
+  perPolicy("last_run_failed", "Whether the policy's last finished run failed.", "latestFinishedRuns", (run) =>
+    Number(run?.status === "failed"),
+  ),
+  perPolicy("last_run_deleted_rows", "Rows that the last finished run deleted.", "latestFinishedRuns", (run) =>
+    run ? total(tallyOf(historyOf(run)).deletedByTable) : 0,
+  ),
+  stored(
+    "retention_last_run_skipped_rows",
+    "Expired rows that the last finished run found protected.",
+    ["policy", "protected_by"],
+    skippedRows,
+  ),
+  perPolicy(
+    "overdue_seconds",
+    "How far past the cutoff the oldest row was when the last run ended.",
+    "latestFinishedRuns",
+    (run) => run?.overdueSeconds,
+  ),
+  {
+    name: "retention_previous_tick_timestamp_seconds",
+    help: "The policy's scheduled time before the latest one.",
+    labels: ["policy"],
+    samples: ({ config }) => previousTicks(config),
+  },
+];

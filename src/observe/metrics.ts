@@ -1,0 +1,148 @@
+// The only module that knows prom-client.
+import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import type { Batch } from "../drain/types.ts";
+import { VERSION } from "../version.ts";
+import { GAUGES, type GaugeReading } from "./gauges.ts";
+
+export { Registry };
+
+export type WorkKind = "drain" | "retention" | "hook";
+export type SliceOutcome = "completed" | "over_budget" | "stopped" | "error";
+
+/** Labels stay bounded even with a schema for each tenant. */
+const MOST_TABLE_LABELS = 500;
+const OTHER_TABLES = "other";
+
+/** What one worker has done, and what the queue holds at the time of a scrape. */
+export class Metrics {
+  readonly registry: Registry;
+  readonly #tables = new Set<string>();
+  readonly #rowsDeleted: Counter<"table">;
+  readonly #rowsUpdated: Counter<"table">;
+  readonly #batchSeconds: Histogram<"kind">;
+  readonly #drainSeconds: Histogram;
+  readonly #drainsEnded: Counter<"status">;
+  readonly #slices: Counter<"kind" | "outcome">;
+  readonly #activeSlices: Gauge<"kind">;
+  readonly #names: string[];
+
+  constructor(registry: Registry, readGauges: () => Promise<GaugeReading>) {
+    this.registry = registry;
+    const before = new Set(registry.getMetricsAsArray());
+    const named = (name: string, help: string): { name: string; help: string; registers: Registry[] } => ({
+      name: `pgdrain_${name}`,
+      help,
+      registers: [registry],
+    });
+    this.#rowsDeleted = new Counter({
+      ...named("rows_deleted_total", "Rows deleted, cascades included."),
+      labelNames: ["table"],
+    });
+    this.#rowsUpdated = new Counter({
+      ...named("rows_updated_total", "Rows updated by SET NULL, SET DEFAULT or triggers."),
+      labelNames: ["table"],
+    });
+    this.#batchSeconds = new Histogram({
+      ...named("batch_duration_seconds", "Length of each committed transaction."),
+      labelNames: ["kind"],
+      buckets: [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30],
+    });
+    this.#drainSeconds = new Histogram({
+      ...named("drain_duration_seconds", "Time from the first slice of a drain to its completion."),
+      buckets: [0.1, 1, 10, 60, 300, 1_800, 7_200, 43_200],
+    });
+    this.#drainsEnded = new Counter({
+      ...named("drains_finished_total", "Drains that this worker ended."),
+      labelNames: ["status"],
+    });
+    this.#slices = new Counter({
+      ...named("slices_total", "Jobs that this worker ran."),
+      labelNames: ["kind", "outcome"],
+    });
+    this.#activeSlices = new Gauge({
+      ...named("active_slices", "Jobs that this worker is running."),
+      labelNames: ["kind"],
+    });
+    new Gauge({ ...named("build_info", "The version of pg-drain."), labelNames: ["version"] }).set(
+      { version: VERSION },
+      1,
+    );
+
+    // The gauges of one scrape share one reading.
+    let reading: Promise<GaugeReading> | undefined;
+    const read = (): Promise<GaugeReading> => {
+      reading ??= readGauges().finally(() => {
+        reading = undefined;
+      });
+      return reading;
+    };
+    for (const { name, help, labels, samples } of GAUGES) {
+      new Gauge({
+        ...named(name, help),
+        labelNames: labels,
+        async collect(this: Gauge): Promise<void> {
+          const current = samples(await read());
+          this.reset();
+          // A reset leaves a gauge without labels at zero, which would be a claim about an unreachable database.
+          this.remove({});
+          for (const [values, value] of current) if (typeof value === "number") this.labels(...values).set(value);
+        },
+      });
+    }
+    this.#names = registry
+      .getMetricsAsArray()
+      .filter((metric) => !before.has(metric))
+      .map(({ name }) => name);
+    this.#startAtZero();
+  }
+
+  /** A series that appears with its first rows hides them from rate(). */
+  expectTables(tables: Iterable<string>): void {
+    for (const table of tables) this.#rowsDeleted.inc({ table: this.#label(table) }, 0);
+  }
+
+  batchCommitted(kind: WorkKind, batch: Batch, seconds: number): void {
+    this.#batchSeconds.observe({ kind }, seconds);
+    for (const [table, rows] of Object.entries(batch.deletedByTable))
+      this.#rowsDeleted.inc({ table: this.#label(table) }, rows);
+    for (const [table, rows] of Object.entries(batch.updatedByTable))
+      this.#rowsUpdated.inc({ table: this.#label(table) }, rows);
+  }
+
+  drainCompleted(startedAt: Date): void {
+    this.#drainsEnded.inc({ status: "completed" });
+    this.#drainSeconds.observe(Math.max(0, Date.now() - startedAt.getTime()) / 1000);
+  }
+
+  drainsStopped(status: string, count = 1): void {
+    this.#drainsEnded.inc({ status }, count);
+  }
+
+  /** Gives the function to call when the slice ends. */
+  sliceStarted(kind: WorkKind): (outcome: SliceOutcome) => void {
+    this.#activeSlices.inc({ kind });
+    return (outcome) => {
+      this.#activeSlices.dec({ kind });
+      this.#slices.inc({ kind, outcome });
+    };
+  }
+
+  /** Leaves an application's registry as it was, so that another worker can start on it. */
+  unregister(): void {
+    for (const name of this.#names) this.registry.removeSingleMetric(name);
+  }
+
+  #label(table: string): string {
+    if (this.#tables.size < MOST_TABLE_LABELS) this.#tables.add(table);
+    return this.#tables.has(table) ? table : OTHER_TABLES;
+  }
+
+  #startAtZero(): void {
+    for (const status of ["completed", "refused", "failed"]) this.#drainsEnded.inc({ status }, 0);
+    for (const kind of ["drain", "retention"]) this.#batchSeconds.zero({ kind });
+    for (const kind of ["drain", "retention", "hook"]) {
+      this.#activeSlices.set({ kind }, 0);
+      for (const outcome of ["completed", "over_budget", "stopped", "error"]) this.#slices.inc({ kind, outcome }, 0);
+    }
+  }
+}

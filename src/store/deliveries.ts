@@ -1,0 +1,60 @@
+import { and, eq, inArray, isNotNull, isNull, lte, not, or, type SQL, sql } from "drizzle-orm";
+import type { Delivery } from "../drain/types.ts";
+import { type DeliveryRecord, deliveries, drains } from "./schema.ts";
+import type { Store } from "./store.ts";
+import { WORK } from "./work.ts";
+
+type Owner = { drainId: bigint } | { runId: bigint };
+
+/** How long workers leave a foreground run's deliveries to that run. */
+const FOREGROUND_LEASE = sql`now() + interval '2 minutes'`;
+
+/** Without an owner they are a foreground run's. */
+export async function addDeliveries(tx: Store, owed: readonly Delivery[], owner?: Owner): Promise<bigint[]> {
+  if (owed.length === 0) return [];
+  const values = owed.map((delivery) => ({ ...delivery, ...(owner ?? { dueAt: FOREGROUND_LEASE }) }));
+  return (await tx.insert(deliveries).values(values).returning({ id: deliveries.id })).map(({ id }) => id);
+}
+
+export function owesNothing(owner: Owner): SQL {
+  const isOwn = "drainId" in owner ? sql`drain_id = ${owner.drainId}` : sql`run_id = ${owner.runId}`;
+  return sql`NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE hook IS NOT NULL AND ${isOwn})`;
+}
+
+export async function claimDelivery(store: Store, id: bigint): Promise<DeliveryRecord | undefined> {
+  const isWanted = and(eq(deliveries.id, id), WORK.deliveries.isRunnable);
+  return (await store.update(deliveries).set({ attempt: sql`attempt + 1` }).where(isWanted).returning())[0];
+}
+
+/** One of `own`, or else one that an earlier foreground run left behind. */
+export async function nextForegroundDelivery(
+  store: Store,
+  own: readonly bigint[],
+): Promise<DeliveryRecord | undefined> {
+  const isOwnerless = and(isNull(deliveries.drainId), isNull(deliveries.runId));
+  const isWanted = or(inArray(deliveries.id, [...own]), lte(deliveries.dueAt, sql`now()`));
+  return (await store.select().from(deliveries).where(and(isOwnerless, isWanted)).orderBy(deliveries.id).limit(1))[0];
+}
+
+export async function releaseDeliveries(store: Store, ids: readonly bigint[]): Promise<void> {
+  await store
+    .update(deliveries)
+    .set({ dueAt: sql`now()` })
+    .where(inArray(deliveries.id, [...ids]));
+}
+
+export async function removeDelivery(store: Store, id: bigint): Promise<void> {
+  await store.delete(deliveries).where(eq(deliveries.id, id));
+}
+
+/** Takes note of drains that have ended, however they did, and with `hasHook` owes each a call of onFinished. */
+export async function announceFinished(tx: Store, hasHook: boolean): Promise<void> {
+  const isNews = and(isNotNull(drains.finishedAt), not(drains.announced));
+  const next = tx.select({ id: drains.id }).from(drains).where(isNews).limit(1_000).for("update", { skipLocked: true });
+  const ended = await tx
+    .update(drains)
+    .set({ announced: true })
+    .where(sql`id = ANY (ARRAY(${next}))`)
+    .returning({ drainId: drains.id });
+  if (hasHook && ended.length > 0) await tx.insert(deliveries).values(ended);
+}

@@ -1,0 +1,68 @@
+import { and, desc, eq, lt } from "drizzle-orm";
+import type { Progress } from "../errors.ts";
+import { EVERYTHING, pausedScopes } from "./brakes.ts";
+import { findDrain } from "./drains.ts";
+import { type Page, type PageRequest, readPage } from "./pages.ts";
+import { type DrainRecord, type DrainStatus, drains, type StoredError, type StoredWait } from "./schema.ts";
+import type { Store } from "./store.ts";
+
+/** A queued drain, as the commands and the API show it. */
+export interface DrainView extends Progress {
+  readonly id: string;
+  readonly table: string;
+  readonly key: string | Record<string, string>;
+  readonly status: DrainStatus;
+  readonly slices: number;
+  readonly waiting: StoredWait | null;
+  readonly error: StoredError | null;
+  readonly requestedBy: string;
+  readonly requestedAt: Date;
+  readonly dueAt: Date | null;
+  readonly startedAt: Date | null;
+  readonly progressAt: Date | null;
+  readonly finishedAt: Date | null;
+}
+
+export function describeKey(key: DrainView["key"]): string {
+  return typeof key === "string"
+    ? key
+    : Object.entries(key)
+        .map(([column, value]) => `${column}=${value}`)
+        .join(" ");
+}
+
+export function drainView(drain: DrainRecord, paused: readonly string[] = []): DrainView {
+  const { table, status, slices, deletedByTable, updatedByTable, error, requestedBy } = drain;
+  const { requestedAt, dueAt, startedAt, progressAt, finishedAt } = drain;
+  const values = Object.values(drain.key);
+  const key = values.length === 1 ? (values[0] as string) : drain.key;
+  const partialRows = [...drain.partialRows, ...(drain.isHalfDone ? [`${table} ${describeKey(key)}`] : [])];
+  return {
+    ...{ id: String(drain.id), table, key, status, slices, deletedByTable, updatedByTable },
+    ...{ partial: partialRows.length > 0, partialRows, waiting: waitOf(drain, paused), error },
+    ...{ requestedBy, requestedAt, dueAt, startedAt, progressAt, finishedAt },
+  };
+}
+
+function waitOf({ status, dueAt, waiting }: DrainRecord, paused: readonly string[]): StoredWait | null {
+  if (status !== "queued" && status !== "running") return null;
+  if (paused.includes(EVERYTHING)) return { reason: "paused", detail: "everything is paused" };
+  if (dueAt && dueAt > new Date())
+    return { reason: "delay", detail: `its grace period ends at ${dueAt.toISOString()}` };
+  return waiting;
+}
+
+export async function showDrain(store: Store, id: bigint): Promise<DrainView> {
+  return drainView(await findDrain(store, id), await pausedScopes(store));
+}
+
+/** Newest first. */
+export async function listDrains(store: Store, request: PageRequest, status?: DrainStatus): Promise<Page<DrainView>> {
+  const read = async (after: string | undefined, limit: number): Promise<DrainView[]> => {
+    const filter = and(after ? lt(drains.id, BigInt(after)) : undefined, status && eq(drains.status, status));
+    const records = await store.select().from(drains).where(filter).orderBy(desc(drains.id)).limit(limit);
+    const paused = await pausedScopes(store);
+    return records.map((record) => drainView(record, paused));
+  };
+  return readPage(store, `drains ${status ?? ""}`, request, read, ({ id }) => id);
+}

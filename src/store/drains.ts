@@ -1,0 +1,135 @@
+import { and, eq, inArray, isNull, type SQL, sql } from "drizzle-orm";
+import type { Column, Table } from "../catalog/types.ts";
+import type { Batch } from "../drain/types.ts";
+import { DrainError, usageError } from "../errors.ts";
+import { addDeliveries, owesNothing } from "./deliveries.ts";
+import { type DrainRecord, drains, type StoredError } from "./schema.ts";
+import type { Store } from "./store.ts";
+import { afterBatch, type Claim, countedBatch, ENDED, isHeld, WORK } from "./work.ts";
+
+const LARGEST_ID = 2n ** 63n - 1n;
+
+export function parseId(text: string): bigint {
+  if (/^\d{1,19}$/.test(text) && BigInt(text) <= LARGEST_ID) return BigInt(text);
+  throw usageError("invalid_id", `${JSON.stringify(text)} is not an id. Use the number that enqueue or list printed.`);
+}
+
+export async function findDrain(store: Store, id: bigint, lock?: "update"): Promise<DrainRecord> {
+  const query = store.select().from(drains).where(eq(drains.id, id));
+  const [drain] = await (lock ? query.for(lock) : query);
+  if (drain) return drain;
+  throw new DrainError(
+    "refused",
+    "unknown_drain",
+    `There is no drain ${id}. See pg-drain list; old records are pruned.`,
+  );
+}
+
+export async function markMayBeGone(store: Store, ids: readonly bigint[]): Promise<void> {
+  await store
+    .update(drains)
+    .set({ mayBeGone: true })
+    .where(inArray(drains.id, [...ids]));
+}
+
+const isNew = and(isNull(drains.dueAt), isNull(drains.finishedAt), sql`NOT dispatched`) as SQL;
+
+/** The tables that have requests which no worker has looked at yet. */
+export async function newlyRequestedTables(store: Store): Promise<string[]> {
+  return (await store.selectDistinct({ table: drains.table }).from(drains).where(isNew)).map(({ table }) => table);
+}
+
+/** Starts the grace period of a table's new requests. With `parent`, it notes which of their rows exist. */
+export async function admitDrains(
+  store: Store,
+  table: string,
+  delayMs: number,
+  parent?: { table: Table; key: readonly Column[] },
+): Promise<void> {
+  const matches = parent?.key.map(
+    ({ name, sqlName, type }) =>
+      sql`${sql.raw(`parent.${sqlName}::${type}`)} = (drains.parent_key ->> ${name})::${sql.raw(type)}`,
+  );
+  const exists =
+    parent && matches
+      ? sql`EXISTS (SELECT FROM ${sql.raw(parent.table.sqlName)} parent WHERE ${and(...matches)})`
+      : sql`false`;
+  if (parent) await store.execute(sql`SET LOCAL lock_timeout = '1s'`);
+  const next = store
+    .select({ id: drains.id })
+    .from(drains)
+    .where(and(isNew, eq(drains.table, table)))
+    .orderBy(drains.id)
+    .limit(2_000);
+  await store
+    .update(drains)
+    .set({
+      dueAt: sql`requested_at + greatest(delay, ${delayMs}::float8 * interval '1 millisecond')`,
+      mayBeGone: sql`may_be_gone OR ${exists}`,
+    })
+    .where(sql`id = ANY (ARRAY(${next.for("update", { skipLocked: true })}))`);
+}
+
+/** Gives how many there were. */
+export async function refuseNewDrains(store: Store, table: string, error: StoredError): Promise<number> {
+  const result = await store
+    .update(drains)
+    .set({ ...ENDED, status: "refused", error })
+    .where(and(isNew, eq(drains.table, table)));
+  return result.rowCount ?? 0;
+}
+
+export async function claimDrain(store: Store, id: bigint): Promise<DrainRecord | undefined> {
+  const claimed = {
+    status: "running",
+    attempt: sql`attempt + 1`,
+    slices: sql`slices + 1`,
+    startedAt: sql`coalesce(started_at, now())`,
+  } as const;
+  return (
+    await store
+      .update(drains)
+      .set(claimed)
+      .where(and(eq(drains.id, id), WORK.drains.isRunnable))
+      .returning()
+  )[0];
+}
+
+/** Runs inside the batch. Says whether the batch may commit; with `completes`, the drain ends with it. */
+export async function recordDrainBatch(tx: Store, claim: Claim, batch: Batch, completes: boolean): Promise<boolean> {
+  const { rowCount } = await tx
+    .update(drains)
+    .set({ ...afterBatch(batch), ...countedBatch(batch), ...(completes ? COMPLETED : {}) })
+    .where(and(isHeld(drains, claim), sql`pgdrain.may_commit(NULL)`));
+  await addDeliveries(tx, batch.deliveries, { drainId: claim.id });
+  return rowCount === 1;
+}
+
+const COMPLETED = { ...ENDED, status: "completed", state: null, error: null } as const;
+
+/** Says whether it did: a drain that still owes a hook some rows is not complete. */
+export async function completeDrain(tx: Store, claim: Claim): Promise<boolean> {
+  const { rowCount } = await tx
+    .update(drains)
+    .set(COMPLETED)
+    .where(and(isHeld(drains, claim), owesNothing({ drainId: claim.id })));
+  return rowCount === 1;
+}
+
+export const HAS_CHANGED_ROWS = sql<boolean>`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
+export const IS_HALF_DONE = sql<boolean>`${HAS_CHANGED_ROWS} AND coalesce(state ? 'descent', false)`;
+
+/** A drain that has changed rows is never `refused`. Gives the status, or undefined if it had ended already. */
+export async function failDrain(
+  tx: Store,
+  id: bigint,
+  { kind, code, message }: DrainError,
+): Promise<DrainRecord["status"] | undefined> {
+  const status = kind === "failed" ? "failed" : sql`CASE WHEN ${HAS_CHANGED_ROWS} THEN 'failed' ELSE 'refused' END`;
+  const [ended] = await tx
+    .update(drains)
+    .set({ ...ENDED, status, error: { code, message }, isHalfDone: IS_HALF_DONE })
+    .where(and(eq(drains.id, id), isNull(drains.finishedAt)))
+    .returning({ status: drains.status });
+  return ended?.status;
+}

@@ -1,0 +1,31 @@
+import { fileURLToPath } from "node:url";
+import { sql } from "drizzle-orm";
+import { readMigrationFiles } from "drizzle-orm/migrator";
+import { migrate } from "drizzle-orm/node-postgres/migrator";
+import { sqlState } from "../db/errors.ts";
+import { usageError } from "../errors.ts";
+import type { Store } from "./store.ts";
+
+// drizzle looks only at the newest entry of its ledger, so sharing the application's would skip migrations.
+const LEDGER = {
+  migrationsFolder: fileURLToPath(new URL("../../migrations", import.meta.url)),
+  migrationsSchema: "pgdrain",
+  migrationsTable: "migrations",
+};
+
+/** Takes no lock of its own. */
+export function migrateStore(store: Store): Promise<void> {
+  return migrate(store, LEDGER);
+}
+
+export async function requireMigrated(store: Store): Promise<void> {
+  const wanted = readMigrationFiles(LEDGER).at(-1)?.folderMillis ?? 0;
+  const applied = await store
+    .execute<{ newest: string }>(sql`SELECT max(created_at) AS newest FROM pgdrain.migrations`)
+    .then(
+      ({ rows }) => Number(rows[0]?.newest),
+      (error) => (sqlState(error) === "42P01" ? 0 : Promise.reject(error)),
+    );
+  if (applied < wanted)
+    throw usageError("not_migrated", "The database lacks pg-drain's current tables. Run: pg-drain migrate");
+}

@@ -1,0 +1,30 @@
+import type { Pool } from "pg";
+import { parseConfig } from "../config/schema.ts";
+import { Engine } from "../drain/engine.ts";
+import { runPolicy } from "../retention/run.ts";
+
+const NEWER_RUN = "SELECT FROM pgdrain.runs newer WHERE newer.policy = runs.policy AND newer.id > runs.id";
+
+/** Deletes finished records by retention policies of our own. A failed drain stays until it is retried or cancelled. */
+export async function pruneRecords(pool: Pool, keepMs: number, signal?: AbortSignal): Promise<void> {
+  const common = { column: "finished_at", olderThan: `${keepMs} ms`, vacuum: false };
+  const retention = {
+    drains: {
+      ...common,
+      table: "pgdrain.drains",
+      where:
+        "status <> 'failed' AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id)",
+    },
+    // A policy's latest run and latest success feed its metrics.
+    runs: {
+      ...common,
+      table: "pgdrain.runs",
+      where: `EXISTS (${NEWER_RUN} AND (newer.status = 'completed' OR runs.status <> 'completed'))`,
+    },
+  };
+  const engine = new Engine(pool, parseConfig({ retention }));
+  for (const policy of Object.keys(retention)) {
+    const { error } = await runPolicy(engine, policy, { signal });
+    if (error) throw error;
+  }
+}

@@ -1,0 +1,111 @@
+import { and, desc, eq, inArray, lt, sql } from "drizzle-orm";
+import type { Config, Policy } from "../config/schema.ts";
+import { tallyOf } from "../retention/tally.ts";
+import type { Phase, RunResult } from "../retention/types.ts";
+import { EVERYTHING, pausedScopes } from "./brakes.ts";
+import { type Page, type PageRequest, readPage } from "./pages.ts";
+import { historyOf } from "./runs.ts";
+import { type RunRecord, type RunStatus, runs, type StoredError, type StoredWait, tasks } from "./schema.ts";
+import type { Store } from "./store.ts";
+
+export interface RunView extends Omit<RunResult, "cutoff"> {
+  readonly id: string;
+  readonly status: RunStatus;
+  readonly cutoff: string | null;
+  readonly phase: Phase["name"] | null;
+  /** The ranges or VACUUMs of the current phase that are not done yet. */
+  readonly tasksLeft: number;
+  readonly waiting: StoredWait | null;
+  readonly error: StoredError | null;
+  readonly requestedBy: string;
+  readonly requestedAt: Date;
+  readonly startedAt: Date | null;
+  readonly finishedAt: Date | null;
+}
+
+export interface PolicyView {
+  readonly name: string;
+  readonly table: string;
+  readonly olderThanSeconds: number;
+  readonly schedule: string | null;
+  readonly timezone: string;
+  readonly paused: boolean;
+  readonly latestRun: RunView | null;
+}
+
+/** Loads what the runs' tasks are doing in one query, however many runs there are. */
+export async function runViews(store: Store, records: readonly RunRecord[]): Promise<RunView[]> {
+  const open = await store
+    .select({
+      runId: tasks.runId,
+      left: sql<number>`count(*)::int`,
+      waiting: sql<StoredWait | null>`jsonb_agg(waiting ORDER BY waiting IS NULL) -> 0`,
+    })
+    .from(tasks)
+    .where(
+      inArray(
+        tasks.runId,
+        records.map(({ id }) => id),
+      ),
+    )
+    .groupBy(tasks.runId);
+  const tasksOf = new Map(open.map((row) => [row.runId, row]));
+  return records.map((run) => {
+    const { policy, status, overdueSeconds, findings, error, requestedBy, requestedAt, startedAt, finishedAt } = run;
+    const tally = tallyOf(historyOf(run));
+    const current = tasksOf.get(run.id);
+    return {
+      ...{
+        id: String(run.id),
+        policy,
+        status,
+        cutoff: run.frozen?.cutoff ?? null,
+        ...tally,
+        partial: tally.partialRows.length > 0,
+      },
+      ...{ overdueSeconds, phase: finishedAt ? null : (run.phase?.name ?? null), tasksLeft: current?.left ?? 0 },
+      ...{ waiting: current?.waiting ?? run.waiting, findings, error, requestedBy, requestedAt, startedAt, finishedAt },
+    };
+  });
+}
+
+/** Newest first. */
+export function listRuns(store: Store, policy: string, request: PageRequest): Promise<Page<RunView>> {
+  const read = async (after: string | undefined, limit: number): Promise<RunView[]> => {
+    const filter = and(eq(runs.policy, policy), after ? lt(runs.id, BigInt(after)) : undefined);
+    return runViews(store, await store.select().from(runs).where(filter).orderBy(desc(runs.id)).limit(limit));
+  };
+  return readPage(store, `runs ${policy}`, request, read, ({ id }) => id);
+}
+
+/** The newest run of each of these policies, among those that meet `filter`. */
+export function latestRuns(store: Store, policies: readonly string[], filter = sql`true`): Promise<RunRecord[]> {
+  const newest = sql`SELECT (SELECT max(id) FROM pgdrain.runs WHERE policy = name AND ${filter}) FROM unnest(${sql.param(policies)}::text[]) name`;
+  return store.select().from(runs).where(sql`id = ANY (ARRAY(${newest}))`);
+}
+
+/** The configured policies by name, each with its latest run only. */
+export function listPolicies(store: Store, { retention }: Config, request: PageRequest): Promise<Page<PolicyView>> {
+  const read = async (after: string | undefined, limit: number): Promise<PolicyView[]> => {
+    const names = Object.keys(retention)
+      .filter((name) => after === undefined || name > after)
+      .sort()
+      .slice(0, limit);
+    const latest = new Map((await runViews(store, await latestRuns(store, names))).map((run) => [run.policy, run]));
+    const paused = await pausedScopes(store);
+    return names.map((name) => {
+      const { table, olderThan, schedule = null, timezone } = retention[name] as Policy;
+      const isPaused = paused.includes(name) || paused.includes(EVERYTHING);
+      return {
+        name,
+        table,
+        olderThanSeconds: olderThan / 1000,
+        schedule,
+        timezone,
+        paused: isPaused,
+        latestRun: latest.get(name) ?? null,
+      };
+    });
+  };
+  return readPage(store, "policies", request, read, ({ name }) => name);
+}

@@ -1,0 +1,160 @@
+import { and, eq, getTableColumns, isNull, type SQL, sql } from "drizzle-orm";
+import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
+import type { Batch } from "../drain/types.ts";
+import type { DrainError, Finding } from "../errors.ts";
+import { addUp } from "../retention/tally.ts";
+import type { Phase, PhaseResult, Run, RunResult, Task } from "../retention/types.ts";
+import { addDeliveries, owesNothing } from "./deliveries.ts";
+import { type RunRecord, type RunStatus, runs, type StoredError, type TaskRecord, tasks } from "./schema.ts";
+import type { Store } from "./store.ts";
+import { addedTally, afterBatch, type Claim, countedBatch, ENDED, isHeld, WORK, type WorkSource } from "./work.ts";
+
+export async function unfinishedRun(store: Store, policy: string): Promise<RunRecord | undefined> {
+  return (
+    await store
+      .select()
+      .from(runs)
+      .where(and(eq(runs.policy, policy), isNull(runs.finishedAt)))
+  )[0];
+}
+
+/** A policy has one unfinished run at most, which is returned if it exists. */
+export async function requestRun(store: Store, policy: string, requestedBy: string): Promise<RunRecord> {
+  const [created] = await store.insert(runs).values({ policy, requestedBy }).onConflictDoNothing().returning();
+  return created ?? (await unfinishedRun(store, policy)) ?? requestRun(store, policy, requestedBy);
+}
+
+/** The results of all phases, the current one included. */
+export function historyOf(run: RunRecord): PhaseResult[] {
+  return run.phase ? [...run.history, { ...addUp(run), phase: run.phase }] : run.history;
+}
+
+export async function claimRun(store: Store, id: bigint): Promise<RunRecord | undefined> {
+  const claimed = {
+    status: "running",
+    attempt: sql`attempt + 1`,
+    startedAt: sql`coalesce(started_at, now())`,
+  } as const;
+  return (
+    await store
+      .update(runs)
+      .set(claimed)
+      .where(and(eq(runs.id, id), WORK.runs.isRunnable))
+      .returning()
+  )[0];
+}
+
+export interface PhaseStart {
+  readonly frozen: Run;
+  readonly findings: Finding[];
+  readonly phase: Phase;
+  readonly tasks: readonly Task[];
+}
+
+export async function startPhase(tx: Store, run: RunRecord, { tasks: planned, ...start }: PhaseStart): Promise<void> {
+  const cleared = {
+    deletedByTable: {},
+    updatedByTable: {},
+    skippedByKey: {},
+    partialRows: [],
+    failures: 0,
+    waiting: null,
+  };
+  await tx
+    .update(runs)
+    .set({ ...start, ...cleared, history: historyOf(run), dispatched: false })
+    .where(eq(runs.id, run.id));
+  await tx.insert(tasks).values(planned.map((task) => ({ runId: run.id, task })));
+}
+
+export async function runOwesNothing(store: Store, id: bigint): Promise<boolean> {
+  const { rows } = await store.execute<{ clear: boolean }>(sql`SELECT ${owesNothing({ runId: id })} AS clear`);
+  return rows[0]?.clear === true;
+}
+
+export function statusAfter(error: DrainError | undefined): RunStatus {
+  if (!error) return "completed";
+  return error.code === "policy_changed" ? "cancelled" : "failed";
+}
+
+/** Removing its tasks fences every slice of the run, and ends its queued jobs. */
+export async function endRun(
+  tx: Store,
+  id: bigint,
+  status: RunStatus,
+  values: PgUpdateSetSource<typeof runs> = {},
+): Promise<boolean> {
+  await tx.delete(tasks).where(eq(tasks.runId, id));
+  const { rowCount } = await tx
+    .update(runs)
+    .set({ ...values, ...ENDED, status })
+    .where(and(eq(runs.id, id), isNull(runs.finishedAt)));
+  return rowCount === 1;
+}
+
+export function storedError({ code, message }: DrainError): StoredError {
+  return { code, message };
+}
+
+export async function addFinding(store: Store, id: bigint, finding: Finding): Promise<void> {
+  const entry = JSON.stringify([finding]);
+  const isNew = sql`NOT findings @> ${entry}::jsonb AND jsonb_array_length(findings) < 100`;
+  await store
+    .update(runs)
+    .set({ findings: sql`findings || ${entry}::jsonb` })
+    .where(and(eq(runs.id, id), isNew));
+}
+
+/** Keeps the record of a run that a foreground process carried out. */
+export async function recordForegroundRun(
+  store: Store,
+  result: RunResult,
+  startedAt: Date,
+  error: DrainError | undefined,
+): Promise<void> {
+  const { policy, cutoff, overdueSeconds, findings } = result;
+  await store.insert(runs).values({
+    policy,
+    overdueSeconds,
+    frozen: { policy, cutoff, definition: "", firstXid: "" },
+    history: [{ ...addUp(result), phase: { step: 0, name: "expire" } }],
+    findings: [...findings],
+    status: statusAfter(error),
+    error: error && storedError(error),
+    requestedBy: "foreground",
+    requestedAt: startedAt,
+    startedAt,
+    finishedAt: sql`now()`,
+  });
+}
+
+export type ClaimedTask = TaskRecord & { readonly run: Run };
+
+export async function claimTask(store: Store, source: WorkSource, id: bigint): Promise<ClaimedTask | undefined> {
+  const run: SQL<Run> = sql`(SELECT frozen FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
+  const isWanted = and(eq(tasks.id, id), source.isRunnable);
+  return (
+    await store
+      .update(tasks)
+      .set({ attempt: sql`attempt + 1` })
+      .where(isWanted)
+      .returning({ ...getTableColumns(tasks), run })
+  )[0];
+}
+
+/** Runs inside the batch. Says whether the batch may commit. */
+export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: Batch): Promise<boolean> {
+  const isAllowed = and(isHeld(tasks, task), sql`pgdrain.may_commit(${task.run.policy})`);
+  if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return false;
+  await addDeliveries(tx, batch.deliveries, { runId: task.runId });
+  const skippedByKey = addedTally("skipped_by_key", batch.skippedByKey);
+  await tx
+    .update(runs)
+    .set({ ...countedBatch(batch), skippedByKey })
+    .where(eq(runs.id, task.runId));
+  return true;
+}
+
+export async function removeTask(tx: Store, task: Claim): Promise<void> {
+  await tx.delete(tasks).where(isHeld(tasks, task));
+}

@@ -1,0 +1,163 @@
+import { sql } from "drizzle-orm";
+import {
+  bigint,
+  boolean,
+  check,
+  doublePrecision,
+  index,
+  integer,
+  interval,
+  jsonb,
+  pgSchema,
+  text,
+  timestamp,
+  uniqueIndex,
+} from "drizzle-orm/pg-core";
+import type { HookRow } from "../config/hooks.ts";
+import type { SavedState, Wait } from "../drain/types.ts";
+import type { Finding } from "../errors.ts";
+import type { Phase, PhaseResult, Run, Task } from "../retention/types.ts";
+
+export const pgdrain = pgSchema("pgdrain");
+
+export const DRAIN_STATUSES = ["queued", "running", "paused", "completed", "refused", "failed", "cancelled"] as const;
+export type DrainStatus = (typeof DRAIN_STATUSES)[number];
+export type RunStatus = Exclude<DrainStatus, "paused">;
+
+export interface StoredError {
+  readonly code: string;
+  readonly message: string;
+}
+
+export interface StoredWait extends Omit<Wait, "reason" | "retryInMs"> {
+  readonly reason: Wait["reason"] | "hook" | "retry" | "paused" | "delay";
+}
+
+// These are functions because each table needs column builders of its own; their types are drizzle's to infer.
+const time = (name: string) => timestamp(name, { withTimezone: true });
+const tally = (name: string) => jsonb(name).$type<Record<string, number>>().notNull().default({});
+
+/** What makes a row a piece of work for the queue. */
+const work = () => ({
+  id: bigint("id", { mode: "bigint" }).primaryKey().generatedAlwaysAsIdentity(),
+  /** A pg-boss job is believed to exist for it. */
+  dispatched: boolean("dispatched").notNull().default(false),
+  /** Rises with each slice. A worker may write only under the number that it claimed. */
+  attempt: integer("attempt").notNull().default(0),
+  batches: integer("batches").notNull().default(0),
+  /** Failed slices since the last committed batch. */
+  failures: integer("failures").notNull().default(0),
+  state: jsonb("state").$type<SavedState>(),
+  waiting: jsonb("waiting").$type<StoredWait>(),
+});
+
+/** What a drain or a run has come to. */
+const outcome = () => ({
+  deletedByTable: tally("deleted_by_table"),
+  updatedByTable: tally("updated_by_table"),
+  partialRows: jsonb("partial_rows").$type<string[]>().notNull().default([]),
+  error: jsonb("error").$type<StoredError>(),
+  requestedBy: text("requested_by").notNull(),
+  requestedAt: time("requested_at").notNull().defaultNow(),
+  startedAt: time("started_at"),
+  progressAt: time("progress_at"),
+  finishedAt: time("finished_at"),
+});
+
+export const drains = pgdrain.table(
+  "drains",
+  {
+    ...work(),
+    /** As SQL, with its schema. */
+    table: text("parent_table").notNull(),
+    /** By column, each value in its canonical text. */
+    key: jsonb("parent_key").$type<Record<string, string>>().notNull(),
+    status: text("status").$type<DrainStatus>().notNull().default("queued"),
+    slices: integer("slices").notNull().default(0),
+    /** The request's own grace period. The configured one applies if it is longer. */
+    delay: interval("delay"),
+    /** null until a worker has applied its `parents`. */
+    dueAt: time("due_at"),
+    /** The row was seen, so its absence means that something else has deleted it, and not a mistyped key. */
+    mayBeGone: boolean("may_be_gone").notNull().default(false),
+    /** It stopped with the parent in place, after rows below it had gone. */
+    isHalfDone: boolean("is_half_done").notNull().default(false),
+    /** Its end has been handed to the onFinished hook, or there was none. */
+    announced: boolean("announced").notNull().default(false),
+    ...outcome(),
+  },
+  (table) => [
+    check("drains_status", sql.raw(`status IN (${DRAIN_STATUSES.map((status) => `'${status}'`).join(", ")})`)),
+    uniqueIndex("drains_one_unfinished").on(table.table, table.key).where(sql`finished_at IS NULL`),
+    index("drains_by_status").on(table.status, table.id),
+    index("drains_to_dispatch").on(table.dueAt, table.id).where(sql`finished_at IS NULL AND NOT dispatched`),
+    index("drains_to_announce").on(table.id).where(sql`finished_at IS NOT NULL AND NOT announced`),
+    index("drains_by_end").on(table.finishedAt),
+    index("drains_partial").on(table.id).where(sql`is_half_done OR partial_rows <> '[]'`),
+  ],
+);
+
+/** One run of a retention policy. Its counts are those of the current phase; `history` holds the earlier ones. */
+export const runs = pgdrain.table(
+  "runs",
+  {
+    ...work(),
+    policy: text("policy").notNull(),
+    status: text("status").$type<RunStatus>().notNull().default("queued"),
+    frozen: jsonb("frozen").$type<Run>(),
+    phase: jsonb("phase").$type<Phase>(),
+    history: jsonb("history").$type<PhaseResult[]>().notNull().default([]),
+    skippedByKey: tally("skipped_by_key"),
+    findings: jsonb("findings").$type<Finding[]>().notNull().default([]),
+    overdueSeconds: doublePrecision("overdue_seconds"),
+    ...outcome(),
+  },
+  (table) => [
+    uniqueIndex("runs_one_unfinished").on(table.policy).where(sql`finished_at IS NULL`),
+    index("runs_by_policy").on(table.policy, table.id),
+    index("runs_by_end").on(table.finishedAt),
+  ],
+);
+
+/** The unfinished ranges and VACUUMs of a run's current phase. */
+export const tasks = pgdrain.table(
+  "tasks",
+  {
+    ...work(),
+    runId: bigint("run_id", { mode: "bigint" })
+      .notNull()
+      .references(() => runs.id, { onDelete: "cascade" }),
+    task: jsonb("task").$type<Task>().notNull(),
+  },
+  (table) => [index("tasks_by_run").on(table.runId)],
+);
+
+/** Calls that a hook is owed. A row is written in the batch that deletes, and goes once the hook has returned. */
+export const deliveries = pgdrain.table(
+  "deliveries",
+  {
+    ...work(),
+    /** The table's name in `hooks`; null for onFinished. */
+    hook: text("hook"),
+    rows: jsonb("rows").$type<HookRow[]>().notNull().default([]),
+    drainId: bigint("drain_id", { mode: "bigint" }),
+    runId: bigint("run_id", { mode: "bigint" }),
+    createdAt: time("created_at").notNull().defaultNow(),
+    dueAt: time("due_at").notNull().defaultNow(),
+  },
+  (table) => [index("deliveries_by_drain").on(table.drainId), index("deliveries_by_run").on(table.runId)],
+);
+
+/** What is paused: a policy by its name, or everything as `*`. */
+export const pauses = pgdrain.table("pauses", {
+  scope: text("scope").primaryKey(),
+  pausedAt: time("paused_at").notNull().defaultNow(),
+});
+
+/** One row. The secret signs page tokens, so that any worker can tell ours from forged ones. */
+export const installation = pgdrain.table("installation", { secret: text("secret").primaryKey() });
+
+export type DrainRecord = typeof drains.$inferSelect;
+export type RunRecord = typeof runs.$inferSelect;
+export type TaskRecord = typeof tasks.$inferSelect;
+export type DeliveryRecord = typeof deliveries.$inferSelect;

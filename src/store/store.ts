@@ -1,0 +1,22 @@
+import { drizzle, type NodePgDatabase } from "drizzle-orm/node-postgres";
+import type { ClientBase, Pool, PoolClient } from "pg";
+import { Database, IDLE_TRANSACTION_MS } from "../db/database.ts";
+
+/** Our own tables, on a pool or inside one client's transaction. */
+export type Store = NodePgDatabase & { readonly $client: Pool | ClientBase };
+
+export function storeOn(source: Pool | ClientBase): Store {
+  return drizzle({ client: source as Pool | PoolClient });
+}
+
+/** drizzle's own transaction() hides the cause of a lost connection, and keeps a client whose BEGIN failed. */
+export function inTransaction<Result>(store: Store, work: (tx: Store) => Promise<Result>): Promise<Result> {
+  return new Database(store.$client).withConnection(async (connection) => {
+    await connection.script(
+      `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${IDLE_TRANSACTION_MS}`,
+    );
+    const result = await work(storeOn(connection.client));
+    await connection.commit();
+    return result;
+  });
+}

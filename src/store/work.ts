@@ -1,0 +1,113 @@
+import { and, eq, getTableName, inArray, not, type SQL, sql } from "drizzle-orm";
+import type { Batch } from "../drain/types.ts";
+import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
+import type { Store } from "./store.ts";
+
+type WorkTable = typeof drains | typeof runs | typeof tasks | typeof deliveries;
+
+/** The rows of one table that one pg-boss queue serves. */
+export interface WorkSource {
+  readonly queue: string;
+  readonly table: WorkTable;
+  /** The row wants a slice now. */
+  readonly isRunnable: SQL;
+}
+
+/** A slice's hold on its row. */
+export interface Claim {
+  readonly id: bigint;
+  readonly attempt: number;
+}
+
+const isUnpaused = (policy: SQL = sql`NULL`): SQL =>
+  sql`NOT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${policy}))`;
+const taskIsUnpaused = isUnpaused(sql`(SELECT policy FROM pgdrain.runs WHERE runs.id = tasks.run_id)`);
+
+export const WORK = {
+  drains: {
+    queue: "drain",
+    table: drains,
+    isRunnable: sql`finished_at IS NULL AND status <> 'paused' AND due_at <= now() AND ${isUnpaused()}`,
+  },
+  /** A run wants a slice between its phases, to plan the next one. */
+  runs: {
+    queue: "retention-run",
+    table: runs,
+    isRunnable: sql`finished_at IS NULL AND NOT EXISTS (SELECT FROM pgdrain.tasks WHERE run_id = runs.id) AND ${isUnpaused(sql`policy`)}`,
+  },
+  ranges: { queue: "retention-range", table: tasks, isRunnable: sql`NOT task ? 'vacuum' AND ${taskIsUnpaused}` },
+  vacuums: { queue: "vacuum", table: tasks, isRunnable: sql`task ? 'vacuum' AND ${taskIsUnpaused}` },
+  deliveries: { queue: "hook", table: deliveries, isRunnable: sql`due_at <= now() AND ${isUnpaused()}` },
+} as const satisfies Record<string, WorkSource>;
+
+export function isHeld(table: WorkTable, { id, attempt }: Claim): SQL {
+  return sql`${eq(table.id, id)} AND ${eq(table.attempt, attempt)}`;
+}
+
+/** Marks runnable rows that have no job, and gives their ids. The caller sends the jobs in the same transaction. */
+export async function takeUndispatched(tx: Store, { table, isRunnable }: WorkSource, limit: number): Promise<bigint[]> {
+  const order = table === drains ? [drains.dueAt, table.id] : [table.id];
+  const next = tx
+    .select({ id: table.id })
+    .from(table)
+    .where(and(not(table.dispatched), isRunnable))
+    .orderBy(...order)
+    .limit(limit);
+  const taken = await tx
+    .update(table)
+    .set({ dispatched: true })
+    .where(sql`${table.id} = ANY (ARRAY(${next.for("update", { skipLocked: true })}))`)
+    .returning({ id: table.id });
+  return taken.map(({ id }) => id).sort((one, other) => Number(one - other));
+}
+
+/** pg-boss drops a job that ran out of retries or waited too long. Its row then needs a new one. */
+export async function forgetLostJobs(store: Store, { queue, table, isRunnable }: WorkSource): Promise<void> {
+  const liveKeys = sql`SELECT singleton_key FROM pgdrain_boss.job WHERE name = ${queue} AND state <= 'active' AND policy = 'exclusive'`;
+  const isLost = sql`${table.dispatched} AND ${isRunnable} AND NOT EXISTS (${liveKeys} AND singleton_key = ${sql.identifier(getTableName(table))}.id::text)`;
+  const lost = store.select({ id: table.id }).from(table).where(isLost).for("update", { skipLocked: true });
+  await store.update(table).set({ dispatched: false }).where(inArray(table.id, lost));
+}
+
+export async function markUndispatched(tx: Store, { table }: WorkSource, id: bigint): Promise<void> {
+  await tx.update(table).set({ dispatched: false }).where(eq(table.id, id));
+}
+
+/** Says whether the claim still holds. */
+export async function updateWork(
+  store: Store,
+  { table }: WorkSource,
+  claim: Claim,
+  values: { waiting?: StoredWait | null; failures?: SQL },
+): Promise<{ failures: number } | undefined> {
+  const [held] = await store
+    .update(table)
+    .set(values)
+    .where(isHeld(table, claim))
+    .returning({ failures: table.failures });
+  return held;
+}
+
+/** The columns that a batch moves on in the row that it runs under. */
+export function afterBatch(batch: Batch): { state: Batch["state"]; batches: SQL; failures: number; waiting: null } {
+  return { state: batch.state, batches: sql`batches + 1`, failures: 0, waiting: null };
+}
+
+export function addedTally(column: string, tally: Record<string, number>): SQL {
+  return sql`pgdrain.add_tallies(${sql.identifier(column)}, ${JSON.stringify(tally)})`;
+}
+
+/** The columns in which a drain or a run counts a batch. */
+export function countedBatch(
+  batch: Batch,
+): Record<"deletedByTable" | "updatedByTable" | "partialRows" | "progressAt", SQL> {
+  return {
+    deletedByTable: addedTally("deleted_by_table", batch.deletedByTable),
+    updatedByTable: addedTally("updated_by_table", batch.updatedByTable),
+    partialRows: sql`partial_rows || ${JSON.stringify(batch.partialRows)}::jsonb`,
+    progressAt: sql`clock_timestamp()`,
+  };
+}
+
+/** The columns that end a drain or a run. The new attempt number fences a slice that is still going. */
+export const ENDED = { finishedAt: sql`clock_timestamp()`, waiting: null, attempt: sql`attempt + 1` } as const;

@@ -1,0 +1,54 @@
+import { sql } from "drizzle-orm";
+import type { Pool } from "pg";
+import { type ConstructorOptions, PgBoss } from "pg-boss";
+import { migrateStore } from "../store/migrations.ts";
+import { inTransaction, type Store, storeOn } from "../store/store.ts";
+import { WORK } from "../store/work.ts";
+
+export const TICK_QUEUE = "retention-tick";
+export const PRUNE_QUEUE = "prune";
+
+type BossDatabase = NonNullable<ConstructorOptions["db"]>;
+
+/** Makes pg-boss use our pool, or join one of our transactions. */
+export function bossDatabase({ $client }: Store): BossDatabase {
+  return { executeSql: (text, values) => $client.query(text, values) };
+}
+
+export function createBoss(store: Store, options: ConstructorOptions): PgBoss {
+  return new PgBoss({ schema: "pgdrain_boss", db: bossDatabase(store), ...options });
+}
+
+const QUEUE_OPTIONS = {
+  // Heartbeats detect a dead worker, so a job may take as long as pg-boss allows; a VACUUM cannot be sliced.
+  heartbeatSeconds: 10,
+  expireInSeconds: 23 * 3_600,
+  // These retries are for crashes only. A failure is counted in the work's own row.
+  retryLimit: 20,
+  retryDelay: 0,
+  deleteAfterSeconds: 3_600,
+};
+
+/** Installs or upgrades both of our schemas. Several may run at once. The pool needs two connections. */
+export async function migrate(pool: Pool): Promise<void> {
+  const store = storeOn(pool);
+  // A transaction's lock, held on a connection of its own, works through a pooler too.
+  await inTransaction(store, async (lock) => {
+    await lock.execute(sql`SET LOCAL idle_in_transaction_session_timeout = 0`);
+    await lock.execute(sql`SELECT pg_advisory_xact_lock(hashtext('pgdrain'), 0)`);
+    await migrateStore(store);
+
+    const boss = createBoss(store, { supervise: false, schedule: false, registerInstance: false });
+    boss.on("error", () => {});
+    try {
+      await boss.start();
+      for (const queue of [...Object.values(WORK).map((source) => source.queue), TICK_QUEUE, PRUNE_QUEUE]) {
+        // One job for each singleton key, whether queued or active. createQueue ignores new options for an old queue.
+        await boss.createQueue(queue, { policy: "exclusive", ...QUEUE_OPTIONS });
+        await boss.updateQueue(queue, QUEUE_OPTIONS);
+      }
+    } finally {
+      await boss.stop();
+    }
+  });
+}

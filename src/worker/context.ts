@@ -1,0 +1,16 @@
+import type { PgBoss } from "pg-boss";
+import type { Logger } from "pino";
+import type { Engine } from "../drain/engine.ts";
+import type { Metrics } from "../observe/metrics.ts";
+import type { Store } from "../store/store.ts";
+
+/** What the parts of one worker share. */
+export interface WorkerContext {
+  readonly engine: Engine;
+  readonly store: Store;
+  readonly boss: PgBoss;
+  readonly logger: Logger;
+  readonly metrics: Metrics;
+  /** Aborts when the worker is told to stop. */
+  readonly stopping: AbortSignal;
+}

@@ -1,0 +1,95 @@
+import { isLockConflict, isRejection, toDrainError } from "../db/errors.ts";
+import { pause } from "../drain/standstill.ts";
+import { DrainError } from "../errors.ts";
+import { keyColumns } from "../rows/parent.ts";
+import { announceFinished } from "../store/deliveries.ts";
+import { admitDrains, newlyRequestedTables, refuseNewDrains } from "../store/drains.ts";
+import { storedError } from "../store/runs.ts";
+import { inTransaction } from "../store/store.ts";
+import { forgetLostJobs, takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
+import { bossDatabase } from "./boss.ts";
+import type { WorkerContext } from "./context.ts";
+import { listedParent } from "./drain-work.ts";
+
+const TICK_MS = 500;
+const HEAL_MS = 5_000;
+const JOBS_A_TICK = 1_000;
+
+/** Gives each runnable row one pg-boss job. Every worker runs one; row locks keep them out of each other's way. */
+export class Dispatcher {
+  readonly #context: WorkerContext;
+  readonly #onSent: (queue: string) => void;
+  #nudge = new AbortController();
+  #healedAt = 0;
+
+  constructor(context: WorkerContext, onSent: (queue: string) => void) {
+    this.#context = context;
+    this.#onSent = onSent;
+  }
+
+  /** Resolves once the worker stops. */
+  async run(): Promise<void> {
+    const { stopping, logger } = this.#context;
+    stopping.addEventListener("abort", () => this.nudge());
+    let lastProblem: string | undefined;
+    while (!stopping.aborted) {
+      this.#nudge = new AbortController();
+      const error = await this.#tick().catch(toDrainError);
+      if (error && error.message !== lastProblem)
+        logger.error({ code: error.code }, `cannot dispatch: ${error.message}`);
+      lastProblem = error?.message;
+      await pause(TICK_MS, this.#nudge.signal);
+    }
+  }
+
+  /** Has the next tick come now. */
+  nudge(): void {
+    this.#nudge.abort();
+  }
+
+  async #tick(): Promise<undefined> {
+    const { store, engine } = this.#context;
+    const isTimeToHeal = performance.now() - this.#healedAt > HEAL_MS;
+    if (isTimeToHeal) this.#healedAt = performance.now();
+    // One table that cannot be admitted must not hold up the rest, so its error waits until the end.
+    const admissions: PromiseSettledResult<void>[] = [];
+    for (const table of await newlyRequestedTables(store))
+      admissions.push(...(await Promise.allSettled([this.#admit(table)])));
+    await inTransaction(store, (tx) => announceFinished(tx, engine.config.onFinished !== undefined));
+    for (const source of Object.values(WORK)) {
+      if (isTimeToHeal) await forgetLostJobs(store, source);
+      await this.#dispatch(source);
+    }
+    for (const admission of admissions) if (admission.status === "rejected") throw admission.reason;
+  }
+
+  /** Applies this worker's `parents` and `delay` to the new requests for a table. */
+  async #admit(table: string): Promise<void> {
+    const { store, engine, metrics, logger } = this.#context;
+    try {
+      const { graph, parentSettings } = await listedParent(engine, table);
+      const parent = { table: graph.root.table, key: keyColumns(graph.root.table) };
+      const delay = parentSettings?.delay ?? 0;
+      // Where the rows cannot be looked up, the drain's own slice says why.
+      await inTransaction(store, (tx) => admitDrains(tx, table, delay, parent)).catch((error) =>
+        isRejection(error) || isLockConflict(error) ? admitDrains(store, table, delay) : Promise.reject(error),
+      );
+    } catch (error) {
+      if (!(error instanceof DrainError) || error.kind === "failed") throw error;
+      const refused = await refuseNewDrains(store, table, storedError(error));
+      metrics.drainsStopped("refused", refused);
+      logger.error({ table, code: error.code, drains: refused }, error.message);
+    }
+  }
+
+  async #dispatch(source: WorkSource): Promise<void> {
+    const { store, boss } = this.#context;
+    const sent = await inTransaction(store, async (tx) => {
+      const ids = (await takeUndispatched(tx, source, JOBS_A_TICK)).map(String);
+      const jobs = ids.map((id) => ({ data: { id }, singletonKey: id }));
+      if (jobs.length > 0) await boss.insert(source.queue, jobs, { db: bossDatabase(tx) });
+      return jobs.length;
+    });
+    if (sent > 0) this.#onSent(source.queue);
+  }
+}

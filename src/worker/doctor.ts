@@ -1,0 +1,89 @@
+import type { Graph } from "../catalog/graph.ts";
+import { namedTables } from "../catalog/settings.ts";
+import type { Key, Table } from "../catalog/types.ts";
+import type { Config } from "../config/schema.ts";
+import type { Engine } from "../drain/engine.ts";
+import { DrainError, type Finding } from "../errors.ts";
+import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
+import { tableFindings } from "../preflight/plan.ts";
+import { checkPolicy } from "../retention/check.ts";
+import { expiryRequests } from "../retention/policy.ts";
+import { keyColumns } from "../rows/parent.ts";
+
+/** What a whole configuration comes to on one database. */
+export interface Diagnosis {
+  /** Wrong settings. A worker does not start with any. */
+  readonly mistakes: readonly DrainError[];
+  readonly findings: readonly Finding[];
+  readonly graphs: readonly Graph[];
+  /** The references of the policies' orphans. */
+  readonly orphanLinks: readonly Key[];
+}
+
+export async function diagnose(engine: Engine): Promise<Diagnosis> {
+  const { config, db } = engine;
+  const mistakes: DrainError[] = [];
+  const findings: Finding[] = [];
+  const graphs: Graph[] = [];
+  const orphanLinks: Key[] = [];
+  const check = (work: () => Promise<void>): Promise<unknown> =>
+    work().catch((error) =>
+      error instanceof DrainError && error.kind === "usage" ? mistakes.push(error) : Promise.reject(error),
+    );
+
+  // Loading any table's schema resolves every name in follow, links and hooks, which `run` uses without any parents.
+  for (const table of namedTables(config).slice(0, 1))
+    await check(async () => void (await engine.freshSchema({ table })));
+  for (const policy of Object.keys(config.retention)) {
+    await check(async () => {
+      findings.push(...(await checkPolicy(engine, policy)));
+      for (const request of expiryRequests(config, policy)) {
+        const schema = await engine.schema(request);
+        const { link } = request.resolve(schema);
+        graphs.push(schema.graph);
+        if (link) orphanLinks.push(link);
+      }
+    });
+  }
+  for (const table of Object.keys(config.parents)) {
+    await check(async () => {
+      const schema = await engine.freshSchema({ table: [table, "parents"] });
+      keyColumns(schema.graph.root.table);
+      graphs.push(schema.graph);
+      findings.push(...(await tableFindings(db, schema, orphanLinks)));
+    });
+  }
+  await engine.throttle.check();
+  if (engine.throttle.warning) findings.push(engine.throttle.warning);
+  return {
+    mistakes: [...new Map(mistakes.map((error) => [error.message, error])).values()],
+    findings: [...new Map(findings.map((finding) => [finding.problem, finding])).values()],
+    graphs,
+    orphanLinks,
+  };
+}
+
+/** Throws the configuration's mistakes, all at once. */
+export function requireSound({ mistakes, findings }: Diagnosis): void {
+  if (mistakes[0])
+    throw new DrainError("usage", mistakes[0].code, mistakes.map(({ message }) => message).join(" "), findings);
+}
+
+/** The least that a worker's role needs, as SQL. `role` is quoted already. */
+export function grantStatements({ graphs, orphanLinks }: Diagnosis, { throttle }: Config, role: string): string[] {
+  const needs = new Map<string, Set<Privilege>>();
+  const schemas = new Set(["pgdrain", "pgdrain_boss"]);
+  const need = ({ sqlName, alias }: Table, privileges: Iterable<Privilege>): void => {
+    needs.set(sqlName, new Set([...(needs.get(sqlName) ?? []), ...privileges]));
+    schemas.add(sqlName.slice(0, -alias.length - 1));
+  };
+  for (const graph of graphs) for (const [table, privileges] of neededPrivileges(graph)) need(table, privileges);
+  for (const { parent } of orphanLinks) need(parent.table, ["SELECT"]);
+  return [
+    `GRANT USAGE ON SCHEMA ${[...schemas].join(", ")} TO ${role};`,
+    ...[...needs].map(([table, privileges]) => `GRANT ${[...privileges].join(", ")} ON ${table} TO ${role};`),
+    `GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA pgdrain, pgdrain_boss TO ${role};`,
+    `GRANT EXECUTE ON FUNCTION pgdrain.add_tallies, pgdrain.may_commit TO ${role};`,
+    ...(throttle.replicaLag === false ? [] : [`GRANT pg_read_all_stats TO ${role};`]),
+  ];
+}

@@ -1,0 +1,77 @@
+import type { Schema } from "../catalog/load.ts";
+import { rowsChanged } from "../drain/counts.ts";
+import { drainSlice } from "../drain/drain.ts";
+import type { Engine } from "../drain/engine.ts";
+import type { Batch } from "../drain/types.ts";
+import { DrainError } from "../errors.ts";
+import { tableSetting } from "../preflight/follow.ts";
+import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
+import type { DrainRecord, StoredWait } from "../store/schema.ts";
+import { WORK } from "../store/work.ts";
+import type { WorkerContext } from "./context.ts";
+import { hasAfterDelete } from "./hook-calls.ts";
+import type { Work } from "./slice-job.ts";
+
+export const WAITING_FOR_HOOKS: StoredWait = {
+  reason: "hook",
+  detail: "its rows have gone, and afterDelete has yet to return for some",
+};
+
+/** The queue drains only the tables that `parents` lists. */
+export async function listedParent(engine: Engine, table: string): Promise<Schema> {
+  const request = { table: [table] as [string] };
+  const known = await engine.schema(request);
+  const schema = known.parentSettings ? known : await engine.currentSchema(request);
+  if (schema.parentSettings) return schema;
+  const entry = `"parents": { ${JSON.stringify(tableSetting(schema.graph.root.table))}: {} }`;
+  throw new DrainError(
+    "refused",
+    "unlisted_parent",
+    `The queue does not drain ${table}. Allow it with ${entry} in the configuration.`,
+  );
+}
+
+export function drainWork({ engine, store, metrics }: WorkerContext): Work<DrainRecord> {
+  // Without hooks to wait for, the parent's DELETE commits together with the drain's completion.
+  const completes = (batch: Batch): boolean => batch.isLast && !hasAfterDelete(engine.config);
+  return {
+    kind: "drain",
+    source: WORK.drains,
+    claim: (id) => claimDrain(store, id),
+    logFields: ({ id, table, slices }) => ({ drainId: String(id), table, slice: slices }),
+    record: (tx, drain, batch) => recordDrainBatch(tx, drain, batch, completes(batch)),
+
+    async run(drain, { observer, ...options }, logger) {
+      await listedParent(engine, drain.table);
+      let isRecorded = false;
+      const afterCommit = (batch: Batch, seconds: number): void => {
+        isRecorded ||= completes(batch);
+        observer?.afterCommit?.(batch, seconds);
+      };
+      const result = await drainSlice(engine, drain, {
+        ...options,
+        ifExists: drain.mayBeGone,
+        observer: { ...observer, afterCommit },
+      });
+      const completed = (): undefined => {
+        metrics.drainCompleted(drain.startedAt as Date);
+        logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");
+      };
+      if (isRecorded) return completed() ?? { status: "recorded" };
+      if (result.status === "completed") {
+        return {
+          status: "completed",
+          finish: async (tx) => ((await completeDrain(tx, drain)) ? completed() : WAITING_FOR_HOOKS),
+        };
+      }
+      logger.info({ rows: rowsChanged(result) }, "slice ended over budget");
+      return result;
+    },
+
+    async giveUp(tx, drain, error) {
+      const status = await failDrain(tx, drain.id, error);
+      if (status) metrics.drainsStopped(status);
+      return false;
+    },
+  };
+}

@@ -1,0 +1,78 @@
+import type { Engine } from "../drain/engine.ts";
+import type { Observer } from "../drain/types.ts";
+import { DrainError, type ErrorKind } from "../errors.ts";
+import { mayCommit } from "../store/brakes.ts";
+import { addDeliveries, nextForegroundDelivery, releaseDeliveries, removeDelivery } from "../store/deliveries.ts";
+import { type Store, storeOn } from "../store/store.ts";
+import { callAfterDelete, hasAfterDelete } from "./hook-calls.ts";
+
+/** What foreground work does in our schema. It calls its own afterDelete hooks; a worker takes over those it misses. */
+export class ForegroundStore {
+  readonly store: Store;
+  readonly #engine: Engine;
+  readonly #policy: string | null;
+  readonly #owed = new Set<bigint>();
+  #delivering: Promise<unknown> = Promise.resolve();
+
+  private constructor(engine: Engine, policy: string | null) {
+    this.store = storeOn(engine.db.source);
+    this.#engine = engine;
+    this.#policy = policy;
+  }
+
+  static async open(engine: Engine, policy: string | null): Promise<ForegroundStore> {
+    const foreground = new ForegroundStore(engine, policy);
+    await foreground.#requireUnpaused(foreground.store, "refused");
+    await foreground.deliver();
+    return foreground;
+  }
+
+  observing(observer: Observer | undefined): Observer {
+    return {
+      ...observer,
+      beforeCommit: async (client, batch) => {
+        const tx = storeOn(client);
+        await this.#requireUnpaused(tx, "failed");
+        for (const id of await addDeliveries(tx, batch.deliveries)) this.#owed.add(id);
+        await observer?.beforeCommit?.(client, batch);
+      },
+    };
+  }
+
+  /** Calls the hooks for the batches that have committed. */
+  deliver(): Promise<void> {
+    const delivered = this.#delivering.then(() => this.#deliverAll());
+    this.#delivering = delivered.catch(() => {});
+    return delivered;
+  }
+
+  async #deliverAll(): Promise<void> {
+    const { config } = this.#engine;
+    while (hasAfterDelete(config)) {
+      const next = await nextForegroundDelivery(this.store, [...this.#owed]);
+      if (!next) return;
+      try {
+        await callAfterDelete(config, { hook: next.hook as string, rows: next.rows });
+      } catch (error) {
+        await releaseDeliveries(this.store, [...this.#owed]);
+        throw new DrainError(
+          "failed",
+          "hook_failed",
+          `${(error as Error).message} The call stays owed: a worker or the next run makes it again.`,
+        );
+      }
+      await removeDelivery(this.store, next.id);
+      this.#owed.delete(next.id);
+    }
+  }
+
+  async #requireUnpaused(store: Store, kind: ErrorKind): Promise<void> {
+    if (await mayCommit(store, this.#policy)) return;
+    const options = this.#policy ? `--all or --policy ${this.#policy}` : "--all";
+    throw new DrainError(
+      kind,
+      "paused",
+      `Deleting is paused in this database. Lift that with pg-drain resume ${options}.`,
+    );
+  }
+}

@@ -1,0 +1,30 @@
+import type { FinishedDrain } from "../config/hooks.ts";
+import type { Config } from "../config/schema.ts";
+import { messageOf } from "../db/errors.ts";
+import { withTimeout } from "../drain/hooks.ts";
+import type { Delivery } from "../drain/types.ts";
+import { DrainError } from "../errors.ts";
+
+const HOOK_TIMEOUT_MS = 60_000;
+
+export function hasAfterDelete({ hooks }: Config): boolean {
+  return Object.values(hooks).some((hook) => hook.afterDelete);
+}
+
+async function call(subject: string, hook: (() => unknown) | undefined, timeout = HOOK_TIMEOUT_MS): Promise<void> {
+  try {
+    if (!hook) throw new Error("the configuration no longer has it. Put it back, even if it does nothing");
+    await withTimeout(hook, timeout, () => new Error(`it did not return within ${timeout} ms`));
+  } catch (error) {
+    throw new DrainError("failed", "hook_failed", `The ${subject} failed: ${messageOf(error)}.`);
+  }
+}
+
+export function callAfterDelete({ hooks }: Config, { hook, rows }: Delivery): Promise<void> {
+  const { afterDelete, timeout } = hooks[hook] ?? {};
+  return call(`afterDelete hook of ${hook}`, afterDelete && (() => afterDelete(rows)), timeout);
+}
+
+export function callOnFinished({ onFinished }: Config, drain: FinishedDrain): Promise<void> {
+  return call("onFinished hook", () => onFinished?.(drain));
+}

@@ -1,0 +1,113 @@
+import type { Config } from "../config/schema.ts";
+import { DrainError } from "../errors.ts";
+import { failureOf, nextPhase, startRun } from "../retention/phases.ts";
+import { definitionOf } from "../retention/policy.ts";
+import { overdueSeconds } from "../retention/run.ts";
+import { tallyOf } from "../retention/tally.ts";
+import { runTask } from "../retention/task.ts";
+import type { Run } from "../retention/types.ts";
+import {
+  addFinding,
+  type ClaimedTask,
+  claimRun,
+  claimTask,
+  endRun,
+  historyOf,
+  recordTaskBatch,
+  removeTask,
+  runOwesNothing,
+  startPhase,
+  statusAfter,
+  storedError,
+} from "../store/runs.ts";
+import type { RunRecord, StoredWait } from "../store/schema.ts";
+import type { Store } from "../store/store.ts";
+import { WORK, type WorkSource } from "../store/work.ts";
+import type { WorkerContext } from "./context.ts";
+import { WAITING_FOR_HOOKS } from "./drain-work.ts";
+import type { Work } from "./slice-job.ts";
+
+/** A run's cutoff and ranges were made for one definition. If that has gone, so has the permission to delete. */
+function requireUnchanged({ retention }: Config, name: string, run: Run | null): void {
+  const policy = Object.hasOwn(retention, name) ? retention[name] : undefined;
+  if (policy && (!run || definitionOf(policy) === run.definition)) return;
+  throw new DrainError(
+    "refused",
+    "policy_changed",
+    `Policy ${name} was ${policy ? "changed in" : "removed from"} the configuration.`,
+  );
+}
+
+async function giveUp(tx: Store, runId: bigint, error: DrainError): Promise<boolean> {
+  await endRun(tx, runId, statusAfter(error), { error: storedError(error) });
+  return false;
+}
+
+/** Takes a run from one phase to the next: it fans out the phase's tasks, or sums the run up. */
+export function runWork({ engine, store }: WorkerContext): Work<RunRecord> {
+  return {
+    kind: "retention",
+    source: WORK.runs,
+    claim: (id) => claimRun(store, id),
+    logFields: ({ id, policy }) => ({ runId: String(id), policy }),
+    giveUp: (tx, { id }, error) => giveUp(tx, id, error),
+
+    async run(record, _options, logger) {
+      requireUnchanged(engine.config, record.policy, record.frozen);
+      const { run, findings } = record.frozen
+        ? { run: record.frozen, findings: record.findings }
+        : await startRun(engine, record.policy);
+      const history = historyOf(record);
+      const next = await nextPhase(engine, run, history);
+      if (next) {
+        logger.info({ phase: next.phase.name, tasks: next.tasks.length, cutoff: run.cutoff }, "phase started");
+        return {
+          status: "completed",
+          finish: (tx) => startPhase(tx, record, { ...next, frozen: run, findings }).then(() => undefined),
+        };
+      }
+      if (!(await runOwesNothing(store, record.id)))
+        return { status: "completed", finish: async () => WAITING_FOR_HOOKS };
+
+      const error = failureOf(run, history);
+      const summary = {
+        frozen: run,
+        findings,
+        overdueSeconds: await overdueSeconds(engine, run),
+        error: error && storedError(error),
+      };
+      const finish = async (tx: Store): Promise<StoredWait | undefined> => {
+        await endRun(tx, record.id, statusAfter(error), summary);
+        const { deletedByTable, skippedByKey } = tallyOf(history);
+        logger[error ? "error" : "info"]({ deletedByTable, skippedByKey }, error?.message ?? "run completed");
+        return undefined;
+      };
+      return { status: "completed", finish };
+    },
+  };
+}
+
+/** The ranges of a phase, or its VACUUMs. */
+export function taskWork({ engine, store }: WorkerContext, source: WorkSource): Work<ClaimedTask> {
+  return {
+    kind: "retention",
+    source,
+    claim: (id) => claimTask(store, source, id),
+    logFields: ({ runId, run, task, attempt }) => ({
+      runId: String(runId),
+      policy: run.policy,
+      phase: task.phase.name,
+      slice: attempt,
+    }),
+    record: recordTaskBatch,
+    noticed: ({ runId }, finding) => addFinding(store, runId, finding),
+    giveUp: (tx, { runId }, error) => giveUp(tx, runId, error),
+
+    async run(claimed, options) {
+      requireUnchanged(engine.config, claimed.run.policy, claimed.run);
+      const result = await runTask(engine, claimed.run, claimed.task, options);
+      if (result.status === "over_budget") return result;
+      return { status: "completed", finish: (tx) => removeTask(tx, claimed).then(() => undefined) };
+    },
+  };
+}

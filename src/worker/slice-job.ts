@@ -1,0 +1,200 @@
+import { sql } from "drizzle-orm";
+import type { Job } from "pg-boss";
+import type { Logger } from "pino";
+import { isLockConflict, toDrainError } from "../db/errors.ts";
+import type { Batch, Observer, SavedState, SliceOptions, Wait } from "../drain/types.ts";
+import type { DrainError, Finding } from "../errors.ts";
+import type { SliceOutcome, WorkKind } from "../observe/metrics.ts";
+import type { StoredWait } from "../store/schema.ts";
+import { inTransaction, type Store, storeOn } from "../store/store.ts";
+import { type Claim, markUndispatched, updateWork, type WorkSource } from "../store/work.ts";
+import { bossDatabase } from "./boss.ts";
+import type { WorkerContext } from "./context.ts";
+
+export interface JobData {
+  readonly id: string;
+  /** The remaining state. It outranks the row's only while no batch has committed since, which `batches` shows. */
+  readonly state?: SavedState;
+  readonly batches?: number;
+}
+
+export interface WorkRecord extends Claim {
+  readonly state: SavedState | null;
+  readonly batches: number;
+}
+
+/** How a slice ended. */
+export type Ending =
+  /** Its last batch has recorded the end already. */
+  | { readonly status: "recorded" }
+  /** `finish` runs in the transaction that completes the job, and may give a reason to come back. */
+  | { readonly status: "completed"; finish(tx: Store): Promise<StoredWait | undefined> }
+  | { readonly status: "over_budget"; readonly state: SavedState; readonly waiting?: Wait };
+
+/** One kind of work that the queue runs slice by slice. */
+export interface Work<Item extends WorkRecord> {
+  readonly kind: WorkKind;
+  readonly source: WorkSource;
+  /** undefined if the row wants no slice now. */
+  claim(id: bigint): Promise<Item | undefined>;
+  logFields(item: Item): Record<string, unknown>;
+  run(item: Item, options: SliceOptions, logger: Logger): Promise<Ending>;
+  /** Runs inside each batch. Says whether it may commit. */
+  record?(tx: Store, item: Item, batch: Batch): Promise<boolean>;
+  noticed?(item: Item, finding: Finding): Promise<void>;
+  /** Records a failure that retries have not cured. Says whether to go on retrying all the same. */
+  giveUp(tx: Store, item: Item, error: DrainError): Promise<boolean>;
+}
+
+const MOST_FAILURES = 5;
+const LONGEST_BACKOFF_SECONDS = 600;
+/** A slice that waits for a lock this long makes way for other work. */
+const YIELD_AFTER_MS = 2_000;
+
+/** The row was paused, cancelled or taken over, so its batch must not commit. */
+class Vetoed extends Error {}
+
+/** The job has gone to another worker, so nothing of the hand-over may commit. */
+class JobLost extends Error {}
+
+interface Successor {
+  readonly data?: Omit<JobData, "id">;
+  readonly delaySeconds: number;
+}
+
+/** Runs one job: one slice, then in one transaction the job's completion and whatever follows from it. */
+export class SliceJob<Item extends WorkRecord> {
+  readonly #context: WorkerContext;
+  readonly #work: Work<Item>;
+  readonly #job: Job<JobData>;
+  #batches = 0;
+
+  constructor(context: WorkerContext, work: Work<Item>, job: Job<JobData>) {
+    this.#context = context;
+    this.#work = work;
+    this.#job = job;
+  }
+
+  async run(): Promise<void> {
+    const item = await this.#work.claim(BigInt(this.#job.data.id));
+    if (!item) return this.#letGo();
+    const logger = this.#context.logger.child(this.#work.logFields(item));
+    const ended = this.#context.metrics.sliceStarted(this.#work.kind);
+    let outcome: SliceOutcome = "error";
+    try {
+      const ending = await this.#slice(item, logger);
+      await this.#follow(item, ending);
+      outcome = ending.status === "over_budget" ? "over_budget" : "completed";
+    } catch (error) {
+      if (error instanceof Vetoed) outcome = "stopped";
+      await (error instanceof Vetoed ? this.#letGo() : this.#afterError(item, error, logger));
+    } finally {
+      ended(outcome);
+    }
+  }
+
+  async #slice(item: Item, logger: Logger): Promise<Ending> {
+    const { store, metrics, stopping } = this.#context;
+    const work = this.#work;
+    const yielding = new AbortController();
+    const writes: Promise<unknown>[] = [];
+    let yieldTimer: NodeJS.Timeout | undefined;
+    this.#batches = item.batches;
+
+    const observer: Observer = {
+      beforeCommit: async (tx, batch) => {
+        if (!(await work.record?.(storeOn(tx), item, batch))) throw new Vetoed();
+      },
+      afterCommit: (batch, seconds) => {
+        this.#batches++;
+        metrics.batchCommitted(work.kind, batch, seconds);
+        logger.debug({ batchTable: batch.table, deletedByTable: batch.deletedByTable, seconds }, "batch committed");
+      },
+      onWait: async (wait) => {
+        clearTimeout(yieldTimer);
+        if (wait?.reason === "lock") yieldTimer = setTimeout(() => yielding.abort(), YIELD_AFTER_MS);
+        if (wait && wait.reason !== "rate")
+          logger.warn({ reason: wait.reason, blockingPid: wait.blockingPid }, `waiting: ${wait.detail}`);
+        // The note is a courtesy, and fails for the very cause that it reports if the database is away.
+        await updateWork(store, work.source, item, { waiting: storedWait(wait) }).catch(() => {});
+      },
+      onNotice: (finding) => {
+        logger.warn({ code: finding.code }, `${finding.problem} ${finding.remedy}`);
+        if (work.noticed) writes.push(work.noticed(item, finding).catch(() => {}));
+      },
+    };
+    const { data } = this.#job;
+    const state = (data.batches === item.batches ? data.state : item.state) ?? undefined;
+    try {
+      return await work.run(
+        item,
+        { state, observer, signal: AbortSignal.any([stopping, yielding.signal, this.#job.signal]) },
+        logger,
+      );
+    } finally {
+      clearTimeout(yieldTimer);
+      await Promise.all(writes);
+    }
+  }
+
+  async #follow(item: Item, ending: Ending): Promise<void> {
+    if (ending.status === "recorded") return;
+    await this.#handOver(async (tx) => {
+      const waiting = storedWait(ending.status === "over_budget" ? ending.waiting : undefined);
+      if (!(await updateWork(tx, this.#work.source, item, { waiting }))) throw new Vetoed();
+      if (ending.status === "over_budget") {
+        return {
+          data: { state: ending.state, batches: this.#batches },
+          delaySeconds: waiting?.reason === "lock" ? 1 : 0,
+        };
+      }
+      const stillWaiting = await ending.finish(tx);
+      if (stillWaiting) await updateWork(tx, this.#work.source, item, { waiting: stillWaiting });
+      return stillWaiting && { delaySeconds: 1 };
+    });
+  }
+
+  /** A refusal is final. Anything else is retried with backoff, and lock waits and lost connections for ever. */
+  async #afterError(item: Item, cause: unknown, logger: Logger): Promise<void> {
+    const error = toDrainError(cause);
+    if (error.code === "database_unreachable" || isLockConflict(cause)) throw error;
+    const isFinal = error.kind !== "failed" || error.findings.length > 0;
+    await this.#handOver(async (tx) => {
+      const waiting: StoredWait = { reason: "retry", detail: error.message };
+      const held = await updateWork(tx, this.#work.source, item, { waiting, failures: sql`failures + 1` });
+      if (!held) return undefined;
+      const isOver = (isFinal || held.failures >= MOST_FAILURES) && !(await this.#work.giveUp(tx, item, error));
+      logger[isOver ? "error" : "warn"]({ code: error.code, failures: held.failures }, error.message);
+      return isOver ? undefined : { delaySeconds: Math.min(LONGEST_BACKOFF_SECONDS, 2 ** (held.failures - 1)) };
+    });
+  }
+
+  /** The dispatcher sends a new job when the row is runnable again. */
+  #letGo(): Promise<void> {
+    return this.#handOver((tx) =>
+      markUndispatched(tx, this.#work.source, BigInt(this.#job.data.id)).then(() => undefined),
+    );
+  }
+
+  /** The queue allows one job a row, so this one completes before its successor is sent, behind the other waiting jobs. */
+  async #handOver(decide: (tx: Store) => Promise<Successor | undefined>): Promise<void> {
+    const { boss, store } = this.#context;
+    const { queue } = this.#work.source;
+    const { id } = this.#job.data;
+    const handOver = async (tx: Store): Promise<void> => {
+      const db = bossDatabase(tx);
+      const successor = await decide(tx);
+      const { affected } = (await boss.complete(queue, this.#job, undefined, { db })) as { affected?: number };
+      if (affected !== 1) throw new JobLost();
+      if (successor)
+        await boss.send(queue, { id, ...successor.data }, { db, singletonKey: id, startAfter: successor.delaySeconds });
+    };
+    await inTransaction(store, handOver).catch((error) =>
+      error instanceof JobLost ? undefined : Promise.reject(error),
+    );
+  }
+}
+
+function storedWait(wait: Wait | undefined): StoredWait | null {
+  return wait ? { reason: wait.reason, detail: wait.detail, blockingPid: wait.blockingPid } : null;
+}
