@@ -1,0 +1,44 @@
+import { total } from "../drain/counts.ts";
+import { type DrainView, describeKey } from "../store/drain-views.ts";
+import { progressText, sections, table } from "./format.ts";
+
+export function drainText(drain: DrainView): string {
+  const facts = [
+    ["Drain", drain.id],
+    ["Parent", `${drain.table} ${describeKey(drain.key)}`],
+    ["Status", drain.status],
+    ["Waiting", drain.waiting?.detail],
+    ["Error", drain.error?.message],
+    ["Slices", String(drain.slices)],
+    ["Requested by", drain.requestedBy],
+    ["Requested", drain.requestedAt],
+    ["Due", drain.dueAt],
+    ["Started", drain.startedAt],
+    ["Last batch", drain.progressAt],
+    ["Finished", drain.finishedAt],
+  ];
+  return sections(
+    table(
+      [],
+      facts.filter(([, value]) => value),
+    ),
+    drain.startedAt && progressText(drain),
+  );
+}
+
+export function drainsText(drains: readonly DrainView[]): string {
+  const note = ({ waiting, error, partial }: DrainView): string =>
+    [partial && "partial", waiting?.detail, error?.code].filter(Boolean).join("; ");
+  return table(
+    ["Id", "Table", "Key", "Status", "Deleted", "Requested", "Note"],
+    drains.map((drain) => [
+      drain.id,
+      drain.table,
+      describeKey(drain.key),
+      drain.status,
+      total(drain.deletedByTable),
+      drain.requestedAt,
+      note(drain),
+    ]),
+  );
+}

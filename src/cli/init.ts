@@ -1,0 +1,67 @@
+import { writeFile } from "node:fs/promises";
+import { parentCandidates, retentionCandidates } from "../catalog/candidates.ts";
+import { findConfigFile } from "../config/load.ts";
+import { type Connection, Database } from "../db/database.ts";
+import { usageError } from "../errors.ts";
+import { type Cli, example } from "./session.ts";
+
+const FILE = "pg-drain.config.mjs";
+
+export function initCommand(cli: Cli): void {
+  cli.program
+    .command("init")
+    .description(`Read the schema and write ${FILE}, with suggestions that are all commented out`)
+    .addHelpText("after", example("init"))
+    .action(async () => {
+      const session = cli.session();
+      const existing = findConfigFile();
+      if (existing) throw usageError("config_exists", `${existing} exists already. Move it away to start afresh.`);
+      await writeFile(FILE, await new Database(session.pool()).readAtLength(startingConfig), { flag: "wx" });
+      session.print(
+        { file: FILE },
+        `Wrote ${FILE}. It deletes nothing until you uncomment an entry; then check it with: pg-drain doctor`,
+      );
+    });
+}
+
+/** JSON leaves these two line breaks as they are, and either would end a comment. */
+function literal(text: string): string {
+  return JSON.stringify(text).replace(/[\u2028\u2029]/g, (character) => `\\u${character.charCodeAt(0).toString(16)}`);
+}
+
+async function startingConfig(tx: Connection): Promise<string> {
+  await tx.script("SET LOCAL enable_seqscan = on");
+  const parents = (await parentCandidates(tx)).map(
+    ({ name, tablesBelow }) => `${literal(name)}: {}, // tables below it: ${tablesBelow}`,
+  );
+  const policies = (await retentionCandidates(tx)).map(({ name, column, needsZone }) => {
+    const time = `column: ${literal(column)}${needsZone ? ', columnZone: "UTC"' : ""}`;
+    return `old_${name.replace(/\W+/g, "_")}: { table: ${literal(name)}, ${time}, olderThan: "365 days" },`;
+  });
+  const commented = (lines: string[]): string => lines.map((line) => `\n    // ${line}`).join("");
+
+  return `// As written, this deletes nothing. After each change, run: pg-drain doctor
+
+/** @type {import("pg-drain").Config} */
+export default {
+  // The tables whose rows the queue may drain. See what lies below one with: pg-drain plan <table>
+  // An entry can hold a guard and a grace period: { where: "pending_delete", delay: "7 days" }
+  parents: {${commented(parents)}
+  },
+
+  // Foreign keys to treat as CASCADE, such as "runs.experiment_id".
+  follow: [],
+
+  // References without a foreign key, such as { from: "uploads.owner_id", to: "issues.id", where: "owner_type = 'Issue'" }.
+  links: [],
+
+  // DELETE triggers that you have read and found safe to fire in batches, such as "notes.audit_notes".
+  allowTriggers: [],
+
+  // Try a policy with: pg-drain retention run <name> --dry-run
+  // It runs only on request until it has a cron line, such as schedule: "0 3 * * *".
+  retention: {${commented(policies)}
+  },
+};
+`;
+}

@@ -1,0 +1,91 @@
+import type { Command } from "@commander-js/extra-typings";
+import type { Policy } from "../config/schema.ts";
+import { DrainError, errorsAmong, refusal } from "../errors.ts";
+import { dryRun } from "../retention/dry-run.ts";
+import { findPolicy } from "../retention/policy.ts";
+import { runPolicy } from "../retention/run.ts";
+import type { RunResult } from "../retention/types.ts";
+import { recordForegroundRun, unfinishedRun } from "../store/runs.ts";
+import { openForeground } from "../worker/foreground.ts";
+import { reportError } from "./exit.ts";
+import { duration, findingsText, number, progressText, sections, table } from "./format.ts";
+import { reportProgress } from "./progress.ts";
+import { type Cli, example, type Session } from "./session.ts";
+
+export function policyQuestion({ table: name, olderThan, where }: Policy): string {
+  return `Delete for good the rows of ${name} older than ${duration(olderThan / 1000)}${where ? ` where ${where}` : ""}, and all below them?`;
+}
+
+export function retentionRunCommand(cli: Cli, retention: Command): void {
+  retention
+    .command("run")
+    .description("Run a policy now, in the foreground")
+    .argument("<policy>", "its name in the configuration")
+    .option("-y, --yes", "do not ask")
+    .option("--dry-run", "change nothing, and show what would go")
+    .addHelpText("after", example("retention run succeeded --dry-run", "retention run succeeded --yes"))
+    .action((policy, options) =>
+      options.dryRun ? rehearse(cli.session(), policy) : run(cli.session(), policy, options.yes),
+    );
+}
+
+async function rehearse(session: Session, policy: string): Promise<void> {
+  const result = await dryRun(await session.engine(), policy);
+  const timeless = `${number(result.rowsWithoutTime)} rows have no time, and never expire.`;
+  const text = sections(
+    `Dry run of policy ${policy}: nothing was changed.`,
+    resultText(result),
+    timeless,
+    findingsText(result.findings),
+  );
+  const error = errorsAmong(result.findings).length > 0 ? refusal(`run policy ${policy}`, result.findings) : undefined;
+  conclude(session, { dryRun: true, ...result }, text, error);
+}
+
+async function run(session: Session, policy: string, yes: boolean | undefined): Promise<void> {
+  const engine = await session.engine();
+  const settings = findPolicy(engine.config, policy);
+  await session.confirm(yes, () => policyQuestion(settings));
+  const foreground = await openForeground(engine, policy);
+  const queued = foreground && (await unfinishedRun(foreground.store, policy));
+  if (queued) {
+    const remedy = `Let a worker finish it, or end it with: pg-drain cancel --policy ${policy}`;
+    throw new DrainError(
+      "refused",
+      "already_running",
+      `Run ${queued.id} of policy ${policy} is ${queued.status}. ${remedy}`,
+    );
+  }
+
+  const startedAt = new Date();
+  const progress = await reportProgress(session.logger.child({ policy }));
+  const options = {
+    signal: session.interruption(),
+    observer: foreground?.observing(progress) ?? progress,
+    afterSlice: async () => foreground?.deliver(),
+  };
+  const { result, error } = await runPolicy(engine, policy, options).finally(progress.end);
+  if (foreground) await recordForegroundRun(foreground.store, result, startedAt, error);
+  conclude(session, result, resultText(result), error);
+}
+
+function conclude(session: Session, result: object, text: string, error: DrainError | undefined): void {
+  if (!error || !session.wantsJson) session.print({ status: "completed", ...result }, text);
+  if (error)
+    reportError(new DrainError(error.kind, error.code, error.message, error.findings), session.wantsJson, result);
+}
+
+function resultText(result: RunResult): string {
+  const { cutoff, skippedByKey, overdueSeconds } = result;
+  const skipped = Object.entries(skippedByKey);
+  const overdue =
+    overdueSeconds === 0
+      ? "No row is overdue."
+      : overdueSeconds && `The oldest row is overdue by ${duration(overdueSeconds)}.`;
+  return sections(
+    `Cutoff: ${cutoff}`,
+    progressText(result),
+    skipped.length > 0 && table(["Protected by", "Skipped"], skipped),
+    overdue || false,
+  );
+}

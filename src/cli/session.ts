@@ -1,0 +1,121 @@
+import { createInterface } from "node:readline/promises";
+import type { Command } from "@commander-js/extra-typings";
+import type { Pool } from "pg";
+import { type Logger, pino } from "pino";
+import { findConfigFile, loadConfig } from "../config/load.ts";
+import { type Config, parseConfig } from "../config/schema.ts";
+import { createPool } from "../db/pool.ts";
+import { Engine } from "../drain/engine.ts";
+import { DrainError, usageError } from "../errors.ts";
+import type { Store } from "../store/store.ts";
+
+export interface GlobalOptions {
+  /** A path, or false for --no-config. */
+  readonly config?: string | false;
+  readonly json?: boolean;
+}
+
+const FOREGROUND_SPARE_CONNECTIONS = 2;
+
+/** What one run of the command has to hand. Nothing is opened until it is asked for. */
+export class Session {
+  readonly #options: GlobalOptions;
+  #pool: Pool | undefined;
+  #logger: Logger | undefined;
+
+  constructor(options: GlobalOptions) {
+    this.#options = options;
+  }
+
+  get wantsJson(): boolean {
+    return this.#options.json === true;
+  }
+
+  /** Throws unless a file or --no-config says which configuration is meant. */
+  requireConfigChoice(problem: string): void {
+    if (this.#options.config !== undefined || findConfigFile()) return;
+    throw usageError("needs_config", `${problem} Name the file with --config, or say --no-config.`);
+  }
+
+  get logger(): Logger {
+    const level = process.env.LOG_LEVEL?.toLowerCase() || "info";
+    if (!(level in pino.levels.values) && level !== "silent") {
+      throw usageError(
+        "invalid_config",
+        `LOG_LEVEL is one of ${Object.keys(pino.levels.values).join(", ")} or silent.`,
+      );
+    }
+    this.#logger ??= pino({ name: "pg-drain", level }, pino.destination({ fd: 2, sync: true }));
+    return this.#logger;
+  }
+
+  async config(): Promise<Config> {
+    const file = this.#options.config ?? findConfigFile();
+    return file ? loadConfig(file) : parseConfig({});
+  }
+
+  pool(size: number = FOREGROUND_SPARE_CONNECTIONS): Pool {
+    this.#pool ??= createPool(size);
+    return this.#pool;
+  }
+
+  async engine(): Promise<Engine> {
+    const config = await this.config();
+    return new Engine(this.pool(config.connections + FOREGROUND_SPARE_CONNECTIONS), config);
+  }
+
+  /** Needs no configuration, so that a broken file cannot stand between an operator and the brakes. */
+  async store(): Promise<Store> {
+    const [{ storeOn }, { requireMigrated }] = await Promise.all([
+      import("../store/store.ts"),
+      import("../store/migrations.ts"),
+    ]);
+    const store = storeOn(this.pool());
+    await requireMigrated(store);
+    return store;
+  }
+
+  /** Prints the result: `value` with --json, and otherwise `text`. */
+  print(value: object, text: string): void {
+    console.log(this.wantsJson ? JSON.stringify(value) : text);
+  }
+
+  /** `question` is worked out only if there is someone to ask. */
+  async confirm(yes: boolean | undefined, question: () => string | Promise<string>): Promise<void> {
+    if (yes) return;
+    if (!process.stdin.isTTY || !process.stderr.isTTY) {
+      throw usageError(
+        "needs_confirmation",
+        "This deletes rows for good, and there is no terminal to ask on. Add --yes.",
+      );
+    }
+    const prompt = `${await question()} [y/N] `;
+    const terminal = createInterface({ input: process.stdin, output: process.stderr });
+    const answer = await terminal.question(prompt).catch(() => "");
+    terminal.close();
+    if (!/^y(es)?$/i.test(answer.trim()))
+      throw new DrainError("refused", "declined", "Not confirmed; nothing was changed.");
+  }
+
+  /** Aborts at the first Ctrl-C or SIGTERM. A second one ends the process, which the server takes as a rollback. */
+  interruption(): AbortSignal {
+    const controller = new AbortController();
+    const interrupt = (): void => (controller.signal.aborted ? process.exit(1) : controller.abort());
+    process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+    return controller.signal;
+  }
+
+  async close(): Promise<void> {
+    await this.#pool?.end();
+  }
+}
+
+/** The program, as each command's file sees it. */
+export interface Cli {
+  readonly program: Command;
+  session(): Session;
+}
+
+export function example(...lines: string[]): string {
+  return `\nExample${lines.length > 1 ? "s" : ""}:\n${lines.map((line) => `  pg-drain ${line}`).join("\n")}`;
+}
