@@ -52,6 +52,10 @@ export class Throttle {
 
   /** Why the next batch must not start yet. */
   async check(): Promise<Wait | undefined> {
+    // This comes first so that `warning` is set at any time of day.
+    if (performance.now() - this.#lag.checkedAt >= LAG_CHECK_MS) {
+      this.#lag = { wait: await this.#checkReplicas(), checkedAt: performance.now() };
+    }
     const { window, rowsPerSecond } = this.#settings;
     const closedFor = window ? untilWindow(window, new Date()) : 0;
     if (window && closedFor > 0) {
@@ -59,12 +63,10 @@ export class Throttle {
       const detail = `outside the window from ${window.from} to ${window.to} ${window.timezone}`;
       return { reason: "window", detail, retryInMs: Math.min(closedFor, 60_000) };
     }
+    if (this.#lag.wait) return this.#lag.wait;
     const owed = this.#rateFreeAt - performance.now();
-    if (owed > 0) return { reason: "rate", detail: `held to ${rowsPerSecond} rows a second`, retryInMs: owed };
-    if (performance.now() - this.#lag.checkedAt >= LAG_CHECK_MS) {
-      this.#lag = { wait: await this.#checkReplicas(), checkedAt: performance.now() };
-    }
-    return this.#lag.wait;
+    if (owed <= 0) return undefined;
+    return { reason: "rate", detail: `held to ${rowsPerSecond} rows a second`, retryInMs: owed };
   }
 
   async #checkReplicas(): Promise<Wait | undefined> {
