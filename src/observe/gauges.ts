@@ -1,13 +1,15 @@
 import { CronExpressionParser } from "cron-parser";
+import type { Logger } from "pino";
 import type { Config } from "../config/schema.ts";
+import { toDrainError } from "../db/errors.ts";
 import { total } from "../drain/counts.ts";
-import { withTimeout } from "../drain/hooks.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { type Backlog, readBacklog } from "../store/backlog.ts";
 import { EVERYTHING } from "../store/brakes.ts";
 import { historyOf } from "../store/runs.ts";
 import type { RunRecord } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
+import { boundedReader, PROBE_TIMEOUT_MS } from "./reader.ts";
 
 export interface GaugeReading {
   readonly config: Config;
@@ -25,14 +27,15 @@ interface GaugeDefinition {
   samples(reading: GaugeReading): Sample[];
 }
 
-export const SCRAPE_TIMEOUT_MS = 2_000;
-
-export async function readGauges(store: Store, config: Config): Promise<GaugeReading> {
-  const read = (): Promise<Backlog> => readBacklog(store, Object.keys(config.retention), SCRAPE_TIMEOUT_MS);
-  return {
-    config,
-    backlog: await withTimeout(read, SCRAPE_TIMEOUT_MS, () => new Error("timed out")).catch(() => undefined),
-  };
+export async function readGauges(store: Store, config: Config, logger?: Logger): Promise<GaugeReading> {
+  const read = boundedReader(store, PROBE_TIMEOUT_MS);
+  try {
+    return { config, backlog: await read((tx) => readBacklog(tx, Object.keys(config.retention))) };
+  } catch (cause) {
+    const { code, message } = toDrainError(cause);
+    logger?.warn({ code }, `cannot read the queue's gauges: ${message}`);
+    return { config, backlog: undefined };
+  }
 }
 
 const WAIT_REASONS = ["lock", "replica_lag", "window", "rate", "connection", "hook", "retry"];
@@ -68,7 +71,6 @@ function perPolicy(
 }
 
 const seconds = (time: Date | null | undefined): number => (time?.getTime() ?? 0) / 1000;
-const countOf = (groups: Backlog["drains"]): number => groups.reduce((sum, { count }) => sum + count, 0);
 
 /** The tick before the latest: a policy with no success since then has missed two runs, or is about to. */
 function previousTicks({ retention }: Config): Sample[] {
@@ -94,19 +96,13 @@ export const GAUGES: readonly GaugeDefinition[] = [
     samples: ({ backlog }) => [[[], backlog ? 1 : 0]],
   },
   stored("drains", "Drains on record that are unfinished, failed or refused.", ["status"], ({ drains }) =>
-    byLabel(["queued", "running", "paused", "failed", "refused"], (status) =>
-      countOf(drains.filter((group) => group.status === status)),
-    ),
+    byLabel(["queued", "running", "paused", "failed", "refused"], (status) => drains[status] ?? 0),
   ),
   stored(
     "waiting",
-    "Drains and retention ranges that are standing still, by cause.",
+    "Unpaused drains and retention jobs that are standing still, by cause.",
     ["reason"],
-    ({ drains, waitingTasks }) =>
-      byLabel(
-        WAIT_REASONS,
-        (reason) => countOf(drains.filter((group) => group.reason === reason)) + (waitingTasks?.[reason] ?? 0),
-      ),
+    ({ waiting }) => byLabel(WAIT_REASONS, (reason) => waiting[reason] ?? 0),
   ),
   single("partial_drains", "Drains on record that left a row half emptied.", (backlog) => backlog.partialDrains),
   single(
@@ -116,7 +112,7 @@ export const GAUGES: readonly GaugeDefinition[] = [
   ),
   single(
     "last_progress_timestamp_seconds",
-    "When any drain last committed a batch or ended; 0 if none has.",
+    "When any drain last committed a batch or completed; 0 if none has.",
     (backlog) => backlog.lastProgressAt ?? 0,
   ),
   single(
@@ -135,6 +131,12 @@ export const GAUGES: readonly GaugeDefinition[] = [
   ),
   perPolicy("running", "Whether the policy has an unfinished run.", "latestRuns", (run) =>
     Number(run?.finishedAt === null),
+  ),
+  perPolicy(
+    "last_progress_timestamp_seconds",
+    "When the latest run last committed a batch, or else was requested; 0 with no run.",
+    "latestRuns",
+    (run) => seconds(run?.progressAt ?? run?.requestedAt),
   ),
   perPolicy(
     "last_success_timestamp_seconds",
@@ -159,6 +161,12 @@ export const GAUGES: readonly GaugeDefinition[] = [
     "How far past the cutoff the oldest row was when the last run ended.",
     "latestFinishedRuns",
     (run) => run?.overdueSeconds,
+  ),
+  stored(
+    "retention_scheduled_since_timestamp_seconds",
+    "When the policy got its schedule. It cannot have missed an earlier tick.",
+    ["policy"],
+    ({ scheduledSince }, { retention }) => byLabel(Object.keys(retention), (policy) => scheduledSince[policy]),
   ),
   {
     name: "retention_previous_tick_timestamp_seconds",

@@ -4,16 +4,14 @@ import type { AddressInfo } from "node:net";
 import { createAdaptorServer } from "@hono/node-server";
 import { sql } from "drizzle-orm";
 import { Hono } from "hono";
-import { HTTPException } from "hono/http-exception";
 import type { Logger } from "pino";
 import type { Config } from "../config/schema.ts";
 import { messageOf, toDrainError } from "../db/errors.ts";
-import { withTimeout } from "../drain/hooks.ts";
 import { usageError } from "../errors.ts";
 import type { Store } from "../store/store.ts";
 import { api, errorResponse, problem } from "./api.ts";
-import { SCRAPE_TIMEOUT_MS } from "./gauges.ts";
 import type { Registry } from "./metrics.ts";
+import { boundedReader, PROBE_TIMEOUT_MS } from "./reader.ts";
 
 export interface HttpContext {
   readonly store: Store;
@@ -24,12 +22,9 @@ export interface HttpContext {
 }
 
 export function httpApp({ store, config, registry, logger, stopping }: HttpContext): Hono {
+  const probe = boundedReader(store, PROBE_TIMEOUT_MS);
   const databaseAnswers = (): Promise<boolean> =>
-    withTimeout(
-      () => store.execute(sql`SELECT 1`),
-      SCRAPE_TIMEOUT_MS,
-      () => new Error("timed out"),
-    ).then(
+    probe((tx) => tx.execute(sql`SELECT 1`)).then(
       () => true,
       () => false,
     );
@@ -44,7 +39,6 @@ export function httpApp({ store, config, registry, logger, stopping }: HttpConte
     .route("/v1", api(store, config))
     .notFound((context) => context.json(problem("NOT_FOUND", "There is no such endpoint."), 404))
     .onError((cause, context) => {
-      if (cause instanceof HTTPException) return cause.getResponse();
       const error = toDrainError(cause);
       if (error.kind === "failed") logger.error({ code: error.code, path: context.req.path }, error.message);
       return errorResponse(context, error);

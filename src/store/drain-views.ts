@@ -32,15 +32,27 @@ export function describeKey(key: DrainView["key"]): string {
 }
 
 export function drainView(drain: DrainRecord, paused: readonly string[] = []): DrainView {
-  const { table, status, slices, deletedByTable, updatedByTable, error, requestedBy } = drain;
-  const { requestedAt, dueAt, startedAt, progressAt, finishedAt } = drain;
   const values = Object.values(drain.key);
   const key = values.length === 1 ? (values[0] as string) : drain.key;
-  const partialRows = [...drain.partialRows, ...(drain.isHalfDone ? [`${table} ${describeKey(key)}`] : [])];
+  const partialRows = [...drain.partialRows, ...(drain.isHalfDone ? [`${drain.table} ${describeKey(key)}`] : [])];
   return {
-    ...{ id: String(drain.id), table, key, status, slices, deletedByTable, updatedByTable },
-    ...{ partial: partialRows.length > 0, partialRows, waiting: waitOf(drain, paused), error },
-    ...{ requestedBy, requestedAt, dueAt, startedAt, progressAt, finishedAt },
+    id: String(drain.id),
+    table: drain.table,
+    key,
+    status: drain.status,
+    slices: drain.slices,
+    deletedByTable: drain.deletedByTable,
+    updatedByTable: drain.updatedByTable,
+    partial: partialRows.length > 0,
+    partialRows,
+    waiting: waitOf(drain, paused),
+    error: drain.error,
+    requestedBy: drain.requestedBy,
+    requestedAt: drain.requestedAt,
+    dueAt: drain.dueAt,
+    startedAt: drain.startedAt,
+    progressAt: drain.progressAt,
+    finishedAt: drain.finishedAt,
   };
 }
 

@@ -33,6 +33,11 @@ export interface PolicyView {
   readonly latestRun: RunView | null;
 }
 
+function pauseOf(policy: string, paused: readonly string[]): StoredWait | undefined {
+  if (paused.includes(EVERYTHING)) return { reason: "paused", detail: "everything is paused" };
+  return paused.includes(policy) ? { reason: "paused", detail: "its policy is paused" } : undefined;
+}
+
 /** Loads what the runs' tasks are doing in one query, however many runs there are. */
 export async function runViews(store: Store, records: readonly RunRecord[]): Promise<RunView[]> {
   const open = await store
@@ -50,21 +55,28 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
     )
     .groupBy(tasks.runId);
   const tasksOf = new Map(open.map((row) => [row.runId, row]));
+  const paused = await pausedScopes(store);
   return records.map((run) => {
     const { policy, status, overdueSeconds, findings, error, requestedBy, requestedAt, startedAt, finishedAt } = run;
     const tally = tallyOf(historyOf(run));
     const current = tasksOf.get(run.id);
     return {
-      ...{
-        id: String(run.id),
-        policy,
-        status,
-        cutoff: run.frozen?.cutoff ?? null,
-        ...tally,
-        partial: tally.partialRows.length > 0,
-      },
-      ...{ overdueSeconds, phase: finishedAt ? null : (run.phase?.name ?? null), tasksLeft: current?.left ?? 0 },
-      ...{ waiting: current?.waiting ?? run.waiting, findings, error, requestedBy, requestedAt, startedAt, finishedAt },
+      id: String(run.id),
+      policy,
+      status,
+      cutoff: run.frozen?.cutoff ?? null,
+      ...tally,
+      partial: tally.partialRows.length > 0,
+      overdueSeconds,
+      phase: finishedAt ? null : (run.phase?.name ?? null),
+      tasksLeft: current?.left ?? 0,
+      waiting: finishedAt ? null : (pauseOf(policy, paused) ?? current?.waiting ?? run.waiting),
+      findings,
+      error,
+      requestedBy,
+      requestedAt,
+      startedAt,
+      finishedAt,
     };
   });
 }
@@ -95,14 +107,13 @@ export function listPolicies(store: Store, { retention }: Config, request: PageR
     const paused = await pausedScopes(store);
     return names.map((name) => {
       const { table, olderThan, schedule = null, timezone } = retention[name] as Policy;
-      const isPaused = paused.includes(name) || paused.includes(EVERYTHING);
       return {
         name,
         table,
         olderThanSeconds: olderThan / 1000,
         schedule,
         timezone,
-        paused: isPaused,
+        paused: pauseOf(name, paused) !== undefined,
         latestRun: latest.get(name) ?? null,
       };
     });
