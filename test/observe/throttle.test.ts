@@ -1,0 +1,159 @@
+import { describe, expect, onTestFinished, test } from "vitest";
+import { startLocalServer, startStandby } from "../../scripts/postgres/index.ts";
+import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
+import { Database } from "../../src/db/database.ts";
+import { createPool } from "../../src/db/pool.ts";
+import { Engine } from "../../src/drain/engine.ts";
+import { Throttle, untilWindow } from "../../src/drain/throttle.ts";
+import { type DrainOptions, drain, type Finding, type Wait } from "../../src/index.ts";
+import { diagnose } from "../../src/worker/doctor.ts";
+import { createDatabase, until } from "../support/database.ts";
+import { MAIL } from "./support.ts";
+
+const ADA = { table: "mailboxes", key: "ada@example.com" };
+const BOB = { table: "mailboxes", key: "bob@example.com" };
+const MINUTE = 60_000;
+const HOUR = 60 * MINUTE;
+
+function windowIn(fromHours: number, toHours: number) {
+  const clock = (hours: number) => new Date(Date.now() + hours * HOUR).toISOString().slice(11, 16);
+  return { from: clock(fromHours), to: clock(toHours) };
+}
+
+/** Options that note what a drain reports, and end its slice at the first wait. */
+function untilFirstWait() {
+  const stop = new AbortController();
+  const batches: number[] = [];
+  const options: DrainOptions = {
+    signal: stop.signal,
+    observer: {
+      afterCommit: ({ deletedByTable, updatedByTable }) =>
+        batches.push(Object.values({ ...deletedByTable, ...updatedByTable }).reduce((sum, rows) => sum + rows, 0)),
+      onWait: () => stop.abort(),
+    },
+  };
+  return { options, batches };
+}
+
+describe("rows a second", () => {
+  test("the batches of all slices run up one debt, and idle time earns no credit", async () => {
+    const { pool } = await createDatabase();
+    const throttle = new Throttle(new Database(pool), parseConfig({ throttle: { rowsPerSecond: 10 } }).throttle);
+    throttle.spend(10, performance.now() - HOUR);
+    expect(await throttle.check()).toBeUndefined();
+
+    const startedAt = performance.now();
+    throttle.spend(6_000, startedAt);
+    throttle.spend(12_000, startedAt);
+    const wait = await throttle.check();
+    expect(wait).toMatchObject({ reason: "rate", detail: "held to 10 rows a second" });
+    expect(wait?.retryInMs).toBeLessThanOrEqual(30 * MINUTE);
+    expect(wait?.retryInMs).toBeGreaterThanOrEqual(30 * MINUTE - (performance.now() - startedAt));
+  });
+
+  test("a drain makes its batches no larger than a second's worth, and waits after each", async () => {
+    const { pool } = await createDatabase(MAIL);
+    const { options, batches } = untilFirstWait();
+    const result = await drain(pool, ADA, { ...options, batchSize: 100, throttle: { rowsPerSecond: 0.01 } });
+
+    expect(batches.filter((rows) => rows > 0)).toEqual([1]);
+    expect(result).toMatchObject({
+      status: "over_budget",
+      waiting: { reason: "rate", retryInMs: expect.closeTo(100_000, -5) },
+    });
+  });
+
+  test("a throttled drain still ends", async () => {
+    const { pool } = await createDatabase(MAIL);
+    expect(await drain(pool, ADA, { batchSize: 100, throttle: { rowsPerSecond: 2_000 } })).toMatchObject({
+      status: "completed",
+      deletedByTable: { "public.mailboxes": 1, "public.letters": 300 },
+    });
+  });
+});
+
+describe("the daily window", () => {
+  test.each([
+    ["09:00", "17:00", "UTC", "2026-01-15T09:00:00Z", 0],
+    ["09:00", "17:00", "UTC", "2026-01-15T16:59:59Z", 0],
+    ["09:00", "17:00", "UTC", "2026-01-15T17:00:00Z", 16 * HOUR],
+    ["9:00", "17:00", "UTC", "2026-01-15T08:59:45Z", 15_000],
+    ["22:00", "06:00", "UTC", "2026-01-15T23:30:00Z", 0],
+    ["22:00", "06:00", "UTC", "2026-01-16T00:00:00Z", 0],
+    ["22:00", "06:00", "UTC", "2026-01-16T06:00:00Z", 16 * HOUR],
+    ["00:00", "01:00", "UTC", "2026-01-16T00:30:00Z", 0],
+    ["23:00", "00:00", "UTC", "2026-01-16T00:00:00Z", 23 * HOUR],
+    ["22:00", "06:00", "Europe/Berlin", "2026-01-15T20:30:00Z", 30 * MINUTE],
+    ["22:00", "06:00", "Europe/Berlin", "2026-07-15T20:30:00Z", 0],
+    ["22:00", "06:00", "America/Los_Angeles", "2026-01-15T23:00:00Z", 7 * HOUR],
+    ["22:00", "06:00", "Asia/Kathmandu", "2026-01-15T16:00:00Z", 15 * MINUTE],
+    // The clocks jump from 02:00 to 03:00, over the opening.
+    ["02:30", "05:00", "Europe/Berlin", "2026-03-29T01:00:00Z", 0],
+  ])("from %s to %s in %s, at %s, opens in %i ms", (from, to, timezone, now, expected) => {
+    expect(untilWindow({ from, to, timezone }, new Date(now))).toBe(expected);
+  });
+
+  test("a drain changes nothing outside it, looks again within a minute, and goes on inside it", async () => {
+    const db = await createDatabase(MAIL);
+    const before = await db.contents();
+    const closed = await drain(db.pool, ADA, { ...untilFirstWait().options, throttle: { window: windowIn(2, 3) } });
+    expect(closed).toMatchObject({ status: "over_budget", waiting: { reason: "window", retryInMs: MINUTE } });
+    expect(await db.contents()).toEqual(before);
+
+    const state = closed.status === "over_budget" ? closed.state : undefined;
+    expect((await drain(db.pool, ADA, { state, throttle: { window: windowIn(-1, 1) } })).status).toBe("completed");
+  });
+});
+
+// One test, because a primary and its standby take seconds to start.
+test("replica lag holds a drain until replay catches up, unless the replica is ignored or hidden", async () => {
+  const primary = await startLocalServer({ settings: { fsync: "off" } });
+  onTestFinished(primary.stop);
+  const standby = await startStandby(primary, { name: "reports" });
+  onTestFinished(standby.stop);
+  const open = (url: string) => {
+    const opened = createPool(3, url);
+    onTestFinished(() => opened.end());
+    return opened;
+  };
+  const pool = open(primary.url);
+  const replica = open(standby.url);
+  await pool.query(`${MAIL}; CREATE TABLE noise (); CREATE ROLE plain LOGIN PASSWORD 'plain';
+    GRANT ALL ON ALL TABLES IN SCHEMA public TO plain`);
+  const plain = open(Object.assign(new URL(primary.url), { username: "plain", password: "plain" }).href);
+  const check = (throttle: ConfigInput["throttle"], on = pool) =>
+    new Throttle(new Database(on), parseConfig({ throttle }).throttle).check();
+  const warnings = async (throttle: ConfigInput["throttle"]) =>
+    (await diagnose(new Engine(plain, parseConfig({ throttle })))).findings.map(({ code }) => code);
+
+  await replica.query("SELECT pg_wal_replay_pause()");
+  // A standby reports its position when WAL arrives, so the primary has to go on writing.
+  await until(async () => (await pool.query("INSERT INTO noise DEFAULT VALUES")) && check({}));
+  const { rows } = await pool.query("SELECT replay_lag > '10 s' AS is_over FROM pg_stat_replication");
+  expect(rows).toEqual([{ is_over: true }]);
+
+  expect(await check({ ignoreReplicas: ["reports"] })).toBeUndefined();
+  expect(await check({ ignoreReplicas: ["another"] })).toMatchObject({ reason: "replica_lag" });
+  expect(await check({ replicaLag: false })).toBeUndefined();
+  expect(await check({ replicaLag: "1 hour" })).toBeUndefined();
+
+  const notices: Finding[] = [];
+  const blind = await drain(plain, BOB, { observer: { onNotice: (finding) => notices.push(finding) } });
+  expect(blind.status).toBe("completed");
+  expect(notices).toMatchObject([{ code: "replica_lag_hidden", remedy: expect.stringContaining("pg_read_all_stats") }]);
+  expect(await warnings({ window: windowIn(2, 3) })).toEqual(["replica_lag_hidden"]);
+  expect(await warnings({ ignoreReplicas: ["reports"] })).toEqual([]);
+  await pool.query("GRANT pg_read_all_stats TO plain");
+  expect(await warnings({})).toEqual([]);
+
+  const waits: (Wait | undefined)[] = [];
+  const draining = drain(plain, ADA, { observer: { onWait: (wait) => void waits.push(wait) } });
+  await until(() => waits.length > 0);
+  expect(waits).toMatchObject([{ reason: "replica_lag", detail: expect.stringContaining('replica "reports"') }]);
+  expect((await pool.query("SELECT FROM letters")).rowCount).toBe(300);
+
+  await replica.query("SELECT pg_wal_replay_resume()");
+  expect((await draining).status).toBe("completed");
+  expect(waits.at(-1)).toBeUndefined();
+  await until(async () => (await replica.query("SELECT FROM mailboxes")).rowCount === 0);
+});
