@@ -3,25 +3,18 @@ import { parentCandidates, retentionCandidates } from "../catalog/candidates.ts"
 import { findConfigFile } from "../config/load.ts";
 import { type Connection, Database } from "../db/database.ts";
 import { usageError } from "../errors.ts";
-import { type Cli, example } from "./session.ts";
+import type { Session } from "./session.ts";
 
 const FILE = "pg-drain.config.mjs";
 
-export function initCommand(cli: Cli): void {
-  cli.program
-    .command("init")
-    .description(`Read the schema and write ${FILE}, with suggestions that are all commented out`)
-    .addHelpText("after", example("init"))
-    .action(async () => {
-      const session = cli.session();
-      const existing = findConfigFile();
-      if (existing) throw usageError("config_exists", `${existing} exists already. Move it away to start afresh.`);
-      await writeFile(FILE, await new Database(session.pool()).readAtLength(startingConfig), { flag: "wx" });
-      session.print(
-        { file: FILE },
-        `Wrote ${FILE}. It deletes nothing until you uncomment an entry; then check it with: pg-drain doctor`,
-      );
-    });
+export async function init(session: Session): Promise<void> {
+  const existing = findConfigFile();
+  if (existing) throw usageError("config_exists", `${existing} exists already. Move it away to start afresh.`);
+  await writeFile(FILE, await new Database(session.pool()).readAtLength(startingConfig), { flag: "wx" });
+  session.print(
+    { file: FILE },
+    `Wrote ${FILE}. It deletes nothing until you uncomment an entry; then check it with: pg-drain doctor`,
+  );
 }
 
 /** JSON leaves these two line breaks as they are, and either would end a comment. */

@@ -1,14 +1,7 @@
-import { type Cli, example } from "./session.ts";
+import { migrate as migrateSchemas } from "../worker/boss.ts";
+import type { Session } from "./session.ts";
 
-export function migrateCommand(cli: Cli): void {
-  cli.program
-    .command("migrate")
-    .description("Install or upgrade the schemas pgdrain and pgdrain_boss")
-    .addHelpText("after", example("migrate"))
-    .action(async () => {
-      const session = cli.session();
-      const { migrate } = await import("../worker/boss.ts");
-      await migrate(session.pool(3));
-      session.print({ status: "migrated" }, "The schemas pgdrain and pgdrain_boss are up to date.");
-    });
+export async function migrate(session: Session): Promise<void> {
+  await migrateSchemas(session.pool(3));
+  session.print({ status: "migrated" }, "The schemas pgdrain and pgdrain_boss are up to date.");
 }

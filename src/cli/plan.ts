@@ -1,55 +1,44 @@
-import { Option } from "@commander-js/extra-typings";
 import { total } from "../drain/counts.ts";
 import { describeStatements } from "../drain/statements.ts";
 import { describeFindings, errorsAmong } from "../errors.ts";
 import { type Plan, type PlanEdge, planDrain } from "../preflight/plan.ts";
 import { EXIT_CODES } from "./exit.ts";
-import { findingsText, number, printable, sections } from "./format.ts";
+import { counted, findingsText, printable, sections } from "./format.ts";
 import { parseKey } from "./keys.ts";
-import { type Cli, example } from "./session.ts";
+import type { Session } from "./session.ts";
 
-export function planCommand(cli: Cli): void {
-  cli.program
-    .command("plan")
-    .description("Show what a drain would do, and what stands in its way; changes nothing")
-    .argument("<table>", "the parent's table, named as in SQL")
-    .argument("[key...]", "with a key, count the rows and check them too")
-    .addOption(
-      new Option("--format <format>", "how to draw the tables")
-        .choices(["tree", "mermaid"] as const)
-        .default("tree" as const),
-    )
-    .addOption(new Option("--sql", "print the statements that lock and change rows").conflicts("format"))
-    .addHelpText("after", example("plan projects 42", "plan projects --sql", "plan projects --format mermaid"))
-    .action(async (table, words, options) => {
-      const session = cli.session();
-      const engine = await session.engine();
-      const schema = await engine.schema({ table: [table] });
-      const plan = await planDrain(
-        engine.db,
-        schema,
-        words.length > 0 ? parseKey(schema.graph.root.table, words) : undefined,
-      );
+interface PlanOptions {
+  readonly format?: "tree" | "mermaid";
+  readonly sql?: true;
+}
 
-      const sql = options.sql && describeStatements(schema);
-      const diagram = options.format === "mermaid" ? mermaid(plan) : undefined;
-      const errors = errorsAmong(plan.findings);
-      const error = errors[0] && { code: errors[0].code, message: describeFindings(errors) };
-      const sum =
-        plan.rowsByTable &&
-        `${number(total(plan.rowsByTable))} rows ${error ? "would be deleted, but the drain would be refused" : "would be deleted"}.`;
-      session.print(
-        { ...plan, sql, mermaid: diagram, error },
-        sql ?? diagram ?? sections(tree(plan), sum, findingsText(plan.findings)),
-      );
-      if ((sql || diagram) && !session.wantsJson && plan.findings.length > 0)
-        console.error(findingsText(plan.findings, process.stderr));
-      if (error) process.exitCode = EXIT_CODES.refused;
-    });
+export async function plan(session: Session, table: string, words: string[], options: PlanOptions): Promise<void> {
+  const engine = await session.engine();
+  const schema = await engine.schema({ table: [table] });
+  const found = await planDrain(
+    engine.db,
+    schema,
+    words.length > 0 ? parseKey(schema.graph.root.table, words) : undefined,
+  );
+
+  const sql = options.sql && describeStatements(schema);
+  const diagram = options.format === "mermaid" ? mermaid(found) : undefined;
+  const errors = errorsAmong(found.findings);
+  const error = errors[0] && { code: errors[0].code, message: describeFindings(errors) };
+  const sum =
+    found.rowsByTable &&
+    `${counted(total(found.rowsByTable), "row")} would be deleted${error ? ", but the drain would be refused" : ""}.`;
+  session.print(
+    { ...found, sql, mermaid: diagram, error },
+    sql ?? diagram ?? sections(tree(found), sum, findingsText(found.findings)),
+  );
+  if ((sql || diagram) && !session.wantsJson && found.findings.length > 0)
+    console.error(findingsText(found.findings, process.stderr));
+  if (error) process.exitCode = EXIT_CODES.refused;
 }
 
 function edgeText({ key, child, action, rows }: PlanEdge): string {
-  return `${key.slice(child.length + 1)}, ${action}${rows === undefined ? "" : `, ${number(rows)} ${rows === 1 ? "row" : "rows"}`}`;
+  return `${key.slice(child.length + 1)}, ${action}${rows === undefined ? "" : `, ${counted(rows, "row")}`}`;
 }
 
 /** A table that several keys lead to is unfolded once, at the place nearest to the root. */

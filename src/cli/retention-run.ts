@@ -1,4 +1,3 @@
-import type { Command } from "@commander-js/extra-typings";
 import type { Policy } from "../config/schema.ts";
 import { DrainError, errorsAmong, refusal } from "../errors.ts";
 import { dryRun } from "../retention/dry-run.ts";
@@ -10,28 +9,24 @@ import { openForeground } from "../worker/foreground.ts";
 import { reportError } from "./exit.ts";
 import { duration, findingsText, number, progressText, sections, table } from "./format.ts";
 import { reportProgress } from "./progress.ts";
-import { type Cli, example, type Session } from "./session.ts";
+import type { Session } from "./session.ts";
 
 export function policyQuestion({ table: name, olderThan, where }: Policy): string {
   return `Delete for good the rows of ${name} older than ${duration(olderThan / 1000)}${where ? ` where ${where}` : ""}, and all below them?`;
 }
 
-export function retentionRunCommand(cli: Cli, retention: Command): void {
-  retention
-    .command("run")
-    .description("Run a policy now, in the foreground")
-    .argument("<policy>", "its name in the configuration")
-    .option("-y, --yes", "do not ask")
-    .option("--dry-run", "change nothing, and show what would go")
-    .addHelpText("after", example("retention run succeeded --dry-run", "retention run succeeded --yes"))
-    .action((policy, options) =>
-      options.dryRun ? rehearse(cli.session(), policy) : run(cli.session(), policy, options.yes),
-    );
+interface RunOptions {
+  readonly yes?: boolean;
+  readonly dryRun?: boolean;
+}
+
+export function retentionRun(session: Session, policy: string, options: RunOptions): Promise<void> {
+  return options.dryRun ? rehearse(session, policy) : run(session, policy, options.yes);
 }
 
 async function rehearse(session: Session, policy: string): Promise<void> {
   const result = await dryRun(await session.engine(), policy);
-  const timeless = `${number(result.rowsWithoutTime)} rows have no time, and never expire.`;
+  const timeless = `Rows with no time, which never expire: ${number(result.rowsWithoutTime)}.`;
   const text = sections(
     `Dry run of policy ${policy}: nothing was changed.`,
     resultText(result),

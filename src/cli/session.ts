@@ -1,5 +1,4 @@
 import { createInterface } from "node:readline/promises";
-import type { Command } from "@commander-js/extra-typings";
 import type { Pool } from "pg";
 import { type Logger, pino } from "pino";
 import { findConfigFile, loadConfig } from "../config/load.ts";
@@ -8,6 +7,7 @@ import { createPool } from "../db/pool.ts";
 import { Engine } from "../drain/engine.ts";
 import { DrainError, usageError } from "../errors.ts";
 import type { Store } from "../store/store.ts";
+import { databaseUrl } from "./database-url.ts";
 
 export interface GlobalOptions {
   /** A path, or false for --no-config. */
@@ -55,7 +55,7 @@ export class Session {
   }
 
   pool(size: number = FOREGROUND_SPARE_CONNECTIONS): Pool {
-    this.#pool ??= createPool(size);
+    this.#pool ??= createPool(size, databaseUrl());
     return this.#pool;
   }
 
@@ -108,14 +108,4 @@ export class Session {
   async close(): Promise<void> {
     await this.#pool?.end();
   }
-}
-
-/** The program, as each command's file sees it. */
-export interface Cli {
-  readonly program: Command;
-  session(): Session;
-}
-
-export function example(...lines: string[]): string {
-  return `\nExample${lines.length > 1 ? "s" : ""}:\n${lines.map((line) => `  pg-drain ${line}`).join("\n")}`;
 }

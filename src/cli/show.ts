@@ -1,18 +1,22 @@
 import { showDrain } from "../store/drain-views.ts";
 import { parseId } from "../store/drains.ts";
+import type { Store } from "../store/store.ts";
 import { drainText } from "./drain-text.ts";
-import { type Cli, example, type Session } from "./session.ts";
+import type { Session } from "./session.ts";
 
-export async function printDrain(session: Session, id: bigint): Promise<void> {
-  const drain = await showDrain(await session.store(), id);
-  session.print(drain, drainText(drain));
+export function show(session: Session, id: string): Promise<void> {
+  return steerDrain(session, id);
 }
 
-export function showCommand(cli: Cli): void {
-  cli.program
-    .command("show")
-    .description("Show one drain: its status, its counts, and what it waits for")
-    .argument("<id>", "the drain", parseId)
-    .addHelpText("after", example("show 17"))
-    .action((id) => printDrain(cli.session(), id));
+/** Prints a drain as it stands after `change`. */
+export async function steerDrain(
+  session: Session,
+  idText: string,
+  change?: (store: Store, id: bigint) => Promise<unknown>,
+): Promise<void> {
+  const id = parseId(idText);
+  const store = await session.store();
+  await change?.(store, id);
+  const drain = await showDrain(store, id);
+  session.print(drain, drainText(drain));
 }

@@ -1,0 +1,20 @@
+import { raw } from "../db/sql.ts";
+import { errorsAmong, refusal } from "../errors.ts";
+import { checkPolicy } from "../retention/check.ts";
+import { findPolicy } from "../retention/policy.ts";
+import { runViews } from "../store/run-views.ts";
+import { requestRun } from "../store/runs.ts";
+import { policyQuestion } from "./retention-run.ts";
+import type { Session } from "./session.ts";
+
+export async function retentionEnqueue(session: Session, policy: string, { yes }: { yes?: boolean }): Promise<void> {
+  const engine = await session.engine();
+  const findings = await checkPolicy(engine, policy);
+  if (errorsAmong(findings).length > 0) throw refusal(`run policy ${policy}`, findings);
+  const store = await session.store();
+  await session.confirm(yes, () => policyQuestion(findPolicy(engine.config, policy)));
+  const user = await engine.db.withConnection((connection) => connection.value(raw("SELECT session_user")));
+  const [run] = await runViews(store, [await requestRun(store, policy, user as string)]);
+  if (run)
+    session.print(run, `Run ${run.id} of policy ${policy} is ${run.status}. Follow it with: pg-drain retention list`);
+}

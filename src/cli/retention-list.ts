@@ -1,0 +1,41 @@
+import { total } from "../drain/counts.ts";
+import { type PageRequest, pageBody } from "../store/pages.ts";
+import { listPolicies, type PolicyView } from "../store/run-views.ts";
+import { counted, duration, printable, sections, table } from "./format.ts";
+import type { Session } from "./session.ts";
+
+export async function retentionList(session: Session, request: PageRequest): Promise<void> {
+  const page = await listPolicies(await session.store(), await session.config(), request);
+  const more = page.nextPageToken && `There are more. Add: --page-token ${page.nextPageToken}`;
+  session.print(
+    pageBody("policies", page),
+    page.items.length > 0 ? sections(policiesText(page.items), more) : "The configuration has no policies.",
+  );
+}
+
+function policiesText(policies: readonly PolicyView[]): string {
+  const rows = policies.map(({ name, table: tableName, schedule, paused, latestRun: run }) => [
+    name,
+    tableName,
+    paused ? "paused" : (schedule ?? "on request"),
+    run && [run.status, run.phase].filter(Boolean).join(": "),
+    run?.finishedAt,
+    run && total(run.deletedByTable),
+    run && total(run.skippedByKey),
+    typeof run?.overdueSeconds === "number" ? duration(run.overdueSeconds) : null,
+  ]);
+  const notes = policies.flatMap(({ name, latestRun: run }) =>
+    [
+      run?.error?.message,
+      run?.waiting && `waiting: ${run.waiting.detail}`,
+      ...Object.entries(run?.skippedByKey ?? {}).map(
+        ([key, skipped]) => `${key} protects ${counted(skipped, "expired row")}.`,
+      ),
+      ...(run?.findings ?? []).map(({ problem, remedy }) => `${problem} ${remedy}`),
+    ].flatMap((note) => (note ? [printable(`${name}: ${note}`)] : [])),
+  );
+  return sections(
+    table(["Policy", "Table", "Schedule", "Latest run", "Finished", "Deleted", "Skipped", "Overdue"], rows),
+    notes.join("\n"),
+  );
+}
