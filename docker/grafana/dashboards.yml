@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: pg-drain
+    type: file
+    options: { path: /etc/grafana/dashboards }
