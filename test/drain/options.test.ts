@@ -1,0 +1,131 @@
+import { expect, test } from "vitest";
+import { type Batch, drain } from "../../src/index.ts";
+import { createDatabase } from "../support/database.ts";
+import {
+  BATCH_SIZE as batchSize,
+  below,
+  DELETE_PROJECT,
+  drainAll,
+  expectLikeSql,
+  expectRefusal,
+  PROJECT,
+  PROJECTS,
+  pointer,
+  testCases,
+} from "../support/twin.ts";
+
+const TREE = PROJECTS + below("projects", "issues", 3) + below("issues", "notes", 30);
+const guarded = (where: string) => ({ parents: { projects: { where } } });
+
+testCases({
+  "a guard that holds": { schema: TREE, options: guarded("doomed") },
+  "a guard that needs a row below the parent": {
+    schema: TREE,
+    options: guarded("EXISTS (SELECT FROM issues WHERE project_id = projects.id AND id = 2)"),
+  },
+  keepParent: {
+    schema: TREE + below("projects", "visits", 30, "SET NULL"),
+    options: { keepParent: true },
+    sql: `${DELETE_PROJECT}; INSERT INTO projects VALUES (1)`,
+  },
+  "keepParent on a parent that would fit in one batch": {
+    schema: PROJECTS + below("projects", "issues", 3),
+    options: { keepParent: true },
+    sql: "DELETE FROM issues WHERE project_id = 1",
+  },
+  "keepParent empties a row that the parent cannot outlive, and leaves it": {
+    schema: TREE + pointer("projects", "pinned", "issues", "CASCADE", "3 * id"),
+    options: { keepParent: true },
+    sql: "DELETE FROM notes WHERE issue_id <= 3; DELETE FROM issues WHERE id < 3",
+  },
+  "two connections": {
+    schema: PROJECTS + below("projects", "issues", 150) + below("issues", "notes", 1),
+    options: { connections: 2, budget: {} },
+  },
+  "two connections on a table that is dense enough to go by blocks": {
+    schema: PROJECTS + below("projects", "issues", 30_000),
+    options: { connections: 2, batchSize: 2_000, budget: {} },
+  },
+  "two connections on rows that cascade to each other": {
+    schema: PROJECTS + below("projects", "issues", 150) + pointer("issues", "twin_id", "issues", "CASCADE", "301 - id"),
+    options: { connections: 2, budget: {} },
+  },
+  "a budget of one row": {
+    schema: PROJECTS + below("projects", "issues", 3) + below("issues", "notes", 3),
+    options: { budget: { rows: 1 } },
+  },
+  "a budget that is spent before the first step": {
+    schema: TREE + pointer("notes", "quotes", "issues", "NO ACTION DEFERRABLE INITIALLY DEFERRED", "issue_id"),
+    options: { budget: { time: "1ms" } },
+  },
+});
+
+test("a parent that fits is one batch", async () => {
+  const db = await createDatabase(TREE);
+  const batches: Batch[] = [];
+  const result = await drain(db.pool, PROJECT, { observer: { afterCommit: (batch) => batches.push(batch) } });
+  const deletedByTable = { "public.projects": 1, "public.issues": 3, "public.notes": 90 };
+  expect(result).toEqual({ status: "completed", deletedByTable, updatedByTable: {}, partial: false, partialRows: [] });
+  expect(batches).toMatchObject([{ deletedByTable, isLast: true }]);
+});
+
+test.for(["NOT doomed", "NULL"])("a guard of %s refuses", async (where) => {
+  const db = await createDatabase(TREE);
+  for (const size of [batchSize, 1_000])
+    expect((await expectRefusal(db, () => drainAll(db, { ...guarded(where), batchSize: size }))).code).toBe(
+      "guard_fails",
+    );
+});
+
+test("ifExists accepts a missing row", async () => {
+  const db = await createDatabase(TREE);
+  const result = await drain(db.pool, { table: "projects", key: 3 }, { ifExists: true });
+  expect(result).toMatchObject({ status: "completed", deletedByTable: {} });
+});
+
+test("a slice stops at its budget, with a small state that only its own parent accepts", async () => {
+  const db = await createDatabase(PROJECTS + below("projects", "issues", 2) + below("issues", "notes", 2_000));
+  const options = { batchSize: 100, budget: { rows: 250 } };
+  const slice = await drain(db.pool, PROJECT, options);
+  if (slice.status !== "over_budget") return expect.unreachable();
+  expect(slice.deletedByTable).toEqual({ "public.notes": 250 });
+  expect(JSON.stringify(slice.state).length).toBeLessThan(2_000);
+
+  for (const [key, state] of [
+    [2, slice.state],
+    [1, { format: 2 }],
+  ] as const) {
+    const error = await expectRefusal(db, () => drain(db.pool, { table: "projects", key }, { state }), "usage");
+    expect(error.code).toBe("invalid_state");
+  }
+});
+
+test("a state that is out of date loses no row", async () => {
+  const db = await createDatabase(TREE);
+  const options = { batchSize, budget: { rows: 25 } };
+  const first = await drain(db.pool, PROJECT, options);
+  if (first.status !== "over_budget") return expect.unreachable();
+  await drain(db.pool, PROJECT, { ...options, state: first.state });
+  await expectLikeSql(db, DELETE_PROJECT, () => drainAll(db, { state: first.state }));
+});
+
+test("a throw before the commit rolls that batch back", async () => {
+  const db = await createDatabase(TREE);
+  const veto = new Error("veto");
+  await expect(drainAll(db, { observer: { beforeCommit: () => Promise.reject(veto) } })).rejects.toBe(veto);
+  expect(await db.count("notes")).toBe(180);
+});
+
+test("a single client serves and keeps its settings, but not inside a transaction", async () => {
+  const db = await createDatabase(TREE);
+  const client = await db.connect();
+  await client.query("BEGIN");
+  expect((await expectRefusal(db, () => drain(client, PROJECT), "usage")).code).toBe("inside_transaction");
+  await client.query("COMMIT; SET default_transaction_isolation = serializable; SET search_path = ''");
+
+  const settings = async () => (await client.query("SELECT name, setting FROM pg_settings")).rows;
+  const before = await settings();
+  const result = await drain(client, { table: "public.projects", key: 1n }, { batchSize, connections: 2 });
+  expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 90 } });
+  expect(await settings()).toEqual(before);
+});

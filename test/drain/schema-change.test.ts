@@ -1,0 +1,51 @@
+import { expect, test } from "vitest";
+import { createDatabase } from "../support/database.ts";
+import { below, drainAround, errorOf, PROJECTS, trigger } from "../support/twin.ts";
+
+const SCHEMA = `${PROJECTS} ${below("projects", "issues", 3)}
+  CREATE TABLE notes (id int PRIMARY KEY, issue_id int REFERENCES issues ON DELETE CASCADE) PARTITION BY RANGE (id);
+  CREATE TABLE notes_1 PARTITION OF notes FOR VALUES FROM (0) TO (1000);
+  CREATE INDEX ON notes (issue_id);
+  INSERT INTO notes SELECT n, n % 6 + 1 FROM generate_series(1, 300) n;`;
+const ALL = { "public.projects": 1, "public.issues": 3, "public.notes": 150 };
+
+test.for<[string, string, Record<string, number>?]>([
+  ["a new cascade", below("issues", "likes", 30), { "public.likes": 90 }],
+  [
+    "a new partition",
+    `CREATE TABLE notes_2 PARTITION OF notes DEFAULT; INSERT INTO notes SELECT n, 1 FROM generate_series(1001, 1050) n`,
+    { "public.notes": 200 },
+  ],
+  ["a renamed key column", "ALTER TABLE notes RENAME issue_id TO ticket_id"],
+  ["a renamed primary key", "ALTER TABLE issues RENAME id TO number"],
+  [
+    "two columns that swap their names",
+    "ALTER TABLE notes RENAME id TO x; ALTER TABLE notes RENAME issue_id TO id; ALTER TABLE notes RENAME x TO issue_id",
+  ],
+  ["a wider key", "ALTER TABLE issues ALTER id TYPE bigint"],
+  ["a dropped index", "DROP INDEX notes_issue_id_idx"],
+  ["VACUUM FULL", "VACUUM FULL notes, issues"],
+])("goes on after %s", async ([, change, more]) => {
+  const db = await createDatabase(SCHEMA);
+  const result = await drainAround(db, change);
+  expect(result).toMatchObject({ deletedByTable: { ...ALL, ...more }, partial: false });
+  expect(await db.count("notes")).toBe(150);
+});
+
+test("rows stay once their key has been dropped", async () => {
+  const db = await createDatabase(SCHEMA);
+  await drainAround(db, "ALTER TABLE notes DROP CONSTRAINT notes_issue_id_fkey; CREATE TABLE kept AS TABLE notes");
+  expect(await db.count("notes")).toBe(await db.count("kept"));
+  expect(await db.count("issues")).toBe(3);
+});
+
+test.for([
+  ["protected", below("issues", "invoices", 1, "RESTRICT")],
+  ["trigger_not_accepted", trigger("audit", "AFTER DELETE ON notes", "RETURN NULL")],
+  ["rule", "CREATE RULE keep AS ON DELETE TO notes DO INSTEAD NOTHING"],
+])("stops before the next batch as %s", async ([code, change]) => {
+  const db = await createDatabase(SCHEMA);
+  const error = await errorOf(drainAround(db, `${change}; CREATE TABLE kept AS TABLE notes`));
+  expect(error).toMatchObject({ kind: "failed", code, progress: { partialRows: ["public.projects 1"] } });
+  expect(await db.count("notes")).toBe(await db.count("kept"));
+});

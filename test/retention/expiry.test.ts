@@ -1,0 +1,122 @@
+import { expect, test } from "vitest";
+import type { BeforeDelete, Config } from "../../src/index.ts";
+import { dryRun } from "../../src/retention/dry-run.ts";
+import { createDatabase, until } from "../support/database.ts";
+import { below, expectRefusal, pointer } from "../support/twin.ts";
+import { DELETE_EXPIRED, engineFor, expectRunLike, expire, jobs, type Policy } from "./support.ts";
+
+const STEPS = jobs() + below("jobs", "steps", 2);
+const HEAVY = `${STEPS} INSERT INTO steps SELECT n, 60 FROM generate_series(1001, 1070) n;`;
+const archive: BeforeDelete = (rows, tx) =>
+  tx.query("INSERT INTO archive SELECT unnest($1::int[])", [rows.map(({ id }) => id)]);
+
+test.for<[name: string, schema: string, sql?: string, policy?: Policy, config?: Config]>([
+  ["nothing to expire", jobs(9)],
+  ["rows without a time", `${jobs()} INSERT INTO jobs VALUES (0, NULL), (-1, 'infinity'), (99, '-infinity')`],
+  [
+    "a filter with an OR",
+    `${jobs()} UPDATE jobs SET status = (ARRAY['done', 'failed', 'running'])[id % 3 + 1]`,
+    `${DELETE_EXPIRED} AND status <> 'running'`,
+    { where: "status = 'done' OR jobs.status = 'failed'" },
+  ],
+  [
+    "a filter that a partial index serves",
+    `${jobs()} DROP INDEX jobs_ended_idx; CREATE INDEX ON jobs (ended) WHERE id % 2 = 0`,
+    `${DELETE_EXPIRED} AND id % 2 = 0`,
+    { where: "id % 2 = 0" },
+  ],
+  [
+    "a filter that needs the row's own children",
+    HEAVY,
+    DELETE_EXPIRED,
+    { where: "EXISTS (SELECT FROM steps WHERE job_id = jobs.id)" },
+  ],
+  ["more ties than a batch", `${jobs(200)} UPDATE jobs SET ended = '2020-01-01' WHERE id >= 10`],
+  [
+    "ties across several windows",
+    `${jobs(25_000)} UPDATE jobs SET ended = '2020-01-01'::timestamptz + id / 7000 * interval '1 microsecond' WHERE id >= 10`,
+    DELETE_EXPIRED,
+    {},
+    { batchSize: 3_000, budget: { rows: 7_000 } },
+  ],
+  ["no key and no index", `${jobs()} DROP INDEX jobs_ended_idx; ALTER TABLE jobs DROP CONSTRAINT jobs_pkey`],
+  [
+    "partitions",
+    `${jobs()} ALTER TABLE jobs RENAME TO seed;
+     CREATE TABLE jobs (id int PRIMARY KEY, ended timestamptz) PARTITION BY HASH (id); CREATE INDEX ON jobs (ended);
+     CREATE TABLE jobs_0 PARTITION OF jobs FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+     CREATE TABLE jobs_1 PARTITION OF jobs FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+     INSERT INTO jobs SELECT id, ended FROM seed; ${below("jobs", "steps", 1)}
+     INSERT INTO steps SELECT n, 60 FROM generate_series(1001, 1030) n`,
+    DELETE_EXPIRED,
+    { where: "jobs.id > 0" },
+    { connections: 2 },
+  ],
+  ["inheritance", `${jobs()} CREATE TABLE old_jobs () INHERITS (jobs); INSERT INTO old_jobs SELECT * FROM jobs`],
+  ["a heavy row, and SET NULL", HEAVY + below("steps", "visits", 1, "SET NULL")],
+  [
+    "a cascade from expired rows to young ones",
+    jobs() + pointer("jobs", "retry_of", "jobs", "CASCADE", "CASE WHEN id > 5 THEN nullif(id + 1, 61) END"),
+  ],
+  [
+    "follow, a link and a hook",
+    `${HEAVY} ${below("jobs", "runs", 1, "RESTRICT")} ${below("steps", "files", 1, null)} CREATE TABLE archive (id int)`,
+    `WITH gone AS (DELETE FROM files WHERE step_id > 18 RETURNING id) INSERT INTO archive TABLE gone;
+     DELETE FROM runs WHERE job_id >= 10; ${DELETE_EXPIRED}`,
+    {},
+    {
+      follow: ["runs.job_id"],
+      links: [{ from: "files.step_id", to: "steps.id" }],
+      hooks: { files: { beforeDelete: archive } },
+    },
+  ],
+  ["childrenFirst", HEAVY + below("steps", "logs", 1), DELETE_EXPIRED, { childrenFirst: true }],
+  [
+    "childrenFirst with a filter that needs the children",
+    STEPS,
+    DELETE_EXPIRED,
+    { childrenFirst: true, where: "EXISTS (SELECT FROM steps WHERE job_id = jobs.id)" },
+  ],
+  ["exactly maxRows", STEPS, DELETE_EXPIRED, { maxRows: 51 }],
+])("%s", async ([, schema, sql = DELETE_EXPIRED, policy, config]) => {
+  const result = await expectRunLike(await createDatabase(schema), sql, policy, config);
+  expect(result).toMatchObject({ overdueSeconds: 0 });
+  expect(result.skippedByKey).toEqual({});
+});
+
+test("more than maxRows is refused, as the dry run says", async () => {
+  const db = await createDatabase(STEPS);
+  expect((await dryRun(engineFor(db, { maxRows: 50 }), "old")).findings).toMatchObject([{ code: "too_many_rows" }]);
+  expect((await expectRefusal(db, () => expire(db, { maxRows: 50 }))).code).toBe("too_many_rows");
+});
+
+test("the dry run shows the cutoff, the rows without a time, and how overdue the oldest is", async () => {
+  const db = await createDatabase(`${jobs()} INSERT INTO jobs VALUES (0, NULL, 'done'), (-1, NULL, 'running')`);
+  const result = await dryRun(engineFor(db, { where: "status = 'done'" }), "old");
+  expect(result.rowsWithoutTime).toBe(1);
+  expect(Number(result.overdueSeconds) / 86_400).toBeCloseTo(50.5, 1);
+  expect(await db.count("jobs", `ended < '${result.cutoff}'`)).toBe(51);
+});
+
+test("a row that is revived while the run waits for it survives whole", async () => {
+  const db = await createDatabase(HEAVY);
+  const reviver = await db.hold("UPDATE jobs SET ended = now() WHERE id IN (30, 60)");
+  const running = expire(db);
+  await until(() => db.count("pg_stat_activity", `${reviver.pid} = ANY (pg_blocking_pids(pid))`));
+  await reviver.commit();
+  expect(await running).toMatchObject({ partial: false, deletedByTable: { "public.jobs": 49 } });
+  expect(await db.count("steps", "job_id IN (30, 60)")).toBe(74);
+});
+
+test("a heavy row that is revived halfway keeps the rest, and is named", async () => {
+  const db = await createDatabase(HEAVY);
+  // Between two slices, when no batch holds the row.
+  const afterSlice = async () => {
+    await db.query(
+      "UPDATE jobs SET ended = now() WHERE id = 60 AND (SELECT count(*) FROM steps WHERE job_id = 60) < 72",
+    );
+  };
+  const result = await expire(db, {}, { budget: { rows: 20 } }, { afterSlice });
+  expect(result).toMatchObject({ partialRows: ["public.jobs 60"], deletedByTable: { "public.jobs": 50 } });
+  expect(await db.count("steps", "job_id = 60")).toBeGreaterThan(0);
+});

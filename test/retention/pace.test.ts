@@ -1,0 +1,66 @@
+import pg from "pg";
+import { expect, onTestFinished, test } from "vitest";
+import type { Observer } from "../../src/index.ts";
+import { createDatabase, type TestDatabase } from "../support/database.ts";
+import { expire, type Policy } from "./support.ts";
+
+const BATCH_SIZE = 500;
+
+/** Expired jobs in order of time, of which the first `spared` still run. */
+const backlog = (rows: number, spared = 0) => `
+  CREATE UNLOGGED TABLE jobs WITH (autovacuum_enabled = off) AS
+  SELECT '2020-01-01'::timestamptz + n * interval '1 second' AS ended, n > ${spared} AS done
+  FROM generate_series(1, ${spared + rows}) n;
+  CREATE INDEX ON jobs (ended);`;
+
+/** The buffers of the table and its index that were touched from each commit to the next, searches included. */
+async function buffersByBatch(db: TestDatabase, policy: Policy = {}, batchSize = BATCH_SIZE) {
+  const pool = new pg.Pool({ connectionString: db.url, max: 1 });
+  onTestFinished(() => pool.end());
+  const totals: number[] = [];
+  const observer: Observer = {
+    async beforeCommit(tx) {
+      // The one session's own pending counters, and what it has already reported.
+      const { rows } = await tx.query(`
+        SELECT sum(pg_stat_get_xact_blocks_fetched(oid) + pg_stat_get_blocks_fetched(oid))::int AS buffers
+        FROM pg_class WHERE relname LIKE 'jobs%'`);
+      totals.push(rows[0].buffers);
+    },
+  };
+  const config = { batchSize, budget: { rows: 10 * batchSize } };
+  const { deletedByTable } = await expire({ pool }, policy, config, { observer });
+  const buffers = totals.slice(1).map((total, i) => total - (totals[i] as number));
+  return { buffers, deleted: deletedByTable["public.jobs"] };
+}
+
+/** Of the quarter of the batches that starts at `share`. Counters arrive unevenly, which a median shrugs off. */
+function median(buffers: number[], share: number) {
+  const part = buffers.slice(share * buffers.length, (share + 0.25) * buffers.length).sort((a, b) => a - b);
+  return part[part.length >> 1] as number;
+}
+
+/** Deleting a row touches its page a few times; a search from the top would touch every dead row as well. */
+const LEVEL = 4 * BATCH_SIZE;
+
+test("work per batch stays level under an old snapshot, also after an earlier run", async () => {
+  const db = await createDatabase(backlog(60_000));
+  await db.hold("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT");
+  const earlier = await buffersByBatch(db, { where: "ended <= '2020-01-01'::timestamptz + interval '40000 seconds'" });
+  const later = await buffersByBatch(db);
+  expect([earlier.deleted, later.deleted]).toEqual([40_000, 20_000]);
+  const first = median(earlier.buffers, 0);
+  expect(first).toBeGreaterThan(0);
+  expect(first).toBeLessThan(LEVEL);
+  for (const buffers of [median(earlier.buffers, 0.75), median(later.buffers, 0), median(later.buffers, 0.75)])
+    expect(buffers).toBeLessThan(1.25 * first);
+});
+
+test("work per batch stays level behind a million spared rows", async () => {
+  const db = await createDatabase(backlog(40_000, 1_000_000));
+  const { buffers, deleted } = await buffersByBatch(db, { where: "done" }, 10 * BATCH_SIZE);
+  expect(deleted).toBe(40_000);
+  // The spared rows are passed in bounded steps, and the batches that delete do not go over them again.
+  expect(buffers.length).toBeGreaterThan(100);
+  expect(median(buffers, 0.7)).toBeLessThan(10 * LEVEL);
+  expect(median(buffers.slice(-8), 0.5)).toBeLessThan(10 * LEVEL);
+});

@@ -1,0 +1,75 @@
+import { expect, test } from "vitest";
+import { createDatabase } from "../support/database.ts";
+import { expectRefusal } from "../support/twin.ts";
+import { expire, jobs, type Policy } from "./support.ts";
+
+const SECONDS = "extract(epoch FROM at)";
+
+test("every type, unit and zone puts the cutoff at the same instant", async () => {
+  const columns: [type: string, value: string, policy?: Policy][] = [
+    ["timestamptz", "at"],
+    ["timestamptz(0)", "at"],
+    ["instant", "at"],
+    ["timestamp", "at AT TIME ZONE 'UTC'", { columnZone: "UTC" }],
+    ["timestamp(3)", "at AT TIME ZONE 'Asia/Tokyo'", { columnZone: "Asia/Tokyo" }],
+    ["timestamp", "at AT TIME ZONE 'America/Lima'", { columnZone: "America/Lima" }],
+    ["int", SECONDS, { columnUnit: "seconds" }],
+    ["float8", SECONDS, { columnUnit: "seconds" }],
+    ["numeric(20, 3)", SECONDS, { columnUnit: "seconds" }],
+    ["bigint", `1000 * ${SECONDS}`, { columnUnit: "milliseconds" }],
+  ];
+  // Rows lie an hour apart around the cutoff, so a wrong zone shows.
+  const tables = columns.map(
+    ([type, value], i) => `
+      CREATE TABLE t${i} AS SELECT n, (${value})::${type} AS "Ended at"
+      FROM generate_series(-15, 29) n, LATERAL (SELECT now() - (240.5 + n) * interval '1 hour' AS at) times;
+      CREATE INDEX ON t${i} ("Ended at");`,
+  );
+  const db = await createDatabase(`CREATE DOMAIN instant AS timestamptz; ${tables.join("")}`);
+  await db.query(
+    `ALTER DATABASE ${db.name} SET timezone = 'Asia/Kolkata'; ALTER DATABASE ${db.name} SET datestyle = 'SQL, DMY'`,
+  );
+  (await db.pool.connect()).release(true);
+  for (const [i, [type, , policy]] of columns.entries()) {
+    const result = await expire(db, { table: `t${i}`, column: '"Ended at"', ...policy });
+    expect.soft(result.deletedByTable, type).toEqual({ [`public.t${i}`]: 30 });
+    expect.soft(await db.count(`t${i}`, "n < 0"), type).toBe(15);
+  }
+});
+
+test("a date expires once the whole of that day has, in its zone", async () => {
+  const db = await createDatabase(`CREATE TABLE days AS SELECT current_date - n AS day FROM generate_series(0, 20) n`);
+  const { cutoff } = await expire(db, { table: "days", column: "day", columnZone: "Pacific/Kiritimati" });
+  const [oldest] = await db.query(
+    "SELECT min(day) = ($1::timestamptz AT TIME ZONE 'Pacific/Kiritimati')::date AS is_cutoff_day FROM days",
+    [cutoff],
+  );
+  expect(oldest).toEqual({ is_cutoff_day: true });
+});
+
+test("a bad setting is named, and nothing goes", async () => {
+  const db = await createDatabase(`${jobs()}
+    ALTER TABLE jobs ADD local timestamp, ADD seconds bigint, ADD millis bigint;
+    UPDATE jobs SET local = ended, seconds = extract(epoch FROM ended), millis = 1000 * extract(epoch FROM ended);
+    CREATE TABLE invoices (job_id int REFERENCES jobs)`);
+  const cases: [Policy, RegExp, kind?: string][] = [
+    [{ table: "job" }, /Did you mean .*jobs/],
+    [{ column: "endet" }, /Did you mean ended/],
+    [{ column: "status" }, /of type text/],
+    [{ column: "local" }, /columnZone/],
+    [{ column: "local", columnZone: "Mars/Olympus" }, /time zone/],
+    [{ column: "seconds" }, /columnUnit/],
+    [{ columnUnit: "seconds" }, /Remove columnUnit/],
+    [{ olderThan: "0 days" }, /olderThan/],
+    [{ olderThan: "7" }, /unit/],
+    [{ where: "state = 'done'" }, /state/],
+    [{ where: "false) OR (true" }, /one SQL condition/],
+    [{ schedule: "daily" }, /cron/],
+    [{ childrenFirst: true }, /invoices.job_id/],
+    [{ orphans: [{ from: "invoices.job_id", to: "jobs.id", column: "created" }] }, /orphans\[0\].*created/],
+    [{ column: "seconds", columnUnit: "milliseconds" }, /before 1990/, "refused"],
+    [{ column: "millis", columnUnit: "seconds" }, /after 2300/, "refused"],
+  ];
+  for (const [policy, message, kind = "usage"] of cases)
+    expect.soft((await expectRefusal(db, () => expire(db, policy), kind)).message).toMatch(message);
+});

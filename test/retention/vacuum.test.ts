@@ -1,0 +1,59 @@
+import { expect, test } from "vitest";
+import { createDatabase, type TestDatabase, until } from "../support/database.ts";
+import { below, duringBatch } from "../support/twin.ts";
+import { expire, jobs } from "./support.ts";
+
+const SCHEMA = `${jobs()} ${below("jobs", "steps", 1)} ${below("jobs", "logs", 0)}
+  ALTER TABLE logs SET (autovacuum_enabled = off);`;
+
+async function vacuumed(db: TestDatabase) {
+  const rows = await db.query("SELECT relname FROM pg_stat_user_tables WHERE vacuum_count > 0 ORDER BY 1");
+  return rows.map(({ relname }) => relname).join();
+}
+
+test("afterwards, the tables that lost rows are vacuumed, and the session's settings come back", async () => {
+  const db = await createDatabase(SCHEMA);
+  await expire(db, { olderThan: "30 days", vacuum: false });
+  expect(await vacuumed(db)).toBe("");
+  await expire(db, { vacuum: true });
+  await until(async () => (await vacuumed(db)) === "jobs,steps");
+  expect(await db.query("SHOW vacuum_cost_delay")).toEqual([{ vacuum_cost_delay: "0" }]);
+});
+
+test("a table in which dead rows have piled up is vacuumed before the first batch", async () => {
+  const db = await createDatabase(SCHEMA);
+  // A session reports its counters when it ends.
+  const client = await db.connect();
+  await client.query("INSERT INTO logs SELECT n, 1 FROM generate_series(1, 3000) n; DELETE FROM logs");
+  await client.end();
+  await until(() => db.count("pg_stat_user_tables", "n_dead_tup >= 3000"));
+  const observer = duringBatch(() => until(async () => (await vacuumed(db)) === "logs", 10_000));
+  expect((await expire(db, { vacuum: true }, {}, { observer })).deletedByTable["public.jobs"]).toBe(51);
+});
+
+test("a VACUUM that the server refuses is a warning", async () => {
+  const db = await createDatabase(SCHEMA);
+  const role = await db.createRole();
+  await db.query(`GRANT SELECT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO ${role.name}`);
+  const { deletedByTable, findings } = await expire(role, { vacuum: true });
+  expect(deletedByTable["public.jobs"]).toBe(51);
+  expect(findings.filter(({ code }) => code === "vacuum_refused")).toMatchObject([
+    { severity: "warning", problem: expect.stringContaining("public.jobs") },
+    { severity: "warning", problem: expect.stringContaining("public.steps") },
+  ]);
+});
+
+test.for(["SELECT pg_current_xact_id()", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT"])(
+  "the session that holds the xmin horizon is named (%s)",
+  async (sql) => {
+    const db = await createDatabase(SCHEMA);
+    const { pid } = await db.hold(sql);
+    // Until then, an older transaction of some other test may be what holds the horizon.
+    const held = `(SELECT coalesce(backend_xid, backend_xmin) FROM pg_stat_activity WHERE pid = ${pid})`;
+    await until(() => db.count("jobs", `age(pg_snapshot_xmin(pg_current_snapshot())::xid) <= age(${held})`));
+    const { findings } = await expire(db, { vacuum: true });
+    expect(findings).toContainEqual(
+      expect.objectContaining({ code: "old_snapshot", problem: expect.stringContaining(`pid ${pid}`) }),
+    );
+  },
+);
