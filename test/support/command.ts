@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { onTestFinished } from "vitest";
+import { afterTest } from "./overlap.ts";
 
 export { freePort } from "../../scripts/postgres/free-port.ts";
 
@@ -42,7 +42,7 @@ export function startCommand(args: string[], { url, config, env, cwd = temporary
 
   /** `code` is null after a fatal signal, and `json` is undefined unless stdout is one JSON document. */
   const done = once(child, "close").then(() => ({ code: child.exitCode, stdout, stderr, json: parseJson(stdout) }));
-  onTestFinished(async () => {
+  afterTest(async () => {
     child.kill("SIGKILL");
     await done;
   });
@@ -72,7 +72,7 @@ export function runCommand(args: string[], options?: CommandOptions) {
 
 function temporaryDirectory() {
   const directory = mkdtempSync(join(tmpdir(), "pg-drain-test-"));
-  onTestFinished(() => rmSync(directory, { recursive: true, force: true }));
+  afterTest(() => rmSync(directory, { recursive: true, force: true }));
   return directory;
 }
 

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import pg from "pg";
-import { inject, onTestFinished, vi } from "vitest";
+import { inject, vi } from "vitest";
+import { afterTest } from "./overlap.ts";
 
 export type TestDatabase = ReturnType<typeof openDatabase>;
 
@@ -11,7 +12,7 @@ export async function createDatabase(sql = ""): Promise<TestDatabase> {
   const name = uniqueName();
   const roles: string[] = [];
   // Clean-ups run last to first, so roles outlive the databases in which they hold privileges.
-  onTestFinished(async () => {
+  afterTest(async () => {
     for (const role of roles) await onServer(`DROP ROLE IF EXISTS ${role}`);
   });
   await onServer(`CREATE DATABASE ${name} TEMPLATE template0`);
@@ -42,7 +43,7 @@ function openDatabase(name: string, roles: string[]) {
   const pools: pg.Pool[] = [];
   const pool = openPool(url);
 
-  onTestFinished(async () => {
+  afterTest(async () => {
     // Not awaited: a pool ends only after its blocked queries, and it is the DROP that ends those.
     for (const each of pools) if (!each.ending) void each.end();
     await onServer(`DROP DATABASE ${name} WITH (FORCE)`);
