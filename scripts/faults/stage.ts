@@ -1,0 +1,130 @@
+import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import type { Pool } from "pg";
+import type { ConfigInput } from "../../src/config/schema.ts";
+import { createPool } from "../../src/db/pool.ts";
+import { until } from "./wait.ts";
+import { type LogLine, spawnCommand, WorkerProcess } from "./worker-process.ts";
+import { SETTINGS, Workload } from "./workload.ts";
+
+export interface StageOptions {
+  readonly settings?: ConfigInput;
+  /** Adds an afterDelete hook, and checks in the end that it was given every row. */
+  readonly hasHook?: boolean;
+}
+
+/** Small batches and slices, so that a fault meets many commits and hand-overs. */
+const PACE = { batchSize: 100, budget: { rows: 400 }, throttle: { rowsPerSecond: 4_000 }, http: { port: 0 } };
+
+// Each call starts a new line, since a kill can cut the one before it short.
+const HOOK = `{ comments: { columns: ["id"], afterDelete: (rows) => appendFileSync("delivered", "\\n" + rows.map((row) => row.id) + ";") } }`;
+
+/** One scenario's database, configuration and worker processes. */
+export class Stage {
+  readonly name: string = `faults_${randomBytes(6).toString("hex")}`;
+  readonly url: string;
+  readonly pool: Pool;
+  readonly workload: Workload;
+  readonly #options: StageOptions;
+  readonly #workers: WorkerProcess[] = [];
+  #directory = "";
+
+  private constructor(serverUrl: string, options: StageOptions) {
+    this.url = Object.assign(new URL(serverUrl), { pathname: `/${this.name}` }).href;
+    this.pool = createPool(2, `${this.url}?application_name=faults`);
+    this.workload = new Workload(this.pool);
+    this.#options = options;
+  }
+
+  /** Runs `play`, lets the queue finish, and checks the end state. Gives what `play` says, and a summary. */
+  static async run(serverUrl: string, options: StageOptions, play: (stage: Stage) => Promise<string>): Promise<string> {
+    const stage = new Stage(serverUrl, options);
+    const server = createPool(1, serverUrl);
+    await server.query(`CREATE DATABASE ${stage.name} TEMPLATE template0`);
+    try {
+      await stage.#setUp();
+      const faults = await play(stage);
+      await stage.finished();
+      return `${faults}; ${await stage.#verify()}`;
+    } finally {
+      await Promise.all(stage.#workers.map((worker) => worker.end("SIGKILL")));
+      await stage.pool.end();
+      await rm(stage.#directory, { recursive: true, force: true });
+      await server.query(`DROP DATABASE ${stage.name} WITH (FORCE)`);
+      await server.query(`DROP ROLE IF EXISTS ${stage.name}`);
+      await server.end();
+    }
+  }
+
+  get log(): LogLine[] {
+    return this.#workers.flatMap((worker) => worker.log);
+  }
+
+  startWorker(url: string = this.url): WorkerProcess {
+    const worker = new WorkerProcess(this.#directory, url);
+    this.#workers.push(worker);
+    return worker;
+  }
+
+  /** Runs a command that must succeed, and gives its output. */
+  async command(args: string[], url: string = this.url): Promise<string> {
+    const child = spawnCommand(args, this.#directory, url);
+    const exited = new Promise((resolve) => child.on("close", resolve));
+    const [stdout, stderr, code] = await Promise.all([text(child.stdout), text(child.stderr), exited]);
+    assert.equal(code, 0, `pg-drain ${args.join(" ")} failed: ${stderr}`);
+    return stdout;
+  }
+
+  /** Tops the work up, so that the next fault finds some under way. */
+  async keepBusy(drains: number): Promise<void> {
+    const missing = drains - (await this.workload.unfinished("drains"));
+    if (missing > 0) await this.workload.drainProjects(missing, 300);
+    await this.workload.expireEvents(1_000);
+  }
+
+  /** Resolves once drains have committed more batches. */
+  async moved(): Promise<void> {
+    let before: number | undefined;
+    await until("a drain to commit a batch", async () => {
+      const now = await this.workload.batches();
+      before ??= now;
+      if ((await this.workload.unfinished("drains")) === 0) await this.keepBusy(2);
+      return now > before;
+    });
+  }
+
+  async finished(): Promise<void> {
+    const { workload } = this;
+    const left = async (): Promise<number> =>
+      (await workload.unfinished("drains")) + (await workload.unfinished("runs"));
+    // The time limit is for standing still, however long the whole takes.
+    for (let last = await left(); last > 0; last = await left())
+      await until(`one of ${last} drains and runs to finish`, async () => (await left()) < last, 300_000);
+  }
+
+  async #setUp(): Promise<void> {
+    const { settings, hasHook } = this.#options;
+    this.#directory = await mkdtemp(join(tmpdir(), "pg-drain-faults-"));
+    await writeFile(
+      join(this.#directory, "pg-drain.config.mjs"),
+      `import { appendFileSync } from "node:fs";
+       export default { ...${JSON.stringify({ ...SETTINGS, ...PACE, ...settings })}, hooks: ${hasHook ? HOOK : "{}"} };`,
+    );
+    await this.workload.install();
+  }
+
+  async #verify(): Promise<string> {
+    const crashed = this.#workers.find((worker) => worker.hasExited);
+    assert.ok(!crashed, `A worker exited by itself: ${JSON.stringify(crashed?.log.slice(-10))}`);
+    if (this.#options.hasHook) {
+      const calls = (await readFile(join(this.#directory, "delivered"), "utf8")).split("\n");
+      const whole = calls.filter((call) => call.endsWith(";"));
+      await this.workload.verifyDelivered(whole.flatMap((call) => call.slice(0, -1).split(",")));
+    }
+    return this.workload.verify();
+  }
+}
