@@ -28,6 +28,9 @@ export function beginScript(mode: TransactionMode, limits: Limits): string {
     // Left alone, the planner answers a LIMIT or a list of addresses with a scan of the whole table.
     "SET LOCAL enable_seqscan = off",
     "SET LOCAL jit = off",
+    // Keys travel as text, and only these forms read back exactly.
+    "SET LOCAL datestyle = ISO",
+    "SET LOCAL extra_float_digits = 1",
     "SET LOCAL max_parallel_workers_per_gather = 0",
     // Giving up well before deadlock_timeout means that we yield, and the application does not.
     `SELECT set_config('lock_timeout', least(${limits.lockMs},
@@ -71,6 +74,10 @@ export class Connection {
     this.inTransaction ||= text.startsWith("BEGIN");
     const results = await this.client.query({ text, rowMode: "array", types: AS_TEXT });
     return [results].flat().map((result) => result.rows);
+  }
+
+  async canWrite(): Promise<boolean> {
+    return (await this.value(raw("SHOW transaction_read_only"))) === "off";
   }
 
   /** Runs `work` and undoes it. Gives its result, or the error with which the server rejected it. */

@@ -105,7 +105,7 @@ export class Attempts {
       return roots.length;
     };
     const table = this.#root.source.table.label;
-    return this.#slice.batch({ ...approach, table, work, mostRows: isBounded ? undefined : approach.limit });
+    return this.#batch({ ...approach, table, work, mostRows: isBounded ? undefined : approach.limit });
   }
 
   /** Deletes a heavy row, once little is left below it. */
@@ -173,7 +173,14 @@ export class Attempts {
       const { rows, isAllowed } = await findRoot(tx, this.#root);
       if (rows.length < rootRows || !isAllowed) throw new Miss("waits");
     };
-    return this.#slice.batch({ ...approach, table: leaf.label, work, verify });
+    return this.#batch({ ...approach, table: leaf.label, work, verify });
+  }
+
+  /** The last resort is taken only once the usual time has proved too short. */
+  async #batch(plan: BatchPlan): Promise<Done | Miss> {
+    if (plan.patience !== "lastResort") return this.#slice.batch(plan);
+    const outcome = await this.#slice.batch({ ...plan, patience: "counted" });
+    return outcome instanceof Miss && outcome.reason === "timeout" ? this.#slice.batch(plan) : outcome;
   }
 
   async #lockChain(tx: Connection, name: RowName): Promise<Chain> {

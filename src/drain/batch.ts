@@ -1,6 +1,8 @@
+import { uniqueKeys } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Table } from "../catalog/types.ts";
 import { beginScript, type Connection, DEFAULT_LIMITS } from "../db/database.ts";
+import { isRejection, messageOf } from "../db/errors.ts";
 import type { Sql } from "../db/sql.ts";
 import { refusal } from "../errors.ts";
 import { TRACK_COUNTS_OFF } from "../preflight/schema-findings.ts";
@@ -75,18 +77,23 @@ export class BatchTransaction {
 
   /** Checks what the batch did. Its locks keep the tables as they are, so a schema that is unchanged now stays so. */
   async close(mostRows: number): Promise<Changes> {
-    const results = await this.tx.script(`
+    const results = await this.tx
+      .script(`
       SET CONSTRAINTS ALL IMMEDIATE;
       SET LOCAL statement_timeout = ${DEFAULT_LIMITS.statementMs};
       SELECT pg_current_xact_id_if_assigned(), (${this.#schema.graph.fingerprintQuery});
-      ${this.#counters.query}`);
+      ${this.#counters.query}`)
+      .catch((error) => {
+        // A deferred check judges a state halfway, and may well accept these rows going together with their parent.
+        throw isRejection(error) ? new Miss("violation", { message: messageOf(error) }) : error;
+      });
     const [[[transactionId, fingerprint] = []] = [], counters = []] = results.slice(-2);
     if (fingerprint !== this.#schema.fingerprint) throw new SchemaChanged();
     this.transactionId = transactionId ?? undefined;
 
     const changes = this.#counters.difference(this.#baseline, counters);
     if (changes.rows > mostRows) {
-      const problem = `Deleting one row changes ${changes.rows} rows, by triggers or hooks, and a batch may change ${mostRows}.`;
+      const problem = `Deleting one row changes ${changes.rows} rows, through triggers, hooks or ON UPDATE actions, and a batch may change ${mostRows}.`;
       throw new Miss("overflow", {
         finding: { code: "batch_too_small", severity: "error", problem, remedy: "Raise batchSize." },
       });
@@ -102,7 +109,10 @@ export class BatchTransaction {
       const hooked = this.#hookedRows.get(leaf) ?? 0;
       if (deleted === hooked) continue;
       const problem = `${deleted} rows of ${leaf.label} went in a batch whose hooks were given ${hooked}.`;
-      const remedy = "A trigger or another hook deletes or keeps rows there: describe that with links instead.";
+      const remedy =
+        uniqueKeys(leaf).length > 0
+          ? "A trigger or another hook deletes or keeps rows there: describe that with links instead."
+          : "Give the table a primary key if a hook updates its rows; if a trigger deletes them, use links instead.";
       throw new Miss("overflow", { finding: { code: "hook_bypassed", severity: "error", problem, remedy } });
     }
   }

@@ -1,12 +1,12 @@
 import { z } from "zod";
-import type { Key, Source, Table } from "../catalog/types.ts";
+import type { Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
 import { type Sql, sql } from "../db/sql.ts";
 import { DrainError, errorsAmong } from "../errors.ts";
 import { cursorSchema, Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
 import { rowRoot } from "../rows/parent.ts";
 import { atRows, type Row } from "../rows/row.ts";
-import { deleteStatement, selectName, selectRows } from "../rows/select.ts";
+import { deleteStatement, type LeafSelection, selectName, selectRows } from "../rows/select.ts";
 import { countWith } from "./attempts.ts";
 import type { BatchTransaction } from "./batch.ts";
 import { Descent } from "./descent.ts";
@@ -16,8 +16,7 @@ import { type Pace, paceSchema, pageSize, slowDown, speedUp, startPace } from ".
 import { deleteLeavesFirst } from "./remove.ts";
 import type { Job } from "./run-slice.ts";
 import type { Done, Report, Slice } from "./slice.ts";
-import { dependsOnOrder, sparedRoots } from "./spared.ts";
-import { type Survey, survey } from "./survey.ts";
+import { dependsOnOrder, judge, type Verdict } from "./verdict.ts";
 
 const keyValues = z.record(z.string(), z.string());
 
@@ -54,13 +53,6 @@ export interface SweepTarget {
 
 const MOST_POSTPONED = 100;
 
-/** Some roots of a page that may go, and why the others stay. */
-interface Verdict {
-  readonly free: readonly Row[];
-  readonly spared: ReadonlyMap<string, Key>;
-  readonly survey: Survey;
-}
-
 /** Deletes every row of one table that meets a condition, each with all that lies below it, or else not at all. */
 export class Sweep implements Job {
   readonly #slice: Slice;
@@ -82,13 +74,15 @@ export class Sweep implements Job {
     const state = this.#state;
     if (state.single) return this.#drainSingle(state.single).then(() => false);
     this.#finder ??= await this.#openStretch();
+    if (this.#finder) await this.#sweepPage(this.#finder);
+    else if (state.postponed.length === 0) return true;
+    else state.single = { values: state.postponed.pop() as Record<string, string>, descent: startDescent() };
+
     if (this.#finder?.isExhausted) {
       this.#finder = undefined;
       state.cursor = startCursor();
       this.#target.nextStretch();
-    } else if (this.#finder) await this.#sweepPage(this.#finder);
-    else if (state.postponed.length === 0) return true;
-    else state.single = { values: state.postponed.pop() as Record<string, string>, descent: startDescent() };
+    }
     return false;
   }
 
@@ -145,42 +139,44 @@ export class Sweep implements Job {
   ): Promise<Done | Miss> {
     const slice = this.#slice;
     const { graph } = slice.schema;
-    const plan = { table: page.leaf.label, patience: "counted" } as const;
-    if (!graph.serverCascades(page.leaf)) {
-      let spared: Verdict["spared"] = new Map();
+    const { leaf } = page;
+    const plan = { table: leaf.label, patience: "counted" } as const;
+    if (!graph.serverCascades(leaf)) {
+      let verdict: Verdict;
       const work = async (batch: BatchTransaction): Promise<number> => {
-        const verdict = await this.#judge(batch.tx, await selectRows(batch.tx, page, "FOR UPDATE"));
-        spared = verdict.spared;
-        return this.#deleteBySurvey(batch, verdict);
+        verdict = await this.#judge(batch.tx, await selectRows(batch.tx, page, "FOR UPDATE"));
+        if (dependsOnOrder(verdict)) throw new Miss("violation");
+        await deleteLeavesFirst(batch, graph, verdict.going.rows.values());
+        return verdict.free.length;
       };
-      return slice.batch({ ...plan, work, accept: (done) => accept(done, spared) });
+      return slice.batch({ ...plan, work, accept: (done) => accept(done, verdict.spared) });
     }
 
-    const verdict = isInDoubt
-      ? await countWith(slice, "counted", async (tx) => this.#judge(tx, await selectRows(tx, page)))
-      : undefined;
+    // Only a count can show that a trigger has quietly kept a row.
+    const hasTrigger = leaf.triggers.some((trigger) => trigger.onDelete && trigger.perRow);
+    if (!isInDoubt && !hasTrigger) {
+      const work = (batch: BatchTransaction): Promise<number> => batch.change(deleteStatement(page));
+      return slice.batch({ ...plan, patience: "trying", work, accept: (done) => accept(done, new Map()) });
+    }
+
+    const verdict = await countWith(slice, "counted", async (tx) => this.#judge(tx, await selectRows(tx, page)));
     if (verdict instanceof Miss) return verdict;
-    const free = verdict ? withAddresses(page, atRows(verdict.free)) : page;
-    return slice.batch({
-      ...plan,
-      patience: verdict ? "counted" : "trying",
-      work: (batch) => batch.change(deleteStatement(free)),
-      accept: (done) => accept(done, verdict?.spared ?? new Map()),
-    });
+    const work = async (batch: BatchTransaction): Promise<number> => {
+      const deleted = await batch.change(deleteStatement(this.#rootsAt(verdict.free)));
+      if (hasTrigger && deleted < verdict.free.length) throw new Miss("rejected");
+      return deleted;
+    };
+    return slice.batch({ ...plan, work, accept: (done) => accept(done, verdict.spared) });
   }
 
-  async #judge(tx: Connection, roots: readonly Row[]): Promise<Verdict> {
-    const found = await survey(tx, this.#slice.schema.graph, roots, this.#slice.lightRows);
-    const spared = sparedRoots(roots, found);
-    return { free: roots.filter(({ id }) => !spared.has(id)), spared, survey: found };
+  #rootsAt(rows: readonly Row[]): LeafSelection {
+    const { source, leaf, guard } = this.#target;
+    return withAddresses({ source, leaf, where: guard.condition }, atRows(rows));
   }
 
-  async #deleteBySurvey(batch: BatchTransaction, { free, spared, survey: all }: Verdict): Promise<number> {
-    const { graph } = this.#slice.schema;
-    const going = spared.size > 0 ? await survey(batch.tx, graph, free, this.#slice.lightRows) : all;
-    if (dependsOnOrder(free, going)) throw new Miss("violation");
-    await deleteLeavesFirst(batch, graph, going.rows.values());
-    return free.length;
+  #judge(tx: Connection, roots: readonly Row[]): Promise<Verdict> {
+    const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => selectRows(tx, this.#rootsAt(rows));
+    return judge({ tx, graph: this.#slice.schema.graph, limit: this.#slice.lightRows, rootsAmong }, roots);
   }
 
   async #drainSingle({ values, descent }: NonNullable<SweepState["single"]>): Promise<void> {

@@ -4,7 +4,6 @@ import type { Schema } from "../catalog/load.ts";
 import { reach } from "../catalog/order.ts";
 import type { Key } from "../catalog/types.ts";
 import type { Connection, Database } from "../db/database.ts";
-import { raw } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
 import type { Root } from "../rows/parent.ts";
 import { describeRow, nameOf, type Row, uniqueRows } from "../rows/row.ts";
@@ -55,7 +54,6 @@ export class Preflight {
   readonly #root: Root;
   readonly #state: PreflightState;
   readonly #census: Census;
-  #canWrite: boolean | undefined;
 
   /** Moves `state` on in place; the findings gather there. */
   constructor(db: Database, schema: Schema, root: Root, state: PreflightState) {
@@ -81,7 +79,7 @@ export class Preflight {
 
     const needsProbe = hasDeleteTriggers(this.#root);
     if (needsProbe || keys.some(({ role }) => role === "rewrite")) {
-      if (!(await this.#db.read((tx) => this.#isWritable(tx), "READ COMMITTED"))) this.#state.findings.push(READ_ONLY);
+      if (!(await this.#db.read((tx) => tx.canWrite(), "READ COMMITTED"))) this.#state.findings.push(READ_ONLY);
       else if (needsProbe) this.#state.findings.push(...(await probeDelete(this.#db, this.#root)));
     }
     return true;
@@ -89,11 +87,6 @@ export class Preflight {
 
   #hasFinding(key: Key): boolean {
     return this.#state.findings.some((finding) => finding.key === key.label);
-  }
-
-  async #isWritable(tx: Connection): Promise<boolean> {
-    this.#canWrite ??= (await tx.value(raw("SHOW transaction_read_only"))) === "off";
-    return this.#canWrite;
   }
 
   async #check(tx: Connection, levels: readonly Level[], roots: readonly Row[]): Promise<void> {
@@ -107,7 +100,7 @@ export class Preflight {
           key.role === "protect"
             ? await protection(tx, this.#schema, key, late[0].parent)
             : await rehearseUpdate(
-                { tx, graph, roots, key, canWrite: await this.#isWritable(tx) },
+                { tx, graph, roots, key, canWrite: await tx.canWrite() },
                 uniqueRows(late.map(({ child }) => child)),
               );
         if (finding) this.#state.findings.push(finding);

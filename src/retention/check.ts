@@ -3,7 +3,7 @@ import { createIndexStatement } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
 import type { Connection } from "../db/database.ts";
-import { isTimeout } from "../db/errors.ts";
+import { isTimeout, messageOf } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { type Finding, usageError } from "../errors.ts";
@@ -20,23 +20,44 @@ export async function checkPolicy(engine: Engine, name: string): Promise<Finding
     const schema = await engine.freshSchema(request);
     const expiry = request.resolve(schema);
     const { source, where, link, setting, time } = expiry;
-    if (!link && findPolicy(engine.config, name).childrenFirst) checkChildrenFirst(schema, setting);
     const fromCatalog = await schemaFindings(engine.db, schema);
     findings.push(...fromCatalog);
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));
-      if (canReadRows(fromCatalog))
-        findings.push(...(await unitFindings(tx, source, time)), ...(await orderFindings(tx, expiry)));
+      if (!canReadRows(fromCatalog)) return;
+      const read = await tx.rehearse(() => tablesRead(tx, expiry));
+      if (read instanceof Error) return void findings.push(unreadable(expiry, read));
+      if (!link && findPolicy(engine.config, name).childrenFirst) checkChildrenFirst(schema, setting, read);
+      findings.push(...(await unitFindings(tx, source, time)), ...(await orderFindings(tx, expiry)));
     });
   }
   return findings;
 }
 
-function checkChildrenFirst({ graph }: Schema, setting: string): void {
+/** The tables, as SQL, that it takes to tell whether a row has expired. Fails if the role may not read one. */
+async function tablesRead(tx: Connection, expiry: Expiry): Promise<Set<string>> {
+  const plan = await tx.value(sql`
+    EXPLAIN (VERBOSE, FORMAT JSON) SELECT FROM ${from(expiry.source)} WHERE ${isExpired(expiry, new Date().toISOString())}`);
+  const tables = await tx.rows(sql`
+    SELECT format('%I.%I', scan ->> 'Schema', scan ->> 'Relation Name')
+    FROM jsonb_path_query(${plan}::jsonb, 'strict $.** ? (exists (@."Relation Name"))') scan`);
+  return new Set(tables.flat());
+}
+
+function unreadable({ setting }: Expiry, error: Error): Finding {
+  const problem = `${setting} cannot tell which rows have expired: ${messageOf(error)}.`;
+  const remedy = "GRANT SELECT on that table to this role, and give it BYPASSRLS if the table has row security.";
+  return { code: "missing_grant", severity: "error", problem, remedy };
+}
+
+/** Sweeping children ahead is right only if nothing can keep their parent afterwards. */
+function checkChildrenFirst({ graph }: Schema, setting: string, read: ReadonlySet<string>): void {
   const key = graph.keys.find(canBlock);
-  if (!key) return;
-  const problem = `${key.label} can keep an expired row, which would by then have lost its children.`;
-  throw usageError("invalid_config", `${setting}.childrenFirst: ${problem} Remove childrenFirst, or follow that key.`);
+  const child = [...graph.doomed].find((leaf) => read.has(leaf.sqlName) && !graph.root.leaves.includes(leaf));
+  const problem = key
+    ? `${key.label} can keep an expired row, which would by then have lost its children. Follow that key`
+    : child && `the policy's where reads ${child.label}, whose rows would be gone when it is checked. Change the where`;
+  if (problem) throw usageError("invalid_config", `${setting}.childrenFirst: ${problem}, or remove childrenFirst.`);
 }
 
 async function orderFindings(tx: Connection, expiry: Expiry): Promise<Finding[]> {

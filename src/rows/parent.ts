@@ -5,7 +5,7 @@ import type { Column, Source, Table } from "../catalog/types.ts";
 import type { Connection, Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import { type DrainError, refusal, usageError } from "../errors.ts";
+import { DrainError, refusal, usageError } from "../errors.ts";
 import { byTable, describeRow, hasValues, type Row, type RowName } from "./row.ts";
 import { fromSelection, type LockMode, rowReader, type Selection } from "./select.ts";
 
@@ -112,7 +112,11 @@ export async function findRoot(
   root: Root,
   lock?: LockMode,
 ): Promise<{ rows: Row[]; isAllowed: boolean }> {
-  const found = await tx.rows<[string, string, string, string]>(findRootQuery(root, lock));
+  const found = await tx.rows<[string, string, string, string]>(findRootQuery(root, lock)).catch((error) => {
+    if (!root.guard || !/^(2[12]|P0)/.test(sqlState(error) ?? "")) throw error;
+    const problem = `Cannot check ${root.guard.text} for ${root.description}: ${messageOf(error)}.`;
+    throw new DrainError("failed", "where_fails", `${problem} Make that condition safe for every row.`);
+  });
   const read = rowReader(root.source);
   return {
     rows: found.map(([oid, ctid, xmin]) => read(oid, ctid, xmin)),

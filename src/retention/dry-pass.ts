@@ -1,0 +1,153 @@
+import type { Schema } from "../catalog/load.ts";
+import type { Table } from "../catalog/types.ts";
+import type { Connection } from "../db/database.ts";
+import type { Sql } from "../db/sql.ts";
+import type { Engine } from "../drain/engine.ts";
+import { asMiss, Miss } from "../drain/miss.ts";
+import { dependsOnOrder, judge, type Verdict } from "../drain/verdict.ts";
+import { errorsAmong } from "../errors.ts";
+import { Census, type Level } from "../preflight/census.ts";
+import { Preflight, type PreflightState } from "../preflight/preflight.ts";
+import { rehearseUpdate } from "../preflight/rehearse.ts";
+import { Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
+import { type Edge, hop } from "../rows/hop.ts";
+import { rowRoot } from "../rows/parent.ts";
+import { atRows, nameOf, type Row } from "../rows/row.ts";
+import { selectRows } from "../rows/select.ts";
+import { type Expiry, isCandidate } from "./policy.ts";
+import { RowSet } from "./row-set.ts";
+import { Windows } from "./windows.ts";
+
+const SURVEY_ROWS = 20_000;
+const MOST_PAGE_ROWS = 2_000;
+
+function increment(tally: Record<string, number>, name: string): void {
+  tally[name] = (tally[name] ?? 0) + 1;
+}
+
+/** The rows that would have gone so far. */
+export class Ledger {
+  readonly gone = new RowSet();
+  readonly deletedByTable: Record<string, number> = {};
+  readonly updatedByTable: Record<string, number> = {};
+
+  enter(deleted: Iterable<Row>, updates: readonly Edge[]): void {
+    for (const row of deleted) if (this.gone.add(row)) increment(this.deletedByTable, row.table.label);
+    for (const { child } of updates) if (!this.gone.has(child)) increment(this.updatedByTable, child.table.label);
+  }
+}
+
+/** One pass over the candidates of one table. */
+export class DryPass {
+  freed = 0;
+  readonly skippedByKey: Record<string, number> = {};
+  readonly #engine: Engine;
+  readonly #schema: Schema;
+  readonly #expiry: Expiry;
+  readonly #cutoff: string;
+  readonly #ledger: Ledger;
+  #size = 100;
+
+  constructor(engine: Engine, schema: Schema, expiry: Expiry, cutoff: string, ledger: Ledger) {
+    this.#engine = engine;
+    this.#schema = schema;
+    this.#expiry = expiry;
+    this.#cutoff = cutoff;
+    this.#ledger = ledger;
+  }
+
+  async run(newestFirst: boolean): Promise<this> {
+    const { db } = this.#engine;
+    const { source } = this.#expiry;
+    for (const leaf of source.leaves) {
+      const windows = new Windows(db, { expiry: this.#expiry, leaf, cutoff: this.#cutoff, newestFirst }, {});
+      for (let stretch = await windows.stretch(this.#size); stretch; stretch = await windows.stretch(this.#size)) {
+        const finder = new Finder(db, { source, leaf, where: stretch.where }, stretch.hasIndex, startCursor());
+        while (!finder.isExhausted) await this.#nextPage(finder);
+        windows.nextStretch();
+      }
+    }
+    return this;
+  }
+
+  async #nextPage(finder: Finder): Promise<void> {
+    const [page] = await finder.pages(this.#size);
+    if (!page) return;
+    const miss = await this.#engine.db.read((tx) => this.#enterPage(tx, page), "REPEATABLE READ").catch(asMiss);
+    this.#size = miss ? Math.ceil((page.size ?? 1) / 4) : Math.min(MOST_PAGE_ROWS, this.#size * 2);
+    if (miss && page.size !== 1) return;
+    if (miss) await this.#enterSingle(page);
+    finder.pass(page, 0);
+  }
+
+  /** The rows at some addresses that a run would find expired by now. */
+  async #roots(tx: Connection, leaf: Table, addresses: Sql): Promise<Row[]> {
+    const { gone } = this.#ledger;
+    const { source, link } = this.#expiry;
+    const candidates = withAddresses({ source, leaf, where: isCandidate(this.#expiry, this.#cutoff) }, addresses);
+    const rows = (await selectRows(tx, candidates)).filter((row) => !gone.has(row));
+    const parents = link ? await hop(tx, { key: link, toward: "parent", leaf, rows }) : [];
+    const held = new Set(parents.filter(({ parent }) => !gone.has(parent)).map(({ child }) => child.id));
+    return rows.filter(({ id }) => !held.has(id));
+  }
+
+  async #enterPage(tx: Connection, { leaf, where }: Page): Promise<undefined> {
+    const hearing = {
+      tx,
+      graph: this.#schema.graph,
+      limit: SURVEY_ROWS,
+      rootsAmong: (rows: readonly Row[]) => this.#roots(tx, leaf, atRows(rows)),
+      isGone: (row: Row) => this.#ledger.gone.has(row),
+    };
+    const verdict = await judge(hearing, await this.#roots(tx, leaf, where));
+    if (dependsOnOrder(verdict) || (await this.#updatesFail(tx, verdict))) throw new Miss("violation");
+    this.#ledger.enter(verdict.going.rows.values(), verdict.going.updates);
+    this.freed += verdict.free.length;
+    for (const key of verdict.spared.values()) increment(this.skippedByKey, key.label);
+  }
+
+  async #updatesFail(tx: Connection, { free, going }: Verdict): Promise<boolean> {
+    const rewrites = going.claims.filter(({ key, child }) => key.role === "rewrite" && !going.rows.has(child.id));
+    for (const [key, edges] of Map.groupBy(rewrites, (edge) => edge.key)) {
+      const rehearsal = { tx, graph: this.#schema.graph, roots: free, key, canWrite: await tx.canWrite() };
+      if (
+        await rehearseUpdate(
+          rehearsal,
+          edges.map(({ child }) => child),
+        )
+      )
+        return true;
+    }
+    return false;
+  }
+
+  /** A row that is too heavy to survey, or whose fate takes a preflight to tell. */
+  async #enterSingle(page: Page): Promise<void> {
+    const { db } = this.#engine;
+    const { graph } = this.#schema;
+    const [row, name] = await db.read(async (tx) => {
+      const [found] = await this.#roots(tx, page.leaf, page.where);
+      return [found, found && (await nameOf(tx, found))] as const;
+    });
+    if (!row || !name) return;
+    const root = rowRoot(this.#expiry.source, page.leaf, name.values, undefined);
+    const state: PreflightState = { findings: [], census: {} };
+    const preflight = new Preflight(db, this.#schema, root, state);
+    while (!(await preflight.step()));
+    const [obstacle] = errorsAmong(state.findings);
+    if (obstacle) return increment(this.skippedByKey, obstacle.key ?? obstacle.code);
+
+    const visit = (_: Connection, levels: readonly Level[]): void => {
+      const edges = levels.flatMap((level) => level.edges);
+      const deleted = edges.filter(({ key }) => key.role === "cascade").map(({ child }) => child);
+      this.#ledger.enter(
+        deleted,
+        edges.filter(({ key }) => key.setColumns.length > 0),
+      );
+    };
+    this.#ledger.enter([row], []);
+    this.freed++;
+    const census = new Census(db, { graph, root, keys: new Set(graph.keys), visit }, {});
+    while (!(await census.step()));
+  }
+}
