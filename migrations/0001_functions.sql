@@ -44,6 +44,10 @@ DECLARE
   canonical jsonb := '{}';
   drain_id bigint;
 BEGIN
+  -- Workers admit requests in bulk, so one due time out of range would hold up all the others.
+  IF grace NOT BETWEEN '0' AND '100 years' THEN
+    RAISE 'A delay of % is out of range. Give one between 0 and 100 years.', grace USING ERRCODE = 'invalid_parameter_value';
+  END IF;
   IF parent IS NULL THEN
     RAISE 'There is no table %. Check the name, its schema and the database.', name USING ERRCODE = 'undefined_table';
   ELSIF NOT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind IN ('r', 'p') AND relpersistence <> 't') THEN
@@ -70,12 +74,19 @@ BEGIN
     WITH RECURSIVE types AS (
       SELECT attname, atttypid AS type FROM pg_attribute WHERE attrelid = parent AND attname = ANY (columns)
       UNION ALL SELECT attname, typbasetype FROM types JOIN pg_type ON oid = type AND typtype = 'd')
-    SELECT attname, format_type(oid, -1) AS type, typtype IN ('b', 'e') AND typcategory <> 'A' AS is_simple
+    SELECT attname, format_type(oid, -1) AS type, typname, typtype IN ('b', 'e') AND typcategory <> 'A' AS is_simple
     FROM types JOIN pg_type ON oid = type AND typtype <> 'd'
   LOOP
     value := key ->> part.attname;
     -- Parsing an array or a record could run a domain's check, which is someone else's code, with our privileges.
     IF part.is_simple THEN EXECUTE format('SELECT pgdrain.canonical_text(%L::%s)', value, part.type) INTO value; END IF;
+    -- These types print equal values in more than one way.
+    CASE part.typname
+      WHEN 'numeric' THEN value := trim_scale(value::numeric);
+      WHEN 'bpchar' THEN value := rtrim(value);
+      WHEN 'citext' THEN value := lower(value);
+      ELSE NULL;
+    END CASE;
     canonical := canonical || jsonb_build_object(part.attname, value);
   END LOOP;
 
