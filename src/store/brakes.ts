@@ -4,6 +4,7 @@ import { sqlState } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import { withNewPreflight } from "../drain/drain.ts";
 import { DrainError } from "../errors.ts";
+import { restartDeliveries } from "./deliveries.ts";
 import { findDrain, IS_HALF_DONE } from "./drains.ts";
 import { type DrainRecord, type DrainStatus, drains, pauses } from "./schema.ts";
 import { inTransaction, type Store } from "./store.ts";
@@ -39,11 +40,14 @@ interface Move {
   /** In these the drain is where the caller wants it already. */
   readonly already: readonly DrainStatus[];
   change(drain: DrainRecord): PgUpdateSetSource<typeof drains>;
+  /** Runs first in the move's transaction. */
+  prepare?(tx: Store, id: bigint): Promise<void>;
 }
 
 /** Each move takes a new attempt number, so a slice that is under way commits no further batch. */
-function steer(store: Store, id: bigint, { verb, from, already, change }: Move): Promise<void> {
+function steer(store: Store, id: bigint, { verb, from, already, change, prepare }: Move): Promise<void> {
   return inTransaction(store, async (tx) => {
+    await prepare?.(tx, id);
     const drain = await findDrain(tx, id, "update");
     if (already.includes(drain.status)) return;
     if (!from.includes(drain.status)) {
@@ -109,6 +113,8 @@ export async function retryDrain(store: Store, id: bigint): Promise<void> {
       from: ["failed", "refused", "cancelled"],
       already: ["queued", "running"],
       change,
+      // Before the drain's row is locked: a failing call locks its own row first, too.
+      prepare: restartDeliveries,
     });
   } catch (error) {
     if (sqlState(error) !== "23505") throw error;

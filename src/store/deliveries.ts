@@ -43,6 +43,13 @@ export async function releaseDeliveries(store: Store, ids: readonly bigint[]): P
     .where(inArray(deliveries.id, [...ids]));
 }
 
+/** Has a drain's failed calls made now. A new id frees each from the job that is sitting out its backoff. */
+export async function restartDeliveries(tx: Store, drainId: bigint): Promise<void> {
+  await tx.execute(sql`
+    UPDATE pgdrain.deliveries SET id = DEFAULT, dispatched = false, failures = 0, waiting = NULL
+    WHERE drain_id = ${drainId} AND failures > 0`);
+}
+
 export async function removeDelivery(store: Store, id: bigint): Promise<void> {
   await store.delete(deliveries).where(eq(deliveries.id, id));
 }

@@ -83,7 +83,8 @@ export async function claimDrain(store: Store, id: bigint): Promise<DrainRecord 
   const claimed = {
     status: "running",
     attempt: sql`attempt + 1`,
-    slices: sql`slices + 1`,
+    // Looking whether the hooks have returned is no slice of the drain.
+    slices: sql`slices + (waiting ->> 'reason' IS DISTINCT FROM 'hook')::int`,
     startedAt: sql`coalesce(started_at, now())`,
   } as const;
   return (

@@ -1,13 +1,13 @@
 import type { Pool } from "pg";
-import { parseConfig } from "../config/schema.ts";
+import { type Config, parseConfig } from "../config/schema.ts";
 import { Engine } from "../drain/engine.ts";
 import { runPolicy } from "../retention/run.ts";
 
 const NEWER_RUN = "SELECT FROM pgdrain.runs newer WHERE newer.policy = runs.policy AND newer.id > runs.id";
 
 /** Deletes finished records by retention policies of our own. A failed drain stays until it is retried or cancelled. */
-export async function pruneRecords(pool: Pool, keepMs: number, signal?: AbortSignal): Promise<void> {
-  const common = { column: "finished_at", olderThan: `${keepMs} ms`, vacuum: false };
+export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config, signal?: AbortSignal): Promise<void> {
+  const common = { column: "finished_at", olderThan: `${keepRecords} ms`, vacuum: false };
   const retention = {
     drains: {
       ...common,
@@ -22,7 +22,10 @@ export async function pruneRecords(pool: Pool, keepMs: number, signal?: AbortSig
       where: `EXISTS (${NEWER_RUN} AND (newer.status = 'completed' OR runs.status <> 'completed'))`,
     },
   };
-  const engine = new Engine(pool, parseConfig({ retention }));
+  // With the default throttle it would wait for ever for a standby that the user has excluded.
+  const { replicaLag, ignoreReplicas } = throttle;
+  const own = parseConfig({ retention });
+  const engine = new Engine(pool, { ...own, throttle: { ...own.throttle, replicaLag, ignoreReplicas } });
   for (const policy of Object.keys(retention)) {
     const { error } = await runPolicy(engine, policy, { signal });
     if (error) throw error;

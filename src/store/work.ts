@@ -73,6 +73,11 @@ export async function markUndispatched(tx: Store, { table }: WorkSource, id: big
   await tx.update(table).set({ dispatched: false }).where(eq(table.id, id));
 }
 
+/** Giving up locks the rows of other slices, so two failures recorded at once would deadlock. */
+export async function takeTurnToFail(tx: Store): Promise<void> {
+  await tx.execute(sql`SELECT pg_advisory_xact_lock(hashtext('pgdrain'), 2)`);
+}
+
 /** Says whether the claim still holds. */
 export async function updateWork(
   store: Store,

@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import type { Pool } from "pg";
 import { type ConstructorOptions, PgBoss } from "pg-boss";
+import { usageError } from "../errors.ts";
 import { migrateStore } from "../store/migrations.ts";
 import { inTransaction, type Store, storeOn } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
@@ -31,6 +32,7 @@ const QUEUE_OPTIONS = {
 
 /** Installs or upgrades both of our schemas. Several may run at once. The pool needs two connections. */
 export async function migrate(pool: Pool): Promise<void> {
+  if (pool.options.max < 2) throw usageError("invalid_connection", "migrate needs a pool of two connections or more.");
   const store = storeOn(pool);
   // A transaction's lock, held on a connection of its own, works through a pooler too.
   await inTransaction(store, async (lock) => {

@@ -1,4 +1,5 @@
 import type { Pool } from "pg";
+import { toDrainError } from "../db/errors.ts";
 import { pruneRecords } from "../store/prune.ts";
 import { requestRun } from "../store/runs.ts";
 import { PRUNE_QUEUE, TICK_QUEUE } from "./boss.ts";
@@ -8,8 +9,8 @@ const POLLING = { pollingIntervalSeconds: 2 };
 const HOURLY = "17 * * * *";
 
 /** Makes pg-boss's schedules those of the configuration, and turns each tick into a run. */
-export async function startSchedules({ boss, store, engine, stopping }: WorkerContext): Promise<void> {
-  const { retention, keepRecords } = engine.config;
+export async function startSchedules({ boss, store, engine, logger, stopping }: WorkerContext): Promise<void> {
+  const { retention } = engine.config;
   const scheduled = new Map(Object.entries(retention).filter(([, policy]) => policy.schedule));
   for (const { key } of await boss.getSchedules(TICK_QUEUE))
     if (!scheduled.has(key)) await boss.unschedule(TICK_QUEUE, key);
@@ -26,5 +27,11 @@ export async function startSchedules({ boss, store, engine, stopping }: WorkerCo
   });
 
   await boss.schedule(PRUNE_QUEUE, HOURLY, null, { missed: "once", retryLimit: 0 });
-  await boss.work(PRUNE_QUEUE, POLLING, () => pruneRecords(store.$client as Pool, keepRecords, stopping));
+  await boss.work(PRUNE_QUEUE, POLLING, () =>
+    pruneRecords(store.$client as Pool, engine.config, stopping).catch((cause) => {
+      const error = toDrainError(cause);
+      if (!stopping.aborted) logger.error({ code: error.code }, `cannot prune records: ${error.message}`);
+      throw error;
+    }),
+  );
 }

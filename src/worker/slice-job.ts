@@ -7,7 +7,7 @@ import type { DrainError, Finding } from "../errors.ts";
 import type { SliceOutcome, WorkKind } from "../observe/metrics.ts";
 import type { StoredWait } from "../store/schema.ts";
 import { inTransaction, type Store, storeOn } from "../store/store.ts";
-import { type Claim, markUndispatched, updateWork, type WorkSource } from "../store/work.ts";
+import { type Claim, markUndispatched, takeTurnToFail, updateWork, type WorkSource } from "../store/work.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 
@@ -160,6 +160,7 @@ export class SliceJob<Item extends WorkRecord> {
     if (error.code === "database_unreachable" || isLockConflict(cause)) throw error;
     const isFinal = error.kind !== "failed" || error.findings.length > 0;
     await this.#handOver(async (tx) => {
+      await takeTurnToFail(tx);
       const waiting: StoredWait = { reason: "retry", detail: error.message };
       const held = await updateWork(tx, this.#work.source, item, { waiting, failures: sql`failures + 1` });
       if (!held) return undefined;

@@ -74,7 +74,7 @@ export async function launchWorker(engine: Engine, options: Omit<WorkerOptions, 
   boss.on("error", (error) => logger.warn(`queue: ${messageOf(error.message)}`));
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
-  const metrics = new Metrics(registry, () => readGauges(store, config));
+  const metrics = new Metrics(registry, () => readGauges(store, config, logger));
   metrics.expectTables(diagnosis.graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label)));
   const context: WorkerContext = { engine, store, boss, logger, metrics, stopping: stop.signal };
 
