@@ -48,6 +48,13 @@ testCases({
     options: on("notes", archive),
     sql: ARCHIVE_NOTES,
   },
+  "a hook on a partitioned table": {
+    schema: `${TREE} CREATE TABLE hits (id int PRIMARY KEY REFERENCES issues ON DELETE CASCADE) PARTITION BY RANGE (id);
+      CREATE TABLE hits_1 PARTITION OF hits FOR VALUES FROM (0) TO (15); CREATE TABLE hits_2 PARTITION OF hits DEFAULT;
+      INSERT INTO hits SELECT id FROM issues`,
+    options: on("hits", archive),
+    sql: `INSERT INTO archive SELECT generate_series(1, 30); ${DELETE_PROJECT}`,
+  },
   "a hook that deletes its rows": {
     schema: TREE,
     options: on("notes", running("DELETE FROM notes WHERE id = ANY ($1)")),

@@ -12,6 +12,7 @@ import {
   PROJECTS,
   pointer,
   testCases,
+  trigger,
 } from "../support/twin.ts";
 
 const TREE = PROJECTS + below("projects", "issues", 3) + below("issues", "notes", 30);
@@ -22,6 +23,15 @@ testCases({
   "a guard that needs a row below the parent": {
     schema: TREE,
     options: guarded("EXISTS (SELECT FROM issues WHERE project_id = projects.id AND id = 2)"),
+  },
+  "a guard that a SET NULL would falsify": {
+    schema: PROJECTS + below("projects", "visits", 50, "SET NULL"),
+    options: guarded("EXISTS (SELECT FROM visits WHERE project_id = projects.id)"),
+  },
+  "an accepted trigger that keeps a count on the rows above": {
+    schema: `${TREE} ALTER TABLE issues ADD notes int DEFAULT 30;
+      ${trigger("recount", "AFTER DELETE ON notes", "UPDATE issues SET notes = notes - 1 WHERE id = OLD.issue_id; RETURN NULL")}`,
+    options: { allowTriggers: ["notes.recount"] },
   },
   keepParent: {
     schema: TREE + below("projects", "visits", 30, "SET NULL"),

@@ -49,3 +49,13 @@ test.for([
   expect(error).toMatchObject({ kind: "failed", code, progress: { partialRows: ["public.projects 1"] } });
   expect(await db.count("notes")).toBe(await db.count("kept"));
 });
+
+test("a new table under an old name keeps its rows", async () => {
+  const db = await createDatabase(SCHEMA);
+  await drainAround(
+    db,
+    "ALTER TABLE notes_1 RENAME TO moved; CREATE TABLE notes_1 AS TABLE moved; CREATE TABLE kept AS TABLE moved",
+  );
+  expect(await db.count("moved")).toBe(150);
+  expect(await db.count("notes_1")).toBe(await db.count("kept"));
+});

@@ -109,10 +109,13 @@ test("a locked row is passed over, its holder is named, and it goes once it is f
   const holder = await db.hold("SELECT FROM notes WHERE id = 60 FOR UPDATE");
   const waits: (Wait | undefined)[] = [];
   const draining = drainAll(db, { observer: { onWait: (wait) => void waits.push(wait) } });
-  await until(() => waits.some((wait) => wait?.blockingPid === holder.pid));
-  await until(async () => (await db.count("notes", "issue_id <= 3")) === 1);
-  await holder.rollback();
-  expect((await draining).deletedByTable["public.notes"]).toBe(150);
+  const release = async () => {
+    await until(() => waits.some((wait) => wait?.blockingPid === holder.pid));
+    await until(async () => (await db.count("notes", "issue_id <= 3")) === 1);
+    await holder.rollback();
+  };
+  const [{ deletedByTable }] = await Promise.all([draining, release()]);
+  expect(deletedByTable["public.notes"]).toBe(150);
 });
 
 test.for(["SELECT FROM projects FOR UPDATE", "LOCK notes"])("%s ends a slice without failing it", async (lock) => {

@@ -120,3 +120,11 @@ test("a heavy row that is revived halfway keeps the rest, and is named", async (
   expect(result).toMatchObject({ partialRows: ["public.jobs 60"], deletedByTable: { "public.jobs": 50 } });
   expect(await db.count("steps", "job_id = 60")).toBeGreaterThan(0);
 });
+
+test.for(["VACUUM FULL jobs", "DROP INDEX jobs_ended_idx"])("a run goes on after %s", async (change) => {
+  const db = await createDatabase(jobs(100));
+  const changes = [change];
+  const afterSlice = async () => void (await db.query(changes.pop() ?? "SELECT"));
+  const result = await expire(db, {}, { budget: { rows: 20 } }, { afterSlice });
+  expect(result.deletedByTable).toEqual({ "public.jobs": 91 });
+});

@@ -37,6 +37,12 @@ test.for<[name: string, schema: string, spared: string, skipped: Record<string, 
     {},
   ],
   [
+    "pairs that protect each other from far apart",
+    jobs(120) + pointer("jobs", "twin_id", "jobs", "NO ACTION", "CASE WHEN id >= 10 THEN 130 - id END"),
+    "false",
+    {},
+  ],
+  [
     "a young row holds a whole chain",
     retries("CASE WHEN id < 15 THEN id + 1 END"),
     "id <= 15",
@@ -86,4 +92,10 @@ test("a run in which every expired row is protected fails", async () => {
 test("so does one in which a trigger silently keeps every row", async () => {
   const db = await createDatabase(jobs(12) + trigger("keep", "BEFORE DELETE ON jobs", "RETURN NULL"));
   await expectRefusal(db, () => expire(db, {}, { allowTriggers: ["jobs.keep"] }), "failed");
+});
+
+test("a hook that throws fails the run instead of skipping row after row", async () => {
+  const db = await createDatabase(STEPS);
+  const hooks = { steps: { beforeDelete: () => Promise.reject(new Error("no archive today")) } };
+  expect((await expectRefusal(db, () => expire(db, {}, { hooks }), "failed")).code).toBe("hook_failed");
 });

@@ -73,3 +73,8 @@ test("a bad setting is named, and nothing goes", async () => {
   for (const [policy, message, kind = "usage"] of cases)
     expect.soft((await expectRefusal(db, () => expire(db, policy), kind)).message).toMatch(message);
 });
+
+test.for(["5000 years", "9999999 days"])("an age that reaches back before the year 1 is refused (%s)", async (age) => {
+  const db = await createDatabase(jobs());
+  expect((await expectRefusal(db, () => expire(db, { olderThan: age }), "usage")).message).toContain("olderThan");
+});
