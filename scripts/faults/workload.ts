@@ -119,8 +119,9 @@ export class Workload {
   /** Throws unless these are exactly the comments that have gone. Repeats are allowed. */
   async verifyDelivered(ids: readonly string[]): Promise<void> {
     const { rows } = await this.#pool.query<{ id: string }>("TABLE native.deleted_comments");
-    const differing = new Set(ids).symmetricDifference(new Set(rows.map(({ id }) => id)));
-    assert.equal(differing.size, 0, "afterDelete missed rows, or was given rows that stay");
+    const delivered = new Set(ids);
+    assert.equal(rows.filter(({ id }) => !delivered.has(id)).length, 0, "afterDelete missed rows");
+    assert.equal(delivered.size, rows.length, "afterDelete was given rows that stay");
   }
 
   #newProjects(projects: number, issuesEach: number): { first: number; last: number; sql: string } {

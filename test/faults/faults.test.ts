@@ -1,4 +1,4 @@
-import { describe, inject, it } from "vitest";
+import { describe, inject, it, vi } from "vitest";
 import { smallBehindHuge } from "../../scripts/faults/backlog.ts";
 import { databaseCrashes, killedConnections } from "../../scripts/faults/database-faults.ts";
 import { leastPrivileges, throughPgBouncer } from "../../scripts/faults/deployments.ts";
@@ -6,6 +6,9 @@ import { PGBOUNCER } from "../../scripts/faults/pgbouncer.ts";
 import { frozenWorker, repeatedKills } from "../../scripts/faults/process-faults.ts";
 
 const url = inject("serverUrl");
+
+// Most of the time goes on waiting for heartbeats to be missed.
+vi.setConfig({ maxConcurrency: 7 });
 
 // The scenarios of `npm run faults`, in small. Each throws unless it ends in the native state with exact counts.
 describe.concurrent("real workers reach the native end state", { timeout: 240_000 }, () => {
