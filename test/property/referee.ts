@@ -11,7 +11,7 @@ export const PROPERTY_SEED = Number(process.env.PROPERTY_SEED ?? 1);
 export const ENDLESS_MS = 15_000;
 
 export const settingsShape = fc.record({
-  batchSize: fc.oneof(fc.integer({ min: 1, max: 12 }), fc.integer({ min: 1, max: 60 })),
+  batchSize: fc.oneof(fc.integer({ min: 1, max: 4 }), fc.integer({ min: 3, max: 12 }), fc.integer({ min: 1, max: 40 })),
   budget: fc.record({
     rows: fc.oneof(fc.integer({ min: 1, max: 20 }), fc.constant(1_000)),
     time: fc.constantFrom("30s", "30s", "30s", "1 ms"),

@@ -9,7 +9,7 @@ const sometimes = (outOfTen: number) => weighted([false, 10 - outOfTen], [true, 
 const index = fc.nat({ max: 59 });
 
 const tableShape = fc.record({
-  rows: fc.integer({ min: 2, max: 24 }),
+  rows: fc.noBias(fc.integer({ min: 2, max: 30 })),
   storage: weighted(["plain", 7], ["partitioned", 2], ["keyless", 1]),
   /** CHECK that one reference at least is set, where the rows allow it. */
   needsReference: sometimes(1),
@@ -26,7 +26,7 @@ const keyShape = fc.record({
   withTenant: sometimes(2),
   configured: weighted(["no", 16], ["follow", 2], ["link", 1]),
   filled: weighted([1, 4], [0.6, 3], [0.15, 2]),
-  aim: weighted(["anywhere", 3], ["few", 4], ["previous", 2]),
+  aim: weighted(["anywhere", 2], ["few", 4], ["previous", 2]),
 });
 
 export const worldShape = fc.record({
