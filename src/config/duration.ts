@@ -3,6 +3,8 @@ import { z } from "zod";
 import { usageError } from "../errors.ts";
 
 const EXAMPLES = 'Write a number and a unit, such as "30s", "15 minutes" or "7 days"';
+/** Subtracted from today, a much longer time would leave the calendar. */
+const LONGEST = ms("1000 years");
 
 /** Text such as `7 days`, parsed to milliseconds. */
 export const duration = z
@@ -31,5 +33,6 @@ function complaint(text: string, milliseconds: number | undefined): string | und
   if (/^[1-9]\d{0,2}\.\d{3}(?!\d)/.test(text))
     return "could hold a decimal point or a thousands separator. Leave it out";
   if (milliseconds === undefined || milliseconds < 0) return `is not a duration. ${EXAMPLES}`;
+  if (milliseconds > LONGEST) return 'is longer than 1000 years. For "never", leave the policy or setting out';
   return undefined;
 }

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { extname, resolve } from "node:path";
+import { extname } from "node:path";
 import { pathToFileURL } from "node:url";
 import { parse, printParseErrorCode, visit } from "jsonc-parser";
 import { usageError } from "../errors.ts";
@@ -29,8 +29,15 @@ export async function loadConfig(file: string): Promise<Config> {
   return parseConfig(input, file);
 }
 
+/** Node's own import would read a .ts file as CommonJS under a package.json that says so, as `npm init` writes. */
+async function importTypeScript(url: string): Promise<{ default?: unknown }> {
+  const { createJiti } = await import("jiti");
+  return createJiti(import.meta.url, { fsCache: false, interopDefault: false }).import(url);
+}
+
 async function readModule(file: string): Promise<unknown> {
-  const module = await import(pathToFileURL(resolve(file)).href);
+  const url = pathToFileURL(file).href;
+  const module = await (extname(file) === ".ts" ? importTypeScript(url) : import(url));
   if (module.default === undefined) throw new Error("it has no default export. Write: export default { … }");
   return module.default;
 }

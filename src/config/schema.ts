@@ -27,7 +27,11 @@ function succeeds(attempt: () => unknown): boolean {
   }
 }
 
-const text = z.string().trim().min(1, "Must not be empty");
+const text = z
+  .string()
+  .trim()
+  .min(1, "Must not be empty")
+  .refine((value) => !value.includes("\0"), "Must not hold a NUL character");
 const count = z.int().positive();
 const columns = z.union([text, z.array(text).min(1)]);
 const clockTime = z.string().regex(/^([01]?\d|2[0-3]):[0-5]\d$/, 'Write a time of day such as "22:00"');
@@ -43,68 +47,98 @@ const cron = text.refine(
   'Not a cron line. Write five fields, such as "0 3 * * *" for 03:00 every day',
 );
 
-const link = { from: columns, to: columns, where: text.optional() };
+const link = {
+  from: columns.describe("The referring column, as table.column; an array for a composite key."),
+  to: columns.describe("The column that it refers to."),
+  where: text.optional().describe("SQL that picks the referring rows, such as owner_type = 'Issue'."),
+};
 
 const timeColumn = {
-  column: text,
+  column: text.describe("The column that holds a row's time."),
   columnUnit: z
     .preprocess((unit: string) => String(unit).toLowerCase(), z.enum(["seconds", "milliseconds"]))
-    .optional(),
-  columnZone: timeZone.optional(),
+    .optional()
+    .describe("Required for a number column: its unit since 1970."),
+  columnZone: timeZone.optional().describe("Required for a timestamp or date column: the zone it was written in."),
 };
 
 const policy = section({
-  table: text,
+  table: text.describe("The table whose rows expire, named as in SQL."),
   ...timeColumn,
-  olderThan: positiveDuration,
-  where: text.optional(),
-  schedule: cron.optional(),
-  timezone: timeZone.default("UTC"),
-  orphans: z.array(section({ ...link, ...timeColumn })).default([]),
-  childrenFirst: z.boolean().default(false),
-  vacuum: z.boolean().default(true),
-  maxRows: count.optional(),
+  olderThan: positiveDuration.describe("The age at which a row expires, such as 7 days."),
+  where: text.optional().describe("SQL that picks the rows to which the policy applies."),
+  schedule: cron.optional().describe("A cron line of five fields. Without it the policy runs only on request."),
+  timezone: timeZone.default("UTC").describe("The zone of the schedule."),
+  orphans: z
+    .array(section({ ...link, ...timeColumn }))
+    .default([])
+    .describe("Tables with no foreign key, swept for old rows whose parent has gone."),
+  childrenFirst: z.boolean().default(false).describe("Sweep the children and vacuum them before the rows expire."),
+  vacuum: z.boolean().default(true).describe("Vacuum the tables that a run deletes from."),
+  maxRows: count.optional().describe("Refuse a run in which more rows than this have expired."),
 });
 
 const policyName = z.string().regex(/^\w[\w.-]*$/, "A policy's name holds only letters, digits and _ . -");
 
+const parent = section({
+  where: text.optional().describe("A guard: SQL that must hold for the row in every batch."),
+  delay: duration.optional().describe("A grace period between a request and its drain, such as 7 days."),
+});
+
+const budget = section({
+  rows: count.default(100_000).describe("The rows after which a slice ends."),
+  time: positiveDuration.prefault("30s").describe("The time after which a slice ends."),
+});
+
+const throttle = section({
+  replicaLag: z
+    .union([z.literal(false), positiveDuration])
+    .prefault("10s")
+    .describe("Wait while a standby lags by more than this; false turns that off."),
+  ignoreReplicas: z.array(text).default([]).describe("Standbys whose lag does not count, by application_name."),
+  rowsPerSecond: z.number().positive().optional().describe("The most rows that one process changes in a second."),
+  window: section({ from: clockTime, to: clockTime, timezone: timeZone.default("UTC") })
+    .refine(({ from, to }) => from.padStart(5, "0") !== to.padStart(5, "0"), "from and to must differ")
+    .optional()
+    .describe("The time of day in which to work, such as from 22:00 to 06:00."),
+});
+
+/** Well within what a timer can hold, and what pg-boss allows a job. */
+const LONGEST_HOOK_MS = 12 * 3_600_000;
+
+const hook = section({
+  columns: z.array(text).min(1).optional().describe("The columns that the hooks get; the table's key unless given."),
+  beforeDelete: callback<BeforeDelete>().optional().describe("Runs inside the batch's transaction."),
+  afterDelete: callback<AfterDelete>().optional().describe("Runs after the commit, at least once."),
+  timeout: positiveDuration
+    .refine((milliseconds) => milliseconds <= LONGEST_HOOK_MS, "Must be 12 hours at most")
+    .optional()
+    .describe("How long one call may take."),
+});
+
+const http = section({
+  host: text.default("127.0.0.1").describe("The address to listen on."),
+  port: z.int().min(0).max(65_535).default(9464).describe("The port; 0 picks a free one."),
+  token: text.optional().describe("The bearer token for /v1, which needs one off loopback."),
+});
+
+/** The descriptions end up in config.schema.json, which test/config/json-schema.test.ts keeps in step. */
 export const configSchema = section({
   $schema: z.string().optional(),
-  parents: z.record(text, section({ where: text.optional(), delay: duration.optional() })).default({}),
-  batchSize: count.max(100_000).default(10_000),
-  budget: section({ rows: count.default(100_000), time: positiveDuration.prefault("30s") }).prefault({}),
-  concurrency: count.max(64).default(4),
-  connections: count.max(16).default(1),
-  throttle: section({
-    replicaLag: z.union([z.literal(false), positiveDuration]).prefault("10s"),
-    ignoreReplicas: z.array(text).default([]),
-    rowsPerSecond: z.number().positive().optional(),
-    window: section({ from: clockTime, to: clockTime, timezone: timeZone.default("UTC") })
-      .refine(({ from, to }) => from.padStart(5, "0") !== to.padStart(5, "0"), "from and to must differ")
-      .optional(),
-  }).prefault({}),
-  allowTriggers: z.array(text).default([]),
-  follow: z.array(columns).default([]),
-  links: z.array(section(link)).default([]),
-  hooks: z
-    .record(
-      text,
-      section({
-        columns: z.array(text).min(1).optional(),
-        beforeDelete: callback<BeforeDelete>().optional(),
-        afterDelete: callback<AfterDelete>().optional(),
-        timeout: positiveDuration.optional(),
-      }),
-    )
-    .default({}),
-  onFinished: callback<OnFinished>().optional(),
-  retention: z.record(policyName, policy).default({}),
-  keepRecords: positiveDuration.prefault("30 days"),
-  http: section({
-    host: text.default("127.0.0.1"),
-    port: z.int().min(0).max(65_535).default(9464),
-    token: text.optional(),
-  }).prefault({}),
+  parents: z.record(text, parent).default({}).describe("The tables whose rows the queue may drain."),
+  batchSize: count.max(100_000).default(10_000).describe("The most rows that one commit changes."),
+  budget: budget.prefault({}).describe("The size of one slice, after which other work gets a turn."),
+  concurrency: count.max(64).default(4).describe("The slices that one worker runs at once."),
+  connections: count.max(16).default(1).describe("The connections that one slice deletes on."),
+  throttle: throttle.prefault({}).describe("When to slow down or wait."),
+  allowTriggers: z.array(text).default([]).describe("DELETE triggers that may fire in batches, as table.trigger."),
+  follow: z.array(columns).default([]).describe("Foreign keys to treat as CASCADE, as table.column."),
+  links: z.array(section(link)).default([]).describe("References that have no foreign key."),
+  hooks: z.record(text, hook).default({}).describe("Functions to call with a table's deleted rows (.ts or .mjs)."),
+  onFinished: callback<OnFinished>().optional().describe("A function to call when a drain ends (.ts or .mjs)."),
+  retention: z.record(policyName, policy).default({}).describe("Retention policies, by name."),
+  keepRecords: positiveDuration.prefault("30 days").describe("How long finished drains and runs stay on record."),
+  http: http.prefault({}).describe("Where a worker serves /metrics, the health checks and /v1."),
 });
 
 /** A configuration as a user writes it. */
