@@ -1,8 +1,7 @@
-import { sql } from "drizzle-orm";
 import { splitName } from "../catalog/names.ts";
 import { parseDuration } from "../config/duration.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
-import { usageError } from "../errors.ts";
+import { DrainError, usageError } from "../errors.ts";
 import { keyAsText, type ParentKey } from "../rows/parent.ts";
 
 export interface RequestOptions {
@@ -16,6 +15,10 @@ export interface RequestOptions {
 
 export interface Enqueued {
   readonly id: string;
+}
+
+interface PrismaError {
+  readonly meta?: { driverAdapterError?: { cause?: { originalCode?: string; originalMessage?: string } } };
 }
 
 type Method = (...parameters: never[]) => unknown;
@@ -41,6 +44,8 @@ export async function enqueue(
 ): Promise<Enqueued | Enqueued[]> {
   const { table, requestedBy = null, keys = [request.key as ParentKey] } = request;
   splitName(table);
+  if (!Array.isArray(keys) || (request.keys && request.key !== undefined))
+    throw usageError("invalid_key", "enqueue takes either key, for one row, or keys, an array for several.");
   const interval = request.delay === undefined ? null : `${parseDuration(request.delay, "delay") / 1000} seconds`;
 
   const rows = await run(tx, [table, requestedBy, interval, JSON.stringify(keys.map(keyAsText))]).catch(explain);
@@ -51,19 +56,20 @@ export async function enqueue(
 async function run(tx: Executor, values: (string | null)[]): Promise<Enqueued[]> {
   const pieces = STATEMENT.split("?");
   const numbered = pieces.reduce((text, piece, i) => `${text}$${i}${piece}`);
-  const argumentsFor: Record<string, () => unknown[]> = {
+  const argumentsFor: Record<string, () => unknown[] | Promise<unknown[]>> = {
     $queryRawUnsafe: () => [numbered, ...values],
     executeQuery: () => [
       { sql: numbered, parameters: values, query: { kind: "RawNode", sqlFragments: [numbered], parameters: [] } },
     ],
     raw: () => [STATEMENT, values],
     query: () => [numbered, values],
-    execute: () => [sql(Object.assign(pieces, { raw: pieces }), ...values)],
+    // Loaded here, since it is slow to load and only its own users need it.
+    execute: async () => [(await import("drizzle-orm")).sql(Object.assign(pieces, { raw: pieces }), ...values)],
   };
   for (const [name, parameters] of Object.entries(argumentsFor)) {
     const method: unknown = Reflect.get(Object(tx), name);
     if (typeof method !== "function") continue;
-    const result = await method.apply(tx, parameters());
+    const result = await method.apply(tx, await parameters());
     return Array.isArray(result) ? result : result.rows;
   }
   throw usageError(
@@ -72,11 +78,26 @@ async function run(tx: Executor, values: (string | null)[]): Promise<Enqueued[]>
   );
 }
 
+/** What the server said. Prisma wraps that in its own error, and Knex puts the statement before the message. */
+function serverError(error: unknown): { state: string; message: string } {
+  const prisma = (error as PrismaError | undefined)?.meta?.driverAdapterError?.cause;
+  return {
+    state: prisma?.originalCode ?? sqlState(error) ?? "",
+    message: prisma?.originalMessage ?? messageOf(error).replace(/^.*?ORDER BY position - /s, ""),
+  };
+}
+
 function explain(error: unknown): never {
-  const state = sqlState(error) ?? "";
+  const { state, message } = serverError(error);
   if (state === "3F000" || state === "42883")
     throw usageError("not_migrated", "The database lacks pgdrain.enqueue. Run: pg-drain migrate");
-  if (state === "42P01" || state === "42809") throw usageError("unknown_table", messageOf(error));
-  if (state.startsWith("22")) throw usageError("invalid_key", `Cannot enqueue: ${messageOf(error)}`);
+  if (state === "42P01") throw usageError("unknown_table", message);
+  if (state === "42809") throw usageError("not_a_table", message);
+  if (state.startsWith("22")) throw usageError("invalid_key", `Cannot enqueue: ${message}`);
+  if (state === "42501") {
+    const remedy =
+      "The role needs USAGE on schema pgdrain and on the table's, and EXECUTE ON FUNCTION pgdrain.enqueue(text, jsonb, text, interval).";
+    throw new DrainError("refused", "missing_grant", `Cannot enqueue: ${message}. ${remedy}`);
+  }
   throw error;
 }
