@@ -91,9 +91,11 @@ export class Session {
     }
     const prompt = `${await question()} [y/N] `;
     const terminal = createInterface({ input: process.stdin, output: process.stderr });
-    const answer = await terminal.question(prompt).catch(() => "");
+    const answer = await terminal.question(prompt).catch(() => undefined);
     terminal.close();
-    if (!/^y(es)?$/i.test(answer.trim()))
+    // Ctrl-C and Ctrl-D leave the cursor behind the question.
+    if (answer === undefined) process.stderr.write("\n");
+    if (!/^\s*y(es)?\s*$/i.test(answer ?? ""))
       throw new DrainError("refused", "declined", "Not confirmed; nothing was changed.");
   }
 
