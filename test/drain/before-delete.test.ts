@@ -78,13 +78,6 @@ testCases({
     schema: TREE,
     options: on("notes", (_, tx) => tx.query("UPDATE projects SET doomed = true WHERE id = 1")),
   },
-  "a hook that updates its own rows, which have no key": {
-    schema: `${PROJECTS} CREATE TABLE hits (id int, project_id int REFERENCES projects ON DELETE CASCADE);
-      INSERT INTO hits SELECT n, n % 2 + 1 FROM generate_series(1, 60) n`,
-    options: {
-      hooks: { hits: { columns: ["id"], beforeDelete: running("UPDATE hits SET id = id WHERE id = ANY ($1)") } },
-    },
-  },
 });
 
 test("hooks get the columns they asked for, in batches, leaves first", async () => {
@@ -162,4 +155,10 @@ test("a trigger cannot take rows past their hook", async () => {
   const links = [{ from: "files.issue_id", to: "issues.id" }];
   const sql = `INSERT INTO archive SELECT id FROM files WHERE issue_id <= 30; ${DELETE_PROJECT}`;
   await expectLikeSql(db, sql, () => drainAll(db, { ...options, links }));
+});
+
+test("a hook that updates rows which have no key is told to give them one", async () => {
+  const db = await createDatabase(`${TREE} ALTER TABLE notes DROP CONSTRAINT notes_pkey`);
+  const hooks = { notes: { columns: ["id"], beforeDelete: running("UPDATE notes SET id = id WHERE id = ANY ($1)") } };
+  await expect(drainAll(db, { hooks })).rejects.toThrow(/primary key/);
 });

@@ -33,6 +33,16 @@ testCases({
       ${trigger("recount", "AFTER DELETE ON notes", "UPDATE issues SET notes = notes - 1 WHERE id = OLD.issue_id; RETURN NULL")}`,
     options: { allowTriggers: ["notes.recount"] },
   },
+  "an accepted trigger that lets the last row go only with the one above it": {
+    schema: `${TREE}
+      CREATE FUNCTION needs_a_note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF OLD.issue_id IN (SELECT id FROM issues EXCEPT SELECT issue_id FROM notes) THEN RAISE 'needs a note'; END IF;
+        RETURN NULL;
+      END $$;
+      CREATE CONSTRAINT TRIGGER needs_a_note AFTER DELETE ON notes INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION needs_a_note()`,
+    options: { allowTriggers: ["notes.needs_a_note"] },
+  },
   keepParent: {
     schema: TREE + below("projects", "visits", 30, "SET NULL"),
     options: { keepParent: true },

@@ -71,12 +71,6 @@ test.for<[name: string, schema: string, sql?: string, policy?: Policy, config?: 
     },
   ],
   ["childrenFirst", HEAVY + below("steps", "logs", 1), DELETE_EXPIRED, { childrenFirst: true }],
-  [
-    "childrenFirst with a filter that needs the children",
-    STEPS,
-    DELETE_EXPIRED,
-    { childrenFirst: true, where: "EXISTS (SELECT FROM steps WHERE job_id = jobs.id)" },
-  ],
   ["exactly maxRows", STEPS, DELETE_EXPIRED, { maxRows: 51 }],
 ])("%s", async ([, schema, sql = DELETE_EXPIRED, policy, config]) => {
   const result = await expectRunLike(await createDatabase(schema), sql, policy, config);
@@ -127,4 +121,10 @@ test.for(["VACUUM FULL jobs", "DROP INDEX jobs_ended_idx"])("a run goes on after
   const afterSlice = async () => void (await db.query(changes.pop() ?? "SELECT"));
   const result = await expire(db, {}, { budget: { rows: 20 } }, { afterSlice });
   expect(result.deletedByTable).toEqual({ "public.jobs": 91 });
+});
+
+test("childrenFirst is refused with a filter that needs the children", async () => {
+  const db = await createDatabase(STEPS);
+  const policy = { childrenFirst: true, where: "EXISTS (SELECT FROM steps WHERE job_id = jobs.id)" };
+  expect((await expectRefusal(db, () => expire(db, policy), "usage")).message).toMatch(/childrenFirst.*public.steps/);
 });

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { createDatabase } from "../support/database.ts";
-import { below } from "../support/twin.ts";
-import { DELETE_EXPIRED, expectRunLike, jobs, type Policy } from "./support.ts";
+import { below, expectRefusal } from "../support/twin.ts";
+import { DELETE_EXPIRED, expectRunLike, expire, jobs, type Policy } from "./support.ts";
 
 /** Every step is old but 0. Job 50 still runs, 999 never existed, and step -1 belongs to no job. */
 const steps = (type = "int") => `${jobs()} UPDATE jobs SET ended = NULL WHERE id = 50;
@@ -44,4 +44,13 @@ test.for<[name: string, schema: string, sql: string, orphans: Policy["orphans"]]
 ])("%s", async ([, schema, sql, orphans]) => {
   const result = await expectRunLike(await createDatabase(schema), sql, { orphans });
   expect(result.deletedByTable["public.steps"]).toBeGreaterThan(50);
+});
+
+test("parents that row security hides refuse the run, and make no orphans", async () => {
+  const db = await createDatabase(`${steps()}
+    CREATE TABLE owners AS SELECT id FROM jobs; ALTER TABLE owners ENABLE ROW LEVEL SECURITY`);
+  const role = await db.createRole();
+  await db.query(`GRANT ALL ON ALL TABLES IN SCHEMA public TO ${role.name}`);
+  const error = await expectRefusal(db, () => expire(role, { orphans: [{ ...entry, to: "owners.id" }] }));
+  expect(error.message).toContain("owners");
 });
