@@ -1,5 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import { expect, test } from "vitest";
 import { temporaryFolder } from "../package/consumer.ts";
 import { type CommandOptions, freePort, runCommand } from "../support/command.ts";
@@ -42,11 +43,12 @@ test("bad input gets one line with its cause and remedy, and deletes nothing", a
     ["show abc", 2, /is not an id/],
     ["list --status done", 2, /Use one of queued, /],
   ];
-  await Promise.all(
-    cases.map(([command, code, message, config]) => expectOneLine(command, { url: db.url, config }, code, message)),
+  // All at once they would starve the other test file of the processor.
+  await pLimit(2).map(cases, ([command, code, message, config]) =>
+    expectOneLine(command, { url: db.url, config }, code, message),
   );
   expect(await db.contents()).toEqual(before);
-}, 120_000);
+}, 180_000);
 
 test("two configuration files are not chosen between", async () => {
   const { url } = await projectsDatabase();
