@@ -20,10 +20,10 @@ export type DrainOptions = ConfigInput & DrainSliceOptions;
 export async function drain(db: Pool | ClientBase, parent: Parent, options: DrainOptions = {}): Promise<DrainResult> {
   const { state, signal, observer, keepParent, ifExists, ...config } = options;
   // Loaded here, so that a producer that only enqueues does not pay for it.
-  const [{ Engine }, { drainInForeground }] = await Promise.all([
+  const [{ engineForSlice }, { drainInForeground }] = await Promise.all([
     import("./drain/engine.ts"),
     import("./worker/foreground.ts"),
   ]);
-  const engine = new Engine(db, parseConfig(config, "drain()'s options"));
+  const engine = engineForSlice(db, parseConfig(config, "drain()'s options"), state !== undefined);
   return drainInForeground(engine, parent, { state, signal, observer, keepParent, ifExists });
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { ClientBase, Pool } from "pg";
 import { loadSchema, type Schema } from "../catalog/load.ts";
 import type { Config } from "../config/schema.ts";
@@ -50,4 +51,14 @@ export class Engine {
       (await this.db.withConnection((connection) => connection.value(raw(graph.fingerprintQuery)))) === fingerprint
     );
   }
+}
+
+const latestEngines = new WeakMap<object, Engine>();
+
+/** For one slice of the library's `drain()`. A slice that goes on keeps the catalog and the pace of the one before. */
+export function engineForSlice(source: Pool | ClientBase, config: Config, goesOn: boolean): Engine {
+  const latest = goesOn ? latestEngines.get(source) : undefined;
+  const engine = latest && isDeepStrictEqual(latest.config, config) ? latest : new Engine(source, config);
+  latestEngines.set(source, engine);
+  return engine;
 }

@@ -79,7 +79,7 @@ export class Finder {
    */
   async pages(size: number, count = 1, allowSpans = false): Promise<Page[]> {
     if (this.#lot.length === 0 && !this.isExhausted) {
-      const spans = allowSpans ? this.#spans(size, count) : [];
+      const spans = allowSpans ? await this.#spans(size, count) : [];
       if (spans.length > 0) return spans;
       await this.#readLot();
     }
@@ -105,15 +105,20 @@ export class Finder {
     else if (this.#lot.length === 0) this.#cursor.after = this.#lotEnd ?? page.end;
   }
 
+  get #sizeInBlocks(): Sql {
+    return raw(`pg_relation_size(${this.#selection.leaf.oid}) / current_setting('block_size')::int`);
+  }
+
   #between(after: string, end: string): LeafSelection {
     return withAddresses(this.#selection, sql`ctid > ${after}::tid AND ctid <= ${end}::tid`);
   }
 
-  #spans(size: number, count: number): Page[] {
+  async #spans(size: number, count: number): Promise<Page[]> {
     const { after, density } = this.#cursor;
     // One block is held back for the one in which the cursor stands.
     const blocks = Math.min(MOST_BLOCKS, Math.floor((0.95 * size) / density) - 1);
     if (density < 1 || blocks < FEWEST_SPAN_BLOCKS) return [];
+    this.#tableBlocks ||= Number(await this.#db.read((tx) => tx.value(sql`SELECT ${this.#sizeInBlocks}`)));
     const ends = Array.from({ length: count }, (_, i) => blockOf(after) + (i + 1) * blocks);
     return ends
       .filter((end) => end < this.#tableBlocks)
@@ -158,7 +163,7 @@ export class Finder {
 
   async #read(tx: Connection, where: Sql, end: string | undefined): Promise<void> {
     const [[blocks, list] = []] = await tx.rows<[string, string | null]>(sql`
-      SELECT pg_relation_size(${raw(this.#selection.leaf.oid)}) / current_setting('block_size')::int,
+      SELECT ${this.#sizeInBlocks},
              array_to_string(ARRAY(SELECT ctid FROM ${fromSelection(this.#selection)} WHERE ${where} LIMIT ${this.#lotRows}), ' ')`);
     this.#tableBlocks = Number(blocks);
     this.#lot = list ? list.split(" ") : [];
