@@ -13,6 +13,9 @@ export interface Measurement extends Timing {
 }
 
 const WRITER_PAUSE_MS = 10;
+const PREWARM = `
+  CREATE EXTENSION pg_prewarm;
+  SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')`;
 
 /** One server, on which every run gets a fresh copy of its data. */
 export class Bench {
@@ -37,6 +40,7 @@ export class Bench {
       Promise.race([once(subject, "message"), exited.then(() => Promise.reject(new Error(`${method} failed.`)))]);
     try {
       await message();
+      if (!scenario.isColdCache) await client.query(PREWARM);
       if (scenario.holdsOldSnapshot) await reader.query("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
       const [{ start }] = (await client.query("SELECT pg_current_wal_insert_lsn() AS start")).rows;
       const stop = new AbortController();

@@ -1,7 +1,7 @@
 import type { Table } from "./types.ts";
 
 /**
- * A query whose result changes whenever a column, key, trigger, rule or partition of these tables does.
+ * A query whose result changes whenever a column, index, key, trigger, rule or partition of these tables does.
  * Every enforced foreign key is a trigger on the table that it points at, and DDL rewrites catalog rows.
  */
 export function fingerprintQuery(tables: Iterable<Table>): string {
@@ -10,6 +10,7 @@ export function fingerprintQuery(tables: Iterable<Table>): string {
     SELECT count(*) || '-' || sum(xmin::text::int8) FROM (
       SELECT xmin FROM pg_class WHERE oid = ${oids}
       UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = ${oids} AND attnum > 0
+      UNION ALL SELECT xmin FROM pg_index WHERE indrelid = ${oids}
       UNION ALL SELECT xmin FROM pg_trigger WHERE tgrelid = ${oids}
       UNION ALL SELECT xmin FROM pg_inherits WHERE inhparent = ${oids}) versions`;
 }

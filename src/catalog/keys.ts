@@ -108,3 +108,7 @@ export function roleAmong(key: Key, all: readonly Key[]): KeyRole {
     !all.some((other) => cuts(key, other) || changesTargetOf(key, other));
   return isPlain ? "clear" : "rewrite";
 }
+
+export function canBlock(key: Key): boolean {
+  return key.role === "protect" || key.role === "rewrite";
+}

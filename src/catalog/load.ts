@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { digest } from "../config/digest.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connection, Database } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
@@ -72,10 +72,6 @@ export function loadSchema(
     };
   };
   return db.readAtLength(load);
-}
-
-export function digest(value: unknown): string {
-  return createHash("sha256").update(JSON.stringify(value)).digest("base64url").slice(0, 12);
 }
 
 /** A `follow` entry names a key by its child, and can be checked only once its parent is loaded too. */

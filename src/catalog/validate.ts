@@ -1,5 +1,5 @@
 import type { Connection } from "../db/database.ts";
-import { messageOf, sqlState } from "../db/errors.ts";
+import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { from, parentsOfRow } from "./expressions.ts";
@@ -9,7 +9,7 @@ import type { Key, Source } from "./types.ts";
 async function parse(tx: Connection, query: Sql, complain: (cause: string) => string): Promise<void> {
   const result = await tx.rehearse(() => tx.rows(query));
   if (result instanceof Error && sqlState(result) !== "42501")
-    throw usageError("invalid_config", complain(messageOf(result)));
+    throw usageError("invalid_config", complain(messageAboutInput(result)));
 }
 
 export async function validateWhere(

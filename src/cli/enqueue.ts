@@ -1,5 +1,6 @@
 import { parseDuration } from "../config/duration.ts";
-import { checkKey, findRoot, notFound, parentRoot } from "../rows/parent.ts";
+import { checkKey } from "../rows/parent.ts";
+import { findRoot, notFound, parentRoot } from "../rows/root.ts";
 import { type DrainView, showDrain } from "../store/drain-views.ts";
 import { markMayBeGone } from "../store/drains.ts";
 import { enqueue as request } from "../store/enqueue.ts";

@@ -1,6 +1,8 @@
+import { addCounts, rowsChanged } from "../drain/counts.ts";
 import { DrainError } from "../errors.ts";
 import { estimateRows } from "../preflight/estimate.ts";
-import { checkKey, parentRoot } from "../rows/parent.ts";
+import { checkKey } from "../rows/parent.ts";
+import { parentRoot } from "../rows/root.ts";
 import { drainInForeground, installation } from "../worker/foreground.ts";
 import { counted, printable, progressText, sections } from "./format.ts";
 import { parseKey } from "./keys.ts";
@@ -51,8 +53,8 @@ export async function run(
       "interrupted",
       `Stopped after a batch. Run the same command again to finish ${name}.`,
     );
-    const { deletedByTable, updatedByTable, partial, partialRows } = result;
-    throw Object.assign(error, { progress: { deletedByTable, updatedByTable, partial, partialRows } });
+    const partialRows = rowsChanged(result) > 0 ? [root.description] : [];
+    throw Object.assign(error, { progress: { ...addCounts(result), partial: partialRows.length > 0, partialRows } });
   }
   session.print(result, sections(`Drained ${name}.`, progressText(result)));
 }

@@ -43,10 +43,16 @@ export function isRejection(error: unknown): boolean {
   return state !== undefined && !/^(08(?!P01)|25|28|40|53|55P03|57|58|XX)/.test(state);
 }
 
-/** Only the message: the server's `detail` can quote a row's contents. */
-export function messageOf(thrown: unknown): string {
+/** Only the message, and for bad data without the value: both that and the server's `detail` can be a row's contents. */
+export function messageOf(error: unknown): string {
+  const message = messageAboutInput(error);
+  return sqlState(error)?.startsWith("22") ? message.replace(/".*"/s, '"…"') : message;
+}
+
+/** For a statement that read no row, so that any value in the message is the caller's own. */
+export function messageAboutInput(thrown: unknown): string {
   const error = unwrapped(thrown);
-  if (error instanceof AggregateError) return messageOf(error.errors[0]);
+  if (error instanceof AggregateError) return messageAboutInput(error.errors[0]);
   return error instanceof Error ? error.message : String(error);
 }
 

@@ -9,16 +9,11 @@ import { traceAncestry } from "../rows/ancestry.ts";
 import { type Page, withAddresses } from "../rows/finder.ts";
 import type { Edge } from "../rows/hop.ts";
 import { laneRows, namedRow } from "../rows/lane.ts";
-import { findRoot, type Root, requireRoot } from "../rows/parent.ts";
+import { holdInPlace } from "../rows/lock.ts";
+import { findRoot, type Root, requireRoot } from "../rows/root.ts";
 import { atRows, type Row, type RowName, sameName, uniqueRows } from "../rows/row.ts";
-import {
-  deleteStatement,
-  holdInPlace,
-  type LeafSelection,
-  type Selection,
-  selectRows,
-  updateStatement,
-} from "../rows/select.ts";
+import { type LeafSelection, type Selection, selectRows } from "../rows/select.ts";
+import { deleteStatement, updateStatement } from "../rows/write.ts";
 import { type BatchTransaction, PATIENCE, type Patience } from "./batch.ts";
 import type { Changes } from "./counters.ts";
 import { asMiss, Miss } from "./miss.ts";

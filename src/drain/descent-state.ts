@@ -16,7 +16,7 @@ const frameSchema = z.object({
   pushedAt: z.number(),
   passStartedAt: z.number().optional(),
   shortcutAt: z.number().optional(),
-  /** Passes in a row that changed nothing and did not free the row. */
+  /** Passes in a row that brought the row no nearer to its end. */
   idlePasses: z.number(),
 });
 export type Frame = z.infer<typeof frameSchema>;

@@ -5,7 +5,7 @@ import { canReadRows, Preflight, type PreflightState } from "../preflight/prefli
 import { rejectedDelete } from "../preflight/probe.ts";
 import { startCursor } from "../rows/finder.ts";
 import { namedRow, tableOfName } from "../rows/lane.ts";
-import { type Root, requireRoot, rootNames } from "../rows/parent.ts";
+import { type Root, requireRoot, rootNames } from "../rows/root.ts";
 import { describeRow, type RowName, sameName } from "../rows/row.ts";
 import { selectRows } from "../rows/select.ts";
 import { type Approach, Attempts } from "./attempts.ts";
@@ -24,6 +24,8 @@ export interface DescentOptions {
 }
 
 const MOST_IDLE_PASSES = 3;
+/** A root that stays can be given new rows for ever. */
+const MOST_PASSES_FOR_KEPT_ROOT = 10;
 
 /**
  * Drains one root.
@@ -147,7 +149,8 @@ export class Descent implements Job {
   async #tryRoot(frame: Frame): Promise<boolean> {
     const state = this.#state;
     const isEmptied = frame.passStartedAt === state.commits && !state.isContended;
-    if (this.#options.keepRoot && isEmptied) return this.#finishWithoutDelete();
+    const keepsFilling = this.#options.keepRoot && !state.isContended && ++frame.idlePasses > MOST_PASSES_FOR_KEPT_ROOT;
+    if (this.#options.keepRoot && (isEmptied || keepsFilling)) return this.#finishWithoutDelete();
 
     // Only rows that had to wait for the root may take its batch past the bound.
     const unbounded = isEmptied && state.waiting.length > 0 ? { limit: Number.POSITIVE_INFINITY } : {};

@@ -1,11 +1,12 @@
 import { z } from "zod";
 import type { Connection } from "../db/database.ts";
 import { DrainError, usageError } from "../errors.ts";
-import { checkKey, keyAsText, keyValues, type Parent, parentRoot, type Root } from "../rows/parent.ts";
+import { checkKey, keyAsText, keyValues, type Parent } from "../rows/parent.ts";
+import { parentRoot, type Root } from "../rows/root.ts";
 import { Descent } from "./descent.ts";
 import { descentStateSchema, startDescent } from "./descent-state.ts";
 import type { Engine } from "./engine.ts";
-import { type Leftover, leftoverSchema, leftoverSweep, planLeftovers } from "./leftovers.ts";
+import { foreseeLeftovers, leftoverSchema, leftoverSweep, planLeftovers } from "./leftovers.ts";
 import { type Job, runSlice } from "./run-slice.ts";
 import { type Report, Slice } from "./slice.ts";
 import type { DrainResult, DrainSliceOptions, SavedState } from "./types.ts";
@@ -49,7 +50,10 @@ export async function drainSlice(
   const start = async (): Promise<Job> => {
     const { table } = slice.schema.graph.root;
     root = parentRoot(slice.schema, keyValues(table, key));
-    if (slice.state.parent === undefined) await checkKey(engine.db, table, root.values);
+    if (slice.state.parent === undefined) {
+      await checkKey(engine.db, table, root.values);
+      slice.state.leftovers = await foreseeLeftovers(engine.db, slice.schema.graph, root);
+    }
     slice.state.parent ??= root.description;
     if (slice.state.parent === root.description) return drainJob(slice, root, options);
     throw usageError(
@@ -72,7 +76,7 @@ export async function drainSlice(
 /** The parent and all below it; then its links once more. */
 function drainJob(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSliceOptions): Job {
   const { state } = slice;
-  let leftovers: Leftover[] = [];
+  let { leftovers } = state;
   const beforeRootGoes = async (tx: Connection): Promise<void> => {
     leftovers = await planLeftovers(tx, slice.schema.graph, root);
   };

@@ -4,24 +4,10 @@ import type { HookRow, HookTransaction } from "../config/hooks.ts";
 import { type Connection, IDLE_TRANSACTION_MS } from "../db/database.ts";
 import { isRejection, messageOf } from "../db/errors.ts";
 import { DrainError, type Finding } from "../errors.ts";
+import { withTimeout } from "../timers.ts";
 import { Miss } from "./miss.ts";
 
 const BEFORE_DELETE_TIMEOUT_MS = 5_000;
-
-/** Rejects with `expired()` once the time is up. Nothing can stop `work` itself. */
-export async function withTimeout<Result>(
-  work: () => Result,
-  milliseconds: number,
-  expired: () => Error,
-): Promise<Awaited<Result>> {
-  const timeout = Promise.withResolvers<never>();
-  const timer = setTimeout(() => timeout.reject(expired()), milliseconds);
-  try {
-    return await Promise.race([(async () => work())(), timeout.promise]);
-  } finally {
-    clearTimeout(timer);
-  }
-}
 
 export async function runBeforeDelete(tx: Connection, hook: Hook, rows: HookRow[]): Promise<void> {
   const { timeout = BEFORE_DELETE_TIMEOUT_MS } = hook;

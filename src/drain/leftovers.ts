@@ -4,9 +4,9 @@ import type { Graph } from "../catalog/graph.ts";
 import { isIndexed } from "../catalog/indexes.ts";
 import { overlaps } from "../catalog/read-tables.ts";
 import type { Key } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection, Database } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
-import type { Root } from "../rows/parent.ts";
+import type { Root } from "../rows/root.ts";
 import { fromSelection } from "../rows/select.ts";
 import type { Job } from "./run-slice.ts";
 import type { Slice } from "./slice.ts";
@@ -46,6 +46,14 @@ export async function planLeftovers(tx: Connection, graph: Graph, root: Root): P
     }
   }
   return leftovers;
+}
+
+/** The application may delete the parent itself halfway, which no link prevents. Its values must be known by then. */
+export async function foreseeLeftovers(db: Database, graph: Graph, root: Root): Promise<Leftover[]> {
+  if (linksToRoot(graph).length === 0) return [];
+  // A root that cannot be read is the preflight's to refuse.
+  const planned = await db.read((tx) => tx.rehearse(() => planLeftovers(tx, graph, root)));
+  return planned instanceof Error ? [] : planned;
 }
 
 /** undefined if the link or its table is gone. */

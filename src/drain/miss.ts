@@ -2,9 +2,10 @@ import type { Graph } from "../catalog/graph.ts";
 import type { Table } from "../catalog/types.ts";
 import { isKeyViolation, isLockConflict, isRejection, isTimeout, messageOf, sqlState } from "../db/errors.ts";
 import type { Finding } from "../errors.ts";
+import { rejectedDelete } from "../preflight/probe.ts";
 import { indexFindings } from "../preflight/schema-findings.ts";
+import { RowChanged } from "../rows/lock.ts";
 import type { RowName } from "../rows/row.ts";
-import { RowChanged } from "../rows/select.ts";
 
 export type MissReason =
   /** A count found more rows below than a batch may take. */
@@ -75,9 +76,5 @@ export function explain(miss: Miss, graph: Graph, leaf: Table): Finding {
     const remedy = "Look for a trigger that keeps rows, or puts them back.";
     return finding("rows_remain", `Rows below ${leaf.label} stay however often they are deleted.`, remedy);
   }
-  return finding(
-    "delete_rejected",
-    `The server rejects a batch: ${miss.message}.`,
-    "Remove that obstacle, and drain it again.",
-  );
+  return rejectedDelete(miss.message);
 }

@@ -12,7 +12,7 @@ export type Pace = z.infer<typeof paceSchema>;
 
 const TARGET_MS = 50;
 const MOST_GROWTH = 4;
-const PAGES_IN_DOUBT = 3;
+const PAGES_IN_DOUBT = 4;
 
 /** Nothing is known yet of what lies below a row, so a table with rows below it starts small. */
 export function startPace(hasRowsBelow: boolean): Pace {
@@ -28,7 +28,8 @@ export function pageSize({ size, weight }: Pace, rows: number): number {
 
 export function speedUp(pace: Pace, pageRows: number, changedRows: number, milliseconds: number): void {
   const inTime = (pageRows * TARGET_MS) / Math.max(milliseconds, 0.1);
-  const grown = Math.max(pace.size, Math.min(inTime, pageRows * MOST_GROWTH));
+  // The cause of a miss lies somewhere in the next four pages, and growing would only run into it again.
+  const grown = pace.doubt > 1 ? pace.size : Math.max(pace.size, Math.min(inTime, pageRows * MOST_GROWTH));
   pace.size = Math.max(1, milliseconds > TARGET_MS ? inTime : grown);
   pace.weight = changedRows / Math.max(1, pageRows);
   pace.doubt = Math.max(0, pace.doubt - 1);

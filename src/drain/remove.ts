@@ -3,8 +3,10 @@ import type { Graph } from "../catalog/graph.ts";
 import type { Table } from "../catalog/types.ts";
 import type { HookRow } from "../config/hooks.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { lockVersions } from "../rows/lock.ts";
 import { byTable, hasIdentity, identityOf, type Row } from "../rows/row.ts";
-import { deleteStatement, inLeaf, lockVersions } from "../rows/select.ts";
+import { inLeaf } from "../rows/select.ts";
+import { deleteStatement } from "../rows/write.ts";
 import type { BatchTransaction } from "./batch.ts";
 import { runBeforeDelete } from "./hooks.ts";
 

@@ -1,6 +1,7 @@
 import { isConnectionLoss, isLockConflict, sqlState, toDrainError } from "../db/errors.ts";
 import { DrainError } from "../errors.ts";
-import { RowChanged, SchemaChanged } from "../rows/select.ts";
+import { RowChanged } from "../rows/lock.ts";
+import { SchemaChanged } from "../rows/select.ts";
 import type { SchemaRequest } from "./engine.ts";
 import { suggestsNewSchema } from "./miss.ts";
 import type { Slice } from "./slice.ts";

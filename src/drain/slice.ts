@@ -81,7 +81,8 @@ export class Slice<State extends SavedState = SavedState> {
   /** How many rows the next page should aim to change. */
   get pageRows(): number {
     const { batchSize, throttle } = this.engine.config;
-    return Math.min(batchSize, this.#rowsLeft, throttle.rowsPerSecond ?? batchSize);
+    // A sliver of a page at the end of the budget would cost a whole batch's overhead.
+    return Math.min(batchSize, Math.max(this.#rowsLeft, this.lightRows / 4), throttle.rowsPerSecond ?? batchSize);
   }
 
   get progress(): Progress {

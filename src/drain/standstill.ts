@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Pool } from "pg";
+import { pause } from "../timers.ts";
 import type { Observer, Wait } from "./types.ts";
 
 const FIRST_BACKOFF_MS = 25;
@@ -7,11 +8,6 @@ const LONGEST_BACKOFF_MS = 2_000;
 /** A shorter wait is everyday contention, and not worth a report. */
 const REPORT_AFTER_MS = 1_000;
 const BLOCKER_POLL_MS = 15;
-
-/** Resolves early when `signal` aborts. */
-export async function pause(milliseconds: number, signal?: AbortSignal): Promise<void> {
-  await sleep(Math.max(0, milliseconds), undefined, { signal }).catch(() => {});
-}
 
 /** Waits on a slice's behalf, and tells the observer why. */
 export class Standstill {

@@ -6,9 +6,11 @@ import { beginScript, DEFAULT_LIMITS } from "../db/database.ts";
 import { type Sql, sql } from "../db/sql.ts";
 import { withAddresses } from "../rows/finder.ts";
 import { laneRows } from "../rows/lane.ts";
-import { findRootQuery, keyColumns, parentRoot } from "../rows/parent.ts";
+import { keyColumns } from "../rows/parent.ts";
+import { findRootQuery, parentRoot } from "../rows/root.ts";
 import { atAddresses, hasIdentity, identityOf } from "../rows/row.ts";
-import { deleteStatement, inLeaf, updateStatement } from "../rows/select.ts";
+import { inLeaf } from "../rows/select.ts";
+import { deleteStatement, updateStatement } from "../rows/write.ts";
 import { isPlain } from "./attempts.ts";
 import { PATIENCE } from "./batch.ts";
 

@@ -1,6 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
+import { canBlock } from "../catalog/keys.ts";
 import type { Connection } from "../db/database.ts";
-import { canBlock } from "../preflight/preflight.ts";
 import { type Edge, hop } from "../rows/hop.ts";
 import { byTable, nameOf, type Row } from "../rows/row.ts";
 import { Miss } from "./miss.ts";

@@ -4,9 +4,10 @@ import type { Connection } from "../db/database.ts";
 import { type Sql, sql } from "../db/sql.ts";
 import { DrainError, errorsAmong } from "../errors.ts";
 import { cursorSchema, Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
-import { rowRoot } from "../rows/parent.ts";
+import { rowRoot } from "../rows/root.ts";
 import { atRows, type Row } from "../rows/row.ts";
-import { deleteStatement, type LeafSelection, selectName, selectRows } from "../rows/select.ts";
+import { type LeafSelection, selectName, selectRows } from "../rows/select.ts";
+import { deleteStatement } from "../rows/write.ts";
 import { countWith } from "./attempts.ts";
 import type { BatchTransaction } from "./batch.ts";
 import { Descent } from "./descent.ts";
@@ -99,8 +100,7 @@ export class Sweep implements Job {
     const { source, leaf } = this.#target;
     const stretch = await this.#target.stretch(this.#pageSize);
     return (
-      stretch &&
-      new Finder(this.#slice.engine.db, { source, leaf, where: stretch.where }, stretch.hasIndex, this.#state.cursor)
+      stretch && new Finder(this.#slice.engine.db, { source, leaf, where: stretch.where }, stretch, this.#state.cursor)
     );
   }
 

@@ -1,9 +1,9 @@
-import { sql } from "drizzle-orm";
 import pLimit from "p-limit";
 import { isTimeout } from "../db/errors.ts";
-import { withTimeout } from "../drain/hooks.ts";
 import { DrainError } from "../errors.ts";
+import { sql } from "../store/drizzle.ts";
 import { inTransaction, type Store } from "../store/store.ts";
+import { withTimeout } from "../timers.ts";
 
 export type Reader = <Result>(read: (tx: Store) => Promise<Result>) => Promise<Result>;
 

@@ -7,7 +7,7 @@ import { traceAncestry } from "../rows/ancestry.ts";
 import { cursorSchema, type Finder, type Page, startCursor } from "../rows/finder.ts";
 import { type Edge, hop } from "../rows/hop.ts";
 import { laneFinder, namedRow, tableOfName } from "../rows/lane.ts";
-import { findRoot, type Root, rootNames } from "../rows/parent.ts";
+import { findRoot, type Root, rootNames } from "../rows/root.ts";
 import { byTable, nameOf, type Row, type RowName, rowNameSchema, uniqueRows } from "../rows/row.ts";
 import { selectRows } from "../rows/select.ts";
 
@@ -85,7 +85,7 @@ export class Census {
     const { graph, keys } = this.#plan;
     const lane = graph.lanesTo(tableOfName(graph, frame.name)).filter(({ key }) => keys.has(key))[paging.lane];
     if (!lane) return void stack.pop();
-    const finder = this.#finders.get(paging) ?? laneFinder(this.#db, graph, lane, frame.name, paging.cursor);
+    const finder = this.#finders.get(paging) ?? laneFinder(this.#db, graph, lane, frame.name, paging.cursor, true);
     this.#finders.set(paging, finder);
 
     const [page] = await finder.pages(paging.size);

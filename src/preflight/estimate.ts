@@ -3,7 +3,7 @@ import type { Graph } from "../catalog/graph.ts";
 import type { Key, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
-import type { Root } from "../rows/parent.ts";
+import type { Root } from "../rows/root.ts";
 
 /**
  * A guess at how many rows a drain deletes, from the planner's statistics alone: its estimate for the root's own

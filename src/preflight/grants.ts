@@ -4,9 +4,9 @@ import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
-import { writtenThrough } from "../rows/select.ts";
+import { writtenThrough } from "../rows/write.ts";
 
-export type Privilege = "SELECT" | "UPDATE" | "DELETE";
+export type Privilege = "SELECT" | "UPDATE" | "DELETE" | "MAINTAIN";
 
 /** What a drain does to each table. Locking a row takes UPDATE. */
 export function neededPrivileges(graph: Graph): Map<Table, Set<Privilege>> {

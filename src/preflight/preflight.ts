@@ -1,11 +1,12 @@
 import { z } from "zod";
 import type { Graph } from "../catalog/graph.ts";
+import { canBlock } from "../catalog/keys.ts";
 import type { Schema } from "../catalog/load.ts";
 import { reach } from "../catalog/order.ts";
 import type { Key } from "../catalog/types.ts";
 import type { Connection, Database } from "../db/database.ts";
 import type { Finding } from "../errors.ts";
-import type { Root } from "../rows/parent.ts";
+import type { Root } from "../rows/root.ts";
 import { describeRow, nameOf, type Row, uniqueRows } from "../rows/row.ts";
 import { Census, censusStateSchema, type Level } from "./census.ts";
 import { lingering } from "./firing-order.ts";
@@ -30,10 +31,6 @@ const READ_ONLY: Finding = {
   problem: "The connection is read-only, so the parent's DELETE and any SET NULL or SET DEFAULT were not rehearsed.",
   remedy: "A drain rehearses them before it deletes anything.",
 };
-
-export function canBlock(key: Key): boolean {
-  return key.role === "protect" || key.role === "rewrite";
-}
 
 /** The keys that can block, and the cascades that lead to them. Nothing else is read. */
 function keysToRead(graph: Graph): Set<Key> {

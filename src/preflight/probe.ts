@@ -2,8 +2,8 @@ import type { Database } from "../db/database.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
-import type { Root } from "../rows/parent.ts";
-import { deleteStatement } from "../rows/select.ts";
+import type { Root } from "../rows/root.ts";
+import { deleteStatement } from "../rows/write.ts";
 
 const MARK = "pgdrain_probe";
 
@@ -13,7 +13,7 @@ export function hasDeleteTriggers({ source }: Root): boolean {
 
 export function rejectedDelete(cause: string): Finding {
   const remedy = "Remove that obstacle, and drain it again.";
-  return { code: "delete_rejected", severity: "error", problem: `The server rejects its DELETE: ${cause}.`, remedy };
+  return { code: "delete_rejected", severity: "error", problem: `The server rejects the DELETE: ${cause}.`, remedy };
 }
 
 export const DELETE_SKIPPED = "a trigger or rule keeps the row";

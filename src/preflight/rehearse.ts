@@ -8,7 +8,8 @@ import type { Finding } from "../errors.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { type Edge, hop } from "../rows/hop.ts";
 import { atRows, byTable, type Row } from "../rows/row.ts";
-import { inLeaf, rowReader, updateStatement } from "../rows/select.ts";
+import { inLeaf, rowReader } from "../rows/select.ts";
+import { updateStatement } from "../rows/write.ts";
 import { followSetting } from "./follow.ts";
 
 export interface Rehearsal {

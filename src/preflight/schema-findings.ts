@@ -6,7 +6,8 @@ import type { Connection, Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
-import { deleteStatement, inLeaf, updateStatement } from "../rows/select.ts";
+import { inLeaf } from "../rows/select.ts";
+import { deleteStatement, updateStatement } from "../rows/write.ts";
 import { tableSetting } from "./follow.ts";
 import { accessFindings } from "./grants.ts";
 

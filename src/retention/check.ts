@@ -1,16 +1,18 @@
 import { from } from "../catalog/expressions.ts";
 import { createIndexStatement } from "../catalog/indexes.ts";
+import { canBlock } from "../catalog/keys.ts";
 import type { Schema } from "../catalog/load.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
 import type { Connection } from "../db/database.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { type Finding, usageError } from "../errors.ts";
-import { canBlock, canReadRows } from "../preflight/preflight.ts";
+import { errorsAmong, type Finding, refusal, usageError } from "../errors.ts";
+import { canReadRows } from "../preflight/preflight.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
 import { type Expiry, expiryRequest, expiryRequests, findPolicy, isExpired } from "./policy.ts";
 import { unitFindings } from "./time-column.ts";
+import type { Run } from "./types.ts";
 import { orderedAccess } from "./windows.ts";
 
 /** Checks a policy against the database. A wrong setting throws; whatever else stands in its way is a finding. */
@@ -112,4 +114,8 @@ export async function oldestOverdue(
     if (isTimeout(error)) return null;
     throw error;
   }
+}
+
+export function refuseOnErrors(run: Pick<Run, "policy">, findings: readonly Finding[]): void {
+  if (errorsAmong(findings).length > 0) throw refusal(`run policy ${run.policy}`, findings);
 }

@@ -11,7 +11,7 @@ import { Preflight, type PreflightState } from "../preflight/preflight.ts";
 import { rehearseUpdate } from "../preflight/rehearse.ts";
 import { Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
 import { type Edge, hop } from "../rows/hop.ts";
-import { rowRoot } from "../rows/parent.ts";
+import { rowRoot } from "../rows/root.ts";
 import { atRows, nameOf, type Row } from "../rows/row.ts";
 import { selectRows } from "../rows/select.ts";
 import { type Expiry, isCandidate } from "./policy.ts";
@@ -62,7 +62,7 @@ export class DryPass {
     for (const leaf of source.leaves) {
       const windows = new Windows(db, { expiry: this.#expiry, leaf, cutoff: this.#cutoff, newestFirst }, {});
       for (let stretch = await windows.stretch(this.#size); stretch; stretch = await windows.stretch(this.#size)) {
-        const finder = new Finder(db, { source, leaf, where: stretch.where }, stretch.hasIndex, startCursor());
+        const finder = new Finder(db, { source, leaf, where: stretch.where }, stretch, startCursor());
         while (!finder.isExhausted) await this.#nextPage(finder);
         windows.nextStretch();
       }

@@ -22,7 +22,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     const schema = await engine.schema(request);
     const expiry = request.resolve(schema);
     let pass = await new DryPass(engine, schema, expiry, run.cutoff, ledger).run(false);
-    if (maxRows !== undefined && pass.freed + total(pass.skippedByKey) > maxRows)
+    if (!expiry.link && maxRows !== undefined && pass.freed + total(pass.skippedByKey) > maxRows)
       findings.push(tooManyRows(expiry, maxRows));
     while (pass.freed > 0 && total(pass.skippedByKey) > 0)
       pass = await new DryPass(engine, schema, expiry, run.cutoff, ledger).run(true);

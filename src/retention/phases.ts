@@ -2,8 +2,8 @@ import type { Policy } from "../config/schema.ts";
 import { sql } from "../db/sql.ts";
 import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
-import { checkPolicy, oldestOverdue, sizeFindings } from "./check.ts";
+import { DrainError, type Finding } from "../errors.ts";
+import { checkPolicy, oldestOverdue, refuseOnErrors, sizeFindings } from "./check.ts";
 import { childKeys, definitionOf, expiryRequest, expiryRequests, findPolicy } from "./policy.ts";
 import { planRanges } from "./ranges.ts";
 import { tallyOf } from "./tally.ts";
@@ -21,10 +21,6 @@ function stepsOf({ childrenFirst, orphans }: Policy): Phase[] {
     { name: "vacuum" },
   ];
   return steps.map((phase, step) => ({ ...phase, step }));
-}
-
-function refuseOnErrors(run: Pick<Run, "policy">, findings: readonly Finding[]): void {
-  if (errorsAmong(findings).length > 0) throw refusal(`run policy ${run.policy}`, findings);
 }
 
 /** Checks the policy, and freezes its cutoff. Gives the warnings too. */
@@ -74,7 +70,7 @@ async function planTasks(engine: Engine, run: Run, phase: Phase, history: readon
   }
   if (phase.name === "revisit") return expiry.source.leaves.map(({ oid }) => ({ phase, leafOid: oid }));
 
-  refuseOnErrors(run, await sizeFindings(engine, expiry, run.cutoff, policy.maxRows));
+  if (phase.name !== "orphans") refuseOnErrors(run, await sizeFindings(engine, expiry, run.cutoff, policy.maxRows));
   if (phase.name !== "children") return engine.db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase));
   return childKeys(schema).flatMap(({ child, label }) =>
     child.leaves.map(({ oid }) => ({ phase, leafOid: oid, key: label })),

@@ -1,9 +1,10 @@
 import { parentsOfRow } from "../catalog/expressions.ts";
-import { digest, type Schema } from "../catalog/load.ts";
+import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
 import { overlaps } from "../catalog/read-tables.ts";
 import { resolveLink } from "../catalog/settings.ts";
 import type { Key, Source } from "../catalog/types.ts";
+import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { SchemaRequest } from "../drain/engine.ts";

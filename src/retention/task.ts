@@ -6,7 +6,7 @@ import { type Job, runSlice } from "../drain/run-slice.ts";
 import { Slice } from "../drain/slice.ts";
 import { type Stretch, Sweep, type SweepTarget, startSweep, sweepStateSchema } from "../drain/sweep.ts";
 import type { DrainResult, SliceOptions } from "../drain/types.ts";
-import { errorsAmong, refusal } from "../errors.ts";
+import { refuseOnErrors } from "./check.ts";
 import { childKeys, type Expiry, expiryRequest, isExpired } from "./policy.ts";
 import type { RangeTask, Run, Task, VacuumTask } from "./types.ts";
 import { horizonFindings, vacuum } from "./vacuum.ts";
@@ -22,8 +22,7 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
   const request = expiryRequest(engine.config, run.policy, task.phase.orphan);
   return runSlice(slice, request, async (): Promise<Job> => {
     if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };
-    const findings = await slice.schemaFindings();
-    if (errorsAmong(findings).length > 0) throw refusal(`run policy ${run.policy}`, findings);
+    refuseOnErrors(run, await slice.schemaFindings());
     const target = (task.key ? childTarget : rangeTarget)(slice, request.resolve(slice.schema), run, task);
     // A partition that has been dropped has taken its rows with it.
     return target ? new Sweep(slice, target, slice.state.sweep) : { step: async () => true };

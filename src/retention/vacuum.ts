@@ -20,6 +20,11 @@ export async function tablesLabelled(tx: Connection, labels: readonly string[]):
   return tables.flat();
 }
 
+/** Whether this server knows the privilege that lets a role other than the owner vacuum a table. */
+export async function canGrantVacuum(tx: Connection): Promise<boolean> {
+  return Number(await tx.value(raw("SHOW server_version_num"))) >= 170_000;
+}
+
 /** Autovacuum's default pace. */
 const COST_DELAY_MS = 2;
 

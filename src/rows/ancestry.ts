@@ -2,8 +2,8 @@ import type { Graph } from "../catalog/graph.ts";
 import type { Key } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
 import { type Edge, hop } from "./hop.ts";
+import { assertUnchanged } from "./lock.ts";
 import { byTable, type Row, uniqueRows } from "./row.ts";
-import { assertUnchanged } from "./select.ts";
 
 /** How some rows descend from the roots, as far as a walk up their cascading keys has shown. */
 export class Ancestry {

@@ -1,8 +1,10 @@
 import { z } from "zod";
+import { columnNames } from "../catalog/expressions.ts";
+import type { Column } from "../catalog/types.ts";
 import type { Connection, Database } from "../db/database.ts";
 import { isTimeout } from "../db/errors.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
-import { atAddresses } from "./row.ts";
+import { atAddresses, hasIdentity, identityOf } from "./row.ts";
 import { fromSelection, type LeafSelection } from "./select.ts";
 
 /** How far a finder has come through its table, in physical order. */
@@ -12,13 +14,16 @@ export const cursorSchema = z.object({
   rowsPassed: z.number(),
   /** Blocks scanned in vain since the index was last read. */
   blocksWasted: z.number(),
-  /** Matching rows a block, in the last page. */
+  /** Matching rows a block in the last page; 0 if that was too short to tell. */
   density: z.number(),
+  /** How often a read of the index, or of a range of blocks, has timed out. Each time cuts the next to an eighth. */
+  indexTimeouts: z.number().default(0),
+  scanTimeouts: z.number().default(0),
 });
 export type Cursor = z.infer<typeof cursorSchema>;
 
 export function startCursor(): Cursor {
-  return { after: "(0,0)", rowsPassed: 0, blocksWasted: 0, density: 0 };
+  return { after: "(0,0)", rowsPassed: 0, blocksWasted: 0, density: 0, indexTimeouts: 0, scanTimeouts: 0 };
 }
 
 /** The rows of a selection that lie between two addresses. */
@@ -28,8 +33,15 @@ export interface Page extends LeafSelection {
   readonly size?: number;
 }
 
+export interface Access {
+  /** An index serves the selection's condition. */
+  readonly hasIndex: boolean;
+  /** Lists rows by key, for work that has no second pass to catch a row that an update has moved since it was listed. */
+  readonly byKey?: boolean;
+}
+
 const LOT_ROWS = 50_000;
-const SMALLEST_LOT = 100;
+const MOST_INDEX_TIMEOUTS = 3;
 const MOST_BLOCKS = 2_048;
 const FEWEST_SPAN_BLOCKS = 4;
 
@@ -52,16 +64,18 @@ export class Finder {
   readonly #db: Database;
   readonly #selection: LeafSelection;
   readonly #cursor: Cursor;
-  #hasIndex: boolean;
+  readonly #hasIndex: boolean;
+  readonly #keyColumns: readonly Column[] | undefined;
   #lot: string[] = [];
+  /** With `byKey`: the key of each row in the lot. */
+  #lotKeys: string[][] = [];
   /** Where the cursor goes once the lot is used up; undefined if it holds the last rows. */
   #lotEnd: string | undefined;
-  #lotRows = LOT_ROWS;
-  #scanBlocks = MOST_BLOCKS;
   #tableBlocks = 0;
 
   /** Moves `cursor` in place. */
-  constructor(db: Database, selection: LeafSelection, hasIndex: boolean, cursor: Cursor) {
+  constructor(db: Database, selection: LeafSelection, { hasIndex, byKey = false }: Access, cursor: Cursor) {
+    this.#keyColumns = byKey ? identityOf(selection.leaf) : undefined;
     this.#db = db;
     this.#selection = selection;
     this.#hasIndex = hasIndex;
@@ -83,26 +97,35 @@ export class Finder {
       if (spans.length > 0) return spans;
       await this.#readLot();
     }
-    const lists = Array.from({ length: count }, (_, i) => this.#lot.slice(i * size, (i + 1) * size));
-    return lists
-      .filter((list) => list.length > 0)
-      .map((list) => ({
-        ...withAddresses(this.#selection, atAddresses(list)),
-        end: list.at(-1) as string,
-        size: list.length,
-      }));
+    const starts = Array.from({ length: count }, (_, i) => i * size).filter((start) => start < this.#lot.length);
+    return starts.map((start) => {
+      const list = this.#lot.slice(start, start + size);
+      const rows = this.#keyColumns
+        ? hasIdentity(this.#selection.leaf, this.#lotKeys.slice(start, start + size))
+        : atAddresses(list);
+      return { ...withAddresses(this.#selection, rows), end: list.at(-1) as string, size: list.length };
+    });
   }
 
   /** Moves the cursor past the first page on offer, in which `found` rows matched. */
   pass(page: Page, found: number): void {
-    this.#lot = this.#lot.slice(page.size ?? 0);
+    this.#lot.splice(0, page.size ?? 0);
+    this.#lotKeys.splice(0, page.size ?? 0);
     const blocks = blockOf(page.end) - blockOf(this.#cursor.after);
     const rows = page.size ?? found;
     this.#cursor.rowsPassed += rows;
-    this.#cursor.density = rows / Math.max(1, blocks);
+    this.#cursor.density = blocks < FEWEST_SPAN_BLOCKS ? 0 : rows / blocks;
     this.#cursor.after = page.end;
     if (page.size === undefined) this.#lotEnd = page.end;
     else if (this.#lot.length === 0) this.#cursor.after = this.#lotEnd ?? page.end;
+  }
+
+  get #lotRows(): number {
+    return Math.ceil(LOT_ROWS / 8 ** Math.min(this.#cursor.indexTimeouts, MOST_INDEX_TIMEOUTS - 1));
+  }
+
+  get #scanBlocks(): number {
+    return Math.ceil(MOST_BLOCKS / 8 ** this.#cursor.scanTimeouts);
   }
 
   get #sizeInBlocks(): Sql {
@@ -116,7 +139,7 @@ export class Finder {
   async #spans(size: number, count: number): Promise<Page[]> {
     const { after, density } = this.#cursor;
     // One block is held back for the one in which the cursor stands.
-    const blocks = Math.min(MOST_BLOCKS, Math.floor((0.95 * size) / density) - 1);
+    const blocks = Math.min(MOST_BLOCKS, Math.floor((0.98 * size) / density) - 1);
     if (density < 1 || blocks < FEWEST_SPAN_BLOCKS) return [];
     this.#tableBlocks ||= Number(await this.#db.read((tx) => tx.value(sql`SELECT ${this.#sizeInBlocks}`)));
     const ends = Array.from({ length: count }, (_, i) => blockOf(after) + (i + 1) * blocks);
@@ -131,14 +154,12 @@ export class Finder {
   async #readLot(): Promise<void> {
     const cursor = this.#cursor;
     const revisits = cursor.rowsPassed < LOT_ROWS ? 0 : Math.min(cursor.rowsPassed, blockOf(cursor.after));
-    const byIndex = this.#hasIndex && cursor.blocksWasted >= revisits;
+    const byIndex = this.#hasIndex && cursor.indexTimeouts < MOST_INDEX_TIMEOUTS && cursor.blocksWasted >= revisits;
     try {
       await this.#db.read((tx) => (byIndex ? this.#readIndex(tx) : this.#scan(tx)));
     } catch (error) {
       if (!isTimeout(error) || this.#scanBlocks === 1) throw error;
-      if (byIndex) this.#lotRows = Math.ceil(this.#lotRows / 8);
-      else this.#scanBlocks = Math.ceil(this.#scanBlocks / 8);
-      this.#hasIndex &&= this.#lotRows >= SMALLEST_LOT;
+      cursor[byIndex ? "indexTimeouts" : "scanTimeouts"]++;
     }
     if (this.#lot.length === 0) cursor.after = this.#lotEnd ?? cursor.after;
   }
@@ -162,11 +183,17 @@ export class Finder {
   }
 
   async #read(tx: Connection, where: Sql, end: string | undefined): Promise<void> {
-    const [[blocks, list] = []] = await tx.rows<[string, string | null]>(sql`
-      SELECT ${this.#sizeInBlocks},
-             array_to_string(ARRAY(SELECT ctid FROM ${fromSelection(this.#selection)} WHERE ${where} LIMIT ${this.#lotRows}), ' ')`);
-    this.#tableBlocks = Number(blocks);
-    this.#lot = list ? list.split(" ") : [];
-    this.#lotEnd = this.#lot.length === this.#lotRows ? this.#lot.at(-1) : end;
+    const rows = sql`FROM ${fromSelection(this.#selection)} WHERE ${where} LIMIT ${this.#lotRows}`;
+    if (this.#keyColumns) {
+      const found = await tx.rows<[string, ...string[]]>(sql`SELECT ctid, ${columnNames(this.#keyColumns)} ${rows}`);
+      this.#lot = found.map(([ctid]) => ctid);
+      this.#lotKeys = found.map((values) => values.slice(1));
+    } else {
+      const list = await tx.value(sql`SELECT array_to_string(ARRAY(SELECT ctid ${rows}), ' ')`);
+      this.#lot = list ? list.split(" ") : [];
+    }
+    const isFull = this.#lot.length === this.#lotRows;
+    if (end !== undefined) this.#tableBlocks = Number(await tx.value(sql`SELECT ${this.#sizeInBlocks}`));
+    this.#lotEnd = isFull ? this.#lot.at(-1) : end;
   }
 }

@@ -50,7 +50,7 @@ export async function hop(tx: Connection, request: Hop): Promise<Edge[]> {
 }
 
 // Each side stands in a subquery of its own, so that a link's `where` sees its table's columns and no others.
-function hopQuery({ key, toward, leaf }: Hop, start: Sql): Sql {
+function hopQuery({ key, toward, leaf, limit }: Hop, start: Sql): Sql {
   const nearSide = toward === "child" ? "parent" : "child";
   const filter = (side: "child" | "parent"): Sql => condition(side === "child" ? key.where : undefined);
   const nearColumns = key.pairs.map((pair, i) => raw(`${pair[nearSide].sqlName} AS pgdrain_${i}`));
@@ -64,5 +64,5 @@ function hopQuery({ key, toward, leaf }: Hop, start: Sql): Sql {
     FROM (SELECT ctid AS pgdrain_ctid, xmin AS pgdrain_xmin, ${join(nearColumns, ", ")}
           FROM ${fromLeaf(leaf, key[nearSide])} WHERE ${start} AND ${filter(nearSide)} OFFSET 0) pgdrain_near,
     LATERAL (SELECT tableoid AS pgdrain_table, ctid AS pgdrain_address, xmin AS pgdrain_version FROM ${from(key[toward])}
-             WHERE ${match} AND ${filter(toward)} ${raw(hasIndex ? "OFFSET 0" : "")}) pgdrain_far`;
+             WHERE ${match} AND ${filter(toward)} ${hasIndex ? sql`LIMIT ${limit ?? null} OFFSET 0` : raw("")}) pgdrain_far`;
 }

@@ -29,6 +29,13 @@ export function laneRows(graph: Graph, { key, leaf }: Lane, name: RowName): Leaf
   return { source: key.child, leaf, where };
 }
 
-export function laneFinder(db: Database, graph: Graph, lane: Lane, name: RowName, cursor: Cursor): Finder {
-  return new Finder(db, laneRows(graph, lane, name), isIndexed(lane.key, lane.leaf), cursor);
+export function laneFinder(
+  db: Database,
+  graph: Graph,
+  lane: Lane,
+  name: RowName,
+  cursor: Cursor,
+  byKey = false,
+): Finder {
+  return new Finder(db, laneRows(graph, lane, name), { hasIndex: isIndexed(lane.key, lane.leaf), byKey }, cursor);
 }

@@ -1,13 +1,13 @@
-import { eq, sql } from "drizzle-orm";
-import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import { sqlState } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import { withNewPreflight } from "../drain/drain.ts";
 import { DrainError } from "../errors.ts";
 import { restartDeliveries } from "./deliveries.ts";
 import { findDrain, IS_HALF_DONE } from "./drains.ts";
+import type { PgUpdateSetSource } from "./drizzle.ts";
+import { eq, sql } from "./drizzle.ts";
 import { type DrainRecord, type DrainStatus, drains, pauses } from "./schema.ts";
-import { inTransaction, type Store } from "./store.ts";
+import { inTransaction, type Store, takeLock } from "./store.ts";
 import { ENDED } from "./work.ts";
 
 export const EVERYTHING = "*";
@@ -15,7 +15,7 @@ export const EVERYTHING = "*";
 /** `scope` is a policy's name, or `EVERYTHING`. When this returns, no further batch in that scope commits. */
 export function pauseScope(store: Store, scope: string): Promise<void> {
   return inTransaction(store, async (tx) => {
-    await tx.execute(sql`SELECT pg_advisory_xact_lock(hashtext('pgdrain'), 1)`);
+    await takeLock(tx, "pause");
     await tx.insert(pauses).values({ scope }).onConflictDoNothing();
   });
 }

@@ -1,5 +1,5 @@
-import { and, eq, inArray, isNotNull, isNull, lte, not, or, type SQL, sql } from "drizzle-orm";
 import type { Delivery } from "../drain/types.ts";
+import { and, eq, inArray, isNotNull, isNull, lte, not, or, type SQL, sql } from "./drizzle.ts";
 import { type DeliveryRecord, deliveries, drains } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { WORK } from "./work.ts";

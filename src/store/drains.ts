@@ -1,8 +1,8 @@
-import { and, eq, inArray, isNull, type SQL, sql } from "drizzle-orm";
 import type { Column, Table } from "../catalog/types.ts";
 import type { Batch } from "../drain/types.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { addDeliveries, owesNothing } from "./deliveries.ts";
+import { and, eq, inArray, isNull, type SQL, sql } from "./drizzle.ts";
 import { type DrainRecord, drains, type StoredError } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { afterBatch, type Claim, countedBatch, ENDED, isHeld, WORK } from "./work.ts";

@@ -1,6 +1,6 @@
 import { splitName } from "../catalog/names.ts";
 import { parseDuration } from "../config/duration.ts";
-import { messageOf, sqlState } from "../db/errors.ts";
+import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { keyAsText, type ParentKey } from "../rows/parent.ts";
 
@@ -83,7 +83,7 @@ function serverError(error: unknown): { state: string; message: string } {
   const prisma = (error as PrismaError | undefined)?.meta?.driverAdapterError?.cause;
   return {
     state: prisma?.originalCode ?? sqlState(error) ?? "",
-    message: prisma?.originalMessage ?? messageOf(error).replace(/^.*?ORDER BY position - /s, ""),
+    message: prisma?.originalMessage ?? messageAboutInput(error).replace(/^.*?ORDER BY position - /s, ""),
   };
 }
 

@@ -1,9 +1,7 @@
 import { fileURLToPath } from "node:url";
-import { sql } from "drizzle-orm";
-import { readMigrationFiles } from "drizzle-orm/migrator";
-import { migrate } from "drizzle-orm/node-postgres/migrator";
 import { sqlState } from "../db/errors.ts";
 import { usageError } from "../errors.ts";
+import { migrate, readMigrationFiles, sql } from "./drizzle.ts";
 import type { Store } from "./store.ts";
 
 // drizzle looks only at the newest entry of its ledger, so sharing the application's would skip migrations.

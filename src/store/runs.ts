@@ -1,10 +1,10 @@
-import { and, eq, getTableColumns, isNull, type SQL, sql } from "drizzle-orm";
-import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import type { Batch } from "../drain/types.ts";
 import type { DrainError, Finding } from "../errors.ts";
 import { addUp } from "../retention/tally.ts";
 import type { Phase, PhaseResult, Run, RunResult, Task } from "../retention/types.ts";
 import { addDeliveries, owesNothing } from "./deliveries.ts";
+import type { PgUpdateSetSource } from "./drizzle.ts";
+import { and, eq, getTableColumns, isNull, type SQL, sql } from "./drizzle.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, type TaskRecord, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { addedTally, afterBatch, type Claim, countedBatch, ENDED, isHeld, WORK, type WorkSource } from "./work.ts";

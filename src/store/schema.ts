@@ -1,4 +1,7 @@
-import { sql } from "drizzle-orm";
+import type { HookRow } from "../config/hooks.ts";
+import type { SavedState, Wait } from "../drain/types.ts";
+import type { Finding } from "../errors.ts";
+import type { Phase, PhaseResult, Run, Task } from "../retention/types.ts";
 import {
   bigint,
   boolean,
@@ -9,14 +12,11 @@ import {
   interval,
   jsonb,
   pgSchema,
+  sql,
   text,
   timestamp,
   uniqueIndex,
-} from "drizzle-orm/pg-core";
-import type { HookRow } from "../config/hooks.ts";
-import type { SavedState, Wait } from "../drain/types.ts";
-import type { Finding } from "../errors.ts";
-import type { Phase, PhaseResult, Run, Task } from "../retention/types.ts";
+} from "./drizzle.ts";
 
 export const pgdrain = pgSchema("pgdrain");
 

@@ -1,6 +1,6 @@
-import { drizzle, type NodePgDatabase } from "drizzle-orm/node-postgres";
 import type { ClientBase, Pool, PoolClient } from "pg";
 import { Database, IDLE_TRANSACTION_MS } from "../db/database.ts";
+import { drizzle, type NodePgDatabase, sql } from "./drizzle.ts";
 
 /** Our own tables, on a pool or inside one client's transaction. */
 export type Store = NodePgDatabase & { readonly $client: Pool | ClientBase };
@@ -19,4 +19,12 @@ export function inTransaction<Result>(store: Store, work: (tx: Store) => Promise
     await connection.commit();
     return result;
   });
+}
+
+/** The SQL function `may_commit` takes `pause` too, by its number. */
+const LOCKS = { migrate: 0, pause: 1, endRun: 2 } as const;
+
+/** Holds one of our advisory locks until the transaction ends. */
+export async function takeLock(tx: Store, lock: keyof typeof LOCKS): Promise<void> {
+  await tx.execute(sql`SELECT pg_advisory_xact_lock(hashtext('pgdrain'), ${LOCKS[lock]})`);
 }

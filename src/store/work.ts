@@ -1,7 +1,8 @@
-import { and, eq, getTableName, inArray, not, type SQL, sql } from "drizzle-orm";
 import type { Batch } from "../drain/types.ts";
+import { and, eq, getTableName, inArray, not, type SQL, sql } from "./drizzle.ts";
 import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
+import { takeLock } from "./store.ts";
 
 type WorkTable = typeof drains | typeof runs | typeof tasks | typeof deliveries;
 
@@ -75,7 +76,7 @@ export async function markUndispatched(tx: Store, { table }: WorkSource, id: big
 
 /** Giving up locks the rows of other slices, so two failures recorded at once would deadlock. */
 export async function takeTurnToFail(tx: Store): Promise<void> {
-  await tx.execute(sql`SELECT pg_advisory_xact_lock(hashtext('pgdrain'), 2)`);
+  await takeLock(tx, "endRun");
 }
 
 /** Says whether the claim still holds. */

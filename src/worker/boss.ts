@@ -1,9 +1,9 @@
-import { sql } from "drizzle-orm";
 import type { Pool } from "pg";
 import { type ConstructorOptions, PgBoss } from "pg-boss";
 import { usageError } from "../errors.ts";
+import { sql } from "../store/drizzle.ts";
 import { migrateStore } from "../store/migrations.ts";
-import { inTransaction, type Store, storeOn } from "../store/store.ts";
+import { inTransaction, type Store, storeOn, takeLock } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
 
 export const TICK_QUEUE = "retention-tick";
@@ -37,7 +37,7 @@ export async function migrate(pool: Pool): Promise<void> {
   // A transaction's lock, held on a connection of its own, works through a pooler too.
   await inTransaction(store, async (lock) => {
     await lock.execute(sql`SET LOCAL idle_in_transaction_session_timeout = 0`);
-    await lock.execute(sql`SELECT pg_advisory_xact_lock(hashtext('pgdrain'), 0)`);
+    await takeLock(lock, "migrate");
     await migrateStore(store);
 
     const boss = createBoss(store, { supervise: false, schedule: false, registerInstance: false });

@@ -1,5 +1,4 @@
 import { isLockConflict, isRejection, toDrainError } from "../db/errors.ts";
-import { pause } from "../drain/standstill.ts";
 import { DrainError } from "../errors.ts";
 import { keyColumns } from "../rows/parent.ts";
 import { announceFinished } from "../store/deliveries.ts";
@@ -7,6 +6,7 @@ import { admitDrains, newlyRequestedTables, refuseNewDrains } from "../store/dra
 import { storedError } from "../store/runs.ts";
 import { inTransaction } from "../store/store.ts";
 import { forgetLostJobs, takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
+import { pause } from "../timers.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { listedParent } from "./drain-work.ts";

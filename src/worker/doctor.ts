@@ -8,6 +8,7 @@ import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
 import { tableFindings } from "../preflight/plan.ts";
 import { checkPolicy } from "../retention/check.ts";
 import { expiryRequests } from "../retention/policy.ts";
+import { canGrantVacuum } from "../retention/vacuum.ts";
 import { keyColumns } from "../rows/parent.ts";
 
 /** What a whole configuration comes to on one database. */
@@ -18,6 +19,8 @@ export interface Diagnosis {
   readonly graphs: readonly Graph[];
   /** The references of the policies' orphans. */
   readonly orphanLinks: readonly Key[];
+  /** The tables that policies vacuum. Empty before PostgreSQL 17, where no grant allows that. */
+  readonly maintained: readonly Table[];
 }
 
 export async function diagnose(engine: Engine): Promise<Diagnosis> {
@@ -26,6 +29,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
   const findings: Finding[] = [];
   const graphs: Graph[] = [];
   const orphanLinks: Key[] = [];
+  const vacuumed: Table[] = [];
   const check = (work: () => Promise<void>): Promise<unknown> =>
     work().catch((error) =>
       error instanceof DrainError && error.kind === "usage" ? mistakes.push(error) : Promise.reject(error),
@@ -34,7 +38,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
   // Loading any table's schema resolves every name in follow, links and hooks, which `run` uses without any parents.
   for (const table of namedTables(config).slice(0, 1))
     await check(async () => void (await engine.freshSchema({ table })));
-  for (const policy of Object.keys(config.retention)) {
+  for (const [policy, { vacuum }] of Object.entries(config.retention)) {
     await check(async () => {
       findings.push(...(await checkPolicy(engine, policy)));
       for (const request of expiryRequests(config, policy)) {
@@ -42,6 +46,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
         const { link } = request.resolve(schema);
         graphs.push(schema.graph);
         if (link) orphanLinks.push(link);
+        if (vacuum) vacuumed.push(...[...schema.graph.doomed].flatMap((leaf) => [leaf, ...leaf.partitionOf]));
       }
     });
   }
@@ -60,6 +65,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
     findings: [...new Map(findings.map((finding) => [finding.problem, finding])).values()],
     graphs,
     orphanLinks,
+    maintained: (await db.read(canGrantVacuum)) ? vacuumed : [],
   };
 }
 
@@ -70,7 +76,11 @@ export function requireSound({ mistakes, findings }: Diagnosis): void {
 }
 
 /** The least that a worker's role needs, as SQL. `role` is quoted already. */
-export function grantStatements({ graphs, orphanLinks }: Diagnosis, { throttle }: Config, role: string): string[] {
+export function grantStatements(
+  { graphs, orphanLinks, maintained }: Diagnosis,
+  { throttle }: Config,
+  role: string,
+): string[] {
   const needs = new Map<string, Set<Privilege>>();
   const schemas = new Set(["pgdrain", "pgdrain_boss"]);
   const need = ({ sqlName, alias }: Table, privileges: Iterable<Privilege>): void => {
@@ -79,6 +89,7 @@ export function grantStatements({ graphs, orphanLinks }: Diagnosis, { throttle }
   };
   for (const graph of graphs) for (const [table, privileges] of neededPrivileges(graph)) need(table, privileges);
   for (const { parent } of orphanLinks) need(parent.table, ["SELECT"]);
+  for (const table of maintained) need(table, ["MAINTAIN"]);
   return [
     `GRANT USAGE ON SCHEMA ${[...schemas].join(", ")} TO ${role};`,
     ...[...needs].map(([table, privileges]) => `GRANT ${[...privileges].join(", ")} ON ${table} TO ${role};`),

@@ -72,6 +72,9 @@ export async function drainInForeground(
       );
     throw cause;
   }
-  if (result.status === "completed") await callOnFinished(engine.config, { table: parent.table, key, ...result });
+  if (result.status !== "completed") return result;
+  await callOnFinished(engine.config, { table: parent.table, key, ...result }).catch((error: DrainError) => {
+    throw Object.assign(error, { progress: withEarlier(undefined) });
+  });
   return result;
 }

@@ -1,9 +1,9 @@
 import type { Pool } from "pg";
 import { toDrainError } from "../db/errors.ts";
-import { pruneRecords } from "../store/prune.ts";
 import { requestRun } from "../store/runs.ts";
 import { PRUNE_QUEUE, TICK_QUEUE } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
+import { pruneRecords } from "./prune.ts";
 
 const POLLING = { pollingIntervalSeconds: 2 };
 const HOURLY = "17 * * * *";

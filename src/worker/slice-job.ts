@@ -1,10 +1,10 @@
-import { sql } from "drizzle-orm";
 import type { Job } from "pg-boss";
 import type { Logger } from "pino";
 import { isLockConflict, toDrainError } from "../db/errors.ts";
 import type { Batch, Observer, SavedState, SliceOptions, Wait } from "../drain/types.ts";
 import type { DrainError, Finding } from "../errors.ts";
 import type { SliceOutcome, WorkKind } from "../observe/metrics.ts";
+import { sql } from "../store/drizzle.ts";
 import type { StoredWait } from "../store/schema.ts";
 import { inTransaction, type Store, storeOn } from "../store/store.ts";
 import { type Claim, markUndispatched, takeTurnToFail, updateWork, type WorkSource } from "../store/work.ts";

@@ -4,6 +4,7 @@ import {
   below,
   DELETE_PROJECT,
   drainAll,
+  drainAround,
   duringBatch,
   expectRefusal,
   PROJECTS,
@@ -93,6 +94,13 @@ test("a row that is linked to the parent during its last batch goes too", async 
   const result = await drainAll(db, { links, observer });
   expect(result.deletedByTable).toEqual({ "public.files": 51, "public.projects": 1 });
   expect(await db.count("files", "project_id = 1")).toBe(0);
+});
+
+test("linked rows go although the application deletes the parent halfway", async () => {
+  const db = await createDatabase(FILES);
+  const result = await drainAround(db, DELETE_PROJECT, { links });
+  expect(result.deletedByTable).toEqual({ "public.files": 50 });
+  expect(await db.count("files")).toBe(50);
 });
 
 test("a wrong follow or link is named, and nothing goes", async () => {

@@ -6,6 +6,7 @@ import {
   below,
   DELETE_PROJECT,
   drainAll,
+  errorOf,
   expectLikeSql,
   expectRefusal,
   PROJECT,
@@ -95,6 +96,30 @@ test.for(["NOT doomed", "NULL"])("a guard of %s refuses", async (where) => {
     expect((await expectRefusal(db, () => drainAll(db, { ...guarded(where), batchSize: size }))).code).toBe(
       "guard_fails",
     );
+});
+
+test("keepParent ends although the application keeps adding rows", async () => {
+  const db = await createDatabase(TREE);
+  let id = 1_000;
+  const observer = {
+    beforeCommit: async () => void (await db.query("INSERT INTO issues VALUES ($1, 1)", [id++])),
+  };
+  await drainAll(db, { keepParent: true, observer });
+  expect(await db.count("issues", "project_id = 1 AND id < 1000")).toBe(0);
+  expect(await db.count("notes")).toBe(90);
+});
+
+test("an error does not quote the row that caused it", async () => {
+  const db = await createDatabase(`${TREE} ALTER TABLE projects ADD owner text DEFAULT 'ann@example.com'`);
+  const error = await expectRefusal(db, () => drainAll(db, guarded("owner::int > 0")), "failed");
+  expect(error.message).toContain("invalid input syntax");
+  expect(error.message).not.toContain("ann@");
+});
+
+test("a failing onFinished leaves the counts in its error", async () => {
+  const db = await createDatabase(TREE);
+  const error = await errorOf(drain(db.pool, PROJECT, { onFinished: () => Promise.reject(new Error("no mail")) }));
+  expect(error).toMatchObject({ code: "hook_failed", progress: { deletedByTable: { "public.notes": 90 } } });
 });
 
 test("ifExists accepts a missing row", async () => {

@@ -1,7 +1,9 @@
 import { expect, test } from "vitest";
 import { drain, type SavedState } from "../../src/index.ts";
+import { Preflight } from "../../src/preflight/preflight.ts";
+import { parentRoot } from "../../src/rows/root.ts";
 import { createDatabase } from "../support/database.ts";
-import { below, duringBatch, errorOf, PROJECT, PROJECTS } from "../support/twin.ts";
+import { below, duringBatch, engineOn, errorOf, PROJECT, PROJECTS } from "../support/twin.ts";
 
 test("a long preflight is sliced, with a small state, and changes nothing", async () => {
   const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 12_000)}
@@ -18,6 +20,17 @@ test("a long preflight is sliced, with a small state, and changes nothing", asyn
   expect(states.length).toBeGreaterThan(4);
   expect(Math.max(...states.map((state) => JSON.stringify(state).length))).toBeLessThan(2_000);
   expect(await db.count("issues")).toBe(24_000);
+});
+
+test("a protected row is found although the application keeps updating it", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 12_000)}
+    ${below("issues", "invoices", 0, "RESTRICT")} INSERT INTO invoices VALUES (1, 12000)`);
+  const engine = engineOn(db);
+  const schema = await engine.schema({ table: ["projects"] });
+  const state = { findings: [], census: {} };
+  const preflight = new Preflight(engine.db, schema, parentRoot(schema, { id: "1" }), state);
+  while (!(await preflight.step())) await db.query("UPDATE issues SET project_id = 1 WHERE id = 12000");
+  expect(state.findings).toMatchObject([{ code: "protected" }]);
 });
 
 test("a branch without a key that can block is not read", async () => {

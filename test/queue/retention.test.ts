@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
-import { pruneRecords } from "../../src/store/prune.ts";
+import { pruneRecords } from "../../src/worker/prune.ts";
 import { overlapping } from "../support/overlap.ts";
 import { ALL_EXPIRED, createQueue, EVENTS, eventually, expectDrained, POLICY, PROJECTS, SLOW } from "./queue.ts";
 
