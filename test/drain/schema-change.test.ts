@@ -37,7 +37,7 @@ test("a heavy row is not mistaken for another once its primary key has changed",
     CREATE TABLE issues (id int PRIMARY KEY, uid int NOT NULL UNIQUE, project_id int REFERENCES projects ON DELETE CASCADE);
     CREATE TABLE notes (issue_uid int REFERENCES issues (uid) ON DELETE CASCADE);
     CREATE INDEX ON notes (issue_uid);
-    INSERT INTO issues VALUES (1, 1, 1), (2, 2, 2);
+    INSERT INTO issues VALUES (2, 2, 2), (1, 1, 1);
     INSERT INTO notes SELECT n % 2 + 1 FROM generate_series(1, 200) n;`);
   await drainAround(db, "ALTER TABLE issues DROP CONSTRAINT issues_pkey; UPDATE issues SET id = 1");
   expect(await db.query("SELECT issue_uid, count(*)::int FROM notes GROUP BY 1")).toEqual([
