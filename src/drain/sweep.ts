@@ -1,9 +1,9 @@
 import { z } from "zod";
 import type { Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
-import { type Sql, sql } from "../db/sql.ts";
+import type { Sql } from "../db/sql.ts";
 import { DrainError, errorsAmong } from "../errors.ts";
-import { cursorSchema, Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
+import { cursorSchema, Finder, startCursor, withAddresses } from "../rows/finder.ts";
 import { rowRoot } from "../rows/root.ts";
 import { atRows, type Row } from "../rows/row.ts";
 import { type LeafSelection, selectName, selectRows } from "../rows/select.ts";
@@ -105,16 +105,15 @@ export class Sweep implements Job {
   }
 
   async #sweepPage(finder: Finder): Promise<void> {
-    const { guard } = this.#target;
     const pace = this.#pace;
     const [candidates] = await finder.pages(this.#pageSize);
     if (!candidates) return;
     const size = candidates.size as number;
-    const page = { ...candidates, where: sql`${candidates.where} AND (${guard.condition}) IS TRUE` };
+    const page = this.#rootsAt(candidates.addresses);
 
     const wasCounted = pace.doubt > 0;
     const outcome = await this.#deletePage(page, wasCounted, (done, spared) => {
-      finder.pass(page, size);
+      finder.pass(candidates, size);
       speedUp(pace, size, done.changedRows, done.workMs);
       if (spared.size > 0) pace.doubt = Math.max(pace.doubt, 1);
       const byKey = Map.groupBy(spared.values(), (key) => key.label);
@@ -125,7 +124,7 @@ export class Sweep implements Job {
     if (size > 1 || !wasCounted) return;
 
     const name = await this.#slice.engine.db.read((tx) => selectName(tx, page));
-    finder.pass(page, size);
+    finder.pass(candidates, size);
     if (!name) return;
     const { postponed } = this.#state;
     if (outcome.reason === "locked" && postponed.length < MOST_POSTPONED) postponed.push(name.values);
@@ -133,7 +132,7 @@ export class Sweep implements Job {
   }
 
   async #deletePage(
-    page: Page,
+    page: LeafSelection,
     isInDoubt: boolean,
     accept: (done: Done, spared: Verdict["spared"]) => Report,
   ): Promise<Done | Miss> {
@@ -162,20 +161,20 @@ export class Sweep implements Job {
     const verdict = await countWith(slice, "counted", async (tx) => this.#judge(tx, await selectRows(tx, page)));
     if (verdict instanceof Miss) return verdict;
     const work = async (batch: BatchTransaction): Promise<number> => {
-      const deleted = await batch.change(deleteStatement(this.#rootsAt(verdict.free)));
+      const deleted = await batch.change(deleteStatement(this.#rootsAt(atRows(verdict.free))));
       if (hasTrigger && deleted < verdict.free.length) throw new Miss("rejected");
       return deleted;
     };
     return slice.batch({ ...plan, work, accept: (done) => accept(done, verdict.spared) });
   }
 
-  #rootsAt(rows: readonly Row[]): LeafSelection {
+  #rootsAt(addresses: Sql): LeafSelection {
     const { source, leaf, guard } = this.#target;
-    return withAddresses({ source, leaf, where: guard.condition }, atRows(rows));
+    return withAddresses({ source, leaf, where: guard.condition }, addresses);
   }
 
   #judge(tx: Connection, roots: readonly Row[]): Promise<Verdict> {
-    const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => selectRows(tx, this.#rootsAt(rows));
+    const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => selectRows(tx, this.#rootsAt(atRows(rows)));
     return judge({ tx, graph: this.#slice.schema.graph, limit: this.#slice.lightRows, rootsAmong }, roots);
   }
 

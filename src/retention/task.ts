@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { parentsOfRow } from "../catalog/expressions.ts";
-import { condition, join, raw, sql } from "../db/sql.ts";
+import { condition, join, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { type Job, runSlice } from "../drain/run-slice.ts";
 import { Slice } from "../drain/slice.ts";
@@ -70,13 +70,13 @@ function childTarget(
   const tests = keys.map(
     (key) => sql`(${condition(key.where)} AND EXISTS (SELECT ${parentsOfRow(key, isExpired(expiry, cutoff))}))`,
   );
+  const where = sql`(${join(tests, " OR ")})`;
   const { window } = slice.state;
   return {
     source: keys[0].child,
     leaf,
-    guard: { condition: sql`(${join(tests, " OR ")})`, text: expiry.setting },
-    stretch: async (): Promise<Stretch | undefined> =>
-      window.isDone ? undefined : { where: raw("true"), hasIndex: false },
+    guard: { condition: where, text: expiry.setting },
+    stretch: async (): Promise<Stretch | undefined> => (window.isDone ? undefined : { where, hasIndex: false }),
     nextStretch: () => Object.assign(window, { isDone: true }),
   };
 }

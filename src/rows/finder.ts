@@ -28,6 +28,8 @@ export function startCursor(): Cursor {
 
 /** The rows of a selection that lie between two addresses. */
 export interface Page extends LeafSelection {
+  /** Where the rows lie, without the condition that they must meet. */
+  readonly addresses: Sql;
   readonly end: string;
   /** How many addresses it lists. A page without a list is a span of blocks, sized by estimate. */
   readonly size?: number;
@@ -100,10 +102,10 @@ export class Finder {
     const starts = Array.from({ length: count }, (_, i) => i * size).filter((start) => start < this.#lot.length);
     return starts.map((start) => {
       const list = this.#lot.slice(start, start + size);
-      const rows = this.#keyColumns
+      const addresses = this.#keyColumns
         ? hasIdentity(this.#selection.leaf, this.#lotKeys.slice(start, start + size))
         : atAddresses(list);
-      return { ...withAddresses(this.#selection, rows), end: list.at(-1) as string, size: list.length };
+      return { ...this.#page(addresses, list.at(-1) as string), size: list.length };
     });
   }
 
@@ -132,8 +134,12 @@ export class Finder {
     return raw(`pg_relation_size(${this.#selection.leaf.oid}) / current_setting('block_size')::int`);
   }
 
-  #between(after: string, end: string): LeafSelection {
-    return withAddresses(this.#selection, sql`ctid > ${after}::tid AND ctid <= ${end}::tid`);
+  #page(addresses: Sql, end: string): Page {
+    return { ...withAddresses(this.#selection, addresses), addresses, end };
+  }
+
+  #between(after: string, end: string): Page {
+    return this.#page(sql`ctid > ${after}::tid AND ctid <= ${end}::tid`, end);
   }
 
   async #spans(size: number, count: number): Promise<Page[]> {
@@ -145,10 +151,7 @@ export class Finder {
     const ends = Array.from({ length: count }, (_, i) => blockOf(after) + (i + 1) * blocks);
     return ends
       .filter((end) => end < this.#tableBlocks)
-      .map((end, i) => ({
-        ...this.#between(i === 0 ? after : startOf(end - blocks), startOf(end)),
-        end: startOf(end),
-      }));
+      .map((end, i) => this.#between(i === 0 ? after : startOf(end - blocks), startOf(end)));
   }
 
   async #readLot(): Promise<void> {
