@@ -6,6 +6,7 @@ import { RETENTION_DAYS, SMALL_PARENTS } from "./datasets.ts";
 type Method = (pool: Pool, path: readonly string[]) => Promise<() => Promise<unknown>>;
 
 const LOOP_LIMIT_MS = 20_000;
+const LOOP_BLOCKS = 127;
 const CUTOFF = `now() - interval '${RETENTION_DAYS} days'`;
 
 // The product is loaded from dist/, and only by the methods that use it, so that the memory figures are its own.
@@ -74,6 +75,19 @@ const limitLoop: Method = async (pool, path) => async () => {
   return pool.query("DELETE FROM projects WHERE id = 1");
 };
 
+/** Fixed ranges of blocks with about 10,000 children each, and no locks, counts or checks: the least that batches cost. */
+const blockLoop: Method =
+  async (pool, [table]) =>
+  async () => {
+    const [{ blocks }] = (await pool.query("SELECT relpages AS blocks FROM pg_class WHERE relname = $1", [table])).rows;
+    for (let block = 0; block < blocks; block += LOOP_BLOCKS) {
+      await pool.query(
+        `DELETE FROM ${table} WHERE ctid >= '(${block},0)' AND ctid < '(${block + LOOP_BLOCKS},0)' AND (parent_id = 1) IS TRUE`,
+      );
+    }
+    return pool.query("DELETE FROM projects WHERE id = 1");
+  };
+
 /** Fixed ranges of time, and no locks, counts or checks: the least that a sweep can cost. */
 const rangeLoop: Method = async (pool) => async () => {
   const isOrphan = "NOT EXISTS (SELECT FROM workflows WHERE id = workflow_id)";
@@ -95,6 +109,7 @@ const rangeLoop: Method = async (pool) => async () => {
 export const METHODS = {
   "native cascade": async (pool) => () => pool.query("DELETE FROM projects WHERE id = 1"),
   "LIMIT loop": limitLoop,
+  "bare block loop": blockLoop,
   "pg-drain": foreground(1),
   "pg-drain, 2 connections": foreground(2),
   "pg-drain, worker": throughWorker(1),

@@ -54,7 +54,14 @@ const [keyed, keyless] = [workflows(true), workflows(false)];
 
 export const SCENARIOS: readonly Scenario[] = [
   ...withOldSnapshot(
-    drain("direct", "2M children, half of their table", directChildren(2_000_000, 2), "pg-drain, worker", "LIMIT loop"),
+    drain(
+      "direct",
+      "2M children, half of their table",
+      directChildren(2_000_000, 2),
+      "pg-drain, worker",
+      "bare block loop",
+      "LIMIT loop",
+    ),
   ),
   ...withOldSnapshot(
     drain(

@@ -5,7 +5,8 @@ import type { Table } from "./types.ts";
  * Every enforced foreign key is a trigger on the table that it points at, and DDL rewrites catalog rows.
  */
 export function fingerprintQuery(tables: Iterable<Table>): string {
-  const oids = `ANY ('{${[...tables].map((table) => table.oid).join(",")}}'::oid[])`;
+  // The subquery saves the planner from estimating each table on its own.
+  const oids = `ANY ((SELECT '{${[...tables].map((table) => table.oid).join(",")}}'::oid[])::oid[])`;
   return `
     SELECT count(*) || '-' || sum(xmin::text::int8) FROM (
       SELECT xmin FROM pg_class WHERE oid = ${oids}
