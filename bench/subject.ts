@@ -1,5 +1,6 @@
 // Runs one method in a process of its own, so that its peak memory is its own too.
 import { once } from "node:events";
+import { setFlagsFromString } from "node:v8";
 import pg from "pg";
 import { METHODS, type MethodName } from "./methods.ts";
 
@@ -12,6 +13,9 @@ export interface Timing {
   readonly transactionMs: number[];
   readonly peakMegabytes: number;
 }
+
+// As the pg-drain command does.
+setFlagsFromString("--semi-space-growth-factor=1");
 
 const [url, method, ...path] = process.argv.slice(2);
 const pool = new pg.Pool({ connectionString: url });

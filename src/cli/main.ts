@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { setFlagsFromString } from "node:v8";
 import { CommanderError } from "@commander-js/extra-typings";
 import { toDrainError } from "../db/errors.ts";
 import { usageError } from "../errors.ts";
@@ -18,6 +19,9 @@ function report(error: unknown): void {
     else reportError(usageError("invalid_usage", `${cause}. ${remedy}`), asJson);
   }
 }
+
+// V8 sizes its young generation by the machine, and under steady work lets it fill with over 100 MB of garbage.
+setFlagsFromString("--semi-space-growth-factor=1");
 
 await program.parseAsync().catch(report);
 // A hook that never returned, or a client that the configuration opened, must not keep the process alive.

@@ -1,12 +1,9 @@
 import { once } from "node:events";
-import { setFlagsFromString } from "node:v8";
 import { Engine } from "../drain/engine.ts";
 import { connectionsFor, launchWorker } from "../worker/worker.ts";
 import type { Session } from "./session.ts";
 
 export async function worker(session: Session): Promise<void> {
-  // V8 sizes its young generation by the machine, and under steady work lets it fill with over 100 MB of garbage.
-  setFlagsFromString("--semi-space-growth-factor=1");
   const stopped = once(session.interruption(), "abort");
   // A worker without its configuration would refuse every request and drop every schedule.
   session.requireConfigChoice("A worker takes its parents and policies from the configuration, and no file is here.");
