@@ -17,8 +17,8 @@ export const cursorSchema = z.object({
   /** Matching rows a block in the last page; 0 if that was too short to tell. */
   density: z.number(),
   /** How often a read of the index, or of a range of blocks, has timed out. Each time cuts the next to an eighth. */
-  indexTimeouts: z.number().default(0),
-  scanTimeouts: z.number().default(0),
+  indexTimeouts: z.number(),
+  scanTimeouts: z.number(),
 });
 export type Cursor = z.infer<typeof cursorSchema>;
 

@@ -2,7 +2,7 @@ import pg from "pg";
 import { expect, onTestFinished, test } from "vitest";
 import { type Config, drain, type Finding } from "../../src/index.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
-import { below, drainAll, expectRefusal, PROJECT, PROJECTS, pointer, trigger } from "../support/twin.ts";
+import { below, drainAll, errorOf, expectRefusal, PROJECT, PROJECTS, pointer, trigger } from "../support/twin.ts";
 
 const TREE = PROJECTS + below("projects", "issues", 3) + below("issues", "notes", 20);
 const visits = (action: string) => TREE + below("issues", "visits", 10, action);
@@ -231,4 +231,20 @@ test("a key without a usable index is a warning, whose CREATE INDEX ends it", as
   );
   await applyRemedies(db, notices);
   expect(await noticesOf(2)).toEqual([]);
+});
+
+test("a foreign table that holds linked rows is refused", async () => {
+  const db = await createDatabase(`${TREE} ${below("projects", "files", 1, null)}
+    CREATE EXTENSION file_fdw; CREATE SERVER archive FOREIGN DATA WRAPPER file_fdw;
+    CREATE FOREIGN TABLE old_files () INHERITS (files) SERVER archive OPTIONS (filename '/dev/null')`);
+  const links = [{ from: "files.project_id", to: "projects.id" }];
+  expect((await expectRefusal(db, () => drainAll(db, { links }))).code).toBe("foreign_table");
+});
+
+test("an emptied row that times out fails with the index that cures it", async () => {
+  const db = await createDatabase(`${TREE} DROP INDEX issues_project_id_idx;
+    ${trigger("slow", "AFTER DELETE ON projects", "RAISE query_canceled")}`);
+  const error = await errorOf(drainAll(db, { allowTriggers: ["projects.slow"] }));
+  expect(error).toMatchObject({ kind: "failed", code: "too_slow" });
+  expect(error.message).toContain("CREATE INDEX CONCURRENTLY ON public.issues (project_id);");
 });
