@@ -4,7 +4,7 @@ import type { Column } from "../catalog/types.ts";
 import type { Connection, Database } from "../db/database.ts";
 import { isTimeout } from "../db/errors.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
-import { atAddresses, hasIdentity, identityOf } from "./row.ts";
+import { atAddresses, CTID, hasIdentity, identityOf } from "./row.ts";
 import { fromSelection, type LeafSelection } from "./select.ts";
 
 /** How far a finder has come through its table, in physical order. */
@@ -67,7 +67,8 @@ export class Finder {
   readonly #selection: LeafSelection;
   readonly #cursor: Cursor;
   readonly #hasIndex: boolean;
-  readonly #keyColumns: readonly Column[] | undefined;
+  /** Empty where rows go by address. */
+  readonly #keyColumns: readonly Column[];
   #lot: string[] = [];
   /** With `byKey`: the key of each row in the lot. */
   #lotKeys: string[][] = [];
@@ -77,7 +78,7 @@ export class Finder {
 
   /** Moves `cursor` in place. */
   constructor(db: Database, selection: LeafSelection, { hasIndex, byKey = false }: Access, cursor: Cursor) {
-    this.#keyColumns = byKey ? identityOf(selection.leaf) : undefined;
+    this.#keyColumns = byKey ? identityOf(selection.leaf).filter((column) => column !== CTID) : [];
     this.#db = db;
     this.#selection = selection;
     this.#hasIndex = hasIndex;
@@ -102,9 +103,10 @@ export class Finder {
     const starts = Array.from({ length: count }, (_, i) => i * size).filter((start) => start < this.#lot.length);
     return starts.map((start) => {
       const list = this.#lot.slice(start, start + size);
-      const addresses = this.#keyColumns
-        ? hasIdentity(this.#selection.leaf, this.#lotKeys.slice(start, start + size))
-        : atAddresses(list);
+      const addresses =
+        this.#keyColumns.length > 0
+          ? hasIdentity(this.#selection.leaf, this.#lotKeys.slice(start, start + size))
+          : atAddresses(list);
       return { ...this.#page(addresses, list.at(-1) as string), size: list.length };
     });
   }
@@ -185,18 +187,28 @@ export class Finder {
     if (this.#lotEnd === end && blockOf(end) >= this.#tableBlocks) this.#lotEnd = undefined;
   }
 
+  /**
+   * An index yields a block's rows in the order of their first versions, and the LIMIT can cut a block short.
+   * So a lot is sorted, and a full one leaves its last block to the next.
+   */
   async #read(tx: Connection, where: Sql, end: string | undefined): Promise<void> {
-    const rows = sql`FROM ${fromSelection(this.#selection)} WHERE ${where} LIMIT ${this.#lotRows}`;
-    if (this.#keyColumns) {
-      const found = await tx.rows<[string, ...string[]]>(sql`SELECT ctid, ${columnNames(this.#keyColumns)} ${rows}`);
-      this.#lot = found.map(([ctid]) => ctid);
-      this.#lotKeys = found.map((values) => values.slice(1));
+    const found = sql`
+      SELECT * FROM (SELECT ${columnNames([CTID, ...this.#keyColumns])} FROM ${fromSelection(this.#selection)}
+                     WHERE ${where} LIMIT ${this.#lotRows}) lot ORDER BY 1`;
+    if (this.#keyColumns.length > 0) {
+      const rows = await tx.rows<[string, ...string[]]>(found);
+      this.#lot = rows.map(([ctid]) => ctid);
+      this.#lotKeys = rows.map((values) => values.slice(1));
     } else {
-      const list = await tx.value(sql`SELECT array_to_string(ARRAY(SELECT ctid ${rows}), ' ')`);
+      const list = await tx.value(sql`SELECT array_to_string(ARRAY(${found}), ' ')`);
       this.#lot = list ? list.split(" ") : [];
     }
-    const isFull = this.#lot.length === this.#lotRows;
     if (end !== undefined) this.#tableBlocks = Number(await tx.value(sql`SELECT ${this.#sizeInBlocks}`));
-    this.#lotEnd = isFull ? this.#lot.at(-1) : end;
+    this.#lotEnd = end;
+    if (this.#lot.length < this.#lotRows) return;
+    const lastBlock = blockOf(this.#lot.at(-1) as string);
+    this.#lot = this.#lot.filter((ctid) => blockOf(ctid) < lastBlock);
+    this.#lotKeys.splice(this.#lot.length);
+    this.#lotEnd = startOf(lastBlock);
   }
 }

@@ -39,7 +39,7 @@ export function atRows(rows: readonly Row[]): Sql {
 export const rowNameSchema = z.object({ tableOid: z.string(), values: z.record(z.string(), z.string()) });
 export type RowName = z.infer<typeof rowNameSchema>;
 
-const CTID: Column = {
+export const CTID: Column = {
   name: "ctid",
   sqlName: "ctid",
   type: "tid",

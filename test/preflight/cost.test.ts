@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { drain, type SavedState } from "../../src/index.ts";
+import { Census, type Level } from "../../src/preflight/census.ts";
 import { Preflight } from "../../src/preflight/preflight.ts";
 import { parentRoot } from "../../src/rows/root.ts";
 import { createDatabase } from "../support/database.ts";
@@ -43,4 +44,24 @@ test("a branch without a key that can block is not read", async () => {
   const observer = duringBatch(() => stop.abort());
   expect((await drain(client, PROJECT, { batchSize: 20, observer, signal: stop.signal })).status).toBe("over_budget");
   expect(rowsRead).toBeLessThan(1_000);
+});
+
+test("a preflight that goes on from its state misses no row that was updated in place", async () => {
+  const db = await createDatabase(`${PROJECTS}
+    CREATE TABLE issues (id int PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE, seen int) WITH (fillfactor = 45);
+    CREATE INDEX ON issues (project_id);
+    INSERT INTO issues SELECT n, 1 FROM generate_series(1, 6000) n;
+    ${below("issues", "invoices", 0, "RESTRICT")}`);
+  await db.query("UPDATE issues SET seen = 1 WHERE id % 2 = 0");
+  const engine = engineOn(db);
+  const schema = await engine.schema({ table: ["projects"] });
+  const { graph } = schema;
+  const plan = { graph, root: parentRoot(schema, { id: "1" }), keys: new Set(graph.keys) };
+  let visited = 0;
+  const visit = (_: unknown, levels: readonly Level[]) => {
+    visited += levels.flatMap(({ edges }) => edges).length;
+  };
+  const state = {};
+  while (!(await new Census(engine.db, { ...plan, visit }, state).step()));
+  expect(visited).toBe(6000);
 });
