@@ -1,11 +1,11 @@
 import type { Connection } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
-import { APPLICATION_SCHEMA } from "./names.ts";
+import { APPLICATION_SCHEMA, SETTING_NAME } from "./names.ts";
 
 const MOST_CANDIDATES = 8;
 
 const TABLES = sql`
-  SELECT c.oid, reltuples, regexp_replace(format('%I.%I', nspname, relname), '^public\\.', '') AS name
+  SELECT c.oid, reltuples, ${raw(SETTING_NAME)} AS name
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`;
 

@@ -15,6 +15,12 @@ export function columnNames(columns: readonly Column[]): Sql {
   return raw(columns.map((column) => column.sqlName).join(", "));
 }
 
+/** The column has the value that `text` spells. A key's column is compared as its index does, so that one row matches. */
+export function equalsText({ sqlName, type, equality }: Column, text: Sql): Sql {
+  const collation = equality?.collation ? ` COLLATE ${equality.collation}` : "";
+  return sql`${raw(`${sqlName}::${type} ${equality?.operator ?? "="}`)} ${text}::${raw(type + collation)}`;
+}
+
 type Operand = (column: Column, position: number) => Sql;
 
 export const bare: Operand = (column) => raw(column.sqlName);

@@ -21,7 +21,12 @@ export function isIndexed(key: Key, leaf: Table): boolean {
 export function uniqueKeys(table: Table): Column[][] {
   return table.indexes
     .filter((index) => index.isUnique && index.predicate === null && !index.columns.includes(null))
-    .map((index) => index.columns.map((name) => findColumn(table, name as string) as Column));
+    .map((index) =>
+      index.columns.map((name, i) => ({
+        ...(findColumn(table, name as string) as Column),
+        equality: index.equalities[i],
+      })),
+    );
 }
 
 export function createIndexStatement(leaf: Table, columns: readonly Column[]): string {

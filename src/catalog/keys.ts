@@ -69,8 +69,9 @@ export function link(from: ColumnList, to: ColumnList, where: string | undefined
   };
 }
 
+/** A generated column changes with those that it reads. */
 function sets(key: Key, column: Column): boolean {
-  return key.setColumns.some(({ name }) => name === column.name);
+  return key.setColumns.some(({ name, sqlName }) => name === column.name || column.generatedAs?.includes(sqlName));
 }
 
 /** Whether `key`'s SET NULL or SET DEFAULT could change what `other` points at. */

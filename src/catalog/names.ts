@@ -37,6 +37,10 @@ const NOT_TABLES: Record<string, string> = {
 
 export const APPLICATION_SCHEMA = "nspname !~ '^(pg_|information_schema$|pgdrain$|pgdrain_boss$)'";
 
+/** For table `c`: its name in a setting. `public.` is left out, unless the bare name would find another table. */
+export const SETTING_NAME = `CASE WHEN nspname = 'public' AND pg_table_is_visible(c.oid) THEN quote_ident(relname)
+  ELSE format('%I.%I', nspname, relname) END`;
+
 /** The oid of a table, by the connection's search path. `setting` says where the name came from. */
 export async function findTable(tx: Connection, name: string, setting?: string): Promise<string> {
   const parts = splitName(name);

@@ -1,5 +1,6 @@
 import type { Connection } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
+import { SETTING_NAME } from "./names.ts";
 import type { Column, Source, Table } from "./types.ts";
 
 const BASE_TYPE = raw(`
@@ -22,6 +23,8 @@ const IS_CONSTRAINED = raw(`
 const COLUMNS = sql`
   SELECT a.attname AS name, quote_ident(a.attname) AS "sqlName", format_type(${BASE_TYPE}, -1) AS type,
          t.typcategory = 'S' AS "isText", a.attnotnull AS "notNull", ${IS_CONSTRAINED} AS "isConstrained",
+         (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+          WHERE a.attgenerated <> '' AND adrelid = c.oid AND adnum = a.attnum) AS "generatedAs",
          (SELECT json_build_object('sqlName', oid::regcollation::text, 'isDeterministic', collisdeterministic)
           FROM pg_collation WHERE oid = a.attcollation) AS collation,
          EXISTS (SELECT FROM pg_partitioned_table
@@ -29,13 +32,23 @@ const COLUMNS = sql`
   FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
   WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`;
 
-const INDEXES = raw(`
+// Strategy 3 is a B-tree's equality.
+const EQUALITIES = raw(`
+  SELECT json_build_object('operator', format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname),
+           'collation', nullif(i.indcollation[n], coalesce(a.attcollation, i.indcollation[n]))::regcollation::text)
+  FROM generate_series(0, i.indnkeyatts - 1) n JOIN pg_opclass k ON k.oid = i.indclass[n]
+  JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype AND amopstrategy = 3
+  JOIN pg_operator o ON o.oid = amopopr
+  LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[n]
+  WHERE i.indisunique ORDER BY n`);
+
+const INDEXES = sql`
   SELECT ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[n])
                FROM generate_series(0, i.indnkeyatts - 1) n) AS columns,
-         i.indisunique AS "isUnique", pg_get_expr(i.indpred, c.oid) AS predicate
+         ARRAY(${EQUALITIES}) AS equalities, i.indisunique AS "isUnique", pg_get_expr(i.indpred, c.oid) AS predicate
   FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am m ON m.oid = x.relam
   WHERE i.indrelid = c.oid AND i.indisvalid AND m.amname IN ('btree', 'hash')
-  ORDER BY i.indisprimary DESC, i.indexrelid`);
+  ORDER BY i.indisprimary DESC, i.indexrelid`;
 
 /** For a trigger's or rule's `enabled` flag: whether it fires in this session. */
 export const FIRES = raw(
@@ -73,7 +86,8 @@ export async function readTables(tx: Connection, oids: readonly string[]): Promi
       SELECT unnest(${oids}::oid[]) UNION SELECT target FROM reached JOIN steps ON origin = reached.oid
     )
     SELECT c.oid, nspname || '.' || relname AS label, format('%I.%I', nspname, relname) AS "sqlName",
-           quote_ident(relname) AS alias, relispartition AS "isPartition", '[]'::json AS heirs, '[]'::json AS "partitionOf",
+           ${raw(SETTING_NAME)} AS "settingName", quote_ident(relname) AS alias,
+           relispartition AS "isPartition", '[]'::json AS heirs, '[]'::json AS "partitionOf",
            CASE relkind WHEN 'r' THEN 'plain' WHEN 'p' THEN 'partitioned' ELSE 'foreign' END AS kind,
            ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) AS "parentOids",
            ${list("columns", COLUMNS)}, ${list("indexes", INDEXES)}, ${list("triggers", TRIGGERS)}, ${list("rules", RULES)}

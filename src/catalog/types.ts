@@ -11,11 +11,24 @@ export interface Column {
   /** Something besides its own foreign key could object to a change of this column. */
   readonly isConstrained: boolean;
   readonly isPartitionKey: boolean;
+  /** The expression of a generated column. */
+  readonly generatedAs: string | null;
+  /** For a column of a unique key. */
+  readonly equality?: Equality;
+}
+
+/** How an index tells values apart, which can be stricter than the column's own `=`. */
+export interface Equality {
+  readonly operator: string;
+  /** null where it is the column's own. */
+  readonly collation: string | null;
 }
 
 export interface Index {
   /** null stands for an expression. */
   readonly columns: readonly (string | null)[];
+  /** One for each column; empty unless the index is unique. */
+  readonly equalities: readonly Equality[];
   readonly isUnique: boolean;
   readonly predicate: string | null;
 }
@@ -35,6 +48,8 @@ export interface Table {
   /** `schema.table`, unquoted. A partition goes by its root's. */
   readonly label: string;
   readonly sqlName: string;
+  /** What a setting would call it. */
+  readonly settingName: string;
   /** The bare name, quoted: what a `where` calls the row. */
   readonly alias: string;
   readonly kind: "plain" | "partitioned" | "foreign";

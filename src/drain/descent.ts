@@ -6,7 +6,7 @@ import { rejectedDelete } from "../preflight/probe.ts";
 import { startCursor } from "../rows/finder.ts";
 import { namedRow, tableOfName } from "../rows/lane.ts";
 import { type Root, requireRoot, rootNames } from "../rows/root.ts";
-import { describeRow, type RowName, sameName } from "../rows/row.ts";
+import { CTID, describeRow, type RowName, sameName } from "../rows/row.ts";
 import { selectRows } from "../rows/select.ts";
 import { type Approach, Attempts } from "./attempts.ts";
 import { type DescentState, type Frame, newFrame, type Pass } from "./descent-state.ts";
@@ -239,7 +239,9 @@ export class Descent implements Job {
 
   async #survivors(tx: Connection, names: readonly RowName[]): Promise<string[]> {
     const survivors: string[] = [];
-    for (const name of names.filter(({ tableOid }) => [...this.#graph.tables].some(({ oid }) => oid === tableOid))) {
+    const oids = new Set([...this.#graph.tables].map(({ oid }) => oid));
+    // A row that was known by its address has left it, and another may stand there now.
+    for (const name of names.filter(({ tableOid, values }) => oids.has(tableOid) && !(CTID.name in values))) {
       const rows = await selectRows(tx, namedRow(this.#graph, name));
       if (rows.length > 0) survivors.push(describeRow(tableOfName(this.#graph, name), name.values));
     }

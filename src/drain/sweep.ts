@@ -5,7 +5,7 @@ import type { Sql } from "../db/sql.ts";
 import { DrainError, errorsAmong } from "../errors.ts";
 import { cursorSchema, Finder, startCursor, withAddresses } from "../rows/finder.ts";
 import { rowRoot } from "../rows/root.ts";
-import { atRows, type Row } from "../rows/row.ts";
+import { atRows, keyValuesSchema, type Row } from "../rows/row.ts";
 import { type LeafSelection, selectName, selectRows } from "../rows/select.ts";
 import { deleteStatement } from "../rows/write.ts";
 import { countWith } from "./attempts.ts";
@@ -19,16 +19,14 @@ import type { Job } from "./run-slice.ts";
 import type { Done, Report, Slice } from "./slice.ts";
 import { dependsOnOrder, judge, type Verdict } from "./verdict.ts";
 
-const keyValues = z.record(z.string(), z.string());
-
 export const sweepStateSchema = z.object({
   version: z.string().optional(),
   cursor: cursorSchema,
   pace: paceSchema.optional(),
   /** The row that is being drained on its own. */
-  single: z.object({ values: keyValues, descent: descentStateSchema }).optional(),
+  single: z.object({ values: keyValuesSchema, descent: descentStateSchema }).optional(),
   /** Rows that were locked when their turn came. They are drained last. */
-  postponed: z.array(keyValues),
+  postponed: z.array(keyValuesSchema),
 });
 export type SweepState = z.infer<typeof sweepStateSchema>;
 

@@ -2,13 +2,8 @@ import { reach } from "../catalog/order.ts";
 import { overlaps } from "../catalog/read-tables.ts";
 import type { Column, Key, Table } from "../catalog/types.ts";
 
-/** A table as a setting would name it. */
-export function tableSetting(table: Table): string {
-  return table.sqlName.replace(/^public\./, "");
-}
-
 export function columnsSetting(table: Table, columns: readonly Column[]): string | string[] {
-  const names = columns.map((column) => `${tableSetting(table)}.${column.sqlName}`);
+  const names = columns.map((column) => `${table.settingName}.${column.sqlName}`);
   return names.length === 1 ? (names[0] as string) : names;
 }
 

@@ -8,7 +8,6 @@ import { raw, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
 import { inLeaf } from "../rows/select.ts";
 import { deleteStatement, updateStatement } from "../rows/write.ts";
-import { tableSetting } from "./follow.ts";
 import { accessFindings } from "./grants.ts";
 
 export const TRACK_COUNTS_OFF: Finding = {
@@ -44,7 +43,7 @@ function triggerFindings({ graph, acceptsTrigger }: Schema): Finding[] {
         (trigger) => trigger.onDelete && !trigger.isCopy && !acceptsTrigger(table, trigger, parentTables.has(table)),
       )
       .map((trigger): Finding => {
-        const entry = JSON.stringify(`${tableSetting(table)}.${trigger.sqlName}`);
+        const entry = JSON.stringify(`${table.settingName}.${trigger.sqlName}`);
         const risk = parentTables.has(table)
           ? "would fire after the rows below have gone, too late to veto or to read them"
           : "would see ancestors that one DELETE has already removed, and could leave another state";

@@ -1,6 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
-import { APPLICATION_SCHEMA } from "../catalog/names.ts";
+import { APPLICATION_SCHEMA, SETTING_NAME } from "../catalog/names.ts";
 import type { Key, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
@@ -22,7 +22,7 @@ export async function unlinkedColumns(tx: Connection, graph: Graph, links: reado
   await tx.script("SET LOCAL enable_seqscan = on");
   const columns = await tx.rows<[string, string, string, string]>(sql`
     SELECT c.oid, lower(replace(attname, '_', '')), nspname || '.' || relname || '.' || attname,
-           regexp_replace(format('%I.%I.%I', nspname, relname, attname), '^public\\.', '')
+           ${raw(SETTING_NAME)} || '.' || quote_ident(attname)
     FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
     WHERE lower(replace(attname, '_', '')) = ANY (${[...targets.keys()]}::text[])
       AND relkind IN ('r', 'p') AND NOT relispartition AND attinhcount = 0 AND ${raw(APPLICATION_SCHEMA)}

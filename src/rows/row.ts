@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { columnNames, fromLeaf } from "../catalog/expressions.ts";
+import { columnNames, equalsText, fromLeaf } from "../catalog/expressions.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
 import type { Column, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
@@ -35,8 +35,13 @@ export function atRows(rows: readonly Row[]): Sql {
   return atAddresses(rows.map((row) => row.ctid));
 }
 
+/** By column. Unlike z.record, this keeps a column called `__proto__`. */
+export const keyValuesSchema = z.custom<Record<string, string>>(
+  (values) => z.record(z.string(), z.string()).safeParse(values).success,
+);
+
 /** A row by its key, as text. It outlives updates of the row, and is plain JSON. */
-export const rowNameSchema = z.object({ tableOid: z.string(), values: z.record(z.string(), z.string()) });
+export const rowNameSchema = z.object({ tableOid: z.string(), values: keyValuesSchema });
 export type RowName = z.infer<typeof rowNameSchema>;
 
 export const CTID: Column = {
@@ -48,6 +53,7 @@ export const CTID: Column = {
   collation: null,
   isConstrained: false,
   isPartitionKey: false,
+  generatedAs: null,
 };
 
 /** The columns that name a row; its address, where the table has no key. */
@@ -57,20 +63,21 @@ export function identityOf(table: Table): Column[] {
 
 /** For a statement on `table`: the row has these values. */
 export function hasValues(table: Table, values: Record<string, string>): Sql {
-  const columns = [CTID, ...table.columns].filter((column) => Object.hasOwn(values, column.name));
-  const equals = ({ name, sqlName, type }: Column): Sql =>
-    sql`${raw(`${sqlName}::${type}`)} = ${values[name]}::${raw(type)}`;
-  return columns.length === Object.keys(values).length ? join(columns.map(equals), " AND ") : raw("false");
+  const isGiven = ({ name }: Column): boolean => Object.hasOwn(values, name);
+  // A table that inherits has its parent's columns, and not its key.
+  const columns = [...uniqueKeys(table), [CTID, ...table.columns].filter(isGiven)].find(
+    (key) => key.length === Object.keys(values).length && key.every(isGiven),
+  );
+  return join(columns?.map((column) => equalsText(column, sql`${values[column.name]}`)) ?? [raw("false")], " AND ");
 }
 
 /** For a statement on `table`: the row's identity is one of `identities`. */
 export function hasIdentity(table: Table, identities: readonly (readonly string[])[]): Sql {
   const columns = identityOf(table);
   const lists = columns.map((_, i) => sql`${identities.map((identity) => identity[i])}::text[]`);
-  const own = columns.map(({ sqlName, type }) => `${sqlName}::${type}`).join(", ");
-  const wanted = columns.map(({ type }, i) => `v${i}::${type}`).join(", ");
-  const names = columns.map((_, i) => `v${i}`).join(", ");
-  return sql`(${raw(own)}) IN (SELECT ${raw(wanted)} FROM unnest(${join(lists, ", ")}) wanted (${raw(names)}))`;
+  const names = columns.map((_, i) => raw(`pgdrain_${i}`));
+  const matches = columns.map((column, i) => equalsText(column, names[i] as Sql));
+  return sql`EXISTS (SELECT FROM unnest(${join(lists, ", ")}) pgdrain_wanted (${join(names, ", ")}) WHERE ${join(matches, " AND ")})`;
 }
 
 export async function nameOf(tx: Connection, row: Row): Promise<RowName | undefined> {

@@ -4,7 +4,6 @@ import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Batch } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
-import { tableSetting } from "../preflight/follow.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord, StoredWait } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
@@ -23,7 +22,7 @@ export async function listedParent(engine: Engine, table: string): Promise<Schem
   const known = await engine.schema(request);
   const schema = known.parentSettings ? known : await engine.currentSchema(request);
   if (schema.parentSettings) return schema;
-  const entry = `"parents": { ${JSON.stringify(tableSetting(schema.graph.root.table))}: {} }`;
+  const entry = `"parents": { ${JSON.stringify(schema.graph.root.table.settingName)}: {} }`;
   throw new DrainError(
     "refused",
     "unlisted_parent",

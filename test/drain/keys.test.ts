@@ -191,3 +191,34 @@ test.for(["-c datestyle=SQL,DMY -c timezone=Asia/Kolkata", "-c extra_float_digit
     await expectLikeSql(db, DELETE_PROJECT, () => drainAll({ pool }).finally(() => pool.end()));
   },
 );
+
+const lookalikes = (type: string, index: string) => `${PROJECTS}
+  CREATE TABLE tags (name ${type} NOT NULL, project_id int REFERENCES projects);
+  CREATE UNIQUE INDEX ON tags (name ${index});
+  INSERT INTO tags SELECT unnest(ARRAY['a' || n, 'A' || n]), unnest('{1,2}'::int[]) FROM generate_series(1, 30) n;`;
+const FOLLOWING_TAGS = {
+  options: { follow: ["tags.project_id"] },
+  sql: `DELETE FROM tags WHERE project_id = 1; ${DELETE_PROJECT}`,
+};
+const heavyIssues = (column: string, type: string) => `${PROJECTS}
+  CREATE TABLE issues (${column} ${type} PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE);
+  CREATE TABLE notes (issue ${type} REFERENCES issues ON DELETE CASCADE);
+  INSERT INTO issues VALUES ('a', 1), ('b', 2);
+  INSERT INTO notes SELECT ${column} FROM issues, generate_series(1, 100);`;
+
+testCases({
+  "a unique index whose operators are stricter than its column's": {
+    schema: `CREATE EXTENSION citext; ${lookalikes("citext", "text_pattern_ops")}`,
+    ...FOLLOWING_TAGS,
+  },
+  "a unique index whose collation is stricter than its column's": {
+    schema: `CREATE COLLATION any_case (provider = icu, locale = '@colStrength=secondary', deterministic = false);
+      ${lookalikes("text COLLATE any_case", 'COLLATE "C"')}`,
+    ...FOLLOWING_TAGS,
+  },
+  "a key whose operator is outside the search path": {
+    schema: `CREATE SCHEMA ext; CREATE EXTENSION ltree SCHEMA ext; ${heavyIssues("path", "ext.ltree")}`,
+    options: { hooks: { issues: { beforeDelete() {} } } },
+  },
+  "a key column called __proto__": { schema: heavyIssues("__proto__", "text") },
+});

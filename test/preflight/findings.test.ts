@@ -248,3 +248,18 @@ test("an emptied row that times out fails with the index that cures it", async (
   expect(error).toMatchObject({ kind: "failed", code: "too_slow" });
   expect(error.message).toContain("CREATE INDEX CONCURRENTLY ON public.issues (project_id);");
 });
+
+test("a SET NULL that cuts another key through a generated column is refused", async () => {
+  const db =
+    await createDatabase(`${PROJECTS} ${below("projects", "issues", 1)} ${below("projects", "visits", 30, "SET NULL")}
+    ALTER TABLE visits ADD issue_id int GENERATED ALWAYS AS (project_id) STORED REFERENCES issues ON DELETE CASCADE`);
+  expect((await expectRefusal(db, () => drainAll(db))).code).toBe("order_dependent");
+});
+
+test("a remedy keeps the schema where the bare name would find another table", async () => {
+  const db = await createDatabase(`${TREE} ${below("projects", "invoices", 1, "RESTRICT")}
+    CREATE SCHEMA app; CREATE TABLE app.invoices (project_id int)`);
+  const client = await db.connect();
+  await client.query("SET search_path = app, public");
+  await expect(drain(client, PROJECT)).rejects.toThrow('"follow": ["public.invoices.project_id"]');
+});
