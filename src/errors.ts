@@ -71,3 +71,12 @@ export function suggestion(typed: string, known: readonly string[], show: (name:
   const isClose = distance(typed.toLowerCase(), match.toLowerCase()) <= Math.max(2, typed.length / 3);
   return isClose ? ` Did you mean ${show(match)}?` : "";
 }
+
+/** A misplaced or mistyped option could be the one that was meant to keep rows. */
+export function rejectUnknownKeys(given: unknown, known: readonly string[], subject: string): void {
+  const isObject = typeof given === "object" && given !== null;
+  const unknown = isObject ? Object.keys(given).find((key) => !known.includes(key)) : undefined;
+  if (isObject && unknown === undefined) return;
+  const problem = isObject ? `has an unknown key "${unknown}"` : "must be an object";
+  throw usageError("invalid_usage", `${subject} ${problem}. Its keys are ${known.join(", ")}.`);
+}

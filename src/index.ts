@@ -1,6 +1,7 @@
 import type { ClientBase, Pool } from "pg";
 import { type ConfigInput, parseConfig } from "./config/schema.ts";
 import type { DrainResult, DrainSliceOptions } from "./drain/types.ts";
+import { rejectUnknownKeys } from "./errors.ts";
 import type { Parent } from "./rows/parent.ts";
 
 export type { AfterDelete, BeforeDelete, FinishedDrain, HookRow, HookTransaction, OnFinished } from "./config/hooks.ts";
@@ -18,6 +19,7 @@ export type DrainOptions = ConfigInput & DrainSliceOptions;
  * On `over_budget`, call it again with the result's `state`. Throws a `DrainError`.
  */
 export async function drain(db: Pool | ClientBase, parent: Parent, options: DrainOptions = {}): Promise<DrainResult> {
+  rejectUnknownKeys(parent, ["table", "key"], "drain()'s parent");
   const { state, signal, observer, keepParent, ifExists, ...config } = options;
   // Loaded here, so that a producer that only enqueues does not pay for it.
   const [{ engineForSlice }, { drainInForeground }] = await Promise.all([
@@ -25,5 +27,5 @@ export async function drain(db: Pool | ClientBase, parent: Parent, options: Drai
     import("./worker/foreground.ts"),
   ]);
   const engine = engineForSlice(db, parseConfig(config, "drain()'s options"), state !== undefined);
-  return drainInForeground(engine, parent, { state, signal, observer, keepParent, ifExists });
+  return engine.db.reserve(() => drainInForeground(engine, parent, { state, signal, observer, keepParent, ifExists }));
 }

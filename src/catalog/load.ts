@@ -1,6 +1,6 @@
 import { digest } from "../config/digest.ts";
 import type { Config } from "../config/schema.ts";
-import type { Connection, Database } from "../db/database.ts";
+import { type Connection, type Database, LONG_READ_LIMITS } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { Graph } from "./graph.ts";
@@ -17,7 +17,7 @@ import {
   triggerPolicy,
 } from "./settings.ts";
 import type { Key, Table } from "./types.ts";
-import { validateLink, validateWhere } from "./validate.ts";
+import { validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
 
 /** The catalog and the configuration, resolved for one table at one moment. */
 export interface Schema {
@@ -59,6 +59,7 @@ export function loadSchema(
 
     const parentSettings = await checkedParentSettings(tx, config, graph, tableOf);
     for (const key of allKeys) if (key.origin === "link") await validateLink(tx, key, "links");
+    for (const key of graph.keys) if (key.where !== undefined) await validateLinkOrder(tx, graph, key);
     const fingerprint = (await tx.value(raw(graph.fingerprintQuery))) as string;
     const version = digest([fingerprint, config.follow, config.links, config.allowTriggers, Object.keys(config.hooks)]);
     return {
@@ -71,7 +72,7 @@ export function loadSchema(
       tableOf,
     };
   };
-  return db.readAtLength(load);
+  return db.read(load, undefined, LONG_READ_LIMITS);
 }
 
 /** A `follow` entry names a key by its child, and can be checked only once its parent is loaded too. */

@@ -49,13 +49,12 @@ export async function findTable(tx: Connection, name: string, setting?: string):
     parts.length > 2 ? [] : await tx.rows(sql`SELECT oid, relkind FROM pg_class WHERE oid = to_regclass(${quoted})`);
   if (oid && ["r", "p"].includes(kind)) return oid;
 
-  const prefix = setting ? `${setting}: ` : "";
-  if (oid) {
-    const what = NOT_TABLES[kind] ?? "not a table";
-    throw usageError("not_a_table", `${prefix}${name} is ${what}. Name the table that holds the rows.`);
-  }
+  const wrong = (code: string, message: string): Error =>
+    setting ? usageError("invalid_config", `${setting}: ${message}`) : usageError(code, message);
+  if (oid)
+    throw wrong("not_a_table", `${name} is ${NOT_TABLES[kind] ?? "not a table"}. Name the table that holds the rows.`);
   const hint = (await suggestTable(tx, name)) || " Check the name, its schema and the database.";
-  throw usageError("unknown_table", `${prefix}There is no table ${name}.${hint}`);
+  throw wrong("unknown_table", `There is no table ${name}.${hint}`);
 }
 
 async function suggestTable(tx: Connection, name: string): Promise<string> {

@@ -3,7 +3,8 @@ import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { from, parentsOfRow } from "./expressions.ts";
-import type { Key, Source } from "./types.ts";
+import type { Graph } from "./graph.ts";
+import type { Key, Source, Table } from "./types.ts";
 
 /** Has the server parse `query`, which reads no row. A missing grant passes: the preflight names it, with its cure. */
 async function parse(tx: Connection, query: Sql, complain: (cause: string) => string): Promise<void> {
@@ -31,4 +32,26 @@ export async function validateLink(tx: Connection, key: Key, setting: string): P
   const query = sql`SELECT FROM ${from(key.child)} WHERE EXISTS (SELECT ${parentsOfRow(key)}) LIMIT 0`;
   await parse(tx, query, (cause) => `${setting}: ${cause}. Link ${key.label} to a column of the same type.`);
   await validateWhere(tx, key.child, key.where, `${setting}: the where of ${key.label}`);
+}
+
+/** The tables, as SQL, that a query's plan reads: each as often as it does. Fails if the role may not read one. */
+export async function tablesRead(tx: Connection, query: Sql): Promise<string[]> {
+  const plan = await tx.value(sql`EXPLAIN (VERBOSE, FORMAT JSON) ${query}`);
+  const tables = await tx.rows(sql`
+    SELECT format('%I.%I', scan ->> 'Schema', scan ->> 'Relation Name')
+    FROM jsonb_path_query(${plan}::jsonb, 'strict $.** ? (exists (@."Relation Name"))') scan`);
+  return tables.flat();
+}
+
+/** A link's rows are picked when their turn comes. Only the rows above them are sure to be there still. */
+export async function validateLinkOrder(tx: Connection, graph: Graph, key: Key): Promise<void> {
+  const read = await tx.rehearse(() =>
+    tablesRead(tx, sql`SELECT FROM ${from(key.child)} WHERE ${condition(key.where)}`),
+  );
+  if (read instanceof Error) return;
+  const isAbove = (table: Table): boolean => key.child.leaves.some((leaf) => graph.below(table).has(leaf));
+  const beside = [...graph.doomed].find((table) => read.includes(table.sqlName) && !isAbove(table));
+  if (!beside) return;
+  const problem = `the where of ${key.label} reads ${beside.label}, whose rows may be gone when it is checked`;
+  throw usageError("invalid_config", `links: ${problem}. Link to that table instead.`);
 }

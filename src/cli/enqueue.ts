@@ -1,4 +1,5 @@
 import { parseDuration } from "../config/duration.ts";
+import { outwaitLocks } from "../db/locks.ts";
 import { checkKey } from "../rows/parent.ts";
 import { findRoot, notFound, parentRoot } from "../rows/root.ts";
 import { type DrainView, showDrain } from "../store/drain-views.ts";
@@ -28,7 +29,7 @@ export async function enqueue(
   // A mistake should come out before the question does.
   if (delay !== undefined) parseDuration(delay, "--delay");
   const engine = await session.engine();
-  const schema = await listedParent(engine, table);
+  const schema = await outwaitLocks(() => listedParent(engine, table));
   const parent = schema.graph.root.table;
   const keys = parseKeys(parent, words);
   const roots = keys.map((key) => ({ ...parentRoot(schema, key), guard: undefined }));

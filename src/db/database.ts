@@ -1,6 +1,7 @@
 import type { ClientBase, Pool, QueryArrayResult } from "pg";
 import { usageError } from "../errors.ts";
 import { isRejection } from "./errors.ts";
+import { outwaitLocks } from "./locks.ts";
 import { raw, type Sql, sql } from "./sql.ts";
 
 export interface Limits {
@@ -10,7 +11,7 @@ export interface Limits {
 
 export const DEFAULT_LIMITS: Limits = { statementMs: 5_000, lockMs: 50 };
 
-const LONG_READ_MS = 120_000;
+export const LONG_READ_LIMITS: Limits = { ...DEFAULT_LIMITS, statementMs: 120_000 };
 
 /** How long the server lets a frozen client keep its locks. */
 export const IDLE_TRANSACTION_MS = 15_000;
@@ -101,6 +102,8 @@ export class Connection {
   }
 }
 
+const reservedClients = new WeakSet<object>();
+
 /** A pool, or one client that is not in a transaction. */
 export class Database {
   readonly source: Pool | ClientBase;
@@ -146,12 +149,17 @@ export class Database {
     });
   }
 
-  /** For one statement that may take long. It blocks nobody but DDL, so it waits for a lock like any reader. */
+  /** For one statement that may take long, outside a slice: it waits for locks, and may run `work` more than once. */
   readAtLength<Result>(work: (tx: Connection) => Promise<Result>): Promise<Result> {
-    return this.read(async (tx) => {
-      await tx.script(`SET LOCAL statement_timeout = ${LONG_READ_MS}; SET LOCAL lock_timeout = 0`);
-      return work(tx);
-    });
+    return outwaitLocks(() => this.read(work, undefined, LONG_READ_LIMITS));
+  }
+
+  /** Two drains on one client would share their transactions. */
+  async reserve<Result>(work: () => Promise<Result>): Promise<Result> {
+    if (reservedClients.has(this.source))
+      throw usageError("invalid_connection", "Another drain is using this client. Pass a pool, or await that drain.");
+    if (!this.pool) reservedClients.add(this.source);
+    return work().finally(() => reservedClients.delete(this.source));
   }
 
   async refuseOpenTransaction(): Promise<void> {

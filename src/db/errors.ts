@@ -56,6 +56,12 @@ export function messageAboutInput(thrown: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+const REMEDIES: Record<string, string> = {
+  "25006": "Connect to the primary, as a role that may write.",
+  "42501": "Use a role that has this privilege; pg-drain doctor --grants prints what a worker needs.",
+  "55P03": "Another session holds a lock on one of the tables or rows. Try again once it has ended.",
+};
+
 /** Any error as a `DrainError`, which is safe to log and to store. */
 export function toDrainError(error: unknown): DrainError {
   if (error instanceof DrainError) return error;
@@ -67,5 +73,8 @@ export function toDrainError(error: unknown): DrainError {
       `Cannot reach the database: ${messageOf(error)}. ${remedy}`,
     );
   }
-  return new DrainError("failed", sqlState(error) ? "database_error" : "unexpected_error", messageOf(error));
+  const state = sqlState(error);
+  const remedy = REMEDIES[state ?? ""];
+  const message = remedy ? `${messageOf(error)}. ${remedy}` : messageOf(error);
+  return new DrainError("failed", state ? "database_error" : "unexpected_error", message);
 }

@@ -3,6 +3,7 @@ import type { ClientBase, Pool } from "pg";
 import { loadSchema, type Schema } from "../catalog/load.ts";
 import type { Config } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
+import { outwaitLocks } from "../db/locks.ts";
 import { raw } from "../db/sql.ts";
 import { Throttle } from "./throttle.ts";
 
@@ -28,11 +29,20 @@ export class Engine {
   }
 
   /** It may be out of date; every batch checks that before it commits. */
-  async schema(request: SchemaRequest): Promise<Schema> {
-    return this.#schemas.get(JSON.stringify(request)) ?? this.freshSchema(request);
+  knownSchema(request: SchemaRequest): Schema | undefined {
+    return this.#schemas.get(JSON.stringify(request));
   }
 
-  async freshSchema(request: SchemaRequest): Promise<Schema> {
+  async schema(request: SchemaRequest): Promise<Schema> {
+    return this.knownSchema(request) ?? this.freshSchema(request);
+  }
+
+  freshSchema(request: SchemaRequest): Promise<Schema> {
+    return outwaitLocks(() => this.tryLoadSchema(request));
+  }
+
+  /** Throws at once if a table is locked, for a caller with a budget to keep. */
+  async tryLoadSchema(request: SchemaRequest): Promise<Schema> {
     this.#schemas.delete(JSON.stringify(request));
     const schema = await loadSchema(this.db, this.config, request.table, request.others);
     this.#schemas.set(JSON.stringify(request), schema);
@@ -42,7 +52,7 @@ export class Engine {
 
   /** For work that changes nothing, and so has no batch to notice a change. */
   async currentSchema(request: SchemaRequest): Promise<Schema> {
-    const known = this.#schemas.get(JSON.stringify(request));
+    const known = this.knownSchema(request);
     return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
   }
 

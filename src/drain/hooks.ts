@@ -21,14 +21,19 @@ export async function runBeforeDelete(tx: Connection, hook: Hook, rows: HookRow[
 
   // The connection goes back to the pool, so a hook that runs on must lose its hold on it.
   let isOpen = true;
+  let running = 0;
   let queryError: unknown;
   const lent: HookTransaction = {
     async query<Row extends QueryResultRow>(text: string, values?: unknown[]): Promise<QueryResult<Row>> {
       if (!isOpen) throw new Error("The batch is over: its transaction can no longer be used.");
-      return tx.client.query<Row>(text, values).catch((error) => {
-        queryError ??= error;
-        throw error;
-      });
+      running++;
+      const [outcome] = await Promise.allSettled([tx.client.query<Row>(text, values)]);
+      running--;
+      // Nothing awaits a query that the hook left running, so an error from it would end the process.
+      if (!isOpen) return new Promise(() => {});
+      if (outcome.status === "fulfilled") return outcome.value;
+      queryError ??= outcome.reason;
+      throw outcome.reason;
     },
   };
 
@@ -39,6 +44,7 @@ export async function runBeforeDelete(tx: Connection, hook: Hook, rows: HookRow[
       timeout,
       () => new Miss("timeout", { finding: tooSlow }),
     );
+    if (running > 0) throw new Error("it returned before its queries had ended. Await each tx.query");
     if (queryError) await tx.script("SELECT");
   } catch (error) {
     if (error instanceof Miss) throw error;

@@ -30,7 +30,7 @@ export async function runSlice(
 
   const step = async (): Promise<boolean> => {
     if (!job) {
-      slice.schema = await (needsSchema ? engine.freshSchema(request) : engine.schema(request));
+      slice.schema = (!needsSchema && engine.knownSchema(request)) || (await engine.tryLoadSchema(request));
       needsSchema = false;
       job = await start();
     }

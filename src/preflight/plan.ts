@@ -2,6 +2,7 @@ import type { Graph } from "../catalog/graph.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Key } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
+import { outwaitLocks } from "../db/locks.ts";
 import { DrainError, errorsAmong, type Finding } from "../errors.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
@@ -34,7 +35,10 @@ export interface Plan {
 /** What the catalog alone says against draining from a table, and which rows it would leave behind. */
 export async function tableFindings(db: Database, schema: Schema, otherLinks: readonly Key[] = []): Promise<Finding[]> {
   const links = [...schema.allKeys.filter(({ origin }) => origin === "link"), ...otherLinks];
-  return [...(await schemaFindings(db, schema)), ...(await db.read((tx) => unlinkedColumns(tx, schema.graph, links)))];
+  return [
+    ...(await outwaitLocks(() => schemaFindings(db, schema))),
+    ...(await db.read((tx) => unlinkedColumns(tx, schema.graph, links))),
+  ];
 }
 
 /** What a drain would do. Changes nothing, and works on a read-only connection. */
@@ -65,13 +69,13 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
 async function rowFindings(db: Database, schema: Schema, root: Root): Promise<Finding[]> {
   const findings: Finding[] = [];
   try {
-    await db.read((tx) => requireRoot(tx, root));
+    await db.readAtLength((tx) => requireRoot(tx, root));
   } catch (error) {
     if (!(error instanceof DrainError) || error.code === "not_found") throw error;
     findings.push(...error.findings);
   }
   const preflight = new Preflight(db, schema, root, { findings, census: {} });
-  while (!(await preflight.step()));
+  while (!(await outwaitLocks(() => preflight.step())));
   return findings;
 }
 
@@ -91,8 +95,8 @@ async function countRows(
       if (key.role === "cascade") countRow(child.table.label);
     }
   };
-  for (const row of (await db.read((tx) => findRoot(tx, root))).rows) countRow(row.table.label);
+  for (const row of (await db.readAtLength((tx) => findRoot(tx, root))).rows) countRow(row.table.label);
   const census = new Census(db, { graph, root, keys: new Set(graph.keys), visit }, {});
-  while (!(await census.step()));
+  while (!(await outwaitLocks(() => census.step())));
   return { byTable, byKey };
 }

@@ -5,6 +5,7 @@ import type { Schema } from "../catalog/load.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
 import type { Connection } from "../db/database.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
+import { outwaitLocks } from "../db/locks.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal, usageError } from "../errors.ts";
@@ -22,7 +23,7 @@ export async function checkPolicy(engine: Engine, name: string): Promise<Finding
     const schema = await engine.freshSchema(request);
     const expiry = request.resolve(schema);
     const { source, where, link, setting, time } = expiry;
-    const fromCatalog = await schemaFindings(engine.db, schema);
+    const fromCatalog = await outwaitLocks(() => schemaFindings(engine.db, schema));
     findings.push(...fromCatalog);
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));

@@ -1,9 +1,11 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
+import { outwaitLocks } from "../db/locks.ts";
 import type { Sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { asMiss, Miss } from "../drain/miss.ts";
+import type { Stretch } from "../drain/sweep.ts";
 import { dependsOnOrder, judge, type Verdict } from "../drain/verdict.ts";
 import { errorsAmong } from "../errors.ts";
 import { Census, type Level } from "../preflight/census.ts";
@@ -61,7 +63,8 @@ export class DryPass {
     const { source } = this.#expiry;
     for (const leaf of source.leaves) {
       const windows = new Windows(db, { expiry: this.#expiry, leaf, cutoff: this.#cutoff, newestFirst }, {});
-      for (let stretch = await windows.stretch(this.#size); stretch; stretch = await windows.stretch(this.#size)) {
+      const current = (): Promise<Stretch | undefined> => outwaitLocks(() => windows.stretch(this.#size));
+      for (let stretch = await current(); stretch; stretch = await current()) {
         const finder = new Finder(db, { source, leaf, where: stretch.where }, stretch, startCursor());
         while (!finder.isExhausted) await this.#nextPage(finder);
         windows.nextStretch();
@@ -71,7 +74,7 @@ export class DryPass {
   }
 
   async #nextPage(finder: Finder): Promise<void> {
-    const [page] = await finder.pages(this.#size);
+    const [page] = await outwaitLocks(() => finder.pages(this.#size));
     if (!page) return;
     const miss = await this.#engine.db.read((tx) => this.#enterPage(tx, page), "REPEATABLE READ").catch(asMiss);
     this.#size = miss ? Math.ceil((page.size ?? 1) / 4) : Math.min(MOST_PAGE_ROWS, this.#size * 2);
@@ -125,7 +128,7 @@ export class DryPass {
   async #enterSingle(page: Page): Promise<void> {
     const { db } = this.#engine;
     const { graph } = this.#schema;
-    const [row, name] = await db.read(async (tx) => {
+    const [row, name] = await db.readAtLength(async (tx) => {
       const [found] = await this.#roots(tx, page.leaf, page.where);
       return [found, found && (await nameOf(tx, found))] as const;
     });
@@ -133,7 +136,7 @@ export class DryPass {
     const root = rowRoot(this.#expiry.source, page.leaf, name.values, undefined);
     const state: PreflightState = { findings: [], census: {} };
     const preflight = new Preflight(db, this.#schema, root, state);
-    while (!(await preflight.step()));
+    while (!(await outwaitLocks(() => preflight.step())));
     const [obstacle] = errorsAmong(state.findings);
     if (obstacle) return increment(this.skippedByKey, obstacle.key ?? obstacle.code);
 
@@ -148,6 +151,6 @@ export class DryPass {
     this.#ledger.enter([row], []);
     this.freed++;
     const census = new Census(db, { graph, root, keys: new Set(graph.keys), visit }, {});
-    while (!(await census.step()));
+    while (!(await outwaitLocks(() => census.step())));
   }
 }

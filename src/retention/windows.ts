@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { fromLeaf } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
-import type { Connection, Database } from "../db/database.ts";
+import { type Connection, type Database, LONG_READ_LIMITS } from "../db/database.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Stretch } from "../drain/sweep.ts";
 import type { Expiry } from "./policy.ts";
@@ -96,7 +96,7 @@ export class Windows {
       await tx.script("SET LOCAL enable_sort = off");
       return tx.value(query);
     };
-    return (await this.#db.readAtLength(read)) ?? null;
+    return (await this.#db.read(read, undefined, LONG_READ_LIMITS)) ?? null;
   }
 
   #bounds(end: string | null): Sql {

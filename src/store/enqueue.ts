@@ -1,7 +1,7 @@
 import { splitName } from "../catalog/names.ts";
 import { parseDuration } from "../config/duration.ts";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
-import { DrainError, usageError } from "../errors.ts";
+import { DrainError, rejectUnknownKeys, usageError } from "../errors.ts";
 import { keyAsText, type ParentKey } from "../rows/parent.ts";
 
 export interface RequestOptions {
@@ -42,6 +42,7 @@ export async function enqueue(
   tx: Executor,
   request: RequestOptions & { key?: ParentKey; keys?: readonly ParentKey[] },
 ): Promise<Enqueued | Enqueued[]> {
+  rejectUnknownKeys(request, ["table", "key", "keys", "delay", "requestedBy"], "enqueue()'s request");
   const { table, requestedBy = null, keys = [request.key as ParentKey] } = request;
   splitName(table);
   if (!Array.isArray(keys) || (request.keys && request.key !== undefined))

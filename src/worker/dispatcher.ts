@@ -75,7 +75,8 @@ export class Dispatcher {
         isRejection(error) || isLockConflict(error) ? admitDrains(store, table, delay) : Promise.reject(error),
       );
     } catch (error) {
-      if (!(error instanceof DrainError) || error.kind === "failed") throw error;
+      // A setting that has gone stale is no fault of the request, which waits until that is mended.
+      if (!(error instanceof DrainError) || error.kind === "failed" || error.code === "invalid_config") throw error;
       const refused = await refuseNewDrains(store, table, storedError(error));
       metrics.drainsStopped("refused", refused);
       logger.error({ table, code: error.code, drains: refused }, error.message);

@@ -19,8 +19,9 @@ export const WAITING_FOR_HOOKS: StoredWait = {
 /** The queue drains only the tables that `parents` lists. */
 export async function listedParent(engine: Engine, table: string): Promise<Schema> {
   const request = { table: [table] as [string] };
-  const known = await engine.schema(request);
-  const schema = known.parentSettings ? known : await engine.currentSchema(request);
+  const known = engine.knownSchema(request);
+  const isGood = known && (known.parentSettings || (await engine.isCurrent(known)));
+  const schema = isGood ? known : await engine.tryLoadSchema(request);
   if (schema.parentSettings) return schema;
   const entry = `"parents": { ${JSON.stringify(schema.graph.root.table.settingName)}: {} }`;
   throw new DrainError(

@@ -113,6 +113,11 @@ test("a batch takes as many queries for many rows as for few", async () => {
 test.for<[string, BeforeDelete, RegExp]>([
   ["throws", () => Promise.reject(new Error("no archive today")), /hook of notes failed: no archive today/],
   ["sends bad SQL", (_, tx) => tx.query("SELECT FROM nowhere"), /nowhere/],
+  [
+    "does not await its queries",
+    (rows, tx) => rows.forEach(async () => void (await tx.query("SELECT 1 / 0"))),
+    /Await each/,
+  ],
   ["swallows an SQL error", (_, tx) => tx.query("SELECT 1 / 0").catch(() => {}), /division by zero/],
 ])("a hook that %s fails the drain, and its batch rolls back", async ([, misbehave, message]) => {
   const db = await createDatabase(TREE);

@@ -104,7 +104,7 @@ test("linked rows go although the application deletes the parent halfway", async
 });
 
 test("a wrong follow or link is named, and nothing goes", async () => {
-  const db = await createDatabase(`${FILES} ALTER TABLE files ADD token uuid`);
+  const db = await createDatabase(`${FILES} ${below("projects", "issues", 1)} ALTER TABLE files ADD token uuid`);
   const link = (change: object) => ({ links: [{ from: "files.project_id", to: "projects.id", ...change }] });
   const cases = [
     [{ follow: ["files.project_id"] }, /no foreign key/],
@@ -112,6 +112,7 @@ test("a wrong follow or link is named, and nothing goes", async () => {
     [link({ from: "files.projectid" }), /Did you mean project_id/],
     [link({ from: "files.token" }), /same type/],
     [link({ to: ["projects.id", "projects.doomed"] }), /differ in length/],
+    [link({ where: "EXISTS (SELECT FROM issues WHERE issues.id = files.id)" }), /reads public.issues/],
     [link({ where: "nonsense" }), /nonsense/],
     [link({ where: "true) OR (true" }), /one SQL condition/],
   ] as const;

@@ -174,3 +174,18 @@ test("a single client serves and keeps its settings, but not inside a transactio
   expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 90 } });
   expect(await settings()).toEqual(before);
 });
+
+test("one client serves one drain at a time", async () => {
+  const db = await createDatabase(TREE);
+  const client = await db.connect();
+  const outcomes = await Promise.allSettled([1, 2].map((key) => drain(client, { table: "projects", key })));
+  expect(outcomes).toMatchObject([
+    { value: { deletedByTable: { "public.notes": 90 } } },
+    { reason: { code: "invalid_connection" } },
+  ]);
+});
+
+test.for([{ ...PROJECT, keepParent: true }, undefined])("a parent of %j is an error", async (parent) => {
+  const db = await createDatabase(TREE);
+  await expectRefusal(db, () => drain(db.pool, parent as typeof PROJECT), "usage");
+});

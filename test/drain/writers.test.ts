@@ -171,3 +171,15 @@ test("two drains of one parent count each row once between them", async () => {
   const sum = (table: string) => results.reduce((rows, { deletedByTable }) => rows + (deletedByTable[table] ?? 0), 0);
   expect([sum("public.projects"), sum("public.issues"), sum("public.notes")]).toEqual([1, 3, 150]);
 });
+
+test("a table lock that is met while the catalog is read is a wait, and keeps to the budget", async () => {
+  const db = await createDatabase(PROJECTS + below("projects", "files", 50, null));
+  const links = [{ from: "files.project_id", to: "projects.id" }];
+  const holder = await db.hold("LOCK files");
+  const stop = new AbortController();
+  const observer = { onWait: () => stop.abort() };
+  const slice = await drain(db.pool, PROJECT, { links, observer, signal: stop.signal });
+  expect(slice).toMatchObject({ status: "over_budget", waiting: { reason: "lock" } });
+  await holder.commit();
+  expect((await drainAll(db, { links })).deletedByTable["public.files"]).toBe(50);
+});

@@ -143,3 +143,14 @@ overlapping("logs name the drain, table and slice, and never a password or a row
   expect(written).not.toContain("private words");
   expect(written).not.toContain(new URL(queue.db.url).password || "password");
 });
+
+overlapping("a request waits while the configuration names a table that has gone", async () => {
+  const queue = await createQueue(`${PROJECTS} CREATE TABLE teams (id int PRIMARY KEY)`);
+  const { log } = await queue.worker({ parents: { projects: {}, teams: {} } });
+  await queue.db.query("ALTER TABLE teams RENAME TO crews");
+  const id = await queue.request(1);
+  await eventually(() => log.some(({ msg }) => String(msg).includes("There is no table teams")));
+  expect((await queue.show(id)).status).toBe("queued");
+  await queue.db.query("ALTER TABLE crews RENAME TO teams");
+  await expectDrained(queue, id);
+});

@@ -1,0 +1,16 @@
+import { pause } from "../timers.ts";
+import { isLockConflict } from "./errors.ts";
+
+const LONGEST_WAIT_MS = 120_000;
+const RETRY_MS = 200;
+
+/** Repeats work that changes nothing until the locks in its way have gone. A slice has its own way of waiting. */
+export async function outwaitLocks<Result>(work: () => Promise<Result>): Promise<Result> {
+  for (const deadline = performance.now() + LONGEST_WAIT_MS; ; await pause(RETRY_MS)) {
+    try {
+      return await work();
+    } catch (error) {
+      if (!isLockConflict(error) || performance.now() > deadline) throw error;
+    }
+  }
+}
