@@ -63,6 +63,7 @@ CREATE TABLE "pgdrain"."runs" (
 	"state" jsonb,
 	"waiting" jsonb,
 	"policy" text NOT NULL,
+	"definition" text NOT NULL,
 	"status" text DEFAULT 'queued' NOT NULL,
 	"frozen" jsonb,
 	"phase" jsonb,
@@ -104,5 +105,6 @@ CREATE INDEX "drains_by_end" ON "pgdrain"."drains" USING btree ("finished_at");-
 CREATE INDEX "drains_partial" ON "pgdrain"."drains" USING btree ("id") WHERE is_half_done OR partial_rows <> '[]';--> statement-breakpoint
 CREATE UNIQUE INDEX "runs_one_unfinished" ON "pgdrain"."runs" USING btree ("policy") WHERE finished_at IS NULL;--> statement-breakpoint
 CREATE INDEX "runs_by_policy" ON "pgdrain"."runs" USING btree ("policy","id");--> statement-breakpoint
+CREATE INDEX "runs_by_policy_and_end" ON "pgdrain"."runs" USING btree ("policy","finished_at","id");--> statement-breakpoint
 CREATE INDEX "runs_by_end" ON "pgdrain"."runs" USING btree ("finished_at");--> statement-breakpoint
 CREATE INDEX "tasks_by_run" ON "pgdrain"."tasks" USING btree ("run_id");

@@ -2,6 +2,7 @@ import { readFile } from "node:fs/promises";
 import type { Pool } from "pg";
 import { pino } from "pino";
 import { counted, countsTable, table } from "../src/cli/format.ts";
+import { parseConfig } from "../src/config/schema.ts";
 import { createPool } from "../src/db/pool.ts";
 import { defineConfig, enqueue } from "../src/index.ts";
 import { showDrain } from "../src/store/drain-views.ts";
@@ -79,7 +80,7 @@ async function drainProject(native: Measured<unknown>): Promise<void> {
 async function expireEvents(): Promise<void> {
   console.log("4. Run a retention policy through the queue: keep events for 30 days\n");
   const store = storeOn(app);
-  await requestRun(store, "old_events", "demo");
+  await requestRun(store, parseConfig(config), "old_events", "demo");
   const latestRun = async (): Promise<RunView> => (await listRuns(store, "old_events", {})).items[0] as RunView;
   const run = await follow(EXPIRED_EVENTS, latestRun);
   console.log(countsTable(run));

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import type { Pool } from "pg";
+import { parseConfig } from "../../src/config/schema.ts";
+import { definitionOf, findPolicy } from "../../src/retention/policy.ts";
 
 const TABLES = ["projects", "issues", "comments", "bookmarks", "events", "payloads"];
 
@@ -21,6 +23,8 @@ export const SETTINGS = {
   parents: { projects: {} },
   retention: { events: { table: "events", column: "at", olderThan: "7 days" } },
 };
+
+const DEFINITION = definitionOf(findPolicy(parseConfig(SETTINGS), "events"));
 
 /** Feeds the queue, and knows from the native twin how everything must end. */
 export class Workload {
@@ -71,7 +75,7 @@ export class Workload {
       SET LOCAL search_path = native;
       INSERT INTO expired SELECT count(DISTINCT e.id), count(*) FROM events e JOIN payloads ON event_id = e.id WHERE ${isExpired};
       DELETE FROM events WHERE ${isExpired};
-      INSERT INTO pgdrain.runs (policy, requested_by) VALUES ('events', 'faults')`);
+      INSERT INTO pgdrain.runs (policy, definition, requested_by) VALUES ('events', '${DEFINITION}', 'faults')`);
   }
 
   unfinished(table: "drains" | "runs"): Promise<number> {

@@ -3,7 +3,7 @@ import { outwaitLocks } from "../db/locks.ts";
 import { checkKey } from "../rows/parent.ts";
 import { findRoot, notFound, parentRoot } from "../rows/root.ts";
 import { type DrainView, showDrain } from "../store/drain-views.ts";
-import { markMayBeGone } from "../store/drains.ts";
+import { markMayBeGone, requestedEarlier } from "../store/drains.ts";
 import { enqueue as request } from "../store/enqueue.ts";
 import { inTransaction } from "../store/store.ts";
 import { listedParent } from "../worker/drain-work.ts";
@@ -45,6 +45,10 @@ export async function enqueue(
   const drains = await inTransaction(store, async (tx) => {
     const ids = (await request(tx.$client, { table, keys, delay, requestedBy })).map(({ id }) => BigInt(id));
     await markMayBeGone(tx, ids);
+    for (const id of delay === undefined ? [] : await requestedEarlier(tx, ids))
+      session.logger.warn(
+        `Drain ${id} was requested earlier and keeps its own delay. Pause or cancel it to hold it back.`,
+      );
     const views: DrainView[] = [];
     for (const id of ids) views.push(await showDrain(tx, id));
     return views;

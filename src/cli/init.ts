@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { parentCandidates, retentionCandidates } from "../catalog/candidates.ts";
 import { findConfigFile } from "../config/load.ts";
@@ -8,12 +9,15 @@ import type { Session } from "./session.ts";
 const FILE = "pg-drain.config.mjs";
 
 export async function init(session: Session): Promise<void> {
-  const existing = findConfigFile();
+  const file = session.namedConfigFile ?? FILE;
+  if (!file.endsWith(".mjs"))
+    throw usageError("invalid_usage", `init writes JavaScript. Give ${file} the ending .mjs.`);
+  const existing = session.namedConfigFile ? existsSync(file) && file : findConfigFile();
   if (existing) throw usageError("config_exists", `${existing} exists already. Move it away to start afresh.`);
-  await writeFile(FILE, await new Database(session.pool()).readAtLength(startingConfig), { flag: "wx" });
+  await writeFile(file, await new Database(session.pool()).readAtLength(startingConfig), { flag: "wx" });
   session.print(
-    { file: FILE },
-    `Wrote ${FILE}. It deletes nothing until you uncomment an entry; then check it with: pg-drain doctor`,
+    { file },
+    `Wrote ${file}. It deletes nothing until you uncomment an entry; then check it with: pg-drain doctor`,
   );
 }
 
@@ -27,9 +31,9 @@ async function startingConfig(tx: Connection): Promise<string> {
   const parents = (await parentCandidates(tx)).map(
     ({ name, tablesBelow }) => `${literal(name)}: {}, // tables below it: ${tablesBelow}`,
   );
-  const policies = (await retentionCandidates(tx)).map(({ name, column, needsZone }) => {
+  const policies = (await retentionCandidates(tx)).map(({ name, column, needsZone }, i) => {
     const time = `column: ${literal(column)}${needsZone ? ', columnZone: "UTC"' : ""}`;
-    return `old_${name.replace(/\W+/g, "_")}: { table: ${literal(name)}, ${time}, olderThan: "365 days" },`;
+    return `old_${/^\w+$/.test(name) ? name : `rows_${i + 1}`}: { table: ${literal(name)}, ${time}, olderThan: "365 days" },`;
   });
   const commented = (lines: string[]): string => lines.map((line) => `\n    // ${line}`).join("");
 

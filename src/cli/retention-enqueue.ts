@@ -14,7 +14,7 @@ export async function retentionEnqueue(session: Session, policy: string, { yes }
   const store = await session.store();
   await session.confirm(yes, () => policyQuestion(findPolicy(engine.config, policy)));
   const user = await engine.db.withConnection((connection) => connection.value(raw("SELECT session_user")));
-  const [run] = await runViews(store, [await requestRun(store, policy, user as string)]);
+  const [run] = await runViews(store, [await requestRun(store, engine.config, policy, user as string)]);
   if (run)
     session.print(run, `Run ${run.id} of policy ${policy} is ${run.status}. Follow it with: pg-drain retention list`);
 }

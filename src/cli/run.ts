@@ -56,5 +56,9 @@ export async function run(
     const partialRows = rowsChanged(result) > 0 ? [root.description] : [];
     throw Object.assign(error, { progress: { ...addCounts(result), partial: partialRows.length > 0, partialRows } });
   }
-  session.print(result, sections(`Drained ${name}.`, progressText(result)));
+  const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
+  session.print(
+    result,
+    sections(rowsChanged(result) > 0 ? outcome : `Nothing to delete for ${name}.`, progressText(result)),
+  );
 }

@@ -31,6 +31,10 @@ export class Session {
     return this.#options.json === true;
   }
 
+  get namedConfigFile(): string | undefined {
+    return this.#options.config || undefined;
+  }
+
   /** Throws unless a file or --no-config says which configuration is meant. */
   requireConfigChoice(problem: string): void {
     if (this.#options.config !== undefined || findConfigFile()) return;

@@ -36,10 +36,10 @@ const count = z.int().positive();
 const columns = z.union([text, z.array(text).min(1)]);
 const clockTime = z.string().regex(/^([01]?\d|2[0-3]):[0-5]\d$/, 'Write a time of day such as "22:00"');
 
-// PostgreSQL and JavaScript read the sign of an offset such as +02:00 in opposite ways, so only names pass.
+// PostgreSQL and JavaScript read offsets such as +02:00, and abbreviations such as BST, in different ways.
 const timeZone = text.refine(
-  (zone) => /^[a-z]/i.test(zone) && succeeds(() => new Intl.DateTimeFormat("en", { timeZone: zone })),
-  'Not a time zone. Use a name such as "UTC" or "Europe/Berlin"',
+  (zone) => /^(UTC$|GMT$|[a-z]+\/)/i.test(zone) && succeeds(() => new Intl.DateTimeFormat("en", { timeZone: zone })),
+  'Not a time zone. Write "UTC" or a full name such as "Europe/Berlin", and no abbreviation',
 );
 
 const cron = text.refine(
@@ -75,10 +75,12 @@ const policy = section({
     .describe("Tables with no foreign key, swept for old rows whose parent has gone."),
   childrenFirst: z.boolean().default(false).describe("Sweep the children and vacuum them before the rows expire."),
   vacuum: z.boolean().default(true).describe("Vacuum the tables that a run deletes from."),
-  maxRows: count.optional().describe("Refuse a run in which more rows than this have expired."),
+  maxRows: count.optional().describe("The most rows that a run may take from the table."),
 });
 
-const policyName = z.string().regex(/^\w[\w.-]*$/, "A policy's name holds only letters, digits and _ . -");
+const policyName = z
+  .string()
+  .regex(/^\w[\w.-]*$/, "A policy's name starts with a letter or digit, and holds only those and _ . -");
 
 const parent = section({
   where: text.optional().describe("A guard: SQL that must hold for the row in every batch."),

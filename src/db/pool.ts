@@ -8,6 +8,8 @@ export function createPool(max: number, connectionString: string | undefined = p
     fallback_application_name: "pg-drain",
     connectionTimeoutMillis: 10_000,
     keepAlive: true,
+    // pg reads times in no other style. PgBouncer keeps this setting apart for each of its clients.
+    onConnect: (client) => client.query("SET datestyle = ISO"),
   });
   // Without both listeners a killed connection ends the process. The query that uses it reports the loss.
   pool.on("error", () => {});

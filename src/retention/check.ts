@@ -1,16 +1,16 @@
 import { from } from "../catalog/expressions.ts";
 import { createIndexStatement } from "../catalog/indexes.ts";
-import { canBlock } from "../catalog/keys.ts";
-import type { Schema } from "../catalog/load.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
 import type { Connection } from "../db/database.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { errorsAmong, type Finding, refusal, usageError } from "../errors.ts";
+import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { canReadRows } from "../preflight/preflight.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
+import { checkChildrenFirst } from "./children-first.ts";
+import { filterReads, readsItself, shiftingFilter } from "./filter.ts";
 import { type Expiry, expiryRequest, expiryRequests, findPolicy, isExpired } from "./policy.ts";
 import { unitFindings } from "./time-column.ts";
 import type { Run } from "./types.ts";
@@ -28,39 +28,20 @@ export async function checkPolicy(engine: Engine, name: string): Promise<Finding
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));
       if (!canReadRows(fromCatalog)) return;
-      const read = await tx.rehearse(() => tablesRead(tx, expiry));
+      const read = await tx.rehearse(() => filterReads(tx, expiry));
       if (read instanceof Error) return void findings.push(unreadable(expiry, read));
-      if (!link && findPolicy(engine.config, name).childrenFirst) checkChildrenFirst(schema, setting, read);
+      if (!link && findPolicy(engine.config, name).childrenFirst) checkChildrenFirst(schema, expiry, read);
+      if (!link && readsItself(expiry, read)) findings.push(shiftingFilter(expiry));
       findings.push(...(await unitFindings(tx, source, time)), ...(await orderFindings(tx, expiry)));
     });
   }
   return findings;
 }
 
-/** The tables, as SQL, that it takes to tell whether a row has expired. Fails if the role may not read one. */
-async function tablesRead(tx: Connection, expiry: Expiry): Promise<Set<string>> {
-  const plan = await tx.value(sql`
-    EXPLAIN (VERBOSE, FORMAT JSON) SELECT FROM ${from(expiry.source)} WHERE ${isExpired(expiry, new Date().toISOString())}`);
-  const tables = await tx.rows(sql`
-    SELECT format('%I.%I', scan ->> 'Schema', scan ->> 'Relation Name')
-    FROM jsonb_path_query(${plan}::jsonb, 'strict $.** ? (exists (@."Relation Name"))') scan`);
-  return new Set(tables.flat());
-}
-
 function unreadable({ setting }: Expiry, error: Error): Finding {
   const problem = `${setting} cannot tell which rows have expired: ${messageOf(error)}.`;
   const remedy = "GRANT SELECT on that table to this role, and give it BYPASSRLS if the table has row security.";
   return { code: "missing_grant", severity: "error", problem, remedy };
-}
-
-/** Sweeping children ahead is right only if nothing can keep their parent afterwards. */
-function checkChildrenFirst({ graph }: Schema, setting: string, read: ReadonlySet<string>): void {
-  const key = graph.keys.find(canBlock);
-  const child = [...graph.doomed].find((leaf) => read.has(leaf.sqlName) && !graph.root.leaves.includes(leaf));
-  const problem = key
-    ? `${key.label} can keep an expired row, which would by then have lost its children. Follow that key`
-    : child && `the policy's where reads ${child.label}, whose rows would be gone when it is checked. Change the where`;
-  if (problem) throw usageError("invalid_config", `${setting}.childrenFirst: ${problem}, or remove childrenFirst.`);
 }
 
 async function orderFindings(tx: Connection, expiry: Expiry): Promise<Finding[]> {
@@ -72,28 +53,6 @@ async function orderFindings(tx: Connection, expiry: Expiry): Promise<Finding[]>
   if (statements.length === 0) return [];
   const problem = `${source.table.label}.${time.column.name} has no usable index, so each run scans the whole table.`;
   return [{ code: "missing_index", severity: "warning", problem, remedy: statements.join(" ") }];
-}
-
-/** Refuses, through a finding, a run that would take more rows from the table than the policy expects. */
-export async function sizeFindings(
-  engine: Engine,
-  expiry: Expiry,
-  cutoff: string,
-  maxRows: number | undefined,
-): Promise<Finding[]> {
-  if (maxRows === undefined) return [];
-  const query = sql`SELECT 1 FROM ${from(expiry.source)} WHERE ${isExpired(expiry, cutoff)} OFFSET ${maxRows} LIMIT 1`;
-  return (await engine.db.readAtLength((tx) => tx.value(query))) ? [tooManyRows(expiry, maxRows)] : [];
-}
-
-export function tooManyRows({ source }: Expiry, maxRows: number): Finding {
-  const problem = `More than maxRows (${maxRows}) rows of ${source.table.label} have expired.`;
-  return {
-    code: "too_many_rows",
-    severity: "error",
-    problem,
-    remedy: "See why with --dry-run, and raise maxRows if that is right.",
-  };
 }
 
 /** How long the oldest expired row has been past the cutoff: undefined if there is none, null if the search timed out. */

@@ -3,27 +3,27 @@ import type { Connection } from "../db/database.ts";
 import { condition, raw, sql } from "../db/sql.ts";
 import { addTallies, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import { tooManyRows } from "./check.ts";
+import type { Finding } from "../errors.ts";
 import { DryPass, Ledger } from "./dry-pass.ts";
+import { limitFindings, sizeFindings } from "./limit.ts";
 import { startRun } from "./phases.ts";
-import { type Expiry, expiryRequests, findPolicy } from "./policy.ts";
+import { type Expiry, expiryRequests } from "./policy.ts";
 import { overdueSeconds } from "./run.ts";
 import type { DryRun } from "./types.ts";
 
 /** What a run would do now. It changes nothing, and keeps a note of the rows that would have gone instead. */
 export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   const { run, findings } = await startRun(engine, policy);
-  const { maxRows } = findPolicy(engine.config, policy);
   const ledger = new Ledger();
   const skipped: Record<string, number>[] = [];
   let rowsWithoutTime = 0;
+  let tooMany: Finding[] = [];
 
   for (const request of expiryRequests(engine.config, policy)) {
     const schema = await engine.schema(request);
     const expiry = request.resolve(schema);
     let pass = await new DryPass(engine, schema, expiry, run.cutoff, ledger).run(false);
-    if (!expiry.link && maxRows !== undefined && pass.freed + total(pass.skippedByKey) > maxRows)
-      findings.push(tooManyRows(expiry, maxRows));
+    if (!expiry.link) tooMany = await sizeFindings(engine.db, run, expiry);
     while (pass.freed > 0 && total(pass.skippedByKey) > 0)
       pass = await new DryPass(engine, schema, expiry, run.cutoff, ledger).run(true);
     skipped.push(pass.skippedByKey);
@@ -44,7 +44,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     ...counts,
     rowsWithoutTime,
     overdueSeconds: await overdueSeconds(engine, run),
-    findings,
+    findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, counts))],
   };
 }
 

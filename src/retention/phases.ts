@@ -3,8 +3,11 @@ import { sql } from "../db/sql.ts";
 import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
-import { checkPolicy, oldestOverdue, refuseOnErrors, sizeFindings } from "./check.ts";
-import { childKeys, definitionOf, expiryRequest, expiryRequests, findPolicy } from "./policy.ts";
+import { checkPolicy, oldestOverdue, refuseOnErrors } from "./check.ts";
+import { childKeys } from "./children-first.ts";
+import { filterReads, readsItself } from "./filter.ts";
+import { sizeFindings } from "./limit.ts";
+import { expiryRequest, expiryRequests, findPolicy } from "./policy.ts";
 import { planRanges } from "./ranges.ts";
 import { tallyOf } from "./tally.ts";
 import type { Phase, PhaseResult, Run, Task } from "./types.ts";
@@ -33,7 +36,9 @@ export async function startRun(engine: Engine, policy: string): Promise<{ run: R
       SELECT to_char((now() - ${settings.olderThan}::float8 * interval '1 millisecond') AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
              pg_snapshot_xmax(pg_current_snapshot())`),
   );
-  return { run: { policy, cutoff, firstXid, definition: definitionOf(settings) }, findings };
+  const { graph } = await engine.schema(expiryRequest(engine.config, policy));
+  const limit = settings.maxRows === undefined ? undefined : { table: graph.root.table.label, rows: settings.maxRows };
+  return { run: { policy, cutoff, firstXid, limit }, findings };
 }
 
 /** The next phase that has work, given the results so far; undefined once the run is through. */
@@ -56,7 +61,12 @@ export async function nextPhase(
 async function needsRevisit(engine: Engine, run: Run, last: PhaseResult): Promise<boolean> {
   if (last.phase.name === "vacuum" || last.phase.name === "children" || total(last.deletedByTable) === 0) return false;
   if (total(last.skippedByKey) + total(last.updatedByTable) > 0) return true;
-  return last.phase.orphan === undefined && (await oldestOverdue(engine, run.policy, run.cutoff)) !== undefined;
+  if (last.phase.orphan !== undefined) return false;
+  // Where deleting one row can make another match, the rows that are left are the next run's.
+  const request = expiryRequest(engine.config, run.policy);
+  const expiry = request.resolve(await engine.currentSchema(request));
+  if (readsItself(expiry, await engine.db.readAtLength((tx) => filterReads(tx, expiry)))) return false;
+  return (await oldestOverdue(engine, run.policy, run.cutoff)) !== undefined;
 }
 
 async function planTasks(engine: Engine, run: Run, phase: Phase, history: readonly PhaseResult[]): Promise<Task[]> {
@@ -70,7 +80,7 @@ async function planTasks(engine: Engine, run: Run, phase: Phase, history: readon
   }
   if (phase.name === "revisit") return expiry.source.leaves.map(({ oid }) => ({ phase, leafOid: oid }));
 
-  if (phase.name !== "orphans") refuseOnErrors(run, await sizeFindings(engine, expiry, run.cutoff, policy.maxRows));
+  if (phase.name !== "orphans") refuseOnErrors(run, await sizeFindings(engine.db, run, expiry));
   if (phase.name !== "children") return engine.db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase));
   return childKeys(schema).flatMap(({ child, label }) =>
     child.leaves.map(({ oid }) => ({ phase, leafOid: oid, key: label })),
@@ -96,7 +106,7 @@ async function tablesToVacuum(
 
 /** No silent success: a run that found expired rows and could delete none of them has failed. */
 export function failureOf(run: Run, history: readonly PhaseResult[]): DrainError | undefined {
-  const expiring = history.filter(({ phase }) => phase.orphan === undefined);
+  const expiring = history.filter(({ phase }) => phase.orphan === undefined && phase.name !== "children");
   const { deletedByTable, skippedByKey } = tallyOf(total(tallyOf(expiring).skippedByKey) > 0 ? expiring : history);
   if (total(deletedByTable) > 0 || total(skippedByKey) === 0) return undefined;
   const keys = Object.entries(skippedByKey).map(([key, rows]) => `${rows} by ${key}`);

@@ -1,7 +1,6 @@
 import { parentsOfRow } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
-import { overlaps } from "../catalog/read-tables.ts";
 import { resolveLink } from "../catalog/settings.ts";
 import type { Key, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
@@ -80,11 +79,4 @@ export function isCandidate({ time, where, link }: Expiry, cutoff: string): Sql 
 export function isExpired(expiry: Expiry, cutoff: string): Sql {
   const candidate = isCandidate(expiry, cutoff);
   return expiry.link ? sql`${candidate} AND NOT EXISTS (SELECT ${parentsOfRow(expiry.link)})` : candidate;
-}
-
-/** For `childrenFirst`: the keys whose rows are swept ahead of the expired rows that they point at. */
-export function childKeys({ graph }: Schema): Key[] {
-  return graph.keys.filter(
-    (key) => key.role === "cascade" && key.parent.table === graph.root.table && !overlaps(key.child, graph.root),
-  );
 }

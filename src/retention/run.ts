@@ -4,7 +4,8 @@ import { rowsChanged } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { DrainError, type Finding } from "../errors.ts";
-import { oldestOverdue } from "./check.ts";
+import { oldestOverdue, refuseOnErrors } from "./check.ts";
+import { limitFindings } from "./limit.ts";
 import { failureOf, nextPhase, startRun } from "./phases.ts";
 import { addUp, tallyOf } from "./tally.ts";
 import { runTask } from "./task.ts";
@@ -37,6 +38,10 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
   const observer: Observer = {
     ...options.observer,
     onNotice: notice,
+    async beforeCommit(tx, batch): Promise<void> {
+      refuseOnErrors(run, limitFindings(run, addUp(...history, batch)));
+      await options.observer?.beforeCommit?.(tx, batch);
+    },
     afterCommit(batch, seconds): void {
       const current = history.pop() as PhaseResult;
       history.push({ ...addUp(current, batch), phase: current.phase });

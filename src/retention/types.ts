@@ -8,8 +8,8 @@ export interface Run {
   readonly policy: string;
   /** ISO 8601, from the database's clock. */
   readonly cutoff: string;
-  /** A digest of what the policy selects. A run stops when the configuration no longer matches it. */
-  readonly definition: string;
+  /** `maxRows`, with the name under which the policy's table is counted. */
+  readonly limit?: { readonly table: string; readonly rows: number };
   /** The next transaction id at the start. Whatever holds an older snapshot keeps the run's dead rows alive. */
   readonly firstXid: string;
 }

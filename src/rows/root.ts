@@ -62,7 +62,7 @@ export async function findRoot(
 }
 
 export function notFound(root: Root): DrainError {
-  const remedy = "Check the key; --if-exists (ifExists) accepts a row that is already gone.";
+  const remedy = "Check the key. With --if-exists (ifExists), a drain accepts a row that is already gone.";
   return refusal(`drain ${root.description}`, [
     { code: "not_found", severity: "error", problem: "There is no such row.", remedy },
   ]);

@@ -32,6 +32,12 @@ export async function markMayBeGone(store: Store, ids: readonly bigint[]): Promi
     .where(inArray(drains.id, [...ids]));
 }
 
+/** Those of these drains that this transaction did not request. */
+export async function requestedEarlier(tx: Store, ids: readonly bigint[]): Promise<bigint[]> {
+  const isEarlier = and(inArray(drains.id, [...ids]), sql`requested_at <> now()`);
+  return (await tx.select({ id: drains.id }).from(drains).where(isEarlier)).map(({ id }) => id);
+}
+
 const isNew = and(isNull(drains.dueAt), isNull(drains.finishedAt), sql`NOT dispatched`) as SQL;
 
 /** The tables that have requests which no worker has looked at yet. */

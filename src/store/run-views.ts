@@ -90,9 +90,11 @@ export function listRuns(store: Store, policy: string, request: PageRequest): Pr
   return readPage(store, `runs ${policy}`, request, read, ({ id }) => id);
 }
 
-/** The newest run of each of these policies, among those that meet `filter`. */
+/** Of each of these policies, the run that is unfinished or ended last, among those that meet `filter`. */
 export function latestRuns(store: Store, policies: readonly string[], filter = sql`true`): Promise<RunRecord[]> {
-  const newest = sql`SELECT (SELECT max(id) FROM pgdrain.runs WHERE policy = name AND ${filter}) FROM unnest(${sql.param(policies)}::text[]) name`;
+  const newest = sql`
+    SELECT (SELECT id FROM pgdrain.runs WHERE policy = name AND ${filter} ORDER BY finished_at DESC, id DESC LIMIT 1)
+    FROM unnest(${sql.param(policies)}::text[]) name`;
   return store.select().from(runs).where(sql`id = ANY (ARRAY(${newest}))`);
 }
 

@@ -1,5 +1,7 @@
+import type { Config } from "../config/schema.ts";
 import type { Batch } from "../drain/types.ts";
 import type { DrainError, Finding } from "../errors.ts";
+import { definitionOf, findPolicy } from "../retention/policy.ts";
 import { addUp } from "../retention/tally.ts";
 import type { Phase, PhaseResult, Run, RunResult, Task } from "../retention/types.ts";
 import { addDeliveries, owesNothing } from "./deliveries.ts";
@@ -19,9 +21,19 @@ export async function unfinishedRun(store: Store, policy: string): Promise<RunRe
 }
 
 /** A policy has one unfinished run at most, which is returned if it exists. */
-export async function requestRun(store: Store, policy: string, requestedBy: string): Promise<RunRecord> {
-  const [created] = await store.insert(runs).values({ policy, requestedBy }).onConflictDoNothing().returning();
-  return created ?? (await unfinishedRun(store, policy)) ?? requestRun(store, policy, requestedBy);
+export async function requestRun(
+  store: Store,
+  config: Config,
+  policy: string,
+  requestedBy: string,
+): Promise<RunRecord> {
+  const definition = definitionOf(findPolicy(config, policy));
+  const [created] = await store
+    .insert(runs)
+    .values({ policy, definition, requestedBy })
+    .onConflictDoNothing()
+    .returning();
+  return created ?? (await unfinishedRun(store, policy)) ?? requestRun(store, config, policy, requestedBy);
 }
 
 /** The results of all phases, the current one included. */
@@ -116,7 +128,8 @@ export async function recordForegroundRun(
   await store.insert(runs).values({
     policy,
     overdueSeconds,
-    frozen: { policy, cutoff, definition: "", firstXid: "" },
+    definition: "",
+    frozen: { policy, cutoff, firstXid: "" },
     history: [{ ...addUp(result), phase: { step: 0, name: "expire" } }],
     findings: [...findings],
     status: statusAfter(error),
@@ -128,31 +141,33 @@ export async function recordForegroundRun(
   });
 }
 
-export type ClaimedTask = TaskRecord & { readonly run: Run };
+export type ClaimedTask = TaskRecord & { readonly run: Run; readonly definition: string };
 
 export async function claimTask(store: Store, source: WorkSource, id: bigint): Promise<ClaimedTask | undefined> {
   const run: SQL<Run> = sql`(SELECT frozen FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
+  const definition: SQL<string> = sql`(SELECT definition FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
   const isWanted = and(eq(tasks.id, id), source.isRunnable);
   return (
     await store
       .update(tasks)
       .set({ attempt: sql`attempt + 1` })
       .where(isWanted)
-      .returning({ ...getTableColumns(tasks), run })
+      .returning({ ...getTableColumns(tasks), run, definition })
   )[0];
 }
 
-/** Runs inside the batch. Says whether the batch may commit. */
-export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: Batch): Promise<boolean> {
+/** Runs inside the batch. Gives the run with this batch counted, or undefined if the batch may not commit. */
+export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: Batch): Promise<RunRecord | undefined> {
   const isAllowed = and(isHeld(tasks, task), sql`pgdrain.may_commit(${task.run.policy})`);
-  if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return false;
+  if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return undefined;
   await addDeliveries(tx, batch.deliveries, { runId: task.runId });
   const skippedByKey = addedTally("skipped_by_key", batch.skippedByKey);
-  await tx
+  const [run] = await tx
     .update(runs)
     .set({ ...countedBatch(batch), skippedByKey })
-    .where(eq(runs.id, task.runId));
-  return true;
+    .where(eq(runs.id, task.runId))
+    .returning();
+  return run;
 }
 
 export async function removeTask(tx: Store, task: Claim): Promise<void> {

@@ -103,6 +103,8 @@ export const runs = pgdrain.table(
   {
     ...work(),
     policy: text("policy").notNull(),
+    /** A digest of what the policy selected when the run was requested. A worker runs no other. */
+    definition: text("definition").notNull(),
     status: text("status").$type<RunStatus>().notNull().default("queued"),
     frozen: jsonb("frozen").$type<Run>(),
     phase: jsonb("phase").$type<Phase>(),
@@ -115,6 +117,7 @@ export const runs = pgdrain.table(
   (table) => [
     uniqueIndex("runs_one_unfinished").on(table.policy).where(sql`finished_at IS NULL`),
     index("runs_by_policy").on(table.policy, table.id),
+    index("runs_by_policy_and_end").on(table.policy, table.finishedAt, table.id),
     index("runs_by_end").on(table.finishedAt),
   ],
 );

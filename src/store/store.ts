@@ -1,5 +1,6 @@
 import type { ClientBase, Pool, PoolClient } from "pg";
 import { Database, IDLE_TRANSACTION_MS } from "../db/database.ts";
+import { usageError } from "../errors.ts";
 import { drizzle, type NodePgDatabase, sql } from "./drizzle.ts";
 
 /** Our own tables, on a pool or inside one client's transaction. */
@@ -27,4 +28,12 @@ const LOCKS = { migrate: 0, pause: 1, endRun: 2 } as const;
 /** Holds one of our advisory locks until the transaction ends. */
 export async function takeLock(tx: Store, lock: keyof typeof LOCKS): Promise<void> {
   await tx.execute(sql`SELECT pg_advisory_xact_lock(hashtext('pgdrain'), ${LOCKS[lock]})`);
+}
+
+/** pg reads times in no other style, and an application's own pool may have another. */
+export async function requireIsoDates(store: Store): Promise<void> {
+  const { rows } = await store.execute<{ style: string }>(sql`SELECT current_setting('datestyle') AS style`);
+  if (rows[0]?.style.startsWith("ISO")) return;
+  const remedy = "Run SET datestyle = ISO in the pool's onConnect, or set it for the role.";
+  throw usageError("invalid_connection", `The pool's DateStyle is ${rows[0]?.style}, which pg cannot read. ${remedy}`);
 }

@@ -3,7 +3,8 @@ import { type Config, parseConfig } from "../config/schema.ts";
 import { Engine } from "../drain/engine.ts";
 import { runPolicy } from "../retention/run.ts";
 
-const NEWER_RUN = "SELECT FROM pgdrain.runs newer WHERE newer.policy = runs.policy AND newer.id > runs.id";
+const NEWER_RUN = `SELECT FROM pgdrain.runs newer
+  WHERE newer.policy = runs.policy AND (newer.finished_at, newer.id) > (runs.finished_at, runs.id)`;
 
 /** Deletes finished records by retention policies of our own. A failed drain stays until it is retried or cancelled. */
 export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config, signal?: AbortSignal): Promise<void> {

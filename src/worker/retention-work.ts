@@ -1,11 +1,12 @@
 import type { Config } from "../config/schema.ts";
 import { DrainError } from "../errors.ts";
+import { refuseOnErrors } from "../retention/check.ts";
+import { limitFindings } from "../retention/limit.ts";
 import { failureOf, nextPhase, startRun } from "../retention/phases.ts";
 import { definitionOf } from "../retention/policy.ts";
 import { overdueSeconds } from "../retention/run.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
-import type { Run } from "../retention/types.ts";
 import {
   addFinding,
   type ClaimedTask,
@@ -27,15 +28,13 @@ import type { WorkerContext } from "./context.ts";
 import { WAITING_FOR_HOOKS } from "./drain-work.ts";
 import type { Work } from "./slice-job.ts";
 
-/** A run's cutoff and ranges were made for one definition. If that has gone, so has the permission to delete. */
-function requireUnchanged({ retention }: Config, name: string, run: Run | null): void {
+/** A run was requested for one definition of its policy, and has no permission to delete by another. */
+function requireUnchanged({ retention }: Config, name: string, definition: string): void {
   const policy = Object.hasOwn(retention, name) ? retention[name] : undefined;
-  if (policy && (!run || definitionOf(policy) === run.definition)) return;
-  throw new DrainError(
-    "refused",
-    "policy_changed",
-    `Policy ${name} was ${policy ? "changed in" : "removed from"} the configuration.`,
-  );
+  if (policy && definitionOf(policy) === definition) return;
+  const problem = `A worker's configuration ${policy ? "has another version of" : "has no"} policy ${name}.`;
+  const remedy = "After a change, restart every worker and request the run again.";
+  throw new DrainError("refused", "policy_changed", `${problem} ${remedy}`);
 }
 
 async function giveUp(tx: Store, runId: bigint, error: DrainError): Promise<boolean> {
@@ -53,7 +52,7 @@ export function runWork({ engine, store }: WorkerContext): Work<RunRecord> {
     giveUp: (tx, { id }, error) => giveUp(tx, id, error),
 
     async run(record, _options, logger) {
-      requireUnchanged(engine.config, record.policy, record.frozen);
+      requireUnchanged(engine.config, record.policy, record.definition);
       const { run, findings } = record.frozen
         ? { run: record.frozen, findings: record.findings }
         : await startRun(engine, record.policy);
@@ -99,12 +98,16 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
       phase: task.phase.name,
       slice: attempt,
     }),
-    record: recordTaskBatch,
+    async record(tx, claimed, batch) {
+      const counted = await recordTaskBatch(tx, claimed, batch);
+      if (counted) refuseOnErrors(claimed.run, limitFindings(claimed.run, tallyOf(historyOf(counted))));
+      return counted !== undefined;
+    },
     noticed: ({ runId }, finding) => addFinding(store, runId, finding),
     giveUp: (tx, { runId }, error) => giveUp(tx, runId, error),
 
     async run(claimed, options) {
-      requireUnchanged(engine.config, claimed.run.policy, claimed.run);
+      requireUnchanged(engine.config, claimed.run.policy, claimed.definition);
       const result = await runTask(engine, claimed.run, claimed.task, options);
       if (result.status === "over_budget") return result;
       return { status: "completed", finish: (tx) => removeTask(tx, claimed).then(() => undefined) };

@@ -23,7 +23,8 @@ export async function startSchedules({ boss, store, engine, logger, stopping }: 
     );
   }
   await boss.work<{ policy: string }>(TICK_QUEUE, { ...POLLING, batchSize: 100 }, async (ticks) => {
-    for (const { data } of ticks) if (scheduled.has(data.policy)) await requestRun(store, data.policy, "schedule");
+    for (const { data } of ticks)
+      if (scheduled.has(data.policy)) await requestRun(store, engine.config, data.policy, "schedule");
   });
 
   await boss.schedule(PRUNE_QUEUE, HOURLY, null, { missed: "once", retryLimit: 0 });

@@ -9,7 +9,7 @@ import { readGauges } from "../observe/gauges.ts";
 import { serveHttp } from "../observe/http.ts";
 import { Metrics, Registry } from "../observe/metrics.ts";
 import { requireMigrated } from "../store/migrations.ts";
-import { storeOn } from "../store/store.ts";
+import { requireIsoDates, storeOn } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
 import { createBoss } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
@@ -57,6 +57,7 @@ export async function launchWorker(engine: Engine, options: Omit<WorkerOptions, 
   const { config } = engine;
   const store = storeOn(engine.db.source);
   await requireMigrated(store);
+  await requireIsoDates(store);
   const diagnosis = await diagnose(engine);
   requireSound(diagnosis);
   for (const { severity, code, problem, remedy } of diagnosis.findings)

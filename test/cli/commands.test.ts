@@ -137,3 +137,23 @@ test("retention shows what would go, deletes it, and keeps the record", async ()
     { name: "old_events", latestRun: { deletedByTable } },
   ]);
 });
+
+test("times are read rightly whatever the database's DateStyle, and a second request keeps the first delay", async () => {
+  const { db, json } = await setUp({ config: CONFIG });
+  await migrate(db.pool);
+  await db.query(`ALTER DATABASE ${db.name} SET datestyle = 'SQL, DMY'`);
+  await db.query("SELECT pgdrain.enqueue('projects', '1'); UPDATE pgdrain.drains SET requested_at = '2020-12-03Z'");
+  expect(await json("enqueue projects 1 -y --delay 7d")).toMatchObject({
+    code: 0,
+    json: { id: "1", requestedAt: "2020-12-03T00:00:00.000Z" },
+    stderr: expect.stringContaining("keeps its own delay"),
+  });
+});
+
+test("wait keeps to its timeout while the record is locked", async () => {
+  const { db, json } = await setUp();
+  await migrate(db.pool);
+  await db.query("SELECT pgdrain.enqueue('projects', '1')");
+  await db.hold("LOCK pgdrain.drains");
+  expect(await json("wait 1 --timeout 100ms")).toMatchObject({ code: 1, json: { error: { code: "timeout" } } });
+});

@@ -21,8 +21,8 @@ function addDrains(db: TestDatabase, count: number) {
 function addRuns(db: TestDatabase, policyCount: number, count: number) {
   return db.query(
     `WITH added AS (
-       INSERT INTO pgdrain.runs (policy, requested_by, status, finished_at)
-       SELECT policy, 'test', 'completed', now() FROM generate_series(1, $2::int) n, unnest($1::text[]) policy
+       INSERT INTO pgdrain.runs (policy, definition, requested_by, status, finished_at)
+       SELECT policy, '', 'test', 'completed', now() FROM generate_series(1, $2::int) n, unnest($1::text[]) policy
        ORDER BY n RETURNING id)
      INSERT INTO pgdrain.tasks (run_id, task) SELECT id, '{}' FROM added`,
     [POLICIES.slice(0, policyCount), count],
@@ -164,7 +164,7 @@ test("a drain and a run say why they stand still, and a policy shows its latest 
   await db.query("UPDATE pgdrain.drains SET due_at = now() + interval '1 day'");
   await addRuns(db, 1, 2);
   await db.query(`
-    INSERT INTO pgdrain.runs (policy, requested_by, status) VALUES ('p00', 'test', 'running');
+    INSERT INTO pgdrain.runs (policy, definition, requested_by, status) VALUES ('p00', '', 'test', 'running');
     INSERT INTO pgdrain.tasks (run_id, task, waiting) VALUES (3, '{}', NULL), (3, '{}', '{"reason": "lock", "blockingPid": 77}')`);
   const api = endpoints(db.url, policies(2));
 

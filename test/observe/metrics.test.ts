@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { startLocalServer } from "../../scripts/postgres/index.ts";
+import { parseConfig } from "../../src/config/schema.ts";
 import { createPool } from "../../src/db/pool.ts";
 import { requestRun } from "../../src/store/runs.ts";
 import { storeOn } from "../../src/store/store.ts";
@@ -29,7 +30,7 @@ test("a worker's counters start at zero, end exact, and name no key", async () =
 
   await db.query("SELECT pgdrain.enqueue('mailboxes', address) FROM mailboxes");
   await db.query("SELECT pgdrain.enqueue('letters', '1')");
-  await requestRun(storeOn(db.pool), "visits", "test");
+  await requestRun(storeOn(db.pool), parseConfig({ retention: { visits: VISITS } }), "visits", "test");
   await allFinished(db);
   const samples = await until(async () => {
     const now = await worker.scrape();
@@ -96,11 +97,11 @@ test("the gauges say what is due, moving, stuck, failed and partial", async () =
       ('failed',    NULL,        '2020-01-01Z', '2020-02-01Z', '2020-05-01Z', NULL),
       ('refused',   NULL,        NULL,          NULL,          '2020-06-01Z', NULL)
     ) given (status, delay, due, progress, finished, waiting);
-    INSERT INTO pgdrain.runs (policy, requested_by, status, progress_at, finished_at, waiting) VALUES
-      ('busy', 'test', 'completed', NULL, '2020-01-01Z', NULL),
-      ('busy', 'test', 'failed', NULL, '2020-01-02Z', NULL),
-      ('busy', 'test', 'running', '2020-01-03Z', NULL, NULL),
-      ('constructor', 'test', 'running', NULL, NULL, '{"reason": "retry"}');
+    INSERT INTO pgdrain.runs (policy, definition, requested_by, status, progress_at, finished_at, waiting) VALUES
+      ('busy', '', 'test', 'completed', NULL, '2020-01-01Z', NULL),
+      ('busy', '', 'test', 'failed', NULL, '2020-01-02Z', NULL),
+      ('busy', '', 'test', 'running', '2020-01-03Z', NULL, NULL),
+      ('constructor', '', 'test', 'running', NULL, NULL, '{"reason": "retry"}');
     INSERT INTO pgdrain.tasks (run_id, task, waiting) VALUES (3, '{}', '{"reason": "lock"}');
     INSERT INTO pgdrain.deliveries (created_at) VALUES ('2020-07-01Z'), (now())`);
   const { scrape } = endpoints(db.url, { retention: { busy: VISITS, constructor: VISITS } });

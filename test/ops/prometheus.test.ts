@@ -4,6 +4,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { parseConfig } from "../../src/config/schema.ts";
 import { requestRun } from "../../src/store/runs.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { allFinished, DAILY, liveWorker, MAIL, migratedDatabase, VISITS } from "../observe/support.ts";
@@ -65,7 +66,7 @@ test.skipIf(lacks("prometheus") || lacks("promtool"))(
 
     await db.query("SELECT pgdrain.enqueue('mailboxes', address) FROM mailboxes");
     await db.query("SELECT pgdrain.enqueue('letters', '1')");
-    await requestRun(storeOn(db.pool), "visits", "test");
+    await requestRun(storeOn(db.pool), parseConfig({ retention: { visits: VISITS } }), "visits", "test");
     await allFinished(db);
     await until(async () => (await query("count(pgdrain_retention_last_run_deleted_rows == 39)"))[0] === 2);
     await until(async () => (await query("sum(pgdrain_drain_duration_seconds_count)"))[0] === 2);

@@ -1,6 +1,6 @@
 import { pino } from "pino";
 import { expect, vi } from "vitest";
-import type { ConfigInput } from "../../src/config/schema.ts";
+import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
 import { type DrainView, showDrain } from "../../src/store/drain-views.ts";
 import { enqueue, type RequestOptions } from "../../src/store/enqueue.ts";
 import { type RunView, runViews } from "../../src/store/run-views.ts";
@@ -85,7 +85,8 @@ export async function createQueue(sql = PROJECTS, install = migrate) {
     ...{ db, store, worker, request, show, drainWhen, allRuns, runWhen, liveJobs },
     finished: (id: bigint) => drainWhen(id, (drain) => drain.finishedAt),
     underWay: (id: bigint) => drainWhen(id, (drain) => drain.deletedByTable["public.comments"]),
-    requestRun: async (policy: string) => (await requestRun(store, policy, "test")).id,
+    requestRun: async (name: string, policy: object = POLICY) =>
+      (await requestRun(store, parseConfig({ retention: { [name]: policy } }), name, "test")).id,
     runFinished: (id: bigint) => runWhen(id, (run) => run.finishedAt),
     runUnderWay: (id: bigint) => runWhen(id, (run) => run.deletedByTable["public.events"]),
     idle: (queue: string) => eventually(async () => (await liveJobs(queue)) === 0),

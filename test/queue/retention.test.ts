@@ -47,12 +47,31 @@ for (const [change, policies] of Object.entries<ConfigInput["retention"]>({
   });
 }
 
+overlapping("a worker with an outdated policy does not run a request for the new one", async () => {
+  const queue = await createQueue(EVENTS);
+  await queue.worker(ONLY_RETENTION);
+  const id = await queue.requestRun("events", { ...POLICY, olderThan: "100 years" });
+  expect(await queue.runFinished(id)).toMatchObject({ status: "cancelled", error: { code: "policy_changed" } });
+  expect(await queue.db.count("events")).toBe(500);
+});
+
+overlapping("maxRows stops a run that a cascade takes past it", async () => {
+  const queue = await createQueue(`${EVENTS}
+    ALTER TABLE events ADD part_of int REFERENCES events ON DELETE CASCADE; UPDATE events SET part_of = id - 400 WHERE id > 400`);
+  const policy = { ...POLICY, maxRows: 450 };
+  await queue.worker({ parents: {}, retention: { events: policy } });
+  const run = await queue.runFinished(await queue.requestRun("events", policy));
+  expect(run).toMatchObject({ status: "failed", error: { code: "too_many_rows" } });
+  expect(await queue.db.count("events")).toBeGreaterThanOrEqual(50);
+});
+
 overlapping("a failing policy holds up no other", async () => {
   const queue = await createQueue(`${EVENTS}
     CREATE TABLE audits (LIKE events INCLUDING ALL); INSERT INTO audits TABLE events; ${PROJECTS}`);
   const hooks = { audits: { beforeDelete: () => Promise.reject(new Error("legal hold")) } };
-  const [failing, sound] = [await queue.requestRun("audits"), await queue.requestRun("events")];
-  await queue.worker({ hooks, retention: { audits: { ...POLICY, table: "audits" }, events: POLICY } });
+  const audits = { ...POLICY, table: "audits" };
+  const [failing, sound] = [await queue.requestRun("audits", audits), await queue.requestRun("events")];
+  await queue.worker({ hooks, retention: { audits, events: POLICY } });
   expect(await queue.runFinished(sound)).toMatchObject(ALL_EXPIRED);
 
   await eventually(() => queue.skipBackoff().then(() => queue.db.count("pgdrain.runs", "status = 'failed'")));
@@ -110,8 +129,8 @@ overlapping("pruning removes old records, but not failures, owed calls or what t
       ('failed', 'failed', true, '31 days'), ('unannounced', 'completed', false, '31 days'),
       ('owing', 'cancelled', true, '31 days'), ('unfinished', 'paused', false, NULL)) v (note, status, announced, age);
     INSERT INTO pgdrain.deliveries (drain_id) SELECT id FROM pgdrain.drains WHERE requested_by = 'owing';
-    INSERT INTO pgdrain.runs (policy, requested_by, status, finished_at)
-    SELECT 'p', note, status, now() - interval '31 days' FROM (VALUES
+    INSERT INTO pgdrain.runs (policy, definition, requested_by, status, finished_at)
+    SELECT 'p', '', note, status, now() - interval '31 days' FROM (VALUES
       ('old success', 'completed'), ('last success', 'completed'), ('old failure', 'failed'), ('latest', 'failed')) v (note, status)`);
 
   await pruneRecords(db.pool, parseConfig({ keepRecords: "30 days" }));

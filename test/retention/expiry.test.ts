@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import type { BeforeDelete, Config } from "../../src/index.ts";
 import { dryRun } from "../../src/retention/dry-run.ts";
 import { createDatabase, until } from "../support/database.ts";
-import { below, expectRefusal, pointer } from "../support/twin.ts";
+import { below, expectRefusal, pointer, trigger } from "../support/twin.ts";
 import { DELETE_EXPIRED, engineFor, expectRunLike, expire, jobs, type Policy } from "./support.ts";
 
 const STEPS = jobs() + below("jobs", "steps", 2);
@@ -123,8 +123,44 @@ test.for(["VACUUM FULL jobs", "DROP INDEX jobs_ended_idx"])("a run goes on after
   expect(result.deletedByTable).toEqual({ "public.jobs": 91 });
 });
 
-test("childrenFirst is refused with a filter that needs the children", async () => {
-  const db = await createDatabase(STEPS);
-  const policy = { childrenFirst: true, where: "EXISTS (SELECT FROM steps WHERE job_id = jobs.id)" };
-  expect((await expectRefusal(db, () => expire(db, policy), "usage")).message).toMatch(/childrenFirst.*public.steps/);
+test.for<[string, string, string | undefined, RegExp]>([
+  ["a filter that needs the children", "", "EXISTS (SELECT FROM steps WHERE job_id = jobs.id)", /reads public.steps/],
+  [
+    "a filter that needs other jobs",
+    "",
+    "EXISTS (SELECT FROM jobs next WHERE next.id = jobs.id + 1)",
+    /reads public.jobs/,
+  ],
+  [
+    "a trigger that could keep a job",
+    trigger("hold", "BEFORE DELETE ON jobs", "RETURN NULL"),
+    undefined,
+    /trigger hold/,
+  ],
+  [
+    "a filter that a SET NULL undoes",
+    pointer("jobs", "last", "steps", "SET NULL", "id"),
+    "last > 0",
+    /public.jobs.last/,
+  ],
+])("childrenFirst is refused with %s", async ([, more, where, cause]) => {
+  const db = await createDatabase(STEPS + more);
+  const run = () => expire(db, { childrenFirst: true, where }, { allowTriggers: ["jobs.hold"] });
+  expect((await expectRefusal(db, run, "usage")).message).toMatch(cause);
+});
+
+test("a run does not chase rows that match only because it deleted others", async () => {
+  const db = await createDatabase(jobs());
+  const where = "NOT EXISTS (SELECT FROM jobs older WHERE older.id = jobs.id + 1)";
+  const result = await expectRunLike(db, "DELETE FROM jobs WHERE id = 60", { where });
+  expect(result.findings).toMatchObject([{ code: "filter_reads_own_table" }]);
+});
+
+test("maxRows counts the rows that a cascade takes from the policy's table", async () => {
+  const db = await createDatabase(
+    jobs() + pointer("jobs", "part_of", "jobs", "CASCADE", "CASE WHEN id < 10 THEN 60 END"),
+  );
+  expect((await dryRun(engineFor(db, { maxRows: 55 }), "old")).findings).toMatchObject([{ code: "too_many_rows" }]);
+  await expect(expire(db, { maxRows: 55 })).rejects.toMatchObject({ code: "too_many_rows" });
+  expect(await db.count("jobs")).toBeGreaterThanOrEqual(5);
 });

@@ -58,6 +58,7 @@ test("a bad setting is named, and nothing goes", async () => {
     [{ column: "status" }, /of type text/],
     [{ column: "local" }, /columnZone/],
     [{ column: "local", columnZone: "Mars/Olympus" }, /time zone/],
+    [{ column: "local", columnZone: "BST" }, /no abbreviation/],
     [{ column: "seconds" }, /columnUnit/],
     [{ columnUnit: "seconds" }, /Remove columnUnit/],
     [{ olderThan: "0 days" }, /olderThan/],

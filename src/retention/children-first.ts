@@ -1,0 +1,41 @@
+import type { Graph } from "../catalog/graph.ts";
+import { canBlock } from "../catalog/keys.ts";
+import type { Schema } from "../catalog/load.ts";
+import { overlaps } from "../catalog/read-tables.ts";
+import type { Column, Key } from "../catalog/types.ts";
+import { usageError } from "../errors.ts";
+import type { Expiry } from "./policy.ts";
+
+/** The keys whose rows are swept ahead of the expired rows that they point at. */
+export function childKeys({ graph }: Schema): Key[] {
+  return graph.keys.filter(
+    (key) => key.role === "cascade" && key.parent.table === graph.root.table && !overlaps(key.child, graph.root),
+  );
+}
+
+/** Sweeping children ahead is right only if nothing can keep their parent afterwards. `read` is from `filterReads`. */
+export function checkChildrenFirst({ graph }: Schema, expiry: Expiry, read: ReadonlySet<string>): void {
+  const [obstacle] = obstacles(graph, expiry, read);
+  if (!obstacle) return;
+  const problem = `${obstacle}, so an expired row could stay without its children`;
+  throw usageError(
+    "invalid_config",
+    `${expiry.setting}.childrenFirst: ${problem}. Change that, or remove childrenFirst.`,
+  );
+}
+
+function obstacles(graph: Graph, { source, time, where }: Expiry, read: ReadonlySet<string>): string[] {
+  const decides = ({ name }: Column): boolean =>
+    name === time.column.name || !!where?.toLowerCase().includes(name.toLowerCase());
+  const triggers = [source.table, ...source.leaves].flatMap((table) => table.triggers);
+  return [
+    ...graph.keys.filter(canBlock).map((key) => `${key.label} can keep a row`),
+    ...triggers.filter(({ onDelete }) => onDelete).map(({ sqlName }) => `DELETE trigger ${sqlName} can keep a row`),
+    ...[...graph.doomed]
+      .filter(({ sqlName }) => read.has(sqlName))
+      .map(({ label }) => `the policy's where reads ${label}, which loses rows`),
+    ...graph.keys
+      .filter((key) => overlaps(key.child, source) && key.setColumns.some(decides))
+      .map((key) => `${key.action} on ${key.label} changes a column that the policy reads`),
+  ];
+}
