@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import type { QueryResult, QueryResultRow } from "pg";
 import type { Hook } from "../catalog/types.ts";
 import type { HookRow, HookTransaction } from "../config/hooks.ts";
@@ -21,14 +22,12 @@ export async function runBeforeDelete(tx: Connection, hook: Hook, rows: HookRow[
 
   // The connection goes back to the pool, so a hook that runs on must lose its hold on it.
   let isOpen = true;
-  let running = 0;
+  const inTurn = pLimit(1);
   let queryError: unknown;
   const lent: HookTransaction = {
     async query<Row extends QueryResultRow>(text: string, values?: unknown[]): Promise<QueryResult<Row>> {
       if (!isOpen) throw new Error("The batch is over: its transaction can no longer be used.");
-      running++;
-      const [outcome] = await Promise.allSettled([tx.client.query<Row>(text, values)]);
-      running--;
+      const [outcome] = await Promise.allSettled([inTurn(() => tx.client.query<Row>(text, values))]);
       // Nothing awaits a query that the hook left running, so an error from it would end the process.
       if (!isOpen) return new Promise(() => {});
       if (outcome.status === "fulfilled") return outcome.value;
@@ -44,7 +43,8 @@ export async function runBeforeDelete(tx: Connection, hook: Hook, rows: HookRow[
       timeout,
       () => new Miss("timeout", { finding: tooSlow }),
     );
-    if (running > 0) throw new Error("it returned before its queries had ended. Await each tx.query");
+    if (inTurn.activeCount + inTurn.pendingCount > 0)
+      throw new Error("it returned before its queries had ended. Await each tx.query");
     if (queryError) await tx.script("SELECT");
   } catch (error) {
     if (error instanceof Miss) throw error;
@@ -57,5 +57,6 @@ export async function runBeforeDelete(tx: Connection, hook: Hook, rows: HookRow[
     );
   } finally {
     isOpen = false;
+    inTurn.clearQueue();
   }
 }
