@@ -42,7 +42,8 @@ function script({ tables, keys, rows }: World, schema: "ours" | "twin") {
   const links = schema === "twin" ? keys.filter((key) => key.configured === "link") : [];
   const keyScripts = [...links, ...keys.filter((key) => key.configured !== "link")].map((key) => {
     const tenant = key.withTenant ? "tenant, " : "";
-    return `ALTER TABLE ${schema}.t${key.child} ADD FOREIGN KEY (${tenant}k${key.number}) REFERENCES ${schema}.t${key.parent} (${tenant}id)
+    return `ALTER TABLE ${schema}.t${key.child} ADD CONSTRAINT ${key.configured === "link" ? "link" : "key"}_${key.number}
+            FOREIGN KEY (${tenant}k${key.number}) REFERENCES ${schema}.t${key.parent} (${tenant}id)
             ON DELETE ${schema === "twin" && key.cascades ? "CASCADE" : key.action} ${key.deferred ? "DEFERRABLE INITIALLY DEFERRED" : ""}`;
   });
   return [`DROP SCHEMA IF EXISTS ${schema} CASCADE`, `CREATE SCHEMA ${schema}`, ...tableScripts, ...keyScripts].join(

@@ -68,10 +68,14 @@ test("a drain leaves what a native DELETE leaves, or refuses with nothing change
         outcomes.add(objection ? "refused like the server" : `refused although the server succeeds: ${error.code}`);
         return;
       }
-      if (objection && tripsOverItself(world, objection)) {
+      // A link has no say in an update of its target, but the foreign key that stands for it in the twin has.
+      const isTwinsOwn = /^update .* constraint "link_/.test(objection?.message ?? "");
+      if (objection && (isTwinsOwn || tripsOverItself(world, objection))) {
         const doomed = world.doomedBy(world.roots);
         expect(after.size).toBe(before.size - doomed.size);
-        outcomes.add("drained although the server trips over its own SET NULL");
+        outcomes.add(
+          isTwinsOwn ? "drained, with no twin to compare" : "drained although the server trips over its own SET NULL",
+        );
         return;
       }
       expect(objection?.message).toBeUndefined();
