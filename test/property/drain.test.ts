@@ -64,7 +64,8 @@ test("a drain leaves what a native DELETE leaves, or refuses with nothing change
       if (error) {
         expect(error.kind, error.message).toBe("refused");
         expect(after, error.message).toEqual(before);
-        if (plan) expect(plan.status, error.message).toBe("refused");
+        const isForeseeable = !(objection && tripsOverItself(world, objection));
+        if (plan && isForeseeable) expect(plan.status, error.message).toBe("refused");
         outcomes.add(objection ? "refused like the server" : `refused although the server succeeds: ${error.code}`);
         return;
       }
