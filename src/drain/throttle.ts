@@ -35,7 +35,7 @@ export function untilWindow({ from, to, timezone }: NonNullable<Settings["window
 export class Throttle {
   readonly #db: Database;
   readonly #settings: Settings;
-  #rateFreeAt = 0;
+  #rateFreeAt = Number.NEGATIVE_INFINITY;
   #lag: { checkedAt: number; wait?: Wait } = { checkedAt: Number.NEGATIVE_INFINITY };
   /** Set while the role cannot see the lag of some replica. */
   warning: Finding | undefined;
