@@ -4,8 +4,8 @@ export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
     globalSetup: "test/support/global-setup.ts",
-    // The files share one server, and many start worker processes of their own.
-    maxWorkers: 2,
+    // The files share one server, and many spend their time waiting for worker processes of their own.
+    maxWorkers: 4,
     testTimeout: 60_000,
     hookTimeout: 60_000,
   },
