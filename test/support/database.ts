@@ -21,7 +21,10 @@ export async function createDatabase(sql = ""): Promise<TestDatabase> {
   // On its own connection, so that a SET in the script does not stay behind in the pool.
   const client = await database.connect();
   await client.query(sql);
-  await client.query("ANALYZE");
+  const { rows } = await client.query(
+    "SELECT string_agg(oid::regclass::text, ', ') AS tables FROM pg_class WHERE relkind IN ('r', 'p') AND oid >= 16384",
+  );
+  if (rows[0].tables) await client.query(`ANALYZE ${rows[0].tables}`);
   await client.end();
   return database;
 }
