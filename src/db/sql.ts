@@ -1,5 +1,3 @@
-import pg from "pg";
-
 /** SQL text with its values kept apart: `texts` surround `values`. */
 export class Sql {
   readonly texts: readonly string[];
@@ -28,10 +26,6 @@ export function sql(texts: TemplateStringsArray, ...values: unknown[]): Sql {
 /** For text that is already SQL: from the catalog or the configuration, never from a key. */
 export function raw(text: string): Sql {
   return new Sql([text], []);
-}
-
-export function identifier(name: string): Sql {
-  return raw(pg.escapeIdentifier(name));
 }
 
 export function join(parts: readonly Sql[], separator: string): Sql {
