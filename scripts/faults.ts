@@ -4,6 +4,7 @@ import { smallBehindHuge } from "./faults/backlog.ts";
 import { databaseCrashes, killedConnections } from "./faults/database-faults.ts";
 import { leastPrivileges, throughPgBouncer } from "./faults/deployments.ts";
 import { frozenWorker, repeatedKills } from "./faults/process-faults.ts";
+import type { Venue } from "./faults/stage.ts";
 import { startLocalServer } from "./postgres/index.ts";
 
 const { values, positionals } = parseArgs({
@@ -12,15 +13,15 @@ const { values, positionals } = parseArgs({
 });
 const kills = Number(values.kills);
 
-const scenarios: Record<string, (serverUrl: string) => Promise<string>> = {
-  kills: (url) => repeatedKills(url, kills),
-  "kills-with-hook": (url) => repeatedKills(url, Math.ceil(kills / 10), { hasHook: true }),
-  frozen: (url) => frozenWorker(url, 3),
-  crashes: () => databaseCrashes(5),
-  connections: (url) => killedConnections(url, 30),
-  pgbouncer: (url) => throughPgBouncer(url, 20),
-  grants: (url) => leastPrivileges(url, 20),
-  backlog: (url) => smallBehindHuge(url, 10_000, 250_000),
+const scenarios: Record<string, (venue: Venue) => Promise<string>> = {
+  kills: (venue) => repeatedKills(venue, kills),
+  "kills-with-hook": (venue) => repeatedKills(venue, Math.ceil(kills / 10), { hasHook: true }),
+  frozen: (venue) => frozenWorker(venue, 3),
+  crashes: (venue) => databaseCrashes(venue, 5),
+  connections: (venue) => killedConnections(venue, 30),
+  pgbouncer: (venue) => throughPgBouncer(venue, 20),
+  grants: (venue) => leastPrivileges(venue, 20),
+  backlog: (venue) => smallBehindHuge(venue, 10_000, 250_000),
 };
 
 if (!Number.isInteger(kills) || kills < 1 || positionals.some((name) => !Object.hasOwn(scenarios, name))) {
@@ -33,7 +34,7 @@ for (const [name, run] of Object.entries(scenarios)) {
   if (positionals.length > 0 && !positionals.includes(name)) continue;
   const startedAt = performance.now();
   try {
-    const summary = await run(server.url);
+    const summary = await run({ serverUrl: server.url, issues: 300 });
     console.log(`ok      ${name} (${Math.round((performance.now() - startedAt) / 1000)} s): ${summary}`);
   } catch (error) {
     console.log(`FAILED  ${name}:`, error);

@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { migrate } from "../../src/worker/index.ts";
-import { Stage } from "./stage.ts";
+import { Stage, type Venue } from "./stage.ts";
 
 /** Many small drains are requested after one huge one, and must not have to wait for its end. */
-export function smallBehindHuge(serverUrl: string, small: number, hugeIssues: number): Promise<string> {
+export function smallBehindHuge(venue: Venue, small: number, hugeIssues: number): Promise<string> {
   const settings = { batchSize: 1_000, budget: { rows: hugeIssues / 5 }, throttle: {} };
-  return Stage.run(serverUrl, { settings }, async (stage) => {
+  return Stage.run(venue, { settings }, async (stage) => {
     const { workload } = stage;
     await migrate(stage.pool);
     await workload.drainProjects(1, hugeIssues);

@@ -1,6 +1,6 @@
 import { migrate } from "../../src/worker/index.ts";
 import { startLocalServer } from "../postgres/index.ts";
-import { Stage } from "./stage.ts";
+import { Stage, type Venue } from "./stage.ts";
 import { randomMoment } from "./wait.ts";
 
 /** Strikes `times` times at two busy workers, each time after they have got going again. */
@@ -16,10 +16,10 @@ async function strike(stage: Stage, times: number, drains: number, fault: () => 
 }
 
 /** It needs a server of its own. */
-export async function databaseCrashes(crashes: number): Promise<string> {
+export async function databaseCrashes({ issues }: Venue, crashes: number): Promise<string> {
   const server = await startLocalServer();
   try {
-    return await Stage.run(server.url, {}, async (stage) => {
+    return await Stage.run({ serverUrl: server.url, issues }, {}, async (stage) => {
       await strike(stage, crashes, 8, () => server.crash().then(server.start));
       return `${crashes} database crashes`;
     });
@@ -28,8 +28,8 @@ export async function databaseCrashes(crashes: number): Promise<string> {
   }
 }
 
-export function killedConnections(serverUrl: string, rounds: number): Promise<string> {
-  return Stage.run(serverUrl, { hasHook: true }, async (stage) => {
+export function killedConnections(venue: Venue, rounds: number): Promise<string> {
+  return Stage.run(venue, { hasHook: true }, async (stage) => {
     let killed = 0;
     await strike(stage, rounds, 8, async () => {
       killed += await stage.workload.number(`

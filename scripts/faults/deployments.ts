@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { migrate } from "../../src/worker/index.ts";
 import { withPgBouncer } from "./pgbouncer.ts";
-import { Stage } from "./stage.ts";
+import { Stage, type Venue } from "./stage.ts";
 import { until } from "./wait.ts";
 
 const WARNING = 40;
@@ -28,8 +28,8 @@ async function workQuietly(stage: Stage, url: string, workers: number, drains: n
   assert.deepEqual(trouble, []);
 }
 
-export function throughPgBouncer(serverUrl: string, drains: number): Promise<string> {
-  return Stage.run(serverUrl, { hasHook: true }, (stage) =>
+export function throughPgBouncer(venue: Venue, drains: number): Promise<string> {
+  return Stage.run(venue, { hasHook: true }, (stage) =>
     withPgBouncer(stage.url, async (url) => {
       await stage.command(["migrate"], url);
       await workQuietly(stage, url, 2, drains);
@@ -38,8 +38,8 @@ export function throughPgBouncer(serverUrl: string, drains: number): Promise<str
   );
 }
 
-export function leastPrivileges(serverUrl: string, drains: number): Promise<string> {
-  return Stage.run(serverUrl, { hasHook: true }, async (stage) => {
+export function leastPrivileges(venue: Venue, drains: number): Promise<string> {
+  return Stage.run(venue, { hasHook: true }, async (stage) => {
     const login = { username: stage.name, password: randomUUID() };
     await migrate(stage.pool);
     await stage.pool.query(`

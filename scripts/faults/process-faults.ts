@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { migrate } from "../../src/worker/index.ts";
-import { Stage, type StageOptions } from "./stage.ts";
+import { Stage, type StageOptions, type Venue } from "./stage.ts";
 import { randomMoment, until } from "./wait.ts";
 
 const WORKERS = 3;
@@ -9,8 +9,8 @@ const SLOTS = 4;
 const MOST_DRAINS = 80;
 
 /** Each of three workers is killed at a random moment after it has got to work, and replaced. */
-export function repeatedKills(serverUrl: string, kills: number, options: StageOptions = {}): Promise<string> {
-  return Stage.run(serverUrl, options, async (stage) => {
+export function repeatedKills(venue: Venue, kills: number, options: StageOptions = {}): Promise<string> {
+  return Stage.run(venue, options, async (stage) => {
     await migrate(stage.pool);
     const drains = Math.min(MOST_DRAINS, SLOTS * (WORKERS + kills));
     let feeding = stage.keepBusy(drains);
@@ -35,27 +35,30 @@ export function repeatedKills(serverUrl: string, kills: number, options: StageOp
 }
 
 /** A worker is frozen in the middle of a slice, and wakes while another is working on the same drain. */
-export function frozenWorker(serverUrl: string, rounds: number): Promise<string> {
-  const settings = { budget: { time: "10 minutes" }, throttle: { rowsPerSecond: 1_500 } };
-  return Stage.run(serverUrl, { settings }, async (stage) => {
+export function frozenWorker(venue: Venue, rounds: number): Promise<string> {
+  const settings = { budget: { time: "10 minutes" }, throttle: { rowsPerSecond: 5 * venue.issues } };
+  return Stage.run(venue, { settings }, async (stage) => {
     const { workload } = stage;
     const slices = (): Promise<number> => workload.number("SELECT sum(slices) FROM pgdrain.drains");
     await migrate(stage.pool);
     let frozen = stage.startWorker();
+    let longestMs = 0;
     for (let round = 1; round <= rounds; round++) {
-      await workload.drainProjects(1, 2_000);
+      await workload.drainProjects(1, 7 * venue.issues);
       await stage.moved();
       await randomMoment(100);
       frozen.signal("SIGSTOP");
+      const frozenAt = performance.now();
       const before = await slices();
       const successor = stage.startWorker();
       await until("another worker to take over", async () => (await slices()) > before);
+      longestMs = Math.max(longestMs, performance.now() - frozenAt);
       await stage.moved();
       frozen.signal("SIGCONT");
       await stage.finished();
       if (round < rounds) await frozen.end("SIGKILL");
       frozen = successor;
     }
-    return `${rounds} workers frozen until another had taken over`;
+    return `${rounds} workers frozen until another had taken over, after ${Math.ceil(longestMs / 1000)} s at most`;
   });
 }

@@ -11,6 +11,13 @@ import { until } from "./wait.ts";
 import { type LogLine, spawnCommand, WorkerProcess } from "./worker-process.ts";
 import { SETTINGS, Workload } from "./workload.ts";
 
+/** Where a scenario plays, and on how much data. */
+export interface Venue {
+  readonly serverUrl: string;
+  /** The issues of one project, of about four rows each. The throttle scales with it, so drains last as long. */
+  readonly issues: number;
+}
+
 export interface StageOptions {
   readonly settings?: ConfigInput;
   /** Adds an afterDelete hook, and checks in the end that it was given every row. */
@@ -18,7 +25,8 @@ export interface StageOptions {
 }
 
 /** Small batches and slices, so that a fault meets many commits and hand-overs. */
-const PACE = { batchSize: 100, budget: { rows: 400 }, throttle: { rowsPerSecond: 4_000 }, http: { port: 0 } };
+const PACE = { batchSize: 100, budget: { rows: 400 }, http: { port: 0 } };
+const ROWS_A_SECOND_PER_ISSUE = 13;
 
 // Each call starts a new line, since a kill can cut the one before it short.
 const HOOK = `{ comments: { columns: ["id"], afterDelete: (rows) => appendFileSync("delivered", "\\n" + rows.map((row) => row.id) + ";") } }`;
@@ -29,21 +37,23 @@ export class Stage {
   readonly url: string;
   readonly pool: Pool;
   readonly workload: Workload;
+  readonly #issues: number;
   readonly #options: StageOptions;
   readonly #workers: WorkerProcess[] = [];
   #directory = "";
 
-  private constructor(serverUrl: string, options: StageOptions) {
+  private constructor({ serverUrl, issues }: Venue, options: StageOptions) {
     this.url = Object.assign(new URL(serverUrl), { pathname: `/${this.name}` }).href;
     this.pool = createPool(2, `${this.url}?application_name=faults`);
     this.workload = new Workload(this.pool);
+    this.#issues = issues;
     this.#options = options;
   }
 
   /** Runs `play`, lets the queue finish, and checks the end state. Gives what `play` says, and a summary. */
-  static async run(serverUrl: string, options: StageOptions, play: (stage: Stage) => Promise<string>): Promise<string> {
-    const stage = new Stage(serverUrl, options);
-    const server = createPool(1, serverUrl);
+  static async run(venue: Venue, options: StageOptions, play: (stage: Stage) => Promise<string>): Promise<string> {
+    const stage = new Stage(venue, options);
+    const server = createPool(1, venue.serverUrl);
     await server.query(`CREATE DATABASE ${stage.name} TEMPLATE template0`);
     try {
       await stage.#setUp();
@@ -82,8 +92,8 @@ export class Stage {
   /** Tops the work up, so that the next fault finds some under way. */
   async keepBusy(drains: number): Promise<void> {
     const missing = drains - (await this.workload.unfinished("drains"));
-    if (missing > 0) await this.workload.drainProjects(missing, 300);
-    await this.workload.expireEvents(1_000);
+    if (missing > 0) await this.workload.drainProjects(missing, this.#issues);
+    await this.workload.expireEvents(3 * this.#issues);
   }
 
   /** Resolves once drains have committed more batches. */
@@ -108,11 +118,12 @@ export class Stage {
 
   async #setUp(): Promise<void> {
     const { settings, hasHook } = this.#options;
+    const throttle = { rowsPerSecond: ROWS_A_SECOND_PER_ISSUE * this.#issues };
     this.#directory = await mkdtemp(join(tmpdir(), "pg-drain-faults-"));
     await writeFile(
       join(this.#directory, "pg-drain.config.mjs"),
       `import { appendFileSync } from "node:fs";
-       export default { ...${JSON.stringify({ ...SETTINGS, ...PACE, ...settings })}, hooks: ${hasHook ? HOOK : "{}"} };`,
+       export default { ...${JSON.stringify({ ...SETTINGS, ...PACE, throttle, ...settings })}, hooks: ${hasHook ? HOOK : "{}"} };`,
     );
     await this.workload.install();
   }

@@ -16,7 +16,7 @@ export function spawnCommand(args: string[], directory: string, url: string): Ch
   const env = {
     PATH: process.env.PATH,
     DATABASE_URL: url,
-    NODE_COMPILE_CACHE: join(root, "node_modules/.cache/pg-drain-faults"),
+    NODE_COMPILE_CACHE: join(root, "node_modules/.cache/pg-drain"),
   };
   return spawn(process.execPath, [join(root, "src/cli/main.ts"), ...args], { cwd: directory, env });
 }

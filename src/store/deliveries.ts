@@ -1,6 +1,6 @@
 import type { Delivery } from "../drain/types.ts";
-import { and, eq, inArray, isNotNull, isNull, lte, not, or, type SQL, sql } from "./drizzle.ts";
-import { type DeliveryRecord, deliveries, drains } from "./schema.ts";
+import { and, eq, inArray, isNull, lte, or, type SQL, sql } from "./drizzle.ts";
+import { type DeliveryRecord, deliveries } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { WORK } from "./work.ts";
 
@@ -55,13 +55,11 @@ export async function removeDelivery(store: Store, id: bigint): Promise<void> {
 }
 
 /** Takes note of drains that have ended, however they did, and with `hasHook` owes each a call of onFinished. */
-export async function announceFinished(tx: Store, hasHook: boolean): Promise<void> {
-  const isNews = and(isNotNull(drains.finishedAt), not(drains.announced));
-  const next = tx.select({ id: drains.id }).from(drains).where(isNews).limit(1_000).for("update", { skipLocked: true });
-  const ended = await tx
-    .update(drains)
-    .set({ announced: true })
-    .where(sql`id = ANY (ARRAY(${next}))`)
-    .returning({ drainId: drains.id });
-  if (hasHook && ended.length > 0) await tx.insert(deliveries).values(ended);
+export async function announceFinished(store: Store, hasHook: boolean): Promise<void> {
+  await store.execute(sql`
+    WITH ended AS (
+      UPDATE pgdrain.drains SET announced = true WHERE id = ANY (ARRAY(
+        SELECT id FROM pgdrain.drains WHERE finished_at IS NOT NULL AND NOT announced LIMIT 1000 FOR UPDATE SKIP LOCKED))
+      RETURNING id)
+    INSERT INTO pgdrain.deliveries (drain_id) SELECT id FROM ended WHERE ${hasHook}`);
 }

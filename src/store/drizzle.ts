@@ -11,7 +11,6 @@ export const {
   getTableColumns,
   getTableName,
   inArray,
-  isNotNull,
   isNull,
   lt,
   lte,

@@ -1,5 +1,5 @@
 import type { Batch } from "../drain/types.ts";
-import { and, eq, getTableName, inArray, not, type SQL, sql } from "./drizzle.ts";
+import { eq, getTableName, inArray, type SQL, sql } from "./drizzle.ts";
 import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { takeLock } from "./store.ts";
@@ -45,19 +45,29 @@ export function isHeld(table: WorkTable, { id, attempt }: Claim): SQL {
   return sql`${eq(table.id, id)} AND ${eq(table.attempt, attempt)}`;
 }
 
+/** A query for the ids of runnable rows that have no job, in the order of their turn. */
+function undispatched({ table, isRunnable }: WorkSource, limit: number): SQL {
+  const order = table === drains ? sql`due_at, id` : sql`id`;
+  return sql`SELECT id FROM ${table} WHERE NOT dispatched AND ${isRunnable} ORDER BY ${order} LIMIT ${limit}`;
+}
+
+/** One read for all queues, so that an idle worker opens no transaction. */
+export async function sourcesToDispatch(store: Store): Promise<WorkSource[]> {
+  const sources = Object.values(WORK);
+  const firstIds = sources.map((source) => sql`(${undispatched(source, 1)})`);
+  const { rows } = await store.execute<{ ids: (string | null)[] }>(
+    sql`SELECT ARRAY[${sql.join(firstIds, sql`, `)}]::text[] AS ids`,
+  );
+  return sources.filter((_, i) => rows[0]?.ids[i]);
+}
+
 /** Marks runnable rows that have no job, and gives their ids. The caller sends the jobs in the same transaction. */
-export async function takeUndispatched(tx: Store, { table, isRunnable }: WorkSource, limit: number): Promise<bigint[]> {
-  const order = table === drains ? [drains.dueAt, table.id] : [table.id];
-  const next = tx
-    .select({ id: table.id })
-    .from(table)
-    .where(and(not(table.dispatched), isRunnable))
-    .orderBy(...order)
-    .limit(limit);
+export async function takeUndispatched(tx: Store, source: WorkSource, limit: number): Promise<bigint[]> {
+  const { table } = source;
   const taken = await tx
     .update(table)
     .set({ dispatched: true })
-    .where(sql`${table.id} = ANY (ARRAY(${next.for("update", { skipLocked: true })}))`)
+    .where(sql`id = ANY (ARRAY(${undispatched(source, limit)} FOR UPDATE SKIP LOCKED))`)
     .returning({ id: table.id });
   return taken.map(({ id }) => id).sort((one, other) => Number(one - other));
 }

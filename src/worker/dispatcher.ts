@@ -5,7 +5,7 @@ import { announceFinished } from "../store/deliveries.ts";
 import { admitDrains, newlyRequestedTables, refuseNewDrains } from "../store/drains.ts";
 import { storedError } from "../store/runs.ts";
 import { inTransaction } from "../store/store.ts";
-import { forgetLostJobs, takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
+import { forgetLostJobs, sourcesToDispatch, takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
 import { pause } from "../timers.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
@@ -55,11 +55,9 @@ export class Dispatcher {
     const admissions: PromiseSettledResult<void>[] = [];
     for (const table of await newlyRequestedTables(store))
       admissions.push(...(await Promise.allSettled([this.#admit(table)])));
-    await inTransaction(store, (tx) => announceFinished(tx, engine.config.onFinished !== undefined));
-    for (const source of Object.values(WORK)) {
-      if (isTimeToHeal) await forgetLostJobs(store, source);
-      await this.#dispatch(source);
-    }
+    await announceFinished(store, engine.config.onFinished !== undefined);
+    if (isTimeToHeal) for (const source of Object.values(WORK)) await forgetLostJobs(store, source);
+    for (const source of await sourcesToDispatch(store)) await this.#dispatch(source);
     for (const admission of admissions) if (admission.status === "rejected") throw admission.reason;
   }
 

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import type { TestDatabase } from "../support/database.ts";
-import { droppingServer, endpoints, migratedDatabase, VISITS } from "./support.ts";
+import { createMigratedDatabase } from "../support/database.ts";
+import { droppingServer, endpoints, VISITS } from "./support.ts";
 
 const POLICIES = Array.from({ length: 30 }, (_, i) => `p${String(i).padStart(2, "0")}`);
 const policies = (count: number) => ({
@@ -38,7 +39,7 @@ const LISTS = [
 ];
 
 test("each list, and a scrape, costs the same number of queries however much is on record", async () => {
-  const db = await migratedDatabase();
+  const db = await createMigratedDatabase();
   const measure = async (policyCount: number) => {
     const api = endpoints(db.url, policies(policyCount));
     const queries: Record<string, number> = { "/metrics": (await api.statementsOf("/metrics")).length };
@@ -65,7 +66,7 @@ test("each list, and a scrape, costs the same number of queries however much is 
 
 describe("pages", () => {
   test("give every item once and in order, whichever worker serves them and whatever arrives meanwhile", async () => {
-    const db = await migratedDatabase();
+    const db = await createMigratedDatabase();
     await addDrains(db, 201);
     await addRuns(db, 30, 6);
     const workers = [endpoints(db.url, policies(30)), endpoints(db.url, policies(30))] as const;
@@ -87,7 +88,7 @@ describe("pages", () => {
   });
 
   test("hold 1,000 at most, and a deep one reads only its own rows", async () => {
-    const db = await migratedDatabase();
+    const db = await createMigratedDatabase();
     await addDrains(db, 10_000);
     await addRuns(db, 30, 200);
     await db.query("ANALYZE");
@@ -120,7 +121,7 @@ describe("bad input", () => {
   const invalid = { status: 400, body: { error_code: "INVALID_PARAMETER_VALUE" } };
 
   test("a token that was not issued for the list, or a size that is none, is a 400", async () => {
-    const db = await migratedDatabase();
+    const db = await createMigratedDatabase();
     await addDrains(db, 201);
     await addRuns(db, 2, 2);
     const api = endpoints(db.url, policies(2));
@@ -145,7 +146,7 @@ describe("bad input", () => {
   });
 
   test("a malformed id or status is a 400, and whatever does not exist is a 404", async () => {
-    const api = endpoints((await migratedDatabase()).url, policies(1));
+    const api = endpoints((await createMigratedDatabase()).url, policies(1));
     for (const id of ["abc", "-1", "1.0", "9223372036854775808", "9".repeat(100), "%00", "%E0%A4%A"])
       expect(await api.get(`/v1/drains/${id}`), id).toMatchObject(invalid);
     expect(await api.get("/v1/drains?status=done")).toMatchObject(invalid);
@@ -159,7 +160,7 @@ describe("bad input", () => {
 });
 
 test("a drain and a run say why they stand still, and a policy shows its latest run only", async () => {
-  const db = await migratedDatabase("CREATE TABLE seats (hall text, seat bigint, PRIMARY KEY (hall, seat))");
+  const db = await createMigratedDatabase("CREATE TABLE seats (hall text, seat bigint, PRIMARY KEY (hall, seat))");
   await db.query(`SELECT pgdrain.enqueue('seats', '{"hall": "a", "seat": "9007199254740993"}'::jsonb, 'ticket-7')`);
   await db.query("UPDATE pgdrain.drains SET due_at = now() + interval '1 day'");
   await addRuns(db, 1, 2);
@@ -194,7 +195,7 @@ describe("access", () => {
 
   // These requests go straight to the handler: nothing listens, and no name is looked up.
   test("without a token, /v1 answers only on loopback and under a loopback name", async () => {
-    const { url } = await migratedDatabase();
+    const { url } = await createMigratedDatabase();
     const local = endpoints(url);
     for (const name of ["localhost", "127.0.0.1:9464", "[::1]"])
       expect((await local.get(`http://${name}/v1/drains`)).status).toBe(200);
@@ -208,7 +209,7 @@ describe("access", () => {
   });
 
   test("a configured token is needed everywhere, whatever characters it holds", async () => {
-    const { url } = await migratedDatabase();
+    const { url } = await createMigratedDatabase();
     const token = "s3cr=t!@#$ word";
     for (const host of ["0.0.0.0", "127.0.0.1"]) {
       const api = endpoints(url, { http: { host, token } });
@@ -229,7 +230,7 @@ describe("a database in trouble", () => {
   });
 
   test("behind a lock, a burst of requests and scrapes gets its answers and leaves the pool to the slices", async () => {
-    const db = await migratedDatabase();
+    const db = await createMigratedDatabase();
     const api = endpoints(db.url);
     const lock = await db.hold("LOCK pgdrain.drains");
 

@@ -5,14 +5,14 @@ import { createPool } from "../../src/db/pool.ts";
 import { requestRun } from "../../src/store/runs.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { migrate } from "../../src/worker/index.ts";
-import { until } from "../support/database.ts";
-import { allFinished, DAILY, endpoints, liveWorker, MAIL, migratedDatabase, VISITS } from "./support.ts";
+import { createMigratedDatabase, until } from "../support/database.ts";
+import { allFinished, DAILY, endpoints, liveWorker, MAIL, VISITS } from "./support.ts";
 
 const DAY = 86_400;
 const epoch = (time: string) => Date.parse(time) / 1000;
 
 test("a worker's counters start at zero, end exact, and name no key", async () => {
-  const db = await migratedDatabase(MAIL);
+  const db = await createMigratedDatabase(MAIL);
   const worker = await liveWorker(db, {
     parents: { mailboxes: {} },
     batchSize: 50,
@@ -64,7 +64,7 @@ test("a worker's counters start at zero, end exact, and name no key", async () =
 });
 
 test("a drain behind a lock shows in the gauges, and the API names the session", async () => {
-  const db = await migratedDatabase(MAIL);
+  const db = await createMigratedDatabase(MAIL);
   const worker = await liveWorker(db, { parents: { mailboxes: {} } });
   const lock = await db.hold("SELECT FROM mailboxes FOR UPDATE");
   await db.query("SELECT pgdrain.enqueue('mailboxes', 'ada@example.com')");
@@ -82,7 +82,7 @@ test("a drain behind a lock shows in the gauges, and the API names the session",
 });
 
 test("the gauges say what is due, moving, stuck, failed and partial", async () => {
-  const db = await migratedDatabase();
+  const db = await createMigratedDatabase();
   await db.query(`
     INSERT INTO pgdrain.drains (parent_table, parent_key, requested_by, status, requested_at, delay, due_at,
                                 progress_at, finished_at, waiting, is_half_done)
@@ -139,7 +139,7 @@ test("the gauges say what is due, moving, stuck, failed and partial", async () =
 });
 
 test("table labels are bounded, and the rest still add up", async () => {
-  const { metrics, scrape } = endpoints((await migratedDatabase()).url);
+  const { metrics, scrape } = endpoints((await createMigratedDatabase()).url);
   const deletedByTable = Object.fromEntries(Array.from({ length: 2_000 }, (_, i) => [`tenant_${i}.letters`, 3]));
   const report = { state: {}, isLast: false, deliveries: [], skippedByKey: {}, partialRows: [] };
   metrics.batchCommitted("drain", { ...report, table: "letters", deletedByTable, updatedByTable: {} }, 0.01);

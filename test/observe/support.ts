@@ -8,11 +8,11 @@ import { readGauges } from "../../src/observe/gauges.ts";
 import { httpApp } from "../../src/observe/http.ts";
 import { Metrics, Registry } from "../../src/observe/metrics.ts";
 import { storeOn } from "../../src/store/store.ts";
-import { migrate, startWorker } from "../../src/worker/index.ts";
+import { startWorker } from "../../src/worker/index.ts";
 import { freePort } from "../support/command.ts";
-import { createDatabase, type TestDatabase, until } from "../support/database.ts";
+import { type TestDatabase, until } from "../support/database.ts";
 
-export const logger = pino({ level: "silent" });
+const logger = pino({ level: "silent" });
 
 /** Each mailbox has 300 letters and 5 bookmarks. Of 50 visits 40 have expired, and an audit protects one of those. */
 export const MAIL = `
@@ -34,12 +34,6 @@ export const VISITS = { table: "visits", column: "at", olderThan: "7 days", vacu
 
 /** A schedule whose next tick is half a day away, so that none falls inside a test. */
 export const DAILY = `0 ${(new Date().getUTCHours() + 12) % 24} * * *`;
-
-export async function migratedDatabase(sql = ""): Promise<TestDatabase> {
-  const db = await createDatabase(sql);
-  await migrate(db.pool);
-  return db;
-}
 
 /** The URL of a port that drops every connection, as a proxy does while the database behind it is down. */
 export async function droppingServer(): Promise<string> {

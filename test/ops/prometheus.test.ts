@@ -7,9 +7,9 @@ import { expect, onTestFinished, test } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { requestRun } from "../../src/store/runs.ts";
 import { storeOn } from "../../src/store/store.ts";
-import { allFinished, DAILY, liveWorker, MAIL, migratedDatabase, VISITS } from "../observe/support.ts";
+import { allFinished, DAILY, liveWorker, MAIL, VISITS } from "../observe/support.ts";
 import { freePort } from "../support/command.ts";
-import { until } from "../support/database.ts";
+import { createMigratedDatabase, until } from "../support/database.ts";
 import { captures, lacks, promtool, read } from "./support.ts";
 
 interface Panel {
@@ -58,7 +58,7 @@ test("every panel follows the dashboard's data source and job", () => {
 test.skipIf(lacks("prometheus") || lacks("promtool"))(
   "two live workers give data for every panel and alert, counted once (needs prometheus and promtool)",
   async () => {
-    const db = await migratedDatabase(MAIL);
+    const db = await createMigratedDatabase(MAIL);
     const [worker, other] = await Promise.all([liveWorker(db, config), liveWorker(db, config)]);
     const query = await startPrometheus([worker.address, other.address]);
     // A rate needs a sample from before the work.

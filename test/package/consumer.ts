@@ -1,11 +1,13 @@
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, existsSync, mkdtempSync, rmSync } from "node:fs";
+import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { expect, onTestFinished } from "vitest";
 
 export const checkout = resolve(import.meta.dirname, "../..");
+
+export const readme = readFileSync(join(checkout, "README.md"), "utf8");
 
 /** Makes node print `loaded <url>` on stderr for each file. */
 export const traceImports = { NODE_OPTIONS: `--import=${new URL("trace-imports.mjs", import.meta.url)}` };

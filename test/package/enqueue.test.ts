@@ -41,7 +41,7 @@ const LIBRARIES: Record<string, (connectionString: string, work: Work) => Promis
   },
 };
 
-async function migratedDatabase() {
+async function createMigratedDatabase() {
   const db = await createDatabase(SCHEMA);
   await migrate(db.pool);
   return db;
@@ -49,7 +49,7 @@ async function migratedDatabase() {
 
 describe.each(Object.entries(LIBRARIES))("in a transaction of %s", (_, transaction) => {
   test("a request is made by the commit, and by nothing else", async () => {
-    const db = await migratedDatabase();
+    const db = await createMigratedDatabase();
     const abandoned = transaction(db.url, async (tx) => {
       await enqueue(tx, { table: "projects", key: 1 });
       throw new Error("changed my mind");
@@ -108,7 +108,7 @@ describe.each(Object.entries(LIBRARIES))("in a transaction of %s", (_, transacti
 });
 
 test("a request that is wrong on its face is rejected without spoiling the caller's transaction", async () => {
-  const db = await migratedDatabase();
+  const db = await createMigratedDatabase();
   const wrong: [object, string][] = [
     ...[undefined, null, 2 ** 53, 1.5, Number.NaN, new Date(), [1], "a\0", { id: undefined }].map(
       (key): [object, string] => [{ key }, "invalid_key"],

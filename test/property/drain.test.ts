@@ -7,7 +7,7 @@ import type { SavedState } from "../../src/drain/types.ts";
 import { DrainError } from "../../src/errors.ts";
 import { planDrain } from "../../src/preflight/plan.ts";
 import { configFor, deletedByTable, openArena } from "./arena.ts";
-import { Crash, PROPERTY_RUNS, PROPERTY_SEED, referee, settingsShape, tally } from "./referee.ts";
+import { Crash, outcomesOf, referee, settingsShape } from "./referee.ts";
 import { buildWorld, hasRing, tripsOverItself, worldShape } from "./world.ts";
 
 const interruptions = fc.record({
@@ -18,84 +18,67 @@ const interruptions = fc.record({
 
 test("a drain leaves what a native DELETE leaves, or refuses with nothing changed", { timeout: 0 }, async () => {
   const arena = await openArena();
-  const outcomes = tally();
+  const cases = fc.tuple(worldShape, settingsShape, interruptions, fc.nat({ max: 9 }));
 
-  const property = fc.asyncProperty(
-    worldShape,
-    settingsShape,
-    interruptions,
-    fc.nat({ max: 9 }),
-    async (shape, settings, faults, hooked) => {
-      const world = buildWorld(shape, (row) => row.id === 1);
-      await arena.build(world);
-      const before = await arena.contents(world, "ours");
-      const objection = await arena.onTwin("DELETE FROM twin.t0 WHERE id = 1");
-      const native = await arena.contents(world, "twin");
+  const outcomes = await outcomesOf(cases, 100, async ([shape, settings, faults, hooked]) => {
+    const world = buildWorld(shape, (row) => row.id === 1);
+    await arena.build(world);
+    const before = await arena.contents(world, "ours");
+    const objection = await arena.onTwin("DELETE FROM twin.t0 WHERE id = 1");
+    const native = await arena.contents(world, "twin");
 
-      const hooks =
-        hooked < Math.min(2, world.tables.length)
-          ? { [`ours.t${world.tables.length - 1 - hooked}`]: { columns: ["id"], beforeDelete: () => {} } }
-          : {};
-      const engine = new Engine(arena.pool, parseConfig({ ...settings, ...configFor(world), hooks }));
-      const plan =
-        hooked % 2 === 0 ? await planDrain(engine.db, await engine.schema({ table: ["ours.t0"] }), 1) : undefined;
-      const { observer, seen } = referee(arena, world, before, faults.crashAt);
+    const hooks =
+      hooked < Math.min(2, world.tables.length)
+        ? { [`ours.t${world.tables.length - 1 - hooked}`]: { columns: ["id"], beforeDelete: () => {} } }
+        : {};
+    const engine = new Engine(arena.pool, parseConfig({ ...settings, ...configFor(world), hooks }));
+    const plan =
+      hooked % 2 === 0 ? await planDrain(engine.db, await engine.schema({ table: ["ours.t0"] }), 1) : undefined;
+    const { observer, seen } = referee(arena, world, before, faults.crashAt);
 
-      async function drainToEnd(): Promise<DrainError | undefined> {
-        let state: SavedState | undefined;
-        for (let slices = 0; slices < 20_000; slices++) {
-          try {
-            const ifExists = seen.commits.length > 0;
-            const result = await drainSlice(engine, { table: "ours.t0", key: 1 }, { state, observer, ifExists });
-            expect(result.partial).toBe(false);
-            if (result.status === "completed") return undefined;
-            state = JSON.parse(JSON.stringify(result.state));
-          } catch (error) {
-            if (error instanceof DrainError) return error;
-            if (!(error instanceof Crash)) throw error;
-            state = faults.losesState ? undefined : seen.state;
-          }
+    async function drainToEnd(): Promise<DrainError | undefined> {
+      let state: SavedState | undefined;
+      for (let slices = 0; slices < 20_000; slices++) {
+        try {
+          const ifExists = seen.commits.length > 0;
+          const result = await drainSlice(engine, { table: "ours.t0", key: 1 }, { state, observer, ifExists });
+          expect(result.partial).toBe(false);
+          if (result.status === "completed") return undefined;
+          state = JSON.parse(JSON.stringify(result.state));
+        } catch (error) {
+          if (error instanceof DrainError) return error;
+          if (!(error instanceof Crash)) throw error;
+          state = faults.losesState ? undefined : seen.state;
         }
-        throw new Error("The drain does not end.");
       }
-      const error = await drainToEnd();
-      const after = await arena.contents(world, "ours");
+      throw new Error("The drain does not end.");
+    }
+    const error = await drainToEnd();
+    const after = await arena.contents(world, "ours");
 
-      if (error) {
-        expect(error.kind, error.message).toBe("refused");
-        expect(after, error.message).toEqual(before);
-        const isForeseeable = !(objection && tripsOverItself(world, objection));
-        if (plan && isForeseeable) expect(plan.status, error.message).toBe("refused");
-        outcomes.add(objection ? "refused like the server" : `refused although the server succeeds: ${error.code}`);
-        return;
-      }
-      // A link has no say in an update of its target, but the foreign key that stands for it in the twin has.
-      const isTwinsOwn = /^update .* constraint "link_/.test(objection?.message ?? "");
-      if (objection && (isTwinsOwn || tripsOverItself(world, objection))) {
-        const doomed = world.doomedBy(world.roots);
-        expect(after.size).toBe(before.size - doomed.size);
-        outcomes.add(
-          isTwinsOwn ? "drained, with no twin to compare" : "drained although the server trips over its own SET NULL",
-        );
-        return;
-      }
-      expect(objection?.message).toBeUndefined();
-      expect(after).toEqual(native);
-      expect(seen.counts.deletedByTable).toEqual(deletedByTable(before, after));
-      if (plan?.status === "ready") expect(plan.rowsByTable).toEqual(seen.counts.deletedByTable);
-      const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
-      expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
-      outcomes.add(seen.commits.length > 1 ? "drained in batches" : "drained at once");
-    },
-  );
-
-  await fc.assert(property, {
-    seed: PROPERTY_SEED,
-    numRuns: PROPERTY_RUNS ?? 150,
-    endOnFailure: !process.env.PROPERTY_SHRINK,
+    if (error) {
+      expect(error.kind, error.message).toBe("refused");
+      expect(after, error.message).toEqual(before);
+      const isForeseeable = !(objection && tripsOverItself(world, objection));
+      if (plan && isForeseeable) expect(plan.status, error.message).toBe("refused");
+      return objection ? "refused like the server" : `refused although the server succeeds: ${error.code}`;
+    }
+    // A link has no say in an update of its target, but the foreign key that stands for it in the twin has.
+    const isTwinsOwn = /^update .* constraint "link_/.test(objection?.message ?? "");
+    if (objection && (isTwinsOwn || tripsOverItself(world, objection))) {
+      const doomed = world.doomedBy(world.roots);
+      expect(after.size).toBe(before.size - doomed.size);
+      return isTwinsOwn
+        ? "drained, with no twin to compare"
+        : "drained although the server trips over its own SET NULL";
+    }
+    expect(objection?.message).toBeUndefined();
+    expect(after).toEqual(native);
+    expect(seen.counts.deletedByTable).toEqual(deletedByTable(before, after));
+    if (plan?.status === "ready") expect(plan.rowsByTable).toEqual(seen.counts.deletedByTable);
+    const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
+    expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
+    return seen.commits.length > 1 ? "drained in batches" : "drained at once";
   });
-  console.log(outcomes.counts);
-  expect(Object.keys(outcomes.counts)).toEqual(
-    expect.arrayContaining(["drained in batches", "refused like the server"]),
-  );
+  expect(outcomes).toEqual(expect.arrayContaining(["drained in batches", "refused like the server"]));
 });

@@ -4,9 +4,6 @@ import type { Observer, SavedState } from "../../src/drain/types.ts";
 import { type Arena, type Contents, changedRows } from "./arena.ts";
 import type { World } from "./world.ts";
 
-export const PROPERTY_RUNS = Number(process.env.PROPERTY_RUNS) || undefined;
-export const PROPERTY_SEED = Number(process.env.PROPERTY_SEED ?? 1);
-
 /** A case that takes this long will never end. */
 export const ENDLESS_MS = 15_000;
 
@@ -49,8 +46,22 @@ export function referee(arena: Arena, world: World, start: Contents, crashAt: nu
   return { observer, seen };
 }
 
-/** Counts how the cases ended, so that a run can show that it met each kind. */
-export function tally() {
+/** Runs a seeded property that names each case's outcome. Prints how often each came up, and gives their names. */
+export async function outcomesOf<Inputs>(
+  shape: fc.Arbitrary<Inputs>,
+  runs: number,
+  check: (inputs: Inputs) => Promise<string>,
+) {
   const counts: Record<string, number> = {};
-  return { counts, add: (outcome: string) => Object.assign(counts, { [outcome]: (counts[outcome] ?? 0) + 1 }) };
+  const property = fc.asyncProperty(shape, async (inputs) => {
+    const outcome = await check(inputs);
+    counts[outcome] = (counts[outcome] ?? 0) + 1;
+  });
+  await fc.assert(property, {
+    seed: Number(process.env.PROPERTY_SEED ?? 1),
+    numRuns: Number(process.env.PROPERTY_RUNS) || runs,
+    endOnFailure: !process.env.PROPERTY_SHRINK,
+  });
+  console.log(counts);
+  return Object.keys(counts);
 }

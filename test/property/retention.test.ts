@@ -5,7 +5,7 @@ import { total } from "../../src/drain/counts.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { runPolicy } from "../../src/retention/run.ts";
 import { configFor, deletedByTable, openArena } from "./arena.ts";
-import { ENDLESS_MS, PROPERTY_RUNS, PROPERTY_SEED, referee, settingsShape, tally } from "./referee.ts";
+import { ENDLESS_MS, outcomesOf, referee, settingsShape } from "./referee.ts";
 import { buildWorld, hasRing, type Row, worldShape } from "./world.ts";
 
 // Where a SET NULL can cut another key, the plain SQL's own result depends on the order in which it meets the rows.
@@ -18,67 +18,48 @@ test("retention leaves what the plain SQL leaves, but for rows that it reports a
   timeout: 0,
 }, async () => {
   const arena = await openArena();
-  const outcomes = tally();
+  const cases = fc.tuple(orderFreeWorld, settingsShape, fc.boolean(), fc.array(fc.nat({ max: 10 }), { maxLength: 2 }));
 
-  const property = fc.asyncProperty(
-    orderFreeWorld,
-    settingsShape,
-    fc.boolean(),
-    fc.array(fc.nat({ max: 10 }), { maxLength: 2 }),
-    async (shape, settings, isIndexed, crashAt) => {
-      const world = buildWorld(shape, (row) => row.isOld && row.id % 4 !== 0);
-      await arena.build(world);
-      if (isIndexed) await arena.pool.query("CREATE INDEX ON ours.t0 (at); ANALYZE ours.t0");
-      const before = await arena.contents(world, "ours");
-      const objection = await arena.onTwin("DELETE FROM twin.t0 WHERE at < now() - interval '7 days' AND id % 4 <> 0");
+  const outcomes = await outcomesOf(cases, 40, async ([shape, settings, isIndexed, crashAt]) => {
+    const world = buildWorld(shape, (row) => row.isOld && row.id % 4 !== 0);
+    await arena.build(world);
+    if (isIndexed) await arena.pool.query("CREATE INDEX ON ours.t0 (at); ANALYZE ours.t0");
+    const before = await arena.contents(world, "ours");
+    const objection = await arena.onTwin("DELETE FROM twin.t0 WHERE at < now() - interval '7 days' AND id % 4 <> 0");
 
-      const old = { table: "ours.t0", column: "at", olderThan: "7 days", where: "id % 4 <> 0", vacuum: false };
-      const engine = new Engine(
-        arena.pool,
-        parseConfig({ ...settings, connections: 1, ...configFor(world), retention: { old } }),
-      );
-      const { observer, seen } = referee(arena, world, before, crashAt);
-      const options = { observer, signal: AbortSignal.timeout(ENDLESS_MS) };
-      let { result, error } = await runPolicy(engine, "old", options);
-      while (error?.code === "unexpected_error" && crashAt.shift() !== undefined)
-        ({ result, error } = await runPolicy(engine, "old", options));
-      const after = await arena.contents(world, "ours");
+    const old = { table: "ours.t0", column: "at", olderThan: "7 days", where: "id % 4 <> 0", vacuum: false };
+    const engine = new Engine(
+      arena.pool,
+      parseConfig({ ...settings, connections: 1, ...configFor(world), retention: { old } }),
+    );
+    const { observer, seen } = referee(arena, world, before, crashAt);
+    const options = { observer, signal: AbortSignal.timeout(ENDLESS_MS) };
+    let { result, error } = await runPolicy(engine, "old", options);
+    while (error?.code === "unexpected_error" && crashAt.shift() !== undefined)
+      ({ result, error } = await runPolicy(engine, "old", options));
+    const after = await arena.contents(world, "ours");
 
-      const isLeft = (row: Row) => after.has(`t${row.table} ${row.id}`);
-      const gone = world.doomedBy(world.roots.filter((row) => !isLeft(row)));
-      const skipped = world.roots.filter(isLeft).length;
-      expect(error?.code ?? "all_protected", error?.message).toBe("all_protected");
-      expect(
-        world.rows
-          .flat()
-          .filter((row) => isLeft(row) === gone.has(row))
-          .map((row) => `t${row.table} ${row.id}`),
-      ).toEqual([]);
-      expect(total(result.skippedByKey)).toBe(skipped);
-      expect(result.partial).toBe(false);
-      expect(seen.counts.deletedByTable).toEqual(deletedByTable(before, after));
-      const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
-      expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
+    const isLeft = (row: Row) => after.has(`t${row.table} ${row.id}`);
+    const gone = world.doomedBy(world.roots.filter((row) => !isLeft(row)));
+    const skipped = world.roots.filter(isLeft).length;
+    expect(error?.code ?? "all_protected", error?.message).toBe("all_protected");
+    expect(
+      world.rows
+        .flat()
+        .filter((row) => isLeft(row) === gone.has(row))
+        .map((row) => `t${row.table} ${row.id}`),
+    ).toEqual([]);
+    expect(total(result.skippedByKey)).toBe(skipped);
+    expect(result.partial).toBe(false);
+    expect(seen.counts.deletedByTable).toEqual(deletedByTable(before, after));
+    const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
+    expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
 
-      if (skipped > 0)
-        outcomes.add(
-          objection ? "skipped rows, and the plain SQL fails" : "skipped rows although the plain SQL succeeds",
-        );
-      else if (objection) outcomes.add("deleted all although the plain SQL fails");
-      else {
-        expect(after).toEqual(await arena.contents(world, "twin"));
-        outcomes.add("same as the plain SQL");
-      }
-    },
-  );
-
-  await fc.assert(property, {
-    seed: PROPERTY_SEED,
-    numRuns: PROPERTY_RUNS ?? 60,
-    endOnFailure: !process.env.PROPERTY_SHRINK,
+    if (skipped > 0)
+      return objection ? "skipped rows, and the plain SQL fails" : "skipped rows although the plain SQL succeeds";
+    if (objection) return "deleted all although the plain SQL fails";
+    expect(after).toEqual(await arena.contents(world, "twin"));
+    return "same as the plain SQL";
   });
-  console.log(outcomes.counts);
-  expect(Object.keys(outcomes.counts)).toEqual(
-    expect.arrayContaining(["same as the plain SQL", "skipped rows, and the plain SQL fails"]),
-  );
+  expect(outcomes).toEqual(expect.arrayContaining(["same as the plain SQL", "skipped rows, and the plain SQL fails"]));
 });

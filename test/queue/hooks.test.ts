@@ -1,8 +1,18 @@
 import { expect } from "vitest";
 import { drain, type FinishedDrain, type HookRow } from "../../src/index.ts";
 import { cancelDrain, retryDrain } from "../../src/store/brakes.ts";
+import { createDatabase } from "../support/database.ts";
 import { overlapping } from "../support/overlap.ts";
-import { ALL_EXPIRED, createQueue, EVENTS, eventually, expectDrained, POLICY, WHOLE_PROJECT } from "./queue.ts";
+import {
+  ALL_EXPIRED,
+  createQueue,
+  EVENTS,
+  eventually,
+  expectDrained,
+  POLICY,
+  PROJECTS,
+  WHOLE_PROJECT,
+} from "./queue.ts";
 
 const COMMENTS_OF_PROJECT_1 = Array.from({ length: 300 }, (_, i) => 300 + i);
 
@@ -119,7 +129,7 @@ overlapping("a worker makes the calls that failed in the foreground", async () =
 });
 
 overlapping("without our tables, a foreground drain with afterDelete deletes nothing", async () => {
-  const { db } = await createQueue(undefined, async () => {});
+  const db = await createDatabase(PROJECTS);
   const foreground = drain(db.pool, { table: "projects", key: 1 }, { hooks: recordingHook().hooks });
   await expect(foreground).rejects.toMatchObject({ code: "not_migrated" });
   expect(await db.count("comments")).toBe(900);

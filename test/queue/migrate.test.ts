@@ -7,11 +7,11 @@ import pg from "pg";
 import { PgBoss } from "pg-boss";
 import { expect } from "vitest";
 import { migrate } from "../../src/worker/index.ts";
-import type { TestDatabase } from "../support/database.ts";
+import { createDatabase, type TestDatabase } from "../support/database.ts";
 import { afterTest, overlapping } from "../support/overlap.ts";
 import { createQueue, expectDrained, PROJECTS } from "./queue.ts";
 
-const unmigrated = () => createQueue(PROJECTS, async () => {});
+const unmigrated = () => createQueue(PROJECTS, createDatabase);
 
 /** Applies the application's own migrations, each of which makes a table, with drizzle's default ledger. */
 async function migrateApplication(db: TestDatabase, times: Record<string, number>) {

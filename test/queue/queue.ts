@@ -7,8 +7,8 @@ import { type RunView, runViews } from "../../src/store/run-views.ts";
 import { requestRun } from "../../src/store/runs.ts";
 import { runs } from "../../src/store/schema.ts";
 import { storeOn } from "../../src/store/store.ts";
-import { migrate, startWorker } from "../../src/worker/index.ts";
-import { createDatabase } from "../support/database.ts";
+import { startWorker } from "../../src/worker/index.ts";
+import { createMigratedDatabase } from "../support/database.ts";
 import { afterTest } from "../support/overlap.ts";
 
 /** Projects 1 to 3 each have 100 issues, 300 comments and 10 bookmarks. */
@@ -56,9 +56,8 @@ export function eventually<T>(check: () => T | Promise<T>) {
 export type Queue = Awaited<ReturnType<typeof createQueue>>;
 
 /** A migrated database, and the means to start workers on it and to watch its records. */
-export async function createQueue(sql = PROJECTS, install = migrate) {
-  const db = await createDatabase(sql);
-  await install(db.pool);
+export async function createQueue(sql = PROJECTS, create = createMigratedDatabase) {
+  const db = await create(sql);
   const store = storeOn(db.pool);
 
   async function worker(config: ConfigInput = {}) {

@@ -7,6 +7,7 @@ import type { Config, HookRow } from "../../src/index.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { createBoss } from "../../src/worker/boss.ts";
 import { migrate } from "../../src/worker/index.ts";
+import { createDatabase } from "../support/database.ts";
 import { overlapping } from "../support/overlap.ts";
 import { createQueue } from "./queue.ts";
 
@@ -53,8 +54,9 @@ for (const file of readdirSync(directory)) {
   overlapping(`work that was stored as in ${file} is finished after an upgrade`, async () => {
     let text = readFileSync(join(directory, file), "utf8");
     const stored: Fixture = JSON.parse(text);
-    const queue = await createQueue(stored.schema.join("\n"), (pool) => installRelease(pool, stored));
+    const queue = await createQueue(stored.schema.join("\n"), createDatabase);
     const { db } = queue;
+    await installRelease(db.pool, stored);
     for (const { oid, relname } of await db.query("SELECT oid, relname FROM pg_class"))
       text = text.replaceAll(`<oid of ${relname}>`, oid);
     const fixture: Fixture = JSON.parse(text);

@@ -19,6 +19,8 @@ export interface CommandOptions {
 
 const entryPoint = resolve(import.meta.dirname, "../../dist/cli/main.js");
 
+const NODE_COMPILE_CACHE = resolve(import.meta.dirname, "../../node_modules/.cache/pg-drain");
+
 // The developer's own connection variables must never point a test at a real database.
 const inheritedEnv = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(PG|DATABASE_)/.test(name)));
 
@@ -29,7 +31,7 @@ export function startCommand(args: string[], { url, config, env, cwd = temporary
 
   const child = spawn(process.execPath, [entryPoint, ...args], {
     cwd,
-    env: { ...inheritedEnv, DATABASE_URL: url, ...env },
+    env: { ...inheritedEnv, NODE_COMPILE_CACHE, DATABASE_URL: url, ...env },
   });
   let stdout = "";
   let stderr = "";

@@ -6,27 +6,34 @@ import { afterTest } from "./overlap.ts";
 export type TestDatabase = ReturnType<typeof openDatabase>;
 
 const serverUrl = inject("serverUrl");
+const server = new pg.Pool({ connectionString: serverUrl, allowExitOnIdle: true }).on("error", ignoreLostConnection);
 
 /** Makes a database from `sql` for the running test. It goes when the test ends, with all that was made from it. */
-export async function createDatabase(sql = ""): Promise<TestDatabase> {
+export async function createDatabase(sql = "", template = "template0"): Promise<TestDatabase> {
   const name = uniqueName();
   const roles: string[] = [];
   // Clean-ups run last to first, so roles outlive the databases in which they hold privileges.
   afterTest(async () => {
-    for (const role of roles) await onServer(`DROP ROLE IF EXISTS ${role}`);
+    for (const role of roles) await server.query(`DROP ROLE IF EXISTS ${role}`);
   });
-  await onServer(`CREATE DATABASE ${name} TEMPLATE template0`);
+  await server.query(`CREATE DATABASE ${name} TEMPLATE ${template}`);
   const database = openDatabase(name, roles);
 
   // On its own connection, so that a SET in the script does not stay behind in the pool.
   const client = await database.connect();
   await client.query(sql);
   const { rows } = await client.query(
-    "SELECT string_agg(oid::regclass::text, ', ') AS tables FROM pg_class WHERE relkind IN ('r', 'p') AND oid >= 16384",
+    `SELECT string_agg(oid::regclass::text, ', ') AS tables FROM pg_class
+     WHERE relkind IN ('r', 'p') AND oid >= 16384 AND relnamespace::regnamespace::text !~ '^pgdrain'`,
   );
   if (rows[0].tables) await client.query(`ANALYZE ${rows[0].tables}`);
   await client.end();
   return database;
+}
+
+/** The same with our schemas installed, which is quicker to copy than to migrate. */
+export function createMigratedDatabase(sql = ""): Promise<TestDatabase> {
+  return createDatabase(sql, inject("migratedTemplate"));
 }
 
 /** Waits until `check` gives something truthy without throwing, and returns that. */
@@ -49,7 +56,7 @@ function openDatabase(name: string, roles: string[]) {
   afterTest(async () => {
     // Not awaited: a pool ends only after its blocked queries, and it is the DROP that ends those.
     for (const each of pools) if (!each.ending) void each.end();
-    await onServer(`DROP DATABASE ${name} WITH (FORCE)`);
+    await server.query(`DROP DATABASE ${name} WITH (FORCE)`);
   });
 
   function openPool(connectionString: string) {
@@ -94,7 +101,7 @@ function openDatabase(name: string, roles: string[]) {
       while (each.idleCount > 0) (await each.connect()).release(true);
     }
     const twinName = uniqueName();
-    await onServer(`CREATE DATABASE ${twinName} TEMPLATE ${name}`);
+    await server.query(`CREATE DATABASE ${twinName} TEMPLATE ${name}`);
     return openDatabase(twinName, roles);
   }
 
@@ -119,7 +126,7 @@ function openDatabase(name: string, roles: string[]) {
   async function createRole() {
     const role = uniqueName();
     const password = randomBytes(12).toString("hex");
-    await onServer(`CREATE ROLE ${role} LOGIN PASSWORD '${password}'`);
+    await server.query(`CREATE ROLE ${role} LOGIN PASSWORD '${password}'`);
     roles.push(role);
     const roleUrl = Object.assign(new URL(url), { username: role, password }).href;
     return { name: role, url: roleUrl, pool: openPool(roleUrl) };
@@ -149,12 +156,6 @@ function openDatabase(name: string, roles: string[]) {
   }
 
   return { name, url, pool, query, count, connect, hold, twin, contents, createRole, largestCommit };
-}
-
-async function onServer(sql: string) {
-  const client = new pg.Client(serverUrl);
-  await client.connect();
-  await client.query(sql).finally(() => client.end());
 }
 
 function uniqueName() {

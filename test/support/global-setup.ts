@@ -1,10 +1,15 @@
 import { execFileSync } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import type { TestProject } from "vitest/node";
 import { startServer } from "../../scripts/postgres/index.ts";
+import { createPool } from "../../src/db/pool.ts";
+import { migrate } from "../../src/worker/index.ts";
 
 declare module "vitest" {
   interface ProvidedContext {
     serverUrl: string;
+    /** A database to copy, on which `migrate` has run. */
+    migratedTemplate: string;
   }
 }
 
@@ -21,11 +26,18 @@ export default async function setup(project: TestProject) {
   // Tests start the built command. dist/ is not emptied first, because another run may be using it.
   if (!process.env.TEST_SKIP_BUILD) execFileSync("npx", ["--no", "--", "tsc", "--noCheck"], { stdio: "inherit" });
 
-  if (process.env.TEST_DATABASE_URL) {
-    project.provide("serverUrl", process.env.TEST_DATABASE_URL);
-    return;
-  }
-  const server = await startServer({ settings });
-  project.provide("serverUrl", server.url);
-  return server.stop;
+  const server = process.env.TEST_DATABASE_URL ? undefined : await startServer({ settings });
+  const serverUrl = server?.url ?? (process.env.TEST_DATABASE_URL as string);
+  const admin = createPool(1, serverUrl);
+  const template = `test_migrated_${randomBytes(8).toString("hex")}`;
+  await admin.query(`CREATE DATABASE ${template} TEMPLATE template0`);
+  const pool = createPool(2, Object.assign(new URL(serverUrl), { pathname: `/${template}` }).href);
+  await migrate(pool).finally(() => pool.end());
+
+  project.provide("serverUrl", serverUrl);
+  project.provide("migratedTemplate", template);
+  return async () => {
+    await admin.query(`DROP DATABASE ${template}`).finally(() => admin.end());
+    await server?.stop();
+  };
 }

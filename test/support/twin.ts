@@ -122,14 +122,14 @@ export interface Case {
   readonly since?: number;
 }
 
-export async function expectCase({ schema, parent, options, sql = DELETE_PROJECT, updated, bound }: Case) {
+async function expectCase({ schema, parent, options, sql = DELETE_PROJECT, updated, bound }: Case) {
   const db = await createDatabase(schema);
   const result = await expectLikeSql(db, sql, () => drainAll(db, options, parent), bound ?? options?.batchSize);
   expect(result.partialRows).toEqual([]);
   if (updated) expect(result.updatedByTable).toEqual(updated);
 }
 
-export const serverMajor = await (async () => {
+const serverMajor = await (async () => {
   const client = new pg.Client(inject("serverUrl"));
   await client.connect();
   const { rows } = await client.query("SHOW server_version_num").finally(() => client.end());

@@ -1,0 +1,96 @@
+import { readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { createDatabase, type TestDatabase } from "../support/database.ts";
+import {
+  checkout,
+  cloneCheckout,
+  codeBlocks,
+  expectTypesToCheck,
+  readme,
+  shell,
+  startShell,
+  temporaryFolder,
+  traceImports,
+} from "./consumer.ts";
+
+// npm builds a git dependency by installing all of its devDependencies, which takes as long as a tenth of the suite.
+const source = process.env.TEST_INSTALL_FROM === "git" ? "a git URL" : "the tarball";
+
+test(`installed from ${source} in an empty folder, the package does what the README says`, {
+  timeout: 400_000,
+}, async () => {
+  const db = await createDatabase();
+  const folder = temporaryFolder();
+  await followReadme(folder, db);
+  expect(await db.query("SELECT id FROM projects ORDER BY id")).toEqual([{ id: 45 }, { id: 46 }]);
+  expect(await db.count("comments")).toBe(20_000);
+
+  const shipped = readdirSync(join(folder, "node_modules/pg-drain")).filter((name) => name !== "node_modules");
+  expect(shipped.sort()).toEqual(["README.md", "config.schema.json", "dist", "migrations", "ops", "package.json"]);
+  await expectTypesToCheck(folder);
+  await expectEmbeddedWorker(folder, db);
+  await expectTypeScriptConfig(folder, db);
+  await expectLightProducer(folder, db);
+});
+
+test("pg-boss is pinned, since it refuses a schema that a newer one has migrated", () => {
+  const { dependencies } = JSON.parse(readFileSync(join(checkout, "package.json"), "utf8"));
+  expect(dependencies["pg-boss"]).toMatch(/^\d+\.\d+\.\d+$/);
+});
+
+async function pack(clone: string) {
+  symlinkSync(join(checkout, "node_modules"), join(clone, "node_modules"));
+  return join(clone, (await shell("npm pack --silent", clone)).stdout.trim());
+}
+
+async function followReadme(folder: string, db: TestDatabase) {
+  const env = { DATABASE_URL: db.url, npm_config_allow_git: "all" };
+  const clone = await cloneCheckout();
+  const steps = readme
+    .slice(readme.indexOf("## Step by step"))
+    .replace("git+file:///path/to/pg-drain", source === "the tarball" ? await pack(clone) : "$&")
+    .replaceAll("/path/to/pg-drain", clone);
+  let worker: ReturnType<typeof startShell> | undefined;
+
+  for (const { language, code } of codeBlocks(steps)) {
+    if (language === "js") writeFileSync(join(folder, /^\/\/ (\S+)/.exec(code)?.[1] as string), code);
+    else if (code === "npx pg-drain worker\n") worker = startShell(code, folder, env);
+    else if (language === "sh") await shell(code, folder, env);
+    else {
+      for (const [, command = "", shown] of code.matchAll(/^\$ (.*)\n((?:(?!\$ ).*\n)*)/gm)) {
+        const { stdout } = await shell(command, folder, env);
+        if (shown) expect(stdout, command).toBe(shown);
+      }
+    }
+  }
+  worker?.signal("SIGINT");
+  expect((await worker?.done)?.stderr).toContain("worker stopped");
+}
+
+async function expectEmbeddedWorker(folder: string, db: TestDatabase) {
+  await shell("node embedded.mts", folder, { DATABASE_URL: db.url });
+  expect(await db.count("pgdrain.drains", "status = 'completed' AND parent_key ->> 'id' = '45'")).toBe(1);
+}
+
+/** `npm init` has made the folder CommonJS, in which Node itself would not read this file. */
+async function expectTypeScriptConfig(folder: string, db: TestDatabase) {
+  const config = 'import { defineConfig } from "pg-drain"; export default defineConfig({ batchSize: 500 as number });';
+  writeFileSync(join(folder, "typed.config.ts"), config);
+  const command = "node_modules/.bin/pg-drain run projects 46 --yes --config typed.config.ts";
+  expect((await shell(command, folder, { DATABASE_URL: db.url })).stderr).toBe("");
+  expect(await db.count("comments")).toBe(0);
+}
+
+async function expectLightProducer(folder: string, db: TestDatabase) {
+  const producer = `
+    const pool = new (require("pg").Pool)({ connectionString: process.env.DATABASE_URL });
+    require("pg-drain").enqueue(pool, { table: "projects", key: 47 }).then(() => pool.end());`;
+  writeFileSync(join(folder, "producer.cjs"), producer);
+  const { stderr: loaded } = await shell("node producer.cjs", folder, { DATABASE_URL: db.url, ...traceImports });
+  expect(await db.count("pgdrain.drains", "status = 'queued'")).toBe(1);
+  expect(loaded).toContain("dist/store/enqueue.js");
+  expect(loaded).not.toMatch(
+    /dist\/(worker|foreground|drain|observe|cli)\/|node_modules\/(pg-boss|drizzle-orm|pino|prom-client|hono)\//,
+  );
+}
