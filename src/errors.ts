@@ -64,6 +64,11 @@ export function usageError(code: string, message: string): DrainError {
   return new DrainError("usage", code, message);
 }
 
+/** The configuration no longer fits the database. That is no fault of a request, which waits until it is mended. */
+export function isStaleSetting({ code }: DrainError): boolean {
+  return code === "invalid_config" || code === "unknown_column";
+}
+
 /** ` Did you mean x?` when one of `known` is close to `typed`, otherwise nothing. */
 export function suggestion(typed: string, known: readonly string[], show: (name: string) => string = String): string {
   if (known.length === 0) return "";

@@ -1,5 +1,5 @@
 import type { Constraint } from "./read-keys.ts";
-import { findColumn, overlaps, ownRows, wholeTable } from "./read-tables.ts";
+import { findColumn, isText, overlaps, ownRows, wholeTable } from "./read-tables.ts";
 import type { Column, ColumnPair, Key, KeyRole, Table } from "./types.ts";
 
 /** Columns of one table, as a setting names them. */
@@ -51,7 +51,7 @@ export function link(from: ColumnList, to: ColumnList, where: string | undefined
   const pairs = from.columns.map((child, i): ColumnPair => {
     const parent = to.columns[i] as Column;
     // A polymorphic column often holds the text of a number or a uuid.
-    const parentType = child.isText && !parent.isText ? "text" : parent.type;
+    const parentType = isText(child) && !isText(parent) ? "text" : parent.type;
     return { child, parent, childType: child.type, parentType, operator: "=" };
   });
   return {

@@ -22,7 +22,7 @@ const IS_CONSTRAINED = raw(`
 
 const COLUMNS = sql`
   SELECT a.attname AS name, quote_ident(a.attname) AS "sqlName", format_type(${BASE_TYPE}, -1) AS type,
-         t.typcategory = 'S' AS "isText", a.attnotnull AS "notNull", ${IS_CONSTRAINED} AS "isConstrained",
+         t.typcategory AS "typeCategory", a.attnotnull AS "notNull", ${IS_CONSTRAINED} AS "isConstrained",
          (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
           WHERE a.attgenerated <> '' AND adrelid = c.oid AND adnum = a.attnum) AS "generatedAs",
          (SELECT json_build_object('sqlName', oid::regcollation::text, 'isDeterministic', collisdeterministic)
@@ -57,7 +57,7 @@ export const FIRES = raw(
 
 const TRIGGERS = sql`
   SELECT tgname AS name, quote_ident(tgname) AS "sqlName", tgtype & 8 > 0 AS "onDelete", tgtype & 16 > 0 AS "onUpdate",
-         tgtype & 1 > 0 AS "perRow", tgparentid <> 0 AS "isCopy"
+         tgtype & 1 > 0 AS "perRow", tgtype & 2 > 0 AS "isBefore", tgparentid <> 0 AS "isCopy"
   FROM pg_trigger WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgconstrrelid = 0 AND tgconstrindid = 0)
     AND tgenabled ${FIRES} ORDER BY tgname`;
 
@@ -128,4 +128,13 @@ export function overlaps(one: Source, other: Source): boolean {
 
 export function findColumn(table: Table, name: string): Column | undefined {
   return table.columns.find((column) => column.name === name);
+}
+
+/** Whether a trigger can skip a row's DELETE without an error. A cascade then spares all that lies below that row. */
+export function canKeepRows(leaf: Table): boolean {
+  return leaf.triggers.some(({ onDelete, perRow, isBefore }) => onDelete && perRow && isBefore);
+}
+
+export function isText({ typeCategory }: Pick<Column, "typeCategory">): boolean {
+  return typeCategory === "S";
 }

@@ -1,5 +1,5 @@
 import type { Config, Link } from "../config/schema.ts";
-import { suggestion, usageError } from "../errors.ts";
+import { type Finding, suggestion, usageError } from "../errors.ts";
 import { uniqueKeys } from "./indexes.ts";
 import { type ColumnList, followed, isKeyOn, link } from "./keys.ts";
 import { splitMember, splitName } from "./names.ts";
@@ -25,10 +25,10 @@ export function namedTables(config: Config): [name: string, setting: string][] {
       "links",
       config.links.flatMap(({ from, to }) => [from, to]),
     ),
-    ...members(
+    ...tables(
       "allowTriggers",
-      config.allowTriggers.filter((entry) => entry !== "*"),
-    ).filter(([name]) => name !== "*"),
+      config.allowTriggers.map((entry) => triggerEntry(entry).table).filter((name) => name !== "*"),
+    ),
   ];
 }
 
@@ -89,11 +89,36 @@ export type TriggerPolicy = (table: Table, trigger: Trigger, isParentTable: bool
 
 /** A wildcard never accepts a trigger on the parent's table: one that vetoes its DELETE would do so after all else has gone. */
 export function triggerPolicy(config: Config, tableOf: TableLookup): TriggerPolicy {
-  const entries = config.allowTriggers.map((entry) => splitMember(entry === "*" ? "*.*" : entry, "allowTriggers"));
+  const entries = config.allowTriggers.map(triggerEntry);
   return (table, trigger, isParentTable) =>
     entries.some((entry) => {
       if (isParentTable && (entry.table === "*" || entry.member === "*")) return false;
       const isOnTable = entry.table === "*" || overlaps(wholeTable(tableOf(entry.table)), wholeTable(table));
       return isOnTable && ["*", trigger.name].includes(entry.member);
     });
+}
+
+/** A warning only: a migration may be about to create the trigger, or have just dropped it. */
+export function unknownTriggers({ allowTriggers }: Config, tableOf: TableLookup): Finding[] {
+  return allowTriggers.flatMap((entry): Finding[] => {
+    const { table, member } = triggerEntry(entry);
+    if (table === "*" || member === "*") return [];
+    const named = tableOf(table);
+    const tables = [named, ...named.partitionOf, ...wholeTable(named).leaves];
+    const known = tables.flatMap(({ triggers }) => triggers.filter(({ onDelete }) => onDelete).map(({ name }) => name));
+    if (known.includes(member)) return [];
+    const problem = `allowTriggers: ${named.label} has no enabled DELETE trigger ${member}.`;
+    return [
+      {
+        code: "unknown_trigger",
+        severity: "warning",
+        problem,
+        remedy: suggestion(member, known).trim() || "Remove the entry.",
+      },
+    ];
+  });
+}
+
+function triggerEntry(entry: string): { table: string; member: string } {
+  return splitMember(entry === "*" ? "*.*" : entry, "allowTriggers");
 }

@@ -5,7 +5,8 @@ export interface Column {
   readonly sqlName: string;
   /** The type without a domain or a length, so that a cast to it cuts nothing off. */
   readonly type: string;
-  readonly isText: boolean;
+  /** The server's `typcategory`, such as `N` for any number. */
+  readonly typeCategory: string;
   readonly notNull: boolean;
   readonly collation: { readonly sqlName: string; readonly isDeterministic: boolean } | null;
   /** Something besides its own foreign key could object to a change of this column. */
@@ -39,6 +40,7 @@ export interface Trigger {
   readonly onDelete: boolean;
   readonly onUpdate: boolean;
   readonly perRow: boolean;
+  readonly isBefore: boolean;
   /** A partition's copy of a trigger that its parent declares. */
   readonly isCopy: boolean;
 }

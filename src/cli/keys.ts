@@ -1,3 +1,4 @@
+import { isText } from "../catalog/read-tables.ts";
 import type { Table } from "../catalog/types.ts";
 import { usageError } from "../errors.ts";
 import { keyColumns, keyValues } from "../rows/parent.ts";
@@ -9,7 +10,7 @@ export function parseKeys(table: Table, words: readonly string[]): Record<string
   if (only && columns.length === 1) {
     // A text key may itself look like id=1, so only other types can shed that prefix.
     const value = (word: string): string =>
-      !only.isText && word.startsWith(`${only.name}=`) ? word.slice(only.name.length + 1) : word;
+      !isText(only) && word.startsWith(`${only.name}=`) ? word.slice(only.name.length + 1) : word;
     return words.map((word) => ({ [only.name]: value(word) }));
   }
   return Array.from({ length: Math.ceil(words.length / columns.length) }, (_, i) => {

@@ -1,5 +1,6 @@
 import type { ClientBase, Pool, QueryArrayResult } from "pg";
 import { usageError } from "../errors.ts";
+import { withTimeout } from "../timers.ts";
 import { isRejection } from "./errors.ts";
 import { outwaitLocks } from "./locks.ts";
 import { raw, type Sql, sql } from "./sql.ts";
@@ -102,6 +103,8 @@ export class Connection {
   }
 }
 
+const CLIENT_ANSWER_MS = 5_000;
+
 const reservedClients = new WeakSet<object>();
 
 /** A pool, or one client that is not in a transaction. */
@@ -162,8 +165,18 @@ export class Database {
     return work().finally(() => reservedClients.delete(this.source));
   }
 
-  async refuseOpenTransaction(): Promise<void> {
-    if (this.pool) return;
+  /** Refuses a pool or client on which batches could not run. */
+  async requireUsable(): Promise<void> {
+    const unusable = (message: string): Error => usageError("invalid_connection", message);
+    const ask = (): Promise<unknown> => this.withConnection((connection) => connection.value(raw("SELECT 1")));
+    // A client that is not connected queues its queries for ever.
+    const isSilent = (): Error => unusable("This client does not answer. Await its connect() first, or pass a pool.");
+    if ((await (this.pool ? ask() : withTimeout(ask, CLIENT_ANSWER_MS, isSilent))) !== "1")
+      throw unusable("This connection reads values in binary, and keys must stay text. Pass one without binary: true.");
+    if (!this.pool) await this.#refuseOpenTransaction();
+  }
+
+  async #refuseOpenTransaction(): Promise<void> {
     const [[[isFirstStatement] = []] = []] = await this.withConnection((connection) =>
       connection.script("SELECT transaction_timestamp() = statement_timestamp()"),
     );

@@ -46,7 +46,7 @@ export function isRejection(error: unknown): boolean {
 /** Only the message, and for bad data without the value: both that and the server's `detail` can be a row's contents. */
 export function messageOf(error: unknown): string {
   const message = messageAboutInput(error);
-  return sqlState(error)?.startsWith("22") ? message.replace(/".*"/s, '"…"') : message;
+  return sqlState(error)?.startsWith("22") ? message.replace(/\p{QMark}.*\p{QMark}/su, '"…"') : message;
 }
 
 /** For a statement that read no row, so that any value in the message is the caller's own. */

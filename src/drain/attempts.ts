@@ -4,7 +4,7 @@ import type { Connection } from "../db/database.ts";
 import { DEFAULT_LIMITS } from "../db/database.ts";
 import { sql } from "../db/sql.ts";
 import { protection } from "../preflight/preflight.ts";
-import { DELETE_SKIPPED } from "../preflight/probe.ts";
+import { keptRow } from "../preflight/probe.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { type Page, withAddresses } from "../rows/finder.ts";
 import type { Edge } from "../rows/hop.ts";
@@ -95,7 +95,8 @@ export class Attempts {
       await extras.before(batch.tx);
       if (this.serverCascadesRoot) await batch.change(deleteStatement(this.#root));
       else await this.#deleteBySurvey(batch, { roots, rows: roots }, roots, approach.limit, []);
-      if ((await selectRows(batch.tx, this.#root)).length > 0) throw new Miss("rejected", { message: DELETE_SKIPPED });
+      if ((await selectRows(batch.tx, this.#root)).length > 0)
+        throw new Miss("rejected", { message: keptRow(this.#root.source.table) });
       await extras.after(batch.tx);
       return roots.length;
     };
@@ -124,14 +125,14 @@ export class Attempts {
       );
       const going = new Set(doomed);
       const staying = holders.filter((row) => !going.has(row));
-      await this.#deleteBySurvey(batch, chain, doomed, approach.limit, chain.roots);
-      if (staying.length === 0) return doomed.length;
+      const deleted = await this.#deleteBySurvey(batch, chain, doomed, approach.limit, chain.roots);
+      if (staying.length === 0) return deleted;
       const update = updateStatement(withAddresses(page, atRows(staying)), [key]);
       const stillPoints = laneRows(this.#graph, { key, leaf: page.leaf }, name).where;
       const stuck = await batch.change(sql`
         WITH pgdrain_updated AS (${update} RETURNING ${stillPoints} AS points) SELECT FROM pgdrain_updated WHERE points`);
       if (stuck > 0) throw new Miss("rejected", { message: `${key.action} on ${key.label} leaves the key as it was` });
-      return holders.length;
+      return deleted + staying.length;
     });
   }
 
@@ -145,8 +146,7 @@ export class Attempts {
     const patience = approach.patience === "trying" ? "counted" : approach.patience;
     return this.#below(name, selection.leaf, { ...approach, patience }, async (batch, chain) => {
       const rows = await selectRows(batch.tx, selection);
-      await this.#deleteBySurvey(batch, chain, rows, approach.limit, chain.roots);
-      return rows.length;
+      return this.#deleteBySurvey(batch, chain, rows, approach.limit, chain.roots);
     });
   }
 
@@ -211,15 +211,17 @@ export class Attempts {
     return doomed;
   }
 
+  /** Gives how many of `rows` went. */
   async #deleteBySurvey(
     batch: BatchTransaction,
     chain: Chain,
     rows: readonly Row[],
     limit: number,
     spared: readonly Row[],
-  ): Promise<void> {
+  ): Promise<number> {
     const found = await survey(batch.tx, this.#graph, rows, limit, (claims) => this.#adopt(batch.tx, chain, claims));
     if (spared.some(({ id }) => found.rows.has(id))) throw new Miss("waits");
-    await deleteLeavesFirst(batch, this.#graph, found.rows.values());
+    const kept = await deleteLeavesFirst(batch, this.#graph, found);
+    return rows.filter(({ id }) => !kept.has(id)).length;
   }
 }

@@ -1,8 +1,9 @@
 import type { Graph } from "../catalog/graph.ts";
+import { canKeepRows } from "../catalog/read-tables.ts";
 import type { Connection } from "../db/database.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
 import { canReadRows, Preflight, type PreflightState } from "../preflight/preflight.ts";
-import { rejectedDelete } from "../preflight/probe.ts";
+import { probeDelete, rejectedDelete } from "../preflight/probe.ts";
 import { startCursor } from "../rows/finder.ts";
 import { namedRow, tableOfName } from "../rows/lane.ts";
 import { type Root, requireRoot, rootNames } from "../rows/root.ts";
@@ -122,6 +123,9 @@ export class Descent implements Job {
     if (stop.miss.reason === "strayed") return this.#leave();
     if (isFinal(stop.miss)) throw this.#failure(stop.miss);
     if (!stop.row || this.#isKnown(stop.row)) return;
+    const heavyRow = namedRow(this.#graph, stop.row);
+    const objections = canKeepRows(heavyRow.leaf) ? await probeDelete(this.#slice.engine.db, heavyRow) : [];
+    if (objections.length > 0) throw this.#refusal(objections);
     const heavy = newFrame(stop.row, this.#state);
     this.#state.chain.push(heavy);
     await this.#makeRoom(heavy, stop.miss);

@@ -93,7 +93,7 @@ function drainJob(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSli
         if (await job?.step()) job = undefined;
       } else if (state.leftovers[0]) {
         job ??= leftoverSweep(slice, state.leftovers[0]);
-        if ((await job?.step()) !== false) {
+        if (await job.step()) {
           state.leftovers.shift();
           job = undefined;
         }

@@ -8,7 +8,7 @@ import type { Connection, Database } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Root } from "../rows/root.ts";
 import { fromSelection } from "../rows/select.ts";
-import type { Job } from "./run-slice.ts";
+import { droppedTableJob, type Job } from "./run-slice.ts";
 import type { Slice } from "./slice.ts";
 import { type Stretch, Sweep, startSweep, sweepStateSchema } from "./sweep.ts";
 
@@ -56,11 +56,10 @@ export async function foreseeLeftovers(db: Database, graph: Graph, root: Root): 
   return planned instanceof Error ? [] : planned;
 }
 
-/** undefined if the link or its table is gone. */
-export function leftoverSweep(slice: Slice, leftover: Leftover): Job | undefined {
+export function leftoverSweep(slice: Slice, leftover: Leftover): Job {
   const key = linksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
   const leaf = key?.child.leaves.find(({ oid }) => oid === leftover.leafOid);
-  if (!key || !leaf) return undefined;
+  if (!key || !leaf) return droppedTableJob(slice);
   const where = pointsAt(key, ({ type }, i) => sql`${leftover.values[i]}::${raw(type)}`);
   // The key may have been given to a new row since.
   const guard = {

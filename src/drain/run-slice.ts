@@ -13,6 +13,11 @@ export interface Job {
   step(): Promise<boolean>;
 }
 
+/** The job for a table that has been dropped, and has taken its rows with it. */
+export function droppedTableJob(slice: Slice): Job {
+  return { step: () => slice.requireCurrentSchema().then(() => true) };
+}
+
 /**
  * Steps a job until it is done or the budget is spent. After a lost connection, a lock wait or a change of schema it
  * starts the job again from the checkpoint, just as the next slice would.

@@ -4,6 +4,7 @@ import { isConnectionLoss, sqlState } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding, Progress } from "../errors.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
+import { SchemaChanged } from "../rows/select.ts";
 import { BatchTransaction, type Patience } from "./batch.ts";
 import type { Changes } from "./counters.ts";
 import { addCounts, NO_COUNTS, rowsChanged } from "./counts.ts";
@@ -99,6 +100,11 @@ export class Slice<State extends SavedState = SavedState> {
     this.#findings.set(this.schema, findings);
     for (const finding of findings) if (finding.severity === "warning") this.notice(finding);
     return findings;
+  }
+
+  /** For work that finds its table gone: it may just be newer than the schema, and no batch would notice that. */
+  async requireCurrentSchema(): Promise<void> {
+    if (!(await this.engine.isCurrent(this.schema))) throw new SchemaChanged();
   }
 
   notice(finding: Finding): void {

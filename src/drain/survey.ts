@@ -1,5 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
 import { canBlock } from "../catalog/keys.ts";
+import { canKeepRows } from "../catalog/read-tables.ts";
 import type { Connection } from "../db/database.ts";
 import { type Edge, hop } from "../rows/hop.ts";
 import { byTable, nameOf, type Row } from "../rows/row.ts";
@@ -87,6 +88,8 @@ async function heavy(tx: Connection, arrivals: Map<string, Edge>, last: Row | un
   const path = new Set<Row>();
   for (let row = last; row && !path.has(row); row = arrivals.get(row.id)?.parent) path.add(row);
   const isDeep = path.size > Math.max(4, Math.min(DEEP_CASCADE, limit / 2));
-  const farDown = isDeep ? [...path][Math.floor(path.size / 4)] : undefined;
+  // Each row on the way must be asked in its turn whether a trigger keeps it.
+  const maySkip = ![...path].some(({ table }) => canKeepRows(table));
+  const farDown = isDeep && maySkip ? [...path][Math.floor(path.size / 4)] : undefined;
   return new Miss("heavy", { shortcut: farDown && (await nameOf(tx, farDown)) });
 }

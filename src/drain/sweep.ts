@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { canKeepRows } from "../catalog/read-tables.ts";
 import type { Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
 import type { Sql } from "../db/sql.ts";
@@ -143,15 +144,15 @@ export class Sweep implements Job {
       const work = async (batch: BatchTransaction): Promise<number> => {
         verdict = await this.#judge(batch.tx, await selectRows(batch.tx, page, "FOR UPDATE"));
         if (dependsOnOrder(verdict)) throw new Miss("violation");
-        await deleteLeavesFirst(batch, graph, verdict.going.rows.values());
+        const kept = await deleteLeavesFirst(batch, graph, verdict.going);
+        if (verdict.free.some(({ id }) => kept.has(id))) throw new Miss("rejected");
         return verdict.free.length;
       };
       return slice.batch({ ...plan, work, accept: (done) => accept(done, verdict.spared) });
     }
 
     // Only a count can show that a trigger has quietly kept a row.
-    const hasTrigger = leaf.triggers.some((trigger) => trigger.onDelete && trigger.perRow);
-    if (!isInDoubt && !hasTrigger) {
+    if (!isInDoubt && !canKeepRows(leaf)) {
       const work = (batch: BatchTransaction): Promise<number> => batch.change(deleteStatement(page));
       return slice.batch({ ...plan, patience: "trying", work, accept: (done) => accept(done, new Map()) });
     }
@@ -160,7 +161,7 @@ export class Sweep implements Job {
     if (verdict instanceof Miss) return verdict;
     const work = async (batch: BatchTransaction): Promise<number> => {
       const deleted = await batch.change(deleteStatement(this.#rootsAt(atRows(verdict.free))));
-      if (hasTrigger && deleted < verdict.free.length) throw new Miss("rejected");
+      if (canKeepRows(leaf) && deleted < verdict.free.length) throw new Miss("rejected");
       return deleted;
     };
     return slice.batch({ ...plan, work, accept: (done) => accept(done, verdict.spared) });

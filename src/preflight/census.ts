@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { Graph, Lane } from "../catalog/graph.ts";
 import type { Key, Table } from "../catalog/types.ts";
 import type { Connection, Database, TransactionMode } from "../db/database.ts";
-import { isTimeout } from "../db/errors.ts";
+import { isLockConflict, isTimeout } from "../db/errors.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { cursorSchema, type Finder, type Page, startCursor } from "../rows/finder.ts";
 import { type Edge, hop } from "../rows/hop.ts";
@@ -131,9 +131,9 @@ export class Census {
       await visit(tx, levels.slice(0, levels.indexOf(last) + 1), roots);
       return open;
     };
-    return this.#db
-      .read(read, mode)
-      .catch((error) => (isTimeout(error) && !isSingle ? undefined : Promise.reject(error)));
+    // A rehearsal of many rows can run into the application's updates every time.
+    const callsForLess = (error: unknown): boolean => !isSingle && (isTimeout(error) || isLockConflict(error));
+    return this.#db.read(read, mode).catch((error) => (callsForLess(error) ? undefined : Promise.reject(error)));
   }
 
   /** undefined if there are more than `room`. */

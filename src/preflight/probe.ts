@@ -1,13 +1,14 @@
-import type { Database } from "../db/database.ts";
+import type { Table } from "../catalog/types.ts";
+import type { Connection, Database } from "../db/database.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
-import type { Root } from "../rows/root.ts";
+import { type Selection, selectRows } from "../rows/select.ts";
 import { deleteStatement } from "../rows/write.ts";
 
 const MARK = "pgdrain_probe";
 
-export function hasDeleteTriggers({ source }: Root): boolean {
+export function hasDeleteTriggers({ source }: Selection): boolean {
   return [source.table, ...source.leaves].some((table) => table.triggers.some((trigger) => trigger.onDelete));
 }
 
@@ -16,15 +17,20 @@ export function rejectedDelete(cause: string): Finding {
   return { code: "delete_rejected", severity: "error", problem: `The server rejects the DELETE: ${cause}.`, remedy };
 }
 
-export const DELETE_SKIPPED = "a trigger or rule keeps the row";
+export function keptRow({ label }: Table): string {
+  return `a trigger or rule on ${label} keeps the row`;
+}
 
-/** Sends the root's DELETE with a RETURNING that fails: it meets every BEFORE trigger, and stops short of the cascade. */
-export async function probeDelete(db: Database, root: Root): Promise<Finding[]> {
-  const probe = sql`${deleteStatement(root)} RETURNING (${MARK}::text || ctid::text)::int`;
+/** Sends a row's DELETE with a RETURNING that fails: it meets every BEFORE trigger, and stops short of the cascade. */
+export async function probeDelete(db: Database, row: Selection): Promise<Finding[]> {
+  const statement = sql`${deleteStatement(row)} RETURNING (${MARK}::text || ctid::text)::int`;
+  const probe = async (tx: Connection): Promise<Finding[]> => {
+    const outcome = await tx.rehearse(() => tx.rows(statement));
+    if (outcome instanceof Error) return outcome.message.includes(MARK) ? [] : [rejectedDelete(messageOf(outcome))];
+    return (await selectRows(tx, row)).length > 0 ? [rejectedDelete(keptRow(row.source.table))] : [];
+  };
   try {
-    const outcome = await db.read((tx) => tx.rehearse(() => tx.rows(probe)), "READ COMMITTED");
-    if (!(outcome instanceof Error)) return [rejectedDelete(DELETE_SKIPPED)];
-    return outcome.message.includes(MARK) ? [] : [rejectedDelete(messageOf(outcome))];
+    return await db.read(probe, "READ COMMITTED");
   } catch (error) {
     // A trigger that itself works through the rows below is slow only while they are there.
     if (isTimeout(error)) return [];

@@ -1,6 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
 import { APPLICATION_SCHEMA, SETTING_NAME } from "../catalog/names.ts";
+import { isText } from "../catalog/read-tables.ts";
 import type { Key, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
@@ -20,9 +21,9 @@ export async function unlinkedColumns(tx: Connection, graph: Graph, links: reado
   const targets = new Map(keyed.toReversed().flatMap((table) => referenceNames(table).map((name) => [name, table])));
 
   await tx.script("SET LOCAL enable_seqscan = on");
-  const columns = await tx.rows<[string, string, string, string]>(sql`
+  const columns = await tx.rows<[string, string, string, string, string]>(sql`
     SELECT c.oid, lower(replace(attname, '_', '')), nspname || '.' || relname || '.' || attname,
-           ${raw(SETTING_NAME)} || '.' || quote_ident(attname)
+           ${raw(SETTING_NAME)} || '.' || quote_ident(attname), (SELECT typcategory FROM pg_type WHERE oid = atttypid)
     FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
     WHERE lower(replace(attname, '_', '')) = ANY (${[...targets.keys()]}::text[])
       AND relkind IN ('r', 'p') AND NOT relispartition AND attinhcount = 0 AND ${raw(APPLICATION_SCHEMA)}
@@ -32,10 +33,13 @@ export async function unlinkedColumns(tx: Connection, graph: Graph, links: reado
   const linked = new Set(
     links.flatMap((key) => key.pairs.map(({ child }) => `${key.child.table.label}.${child.name}`)),
   );
-  return columns.flatMap(([oid, reference, label, setting]): Finding[] => {
+  return columns.flatMap(([oid, reference, label, setting, typeCategory]): Finding[] => {
     const target = targets.get(reference) as Table;
-    if (target.oid === oid || linked.has(label)) return [];
-    const entry = `{ "from": ${JSON.stringify(setting)}, "to": ${JSON.stringify(columnsSetting(target, uniqueKeys(target)[0] ?? []))} }`;
+    const key = uniqueKeys(target)[0] ?? [];
+    // Text can spell any key, but a number cannot hold a uuid.
+    const canHoldKey = isText({ typeCategory }) || typeCategory === key[0]?.typeCategory;
+    if (target.oid === oid || linked.has(label) || !canHoldKey) return [];
+    const entry = `{ "from": ${JSON.stringify(setting)}, "to": ${JSON.stringify(columnsSetting(target, key))} }`;
     const problem = `${label} is named like a key to ${target.label} but has no foreign key, so its rows would stay.`;
     return [
       {

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { parentsOfRow } from "../catalog/expressions.ts";
 import { condition, join, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { type Job, runSlice } from "../drain/run-slice.ts";
+import { droppedTableJob, type Job, runSlice } from "../drain/run-slice.ts";
 import { Slice } from "../drain/slice.ts";
 import { type Stretch, Sweep, type SweepTarget, startSweep, sweepStateSchema } from "../drain/sweep.ts";
 import type { DrainResult, SliceOptions } from "../drain/types.ts";
@@ -25,8 +25,7 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
     if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };
     refuseOnErrors(run, await slice.schemaFindings());
     const target = (task.key ? childTarget : rangeTarget)(slice, request.resolve(slice.schema), run, task);
-    // A partition that has been dropped has taken its rows with it.
-    return target ? new Sweep(slice, target, slice.state.sweep) : { step: async () => true };
+    return target ? new Sweep(slice, target, slice.state.sweep) : droppedTableJob(slice);
   });
 }
 

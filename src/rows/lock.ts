@@ -15,7 +15,7 @@ export async function assertUnchanged(tx: Connection, table: Table, rows: readon
   if (current.length < rows.length) throw new RowChanged();
 }
 
-/** Locks exactly these row versions, and reads `columns` of each. All that was read of them then holds until commit. */
+/** Locks exactly these row versions, and reads `columns` of each, in order. All that was read of them then holds until commit. */
 export async function lockVersions(
   tx: Connection,
   table: Table,
@@ -25,9 +25,12 @@ export async function lockVersions(
 ): Promise<(string | null)[][]> {
   const locked = await tx.rows<(string | null)[]>(sql`
     SELECT ctid, xmin, ${columns} FROM ${fromLeaf(table)} WHERE ${atRows(rows)} ${raw(lock)}`);
-  const versions = new Map(locked.map(([ctid, xmin]) => [ctid, xmin]));
-  if (rows.some((row) => versions.get(row.ctid) !== row.xmin)) throw new RowChanged();
-  return locked.map((values) => values.slice(2));
+  const versions = new Map(locked.map(([ctid, xmin, ...values]) => [ctid, { xmin, values }]));
+  return rows.map(({ ctid, xmin }) => {
+    const version = versions.get(ctid);
+    if (version?.xmin !== xmin) throw new RowChanged();
+    return version.values;
+  });
 }
 
 /** FOR KEY SHARE would not do: it lets a row's foreign key change. */

@@ -48,7 +48,7 @@ export const CTID: Column = {
   name: "ctid",
   sqlName: "ctid",
   type: "tid",
-  isText: false,
+  typeCategory: "U",
   notNull: true,
   collation: null,
   isConstrained: false,

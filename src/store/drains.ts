@@ -106,7 +106,12 @@ export async function claimDrain(store: Store, id: bigint): Promise<DrainRecord 
 export async function recordDrainBatch(tx: Store, claim: Claim, batch: Batch, completes: boolean): Promise<boolean> {
   const { rowCount } = await tx
     .update(drains)
-    .set({ ...afterBatch(batch), ...countedBatch(batch), ...(completes ? COMPLETED : {}) })
+    .set({
+      ...afterBatch(batch),
+      ...countedBatch(batch),
+      isParentGone: !batch.state.descent,
+      ...(completes ? COMPLETED : {}),
+    })
     .where(and(isHeld(drains, claim), sql`pgdrain.may_commit(NULL)`));
   await addDeliveries(tx, batch.deliveries, { drainId: claim.id });
   return rowCount === 1;

@@ -101,6 +101,8 @@ export async function endRun(
     .update(runs)
     .set({ ...values, ...ENDED, status })
     .where(and(eq(runs.id, id), isNull(runs.finishedAt)));
+  // A phase that was starting held the run's row until now. The first DELETE keeps the order in which batches lock.
+  await tx.delete(tasks).where(eq(tasks.runId, id));
   return rowCount === 1;
 }
 

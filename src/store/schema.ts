@@ -80,6 +80,8 @@ export const drains = pgdrain.table(
     dueAt: time("due_at"),
     /** The row was seen, so its absence means that something else has deleted it, and not a mistyped key. */
     mayBeGone: boolean("may_be_gone").notNull().default(false),
+    /** Only its links and hooks are left, so a request for its key is about a new row. */
+    isParentGone: boolean("is_parent_gone").notNull().default(false),
     /** It stopped with the parent in place, after rows below it had gone. */
     isHalfDone: boolean("is_half_done").notNull().default(false),
     /** Its end has been handed to the onFinished hook, or there was none. */
@@ -88,7 +90,9 @@ export const drains = pgdrain.table(
   },
   (table) => [
     check("drains_status", sql.raw(`status IN (${DRAIN_STATUSES.map((status) => `'${status}'`).join(", ")})`)),
-    uniqueIndex("drains_one_unfinished").on(table.table, table.key).where(sql`finished_at IS NULL`),
+    uniqueIndex("drains_one_unfinished")
+      .on(table.table, table.key)
+      .where(sql`finished_at IS NULL AND NOT is_parent_gone`),
     index("drains_by_status").on(table.status, table.id),
     index("drains_to_dispatch").on(table.dueAt, table.id).where(sql`finished_at IS NULL AND NOT dispatched`),
     index("drains_to_announce").on(table.id).where(sql`finished_at IS NOT NULL AND NOT announced`),

@@ -1,5 +1,5 @@
 import { isLockConflict, isRejection, toDrainError } from "../db/errors.ts";
-import { DrainError } from "../errors.ts";
+import { DrainError, isStaleSetting } from "../errors.ts";
 import { keyColumns } from "../rows/parent.ts";
 import { announceFinished } from "../store/deliveries.ts";
 import { admitDrains, newlyRequestedTables, refuseNewDrains } from "../store/drains.ts";
@@ -73,8 +73,7 @@ export class Dispatcher {
         isRejection(error) || isLockConflict(error) ? admitDrains(store, table, delay) : Promise.reject(error),
       );
     } catch (error) {
-      // A setting that has gone stale is no fault of the request, which waits until that is mended.
-      if (!(error instanceof DrainError) || error.kind === "failed" || error.code === "invalid_config") throw error;
+      if (!(error instanceof DrainError) || error.kind === "failed" || isStaleSetting(error)) throw error;
       const refused = await refuseNewDrains(store, table, storedError(error));
       metrics.drainsStopped("refused", refused);
       logger.error({ table, code: error.code, drains: refused }, error.message);

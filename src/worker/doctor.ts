@@ -1,5 +1,5 @@
 import type { Graph } from "../catalog/graph.ts";
-import { namedTables } from "../catalog/settings.ts";
+import { namedTables, unknownTriggers } from "../catalog/settings.ts";
 import type { Key, Table } from "../catalog/types.ts";
 import type { Config } from "../config/schema.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -36,8 +36,11 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
     );
 
   // Loading any table's schema resolves every name in follow, links and hooks, which `run` uses without any parents.
-  for (const table of namedTables(config).slice(0, 1))
-    await check(async () => void (await engine.freshSchema({ table })));
+  for (const table of namedTables(config).slice(0, 1)) {
+    await check(async () => {
+      findings.push(...unknownTriggers(config, (await engine.freshSchema({ table })).tableOf));
+    });
+  }
   for (const [policy, { vacuum }] of Object.entries(config.retention)) {
     await check(async () => {
       findings.push(...(await checkPolicy(engine, policy)));

@@ -3,7 +3,7 @@ import { rowsChanged } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Batch } from "../drain/types.ts";
-import { DrainError } from "../errors.ts";
+import { DrainError, isStaleSetting } from "../errors.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord, StoredWait } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
@@ -69,6 +69,7 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
     },
 
     async giveUp(tx, drain, error) {
+      if (isStaleSetting(error)) return true;
       const status = await failDrain(tx, drain.id, error);
       if (status) metrics.drainsStopped(status);
       return false;

@@ -22,7 +22,7 @@ export async function installation(engine: Engine): Promise<"absent" | "closed" 
 
 /** Work outside the queue needs no schema of ours. Where there is one, it heeds the pauses and owes its hooks there. */
 export async function openForeground(engine: Engine, policy: string | null): Promise<ForegroundStore | undefined> {
-  await engine.db.refuseOpenTransaction();
+  await engine.db.requireUsable();
   if ((await installation(engine)) === "open")
     return (await import("./foreground-store.ts")).ForegroundStore.open(engine, policy);
   if (!hasAfterDelete(engine.config)) return undefined;

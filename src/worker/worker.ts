@@ -56,6 +56,7 @@ export async function launchWorker(engine: Engine, options: Omit<WorkerOptions, 
   const { logger = pino({ name: "pg-drain" }, process.stderr), registry = new Registry() } = options;
   const { config } = engine;
   const store = storeOn(engine.db.source);
+  await engine.db.requireUsable();
   await requireMigrated(store);
   await requireIsoDates(store);
   const diagnosis = await diagnose(engine);

@@ -63,6 +63,8 @@ test("a wrong DATABASE_URL is named, and its password is not printed", async () 
   const { name: role } = await db.createRole();
   const malformed = [
     `postgres://${role}:hunter2#x@${host}/app`,
+    `postgres://${role}:x@127.0.0.1:${port}?hunter2@${host}/app`,
+    `postgres://${role}:x@127.0.0.1:${port}/hunter2?y@${host}/app`,
     `postgres://${role}:/hunter2@${host}/app`,
     `postgres://${role}:hunter2@${host}x/app`,
     `${role}:hunter2@${host}/app`,

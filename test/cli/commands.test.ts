@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { migrate } from "../../src/worker/index.ts";
 import { temporaryFolder } from "../package/consumer.ts";
 import { type CommandOptions, runCommand } from "../support/command.ts";
+import { trigger } from "../support/twin.ts";
 import { CONFIG, PROJECT_ROWS, projectsDatabase } from "./fixture.ts";
 
 async function setUp(options: CommandOptions = {}) {
@@ -87,6 +88,15 @@ test("init writes a file that doctor accepts, also with its suggestions taken, a
   });
   expect((await text("init")).code).toBe(2);
   expect(readFileSync(file, "utf8")).toBe(taken);
+});
+
+test("doctor warns of an accepted trigger that does not exist", async () => {
+  const { db, json } = await setUp({ config: { allowTriggers: ["issues.audit", "issues.audti", "comments.*"] } });
+  await db.query(trigger("audit", "AFTER DELETE ON issues", "RETURN NULL"));
+  expect((await json("doctor")).json.findings).toMatchObject([
+    { code: "unknown_trigger", problem: expect.stringContaining("audti"), remedy: expect.stringContaining("audit?") },
+    { code: "no_queue" },
+  ]);
 });
 
 test("a queued drain is printed in one shape by each command that steers it", async () => {

@@ -1,4 +1,3 @@
-import pg from "pg";
 import { expect, test } from "vitest";
 import { drain, type ParentKey } from "../../src/index.ts";
 import { createDatabase } from "../support/database.ts";
@@ -187,8 +186,8 @@ test.for(["-c datestyle=SQL,DMY -c timezone=Asia/Kolkata", "-c extra_float_digit
       CREATE TABLE readings (at timestamptz, x float8, FOREIGN KEY (at, x) REFERENCES samples ON DELETE CASCADE);
       INSERT INTO samples VALUES ('2020-01-01', 0.30000000000000004, 1), ('2020-01-01', 0.3, 2);
       INSERT INTO readings SELECT at, x FROM samples, generate_series(1, 30)`);
-    const pool = new pg.Pool({ connectionString: db.url, options });
-    await expectLikeSql(db, DELETE_PROJECT, () => drainAll({ pool }).finally(() => pool.end()));
+    const pool = db.openPool({ options });
+    await expectLikeSql(db, DELETE_PROJECT, () => drainAll({ pool }));
   },
 );
 

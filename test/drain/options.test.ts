@@ -1,3 +1,4 @@
+import pg from "pg";
 import { expect, test } from "vitest";
 import { type Batch, drain } from "../../src/index.ts";
 import { createDatabase } from "../support/database.ts";
@@ -189,3 +190,23 @@ test.for([{ ...PROJECT, keepParent: true }, undefined])("a parent of %j is an er
   const db = await createDatabase(TREE);
   await expectRefusal(db, () => drain(db.pool, parent as typeof PROJECT), "usage");
 });
+
+test.for(['"private"', "»private«", "« private »"])(
+  "an error leaves out a value that is quoted as %s",
+  async (value) => {
+    const raise = `RAISE invalid_text_representation USING MESSAGE = 'bad number: ${value}'`;
+    const db = await createDatabase(TREE + trigger("parse", "BEFORE DELETE ON notes", raise));
+    const { message } = await expectRefusal(db, () => drainAll(db, { allowTriggers: ["notes.parse"] }));
+    expect(message).toContain('bad number: "…"');
+  },
+);
+
+test("a client that is not connected, and a pool that reads binary, are named as the cause", async () => {
+  const db = await createDatabase(TREE);
+  const binary = db.openPool({ binary: true } as pg.PoolConfig);
+  for (const [source, remedy] of [
+    [new pg.Client(db.url), /connect\(\)/],
+    [binary, /binary/],
+  ] as const)
+    expect((await expectRefusal(db, () => drain(source, PROJECT), "usage")).message).toMatch(remedy);
+}, 20_000);

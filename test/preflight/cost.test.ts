@@ -4,7 +4,7 @@ import { Census, type Level } from "../../src/preflight/census.ts";
 import { Preflight } from "../../src/preflight/preflight.ts";
 import { parentRoot } from "../../src/rows/root.ts";
 import { createDatabase } from "../support/database.ts";
-import { below, duringBatch, engineOn, errorOf, PROJECT, PROJECTS } from "../support/twin.ts";
+import { below, duringBatch, engineOn, errorOf, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
 
 test("a long preflight is sliced, with a small state, and changes nothing", async () => {
   const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 12_000)}
@@ -64,4 +64,14 @@ test("a preflight that goes on from its state misses no row that was updated in 
   const state = {};
   while (!(await new Census(engine.db, { ...plan, visit }, state).step()));
   expect(visited).toBe(6000);
+});
+
+test("a rehearsal that the application's updates keep running into goes on in smaller pages", async () => {
+  const conflict = "IF (SELECT count(*) FROM changed) > 20 THEN RAISE serialization_failure; END IF; RETURN NULL";
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "visits", 100, "SET NULL")}
+    ${trigger("busy", "AFTER UPDATE ON visits REFERENCING NEW TABLE AS changed", conflict, "STATEMENT")}`);
+  expect(await drain(db.pool, PROJECT, { batchSize: 20, budget: { time: "20s" } })).toMatchObject({
+    status: "completed",
+    updatedByTable: { "public.visits": 100 },
+  });
 });

@@ -1,5 +1,4 @@
-import pg from "pg";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { type Config, drain, type Finding } from "../../src/index.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
 import { below, drainAll, errorOf, expectRefusal, PROJECT, PROJECTS, pointer, trigger } from "../support/twin.ts";
@@ -195,8 +194,7 @@ test.for([
 
 test("track_counts off is refused, also for a parent that fits", async () => {
   const db = await createDatabase(TREE);
-  const pool = new pg.Pool({ connectionString: db.url, options: "-c track_counts=off" });
-  onTestFinished(() => pool.end());
+  const pool = db.openPool({ options: "-c track_counts=off" });
   for (const batchSize of [20, 1_000])
     expect((await expectRefusal(db, () => drain(pool, PROJECT, { batchSize }))).code).toBe("track_counts_off");
 });

@@ -1,5 +1,5 @@
-import pg from "pg";
-import { expect, onTestFinished, test } from "vitest";
+import type pg from "pg";
+import { expect, test } from "vitest";
 import { describeStatements } from "../../src/drain/statements.ts";
 import type { Config } from "../../src/index.ts";
 import { planDrain } from "../../src/preflight/plan.ts";
@@ -62,8 +62,7 @@ test("rehearses without a trace, and on a read-only connection says that it did 
   expect(await plan(db, 1, config)).toMatchObject({ status: "ready", findings: [] });
   expect(await db.contents()).toEqual(before);
 
-  const pool = new pg.Pool({ connectionString: db.url, options: "-c default_transaction_read_only=on" });
-  onTestFinished(() => pool.end());
+  const pool = db.openPool({ options: "-c default_transaction_read_only=on" });
   expect(await plan({ pool }, 1, config)).toMatchObject({
     status: "ready",
     rowsByTable: { "public.notes": 60 },
@@ -78,6 +77,11 @@ test("prints the link for a column that is named like a key, and that link works
   const config = JSON.parse(`{${findings[0]?.remedy.match(/"links".*\]/)}}`);
   expect((await plan(db, undefined, config)).findings.map(({ code }) => code)).not.toContain("unlinked_column");
   expect((await drainAll(db, config)).deletedByTable["public.Run"]).toBe(30);
+});
+
+test("prints no link for a column that cannot hold the key", async () => {
+  const db = await createDatabase("CREATE TABLE projects (id text PRIMARY KEY); CREATE TABLE tickets (project_id int)");
+  expect((await plan(db)).findings).toEqual([]);
 });
 
 test("the server parses every statement that is shown for approval", async () => {

@@ -9,6 +9,9 @@ import {
   resumeScope,
   retryDrain,
 } from "../../src/store/brakes.ts";
+import { claimRun, endRun, startPhase } from "../../src/store/runs.ts";
+import type { RunRecord } from "../../src/store/schema.ts";
+import { inTransaction } from "../../src/store/store.ts";
 import { overlapping } from "../support/overlap.ts";
 import {
   ALL_EXPIRED,
@@ -133,4 +136,21 @@ overlapping("cancelling halfway needs force, stops at once and is partial; retry
   await retryDrain(queue.store, id);
   await eventually(async () => (await queue.db.count("projects")) === 2);
   expect(await queue.finished(id)).toMatchObject(WHOLE_PROJECT);
+});
+
+overlapping("cancelling a run also ends the phase that a worker is just starting", async () => {
+  const queue = await createQueue(EVENTS);
+  const { db, store } = queue;
+  const id = await queue.requestRun("events");
+  const run = (await claimRun(store, id)) as RunRecord;
+  const phase = { step: 1, name: "expire" } as const;
+  const frozen = { policy: "events", cutoff: "2021-01-01Z", firstXid: "1" };
+  let cancelled: Promise<unknown> | undefined;
+  await inTransaction(store, async (tx) => {
+    await startPhase(tx, run, { frozen, findings: [], phase, tasks: [{ phase, leafOid: "1" }] });
+    cancelled = inTransaction(store, (other) => endRun(other, id, "cancelled"));
+    await eventually(() => db.count("pg_stat_activity", "datname = current_database() AND wait_event_type = 'Lock'"));
+  });
+  await cancelled;
+  expect(await queue.allRuns()).toMatchObject([{ status: "cancelled", tasksLeft: 0 }]);
 });

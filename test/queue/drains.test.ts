@@ -154,3 +154,15 @@ overlapping("a request waits while the configuration names a table that has gone
   await queue.db.query("ALTER TABLE crews RENAME TO teams");
   await expectDrained(queue, id);
 });
+
+overlapping("a drain that falls due waits too, while a setting names a column that has gone", async () => {
+  const queue = await createQueue();
+  const id = await queue.request(1, { delay: "1 hour" });
+  await queue.worker({ hooks: { comments: { columns: ["body"], beforeDelete() {} } } });
+  await queue.drainWhen(id, (drain) => drain.dueAt);
+  await queue.db.query("ALTER TABLE comments RENAME body TO words; UPDATE pgdrain.drains SET due_at = now()");
+  const drain = await queue.drainWhen(id, ({ waiting, error }) => waiting?.reason === "retry" || error);
+  expect(drain).toMatchObject({ finishedAt: null, waiting: { detail: expect.stringContaining("no column body") } });
+  await queue.db.query("ALTER TABLE comments RENAME words TO body");
+  await expectDrained(queue, id);
+});

@@ -134,3 +134,16 @@ overlapping("without our tables, a foreground drain with afterDelete deletes not
   await expect(foreground).rejects.toMatchObject({ code: "not_migrated" });
   expect(await db.count("comments")).toBe(900);
 });
+
+overlapping("a new row with the key of a drain that only waits for its hooks gets a drain of its own", async () => {
+  const queue = await createQueue();
+  const gate = Promise.withResolvers<void>();
+  const first = await queue.request(1);
+  await queue.worker({ hooks: recordingHook(() => gate.promise).hooks });
+  await queue.drainWhen(first, (now) => now.waiting?.reason === "hook");
+  await queue.db.query("INSERT INTO projects VALUES (1)");
+  const second = await queue.request(1).finally(gate.resolve);
+
+  expect((await queue.finished(second)).deletedByTable).toEqual({ "public.projects": 1 });
+  await expectDrained(queue, first);
+});

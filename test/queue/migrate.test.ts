@@ -3,7 +3,6 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { drizzle } from "drizzle-orm/node-postgres";
 import { migrate as drizzleMigrate } from "drizzle-orm/node-postgres/migrator";
-import pg from "pg";
 import { PgBoss } from "pg-boss";
 import { expect } from "vitest";
 import { migrate } from "../../src/worker/index.ts";
@@ -74,5 +73,5 @@ overlapping("a worker names migrate when the tables are missing or out of date",
 
 overlapping("a pool of one connection is refused, since it would wait for itself", async () => {
   const { db } = await unmigrated();
-  await expect(migrate(new pg.Pool({ connectionString: db.url, max: 1 }))).rejects.toThrow(/two connections/);
+  await expect(migrate(db.openPool({ max: 1 }))).rejects.toThrow(/two connections/);
 });

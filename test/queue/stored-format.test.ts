@@ -29,7 +29,7 @@ interface Fixture {
 const directory = join(import.meta.dirname, "fixtures");
 const migrationsFolder = join(import.meta.dirname, "../../migrations");
 
-async function installRelease(pool: Pool, { migrations }: Fixture) {
+async function installRelease(pool: Pool, { migrations }: Pick<Fixture, "migrations">) {
   await pool.query(
     "CREATE SCHEMA pgdrain CREATE TABLE migrations (id serial PRIMARY KEY, hash text, created_at bigint)",
   );
@@ -81,3 +81,15 @@ for (const file of readdirSync(directory)) {
     expect([await db.count("comments"), await db.count("events")]).toEqual([30, 10]);
   });
 }
+
+overlapping("a drain of 0.1.0 whose parent has gone does not absorb a request for a new row", async () => {
+  const { db, request } = await createQueue(undefined, createDatabase);
+  await installRelease(db.pool, { migrations: 2 });
+  const [gone, underWay] = [await request(1), await request(2)];
+  await db.query(`
+    UPDATE pgdrain.drains SET state = '{"format": 1, "leftovers": []}' WHERE id = ${gone};
+    UPDATE pgdrain.drains SET state = '{"format": 1, "leftovers": [], "descent": {}}' WHERE id = ${underWay}`);
+  await migrate(db.pool);
+  expect(await request(1)).not.toBe(gone);
+  expect(await request(2)).toBe(underWay);
+});

@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
 import type { BeforeDelete, Config } from "../../src/index.ts";
 import { dryRun } from "../../src/retention/dry-run.ts";
+import { startRun } from "../../src/retention/phases.ts";
+import { runTask } from "../../src/retention/task.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { below, expectRefusal, pointer, trigger } from "../support/twin.ts";
 import { DELETE_EXPIRED, engineFor, expectRunLike, expire, jobs, type Policy } from "./support.ts";
@@ -163,4 +165,14 @@ test("maxRows counts the rows that a cascade takes from the policy's table", asy
   expect((await dryRun(engineFor(db, { maxRows: 55 }), "old")).findings).toMatchObject([{ code: "too_many_rows" }]);
   await expect(expire(db, { maxRows: 55 })).rejects.toMatchObject({ code: "too_many_rows" });
   expect(await db.count("jobs")).toBeGreaterThanOrEqual(5);
+});
+
+test("a worker sweeps a partition that was attached after it read the catalog", async () => {
+  const db = await createDatabase("CREATE TABLE jobs (id int, ended timestamptz) PARTITION BY LIST (id)");
+  const engine = engineFor(db);
+  const { run } = await startRun(engine, "old");
+  await db.query("CREATE TABLE late PARTITION OF jobs DEFAULT; INSERT INTO jobs VALUES (1, '2020-01-01')");
+  const [late] = await db.query("SELECT 'late'::regclass::oid::text AS oid");
+  const result = await runTask(engine, run, { phase: { step: 1, name: "expire" }, leafOid: late?.oid });
+  expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.jobs": 1 } });
 });

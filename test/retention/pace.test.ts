@@ -1,5 +1,4 @@
-import pg from "pg";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import type { Observer } from "../../src/index.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
 import { expire, type Policy } from "./support.ts";
@@ -15,8 +14,7 @@ const backlog = (rows: number, spared = 0) => `
 
 /** The buffers of the table and its index that were touched from each commit to the next, searches included. */
 async function buffersByBatch(db: TestDatabase, policy: Policy = {}, batchSize = BATCH_SIZE) {
-  const pool = new pg.Pool({ connectionString: db.url, max: 1 });
-  onTestFinished(() => pool.end());
+  const pool = db.openPool({ max: 1 });
   const totals: number[] = [];
   const observer: Observer = {
     async beforeCommit(tx) {

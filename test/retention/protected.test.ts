@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import type { Config } from "../../src/index.ts";
 import { createDatabase } from "../support/database.ts";
-import { below, expectRefusal, pointer, trigger } from "../support/twin.ts";
+import { below, expectLikeSql, expectRefusal, pointer, trigger } from "../support/twin.ts";
 import { DELETE_EXPIRED, expectRunLike, expire, jobs } from "./support.ts";
 
 const STEPS = `${jobs(40)} ${below("jobs", "steps", 2)} INSERT INTO steps SELECT n, 40 FROM generate_series(1001, 1050) n;`;
@@ -73,6 +73,20 @@ test("a row that a trigger refuses does not stop the others", async () => {
   expect(result).toMatchObject({ deletedByTable: { "public.jobs": 30 }, skippedByKey: { delete_rejected: 1 } });
   expect(result.findings).toMatchObject([{ problem: expect.stringContaining("on legal hold") }]);
   expect(await db.count("steps", "job_id = 20")).toBe(2);
+});
+
+test.for<[string, Config]>([
+  ["by the server's cascade", {}],
+  ["through a hook", { hooks: { steps: { beforeDelete() {} } } }],
+])("a row that a trigger silently keeps is skipped, with the children that would go %s", async ([, config]) => {
+  const hold = "IF OLD.id IN (20, 21, 40) THEN RETURN NULL; END IF; RETURN OLD";
+  const db = await createDatabase(
+    `${STEPS} DELETE FROM steps WHERE job_id = 21; ${trigger("hold", "BEFORE DELETE ON jobs", hold)}`,
+  );
+  const result = await expectLikeSql(db, DELETE_EXPIRED, () =>
+    expire(db, {}, { allowTriggers: ["jobs.hold"], ...config }),
+  );
+  expect(result).toMatchObject({ skippedByKey: { delete_rejected: 3 }, partial: false });
 });
 
 test("a trigger that is not accepted refuses the run", async () => {

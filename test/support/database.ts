@@ -51,7 +51,7 @@ export function until<T>(check: () => T | Promise<T>, timeout = 30_000) {
 function openDatabase(name: string, roles: string[]) {
   const url = Object.assign(new URL(serverUrl), { pathname: `/${name}` }).href;
   const pools: pg.Pool[] = [];
-  const pool = openPool(url);
+  const pool = openPool();
 
   afterTest(async () => {
     // Not awaited: a pool ends only after its blocked queries, and it is the DROP that ends those.
@@ -59,8 +59,9 @@ function openDatabase(name: string, roles: string[]) {
     await server.query(`DROP DATABASE ${name} WITH (FORCE)`);
   });
 
-  function openPool(connectionString: string) {
-    const opened = new pg.Pool({ connectionString });
+  /** A further pool, which ends with the test. */
+  function openPool(settings: pg.PoolConfig = {}) {
+    const opened = new pg.Pool({ connectionString: url, ...settings });
     opened.on("error", ignoreLostConnection).on("connect", (client) => client.on("error", ignoreLostConnection));
     pools.push(opened);
     return opened;
@@ -129,7 +130,7 @@ function openDatabase(name: string, roles: string[]) {
     await server.query(`CREATE ROLE ${role} LOGIN PASSWORD '${password}'`);
     roles.push(role);
     const roleUrl = Object.assign(new URL(url), { username: role, password }).href;
-    return { name: role, url: roleUrl, pool: openPool(roleUrl) };
+    return { name: role, url: roleUrl, pool: openPool({ connectionString: roleUrl }) };
   }
 
   /**
@@ -155,7 +156,7 @@ function openDatabase(name: string, roles: string[]) {
     }
   }
 
-  return { name, url, pool, query, count, connect, hold, twin, contents, createRole, largestCommit };
+  return { name, url, pool, openPool, query, count, connect, hold, twin, contents, createRole, largestCommit };
 }
 
 function uniqueName() {

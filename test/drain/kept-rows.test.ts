@@ -1,0 +1,57 @@
+import { expect, test } from "vitest";
+import type { Config } from "../../src/index.ts";
+import { createDatabase } from "../support/database.ts";
+import { below, drainAll, errorOf, PROJECTS, trigger } from "../support/twin.ts";
+
+// A BEFORE trigger that returns NULL keeps its row without an error, and a native cascade then spares all below it.
+const keep = (table: string, which: string) =>
+  trigger("keep", `BEFORE DELETE ON ${table}`, `IF ${which} THEN RETURN NULL; END IF; RETURN OLD`);
+const allowTriggers = ["*"];
+const LINKED = { links: [{ from: "notes.issue_id", to: "issues.id" }] };
+
+test.for<[string, notesEach: number, action: string | null, Config]>([
+  ["a heavy row", 50, "CASCADE", {}],
+  ["a row above a hook", 2, "CASCADE", { hooks: { notes: { beforeDelete() {} } } }],
+  ["a row above a link", 2, null, LINKED],
+  ["a row above a followed key", 2, "RESTRICT", { follow: ["notes.issue_id"] }],
+])("%s that a trigger keeps loses none of its children", async ([, notesEach, action, config]) => {
+  const db = await createDatabase(
+    PROJECTS +
+      below("projects", "issues", 12) +
+      below("issues", "notes", notesEach, action) +
+      keep("issues", "OLD.id = 7"),
+  );
+  const error = await errorOf(drainAll(db, { allowTriggers, ...config }));
+  expect(error).toMatchObject({ code: "delete_rejected", message: expect.stringContaining("keeps the row") });
+  expect(await db.count("notes", "issue_id = 7")).toBe(notesEach);
+  expect(await db.count("projects")).toBe(2);
+});
+
+test("nor does one halfway down a deep chain", async () => {
+  const db = await createDatabase(`${PROJECTS}
+    CREATE TABLE nodes (id int PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE,
+                        parent_id int REFERENCES nodes ON DELETE CASCADE);
+    CREATE INDEX ON nodes (project_id); CREATE INDEX ON nodes (parent_id);
+    INSERT INTO nodes SELECT n, CASE n WHEN 1 THEN 1 END, nullif(n - 1, 0) FROM generate_series(1, 80) n;
+    ${keep("nodes", "OLD.id = 5")}`);
+  expect((await errorOf(drainAll(db, { allowTriggers }))).code).toBe("delete_rejected");
+  expect(await db.count("nodes")).toBe(80);
+});
+
+test.for<[string, Config]>([
+  ["by the server", {}],
+  ["leaves first", LINKED],
+])("more kept rows than a batch, deleted %s, end the drain", async ([, config]) => {
+  const db = await createDatabase(
+    PROJECTS + below("projects", "issues", 30) + below("issues", "notes", 0, null) + keep("issues", "true"),
+  );
+  expect((await errorOf(drainAll(db, { allowTriggers, ...config }))).code).toBe("rows_remain");
+});
+
+test("a linked row with nothing below it may be kept", async () => {
+  const db = await createDatabase(
+    PROJECTS + below("projects", "issues", 30) + below("issues", "notes", 1, null) + keep("notes", "OLD.id = 7"),
+  );
+  const { deletedByTable } = await drainAll(db, { allowTriggers, ...LINKED });
+  expect(deletedByTable).toEqual({ "public.projects": 1, "public.issues": 30, "public.notes": 29 });
+});
