@@ -24,7 +24,7 @@ export async function drain(db: Pool | ClientBase, parent: Parent, options: Drai
   // Loaded here, so that a producer that only enqueues does not pay for it.
   const [{ engineForSlice }, { drainInForeground }] = await Promise.all([
     import("./drain/engine.ts"),
-    import("./worker/foreground.ts"),
+    import("./foreground/drain.ts"),
   ]);
   const engine = engineForSlice(db, parseConfig(config, "drain()'s options"), state !== undefined);
   return engine.db.reserve(() => drainInForeground(engine, parent, { state, signal, observer, keepParent, ifExists }));

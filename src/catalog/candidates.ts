@@ -1,4 +1,4 @@
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import { APPLICATION_SCHEMA, SETTING_NAME } from "./names.ts";
 

@@ -1,4 +1,4 @@
-import { findColumn } from "./read-tables.ts";
+import { findColumn } from "./tables.ts";
 import type { Column, Index, Key, Table } from "./types.ts";
 
 /** A partial index serves only where its predicate follows from any comparison with these columns. */

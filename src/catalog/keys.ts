@@ -1,5 +1,5 @@
 import type { Constraint } from "./read-keys.ts";
-import { findColumn, isText, overlaps, ownRows, wholeTable } from "./read-tables.ts";
+import { findColumn, isText, overlaps, ownRows, wholeTable } from "./tables.ts";
 import type { Column, ColumnPair, Key, KeyRole, Table } from "./types.ts";
 
 /** Columns of one table, as a setting names them. */

@@ -1,13 +1,15 @@
 import { digest } from "../config/digest.ts";
 import type { Config } from "../config/schema.ts";
-import { type Connection, type Database, LONG_READ_LIMITS } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
 import { raw, sql } from "../db/sql.ts";
+import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
 import { Graph } from "./graph.ts";
 import { foreignKey, roleAmong } from "./keys.ts";
 import { findTable } from "./names.ts";
 import { readConstraints } from "./read-keys.ts";
-import { overlaps, readTables, wholeTable } from "./read-tables.ts";
+import { readTables } from "./read-tables.ts";
 import {
   configuredHooks,
   configuredKeys,
@@ -16,6 +18,7 @@ import {
   type TriggerPolicy,
   triggerPolicy,
 } from "./settings.ts";
+import { overlaps, wholeTable } from "./tables.ts";
 import type { Key, Table } from "./types.ts";
 import { validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
 

@@ -1,5 +1,5 @@
 import pg from "pg";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import { suggestion, usageError } from "../errors.ts";
 

@@ -1,4 +1,4 @@
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { FIRES } from "./read-tables.ts";
 import type { KeyAction } from "./types.ts";

@@ -1,7 +1,7 @@
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import { SETTING_NAME } from "./names.ts";
-import type { Column, Source, Table } from "./types.ts";
+import type { Table } from "./types.ts";
 
 const BASE_TYPE = raw(`
   CASE WHEN t.typtype <> 'd' THEN t.oid ELSE (
@@ -106,35 +106,4 @@ export async function readTables(tx: Connection, oids: readonly string[]): Promi
     record.label = record.partitionOf.at(-1)?.label ?? record.label;
   }
   return tables;
-}
-
-function descendants(table: Table): Table[] {
-  return [table, ...table.heirs.flatMap(descendants)];
-}
-
-/** The table as a plain statement names it: with its partitions and the tables that inherit from it. */
-export function wholeTable(table: Table): Source {
-  return { table, only: false, leaves: [...new Set(descendants(table))].filter(({ kind }) => kind !== "partitioned") };
-}
-
-/** The table as a foreign key sees it: partitions belong to it, tables that inherit from it do not. */
-export function ownRows(table: Table): Source {
-  return table.kind === "partitioned" ? wholeTable(table) : { table, only: true, leaves: [table] };
-}
-
-export function overlaps(one: Source, other: Source): boolean {
-  return one.table === other.table || one.leaves.some((leaf) => other.leaves.includes(leaf));
-}
-
-export function findColumn(table: Table, name: string): Column | undefined {
-  return table.columns.find((column) => column.name === name);
-}
-
-/** Whether a trigger can skip a row's DELETE without an error. A cascade then spares all that lies below that row. */
-export function canKeepRows(leaf: Table): boolean {
-  return leaf.triggers.some(({ onDelete, perRow, isBefore }) => onDelete && perRow && isBefore);
-}
-
-export function isText({ typeCategory }: Pick<Column, "typeCategory">): boolean {
-  return typeCategory === "S";
 }

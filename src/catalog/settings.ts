@@ -3,7 +3,7 @@ import { type Finding, suggestion, usageError } from "../errors.ts";
 import { uniqueKeys } from "./indexes.ts";
 import { type ColumnList, followed, isKeyOn, link } from "./keys.ts";
 import { splitMember, splitName } from "./names.ts";
-import { findColumn, overlaps, wholeTable } from "./read-tables.ts";
+import { findColumn, overlaps, wholeTable } from "./tables.ts";
 import type { Column, Hook, Key, Table, Trigger } from "./types.ts";
 
 /** Gives the table for a name that `namedTables` listed. */

@@ -1,4 +1,4 @@
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";

@@ -1,7 +1,8 @@
 import pg from "pg";
 import { raw } from "../db/sql.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
-import { diagnose, grantStatements, requireSound } from "../worker/doctor.ts";
+import { diagnose, requireSound } from "../worker/diagnosis.ts";
+import { grantStatements } from "../worker/grants.ts";
 import { EXIT_CODES, reportError } from "./exit.ts";
 import { counted, findingsText, sections } from "./format.ts";
 import type { Session } from "./session.ts";

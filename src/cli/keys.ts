@@ -1,4 +1,4 @@
-import { isText } from "../catalog/read-tables.ts";
+import { isText } from "../catalog/tables.ts";
 import type { Table } from "../catalog/types.ts";
 import { usageError } from "../errors.ts";
 import { keyColumns, keyValues } from "../rows/parent.ts";

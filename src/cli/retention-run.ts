@@ -1,11 +1,11 @@
 import type { Policy } from "../config/schema.ts";
 import { DrainError, errorsAmong, refusal } from "../errors.ts";
+import { openForeground } from "../foreground/open.ts";
 import { dryRun } from "../retention/dry-run.ts";
 import { findPolicy } from "../retention/policy.ts";
 import { runPolicy } from "../retention/run.ts";
 import type { RunResult } from "../retention/types.ts";
 import { recordForegroundRun, unfinishedRun } from "../store/runs.ts";
-import { openForeground } from "../worker/foreground.ts";
 import { reportError } from "./exit.ts";
 import { duration, findingsText, number, progressText, sections, table } from "./format.ts";
 import { reportProgress } from "./progress.ts";

@@ -1,9 +1,10 @@
 import { addCounts, rowsChanged } from "../drain/counts.ts";
 import { DrainError } from "../errors.ts";
+import { drainInForeground } from "../foreground/drain.ts";
+import { installation } from "../foreground/open.ts";
 import { estimateRows } from "../preflight/estimate.ts";
 import { checkKey } from "../rows/parent.ts";
 import { parentRoot } from "../rows/root.ts";
-import { drainInForeground, installation } from "../worker/foreground.ts";
 import { counted, printable, progressText, sections } from "./format.ts";
 import { parseKey } from "./keys.ts";
 import { reportProgress } from "./progress.ts";

@@ -1,14 +1,14 @@
 import { z } from "zod";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { checkKey, keyAsText, keyValues, type Parent } from "../rows/parent.ts";
 import { parentRoot, type Root } from "../rows/root.ts";
-import { Descent } from "./descent.ts";
-import { descentStateSchema, startDescent } from "./descent-state.ts";
+import { Descent } from "./descent/descent.ts";
+import { descentStateSchema, startDescent } from "./descent/state.ts";
 import type { Engine } from "./engine.ts";
-import { foreseeLeftovers, leftoverSchema, leftoverSweep, planLeftovers } from "./leftovers.ts";
 import { type Job, runSlice } from "./run-slice.ts";
 import { type Report, Slice } from "./slice.ts";
+import { foreseeLeftovers, leftoverSchema, leftoverSweep, planLeftovers } from "./sweep/leftovers.ts";
 import type { DrainResult, DrainSliceOptions, SavedState } from "./types.ts";
 
 const stateSchema = z.object({

@@ -2,8 +2,8 @@ import { isConnectionLoss, isLockConflict, sqlState, toDrainError } from "../db/
 import { DrainError } from "../errors.ts";
 import { RowChanged } from "../rows/lock.ts";
 import { SchemaChanged } from "../rows/select.ts";
+import { suggestsNewSchema } from "./batch/miss.ts";
 import type { SchemaRequest } from "./engine.ts";
-import { suggestsNewSchema } from "./miss.ts";
 import type { Slice } from "./slice.ts";
 import type { DrainResult } from "./types.ts";
 

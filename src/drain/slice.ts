@@ -1,15 +1,15 @@
 import type { Schema } from "../catalog/load.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { isConnectionLoss, sqlState } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding, Progress } from "../errors.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
 import { SchemaChanged } from "../rows/select.ts";
-import { BatchTransaction, type Patience } from "./batch.ts";
-import type { Changes } from "./counters.ts";
+import { asMiss, Miss } from "./batch/miss.ts";
+import { BatchTransaction, type Patience } from "./batch/transaction.ts";
+import type { Changes } from "./batch/tuple-counters.ts";
 import { addCounts, NO_COUNTS, rowsChanged } from "./counts.ts";
 import type { Engine } from "./engine.ts";
-import { asMiss, Miss } from "./miss.ts";
 import { Standstill } from "./standstill.ts";
 import type { Batch, Counts, Observer, SavedState, SliceOptions } from "./types.ts";
 

@@ -1,8 +1,10 @@
 import { z } from "zod";
 import type { Graph, Lane } from "../catalog/graph.ts";
 import type { Key, Table } from "../catalog/types.ts";
-import type { Connection, Database, TransactionMode } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
 import { isLockConflict, isTimeout } from "../db/errors.ts";
+import type { TransactionMode } from "../db/transaction.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { cursorSchema, type Finder, type Page, startCursor } from "../rows/finder.ts";
 import { type Edge, hop } from "../rows/hop.ts";

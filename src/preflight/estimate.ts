@@ -1,7 +1,7 @@
 import { from, fromLeaf, pointsAt } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Key, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Root } from "../rows/root.ts";
 

@@ -1,6 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
 import type { Key } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { type Ancestry, traceAncestry } from "../rows/ancestry.ts";
 import type { Edge } from "../rows/hop.ts";
 import type { Row } from "../rows/row.ts";

@@ -1,5 +1,5 @@
 import { reach } from "../catalog/order.ts";
-import { overlaps } from "../catalog/read-tables.ts";
+import { overlaps } from "../catalog/tables.ts";
 import type { Column, Key, Table } from "../catalog/types.ts";
 
 export function columnsSetting(table: Table, columns: readonly Column[]): string | string[] {

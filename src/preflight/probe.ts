@@ -1,5 +1,6 @@
 import type { Table } from "../catalog/types.ts";
-import type { Connection, Database } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";

@@ -1,7 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import { changesTargetOf, cuts } from "../catalog/keys.ts";
 import type { Key, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { messageOf } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";

@@ -1,9 +1,9 @@
 import type { Graph } from "../catalog/graph.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
 import { APPLICATION_SCHEMA, SETTING_NAME } from "../catalog/names.ts";
-import { isText } from "../catalog/read-tables.ts";
+import { isText } from "../catalog/tables.ts";
 import type { Key, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
 import { columnsSetting } from "./follow.ts";

@@ -1,7 +1,7 @@
 import { from } from "../catalog/expressions.ts";
 import { createIndexStatement } from "../catalog/indexes.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { raw, sql } from "../db/sql.ts";

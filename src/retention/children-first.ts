@@ -1,7 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import { canBlock } from "../catalog/keys.ts";
 import type { Schema } from "../catalog/load.ts";
-import { overlaps } from "../catalog/read-tables.ts";
+import { overlaps } from "../catalog/tables.ts";
 import type { Column, Key } from "../catalog/types.ts";
 import { usageError } from "../errors.ts";
 import type { Expiry } from "./policy.ts";

@@ -1,12 +1,12 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import type { Sql } from "../db/sql.ts";
+import { asMiss, Miss } from "../drain/batch/miss.ts";
 import type { Engine } from "../drain/engine.ts";
-import { asMiss, Miss } from "../drain/miss.ts";
-import type { Stretch } from "../drain/sweep.ts";
-import { dependsOnOrder, judge, type Verdict } from "../drain/verdict.ts";
+import type { Stretch } from "../drain/sweep/sweep.ts";
+import { dependsOnOrder, judge, type Verdict } from "../drain/sweep/verdict.ts";
 import { errorsAmong } from "../errors.ts";
 import { Census, type Level } from "../preflight/census.ts";
 import { Preflight, type PreflightState } from "../preflight/preflight.ts";

@@ -1,5 +1,5 @@
 import { from } from "../catalog/expressions.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { condition, raw, sql } from "../db/sql.ts";
 import { addTallies, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";

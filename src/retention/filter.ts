@@ -1,6 +1,6 @@
 import { from } from "../catalog/expressions.ts";
 import { tablesRead } from "../catalog/validate.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
 import { type Expiry, isExpired } from "./policy.ts";

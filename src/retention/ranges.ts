@@ -1,5 +1,5 @@
 import type { Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Expiry } from "./policy.ts";
 import type { Phase, RangeTask } from "./types.ts";

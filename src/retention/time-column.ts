@@ -2,7 +2,7 @@ import { from } from "../catalog/expressions.ts";
 import { namedColumn } from "../catalog/settings.ts";
 import type { Column, Source } from "../catalog/types.ts";
 import type { Policy } from "../config/schema.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { type Finding, usageError } from "../errors.ts";
 

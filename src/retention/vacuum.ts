@@ -1,5 +1,6 @@
 import pg from "pg";
-import type { Connection, Database } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
 import { isConnectionLoss, isTimeout, messageOf, sqlState } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";

@@ -1,9 +1,11 @@
 import { z } from "zod";
 import { fromLeaf } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
-import { type Connection, type Database, LONG_READ_LIMITS } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Stretch } from "../drain/sweep.ts";
+import { LONG_READ_LIMITS } from "../db/transaction.ts";
+import type { Stretch } from "../drain/sweep/sweep.ts";
 import type { Expiry } from "./policy.ts";
 
 export const windowStateSchema = z.object({

@@ -1,6 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
 import type { Key } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { type Edge, hop } from "./hop.ts";
 import { assertUnchanged } from "./lock.ts";
 import { byTable, type Row, uniqueRows } from "./row.ts";

@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { columnNames } from "../catalog/expressions.ts";
 import type { Column } from "../catalog/types.ts";
-import type { Connection, Database } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
 import { isTimeout } from "../db/errors.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { atAddresses, CTID, hasIdentity, identityOf } from "./row.ts";

@@ -1,7 +1,7 @@
 import { bare, from, fromLeaf, matches } from "../catalog/expressions.ts";
 import { isIndexed } from "../catalog/indexes.ts";
 import type { Column, Key, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import { atRows, makeRow, type Row } from "./row.ts";
 import { rowReader } from "./select.ts";

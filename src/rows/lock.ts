@@ -1,6 +1,6 @@
 import { fromLeaf } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { atRows, byTable, type Row } from "./row.ts";
 import { inLeaf, type LockMode, selectRows } from "./select.ts";

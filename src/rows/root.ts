@@ -1,6 +1,6 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Source, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { DrainError, refusal } from "../errors.ts";

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { columnNames, equalsText, fromLeaf } from "../catalog/expressions.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
 import type { Column, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 
 /** One version of a row. Its address holds within a transaction; across transactions, use a `RowName`. */

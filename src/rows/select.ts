@@ -1,6 +1,6 @@
 import { from, fromLeaf } from "../catalog/expressions.ts";
 import type { Source, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
+import type { Connection } from "../db/connection.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { makeRow, nameOf, type Row, type RowName } from "./row.ts";
 

@@ -1,15 +1,14 @@
 import type { Config } from "../config/schema.ts";
-import type { Batch } from "../drain/types.ts";
 import type { DrainError, Finding } from "../errors.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
 import { addUp } from "../retention/tally.ts";
 import type { Phase, PhaseResult, Run, RunResult, Task } from "../retention/types.ts";
-import { addDeliveries, owesNothing } from "./deliveries.ts";
+import { owesNothing } from "./deliveries.ts";
 import type { PgUpdateSetSource } from "./drizzle.ts";
-import { and, eq, getTableColumns, isNull, type SQL, sql } from "./drizzle.ts";
-import { type RunRecord, type RunStatus, runs, type StoredError, type TaskRecord, tasks } from "./schema.ts";
+import { and, eq, isNull, sql } from "./drizzle.ts";
+import { type RunRecord, type RunStatus, runs, type StoredError, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { addedTally, afterBatch, type Claim, countedBatch, ENDED, isHeld, WORK, type WorkSource } from "./work.ts";
+import { ENDED, WORK } from "./work.ts";
 
 export async function unfinishedRun(store: Store, policy: string): Promise<RunRecord | undefined> {
   return (
@@ -141,37 +140,4 @@ export async function recordForegroundRun(
     startedAt,
     finishedAt: sql`now()`,
   });
-}
-
-export type ClaimedTask = TaskRecord & { readonly run: Run; readonly definition: string };
-
-export async function claimTask(store: Store, source: WorkSource, id: bigint): Promise<ClaimedTask | undefined> {
-  const run: SQL<Run> = sql`(SELECT frozen FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
-  const definition: SQL<string> = sql`(SELECT definition FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
-  const isWanted = and(eq(tasks.id, id), source.isRunnable);
-  return (
-    await store
-      .update(tasks)
-      .set({ attempt: sql`attempt + 1` })
-      .where(isWanted)
-      .returning({ ...getTableColumns(tasks), run, definition })
-  )[0];
-}
-
-/** Runs inside the batch. Gives the run with this batch counted, or undefined if the batch may not commit. */
-export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: Batch): Promise<RunRecord | undefined> {
-  const isAllowed = and(isHeld(tasks, task), sql`pgdrain.may_commit(${task.run.policy})`);
-  if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return undefined;
-  await addDeliveries(tx, batch.deliveries, { runId: task.runId });
-  const skippedByKey = addedTally("skipped_by_key", batch.skippedByKey);
-  const [run] = await tx
-    .update(runs)
-    .set({ ...countedBatch(batch), skippedByKey })
-    .where(eq(runs.id, task.runId))
-    .returning();
-  return run;
-}
-
-export async function removeTask(tx: Store, task: Claim): Promise<void> {
-  await tx.delete(tasks).where(isHeld(tasks, task));
 }

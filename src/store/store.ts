@@ -1,5 +1,6 @@
 import type { ClientBase, Pool, PoolClient } from "pg";
-import { Database, IDLE_TRANSACTION_MS } from "../db/database.ts";
+import { Database } from "../db/database.ts";
+import { IDLE_TRANSACTION_MS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
 import { drizzle, type NodePgDatabase, sql } from "./drizzle.ts";
 

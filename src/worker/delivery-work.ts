@@ -1,4 +1,5 @@
 import type { FinishedDrain } from "../config/hooks.ts";
+import { callAfterDelete, callOnFinished } from "../drain/hook-calls.ts";
 import { claimDelivery, removeDelivery } from "../store/deliveries.ts";
 import { showDrain } from "../store/drain-views.ts";
 import { failDrain } from "../store/drains.ts";
@@ -6,8 +7,7 @@ import { endRun, storedError } from "../store/runs.ts";
 import type { DeliveryRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import { callAfterDelete, callOnFinished } from "./hook-calls.ts";
-import type { Work } from "./slice-job.ts";
+import type { Work } from "./work.ts";
 
 export function deliveryWork({ engine: { config }, store, metrics }: WorkerContext): Work<DeliveryRecord> {
   return {

@@ -2,19 +2,15 @@ import type { Schema } from "../catalog/load.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
+import { hasAfterDelete } from "../drain/hook-calls.ts";
 import type { Batch } from "../drain/types.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
-import type { DrainRecord, StoredWait } from "../store/schema.ts";
+import type { DrainRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import { hasAfterDelete } from "./hook-calls.ts";
-import type { Work } from "./slice-job.ts";
-
-export const WAITING_FOR_HOOKS: StoredWait = {
-  reason: "hook",
-  detail: "its rows have gone, and afterDelete has yet to return for some",
-};
+import type { Work } from "./work.ts";
+import { WAITING_FOR_HOOKS } from "./work.ts";
 
 /** The queue drains only the tables that `parents` lists. */
 export async function listedParent(engine: Engine, table: string): Promise<Schema> {

@@ -9,13 +9,9 @@ import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
 import {
   addFinding,
-  type ClaimedTask,
   claimRun,
-  claimTask,
   endRun,
   historyOf,
-  recordTaskBatch,
-  removeTask,
   runOwesNothing,
   startPhase,
   statusAfter,
@@ -23,10 +19,11 @@ import {
 } from "../store/runs.ts";
 import type { RunRecord, StoredWait } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
+import { type ClaimedTask, claimTask, recordTaskBatch, removeTask } from "../store/tasks.ts";
 import { WORK, type WorkSource } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import { WAITING_FOR_HOOKS } from "./drain-work.ts";
-import type { Work } from "./slice-job.ts";
+import type { Work } from "./work.ts";
+import { WAITING_FOR_HOOKS } from "./work.ts";
 
 /** A run was requested for one definition of its policy, and has no permission to delete by another. */
 function requireUnchanged({ retention }: Config, name: string, definition: string): void {

@@ -1,49 +1,21 @@
 import type { Job } from "pg-boss";
 import type { Logger } from "pino";
 import { isLockConflict, toDrainError } from "../db/errors.ts";
-import type { Batch, Observer, SavedState, SliceOptions, Wait } from "../drain/types.ts";
-import type { DrainError, Finding } from "../errors.ts";
-import type { SliceOutcome, WorkKind } from "../observe/metrics.ts";
+import type { Observer, SavedState, Wait } from "../drain/types.ts";
+import type { SliceOutcome } from "../observe/metrics.ts";
 import { sql } from "../store/drizzle.ts";
 import type { StoredWait } from "../store/schema.ts";
 import { inTransaction, type Store, storeOn } from "../store/store.ts";
-import { type Claim, markUndispatched, takeTurnToFail, updateWork, type WorkSource } from "../store/work.ts";
+import { markUndispatched, takeTurnToFail, updateWork } from "../store/work.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
+import type { Ending, Work, WorkRecord } from "./work.ts";
 
 export interface JobData {
   readonly id: string;
   /** The remaining state. It outranks the row's only while no batch has committed since, which `batches` shows. */
   readonly state?: SavedState;
   readonly batches?: number;
-}
-
-export interface WorkRecord extends Claim {
-  readonly state: SavedState | null;
-  readonly batches: number;
-}
-
-/** How a slice ended. */
-export type Ending =
-  /** Its last batch has recorded the end already. */
-  | { readonly status: "recorded" }
-  /** `finish` runs in the transaction that completes the job, and may give a reason to come back. */
-  | { readonly status: "completed"; finish(tx: Store): Promise<StoredWait | undefined> }
-  | { readonly status: "over_budget"; readonly state: SavedState; readonly waiting?: Wait };
-
-/** One kind of work that the queue runs slice by slice. */
-export interface Work<Item extends WorkRecord> {
-  readonly kind: WorkKind;
-  readonly source: WorkSource;
-  /** undefined if the row wants no slice now. */
-  claim(id: bigint): Promise<Item | undefined>;
-  logFields(item: Item): Record<string, unknown>;
-  run(item: Item, options: SliceOptions, logger: Logger): Promise<Ending>;
-  /** Runs inside each batch. Says whether it may commit. */
-  record?(tx: Store, item: Item, batch: Batch): Promise<boolean>;
-  noticed?(item: Item, finding: Finding): Promise<void>;
-  /** Records a failure that retries have not cured. Says whether to go on retrying all the same. */
-  giveUp(tx: Store, item: Item, error: DrainError): Promise<boolean>;
 }
 
 const MOST_FAILURES = 5;

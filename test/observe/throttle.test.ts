@@ -6,7 +6,7 @@ import { createPool } from "../../src/db/pool.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { Throttle, untilWindow } from "../../src/drain/throttle.ts";
 import { type DrainOptions, drain, type Finding, type Wait } from "../../src/index.ts";
-import { diagnose } from "../../src/worker/doctor.ts";
+import { diagnose } from "../../src/worker/diagnosis.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { MAIL } from "./support.ts";
 

@@ -14,13 +14,16 @@ test("the linter lets a folder of src import only those above it in CONTRIBUTING
   cpSync(join(checkout, "biome.json"), join(project, "biome.json"));
   const forbidden: string[] = [];
   for (const [i, layer] of layers.entries()) {
-    mkdirSync(join(project, "src", layer), { recursive: true });
+    mkdirSync(join(project, "src", layer, "inner"), { recursive: true });
     const probe = (name: string, code: string, isAllowed: boolean) => {
       writeFileSync(join(project, "src", layer, `${name}.ts`), code);
       if (!isAllowed) forbidden.push(`src/${layer}/${name}.ts`);
     };
-    for (const [j, other] of layers.entries())
-      if (j !== i) probe(other, `export { x } from "../${other}/x.ts";`, j < i);
+    for (const [j, other] of layers.entries()) {
+      if (j === i) continue;
+      probe(other, `export { x } from "../${other}/x.ts";`, j < i);
+      probe(`inner/${other}`, `export { x } from "../../${other}/inner/x.ts";`, j < i);
+    }
     probe("open", 'import "../errors.ts"; import "../version.ts"; import "./x.ts"; import "pg";', true);
     probe("lazy", 'await import("../index.ts");', false);
   }

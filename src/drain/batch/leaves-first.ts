@@ -1,19 +1,19 @@
-import { columnNames } from "../catalog/expressions.ts";
-import type { Graph } from "../catalog/graph.ts";
-import { canKeepRows } from "../catalog/read-tables.ts";
-import type { Table } from "../catalog/types.ts";
-import type { HookRow } from "../config/hooks.ts";
-import type { Connection } from "../db/database.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { keptRow } from "../preflight/probe.ts";
-import { lockVersions } from "../rows/lock.ts";
-import { byTable, hasIdentity, identityOf, type Row } from "../rows/row.ts";
-import { fromSelection, inLeaf, type LeafSelection } from "../rows/select.ts";
-import { deleteStatement } from "../rows/write.ts";
-import type { BatchTransaction } from "./batch.ts";
-import { runBeforeDelete } from "./hooks.ts";
+import { columnNames } from "../../catalog/expressions.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { canKeepRows } from "../../catalog/tables.ts";
+import type { Table } from "../../catalog/types.ts";
+import type { HookRow } from "../../config/hooks.ts";
+import type { Connection } from "../../db/connection.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
+import { keptRow } from "../../preflight/probe.ts";
+import { lockVersions } from "../../rows/lock.ts";
+import { byTable, hasIdentity, identityOf, type Row } from "../../rows/row.ts";
+import { fromSelection, inLeaf, type LeafSelection } from "../../rows/select.ts";
+import { deleteStatement } from "../../rows/write.ts";
+import { runBeforeDelete } from "./before-delete.ts";
 import { Miss } from "./miss.ts";
 import type { Survey } from "./survey.ts";
+import type { BatchTransaction } from "./transaction.ts";
 
 /** A hook is the application's own code, with fixed costs that a smaller page would not cure. */
 const HOOK_TIME_SHARE = 0.1;

@@ -1,9 +1,9 @@
-import type { Graph } from "../catalog/graph.ts";
-import { canBlock } from "../catalog/keys.ts";
-import { canKeepRows } from "../catalog/read-tables.ts";
-import type { Connection } from "../db/database.ts";
-import { type Edge, hop } from "../rows/hop.ts";
-import { byTable, nameOf, type Row } from "../rows/row.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { canBlock } from "../../catalog/keys.ts";
+import { canKeepRows } from "../../catalog/tables.ts";
+import type { Connection } from "../../db/connection.ts";
+import { type Edge, hop } from "../../rows/hop.ts";
+import { byTable, nameOf, type Row } from "../../rows/row.ts";
 import { Miss } from "./miss.ts";
 
 /** All that the deletion of some rows would touch. */

@@ -1,10 +1,10 @@
-import type { Graph } from "../catalog/graph.ts";
-import type { Key } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
-import type { Edge } from "../rows/hop.ts";
-import { type Row, uniqueRows } from "../rows/row.ts";
-import { Miss } from "./miss.ts";
-import { type Adopt, type Survey, survey } from "./survey.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import type { Key } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import type { Edge } from "../../rows/hop.ts";
+import { type Row, uniqueRows } from "../../rows/row.ts";
+import { Miss } from "../batch/miss.ts";
+import { type Adopt, type Survey, survey } from "../batch/survey.ts";
 
 /** Which of a page's roots may go now, and why the others stay. */
 export interface Verdict {

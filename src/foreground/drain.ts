@@ -1,37 +1,12 @@
 import { toDrainError } from "../db/errors.ts";
-import { raw } from "../db/sql.ts";
 import { addCounts } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
+import { callOnFinished } from "../drain/hook-calls.ts";
 import type { DrainResult, DrainSliceOptions, Observer } from "../drain/types.ts";
-import { DrainError, type Progress, usageError } from "../errors.ts";
+import { DrainError, type Progress } from "../errors.ts";
 import { keyAsText, type Parent } from "../rows/parent.ts";
-import type { ForegroundStore } from "./foreground-store.ts";
-import { callOnFinished, hasAfterDelete } from "./hook-calls.ts";
-
-const INSTALLATION = raw(`
-  SELECT has_schema_privilege(n.oid, 'USAGE') AND coalesce(has_function_privilege(p.oid, 'EXECUTE'), false)
-  FROM pg_namespace n LEFT JOIN pg_proc p ON pronamespace = n.oid AND proname = 'may_commit' WHERE nspname = 'pgdrain'`);
-
-/** Whether our schema is in this database, and open to this role. */
-export async function installation(engine: Engine): Promise<"absent" | "closed" | "open"> {
-  const isOpen = await engine.db.withConnection((connection) => connection.value(INSTALLATION));
-  if (isOpen === undefined) return "absent";
-  return isOpen === "t" ? "open" : "closed";
-}
-
-/** Work outside the queue needs no schema of ours. Where there is one, it heeds the pauses and owes its hooks there. */
-export async function openForeground(engine: Engine, policy: string | null): Promise<ForegroundStore | undefined> {
-  await engine.db.requireUsable();
-  if ((await installation(engine)) === "open")
-    return (await import("./foreground-store.ts")).ForegroundStore.open(engine, policy);
-  if (!hasAfterDelete(engine.config)) return undefined;
-  const remedy = "Run pg-drain migrate, and give this role the grants that doctor --grants prints.";
-  throw usageError(
-    "not_migrated",
-    `afterDelete hooks need pg-drain's tables, so that a crash loses no call. ${remedy}`,
-  );
-}
+import { openForeground } from "./open.ts";
 
 export interface ForegroundOptions extends DrainSliceOptions {
   /** Says whether to go on with another slice. Without it there is one. */

@@ -1,9 +1,9 @@
 import type { FinishedDrain } from "../config/hooks.ts";
 import type { Config } from "../config/schema.ts";
 import { messageOf } from "../db/errors.ts";
-import type { Delivery } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
 import { withTimeout } from "../timers.ts";
+import type { Delivery } from "./types.ts";
 
 const HOOK_TIMEOUT_MS = 60_000;
 

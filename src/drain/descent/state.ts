@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { preflightStateSchema } from "../preflight/preflight.ts";
-import { cursorSchema } from "../rows/finder.ts";
-import { type RowName, rowNameSchema } from "../rows/row.ts";
-import { paceSchema } from "./pace.ts";
+import { preflightStateSchema } from "../../preflight/preflight.ts";
+import { cursorSchema } from "../../rows/finder.ts";
+import { type RowName, rowNameSchema } from "../../rows/row.ts";
+import { paceSchema } from "../batch/pace.ts";
 
 /** Where a pass over the rows that point at one row stands. */
 const passSchema = z.object({ lane: z.number(), cursor: cursorSchema, pace: paceSchema.optional() });

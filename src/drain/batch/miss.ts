@@ -1,11 +1,11 @@
-import type { Graph } from "../catalog/graph.ts";
-import type { Table } from "../catalog/types.ts";
-import { isKeyViolation, isLockConflict, isRejection, isTimeout, messageOf, sqlState } from "../db/errors.ts";
-import type { Finding } from "../errors.ts";
-import { rejectedDelete } from "../preflight/probe.ts";
-import { indexFindings } from "../preflight/schema-findings.ts";
-import { RowChanged } from "../rows/lock.ts";
-import type { RowName } from "../rows/row.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import type { Table } from "../../catalog/types.ts";
+import { isKeyViolation, isLockConflict, isRejection, isTimeout, messageOf, sqlState } from "../../db/errors.ts";
+import type { Finding } from "../../errors.ts";
+import { rejectedDelete } from "../../preflight/probe.ts";
+import { indexFindings } from "../../preflight/schema-findings.ts";
+import { RowChanged } from "../../rows/lock.ts";
+import type { RowName } from "../../rows/row.ts";
 
 export type MissReason =
   /** A count found more rows below than a batch may take. */

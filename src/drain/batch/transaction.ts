@@ -1,15 +1,16 @@
-import { uniqueKeys } from "../catalog/indexes.ts";
-import type { Schema } from "../catalog/load.ts";
-import type { Table } from "../catalog/types.ts";
-import { beginScript, type Connection, DEFAULT_LIMITS } from "../db/database.ts";
-import { isRejection, messageOf } from "../db/errors.ts";
-import type { Sql } from "../db/sql.ts";
-import { refusal } from "../errors.ts";
-import { TRACK_COUNTS_OFF } from "../preflight/schema-findings.ts";
-import { SchemaChanged } from "../rows/select.ts";
-import { type Changes, Counters } from "./counters.ts";
+import { uniqueKeys } from "../../catalog/indexes.ts";
+import type { Schema } from "../../catalog/load.ts";
+import type { Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { isRejection, messageOf } from "../../db/errors.ts";
+import type { Sql } from "../../db/sql.ts";
+import { beginScript, DEFAULT_LIMITS } from "../../db/transaction.ts";
+import { refusal } from "../../errors.ts";
+import { TRACK_COUNTS_OFF } from "../../preflight/schema-findings.ts";
+import { SchemaChanged } from "../../rows/select.ts";
+import type { Delivery } from "../types.ts";
 import { Miss } from "./miss.ts";
-import type { Delivery } from "./types.ts";
+import { type Changes, Counters } from "./tuple-counters.ts";
 
 /** How long one statement of a batch may take, in milliseconds. */
 export const PATIENCE = {

@@ -1,13 +1,13 @@
-import type { Lane } from "../catalog/graph.ts";
-import { type Finder, type Page, startCursor } from "../rows/finder.ts";
-import { laneFinder, tableOfName } from "../rows/lane.ts";
-import type { RowName } from "../rows/row.ts";
-import { selectName } from "../rows/select.ts";
+import type { Lane } from "../../catalog/graph.ts";
+import { type Finder, type Page, startCursor } from "../../rows/finder.ts";
+import { laneFinder, tableOfName } from "../../rows/lane.ts";
+import type { RowName } from "../../rows/row.ts";
+import { selectName } from "../../rows/select.ts";
+import { Miss } from "../batch/miss.ts";
+import { type Pace, pageSize, slowDown, speedUp, startPace } from "../batch/pace.ts";
+import type { Done, Slice } from "../slice.ts";
 import { type Attempts, isPlain } from "./attempts.ts";
-import type { DescentState, Frame, Pass } from "./descent-state.ts";
-import { Miss } from "./miss.ts";
-import { type Pace, pageSize, slowDown, speedUp, startPace } from "./pace.ts";
-import type { Done, Slice } from "./slice.ts";
+import type { DescentState, Frame, Pass } from "./state.ts";
 
 /** A miss that no smaller page cures, with the single row that caused it, where that could be emptied. */
 export interface Stop {

@@ -1,20 +1,20 @@
-import type { Graph } from "../catalog/graph.ts";
-import { canKeepRows } from "../catalog/read-tables.ts";
-import type { Connection } from "../db/database.ts";
-import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
-import { canReadRows, Preflight, type PreflightState } from "../preflight/preflight.ts";
-import { probeDelete, rejectedDelete } from "../preflight/probe.ts";
-import { startCursor } from "../rows/finder.ts";
-import { namedRow, tableOfName } from "../rows/lane.ts";
-import { type Root, requireRoot, rootNames } from "../rows/root.ts";
-import { CTID, describeRow, type RowName, sameName } from "../rows/row.ts";
-import { selectRows } from "../rows/select.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { canKeepRows } from "../../catalog/tables.ts";
+import type { Connection } from "../../db/connection.ts";
+import { DrainError, errorsAmong, type Finding, refusal } from "../../errors.ts";
+import { canReadRows, Preflight, type PreflightState } from "../../preflight/preflight.ts";
+import { probeDelete, rejectedDelete } from "../../preflight/probe.ts";
+import { startCursor } from "../../rows/finder.ts";
+import { namedRow, tableOfName } from "../../rows/lane.ts";
+import { type Root, requireRoot, rootNames } from "../../rows/root.ts";
+import { CTID, describeRow, type RowName, sameName } from "../../rows/row.ts";
+import { selectRows } from "../../rows/select.ts";
+import { explain, Miss } from "../batch/miss.ts";
+import type { Job } from "../run-slice.ts";
+import type { Report, Slice } from "../slice.ts";
 import { type Approach, Attempts } from "./attempts.ts";
-import { type DescentState, type Frame, newFrame, type Pass } from "./descent-state.ts";
-import { explain, Miss } from "./miss.ts";
 import { Pager } from "./pager.ts";
-import type { Job } from "./run-slice.ts";
-import type { Report, Slice } from "./slice.ts";
+import { type DescentState, type Frame, newFrame, type Pass } from "./state.ts";
 
 export interface DescentOptions {
   readonly keepRoot?: boolean;

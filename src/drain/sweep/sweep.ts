@@ -1,39 +1,24 @@
-import { z } from "zod";
-import { canKeepRows } from "../catalog/read-tables.ts";
-import type { Source, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
-import type { Sql } from "../db/sql.ts";
-import { DrainError, errorsAmong } from "../errors.ts";
-import { cursorSchema, Finder, startCursor, withAddresses } from "../rows/finder.ts";
-import { rowRoot } from "../rows/root.ts";
-import { atRows, keyValuesSchema, type Row } from "../rows/row.ts";
-import { type LeafSelection, selectName, selectRows } from "../rows/select.ts";
-import { deleteStatement } from "../rows/write.ts";
-import { countWith } from "./attempts.ts";
-import type { BatchTransaction } from "./batch.ts";
-import { Descent } from "./descent.ts";
-import { descentStateSchema, startDescent } from "./descent-state.ts";
-import { Miss } from "./miss.ts";
-import { type Pace, paceSchema, pageSize, slowDown, speedUp, startPace } from "./pace.ts";
-import { deleteLeavesFirst } from "./remove.ts";
-import type { Job } from "./run-slice.ts";
-import type { Done, Report, Slice } from "./slice.ts";
+import { canKeepRows } from "../../catalog/tables.ts";
+import type { Source, Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import type { Sql } from "../../db/sql.ts";
+import { DrainError, errorsAmong } from "../../errors.ts";
+import { Finder, startCursor, withAddresses } from "../../rows/finder.ts";
+import { rowRoot } from "../../rows/root.ts";
+import { atRows, type Row } from "../../rows/row.ts";
+import { type LeafSelection, selectName, selectRows } from "../../rows/select.ts";
+import { deleteStatement } from "../../rows/write.ts";
+import { deleteLeavesFirst } from "../batch/leaves-first.ts";
+import { Miss } from "../batch/miss.ts";
+import { type Pace, pageSize, slowDown, speedUp, startPace } from "../batch/pace.ts";
+import type { BatchTransaction } from "../batch/transaction.ts";
+import { countWith } from "../descent/attempts.ts";
+import { Descent } from "../descent/descent.ts";
+import { startDescent } from "../descent/state.ts";
+import type { Job } from "../run-slice.ts";
+import type { Done, Report, Slice } from "../slice.ts";
+import type { SweepState } from "./state.ts";
 import { dependsOnOrder, judge, type Verdict } from "./verdict.ts";
-
-export const sweepStateSchema = z.object({
-  version: z.string().optional(),
-  cursor: cursorSchema,
-  pace: paceSchema.optional(),
-  /** The row that is being drained on its own. */
-  single: z.object({ values: keyValuesSchema, descent: descentStateSchema }).optional(),
-  /** Rows that were locked when their turn came. They are drained last. */
-  postponed: z.array(keyValuesSchema),
-});
-export type SweepState = z.infer<typeof sweepStateSchema>;
-
-export function startSweep(): SweepState {
-  return { cursor: startCursor(), postponed: [] };
-}
 
 /** A stretch of a table that holds the next candidates. */
 export interface Stretch {
@@ -52,6 +37,15 @@ export interface SweepTarget {
 }
 
 const MOST_POSTPONED = 100;
+
+const ROW_FINDINGS = new Set([
+  "not_found",
+  "guard_fails",
+  "protected",
+  "order_dependent",
+  "update_fails",
+  "delete_rejected",
+]);
 
 /** Deletes every row of one table that meets a condition, each with all that lies below it, or else not at all. */
 export class Sweep implements Job {
@@ -201,12 +195,3 @@ export class Sweep implements Job {
     }
   }
 }
-
-const ROW_FINDINGS = new Set([
-  "not_found",
-  "guard_fails",
-  "protected",
-  "order_dependent",
-  "update_fails",
-  "delete_rejected",
-]);

@@ -1,10 +1,8 @@
 import type { Graph } from "../catalog/graph.ts";
 import { namedTables, unknownTriggers } from "../catalog/settings.ts";
 import type { Key, Table } from "../catalog/types.ts";
-import type { Config } from "../config/schema.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
-import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
 import { tableFindings } from "../preflight/plan.ts";
 import { checkPolicy } from "../retention/check.ts";
 import { expiryRequests } from "../retention/policy.ts";
@@ -76,28 +74,4 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
 export function requireSound({ mistakes, findings }: Diagnosis): void {
   if (mistakes[0])
     throw new DrainError("usage", mistakes[0].code, mistakes.map(({ message }) => message).join(" "), findings);
-}
-
-/** The least that a worker's role needs, as SQL. `role` is quoted already. */
-export function grantStatements(
-  { graphs, orphanLinks, maintained }: Diagnosis,
-  { throttle }: Config,
-  role: string,
-): string[] {
-  const needs = new Map<string, Set<Privilege>>();
-  const schemas = new Set(["pgdrain", "pgdrain_boss"]);
-  const need = ({ sqlName, alias }: Table, privileges: Iterable<Privilege>): void => {
-    needs.set(sqlName, new Set([...(needs.get(sqlName) ?? []), ...privileges]));
-    schemas.add(sqlName.slice(0, -alias.length - 1));
-  };
-  for (const graph of graphs) for (const [table, privileges] of neededPrivileges(graph)) need(table, privileges);
-  for (const { parent } of orphanLinks) need(parent.table, ["SELECT"]);
-  for (const table of maintained) need(table, ["MAINTAIN"]);
-  return [
-    `GRANT USAGE ON SCHEMA ${[...schemas].join(", ")} TO ${role};`,
-    ...[...needs].map(([table, privileges]) => `GRANT ${[...privileges].join(", ")} ON ${table} TO ${role};`),
-    `GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA pgdrain, pgdrain_boss TO ${role};`,
-    `GRANT EXECUTE ON FUNCTION pgdrain.add_tallies, pgdrain.may_commit TO ${role};`,
-    ...(throttle.replicaLag === false ? [] : [`GRANT pg_read_all_stats TO ${role};`]),
-  ];
 }

@@ -1,8 +1,8 @@
 import pg from "pg";
-import type { Graph } from "../catalog/graph.ts";
-import { movesRows } from "../catalog/keys.ts";
-import { APPLICATION_SCHEMA } from "../catalog/names.ts";
-import type { Counts } from "./types.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { movesRows } from "../../catalog/keys.ts";
+import { APPLICATION_SCHEMA } from "../../catalog/names.ts";
+import type { Counts } from "../types.ts";
 
 // The server's own tuple counters see cascades and triggers too. They carry over from the session's earlier
 // transactions, so a batch reads them when it opens and again before it commits.

@@ -1,25 +1,25 @@
-import type { Graph, Lane } from "../catalog/graph.ts";
-import type { Table } from "../catalog/types.ts";
-import type { Connection } from "../db/database.ts";
-import { DEFAULT_LIMITS } from "../db/database.ts";
-import { sql } from "../db/sql.ts";
-import { protection } from "../preflight/preflight.ts";
-import { keptRow } from "../preflight/probe.ts";
-import { traceAncestry } from "../rows/ancestry.ts";
-import { type Page, withAddresses } from "../rows/finder.ts";
-import type { Edge } from "../rows/hop.ts";
-import { laneRows, namedRow } from "../rows/lane.ts";
-import { holdInPlace } from "../rows/lock.ts";
-import { findRoot, type Root, requireRoot } from "../rows/root.ts";
-import { atRows, type Row, type RowName, sameName, uniqueRows } from "../rows/row.ts";
-import { type LeafSelection, type Selection, selectRows } from "../rows/select.ts";
-import { deleteStatement, updateStatement } from "../rows/write.ts";
-import { type BatchTransaction, PATIENCE, type Patience } from "./batch.ts";
-import type { Changes } from "./counters.ts";
-import { asMiss, Miss } from "./miss.ts";
-import { deleteLeavesFirst } from "./remove.ts";
-import type { BatchPlan, Done, Slice } from "./slice.ts";
-import { type Survey, survey } from "./survey.ts";
+import type { Graph, Lane } from "../../catalog/graph.ts";
+import type { Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { sql } from "../../db/sql.ts";
+import { DEFAULT_LIMITS } from "../../db/transaction.ts";
+import { protection } from "../../preflight/preflight.ts";
+import { keptRow } from "../../preflight/probe.ts";
+import { traceAncestry } from "../../rows/ancestry.ts";
+import { type Page, withAddresses } from "../../rows/finder.ts";
+import type { Edge } from "../../rows/hop.ts";
+import { laneRows, namedRow } from "../../rows/lane.ts";
+import { holdInPlace } from "../../rows/lock.ts";
+import { findRoot, type Root, requireRoot } from "../../rows/root.ts";
+import { atRows, type Row, type RowName, sameName, uniqueRows } from "../../rows/row.ts";
+import { type LeafSelection, type Selection, selectRows } from "../../rows/select.ts";
+import { deleteStatement, updateStatement } from "../../rows/write.ts";
+import { deleteLeavesFirst } from "../batch/leaves-first.ts";
+import { asMiss, Miss } from "../batch/miss.ts";
+import { type Survey, survey } from "../batch/survey.ts";
+import { type BatchTransaction, PATIENCE, type Patience } from "../batch/transaction.ts";
+import type { Changes } from "../batch/tuple-counters.ts";
+import type { BatchPlan, Done, Slice } from "../slice.ts";
 
 /** How one attempt goes about its rows. */
 export interface Approach {

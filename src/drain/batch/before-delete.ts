@@ -1,11 +1,12 @@
 import pLimit from "p-limit";
 import type { QueryResult, QueryResultRow } from "pg";
-import type { Hook } from "../catalog/types.ts";
-import type { HookRow, HookTransaction } from "../config/hooks.ts";
-import { type Connection, IDLE_TRANSACTION_MS } from "../db/database.ts";
-import { isRejection, messageOf } from "../db/errors.ts";
-import { DrainError, type Finding } from "../errors.ts";
-import { withTimeout } from "../timers.ts";
+import type { Hook } from "../../catalog/types.ts";
+import type { HookRow, HookTransaction } from "../../config/hooks.ts";
+import type { Connection } from "../../db/connection.ts";
+import { isRejection, messageOf } from "../../db/errors.ts";
+import { IDLE_TRANSACTION_MS } from "../../db/transaction.ts";
+import { DrainError, type Finding } from "../../errors.ts";
+import { withTimeout } from "../../timers.ts";
 import { Miss } from "./miss.ts";
 
 const BEFORE_DELETE_TIMEOUT_MS = 5_000;

@@ -1,10 +1,10 @@
 import type { Engine } from "../drain/engine.ts";
+import { callAfterDelete, hasAfterDelete } from "../drain/hook-calls.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, type ErrorKind } from "../errors.ts";
 import { mayCommit } from "../store/brakes.ts";
 import { addDeliveries, nextForegroundDelivery, releaseDeliveries, removeDelivery } from "../store/deliveries.ts";
 import { type Store, storeOn } from "../store/store.ts";
-import { callAfterDelete, hasAfterDelete } from "./hook-calls.ts";
 
 /** What foreground work does in our schema. It calls its own afterDelete hooks; a worker takes over those it misses. */
 export class ForegroundStore {

@@ -1,18 +1,18 @@
-import { columnNames, fromLeaf } from "../catalog/expressions.ts";
-import type { Graph, Lane } from "../catalog/graph.ts";
-import type { Schema } from "../catalog/load.ts";
-import type { Table } from "../catalog/types.ts";
-import { beginScript, DEFAULT_LIMITS } from "../db/database.ts";
-import { type Sql, sql } from "../db/sql.ts";
-import { withAddresses } from "../rows/finder.ts";
-import { laneRows } from "../rows/lane.ts";
-import { keyColumns } from "../rows/parent.ts";
-import { findRootQuery, parentRoot } from "../rows/root.ts";
-import { atAddresses, hasIdentity, identityOf } from "../rows/row.ts";
-import { inLeaf } from "../rows/select.ts";
-import { deleteStatement, updateStatement } from "../rows/write.ts";
+import { columnNames, fromLeaf } from "../../catalog/expressions.ts";
+import type { Graph, Lane } from "../../catalog/graph.ts";
+import type { Schema } from "../../catalog/load.ts";
+import type { Table } from "../../catalog/types.ts";
+import { type Sql, sql } from "../../db/sql.ts";
+import { beginScript, DEFAULT_LIMITS } from "../../db/transaction.ts";
+import { withAddresses } from "../../rows/finder.ts";
+import { laneRows } from "../../rows/lane.ts";
+import { keyColumns } from "../../rows/parent.ts";
+import { findRootQuery, parentRoot } from "../../rows/root.ts";
+import { atAddresses, hasIdentity, identityOf } from "../../rows/row.ts";
+import { inLeaf } from "../../rows/select.ts";
+import { deleteStatement, updateStatement } from "../../rows/write.ts";
+import { PATIENCE } from "../batch/transaction.ts";
 import { isPlain } from "./attempts.ts";
-import { PATIENCE } from "./batch.ts";
 
 /** Every kind of statement with which a drain locks or changes rows, built by the code that runs them. */
 export function describeStatements(schema: Schema): string {

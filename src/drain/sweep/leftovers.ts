@@ -1,16 +1,18 @@
 import { z } from "zod";
-import { columnNames, parentsOfRow, pointsAt } from "../catalog/expressions.ts";
-import type { Graph } from "../catalog/graph.ts";
-import { isIndexed } from "../catalog/indexes.ts";
-import { overlaps } from "../catalog/read-tables.ts";
-import type { Key } from "../catalog/types.ts";
-import type { Connection, Database } from "../db/database.ts";
-import { raw, sql } from "../db/sql.ts";
-import type { Root } from "../rows/root.ts";
-import { fromSelection } from "../rows/select.ts";
-import { droppedTableJob, type Job } from "./run-slice.ts";
-import type { Slice } from "./slice.ts";
-import { type Stretch, Sweep, startSweep, sweepStateSchema } from "./sweep.ts";
+import { columnNames, parentsOfRow, pointsAt } from "../../catalog/expressions.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { isIndexed } from "../../catalog/indexes.ts";
+import { overlaps } from "../../catalog/tables.ts";
+import type { Key } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import type { Database } from "../../db/database.ts";
+import { raw, sql } from "../../db/sql.ts";
+import type { Root } from "../../rows/root.ts";
+import { fromSelection } from "../../rows/select.ts";
+import { droppedTableJob, type Job } from "../run-slice.ts";
+import type { Slice } from "../slice.ts";
+import { startSweep, sweepStateSchema } from "./state.ts";
+import { type Stretch, Sweep } from "./sweep.ts";
 
 // No foreign key stops the application from linking a new row to the parent while its last batch commits,
 // so the parent's links are swept once more after it has gone.

@@ -1,0 +1,32 @@
+import type { Column, Source, Table } from "./types.ts";
+
+function descendants(table: Table): Table[] {
+  return [table, ...table.heirs.flatMap(descendants)];
+}
+
+/** The table as a plain statement names it: with its partitions and the tables that inherit from it. */
+export function wholeTable(table: Table): Source {
+  return { table, only: false, leaves: [...new Set(descendants(table))].filter(({ kind }) => kind !== "partitioned") };
+}
+
+/** The table as a foreign key sees it: partitions belong to it, tables that inherit from it do not. */
+export function ownRows(table: Table): Source {
+  return table.kind === "partitioned" ? wholeTable(table) : { table, only: true, leaves: [table] };
+}
+
+export function overlaps(one: Source, other: Source): boolean {
+  return one.table === other.table || one.leaves.some((leaf) => other.leaves.includes(leaf));
+}
+
+export function findColumn(table: Table, name: string): Column | undefined {
+  return table.columns.find((column) => column.name === name);
+}
+
+/** Whether a trigger can skip a row's DELETE without an error. A cascade then spares all that lies below that row. */
+export function canKeepRows(leaf: Table): boolean {
+  return leaf.triggers.some(({ onDelete, perRow, isBefore }) => onDelete && perRow && isBefore);
+}
+
+export function isText({ typeCategory }: Pick<Column, "typeCategory">): boolean {
+  return typeCategory === "S";
+}

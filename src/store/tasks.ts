@@ -1,0 +1,40 @@
+import type { Batch } from "../drain/types.ts";
+import type { Run } from "../retention/types.ts";
+import { addDeliveries } from "./deliveries.ts";
+import { and, eq, getTableColumns, type SQL, sql } from "./drizzle.ts";
+import { type RunRecord, runs, type TaskRecord, tasks } from "./schema.ts";
+import type { Store } from "./store.ts";
+import { addedTally, afterBatch, type Claim, countedBatch, isHeld, type WorkSource } from "./work.ts";
+
+export type ClaimedTask = TaskRecord & { readonly run: Run; readonly definition: string };
+
+export async function claimTask(store: Store, source: WorkSource, id: bigint): Promise<ClaimedTask | undefined> {
+  const run: SQL<Run> = sql`(SELECT frozen FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
+  const definition: SQL<string> = sql`(SELECT definition FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
+  const isWanted = and(eq(tasks.id, id), source.isRunnable);
+  return (
+    await store
+      .update(tasks)
+      .set({ attempt: sql`attempt + 1` })
+      .where(isWanted)
+      .returning({ ...getTableColumns(tasks), run, definition })
+  )[0];
+}
+
+/** Runs inside the batch. Gives the run with this batch counted, or undefined if the batch may not commit. */
+export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: Batch): Promise<RunRecord | undefined> {
+  const isAllowed = and(isHeld(tasks, task), sql`pgdrain.may_commit(${task.run.policy})`);
+  if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return undefined;
+  await addDeliveries(tx, batch.deliveries, { runId: task.runId });
+  const skippedByKey = addedTally("skipped_by_key", batch.skippedByKey);
+  const [run] = await tx
+    .update(runs)
+    .set({ ...countedBatch(batch), skippedByKey })
+    .where(eq(runs.id, task.runId))
+    .returning();
+  return run;
+}
+
+export async function removeTask(tx: Store, task: Claim): Promise<void> {
+  await tx.delete(tasks).where(isHeld(tasks, task));
+}

@@ -1,0 +1,40 @@
+import type { Logger } from "pino";
+import type { Batch, SavedState, SliceOptions, Wait } from "../drain/types.ts";
+import type { DrainError, Finding } from "../errors.ts";
+import type { WorkKind } from "../observe/metrics.ts";
+import type { StoredWait } from "../store/schema.ts";
+import type { Store } from "../store/store.ts";
+import type { Claim, WorkSource } from "../store/work.ts";
+
+export interface WorkRecord extends Claim {
+  readonly state: SavedState | null;
+  readonly batches: number;
+}
+
+/** How a slice ended. */
+export type Ending =
+  /** Its last batch has recorded the end already. */
+  | { readonly status: "recorded" }
+  /** `finish` runs in the transaction that completes the job, and may give a reason to come back. */
+  | { readonly status: "completed"; finish(tx: Store): Promise<StoredWait | undefined> }
+  | { readonly status: "over_budget"; readonly state: SavedState; readonly waiting?: Wait };
+
+/** One kind of work that the queue runs slice by slice. */
+export interface Work<Item extends WorkRecord> {
+  readonly kind: WorkKind;
+  readonly source: WorkSource;
+  /** undefined if the row wants no slice now. */
+  claim(id: bigint): Promise<Item | undefined>;
+  logFields(item: Item): Record<string, unknown>;
+  run(item: Item, options: SliceOptions, logger: Logger): Promise<Ending>;
+  /** Runs inside each batch. Says whether it may commit. */
+  record?(tx: Store, item: Item, batch: Batch): Promise<boolean>;
+  noticed?(item: Item, finding: Finding): Promise<void>;
+  /** Records a failure that retries have not cured. Says whether to go on retrying all the same. */
+  giveUp(tx: Store, item: Item, error: DrainError): Promise<boolean>;
+}
+
+export const WAITING_FOR_HOOKS: StoredWait = {
+  reason: "hook",
+  detail: "its rows have gone, and afterDelete has yet to return for some",
+};
