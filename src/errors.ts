@@ -14,8 +14,12 @@ export interface Finding {
   readonly key?: string;
 }
 
+export function describeFinding({ problem, remedy }: Finding): string {
+  return `${problem} ${remedy}`;
+}
+
 export function describeFindings(findings: readonly Finding[]): string {
-  const texts = findings.map(({ problem, remedy }) => `${problem} ${remedy}`);
+  const texts = findings.map(describeFinding);
   return texts.map((text, i) => (texts.length > 1 ? `(${i + 1}) ${text}` : text)).join(" ");
 }
 
@@ -62,6 +66,12 @@ export class DrainError extends Error {
 
 export function usageError(code: string, message: string): DrainError {
   return new DrainError("usage", code, message);
+}
+
+/** Work that has changed rows is never refused. */
+export function afterChanges(error: DrainError): DrainError {
+  if (error.kind === "failed") return error;
+  return new DrainError("failed", error.code, `${error.message} The rows that have gone stay gone.`, error.findings);
 }
 
 /** The configuration no longer fits the database. That is no fault of a request, which waits until it is mended. */

@@ -1,18 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import pTimeout from "p-timeout";
 
 /** Rejects with `expired()` once the time is up. Nothing can stop `work` itself. */
-export async function withTimeout<Result>(
-  work: () => Result,
+export function withTimeout<Result>(
+  work: () => Result | Promise<Result>,
   milliseconds: number,
   expired: () => Error,
-): Promise<Awaited<Result>> {
-  const timeout = Promise.withResolvers<never>();
-  const timer = setTimeout(() => timeout.reject(expired()), milliseconds);
-  try {
-    return await Promise.race([(async () => work())(), timeout.promise]);
-  } finally {
-    clearTimeout(timer);
-  }
+): Promise<Result> {
+  return pTimeout((async () => work())(), { milliseconds, fallback: () => Promise.reject<Result>(expired()) });
 }
 
 /** Resolves early when `signal` aborts. */

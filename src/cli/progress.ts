@@ -2,6 +2,7 @@ import { SingleBar } from "cli-progress";
 import type { Logger } from "pino";
 import { total } from "../drain/counts.ts";
 import type { Observer } from "../drain/types.ts";
+import { logFinding, logWait } from "../observe/log.ts";
 import { findingsText, number, printable } from "./format.ts";
 
 export interface ProgressReport extends Observer {
@@ -58,11 +59,8 @@ function progressLog(logger: Logger): ProgressReport {
       if (isDue) loggedAt = performance.now();
       logger[isDue ? "info" : "debug"]({ batchTable: batch.table, rows, seconds }, "batch committed");
     },
-    onWait(wait): void {
-      if (wait && wait.reason !== "rate")
-        logger.warn({ reason: wait.reason, blockingPid: wait.blockingPid }, `waiting: ${wait.detail}`);
-    },
-    onNotice: ({ code, problem, remedy }) => logger.warn({ code }, `${problem} ${remedy}`),
+    onWait: (wait) => logWait(logger, wait),
+    onNotice: (finding) => logFinding(logger, finding),
     end: () => logger.flush(),
   };
 }

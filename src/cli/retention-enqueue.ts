@@ -1,6 +1,5 @@
 import { raw } from "../db/sql.ts";
-import { errorsAmong, refusal } from "../errors.ts";
-import { checkPolicy } from "../retention/check.ts";
+import { checkPolicy, refuseOnErrors } from "../retention/check.ts";
 import { findPolicy } from "../retention/policy.ts";
 import { runViews } from "../store/run-views.ts";
 import { requestRun } from "../store/runs.ts";
@@ -9,8 +8,7 @@ import type { Session } from "./session.ts";
 
 export async function retentionEnqueue(session: Session, policy: string, { yes }: { yes?: boolean }): Promise<void> {
   const engine = await session.engine();
-  const findings = await checkPolicy(engine, policy);
-  if (errorsAmong(findings).length > 0) throw refusal(`run policy ${policy}`, findings);
+  refuseOnErrors({ policy }, await checkPolicy(engine, policy));
   const store = await session.store();
   await session.confirm(yes, () => policyQuestion(findPolicy(engine.config, policy)));
   const user = await engine.db.withConnection((connection) => connection.value(raw("SELECT session_user")));

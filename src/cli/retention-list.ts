@@ -1,4 +1,5 @@
 import { total } from "../drain/counts.ts";
+import { describeFinding } from "../errors.ts";
 import { type PageRequest, pageBody } from "../store/pages.ts";
 import { listPolicies, type PolicyView } from "../store/run-views.ts";
 import { counted, duration, printable, sections, table } from "./format.ts";
@@ -31,7 +32,7 @@ function policiesText(policies: readonly PolicyView[]): string {
       ...Object.entries(run?.skippedByKey ?? {}).map(
         ([key, skipped]) => `${key} protects ${counted(skipped, "expired row")}.`,
       ),
-      ...(run?.findings ?? []).map(({ problem, remedy }) => `${problem} ${remedy}`),
+      ...(run?.findings ?? []).map(describeFinding),
     ].flatMap((note) => (note ? [printable(`${name}: ${note}`)] : [])),
   );
   return sections(

@@ -1,11 +1,9 @@
 import type { Policy } from "../config/schema.ts";
 import { DrainError, errorsAmong, refusal } from "../errors.ts";
-import { openForeground } from "../foreground/open.ts";
+import { runInForeground } from "../foreground/retention.ts";
 import { dryRun } from "../retention/dry-run.ts";
 import { findPolicy } from "../retention/policy.ts";
-import { runPolicy } from "../retention/run.ts";
 import type { RunResult } from "../retention/types.ts";
-import { recordForegroundRun, unfinishedRun } from "../store/runs.ts";
 import { reportError } from "./exit.ts";
 import { duration, findingsText, number, progressText, sections, table } from "./format.ts";
 import { reportProgress } from "./progress.ts";
@@ -41,26 +39,9 @@ async function run(session: Session, policy: string, yes: boolean | undefined): 
   const engine = await session.engine();
   const settings = findPolicy(engine.config, policy);
   await session.confirm(yes, () => policyQuestion(settings));
-  const foreground = await openForeground(engine, policy);
-  const queued = foreground && (await unfinishedRun(foreground.store, policy));
-  if (queued) {
-    const remedy = `Let a worker finish it, or end it with: pg-drain cancel --policy ${policy}`;
-    throw new DrainError(
-      "refused",
-      "already_running",
-      `Run ${queued.id} of policy ${policy} is ${queued.status}. ${remedy}`,
-    );
-  }
-
-  const startedAt = new Date();
-  const progress = await reportProgress(session.logger.child({ policy }));
-  const options = {
-    signal: session.interruption(),
-    observer: foreground?.observing(progress) ?? progress,
-    afterSlice: async () => foreground?.deliver(),
-  };
-  const { result, error } = await runPolicy(engine, policy, options).finally(progress.end);
-  if (foreground) await recordForegroundRun(foreground.store, result, startedAt, error);
+  const observer = await reportProgress(session.logger.child({ policy }));
+  const options = { signal: session.interruption(), observer };
+  const { result, error } = await runInForeground(engine, policy, options).finally(observer.end);
   conclude(session, result, resultText(result), error);
 }
 

@@ -1,4 +1,4 @@
-import { addCounts, rowsChanged } from "../drain/counts.ts";
+import { progressOf, rowsChanged } from "../drain/counts.ts";
 import { DrainError } from "../errors.ts";
 import { drainInForeground } from "../foreground/drain.ts";
 import { installation } from "../foreground/open.ts";
@@ -55,7 +55,7 @@ export async function run(
       `Stopped after a batch. Run the same command again to finish ${name}.`,
     );
     const partialRows = rowsChanged(result) > 0 ? [root.description] : [];
-    throw Object.assign(error, { progress: { ...addCounts(result), partial: partialRows.length > 0, partialRows } });
+    throw Object.assign(error, { progress: progressOf(result, partialRows) });
   }
   const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
   session.print(

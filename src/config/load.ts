@@ -6,7 +6,7 @@ import { parse, printParseErrorCode, visit } from "jsonc-parser";
 import { usageError } from "../errors.ts";
 import { type Config, parseConfig } from "./schema.ts";
 
-export const CONFIG_FILES: readonly string[] = ["pg-drain.config.ts", "pg-drain.config.mjs", "pg-drain.config.json"];
+const CONFIG_FILES: readonly string[] = ["pg-drain.config.ts", "pg-drain.config.mjs", "pg-drain.config.json"];
 
 /** The configuration file in the working directory, if there is one. */
 export function findConfigFile(): string | undefined {

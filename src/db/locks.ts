@@ -14,3 +14,8 @@ export async function outwaitLocks<Result>(work: () => Promise<Result>): Promise
     }
   }
 }
+
+/** For work that changes nothing, and has no budget to keep. Each step says whether all is done. */
+export async function stepToEnd(work: { step(): Promise<boolean> }): Promise<void> {
+  while (!(await outwaitLocks(() => work.step())));
+}

@@ -1,3 +1,4 @@
+import type { Progress } from "../errors.ts";
 import type { Counts } from "./types.ts";
 
 export const NO_COUNTS: Counts = { deletedByTable: {}, updatedByTable: {} };
@@ -21,4 +22,8 @@ export function total(tally: Record<string, number>): number {
 
 export function rowsChanged(counts: Counts): number {
   return total(counts.deletedByTable) + total(counts.updatedByTable);
+}
+
+export function progressOf({ deletedByTable, updatedByTable }: Counts, partialRows: readonly string[]): Progress {
+  return { deletedByTable, updatedByTable, partial: partialRows.length > 0, partialRows };
 }

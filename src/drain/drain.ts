@@ -3,11 +3,13 @@ import type { Connection } from "../db/connection.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { checkKey, keyAsText, keyValues, type Parent } from "../rows/parent.ts";
 import { parentRoot, type Root } from "../rows/root.ts";
+import type { Report } from "./batch/plan.ts";
+import { progressOf } from "./counts.ts";
 import { Descent } from "./descent/descent.ts";
 import { descentStateSchema, startDescent } from "./descent/state.ts";
 import type { Engine } from "./engine.ts";
-import { type Job, runSlice } from "./run-slice.ts";
-import { type Report, Slice } from "./slice.ts";
+import { runSlice, type Stepper } from "./run-slice.ts";
+import { Slice } from "./slice.ts";
 import { foreseeLeftovers, leftoverSchema, leftoverSweep, planLeftovers } from "./sweep/leftovers.ts";
 import type { DrainResult, DrainSliceOptions, SavedState } from "./types.ts";
 
@@ -47,7 +49,7 @@ export async function drainSlice(
   const slice = new Slice(engine, openState(options.state), options);
   let root: Root | undefined;
 
-  const start = async (): Promise<Job> => {
+  const start = async (): Promise<Stepper> => {
     const { table } = slice.schema.graph.root;
     root = parentRoot(slice.schema, keyValues(table, key));
     if (slice.state.parent === undefined) {
@@ -55,7 +57,7 @@ export async function drainSlice(
       slice.state.leftovers = await foreseeLeftovers(engine.db, slice.schema.graph, root);
     }
     slice.state.parent ??= root.description;
-    if (slice.state.parent === root.description) return drainJob(slice, root, options);
+    if (slice.state.parent === root.description) return drainSteps(slice, root, options);
     throw usageError(
       "invalid_state",
       `This state belongs to the drain of ${slice.state.parent}. Pass none to start again.`,
@@ -67,14 +69,13 @@ export async function drainSlice(
   } catch (error) {
     if (!(error instanceof DrainError)) throw error;
     if (error.code === "not_found" && options.ifExists) return { status: "completed", ...slice.progress };
-    if (root && slice.checkpoint.descent?.commits)
-      error.progress = { ...slice.progress, partial: true, partialRows: [root.description] };
+    if (root && slice.checkpoint.descent?.commits) error.progress = progressOf(slice.progress, [root.description]);
     throw error;
   }
 }
 
 /** The parent and all below it; then its links once more. */
-function drainJob(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSliceOptions): Job {
+function drainSteps(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSliceOptions): Stepper {
   const { state } = slice;
   let { leftovers } = state;
   const beforeRootGoes = async (tx: Connection): Promise<void> => {
@@ -84,18 +85,18 @@ function drainJob(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSli
     Object.assign(state, { descent: undefined, leftovers });
     return { isLast: leftovers.length === 0 };
   };
-  let job: Job | undefined =
+  let work: Stepper | undefined =
     state.descent && new Descent(slice, root, state.descent, { keepRoot: keepParent, beforeRootGoes, onDone });
 
   return {
     async step(): Promise<boolean> {
       if (state.descent) {
-        if (await job?.step()) job = undefined;
+        if (await work?.step()) work = undefined;
       } else if (state.leftovers[0]) {
-        job ??= leftoverSweep(slice, state.leftovers[0]);
-        if (await job.step()) {
+        work ??= leftoverSweep(slice, state.leftovers[0]);
+        if (await work.step()) {
           state.leftovers.shift();
-          job = undefined;
+          work = undefined;
         }
       }
       return !state.descent && state.leftovers.length === 0;

@@ -8,41 +8,41 @@ import type { Slice } from "./slice.ts";
 import type { DrainResult } from "./types.ts";
 
 /** Work that goes on from a slice's state, one bounded step at a time. */
-export interface Job {
+export interface Stepper {
   /** Says whether all is done. */
   step(): Promise<boolean>;
 }
 
-/** The job for a table that has been dropped, and has taken its rows with it. */
-export function droppedTableJob(slice: Slice): Job {
+/** For a table that has been dropped, and has taken its rows with it. */
+export function droppedTable(slice: Slice): Stepper {
   return { step: () => slice.requireCurrentSchema().then(() => true) };
 }
 
 /**
- * Steps a job until it is done or the budget is spent. After a lost connection, a lock wait or a change of schema it
- * starts the job again from the checkpoint, just as the next slice would.
+ * Steps the work until it is done or the budget is spent. After a lost connection, a lock wait or a change of schema it
+ * starts the work again from the checkpoint, just as the next slice would.
  */
 export async function runSlice(
   slice: Slice,
   request: SchemaRequest,
-  start: () => Job | Promise<Job>,
+  start: () => Stepper | Promise<Stepper>,
 ): Promise<DrainResult> {
   const { engine, standstill } = slice;
-  let job: Job | undefined;
+  let work: Stepper | undefined;
   let needsSchema = false;
   /** An error that a stale schema could explain is believed only once a fresh one has led to it again. */
   let suspicion: string | undefined;
 
   const step = async (): Promise<boolean> => {
-    if (!job) {
+    if (!work) {
       slice.schema = (!needsSchema && engine.knownSchema(request)) || (await engine.tryLoadSchema(request));
       needsSchema = false;
-      job = await start();
+      work = await start();
     }
     const wait = await engine.throttle.check();
     if (engine.throttle.warning) slice.notice(engine.throttle.warning);
     if (wait) await standstill.wait(wait, slice.msLeft);
-    return !wait && (await job.step());
+    return !wait && (await work.step());
   };
 
   const recover = async (error: unknown): Promise<void> => {
@@ -64,7 +64,7 @@ export async function runSlice(
       slice.checkpoint = structuredClone(slice.state);
     } catch (error) {
       await recover(error);
-      job = undefined;
+      work = undefined;
       slice.state = structuredClone(slice.checkpoint);
     }
   }

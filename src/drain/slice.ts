@@ -1,37 +1,24 @@
+import pLimit from "p-limit";
 import type { Schema } from "../catalog/load.ts";
 import type { Connection } from "../db/connection.ts";
-import { isConnectionLoss, sqlState } from "../db/errors.ts";
-import { sql } from "../db/sql.ts";
+import { isConnectionLoss } from "../db/errors.ts";
+import { DEFAULT_LIMITS } from "../db/transaction.ts";
 import type { Finding, Progress } from "../errors.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
 import { SchemaChanged } from "../rows/select.ts";
+import { awaitOutcome } from "./batch/lost-commit.ts";
 import { asMiss, Miss } from "./batch/miss.ts";
-import { BatchTransaction, type Patience } from "./batch/transaction.ts";
+import type { BatchPlan, Done, Report } from "./batch/plan.ts";
+import { BatchTransaction, PATIENCE, type Patience } from "./batch/transaction.ts";
 import type { Changes } from "./batch/tuple-counters.ts";
-import { addCounts, NO_COUNTS, rowsChanged } from "./counts.ts";
+import { addCounts, NO_COUNTS, progressOf, rowsChanged } from "./counts.ts";
 import type { Engine } from "./engine.ts";
 import { Standstill } from "./standstill.ts";
 import type { Batch, Counts, Observer, SavedState, SliceOptions } from "./types.ts";
 
-export type Report = Partial<Pick<Batch, "isLast" | "skippedByKey" | "partialRows">>;
-
-export interface BatchPlan {
-  readonly table: string;
-  readonly patience: Patience;
-  /** `batchSize`, unless given. */
-  readonly mostRows?: number;
-  /** Changes rows, and gives the number that it picked directly. */
-  work(batch: BatchTransaction): Promise<number>;
-  /** A last look at the result, taken while no other batch of the slice can commit. Throws a miss to roll back. */
-  verify?(tx: Connection, changes: Changes): Promise<void>;
-  /** Moves the state on. Should the commit fail after all, the slice goes back to its checkpoint. */
-  accept(done: Done): Report | undefined;
-}
-
-export interface Done {
+interface Tried {
   readonly picked: number;
-  readonly changedRows: number;
-  readonly workMs: number;
+  readonly changes: Changes;
 }
 
 /** One budget's worth of work: runs its batches, and keeps its counts and the state to go on from. */
@@ -45,7 +32,8 @@ export class Slice<State extends SavedState = SavedState> {
   schema!: Schema;
   #counts: Counts = NO_COUNTS;
   #partialRows: string[] = [];
-  #commits: Promise<unknown> = Promise.resolve();
+  /** Parallel batches take turns at the end, so that each one's last look sees the others' commits. */
+  readonly #inTurn = pLimit(1);
   readonly #observer: Observer;
   readonly #signal: AbortSignal | undefined;
   readonly #deadline: number;
@@ -87,7 +75,7 @@ export class Slice<State extends SavedState = SavedState> {
   }
 
   get progress(): Progress {
-    return { ...this.#counts, partial: this.#partialRows.length > 0, partialRows: this.#partialRows };
+    return progressOf(this.#counts, this.#partialRows);
   }
 
   get #rowsLeft(): number {
@@ -123,69 +111,58 @@ export class Slice<State extends SavedState = SavedState> {
     return !(outcome instanceof Miss);
   }
 
+  /** Counts on a snapshot of its own, so that no lock is held meanwhile. */
+  count<Result>(patience: Patience, read: (tx: Connection) => Promise<Result>): Promise<Result | Miss> {
+    return this.engine.db.read(read, undefined, { ...DEFAULT_LIMITS, statementMs: PATIENCE[patience] }).catch(asMiss);
+  }
+
   /** Runs one transaction. A miss has been rolled back, and has left the state alone. */
   async batch(plan: BatchPlan): Promise<Done | Miss> {
     const { db, config } = this.engine;
     const startedAt = performance.now();
     let isRunning = true;
-    let pending: { batch: Batch; transactionId?: string } | undefined;
+    let unanswered: { batch: Batch; transactionId: string | undefined } | undefined;
 
-    const run = async (tx: Connection): Promise<Done | Miss> => {
-      const transaction = new BatchTransaction(tx, this.schema, plan.patience);
-      const attempt = async (): Promise<{ picked: number; changes: Changes }> => {
-        await transaction.open();
-        void this.standstill.watchForBlocker(db.pool, transaction.backendPid, () => isRunning);
-        const picked = await plan.work(transaction);
-        return { picked, changes: await transaction.close(plan.mostRows ?? config.batchSize) };
-      };
-      const tried = await attempt().catch(asMiss);
-      if (tried instanceof Miss) return tried;
-
-      return this.#oneAtATime(async () => {
-        const objection = await plan.verify?.(tx, tried.changes).catch(asMiss);
-        if (objection) return objection;
-        const { deletedByTable, updatedByTable, rows } = tried.changes;
-        const done = { picked: tried.picked, changedRows: rows, workMs: transaction.workMs };
-        const report = { isLast: false, skippedByKey: {}, partialRows: [], ...plan.accept(done) };
-        const { deliveries, transactionId } = transaction;
-        const batch = {
-          ...report,
-          table: plan.table,
-          deletedByTable,
-          updatedByTable,
-          deliveries,
-          state: structuredClone(this.state),
-        };
-        await this.#observer.beforeCommit?.(tx.client, batch);
-        pending = {
-          batch,
-          transactionId: transactionId ?? (await tx.value(sql`SELECT pg_current_xact_id_if_assigned()`)),
-        };
-        await tx.commit();
-        this.#record(batch, startedAt);
-        pending = undefined;
-        return done;
-      });
+    const attempt = async (transaction: BatchTransaction): Promise<Tried> => {
+      await transaction.open();
+      void this.standstill.watchForBlocker(db.pool, transaction.backendPid, () => isRunning);
+      const picked = await plan.work(transaction);
+      return { picked, changes: await transaction.close(plan.mostRows ?? config.batchSize) };
+    };
+    const commit = async (transaction: BatchTransaction, { picked, changes }: Tried): Promise<Done | Miss> => {
+      const { tx, workMs } = transaction;
+      const objection = await plan.verify?.(tx, changes).catch(asMiss);
+      if (objection) return objection;
+      const done = { picked, changedRows: changes.rows, workMs };
+      const batch = this.#describe(plan.table, transaction, changes, plan.accept(done));
+      await this.#observer.beforeCommit?.(tx.client, batch);
+      unanswered = { batch, transactionId: await transaction.id() };
+      await tx.commit();
+      this.#record(batch, startedAt);
+      unanswered = undefined;
+      return done;
     };
 
     try {
-      const outcome = await db.withConnection(run);
+      const outcome = await db.withConnection(async (tx) => {
+        const transaction = new BatchTransaction(tx, this.schema, plan.patience);
+        const tried = await attempt(transaction).catch(asMiss);
+        return tried instanceof Miss ? tried : this.#inTurn(commit, transaction, tried);
+      });
       if (!(outcome instanceof Miss) && outcome.changedRows > 0) await this.standstill.end();
       return outcome;
     } catch (error) {
-      if (pending && isConnectionLoss(error) && (await this.#didCommit(pending.transactionId)))
-        this.#record(pending.batch, startedAt);
+      if (unanswered?.transactionId && isConnectionLoss(error) && (await this.#didCommit(unanswered.transactionId)))
+        this.#record(unanswered.batch, startedAt);
       throw error;
     } finally {
       isRunning = false;
     }
   }
 
-  /** Parallel batches take turns at the end, so that each one's last look sees the others' commits. */
-  #oneAtATime<Result>(finish: () => Promise<Result>): Promise<Result> {
-    const result = this.#commits.then(finish);
-    this.#commits = result.catch(() => {});
-    return result;
+  #describe(table: string, { deliveries }: BatchTransaction, changes: Changes, report: Report | undefined): Batch {
+    const defaults = { isLast: false, skippedByKey: {}, partialRows: [] };
+    return { ...defaults, ...report, ...addCounts(changes), table, deliveries, state: structuredClone(this.state) };
   }
 
   #record(batch: Batch, startedAt: number): void {
@@ -196,21 +173,8 @@ export class Slice<State extends SavedState = SavedState> {
     this.#observer.afterCommit?.(batch, (performance.now() - startedAt) / 1000);
   }
 
-  /** The answer to a COMMIT was lost. The counts depend on it, so this outlasts the budget, though not the signal. */
-  async #didCommit(transactionId: string | undefined): Promise<boolean> {
-    while (transactionId) {
-      try {
-        const status = await this.engine.db.withConnection((tx) =>
-          tx.value(sql`SELECT pg_xact_status(${transactionId})`),
-        );
-        if (status !== "in progress") return status === "committed";
-      } catch (error) {
-        // After a crash, the id of a transaction that never reached the disk lies in the future.
-        if (sqlState(error) === "22023") return false;
-        if (!isConnectionLoss(error) || !this.engine.db.pool || this.isAborted) throw error;
-      }
-      await this.standstill.backOff("connection", Number.POSITIVE_INFINITY);
-    }
-    return false;
+  #didCommit(transactionId: string): Promise<boolean> {
+    const backOff = (): Promise<void> => this.standstill.backOff("connection", Number.POSITIVE_INFINITY);
+    return awaitOutcome(this.engine.db, transactionId, backOff, this.#signal);
   }
 }

@@ -9,6 +9,10 @@ const LONGEST_BACKOFF_MS = 2_000;
 const REPORT_AFTER_MS = 1_000;
 const BLOCKER_POLL_MS = 15;
 
+async function blockerOf(pool: Pool, backendPid: number): Promise<number | null> {
+  return (await pool.query("SELECT (pg_blocking_pids($1))[1] AS pid", [backendPid])).rows[0].pid;
+}
+
 /** Waits on a slice's behalf, and tells the observer why. */
 export class Standstill {
   /** What the observer was last told. */
@@ -51,8 +55,7 @@ export class Standstill {
   /** The server names a blocker only while the wait lasts, so a stalled slice watches its next try from outside. */
   async watchForBlocker(pool: Pool | undefined, backendPid: number, isRunning: () => boolean): Promise<void> {
     while (pool && this.#backoffs > 1 && (await sleep(BLOCKER_POLL_MS).then(isRunning))) {
-      const found = await pool.query("SELECT (pg_blocking_pids($1))[1] AS pid", [backendPid]).catch(() => undefined);
-      this.#blockingPid = found?.rows[0].pid ?? this.#blockingPid;
+      this.#blockingPid = (await blockerOf(pool, backendPid).catch(() => undefined)) ?? this.#blockingPid;
     }
   }
 

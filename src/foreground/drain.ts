@@ -1,5 +1,5 @@
 import { toDrainError } from "../db/errors.ts";
-import { addCounts } from "../drain/counts.ts";
+import { addCounts, progressOf } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import { callOnFinished } from "../drain/hook-calls.ts";
@@ -25,8 +25,10 @@ export async function drainInForeground(
   let result: DrainResult | undefined;
   const withEarlier = (progress: Progress | undefined): Progress => {
     const parts = [result, progress].filter((part) => part !== undefined);
-    const partialRows = parts.flatMap((part) => part.partialRows);
-    return { ...addCounts(...parts), partial: partialRows.length > 0, partialRows };
+    return progressOf(
+      addCounts(...parts),
+      parts.flatMap((part) => part.partialRows),
+    );
   };
 
   try {

@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import type { Engine } from "../drain/engine.ts";
 import { callAfterDelete, hasAfterDelete } from "../drain/hook-calls.ts";
 import type { Observer } from "../drain/types.ts";
@@ -12,7 +13,7 @@ export class ForegroundStore {
   readonly #engine: Engine;
   readonly #policy: string | null;
   readonly #owed = new Set<bigint>();
-  #delivering: Promise<unknown> = Promise.resolve();
+  readonly #inTurn = pLimit(1);
 
   private constructor(engine: Engine, policy: string | null) {
     this.store = storeOn(engine.db.source);
@@ -41,9 +42,7 @@ export class ForegroundStore {
 
   /** Calls the hooks for the batches that have committed. */
   deliver(): Promise<void> {
-    const delivered = this.#delivering.then(() => this.#deliverAll());
-    this.#delivering = delivered.catch(() => {});
-    return delivered;
+    return this.#inTurn(() => this.#deliverAll());
   }
 
   async #deliverAll(): Promise<void> {

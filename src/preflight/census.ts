@@ -4,6 +4,7 @@ import type { Key, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { isLockConflict, isTimeout } from "../db/errors.ts";
+import { stepToEnd } from "../db/locks.ts";
 import type { TransactionMode } from "../db/transaction.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { cursorSchema, type Finder, type Page, startCursor } from "../rows/finder.ts";
@@ -188,4 +189,10 @@ export class Census {
       !rivalsOf.get(edge.child.id)?.some((rival) => beats(rival, edge));
     return edges.filter((edge) => edge.key.role !== "cascade" || isFirst(edge));
   }
+}
+
+/** Offers every edge below a root to `visit`, some at a time. */
+export function visitAllBelow(db: Database, graph: Graph, root: Root, visit: (edges: Edge[]) => void): Promise<void> {
+  const visitLevels = (_: Connection, levels: readonly Level[]): void => visit(levels.flatMap(({ edges }) => edges));
+  return stepToEnd(new Census(db, { graph, root, keys: new Set(graph.keys), visit: visitLevels }, {}));
 }

@@ -4,10 +4,11 @@ import type { Key } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { DrainError, errorsAmong, type Finding } from "../errors.ts";
+import type { Edge } from "../rows/hop.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
-import { Census, type Level } from "./census.ts";
-import { canReadRows, Preflight } from "./preflight.ts";
+import { visitAllBelow } from "./census.ts";
+import { canReadRows, preflightFindings } from "./preflight.ts";
 import { schemaFindings } from "./schema-findings.ts";
 import { unlinkedColumns } from "./unlinked.ts";
 
@@ -74,9 +75,7 @@ async function rowFindings(db: Database, schema: Schema, root: Root): Promise<Fi
     if (!(error instanceof DrainError) || error.code === "not_found") throw error;
     findings.push(...error.findings);
   }
-  const preflight = new Preflight(db, schema, root, { findings, census: {} });
-  while (!(await outwaitLocks(() => preflight.step())));
-  return findings;
+  return [...findings, ...(await preflightFindings(db, schema, root))];
 }
 
 async function countRows(
@@ -89,14 +88,13 @@ async function countRows(
   const countRow = (label: string): void => {
     byTable[label] = (byTable[label] ?? 0) + 1;
   };
-  const visit = (_: unknown, levels: readonly Level[]): void => {
-    for (const { key, child } of levels.flatMap(({ edges }) => edges)) {
+  const visit = (edges: Edge[]): void => {
+    for (const { key, child } of edges) {
       byKey.set(key, (byKey.get(key) ?? 0) + 1);
       if (key.role === "cascade") countRow(child.table.label);
     }
   };
   for (const row of (await db.readAtLength((tx) => findRoot(tx, root))).rows) countRow(row.table.label);
-  const census = new Census(db, { graph, root, keys: new Set(graph.keys), visit }, {});
-  while (!(await outwaitLocks(() => census.step())));
+  await visitAllBelow(db, graph, root, visit);
   return { byTable, byKey };
 }

@@ -6,6 +6,7 @@ import { reach } from "../catalog/order.ts";
 import type { Key } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
+import { stepToEnd } from "../db/locks.ts";
 import type { Finding } from "../errors.ts";
 import type { Root } from "../rows/root.ts";
 import { describeRow, nameOf, type Row, uniqueRows } from "../rows/row.ts";
@@ -105,6 +106,13 @@ export class Preflight {
       }
     }
   }
+}
+
+/** The whole preflight at once. */
+export async function preflightFindings(db: Database, schema: Schema, root: Root): Promise<Finding[]> {
+  const state: PreflightState = { findings: [], census: {} };
+  await stepToEnd(new Preflight(db, schema, root, state));
+  return state.findings;
 }
 
 export async function protection(tx: Connection, { allKeys }: Schema, key: Key, row: Row): Promise<Finding> {

@@ -8,8 +8,8 @@ import type { Engine } from "../drain/engine.ts";
 import type { Stretch } from "../drain/sweep/sweep.ts";
 import { dependsOnOrder, judge, type Verdict } from "../drain/sweep/verdict.ts";
 import { errorsAmong } from "../errors.ts";
-import { Census, type Level } from "../preflight/census.ts";
-import { Preflight, type PreflightState } from "../preflight/preflight.ts";
+import { visitAllBelow } from "../preflight/census.ts";
+import { preflightFindings } from "../preflight/preflight.ts";
 import { rehearseUpdate } from "../preflight/rehearse.ts";
 import { Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
 import { type Edge, hop } from "../rows/hop.ts";
@@ -113,13 +113,8 @@ export class DryPass {
     const rewrites = going.claims.filter(({ key, child }) => key.role === "rewrite" && !going.rows.has(child.id));
     for (const [key, edges] of Map.groupBy(rewrites, (edge) => edge.key)) {
       const rehearsal = { tx, graph: this.#schema.graph, roots: free, key, canWrite: await tx.canWrite() };
-      if (
-        await rehearseUpdate(
-          rehearsal,
-          edges.map(({ child }) => child),
-        )
-      )
-        return true;
+      const rows = edges.map(({ child }) => child);
+      if (await rehearseUpdate(rehearsal, rows)) return true;
     }
     return false;
   }
@@ -134,23 +129,15 @@ export class DryPass {
     });
     if (!row || !name) return;
     const root = rowRoot(this.#expiry.source, page.leaf, name.values, undefined);
-    const state: PreflightState = { findings: [], census: {} };
-    const preflight = new Preflight(db, this.#schema, root, state);
-    while (!(await outwaitLocks(() => preflight.step())));
-    const [obstacle] = errorsAmong(state.findings);
+    const [obstacle] = errorsAmong(await preflightFindings(db, this.#schema, root));
     if (obstacle) return increment(this.skippedByKey, obstacle.key ?? obstacle.code);
 
-    const visit = (_: Connection, levels: readonly Level[]): void => {
-      const edges = levels.flatMap((level) => level.edges);
-      const deleted = edges.filter(({ key }) => key.role === "cascade").map(({ child }) => child);
-      this.#ledger.enter(
-        deleted,
-        edges.filter(({ key }) => key.setColumns.length > 0),
-      );
-    };
     this.#ledger.enter([row], []);
     this.freed++;
-    const census = new Census(db, { graph, root, keys: new Set(graph.keys), visit }, {});
-    while (!(await outwaitLocks(() => census.step())));
+    await visitAllBelow(db, graph, root, (edges) => {
+      const deleted = edges.filter(({ key }) => key.role === "cascade").map(({ child }) => child);
+      const updates = edges.filter(({ key }) => key.setColumns.length > 0);
+      this.#ledger.enter(deleted, updates);
+    });
   }
 }

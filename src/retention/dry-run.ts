@@ -1,7 +1,7 @@
 import { from } from "../catalog/expressions.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, raw, sql } from "../db/sql.ts";
-import { addTallies, total } from "../drain/counts.ts";
+import { addTallies, progressOf, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Finding } from "../errors.ts";
 import { DryPass, Ledger } from "./dry-pass.ts";
@@ -30,14 +30,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     if (!expiry.link) rowsWithoutTime = await engine.db.readAtLength((tx) => countTimeless(tx, expiry));
   }
 
-  const { deletedByTable, updatedByTable } = ledger;
-  const counts = {
-    deletedByTable,
-    updatedByTable,
-    skippedByKey: addTallies(...skipped),
-    partial: false,
-    partialRows: [],
-  };
+  const counts = { ...progressOf(ledger, []), skippedByKey: addTallies(...skipped) };
   return {
     policy,
     cutoff: run.cutoff,

@@ -1,4 +1,5 @@
 import type { Policy } from "../config/schema.ts";
+import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
 import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -26,16 +27,19 @@ function stepsOf({ childrenFirst, orphans }: Policy): Phase[] {
   return steps.map((phase, step) => ({ ...phase, step }));
 }
 
+async function freezeTime(tx: Connection, { olderThan }: Policy): Promise<Pick<Run, "cutoff" | "firstXid">> {
+  const [[cutoff, firstXid] = ["", ""]] = await tx.rows<[string, string]>(sql`
+    SELECT to_char((now() - ${olderThan}::float8 * interval '1 millisecond') AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+           pg_snapshot_xmax(pg_current_snapshot())`);
+  return { cutoff, firstXid };
+}
+
 /** Checks the policy, and freezes its cutoff. Gives the warnings too. */
 export async function startRun(engine: Engine, policy: string): Promise<{ run: Run; findings: Finding[] }> {
   const settings = findPolicy(engine.config, policy);
   const findings = await checkPolicy(engine, policy);
   refuseOnErrors({ policy }, findings);
-  const [[cutoff, firstXid] = ["", ""]] = await engine.db.withConnection((connection) =>
-    connection.rows<[string, string]>(sql`
-      SELECT to_char((now() - ${settings.olderThan}::float8 * interval '1 millisecond') AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
-             pg_snapshot_xmax(pg_current_snapshot())`),
-  );
+  const { cutoff, firstXid } = await engine.db.withConnection((connection) => freezeTime(connection, settings));
   const { graph } = await engine.schema(expiryRequest(engine.config, policy));
   const limit = settings.maxRows === undefined ? undefined : { table: graph.root.table.label, rows: settings.maxRows };
   return { run: { policy, cutoff, firstXid, limit }, findings };

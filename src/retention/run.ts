@@ -3,7 +3,7 @@ import { toDrainError } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
-import { DrainError, type Finding } from "../errors.ts";
+import { afterChanges, DrainError, type Finding } from "../errors.ts";
 import { oldestOverdue, refuseOnErrors } from "./check.ts";
 import { limitFindings } from "./limit.ts";
 import { failureOf, nextPhase, startRun } from "./phases.ts";
@@ -18,6 +18,8 @@ export interface RunOptions extends Omit<SliceOptions, "state"> {
 
 /** A run that got as far as its first phase. With `error` it stopped on its way, or could delete nothing. */
 export interface RunOutcome {
+  readonly run: Run;
+  readonly history: readonly PhaseResult[];
   readonly result: RunResult;
   readonly error?: DrainError;
 }
@@ -55,6 +57,11 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
     }
   };
 
+  const outcome = (overdueSeconds: number | null, error: DrainError | undefined): RunOutcome => {
+    const result = { policy, cutoff: run.cutoff, ...tallyOf(history), overdueSeconds, findings };
+    return { run, history, result, error };
+  };
+
   const limit = pLimit(engine.db.pool ? engine.config.connections : 1);
   try {
     for (let next = await nextPhase(engine, run, history); next; next = await nextPhase(engine, run, history)) {
@@ -64,36 +71,14 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
       if (signal.aborted)
         throw new DrainError("failed", "interrupted", `Policy ${policy} stopped after a batch. Run it again to go on.`);
     }
-    return {
-      result: resultOf(run, history, findings, await overdueSeconds(engine, run)),
-      error: failureOf(run, history),
-    };
+    return outcome(await overdueSeconds(engine, run), failureOf(run, history));
   } catch (cause) {
-    const result = resultOf(run, history, findings, null);
     const error = toDrainError(cause);
-    const hasChanged = error.kind !== "failed" && rowsChanged(result) > 0;
-    return { result, error: hasChanged ? new DrainError("failed", error.code, error.message, error.findings) : error };
+    return outcome(null, rowsChanged(tallyOf(history)) > 0 ? afterChanges(error) : error);
   }
 }
 
 export async function overdueSeconds(engine: Engine, run: Run): Promise<number | null> {
   const seconds = await oldestOverdue(engine, run.policy, run.cutoff);
   return seconds === undefined ? 0 : seconds;
-}
-
-export function resultOf(
-  run: Run,
-  history: readonly PhaseResult[],
-  findings: readonly Finding[],
-  overdueSeconds: number | null,
-): RunResult {
-  const tally = tallyOf(history);
-  return {
-    policy: run.policy,
-    cutoff: run.cutoff,
-    ...tally,
-    partial: tally.partialRows.length > 0,
-    overdueSeconds,
-    findings,
-  };
 }

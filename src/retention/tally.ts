@@ -1,4 +1,5 @@
-import { addCounts, addTallies } from "../drain/counts.ts";
+import { addCounts, addTallies, progressOf } from "../drain/counts.ts";
+import type { Progress } from "../errors.ts";
 import type { PhaseResult, Tally } from "./types.ts";
 
 export function addUp(...tallies: Tally[]): Tally {
@@ -10,7 +11,8 @@ export function addUp(...tallies: Tally[]): Tally {
 }
 
 /** A step that is repeated meets its protected rows again, so only its last pass says what was skipped. */
-export function tallyOf(history: readonly PhaseResult[]): Tally {
+export function tallyOf(history: readonly PhaseResult[]): Tally & Progress {
   const isRepeated = (i: number): boolean => history[i + 1]?.phase.step === history[i]?.phase.step;
-  return addUp(...history.map((result, i) => (isRepeated(i) ? { ...result, skippedByKey: {} } : result)));
+  const sum = addUp(...history.map((result, i) => (isRepeated(i) ? { ...result, skippedByKey: {} } : result)));
+  return { ...sum, ...progressOf(sum, sum.partialRows) };
 }

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { parentsOfRow } from "../catalog/expressions.ts";
 import { condition, join, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { droppedTableJob, type Job, runSlice } from "../drain/run-slice.ts";
+import { droppedTable, runSlice, type Stepper } from "../drain/run-slice.ts";
 import { Slice } from "../drain/slice.ts";
 import { startSweep, sweepStateSchema } from "../drain/sweep/state.ts";
 import { type Stretch, Sweep, type SweepTarget } from "../drain/sweep/sweep.ts";
@@ -22,11 +22,11 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
   const state = stateSchema.parse(options.state ?? { format: 1, window: {}, sweep: startSweep() });
   const slice = new Slice(engine, state, options);
   const request = expiryRequest(engine.config, run.policy, task.phase.orphan);
-  return runSlice(slice, request, async (): Promise<Job> => {
+  return runSlice(slice, request, async (): Promise<Stepper> => {
     if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };
     refuseOnErrors(run, await slice.schemaFindings());
     const target = (task.key ? childTarget : rangeTarget)(slice, request.resolve(slice.schema), run, task);
-    return target ? new Sweep(slice, target, slice.state.sweep) : droppedTableJob(slice);
+    return target ? new Sweep(slice, target, slice.state.sweep) : droppedTable(slice);
   });
 }
 

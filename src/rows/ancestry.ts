@@ -63,7 +63,7 @@ export class Ancestry {
   }
 }
 
-export function append<Name, Item>(lists: Map<Name, Item[]>, name: Name, item: Item): void {
+function append<Name, Item>(lists: Map<Name, Item[]>, name: Name, item: Item): void {
   const list = lists.get(name);
   if (list) list.push(item);
   else lists.set(name, [item]);

@@ -24,7 +24,7 @@ export interface Hop {
   readonly repeat?: boolean;
 }
 
-export function leadsBack({ key, toward, leaf }: Pick<Hop, "key" | "toward" | "leaf">): boolean {
+function leadsBack({ key, toward, leaf }: Pick<Hop, "key" | "toward" | "leaf">): boolean {
   return key[toward].leaves.includes(leaf);
 }
 

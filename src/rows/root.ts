@@ -3,7 +3,7 @@ import type { Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
-import { DrainError, refusal } from "../errors.ts";
+import { DrainError, type Finding, refusal } from "../errors.ts";
 import { byTable, describeRow, hasValues, type Row, type RowName } from "./row.ts";
 import { fromSelection, type LockMode, rowReader, type Selection } from "./select.ts";
 
@@ -61,17 +61,19 @@ export async function findRoot(
   };
 }
 
+export function refusalOf(root: Root, findings: readonly Finding[]): DrainError {
+  return refusal(`drain ${root.description}`, findings);
+}
+
 export function notFound(root: Root): DrainError {
   const remedy = "Check the key. With --if-exists (ifExists), a drain accepts a row that is already gone.";
-  return refusal(`drain ${root.description}`, [
-    { code: "not_found", severity: "error", problem: "There is no such row.", remedy },
-  ]);
+  return refusalOf(root, [{ code: "not_found", severity: "error", problem: "There is no such row.", remedy }]);
 }
 
 function guardFails(root: Root): DrainError {
   const problem = `Its guard (${root.guard?.text}) does not hold.`;
   const remedy = "Make it true for this row, or change the guard.";
-  return refusal(`drain ${root.description}`, [{ code: "guard_fails", severity: "error", problem, remedy }]);
+  return refusalOf(root, [{ code: "guard_fails", severity: "error", problem, remedy }]);
 }
 
 /** The root's rows. Refuses a root that is missing or that its guard does not allow. */

@@ -1,3 +1,4 @@
+import { progressOf } from "../drain/counts.ts";
 import type { Progress } from "../errors.ts";
 import { EVERYTHING, pausedScopes } from "./brakes.ts";
 import { findDrain } from "./drains.ts";
@@ -31,7 +32,7 @@ export function describeKey(key: DrainView["key"]): string {
         .join(" ");
 }
 
-export function drainView(drain: DrainRecord, paused: readonly string[] = []): DrainView {
+function drainView(drain: DrainRecord, paused: readonly string[]): DrainView {
   const values = Object.values(drain.key);
   const key = values.length === 1 ? (values[0] as string) : drain.key;
   const partialRows = [...drain.partialRows, ...(drain.isHalfDone ? [`${drain.table} ${describeKey(key)}`] : [])];
@@ -41,10 +42,7 @@ export function drainView(drain: DrainRecord, paused: readonly string[] = []): D
     key,
     status: drain.status,
     slices: drain.slices,
-    deletedByTable: drain.deletedByTable,
-    updatedByTable: drain.updatedByTable,
-    partial: partialRows.length > 0,
-    partialRows,
+    ...progressOf(drain, partialRows),
     waiting: waitOf(drain, paused),
     error: drain.error,
     requestedBy: drain.requestedBy,

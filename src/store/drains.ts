@@ -128,7 +128,7 @@ export async function completeDrain(tx: Store, claim: Claim): Promise<boolean> {
   return rowCount === 1;
 }
 
-export const HAS_CHANGED_ROWS = sql<boolean>`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
+const HAS_CHANGED_ROWS = sql<boolean>`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
 export const IS_HALF_DONE = sql<boolean>`${HAS_CHANGED_ROWS} AND coalesce(state ? 'descent', false)`;
 
 /** A drain that has changed rows is never `refused`. Gives the status, or undefined if it had ended already. */

@@ -58,15 +58,13 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
   const paused = await pausedScopes(store);
   return records.map((run) => {
     const { policy, status, overdueSeconds, findings, error, requestedBy, requestedAt, startedAt, finishedAt } = run;
-    const tally = tallyOf(historyOf(run));
     const current = tasksOf.get(run.id);
     return {
       id: String(run.id),
       policy,
       status,
       cutoff: run.frozen?.cutoff ?? null,
-      ...tally,
-      partial: tally.partialRows.length > 0,
+      ...tallyOf(historyOf(run)),
       overdueSeconds,
       phase: finishedAt ? null : (run.phase?.name ?? null),
       tasksLeft: current?.left ?? 0,

@@ -1,8 +1,9 @@
 import type { Config } from "../config/schema.ts";
 import type { DrainError, Finding } from "../errors.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
+import type { RunOutcome } from "../retention/run.ts";
 import { addUp } from "../retention/tally.ts";
-import type { Phase, PhaseResult, Run, RunResult, Task } from "../retention/types.ts";
+import type { Phase, PhaseResult, Run, Task } from "../retention/types.ts";
 import { owesNothing } from "./deliveries.ts";
 import type { PgUpdateSetSource } from "./drizzle.ts";
 import { and, eq, isNull, sql } from "./drizzle.ts";
@@ -121,18 +122,17 @@ export async function addFinding(store: Store, id: bigint, finding: Finding): Pr
 /** Keeps the record of a run that a foreground process carried out. */
 export async function recordForegroundRun(
   store: Store,
-  result: RunResult,
+  definition: string,
   startedAt: Date,
-  error: DrainError | undefined,
+  { run, history, result, error }: RunOutcome,
 ): Promise<void> {
-  const { policy, cutoff, overdueSeconds, findings } = result;
   await store.insert(runs).values({
-    policy,
-    overdueSeconds,
-    definition: "",
-    frozen: { policy, cutoff, firstXid: "" },
-    history: [{ ...addUp(result), phase: { step: 0, name: "expire" } }],
-    findings: [...findings],
+    policy: run.policy,
+    definition,
+    frozen: run,
+    history: [...history],
+    overdueSeconds: result.overdueSeconds,
+    findings: [...result.findings],
     status: statusAfter(error),
     error: error && storedError(error),
     requestedBy: "foreground",

@@ -53,7 +53,10 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
         metrics.drainCompleted(drain.startedAt as Date);
         logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");
       };
-      if (isRecorded) return completed() ?? { status: "recorded" };
+      if (isRecorded) {
+        completed();
+        return { status: "recorded" };
+      }
       if (result.status === "completed") {
         return {
           status: "completed",

@@ -2,6 +2,7 @@ import type { Job } from "pg-boss";
 import type { Logger } from "pino";
 import { isLockConflict, toDrainError } from "../db/errors.ts";
 import type { Observer, SavedState, Wait } from "../drain/types.ts";
+import { logFinding, logWait } from "../observe/log.ts";
 import type { SliceOutcome } from "../observe/metrics.ts";
 import { sql } from "../store/drizzle.ts";
 import type { StoredWait } from "../store/schema.ts";
@@ -85,13 +86,12 @@ export class SliceJob<Item extends WorkRecord> {
       onWait: async (wait) => {
         clearTimeout(yieldTimer);
         if (wait?.reason === "lock") yieldTimer = setTimeout(() => yielding.abort(), YIELD_AFTER_MS);
-        if (wait && wait.reason !== "rate")
-          logger.warn({ reason: wait.reason, blockingPid: wait.blockingPid }, `waiting: ${wait.detail}`);
+        logWait(logger, wait);
         // The note is a courtesy, and fails for the very cause that it reports if the database is away.
         await updateWork(store, work.source, item, { waiting: storedWait(wait) }).catch(() => {});
       },
       onNotice: (finding) => {
-        logger.warn({ code: finding.code }, `${finding.problem} ${finding.remedy}`);
+        logFinding(logger, finding);
         if (work.noticed) writes.push(work.noticed(item, finding).catch(() => {}));
       },
     };

@@ -6,6 +6,7 @@ import { messageOf } from "../db/errors.ts";
 import { Engine } from "../drain/engine.ts";
 import { readGauges } from "../observe/gauges.ts";
 import { serveHttp } from "../observe/http.ts";
+import { logFinding } from "../observe/log.ts";
 import { Metrics, Registry } from "../observe/metrics.ts";
 import { requireMigrated } from "../store/migrations.ts";
 import { requireIsoDates, storeOn } from "../store/store.ts";
@@ -54,8 +55,7 @@ export async function launchWorker(engine: Engine, options: Omit<WorkerOptions, 
   await requireIsoDates(store);
   const diagnosis = await diagnose(engine);
   requireSound(diagnosis);
-  for (const { severity, code, problem, remedy } of diagnosis.findings)
-    logger[severity === "error" ? "error" : "warn"]({ code }, `${problem} ${remedy}`);
+  for (const finding of diagnosis.findings) logFinding(logger, finding);
 
   // pg-boss finds a dead worker's job only when it supervises and monitors, so both intervals are short.
   const boss = createBoss(store, {

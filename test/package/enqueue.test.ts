@@ -1,63 +1,47 @@
 import { drizzle } from "drizzle-orm/node-postgres";
 import knex from "knex";
 import { Kysely, PostgresDialect } from "kysely";
-import pg from "pg";
 import { describe, expect, test } from "vitest";
 import { DrainError, type Executor, enqueue } from "../../src/index.ts";
 import { migrate } from "../../src/worker/index.ts";
-import { createDatabase } from "../support/database.ts";
+import { createDatabase, createMigratedDatabase, type TestDatabase } from "../support/database.ts";
 
 const SCHEMA = `
   CREATE TABLE projects (id bigint PRIMARY KEY);
   CREATE TABLE "Boards" (tenant text, id int, PRIMARY KEY (tenant, id));
   CREATE VIEW recent AS SELECT * FROM projects;`;
 
+type Login = Pick<TestDatabase, "url" | "pool">;
 type Work = (tx: Executor) => Promise<unknown>;
 
 /** Each runs `work` in one of the library's own transactions, which rolls back if it throws. */
-const LIBRARIES: Record<string, (connectionString: string, work: Work) => Promise<unknown>> = {
-  async pg(connectionString, work) {
-    const client = new pg.Client(connectionString);
-    await client.connect();
+const LIBRARIES: Record<string, (login: Login, work: Work) => Promise<unknown>> = {
+  async pg({ pool }, work) {
+    const client = await pool.connect();
     await client.query("BEGIN");
     return work(client)
       .then(async (result) => (await client.query("COMMIT")) && result)
-      .finally(() => client.end());
+      .finally(() => client.release(true));
   },
-  drizzle(connectionString, work) {
-    const db = drizzle(connectionString);
-    return db.transaction(work).finally(() => db.$client.end());
-  },
-  Kysely(connectionString, work) {
-    const db = new Kysely({ dialect: new PostgresDialect({ pool: new pg.Pool({ connectionString }) }) });
-    return db
-      .transaction()
-      .execute(work)
-      .finally(() => db.destroy());
-  },
-  Knex(connection, work) {
-    const db = knex({ client: "pg", connection });
+  drizzle: ({ pool }, work) => drizzle({ client: pool }).transaction(work),
+  Kysely: ({ pool }, work) => new Kysely({ dialect: new PostgresDialect({ pool }) }).transaction().execute(work),
+  Knex({ url }, work) {
+    const db = knex({ client: "pg", connection: url });
     return db.transaction(work).finally(() => db.destroy());
   },
 };
 
-async function createMigratedDatabase() {
-  const db = await createDatabase(SCHEMA);
-  await migrate(db.pool);
-  return db;
-}
-
 describe.each(Object.entries(LIBRARIES))("in a transaction of %s", (_, transaction) => {
   test("a request is made by the commit, and by nothing else", async () => {
-    const db = await createMigratedDatabase();
-    const abandoned = transaction(db.url, async (tx) => {
+    const db = await createMigratedDatabase(SCHEMA);
+    const abandoned = transaction(db, async (tx) => {
       await enqueue(tx, { table: "projects", key: 1 });
       throw new Error("changed my mind");
     });
     await expect(abandoned).rejects.toThrow("changed my mind");
 
     const key = { id: 1, tenant: `it's "?" $1 \\ é` };
-    const request = await transaction(db.url, async (tx) => {
+    const request = await transaction(db, async (tx) => {
       const made = await enqueue(tx, { table: '"Boards"', key, requestedBy: "ticket 7", delay: "2 Hours" });
       expect(await db.count("pgdrain.drains")).toBe(0);
       return made;
@@ -75,19 +59,19 @@ describe.each(Object.entries(LIBRARIES))("in a transaction of %s", (_, transacti
     ]);
 
     const keys = [2n ** 62n + 1n, ...Array.from({ length: 300 }, (_, i) => 300 - i), "007"];
-    const requests = (await transaction(db.url, (tx) => enqueue(tx, { table: "projects", keys }))) as { id: string }[];
+    const requests = (await transaction(db, (tx) => enqueue(tx, { table: "projects", keys }))) as { id: string }[];
     const stored = new Map(
       (await db.query("SELECT id, parent_key ->> 'id' AS key FROM pgdrain.drains")).map(({ id, key }) => [id, key]),
     );
     expect(requests.map(({ id }) => stored.get(id))).toEqual(keys.map((each) => String(BigInt(each))));
     expect(await db.count("pgdrain.drains", "parent_table = 'public.projects'")).toBe(301);
-    expect(await transaction(db.url, (tx) => enqueue(tx, { table: "projects", keys: [] }))).toEqual([]);
+    expect(await transaction(db, (tx) => enqueue(tx, { table: "projects", keys: [] }))).toEqual([]);
   });
 
   test("what the server rejects comes back as a DrainError with its cause", async () => {
     const db = await createDatabase(SCHEMA);
-    const failure = (table: string, key: string, url = db.url) =>
-      transaction(url, (tx) => enqueue(tx, { table, keys: ["1", key] })).catch((error) =>
+    const failure = (table: string, key: string, login: Login = db) =>
+      transaction(login, (tx) => enqueue(tx, { table, keys: ["1", key] })).catch((error) =>
         error instanceof DrainError ? `${error.code}: ${error.message}` : error,
       );
 
@@ -98,17 +82,17 @@ describe.each(Object.entries(LIBRARIES))("in a transaction of %s", (_, transacti
     expect(await failure("projects", "x")).toMatch(/^invalid_key: Cannot enqueue: invalid input syntax .* "x"$/);
     expect(await failure('"Boards"', "2")).toMatch(/^invalid_key: .*\(tenant, id\)/);
     const role = await db.createRole();
-    expect(await failure("projects", "2", role.url)).toMatch(/^missing_grant: .*EXECUTE ON FUNCTION/);
+    expect(await failure("projects", "2", role)).toMatch(/^missing_grant: .*EXECUTE ON FUNCTION/);
     expect(await db.count("pgdrain.drains")).toBe(0);
 
     await db.query(`GRANT USAGE ON SCHEMA pgdrain TO ${role.name};
       GRANT EXECUTE ON FUNCTION pgdrain.enqueue(text, jsonb, text, interval) TO ${role.name}`);
-    expect(await failure("projects", "2", role.url)).toHaveLength(2);
+    expect(await failure("projects", "2", role)).toHaveLength(2);
   });
 });
 
 test("a request that is wrong on its face is rejected without spoiling the caller's transaction", async () => {
-  const db = await createMigratedDatabase();
+  const db = await createMigratedDatabase(SCHEMA);
   const wrong: [object, string][] = [
     ...[undefined, null, 2 ** 53, 1.5, Number.NaN, new Date(), [1], "a\0", { id: undefined }].map(
       (key): [object, string] => [{ key }, "invalid_key"],

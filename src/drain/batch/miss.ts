@@ -40,6 +40,11 @@ export class Miss extends Error {
     this.shortcut = details.shortcut;
     this.finding = details.finding;
   }
+
+  /** No smaller batch and no other order would help. */
+  get isFinal(): boolean {
+    return this.reason === "protected" || this.reason === "rejected";
+  }
 }
 
 /** Throws what is not a miss. */

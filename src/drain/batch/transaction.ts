@@ -3,7 +3,7 @@ import type { Schema } from "../../catalog/load.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isRejection, messageOf } from "../../db/errors.ts";
-import type { Sql } from "../../db/sql.ts";
+import { raw, type Sql } from "../../db/sql.ts";
 import { beginScript, DEFAULT_LIMITS } from "../../db/transaction.ts";
 import { refusal } from "../../errors.ts";
 import { TRACK_COUNTS_OFF } from "../../preflight/schema-findings.ts";
@@ -32,8 +32,7 @@ export class BatchTransaction {
   /** Time spent changing rows, without the round trips: the part that grows with the page. */
   workMs = 0;
   backendPid = 0;
-  /** Known once the batch is closed. */
-  transactionId: string | undefined;
+  #id: string | undefined;
   readonly #schema: Schema;
   readonly #counters: Counters;
   readonly #hookedRows = new Map<Table, number>();
@@ -90,7 +89,7 @@ export class BatchTransaction {
       });
     const [[[transactionId, fingerprint] = []] = [], counters = []] = results.slice(-2);
     if (fingerprint !== this.#schema.fingerprint) throw new SchemaChanged();
-    this.transactionId = transactionId ?? undefined;
+    this.#id = transactionId ?? undefined;
 
     const changes = this.#counters.difference(this.#baseline, counters);
     if (changes.rows > mostRows) {
@@ -101,6 +100,11 @@ export class BatchTransaction {
     }
     this.#checkHooks(changes);
     return changes;
+  }
+
+  /** Undefined while it has written nothing. An observer may write after the batch is closed. */
+  async id(): Promise<string | undefined> {
+    return this.#id ?? this.tx.value(raw("SELECT pg_current_xact_id_if_assigned()"));
   }
 
   /** A row that arrived after the survey, or that a trigger deleted or kept, must not get past its hook. */

@@ -1,8 +1,7 @@
 import type { Graph, Lane } from "../../catalog/graph.ts";
-import type { Table } from "../../catalog/types.ts";
+import type { Key, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { sql } from "../../db/sql.ts";
-import { DEFAULT_LIMITS } from "../../db/transaction.ts";
 import { protection } from "../../preflight/preflight.ts";
 import { keptRow } from "../../preflight/probe.ts";
 import { traceAncestry } from "../../rows/ancestry.ts";
@@ -15,11 +14,13 @@ import { atRows, type Row, type RowName, sameName, uniqueRows } from "../../rows
 import { type LeafSelection, type Selection, selectRows } from "../../rows/select.ts";
 import { deleteStatement, updateStatement } from "../../rows/write.ts";
 import { deleteLeavesFirst } from "../batch/leaves-first.ts";
-import { asMiss, Miss } from "../batch/miss.ts";
+import { Miss } from "../batch/miss.ts";
+import type { BatchPlan, Done } from "../batch/plan.ts";
 import { type Survey, survey } from "../batch/survey.ts";
-import { type BatchTransaction, PATIENCE, type Patience } from "../batch/transaction.ts";
+import type { BatchTransaction, Patience } from "../batch/transaction.ts";
 import type { Changes } from "../batch/tuple-counters.ts";
-import type { BatchPlan, Done, Slice } from "../slice.ts";
+import type { Slice } from "../slice.ts";
+import { canTry } from "./plain.ts";
 
 /** How one attempt goes about its rows. */
 export interface Approach {
@@ -31,37 +32,22 @@ export interface Approach {
 }
 
 /** The rows that a batch has locked and proved to belong. */
-interface Chain {
+interface LockedChain {
   readonly roots: readonly Row[];
   /** The heavy row in hand. */
   readonly rows: readonly Row[];
 }
 
-/** Counts on a snapshot of its own, so that no lock is held meanwhile. */
-export function countWith<Result>(
-  slice: Slice,
-  patience: Patience,
-  read: (tx: Connection) => Promise<Result>,
-): Promise<Result | Miss> {
-  return slice.engine.db.read(read, undefined, { ...DEFAULT_LIMITS, statementMs: PATIENCE[patience] }).catch(asMiss);
-}
-
 function count(slice: Slice, selection: Selection, { patience, limit }: Approach): Promise<Survey | Miss> {
-  return countWith(slice, patience, async (tx) =>
-    survey(tx, slice.schema.graph, await selectRows(tx, selection), limit),
-  );
+  return slice.count(patience, async (tx) => survey(tx, slice.schema.graph, await selectRows(tx, selection), limit));
 }
 
-/** Whether a plain DELETE below the root is safe to try: its SET NULL must not reach a row that is itself doomed. */
-function canTry(graph: Graph, leaf: Table): boolean {
-  return (
-    graph.serverCascades(leaf) && !graph.keysBelow(leaf).some((key) => key.role === "rewrite" && graph.canBeDoomed(key))
-  );
-}
-
-/** Whether a page of this lane is one plain statement, which needs no list of its rows. */
-export function isPlain(graph: Graph, { key, leaf }: Lane): boolean {
-  return key.role === "clear" || (key.role === "cascade" && canTry(graph, leaf));
+/** Does a key's SET NULL or SET DEFAULT, and makes sure that it takes the rows out of their `lane`. */
+async function detach(batch: BatchTransaction, rows: Selection, key: Key, lane: Selection): Promise<void> {
+  const stuck = await batch.change(sql`
+    WITH pgdrain_updated AS (${updateStatement(rows, [key])} RETURNING ${lane.where} AS points)
+    SELECT FROM pgdrain_updated WHERE points`);
+  if (stuck > 0) throw new Miss("rejected", { message: `${key.action} on ${key.label} leaves the key as it was` });
 }
 
 /** The transactions of one drain. Each locks the root, checks its guard, and proves that the row in hand descends from it. */
@@ -110,7 +96,8 @@ export class Attempts {
   }
 
   /** Deletes or updates a page of the rows that point at a heavy row. */
-  changePage(name: RowName, { key }: Lane, page: Page, approach: Approach): Promise<Done | Miss> {
+  changePage(name: RowName, lane: Lane, page: Page, approach: Approach): Promise<Done | Miss> {
+    const { key } = lane;
     if (key.role === "cascade") return this.#delete(name, page, approach);
     if (key.role === "clear") {
       return this.#below(name, page.leaf, approach, (batch) => batch.change(updateStatement(page, [key])));
@@ -118,20 +105,13 @@ export class Attempts {
 
     return this.#below(name, page.leaf, { ...approach, patience: "counted" }, async (batch, chain) => {
       const holders = await selectRows(batch.tx, page);
-      const doomed = await this.#adopt(
-        batch.tx,
-        chain,
-        holders.map((child) => ({ key, child, parent: chain.rows[0] as Row })),
-      );
+      const claims = holders.map((child) => ({ key, child, parent: chain.rows[0] as Row }));
+      const doomed = await this.#adopt(batch.tx, chain, claims);
+      const deleted = await this.#deleteBySurvey(batch, chain, doomed, approach.limit, chain.roots);
       const going = new Set(doomed);
       const staying = holders.filter((row) => !going.has(row));
-      const deleted = await this.#deleteBySurvey(batch, chain, doomed, approach.limit, chain.roots);
-      if (staying.length === 0) return deleted;
-      const update = updateStatement(withAddresses(page, atRows(staying)), [key]);
-      const stillPoints = laneRows(this.#graph, { key, leaf: page.leaf }, name).where;
-      const stuck = await batch.change(sql`
-        WITH pgdrain_updated AS (${update} RETURNING ${stillPoints} AS points) SELECT FROM pgdrain_updated WHERE points`);
-      if (stuck > 0) throw new Miss("rejected", { message: `${key.action} on ${key.label} leaves the key as it was` });
+      if (staying.length > 0)
+        await detach(batch, withAddresses(page, atRows(staying)), key, laneRows(this.#graph, lane, name));
       return deleted + staying.length;
     });
   }
@@ -155,7 +135,7 @@ export class Attempts {
     name: RowName,
     leaf: Table,
     approach: Approach,
-    change: (batch: BatchTransaction, chain: Chain) => Promise<number>,
+    change: (batch: BatchTransaction, chain: LockedChain) => Promise<number>,
   ): Promise<Done | Miss> {
     let rootRows = 0;
     const work = async (batch: BatchTransaction): Promise<number> => {
@@ -178,7 +158,7 @@ export class Attempts {
     return outcome instanceof Miss && outcome.reason === "timeout" ? this.#slice.batch(plan) : outcome;
   }
 
-  async #lockChain(tx: Connection, name: RowName): Promise<Chain> {
+  async #lockChain(tx: Connection, name: RowName): Promise<LockedChain> {
     const roots = await requireRoot(tx, this.#root, "FOR SHARE");
     const named = roots.filter(({ table }) => sameName({ tableOid: table.oid, values: this.#root.values }, name));
     if (named.length > 0) return { roots, rows: named };
@@ -197,7 +177,7 @@ export class Attempts {
   }
 
   /** Protectors go first: a doomed row that holds a claim joins the batch. */
-  async #adopt(tx: Connection, { roots }: Chain, claims: readonly Edge[]): Promise<Row[]> {
+  async #adopt(tx: Connection, { roots }: LockedChain, claims: readonly Edge[]): Promise<Row[]> {
     const holders = uniqueRows(claims.map(({ child }) => child));
     const doomed = await this.#holdDoomed(
       tx,
@@ -214,7 +194,7 @@ export class Attempts {
   /** Gives how many of `rows` went. */
   async #deleteBySurvey(
     batch: BatchTransaction,
-    chain: Chain,
+    chain: LockedChain,
     rows: readonly Row[],
     limit: number,
     spared: readonly Row[],

@@ -1,268 +1,173 @@
-import type { Graph } from "../../catalog/graph.ts";
 import { canKeepRows } from "../../catalog/tables.ts";
-import type { Connection } from "../../db/connection.ts";
-import { DrainError, errorsAmong, type Finding, refusal } from "../../errors.ts";
-import { canReadRows, Preflight, type PreflightState } from "../../preflight/preflight.ts";
-import { probeDelete, rejectedDelete } from "../../preflight/probe.ts";
-import { startCursor } from "../../rows/finder.ts";
+import { afterChanges, DrainError } from "../../errors.ts";
+import { probeDelete } from "../../preflight/probe.ts";
 import { namedRow, tableOfName } from "../../rows/lane.ts";
-import { type Root, requireRoot, rootNames } from "../../rows/root.ts";
-import { CTID, describeRow, type RowName, sameName } from "../../rows/row.ts";
-import { selectRows } from "../../rows/select.ts";
+import { type Root, refusalOf, requireRoot, rootNames } from "../../rows/root.ts";
+import type { RowName } from "../../rows/row.ts";
 import { explain, Miss } from "../batch/miss.ts";
-import type { Job } from "../run-slice.ts";
-import type { Report, Slice } from "../slice.ts";
+import type { Stepper } from "../run-slice.ts";
+import type { Slice } from "../slice.ts";
 import { type Approach, Attempts } from "./attempts.ts";
+import { Chain } from "./chain.ts";
+import { Ending, type EndingOptions } from "./ending.ts";
+import { Opening } from "./opening.ts";
 import { Pager } from "./pager.ts";
-import { type DescentState, type Frame, newFrame, type Pass } from "./state.ts";
-
-export interface DescentOptions {
-  readonly keepRoot?: boolean;
-  /** Runs in the root's own batch, while its row is still there. */
-  beforeRootGoes?(tx: Connection): Promise<void>;
-  /** Moves the owner's state on, as part of the last batch. */
-  onDone(): Report | undefined;
-}
+import type { DescentState, Frame, Pass } from "./state.ts";
 
 const MOST_IDLE_PASSES = 3;
 /** A root that stays can be given new rows for ever. */
 const MOST_PASSES_FOR_KEPT_ROOT = 10;
 
 /**
- * Drains one root.
+ * Drains one root. The recursion is the chain of heavy rows, so that it can stop after any step.
  *
  *     empty(row):
- *       until the row and all below it fit in one batch, or a pass changes nothing:
- *         for each key that points at the row, and each page of the rows that hold it:
- *           delete or update the page, shrinking it as needed; for a single heavy row, empty(it)
- *       delete the row, or leave it to an ancestor's DELETE if it must wait
- *
- * The recursion is the state's `chain`, so that it can stop after any step.
+ *       until the row and all below it fit in one batch, or a pass changes nothing:     #tryRow, #tryRoot
+ *         for each key that points at the row, and each page of the rows that hold it:  #continuePass
+ *           delete or update the page, shrinking it as needed                           Pager
+ *           for a single heavy row, empty(it)                                           #descendInto
+ *       delete the row, or leave it to an ancestor's DELETE if it must wait             #tryRow, #tryRoot
  */
-export class Descent implements Job {
+export class Descent implements Stepper {
   readonly #slice: Slice;
-  readonly #graph: Graph;
   readonly #root: Root;
-  readonly #state: DescentState;
-  readonly #options: DescentOptions;
+  readonly #keepsRoot: boolean;
+  readonly #chain: Chain;
   readonly #attempts: Attempts;
+  readonly #opening: Opening;
   readonly #pager: Pager;
-  #preflight: Preflight | undefined;
+  readonly #ending: Ending;
 
-  constructor(slice: Slice, root: Root, state: DescentState, options: DescentOptions) {
+  constructor(slice: Slice, root: Root, state: DescentState, options: EndingOptions & { keepRoot?: boolean }) {
     this.#slice = slice;
-    this.#graph = slice.schema.graph;
     this.#root = root;
-    this.#state = state;
-    this.#options = options;
+    this.#keepsRoot = options.keepRoot ?? false;
+    this.#chain = new Chain(state, slice.schema.version);
     this.#attempts = new Attempts(slice, root);
-    this.#pager = new Pager(slice, this.#attempts, state);
-    if (state.version === slice.schema.version) return;
-    while (state.chain.length > 0) this.#leave();
-    Object.assign(state, { version: slice.schema.version, preflight: undefined, rejection: undefined });
+    this.#opening = new Opening(slice, root, state);
+    this.#pager = new Pager(slice, this.#attempts, this.#chain);
+    this.#ending = new Ending(slice, this.#attempts, this.#chain, options);
   }
 
   async step(): Promise<boolean> {
     try {
-      return await this.#advance();
+      const row = this.#chain.inHand;
+      if (!row) return await this.#open();
+      if (row.pass) await this.#continuePass(row, row.pass);
+      else if (!this.#chain.isRoot(row)) await this.#tryRow(row);
+      else return await (this.#keepsRoot ? this.#reviewKeptRoot(row) : this.#tryRoot(row));
+      return false;
     } catch (error) {
-      if (!(error instanceof DrainError) || error.kind !== "refused" || this.#state.commits === 0) throw error;
-      if (error.code === "not_found") return this.#finishWithoutDelete();
-      throw new DrainError("failed", error.code, `${error.message} The rows that have gone stay gone.`, error.findings);
+      if (!(error instanceof DrainError) || error.kind !== "refused" || !this.#chain.hasChangedRows) throw error;
+      if (error.code === "not_found") return this.#ending.withoutDelete(this.#root);
+      throw afterChanges(error);
     }
   }
 
-  async #advance(): Promise<boolean> {
-    const { preflight, chain } = this.#state;
-    const frame = chain.at(-1);
-    if (preflight) await this.#continuePreflight(preflight);
-    else if (!frame) return this.#begin();
-    else if (frame.pass) await this.#continuePass(frame, frame.pass);
-    else if (chain.length > 1) await this.#tryRow(frame);
-    else return this.#tryRoot(frame);
+  async #open(): Promise<boolean> {
+    const mayGoWhole = this.#attempts.serverCascadesRoot && !this.#keepsRoot;
+    const deleteWhole = (): Promise<Miss | undefined> => this.#ending.deleteRoot(this.#approach());
+    const outcome = await this.#opening.step(mayGoWhole ? deleteWhole : undefined);
+    if (outcome !== "cleared") return outcome === "drained";
+    const root = this.#chain.enter((await this.#rootNames())[0] as RowName);
+    // One that may go whole has just been tried.
+    if (mayGoWhole) await this.#startPass(root);
     return false;
   }
 
-  /** A root that fits is one native DELETE, which the server itself refuses if it must. */
-  async #begin(): Promise<boolean> {
-    if (this.#startsWhole) {
-      const miss = await this.#deleteRoot({ patience: "counted", limit: this.#slice.lightRows });
-      if (!miss) return true;
-      if (miss.reason === "locked") return this.#slice.waitForLock().then(() => false);
-      if (miss.reason === "violation" || miss.reason === "rejected") this.#state.rejection = miss.message;
-    }
-    const findings = await this.#slice.schemaFindings();
-    if (!canReadRows(findings)) throw this.#refusal(findings);
-    await this.#slice.engine.db.read((tx) => requireRoot(tx, this.#root));
-    this.#state.preflight = { findings: [], census: {} };
-    return false;
-  }
-
-  get #startsWhole(): boolean {
-    return this.#attempts.serverCascadesRoot && !this.#options.keepRoot;
-  }
-
-  async #continuePreflight(state: PreflightState): Promise<void> {
-    const { engine, schema } = this.#slice;
-    this.#preflight ??= new Preflight(engine.db, schema, this.#root, state);
-    if (!(await this.#preflight.step())) return;
-    const { rejection } = this.#state;
-    const unexplained = rejection && errorsAmong(state.findings).length === 0 ? [rejectedDelete(rejection)] : [];
-    const findings = [...state.findings, ...unexplained, ...(await this.#slice.schemaFindings())];
-    if (errorsAmong(findings).length > 0) throw this.#refusal(findings);
-
-    const [name] = await this.#rootNames();
-    const frame = newFrame(name as RowName, this.#state);
-    Object.assign(this.#state, { preflight: undefined, chain: [frame] });
-    if (this.#startsWhole) await this.#startPass(frame);
-  }
-
-  async #continuePass(frame: Frame, pass: Pass): Promise<void> {
-    const stop = await this.#pager.step(frame, pass);
+  async #continuePass(row: Frame, pass: Pass): Promise<void> {
+    const stop = await this.#pager.step(row, pass);
     if (!stop) return;
-    if (stop.miss.reason === "strayed") return this.#leave();
-    if (isFinal(stop.miss)) throw this.#failure(stop.miss);
-    if (!stop.row || this.#isKnown(stop.row)) return;
-    const heavyRow = namedRow(this.#graph, stop.row);
-    const objections = canKeepRows(heavyRow.leaf) ? await probeDelete(this.#slice.engine.db, heavyRow) : [];
-    if (objections.length > 0) throw this.#refusal(objections);
-    const heavy = newFrame(stop.row, this.#state);
-    this.#state.chain.push(heavy);
-    await this.#makeRoom(heavy, stop.miss);
+    if (stop.miss.reason === "strayed") return this.#chain.leave();
+    if (stop.miss.isFinal) throw this.#refusal(row, stop.miss);
+    if (stop.row && !this.#chain.knows(stop.row)) await this.#descendInto(stop.row, stop.miss);
   }
 
-  async #tryRow(frame: Frame): Promise<void> {
-    const state = this.#state;
-    const accept = (): undefined => {
-      state.commits++;
-      state.chain.pop();
-    };
-    const miss = await this.#attempts.deleteRow(frame.name, { ...this.#approachTo(frame), accept });
+  async #descendInto(name: RowName, miss: Miss): Promise<void> {
+    const heavy = namedRow(this.#slice.schema.graph, name);
+    const objections = canKeepRows(heavy.leaf) ? await probeDelete(this.#slice.engine.db, heavy) : [];
+    if (objections.length > 0) throw refusalOf(this.#root, objections);
+    await this.#makeRoom(this.#chain.enter(name), miss);
+  }
+
+  async #tryRow(row: Frame): Promise<void> {
+    const accept = (): undefined => void this.#chain.drop();
+    const miss = await this.#attempts.deleteRow(row.name, { ...this.#approach(row), accept });
     if (!(miss instanceof Miss)) return;
-    if (miss.reason === "strayed") return this.#leave();
-    if (isFinal(miss)) throw this.#failure(miss);
-    if (await this.#makeRoom(frame, miss)) return;
+    if (miss.reason === "strayed") return this.#chain.leave();
+    if (miss.isFinal) throw this.#refusal(row, miss);
+    if (await this.#makeRoom(row, miss)) return;
 
-    state.isContended ||= miss.reason === "locked";
-    const mayGoLater = state.isContended || ["heavy", "waits", "violation"].includes(miss.reason);
-    if (!mayGoLater && !(miss.reason === "overflow" && state.waiting.length > 0)) return this.#tryAgain(frame, miss);
-    state.waiting.push(frame.name);
-    this.#leave();
+    if (miss.reason === "locked") this.#chain.noteLockedRow();
+    if (this.#mayGoLater(miss)) this.#chain.postpone(row);
+    else await this.#passAgainOrGiveUp(row, miss);
   }
 
-  async #tryRoot(frame: Frame): Promise<boolean> {
-    const state = this.#state;
-    const isEmptied = frame.passStartedAt === state.commits && !state.isContended;
-    const keepsFilling = this.#options.keepRoot && !state.isContended && ++frame.idlePasses > MOST_PASSES_FOR_KEPT_ROOT;
-    if (this.#options.keepRoot && (isEmptied || keepsFilling)) return this.#finishWithoutDelete();
-
+  async #tryRoot(root: Frame): Promise<boolean> {
+    const isEmptied = this.#isEmptied(root);
     // Only rows that had to wait for the root may take its batch past the bound.
-    const unbounded = isEmptied && state.waiting.length > 0 ? { limit: Number.POSITIVE_INFINITY } : {};
-    const miss = this.#options.keepRoot
-      ? new Miss("heavy")
-      : await this.#deleteRoot({ ...this.#approachTo(frame), ...unbounded });
+    const unbounded = isEmptied && this.#chain.hasWaitingRows ? { limit: Number.POSITIVE_INFINITY } : {};
+    const miss = await this.#ending.deleteRoot({ ...this.#approach(root), ...unbounded });
     if (!miss) return true;
-    if (isFinal(miss)) throw this.#failure(miss);
-    if (miss.reason === "locked" || state.isContended) await this.#slice.waitForLock();
-    if (miss.reason !== "locked") await (isEmptied ? this.#tryAgain(frame, miss) : this.#startPass(frame));
+    if (miss.isFinal) throw this.#refusal(root, miss);
+    if (miss.reason === "locked" || this.#chain.isContended) await this.#slice.waitForLock();
+    if (miss.reason !== "locked") await (isEmptied ? this.#passAgainOrGiveUp(root, miss) : this.#startPass(root));
     return false;
   }
 
-  #approachTo(frame: Frame): Omit<Approach, "accept"> {
-    return frame.passStartedAt === undefined
-      ? { patience: "counted", limit: this.#slice.lightRows }
-      : { patience: "lastResort", limit: this.#slice.engine.config.batchSize };
+  async #reviewKeptRoot(root: Frame): Promise<boolean> {
+    const keepsFilling = !this.#chain.isContended && ++root.idlePasses > MOST_PASSES_FOR_KEPT_ROOT;
+    if (this.#isEmptied(root) || keepsFilling) return this.#ending.withoutDelete(this.#root);
+    if (this.#chain.isContended) await this.#slice.waitForLock();
+    await this.#startPass(root);
+    return false;
   }
 
   /** Starts on what lies below a row that did not go. False if the last pass showed that there is nothing to gain. */
-  async #makeRoom(frame: Frame, { shortcut }: Miss): Promise<boolean> {
-    const { commits, chain } = this.#state;
-    if (shortcut && frame.shortcutAt !== commits && !this.#isKnown(shortcut)) {
-      frame.shortcutAt = commits;
-      chain.push(newFrame(shortcut, this.#state));
-      return true;
-    }
-    if (frame.passStartedAt === commits) return false;
-    frame.idlePasses = 0;
-    await this.#startPass(frame);
+  async #makeRoom(row: Frame, { shortcut }: Miss): Promise<boolean> {
+    if (shortcut && this.#chain.jumpTo(shortcut, row)) return true;
+    if (this.#chain.lastPassChangedNothing(row)) return false;
+    row.idlePasses = 0;
+    await this.#startPass(row);
     return true;
   }
 
   /** Rows may have arrived since the pass, so one idle pass is no proof that the row is stuck. */
-  async #tryAgain(frame: Frame, miss: Miss): Promise<void> {
-    if (miss.reason === "timeout" || ++frame.idlePasses >= MOST_IDLE_PASSES) throw this.#failure(miss);
-    await this.#startPass(frame);
+  async #passAgainOrGiveUp(row: Frame, miss: Miss): Promise<void> {
+    if (miss.reason === "timeout" || ++row.idlePasses >= MOST_IDLE_PASSES) throw this.#refusal(row, miss);
+    await this.#startPass(row);
   }
 
-  async #startPass(frame: Frame): Promise<void> {
-    const state = this.#state;
-    frame.pass = { lane: 0, cursor: startCursor() };
-    frame.passStartedAt = state.commits;
-    if (frame !== state.chain[0]) return;
-    Object.assign(state, { waiting: [], isContended: false });
+  async #startPass(row: Frame): Promise<void> {
+    this.#chain.startPass(row);
     // Only table inheritance gives a root several rows.
-    const others = this.#root.source.leaves.length > 1 ? await this.#rootNames() : [];
-    for (const name of others) if (!this.#isKnown(name)) state.chain.push(newFrame(name, state));
+    if (!this.#chain.isRoot(row) || this.#root.source.leaves.length === 1) return;
+    for (const name of await this.#rootNames()) if (!this.#chain.knows(name)) this.#chain.enter(name);
   }
 
-  /** Takes the row in hand off the chain, although it is still there. */
-  #leave(): void {
-    const { chain, commits, emptied } = this.#state;
-    const frame = chain.pop();
-    if (!frame || chain.length === 0 || frame.pushedAt === commits) return;
-    if (!emptied.some((name) => sameName(name, frame.name))) emptied.push(frame.name);
+  /** For an emptied row that still does not go: whether an ancestor's DELETE, or a later pass, could take it. */
+  #mayGoLater({ reason }: Miss): boolean {
+    if (this.#chain.isContended) return true;
+    return reason === "overflow" ? this.#chain.hasWaitingRows : ["heavy", "waits", "violation"].includes(reason);
   }
 
-  #isKnown(row: RowName): boolean {
-    const { chain, waiting } = this.#state;
-    return chain.some(({ name }) => sameName(name, row)) || waiting.some((name) => sameName(name, row));
+  #isEmptied(root: Frame): boolean {
+    return this.#chain.lastPassChangedNothing(root) && !this.#chain.isContended;
+  }
+
+  /** A row that has had a pass cannot be split further, so it gets the whole batch and more time. */
+  #approach(row?: Frame): Omit<Approach, "accept"> {
+    return row?.passStartedAt === undefined
+      ? { patience: "counted", limit: this.#slice.lightRows }
+      : { patience: "lastResort", limit: this.#slice.engine.config.batchSize };
   }
 
   async #rootNames(): Promise<RowName[]> {
     return rootNames(this.#root, await this.#slice.engine.db.read((tx) => requireRoot(tx, this.#root)));
   }
 
-  async #deleteRoot(approach: Omit<Approach, "accept">): Promise<Miss | undefined> {
-    let partialRows: string[] = [];
-    const before = async (tx: Connection): Promise<void> => this.#options.beforeRootGoes?.(tx);
-    const after = async (tx: Connection): Promise<void> => {
-      partialRows = await this.#survivors(tx, this.#state.emptied);
-    };
-    const accept = (): Report => ({ ...this.#options.onDone(), partialRows });
-    const outcome = await this.#attempts.deleteRoot({ ...approach, accept }, { before, after });
-    return outcome instanceof Miss ? outcome : undefined;
+  #refusal({ name }: Frame, miss: Miss): DrainError {
+    const { graph } = this.#slice.schema;
+    return refusalOf(this.#root, [explain(miss, graph, tableOfName(graph, name))]);
   }
-
-  /** The root is to stay, or something else has deleted it. */
-  async #finishWithoutDelete(): Promise<boolean> {
-    const { emptied, waiting } = this.#state;
-    const strayed = emptied.filter((row) => !waiting.some((name) => sameName(name, row)));
-    const partialRows = await this.#slice.engine.db.read((tx) => this.#survivors(tx, strayed));
-    return this.#slice.report(this.#root.source.table.label, () => ({ ...this.#options.onDone(), partialRows }));
-  }
-
-  async #survivors(tx: Connection, names: readonly RowName[]): Promise<string[]> {
-    const survivors: string[] = [];
-    const oids = new Set([...this.#graph.tables].map(({ oid }) => oid));
-    // A row that was known by its address has left it, and another may stand there now.
-    for (const name of names.filter(({ tableOid, values }) => oids.has(tableOid) && !(CTID.name in values))) {
-      const rows = await selectRows(tx, namedRow(this.#graph, name));
-      if (rows.length > 0) survivors.push(describeRow(tableOfName(this.#graph, name), name.values));
-    }
-    return survivors;
-  }
-
-  #refusal(findings: readonly Finding[]): DrainError {
-    return refusal(`drain ${this.#root.description}`, findings);
-  }
-
-  #failure(miss: Miss): DrainError {
-    const row = this.#state.chain.at(-1)?.name as RowName;
-    return this.#refusal([explain(miss, this.#graph, tableOfName(this.#graph, row))]);
-  }
-}
-
-/** No smaller batch and no other order would help. */
-function isFinal({ reason }: Miss): boolean {
-  return reason === "protected" || reason === "rejected";
 }

@@ -5,9 +5,12 @@ import type { RowName } from "../../rows/row.ts";
 import { selectName } from "../../rows/select.ts";
 import { Miss } from "../batch/miss.ts";
 import { type Pace, pageSize, slowDown, speedUp, startPace } from "../batch/pace.ts";
-import type { Done, Slice } from "../slice.ts";
-import { type Attempts, isPlain } from "./attempts.ts";
-import type { DescentState, Frame, Pass } from "./state.ts";
+import type { Done } from "../batch/plan.ts";
+import type { Slice } from "../slice.ts";
+import type { Attempts } from "./attempts.ts";
+import type { Chain } from "./chain.ts";
+import { isPlain } from "./plain.ts";
+import type { Frame, Pass } from "./state.ts";
 
 /** A miss that no smaller page cures, with the single row that caused it, where that could be emptied. */
 export interface Stop {
@@ -22,14 +25,14 @@ const MOST_LOCKED_ROWS = 3;
 export class Pager {
   readonly #slice: Slice;
   readonly #attempts: Attempts;
-  readonly #state: DescentState;
+  readonly #chain: Chain;
   readonly #finders = new WeakMap<Pass, Finder>();
   #lockedRows = 0;
 
-  constructor(slice: Slice, attempts: Attempts, state: DescentState) {
+  constructor(slice: Slice, attempts: Attempts, chain: Chain) {
     this.#slice = slice;
     this.#attempts = attempts;
-    this.#state = state;
+    this.#chain = chain;
   }
 
   /** Clears the frame's pass once it is through. */
@@ -64,7 +67,7 @@ export class Pager {
     );
 
     const accept = ({ picked }: Done): undefined => {
-      if (picked > 0) this.#state.commits++;
+      if (picked > 0) this.#chain.noteChange();
     };
     const approach = { patience: isTrusted ? "trying" : "counted", limit: lightRows, accept } as const;
     const results = await Promise.allSettled(
@@ -93,7 +96,7 @@ export class Pager {
 
     finder.pass(page, 1);
     if (miss.reason === "locked") {
-      this.#state.isContended = true;
+      this.#chain.noteLockedRow();
       this.#lockedRows++;
       await this.#slice.waitForLock();
       return undefined;

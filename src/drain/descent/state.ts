@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { preflightStateSchema } from "../../preflight/preflight.ts";
 import { cursorSchema } from "../../rows/finder.ts";
-import { type RowName, rowNameSchema } from "../../rows/row.ts";
+import { rowNameSchema } from "../../rows/row.ts";
 import { paceSchema } from "../batch/pace.ts";
 
 /** Where a pass over the rows that point at one row stands. */
@@ -16,7 +16,7 @@ const frameSchema = z.object({
   pushedAt: z.number(),
   passStartedAt: z.number().optional(),
   shortcutAt: z.number().optional(),
-  /** Passes in a row that brought the row no nearer to its end. */
+  /** Passes in a row that brought the row no nearer to its end. For a root that stays, that is every pass. */
   idlePasses: z.number(),
 });
 export type Frame = z.infer<typeof frameSchema>;
@@ -43,8 +43,4 @@ export type DescentState = z.infer<typeof descentStateSchema>;
 
 export function startDescent(): DescentState {
   return { chain: [], commits: 0, waiting: [], isContended: false, emptied: [] };
-}
-
-export function newFrame(name: RowName, state: DescentState): Frame {
-  return { name, pushedAt: state.commits, idlePasses: 0 };
 }

@@ -12,7 +12,7 @@ import { atAddresses, hasIdentity, identityOf } from "../../rows/row.ts";
 import { inLeaf } from "../../rows/select.ts";
 import { deleteStatement, updateStatement } from "../../rows/write.ts";
 import { PATIENCE } from "../batch/transaction.ts";
-import { isPlain } from "./attempts.ts";
+import { isPlain } from "./plain.ts";
 
 /** Every kind of statement with which a drain locks or changes rows, built by the code that runs them. */
 export function describeStatements(schema: Schema): string {

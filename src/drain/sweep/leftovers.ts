@@ -9,7 +9,7 @@ import type { Database } from "../../db/database.ts";
 import { raw, sql } from "../../db/sql.ts";
 import type { Root } from "../../rows/root.ts";
 import { fromSelection } from "../../rows/select.ts";
-import { droppedTableJob, type Job } from "../run-slice.ts";
+import { droppedTable, type Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { startSweep, sweepStateSchema } from "./state.ts";
 import { type Stretch, Sweep } from "./sweep.ts";
@@ -58,10 +58,10 @@ export async function foreseeLeftovers(db: Database, graph: Graph, root: Root): 
   return planned instanceof Error ? [] : planned;
 }
 
-export function leftoverSweep(slice: Slice, leftover: Leftover): Job {
+export function leftoverSweep(slice: Slice, leftover: Leftover): Stepper {
   const key = linksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
   const leaf = key?.child.leaves.find(({ oid }) => oid === leftover.leafOid);
-  if (!key || !leaf) return droppedTableJob(slice);
+  if (!key || !leaf) return droppedTable(slice);
   const where = pointsAt(key, ({ type }, i) => sql`${leftover.values[i]}::${raw(type)}`);
   // The key may have been given to a new row since.
   const guard = {

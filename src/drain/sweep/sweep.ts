@@ -11,12 +11,12 @@ import { deleteStatement } from "../../rows/write.ts";
 import { deleteLeavesFirst } from "../batch/leaves-first.ts";
 import { Miss } from "../batch/miss.ts";
 import { type Pace, pageSize, slowDown, speedUp, startPace } from "../batch/pace.ts";
+import type { Done, Report } from "../batch/plan.ts";
 import type { BatchTransaction } from "../batch/transaction.ts";
-import { countWith } from "../descent/attempts.ts";
 import { Descent } from "../descent/descent.ts";
 import { startDescent } from "../descent/state.ts";
-import type { Job } from "../run-slice.ts";
-import type { Done, Report, Slice } from "../slice.ts";
+import type { Stepper } from "../run-slice.ts";
+import type { Slice } from "../slice.ts";
 import type { SweepState } from "./state.ts";
 import { dependsOnOrder, judge, type Verdict } from "./verdict.ts";
 
@@ -36,8 +36,11 @@ export interface SweepTarget {
   nextStretch(): void;
 }
 
+type Accept = (done: Done, spared: Verdict["spared"]) => Report;
+
 const MOST_POSTPONED = 100;
 
+/** What stops one row must not stop the rest, but a broken hook or schema would stop them all. */
 const ROW_FINDINGS = new Set([
   "not_found",
   "guard_fails",
@@ -48,7 +51,7 @@ const ROW_FINDINGS = new Set([
 ]);
 
 /** Deletes every row of one table that meets a condition, each with all that lies below it, or else not at all. */
-export class Sweep implements Job {
+export class Sweep implements Stepper {
   readonly #slice: Slice;
   readonly #target: SweepTarget;
   readonly #state: SweepState;
@@ -124,41 +127,52 @@ export class Sweep implements Job {
     else this.#state.single = { values: name.values, descent: startDescent() };
   }
 
-  async #deletePage(
-    page: LeafSelection,
-    isInDoubt: boolean,
-    accept: (done: Done, spared: Verdict["spared"]) => Report,
-  ): Promise<Done | Miss> {
-    const slice = this.#slice;
-    const { graph } = slice.schema;
-    const { leaf } = page;
-    const plan = { table: leaf.label, patience: "counted" } as const;
-    if (!graph.serverCascades(leaf)) {
-      let verdict: Verdict;
-      const work = async (batch: BatchTransaction): Promise<number> => {
-        verdict = await this.#judge(batch.tx, await selectRows(batch.tx, page, "FOR UPDATE"));
-        if (dependsOnOrder(verdict)) throw new Miss("violation");
-        const kept = await deleteLeavesFirst(batch, graph, verdict.going);
-        if (verdict.free.some(({ id }) => kept.has(id))) throw new Miss("rejected");
-        return verdict.free.length;
-      };
-      return slice.batch({ ...plan, work, accept: (done) => accept(done, verdict.spared) });
-    }
-
+  #deletePage(page: LeafSelection, isInDoubt: boolean, accept: Accept): Promise<Done | Miss> {
+    if (!this.#slice.schema.graph.serverCascades(page.leaf)) return this.#deleteLeavesFirst(page, accept);
     // Only a count can show that a trigger has quietly kept a row.
-    if (!isInDoubt && !canKeepRows(leaf)) {
-      const work = (batch: BatchTransaction): Promise<number> => batch.change(deleteStatement(page));
-      return slice.batch({ ...plan, patience: "trying", work, accept: (done) => accept(done, new Map()) });
-    }
+    return isInDoubt || canKeepRows(page.leaf) ? this.#countThenDelete(page, accept) : this.#tryDelete(page, accept);
+  }
 
-    const verdict = await countWith(slice, "counted", async (tx) => this.#judge(tx, await selectRows(tx, page)));
+  #tryDelete(page: LeafSelection, accept: Accept): Promise<Done | Miss> {
+    return this.#slice.batch({
+      table: page.leaf.label,
+      patience: "trying",
+      work: (batch) => batch.change(deleteStatement(page)),
+      accept: (done) => accept(done, new Map()),
+    });
+  }
+
+  async #countThenDelete(page: LeafSelection, accept: Accept): Promise<Done | Miss> {
+    const verdict = await this.#slice.count("counted", async (tx) => this.#judge(tx, await selectRows(tx, page)));
     if (verdict instanceof Miss) return verdict;
     const work = async (batch: BatchTransaction): Promise<number> => {
       const deleted = await batch.change(deleteStatement(this.#rootsAt(atRows(verdict.free))));
-      if (canKeepRows(leaf) && deleted < verdict.free.length) throw new Miss("rejected");
+      if (canKeepRows(page.leaf) && deleted < verdict.free.length) throw new Miss("rejected");
       return deleted;
     };
-    return slice.batch({ ...plan, work, accept: (done) => accept(done, verdict.spared) });
+    return this.#slice.batch({
+      table: page.leaf.label,
+      patience: "counted",
+      work,
+      accept: (done) => accept(done, verdict.spared),
+    });
+  }
+
+  #deleteLeavesFirst(page: LeafSelection, accept: Accept): Promise<Done | Miss> {
+    let verdict: Verdict;
+    const work = async (batch: BatchTransaction): Promise<number> => {
+      verdict = await this.#judge(batch.tx, await selectRows(batch.tx, page, "FOR UPDATE"));
+      if (dependsOnOrder(verdict)) throw new Miss("violation");
+      const kept = await deleteLeavesFirst(batch, this.#slice.schema.graph, verdict.going);
+      if (verdict.free.some(({ id }) => kept.has(id))) throw new Miss("rejected");
+      return verdict.free.length;
+    };
+    return this.#slice.batch({
+      table: page.leaf.label,
+      patience: "counted",
+      work,
+      accept: (done) => accept(done, verdict.spared),
+    });
   }
 
   #rootsAt(addresses: Sql): LeafSelection {
@@ -182,7 +196,6 @@ export class Sweep implements Job {
     try {
       await this.#descent.step();
     } catch (error) {
-      // What stops one row must not stop the rest, but a broken hook or schema would stop them all.
       const [finding] = error instanceof DrainError ? errorsAmong(error.findings) : [];
       if (!finding || !ROW_FINDINGS.has(finding.code)) throw error;
       const isSpared = !["not_found", "guard_fails"].includes(finding.code);

@@ -1,0 +1,106 @@
+import { startCursor } from "../../rows/finder.ts";
+import { type RowName, sameName } from "../../rows/row.ts";
+import type { DescentState, Frame } from "./state.ts";
+
+const includes = (names: readonly RowName[], row: RowName): boolean => names.some((name) => sameName(name, row));
+
+/** The heavy rows in hand, from the root down, and what became of those that were put aside. Reads no database. */
+export class Chain {
+  readonly #state: DescentState;
+
+  /** Moves `state` on in place. A chain that was built on another `schemaVersion` starts again from the preflight. */
+  constructor(state: DescentState, schemaVersion: string) {
+    this.#state = state;
+    if (state.version === schemaVersion) return;
+    while (this.inHand) this.leave();
+    Object.assign(state, { version: schemaVersion, preflight: undefined, rejection: undefined });
+  }
+
+  /** The lowest row, which is the one being worked on. */
+  get inHand(): Frame | undefined {
+    return this.#state.chain.at(-1);
+  }
+
+  get hasChangedRows(): boolean {
+    return this.#state.commits > 0;
+  }
+
+  get hasWaitingRows(): boolean {
+    return this.#state.waiting.length > 0;
+  }
+
+  /** This pass over the root went past a locked row. */
+  get isContended(): boolean {
+    return this.#state.isContended;
+  }
+
+  /** Rows that lost descendants, and were not deleted in their turn. */
+  get emptiedRows(): readonly RowName[] {
+    return this.#state.emptied;
+  }
+
+  /** Those of them that were not left to an ancestor's DELETE on purpose. */
+  get strayedRows(): RowName[] {
+    return this.#state.emptied.filter((row) => !includes(this.#state.waiting, row));
+  }
+
+  isRoot(frame: Frame): boolean {
+    return frame === this.#state.chain[0];
+  }
+
+  knows(row: RowName): boolean {
+    return this.#state.chain.some(({ name }) => sameName(name, row)) || includes(this.#state.waiting, row);
+  }
+
+  lastPassChangedNothing(frame: Frame): boolean {
+    return frame.passStartedAt === this.#state.commits;
+  }
+
+  noteChange(): void {
+    this.#state.commits++;
+  }
+
+  noteLockedRow(): void {
+    this.#state.isContended = true;
+  }
+
+  enter(name: RowName): Frame {
+    const frame = { name, pushedAt: this.#state.commits, idlePasses: 0 };
+    this.#state.chain.push(frame);
+    return frame;
+  }
+
+  /** Goes straight to a row far below `frame`'s, unless the last such jump changed nothing. Says whether it did. */
+  jumpTo(row: RowName, frame: Frame): boolean {
+    if (frame.shortcutAt === this.#state.commits || this.knows(row)) return false;
+    frame.shortcutAt = this.#state.commits;
+    this.enter(row);
+    return true;
+  }
+
+  startPass(frame: Frame): void {
+    frame.pass = { lane: 0, cursor: startCursor() };
+    frame.passStartedAt = this.#state.commits;
+    if (this.isRoot(frame)) Object.assign(this.#state, { waiting: [], isContended: false });
+  }
+
+  /** The row in hand has been deleted. */
+  drop(): void {
+    this.noteChange();
+    this.#state.chain.pop();
+  }
+
+  /** The row in hand is left to an ancestor's DELETE, or to the next pass. */
+  postpone(frame: Frame): void {
+    this.#state.waiting.push(frame.name);
+    this.leave();
+  }
+
+  /** Takes the row in hand off the chain, although it is still there. */
+  leave(): void {
+    const { chain, commits, emptied } = this.#state;
+    const frame = chain.pop();
+    if (!frame || chain.length === 0 || frame.pushedAt === commits) return;
+    if (!includes(emptied, frame.name)) emptied.push(frame.name);
+  }
+}
