@@ -22,9 +22,11 @@ async function workQuietly(stage: Stage, url: string, workers: number, drains: n
   await until("the records to be pruned", () => pruned("'completed', 'failed'"));
   assert.equal(await pruned("'failed'"), 0, "Pruning failed");
 
-  const trouble = stage.log.filter(
-    ({ level, msg }) => level >= ERROR || (level === WARNING && /^queue|denied/.test(msg)),
-  );
+  // Before PostgreSQL 17 no grant lets a role vacuum, and the run says so.
+  const canVacuum = (await stage.workload.number("SHOW server_version_num")) >= 170_000;
+  const trouble = stage.log
+    .filter(({ level, msg }) => level >= ERROR || (level === WARNING && /^queue|denied/.test(msg)))
+    .filter(({ msg }) => canVacuum || !msg.startsWith("VACUUM"));
   assert.deepEqual(trouble, []);
 }
 

@@ -211,8 +211,7 @@ testCases({
     ...FOLLOWING_TAGS,
   },
   "a unique index whose collation is stricter than its column's": {
-    // Older builds may lack ICU.
-    since: 16,
+    needsIcu: true,
     schema: `CREATE COLLATION any_case (provider = icu, locale = '@colStrength=secondary', deterministic = false);
       ${lookalikes("text COLLATE any_case", 'COLLATE "C"')}`,
     ...FOLLOWING_TAGS,

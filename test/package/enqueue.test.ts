@@ -103,7 +103,7 @@ test("a request that is wrong on its face is rejected without spoiling the calle
     [{ key: 1, table: "projects; DROP TABLE projects" }, "invalid_name"],
     [{ key: 1, table: undefined }, "invalid_name"],
   ];
-  await LIBRARIES.pg?.(db.url, async (tx) => {
+  await LIBRARIES.pg?.(db, async (tx) => {
     for (const [request, code] of wrong)
       await expect(enqueue(tx, { table: "projects", ...request } as never)).rejects.toMatchObject({
         kind: "usage",

@@ -120,6 +120,7 @@ export interface Case {
   readonly bound?: number;
   /** The oldest PostgreSQL that has the feature. */
   readonly since?: number;
+  readonly needsIcu?: boolean;
 }
 
 async function expectCase({ schema, parent, options, sql = DELETE_PROJECT, updated, bound }: Case) {
@@ -129,17 +130,20 @@ async function expectCase({ schema, parent, options, sql = DELETE_PROJECT, updat
   if (updated) expect(result.updatedByTable).toEqual(updated);
 }
 
-const serverMajor = await (async () => {
+const server = await (async () => {
   const client = new pg.Client(inject("serverUrl"));
   await client.connect();
-  const { rows } = await client.query("SHOW server_version_num").finally(() => client.end());
-  return Math.floor(rows[0].server_version_num / 10_000);
+  const { rows } = await client
+    .query(`SELECT current_setting('server_version_num')::int / 10000 AS major,
+                   EXISTS (SELECT FROM pg_collation WHERE collname = 'und-x-icu') AS "hasIcu"`)
+    .finally(() => client.end());
+  return rows[0];
 })();
 
 /** One test for each case that this server can run. */
 export function testCases(cases: Record<string, Case>) {
   for (const [name, each] of Object.entries(cases))
-    test.skipIf(serverMajor < (each.since ?? 0))(name, () => expectCase(each));
+    test.skipIf(server.major < (each.since ?? 0) || (each.needsIcu && !server.hasIcu))(name, () => expectCase(each));
 }
 
 /** An observer that interferes once, inside the first batch that `when` accepts: its rows are changed and still locked. */
