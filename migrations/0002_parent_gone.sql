@@ -5,11 +5,11 @@ ALTER TABLE "pgdrain"."drains" ADD COLUMN "is_parent_gone" boolean DEFAULT false
 UPDATE pgdrain.drains SET is_parent_gone = true WHERE NOT state ? 'descent';--> statement-breakpoint
 CREATE UNIQUE INDEX "drains_one_unfinished" ON "pgdrain"."drains" USING btree ("parent_table","parent_key") WHERE finished_at IS NULL AND NOT is_parent_gone;--> statement-breakpoint
 
--- As before, but for the two conditions on is_parent_gone.
 CREATE OR REPLACE FUNCTION pgdrain.request(name text, path text, key jsonb, requester text, grace interval) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   parent regclass := pgdrain.find_table(name, path);
+  keys jsonb;
   columns text[];
   part record;
   value text;
@@ -26,19 +26,27 @@ BEGIN
     RAISE '% is not a table. Name the table that holds the rows.', parent USING ERRCODE = 'wrong_object_type';
   END IF;
 
-  SELECT ARRAY(SELECT attname FROM generate_series(0, indnkeyatts - 1) n
-               JOIN pg_attribute ON attrelid = parent AND attnum = indkey[n] ORDER BY n) INTO columns
-  FROM pg_index WHERE indrelid = parent AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
-  ORDER BY indisprimary DESC, indexrelid LIMIT 1;
-  IF columns IS NULL THEN
+  -- Without a primary key any unique one names a row. None comes first, since a restore or REINDEX reorders them.
+  SELECT jsonb_agg(DISTINCT to_jsonb(ARRAY(
+    SELECT attname FROM pg_attribute WHERE attrelid = parent AND attnum = ANY (indkey[0:indnkeyatts - 1]) ORDER BY attnum)))
+  INTO keys FROM pg_index
+  WHERE indrelid = parent AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+    AND indisprimary = EXISTS (SELECT FROM pg_index WHERE indrelid = parent AND indisprimary AND indisvalid);
+  IF keys IS NULL THEN
     RAISE '% has no key to name a row by. Add a primary key or a unique constraint.', parent USING ERRCODE = 'invalid_parameter_value';
   END IF;
 
-  IF jsonb_typeof(key) IS DISTINCT FROM 'object' THEN key := jsonb_build_object(columns[1], key); END IF;
-  IF key - columns <> '{}' OR EXISTS (
-    SELECT FROM unnest(columns) c WHERE coalesce(jsonb_typeof(key -> c), 'null') NOT IN ('string', 'number', 'boolean'))
+  IF jsonb_typeof(key) IS DISTINCT FROM 'object' THEN
+    columns := ARRAY(SELECT k ->> 0 FROM jsonb_array_elements(keys) k WHERE jsonb_array_length(k) = 1);
+    key := jsonb_build_object(CASE cardinality(columns) WHEN 1 THEN columns[1] ELSE '' END, key);
+  END IF;
+  columns := ARRAY(SELECT jsonb_object_keys(key));
+  IF NOT EXISTS (SELECT FROM jsonb_array_elements(keys) k WHERE k @> to_jsonb(columns) AND k <@ to_jsonb(columns))
+    OR EXISTS (SELECT FROM unnest(columns) c WHERE jsonb_typeof(key -> c) NOT IN ('string', 'number', 'boolean'))
   THEN
-    RAISE 'The key of % is (%). Give a value for exactly that.', parent, array_to_string(columns, ', ')
+    RAISE 'The key of % is %. Give a value for exactly that, by column unless only one can be meant.', parent,
+      (SELECT string_agg(format('(%s)', array_to_string(ARRAY(SELECT jsonb_array_elements_text(k)), ', ')), ' or ')
+       FROM jsonb_array_elements(keys) k)
       USING ERRCODE = 'invalid_parameter_value';
   END IF;
 
@@ -67,8 +75,8 @@ BEGIN
   WHILE drain_id IS NULL LOOP
     INSERT INTO pgdrain.drains (parent_table, parent_key, requested_by, delay)
     VALUES (name, canonical, coalesce(requester, session_user), grace)
-    ON CONFLICT (parent_table, parent_key) WHERE finished_at IS NULL AND NOT is_parent_gone DO NOTHING
-    RETURNING id INTO drain_id;
+    -- Naming no index lets a later migration replace it under calls that are waiting.
+    ON CONFLICT DO NOTHING RETURNING id INTO drain_id;
     IF drain_id IS NULL THEN
       SELECT id INTO drain_id FROM pgdrain.drains
       WHERE parent_table = name AND parent_key = canonical AND finished_at IS NULL AND NOT is_parent_gone;

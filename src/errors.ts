@@ -88,10 +88,18 @@ export function suggestion(typed: string, known: readonly string[], show: (name:
 }
 
 /** A misplaced or mistyped option could be the one that was meant to keep rows. */
-export function rejectUnknownKeys(given: unknown, known: readonly string[], subject: string): void {
+export function rejectUnknownKeys(
+  given: unknown,
+  known: readonly string[],
+  subject: string,
+  code = "invalid_usage",
+): void {
   const isObject = typeof given === "object" && given !== null;
   const unknown = isObject ? Object.keys(given).find((key) => !known.includes(key)) : undefined;
   if (isObject && unknown === undefined) return;
   const problem = isObject ? `has an unknown key "${unknown}"` : "must be an object";
-  throw usageError("invalid_usage", `${subject} ${problem}. Its keys are ${known.join(", ")}.`);
+  throw usageError(
+    code,
+    `${subject} ${problem}.${(unknown && suggestion(unknown, known)) || ` Its keys are ${known.join(", ")}.`}`,
+  );
 }

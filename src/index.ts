@@ -1,5 +1,5 @@
 import type { ClientBase, Pool } from "pg";
-import { type ConfigInput, parseConfig } from "./config/schema.ts";
+import { type ConfigInput, configSchema, parseConfig } from "./config/schema.ts";
 import type { DrainResult, DrainSliceOptions } from "./drain/types.ts";
 import { rejectUnknownKeys } from "./errors.ts";
 import type { Parent } from "./rows/parent.ts";
@@ -21,11 +21,14 @@ export type DrainOptions = ConfigInput & DrainSliceOptions;
 export async function drain(db: Pool | ClientBase, parent: Parent, options: DrainOptions = {}): Promise<DrainResult> {
   rejectUnknownKeys(parent, ["table", "key"], "drain()'s parent");
   const { state, signal, observer, keepParent, ifExists, ...config } = options;
+  const slice = { state, signal, observer, keepParent, ifExists };
+  const known = [...Object.keys(slice), ...Object.keys(configSchema.shape)];
+  rejectUnknownKeys(options, known, "drain()'s last argument", "invalid_config");
   // Loaded here, so that a producer that only enqueues does not pay for it.
   const [{ engineForSlice }, { drainInForeground }] = await Promise.all([
     import("./drain/engine.ts"),
     import("./foreground/drain.ts"),
   ]);
   const engine = engineForSlice(db, parseConfig(config, "drain()'s options"), state !== undefined);
-  return engine.db.reserve(() => drainInForeground(engine, parent, { state, signal, observer, keepParent, ifExists }));
+  return engine.db.reserve(() => drainInForeground(engine, parent, slice));
 }

@@ -29,6 +29,13 @@ export function uniqueKeys(table: Table): Column[][] {
     );
 }
 
+/** The keys that can name a row: the primary key, or else each unique one, whose order a restore or REINDEX changes. */
+export function namingKeys(table: Table): Column[][] {
+  const keys = uniqueKeys(table).slice(0, table.indexes[0]?.isPrimary ? 1 : undefined);
+  const byColumns = Map.groupBy(keys, (columns) => JSON.stringify(columns.map(({ name }) => name).sort()));
+  return [...byColumns.values()].flatMap((same) => same.slice(0, 1));
+}
+
 export function createIndexStatement(leaf: Table, columns: readonly Column[]): string {
   return `CREATE INDEX CONCURRENTLY ON ${leaf.sqlName} (${columns.map(({ sqlName }) => sqlName).join(", ")});`;
 }

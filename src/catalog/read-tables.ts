@@ -45,7 +45,8 @@ const EQUALITIES = raw(`
 const INDEXES = sql`
   SELECT ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[n])
                FROM generate_series(0, i.indnkeyatts - 1) n) AS columns,
-         ARRAY(${EQUALITIES}) AS equalities, i.indisunique AS "isUnique", pg_get_expr(i.indpred, c.oid) AS predicate
+         ARRAY(${EQUALITIES}) AS equalities, i.indisunique AS "isUnique", i.indisprimary AS "isPrimary",
+         pg_get_expr(i.indpred, c.oid) AS predicate
   FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am m ON m.oid = x.relam
   WHERE i.indrelid = c.oid AND i.indisvalid AND m.amname IN ('btree', 'hash')
   ORDER BY i.indisprimary DESC, i.indexrelid`;
@@ -85,7 +86,7 @@ export async function readTables(tx: Connection, oids: readonly string[]): Promi
     ), reached (oid) AS (
       SELECT unnest(${oids}::oid[]) UNION SELECT target FROM reached JOIN steps ON origin = reached.oid
     )
-    SELECT c.oid, nspname || '.' || relname AS label, format('%I.%I', nspname, relname) AS "sqlName",
+    SELECT c.oid, n.oid AS "schemaOid", nspname || '.' || relname AS label, format('%I.%I', nspname, relname) AS "sqlName",
            ${raw(SETTING_NAME)} AS "settingName", quote_ident(relname) AS alias,
            relispartition AS "isPartition", '[]'::json AS heirs, '[]'::json AS "partitionOf",
            CASE relkind WHEN 'r' THEN 'plain' WHEN 'p' THEN 'partitioned' ELSE 'foreign' END AS kind,

@@ -1,6 +1,6 @@
 import type { Config, Link } from "../config/schema.ts";
 import { type Finding, suggestion, usageError } from "../errors.ts";
-import { uniqueKeys } from "./indexes.ts";
+import { namingKeys } from "./indexes.ts";
 import { type ColumnList, followed, isKeyOn, link } from "./keys.ts";
 import { splitMember, splitName } from "./names.ts";
 import { findColumn, overlaps, wholeTable } from "./tables.ts";
@@ -79,8 +79,9 @@ export function configuredKeys(foreignKeys: readonly Key[], config: Config, tabl
 export function configuredHooks(config: Config, tableOf: TableLookup): Hook[] {
   return Object.entries(config.hooks).map(([name, hook]) => {
     const table = tableOf(name);
-    const columns = hook.columns?.map((column) => namedColumn(table, column, `hooks.${name}`)) ?? uniqueKeys(table)[0];
-    if (columns) return { ...hook, name, source: wholeTable(table), columns };
+    const columns =
+      hook.columns?.map((column) => namedColumn(table, column, `hooks.${name}`)) ?? namingKeys(table).flat();
+    if (columns.length > 0) return { ...hook, name, source: wholeTable(table), columns };
     throw usageError("invalid_config", `hooks.${name}: the table has no key. List the columns that its hooks need.`);
   });
 }

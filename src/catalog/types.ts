@@ -31,6 +31,7 @@ export interface Index {
   /** One for each column; empty unless the index is unique. */
   readonly equalities: readonly Equality[];
   readonly isUnique: boolean;
+  readonly isPrimary: boolean;
   readonly predicate: string | null;
 }
 
@@ -47,6 +48,7 @@ export interface Trigger {
 
 export interface Table {
   readonly oid: string;
+  readonly schemaOid: string;
   /** `schema.table`, unquoted. A partition goes by its root's. */
   readonly label: string;
   readonly sqlName: string;

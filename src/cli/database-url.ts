@@ -4,8 +4,8 @@ import { usageError } from "../errors.ts";
 /** pg takes nearly any text for a URL, and then part of a password for a host or database, which errors quote. */
 const SHAPE = /^(postgres(ql)?:\/\/[^/?#]*(\/[^?#@]*)?(\?[^#]*)?$|socket:|\/)/i;
 
-/** The end of a password with a `?` in it: an `@` where no parameter's value could stand. */
-const CUT_PASSWORD = /[?&][^=&]*@|:\/\/[^/]*\?.*@.*\//;
+/** The end of a password with a `?` in it: an `@` in a parameter's name, or before the real host and path. */
+const CUT_PASSWORD = /[?&][^=&]*@|:\/\/([^/]*|[^/@]*:[^@]*)\?[^@]*@[^&]*\//;
 
 /** Undefined leaves the connection to the `PG*` variables. */
 export function databaseUrl(): string | undefined {

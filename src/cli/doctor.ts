@@ -33,7 +33,14 @@ export async function doctor(session: Session, { grants, role }: { grants?: bool
   const verdict = `Checked ${checked.join(" and ")}: ${counted(errors, "error")}, ${counted(findings.length - errors, "warning")}.`;
   if (errors > 0 && session.wantsJson)
     return reportError(refusal("work with this configuration", findings), true, { findings });
-  session.print({ status: "ready", findings }, sections(findingsText(findings), verdict));
+  session.print(
+    { status: "ready", findings },
+    sections(
+      findingsText(findings),
+      !session.hasConfigFile && "There is no configuration file. Write one with: pg-drain init",
+      verdict,
+    ),
+  );
   if (errors > 0) process.exitCode = EXIT_CODES.refused;
 }
 

@@ -50,6 +50,6 @@ async function apply(
   const result = { all: paused.includes(EVERYTHING), policies: paused.filter((name) => name !== EVERYTHING) };
   session.print(
     { paused: result },
-    names.length > 0 ? `Paused now: ${names.join(", ")}.` : "No policy is paused, and neither is everything.",
+    names.length > 0 ? `Paused now: ${names.join(", ")}.` : "Nothing is paused by --all or --policy.",
   );
 }

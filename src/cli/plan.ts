@@ -1,6 +1,6 @@
 import { total } from "../drain/counts.ts";
 import { describeStatements } from "../drain/descent/statements.ts";
-import { describeFindings, errorsAmong } from "../errors.ts";
+import { describeFindings, errorsAmong, type Finding } from "../errors.ts";
 import { type Plan, type PlanEdge, planDrain } from "../preflight/plan.ts";
 import { EXIT_CODES } from "./exit.ts";
 import { counted, findingsText, printable, sections } from "./format.ts";
@@ -25,9 +25,7 @@ export async function plan(session: Session, table: string, words: string[], opt
   const diagram = options.format === "mermaid" ? mermaid(found) : undefined;
   const errors = errorsAmong(found.findings);
   const error = errors[0] && { code: errors[0].code, message: describeFindings(errors) };
-  const sum =
-    found.rowsByTable &&
-    `${counted(total(found.rowsByTable), "row")} would be deleted${error ? ", but the drain would be refused" : ""}.`;
+  const sum = found.rowsByTable && `${counted(total(found.rowsByTable), "row")} would be deleted${outlook(errors)}.`;
   session.print(
     { ...found, sql, mermaid: diagram, error },
     sql ?? diagram ?? sections(tree(found), sum, findingsText(found.findings)),
@@ -35,6 +33,15 @@ export async function plan(session: Session, table: string, words: string[], opt
   if ((sql || diagram) && !session.wantsJson && found.findings.length > 0)
     console.error(findingsText(found.findings, process.stderr));
   if (error) process.exitCode = EXIT_CODES.refused;
+}
+
+/** A native DELETE does not meet these. */
+const ONLY_IN_BATCHES = ["trigger_not_accepted", "rule", "order_dependent"];
+
+function outlook(errors: readonly Finding[]): string {
+  if (errors.length === 0) return "";
+  const mayGoWhole = errors.every(({ code }) => ONLY_IN_BATCHES.includes(code));
+  return `, but the drain would be refused${mayGoWhole ? " unless it fits in one native DELETE" : ""}`;
 }
 
 function edgeText({ key, child, action, rows }: PlanEdge): string {

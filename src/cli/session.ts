@@ -35,9 +35,17 @@ export class Session {
     return this.#options.config || undefined;
   }
 
+  get hasConfigFile(): boolean {
+    return Boolean(this.#configFile);
+  }
+
+  get #configFile(): GlobalOptions["config"] {
+    return this.#options.config ?? findConfigFile();
+  }
+
   /** Throws unless a file or --no-config says which configuration is meant. */
   requireConfigChoice(problem: string): void {
-    if (this.#options.config !== undefined || findConfigFile()) return;
+    if (this.#configFile !== undefined) return;
     throw usageError("needs_config", `${problem} Name the file with --config, or say --no-config.`);
   }
 
@@ -54,7 +62,7 @@ export class Session {
   }
 
   async config(): Promise<Config> {
-    const file = this.#options.config ?? findConfigFile();
+    const file = this.#configFile;
     return file ? loadConfig(file) : parseConfig({});
   }
 

@@ -1,4 +1,5 @@
-import { existsSync } from "node:fs";
+import { isUtf8 } from "node:buffer";
+import { existsSync, readdirSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -7,26 +8,37 @@ import { usageError } from "../errors.ts";
 import { type Config, parseConfig } from "./schema.ts";
 
 const CONFIG_FILES: readonly string[] = ["pg-drain.config.ts", "pg-drain.config.mjs", "pg-drain.config.json"];
+const MISNAMED = /^pg[-_]?drain\.config\.([cm]?[jt]s|json[c5]?|ya?ml|toml)(\.txt)?$/i;
 
 /** The configuration file in the working directory, if there is one. */
 export function findConfigFile(): string | undefined {
   const [file, other] = CONFIG_FILES.filter((name) => existsSync(name));
   if (other)
     throw usageError("invalid_config", `Both ${file} and ${other} are here. Remove one, or choose with --config.`);
-  return file;
+  if (file) return file;
+  // Going on without a file that was meant as the configuration would drop its guards and hooks.
+  const misnamed = readdirSync(".").find((name) => MISNAMED.test(name));
+  if (!misnamed) return undefined;
+  const remedy = `Call it ${CONFIG_FILES.join(" or ")}, choose it with --config, or say --no-config.`;
+  throw usageError("invalid_config", `${misnamed} is not read by that name. ${remedy}`);
 }
 
 export async function loadConfig(file: string): Promise<Config> {
   if (!existsSync(file)) throw usageError("invalid_config", `There is no configuration file ${file}. Check --config.`);
-  const input = await (/^\.jsonc?$/i.test(extname(file)) ? readJson(file) : readModule(file)).catch(
-    (error: unknown) => {
-      throw usageError(
-        "invalid_config",
-        `Cannot read ${file}: ${error instanceof Error ? error.message : String(error)}`,
-      );
-    },
-  );
+  const input = await read(file).catch((error: unknown) => {
+    throw usageError(
+      "invalid_config",
+      `Cannot read ${file}: ${error instanceof Error ? error.message : String(error)}`,
+    );
+  });
   return parseConfig(input, file);
+}
+
+async function read(file: string): Promise<unknown> {
+  const bytes = await readFile(file);
+  // Node would import such a module with its letters replaced, which changes what a `where` matches.
+  if (!isUtf8(bytes)) throw new Error("it is not UTF-8. Save it in that encoding.");
+  return /^\.jsonc?$/i.test(extname(file)) ? parseJson(new TextDecoder().decode(bytes)) : readModule(file);
 }
 
 /** Node's own import would read a .ts file as CommonJS under a package.json that says so, as `npm init` writes. */
@@ -43,12 +55,7 @@ async function readModule(file: string): Promise<unknown> {
 }
 
 /** JSON as people write it, with comments and trailing commas. */
-async function readJson(file: string): Promise<unknown> {
-  const text = await readFile(file)
-    .then((bytes) => new TextDecoder("utf-8", { fatal: true }).decode(bytes))
-    .catch((error) => {
-      throw error instanceof TypeError ? new Error("it is not UTF-8. Save it in that encoding.") : error;
-    });
+function parseJson(text: string): unknown {
   const objects: Set<string>[] = [];
   const options = { allowTrailingComma: true };
   visit(

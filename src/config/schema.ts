@@ -44,7 +44,7 @@ const timeZone = text.refine(
 
 const cron = text.refine(
   (line) => line.split(/\s+/).length === 5 && succeeds(() => CronExpressionParser.parse(line).next()),
-  'Not a cron line. Write five fields, such as "0 3 * * *" for 03:00 every day',
+  'Not a cron line. Write five fields for a date that exists, such as "0 3 * * *" for 03:00 every day',
 );
 
 const link = {

@@ -16,7 +16,10 @@ export class Database {
 
   constructor(source: Pool | ClientBase) {
     if (typeof source?.query !== "function" || typeof source.connect !== "function") {
-      throw usageError("invalid_connection", "A drain commits its own batches. Pass a pg Pool, not a transaction.");
+      throw usageError(
+        "invalid_connection",
+        "A drain commits its own batches. Pass a pg Pool, not a transaction or a URL.",
+      );
     }
     this.source = source;
   }

@@ -93,7 +93,7 @@ function drainSteps(slice: Slice<DrainState>, root: Root, { keepParent }: DrainS
       if (state.descent) {
         if (await work?.step()) work = undefined;
       } else if (state.leftovers[0]) {
-        work ??= leftoverSweep(slice, state.leftovers[0]);
+        work ??= leftoverSweep(slice, state.leftovers);
         if (await work.step()) {
           state.leftovers.shift();
           work = undefined;

@@ -7,13 +7,21 @@ import type { Delivery } from "./types.ts";
 
 const HOOK_TIMEOUT_MS = 60_000;
 
-export function hasAfterDelete({ hooks }: Config): boolean {
-  return Object.values(hooks).some((hook) => hook.afterDelete);
+/** The tables that have one, by their names in `hooks`. */
+export function afterDeleteHooks({ hooks }: Config): string[] {
+  return Object.keys(hooks).filter((name) => hooks[name]?.afterDelete);
+}
+
+export function hasAfterDelete(config: Config): boolean {
+  return afterDeleteHooks(config).length > 0;
 }
 
 async function call(subject: string, hook: (() => unknown) | undefined, timeout = HOOK_TIMEOUT_MS): Promise<void> {
   try {
-    if (!hook) throw new Error("the configuration no longer has it. Put it back, even if it does nothing");
+    if (!hook)
+      throw new Error(
+        "the configuration no longer has it. Put it back, even if it does nothing, or give its new name in pgdrain.deliveries.hook",
+      );
     await withTimeout(hook, timeout, () => new Error(`it did not return within ${timeout} ms`));
   } catch (error) {
     throw new DrainError("failed", "hook_failed", `The ${subject} failed: ${messageOf(error)}.`);

@@ -13,11 +13,6 @@ export interface Stepper {
   step(): Promise<boolean>;
 }
 
-/** For a table that has been dropped, and has taken its rows with it. */
-export function droppedTable(slice: Slice): Stepper {
-  return { step: () => slice.requireCurrentSchema().then(() => true) };
-}
-
 /**
  * Steps the work until it is done or the budget is spent. After a lost connection, a lock wait or a change of schema it
  * starts the work again from the checkpoint, just as the next slice would.

@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import type { Engine } from "../drain/engine.ts";
-import { callAfterDelete, hasAfterDelete } from "../drain/hook-calls.ts";
+import { afterDeleteHooks, callAfterDelete, hasAfterDelete } from "../drain/hook-calls.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, type ErrorKind } from "../errors.ts";
 import { mayCommit } from "../store/brakes.ts";
@@ -48,7 +48,7 @@ export class ForegroundStore {
   async #deliverAll(): Promise<void> {
     const { config } = this.#engine;
     while (hasAfterDelete(config)) {
-      const next = await nextForegroundDelivery(this.store, [...this.#owed]);
+      const next = await nextForegroundDelivery(this.store, [...this.#owed], afterDeleteHooks(config));
       if (!next) return;
       try {
         await callAfterDelete(config, { hook: next.hook as string, rows: next.rows });
@@ -57,7 +57,7 @@ export class ForegroundStore {
         throw new DrainError(
           "failed",
           "hook_failed",
-          `${(error as Error).message} The call stays owed: a worker or the next run makes it again.`,
+          `${(error as Error).message} The call stays owed: a worker makes it again, or the next run, with --if-exists if the row has gone.`,
         );
       }
       await removeDelivery(this.store, next.id);

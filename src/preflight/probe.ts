@@ -1,13 +1,13 @@
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { isTimeout, messageOf } from "../db/errors.ts";
+import { isTimeout, messageAboutInput, messageOf } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
 import { type Selection, selectRows } from "../rows/select.ts";
 import { deleteStatement } from "../rows/write.ts";
 
-const MARK = "pgdrain_probe";
+const MARK = "pgdrain_probe_";
 
 export function hasDeleteTriggers({ source }: Selection): boolean {
   return [source.table, ...source.leaves].some((table) => table.triggers.some((trigger) => trigger.onDelete));
@@ -22,13 +22,19 @@ export function keptRow({ label }: Table): string {
   return `a trigger or rule on ${label} keeps the row`;
 }
 
-/** Sends a row's DELETE with a RETURNING that fails: it meets every BEFORE trigger, and stops short of the cascade. */
-export async function probeDelete(db: Database, row: Selection): Promise<Finding[]> {
-  const statement = sql`${deleteStatement(row)} RETURNING (${MARK}::text || ctid::text)::int`;
+/**
+ * Sends the DELETE of some rows in a statement that then fails, with the number of those that went in its message.
+ * So it meets every BEFORE trigger, and stops short of the cascade.
+ */
+export async function probeDelete(db: Database, rows: Selection): Promise<Finding[]> {
+  const statement = sql`
+    WITH pgdrain_gone AS (${deleteStatement(rows)} RETURNING 1) SELECT (${MARK}::text || count(*))::int FROM pgdrain_gone`;
   const probe = async (tx: Connection): Promise<Finding[]> => {
-    const outcome = await tx.rehearse(() => tx.rows(statement));
-    if (outcome instanceof Error) return outcome.message.includes(MARK) ? [] : [rejectedDelete(messageOf(outcome))];
-    return (await selectRows(tx, row)).length > 0 ? [rejectedDelete(keptRow(row.source.table))] : [];
+    const error = await tx.rehearse(() => tx.rows(statement));
+    const [, gone] = messageAboutInput(error).split(MARK);
+    if (gone === undefined) return [rejectedDelete(messageOf(error))];
+    const isAnyKept = Number.parseInt(gone, 10) < (await selectRows(tx, rows)).length;
+    return isAnyKept ? [rejectedDelete(keptRow(rows.source.table))] : [];
   };
   try {
     return await db.read(probe, "READ COMMITTED");

@@ -23,6 +23,6 @@ function tooManyRows({ table, rows }: NonNullable<Run["limit"]>): Finding {
     code: "too_many_rows",
     severity: "error",
     problem: `The run would take more than maxRows (${rows}) rows from ${table}.`,
-    remedy: "See why with --dry-run, and raise maxRows if that is right.",
+    remedy: "Check the policy against its dry run's counts, and raise maxRows if they are right.",
   };
 }

@@ -61,10 +61,15 @@ export async function nextPhase(
   return undefined;
 }
 
-/** One pass leaves rows that another expired row protected, and rows that an update moved behind the cursor. */
+/**
+ * One pass leaves rows that another expired row protected, rows that an update moved behind the cursor, and all rows
+ * of a table that was replaced after its ranges were planned.
+ */
 async function needsRevisit(engine: Engine, run: Run, last: PhaseResult): Promise<boolean> {
-  if (last.phase.name === "vacuum" || last.phase.name === "children" || total(last.deletedByTable) === 0) return false;
-  if (total(last.skippedByKey) + total(last.updatedByTable) > 0) return true;
+  if (last.phase.name === "vacuum" || last.phase.name === "children") return false;
+  const hasDeleted = total(last.deletedByTable) > 0;
+  if (total(last.skippedByKey) + total(last.updatedByTable) > 0) return hasDeleted;
+  if (last.phase.name === "revisit" && !hasDeleted) return false;
   if (last.phase.orphan !== undefined) return false;
   // Where deleting one row can make another match, the rows that are left are the next run's.
   const request = expiryRequest(engine.config, run.policy);

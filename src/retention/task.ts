@@ -2,7 +2,7 @@ import { z } from "zod";
 import { parentsOfRow } from "../catalog/expressions.ts";
 import { condition, join, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { droppedTable, runSlice, type Stepper } from "../drain/run-slice.ts";
+import { runSlice, type Stepper } from "../drain/run-slice.ts";
 import { Slice } from "../drain/slice.ts";
 import { startSweep, sweepStateSchema } from "../drain/sweep/state.ts";
 import { type Stretch, Sweep, type SweepTarget } from "../drain/sweep/sweep.ts";
@@ -26,7 +26,9 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
     if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };
     refuseOnErrors(run, await slice.schemaFindings());
     const target = (task.key ? childTarget : rangeTarget)(slice, request.resolve(slice.schema), run, task);
-    return target ? new Sweep(slice, target, slice.state.sweep) : droppedTable(slice);
+    if (target) return new Sweep(slice, target, slice.state.sweep);
+    // A partition that has been dropped has taken its rows with it.
+    return { step: () => slice.requireCurrentSchema().then(() => true) };
   });
 }
 

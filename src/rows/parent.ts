@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import { uniqueKeys } from "../catalog/indexes.ts";
+import { namingKeys } from "../catalog/indexes.ts";
 import type { Column, Table } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
@@ -31,35 +31,50 @@ export function keyAsText(key: ParentKey): string | Record<string, string> {
   return Object.fromEntries(Object.entries(key).map(([column, value]) => [column, valueAsText(value)]));
 }
 
-export function keyColumns(table: Table): Column[] {
-  const [columns] = uniqueKeys(table);
-  if (columns) return columns;
+export function requireKeys(table: Table): [Column[], ...Column[][]] {
+  const [first, ...others] = namingKeys(table);
+  if (first) return [first, ...others];
   throw usageError("no_key", `${table.sqlName} has no key to name a row by. Add a primary key or a unique constraint.`);
+}
+
+/** The key that consists of exactly these columns. */
+function keyWith(table: Table, names: readonly string[]): Column[] {
+  const keys = requireKeys(table);
+  const key = keys.find(
+    (columns) => columns.length === names.length && columns.every(({ name }) => names.includes(name)),
+  );
+  if (key) return key;
+  const lists = keys.map((columns) => `(${columns.map(({ name }) => name).join(", ")})`).join(" or ");
+  const example = keys[0].map(({ name }) => `${name}=…`).join(" ");
+  const remedy =
+    keys.length > 1 ? `It has no primary key, so name the columns of one: ${example}` : `Give exactly that: ${example}`;
+  throw usageError("invalid_key", `The key of ${table.sqlName} is ${lists}. ${remedy}`);
+}
+
+/** The column that a bare value stands for, if only one can be meant. */
+export function soleKeyColumn(table: Table): Column | undefined {
+  const [column, other] = requireKeys(table)
+    .filter((columns) => columns.length === 1)
+    .flat();
+  return other ? undefined : column;
 }
 
 /** The key by column, in the key's own order. */
 export function keyValues(table: Table, key: ParentKey): Record<string, string> {
-  const names = keyColumns(table).map((column) => column.name);
   const text = keyAsText(key);
-  const given = typeof text === "string" ? { [names[0] as string]: text } : text;
-  if (Object.keys(given).length === names.length && names.every((name) => Object.hasOwn(given, name))) {
-    return Object.fromEntries(names.map((name) => [name, given[name] as string]));
-  }
-  const example = names.map((name) => `${name}=…`).join(" ");
-  throw usageError(
-    "invalid_key",
-    `The key of ${table.sqlName} is (${names.join(", ")}). Give exactly that: ${example}`,
-  );
+  const given = typeof text === "string" ? { [soleKeyColumn(table)?.name ?? ""]: text } : text;
+  return Object.fromEntries(keyWith(table, Object.keys(given)).map(({ name }) => [name, given[name] as string]));
 }
 
 /** Has the server parse the key, so that a malformed one is not mistaken for a failure of the drain. */
 export async function checkKey(db: Database, table: Table, values: Record<string, string>): Promise<void> {
-  const casts = keyColumns(table).map(({ name, type }) => sql`${values[name]}::${raw(type)}`);
+  const key = keyWith(table, Object.keys(values));
+  const casts = key.map(({ name, type }) => sql`${values[name]}::${raw(type)}`);
   try {
     await db.withConnection((connection) => connection.rows(sql`SELECT ${join(casts, ", ")}`));
   } catch (error) {
     if (!/^(22|42)/.test(sqlState(error) ?? "")) throw error;
-    const columns = keyColumns(table).map(({ name, type }) => `${name} (${type})`);
+    const columns = key.map(({ name, type }) => `${name} (${type})`);
     throw usageError(
       "invalid_key",
       `Not a key of ${table.sqlName}: ${messageAboutInput(error)}. Give its ${columns.join(" and ")}.`,

@@ -26,13 +26,17 @@ export async function claimDelivery(store: Store, id: bigint): Promise<DeliveryR
   return (await store.update(deliveries).set({ attempt: sql`attempt + 1` }).where(isWanted).returning())[0];
 }
 
-/** One of `own`, or else one that an earlier foreground run left behind. */
+/** One of `own`, or else one that an earlier foreground run left behind for one of `hooks`. */
 export async function nextForegroundDelivery(
   store: Store,
   own: readonly bigint[],
+  hooks: string[],
 ): Promise<DeliveryRecord | undefined> {
   const isOwnerless = and(isNull(deliveries.drainId), isNull(deliveries.runId));
-  const isWanted = or(inArray(deliveries.id, [...own]), lte(deliveries.dueAt, sql`now()`));
+  const isWanted = or(
+    inArray(deliveries.id, [...own]),
+    and(lte(deliveries.dueAt, sql`now()`), inArray(deliveries.hook, hooks)),
+  );
   return (await store.select().from(deliveries).where(and(isOwnerless, isWanted)).orderBy(deliveries.id).limit(1))[0];
 }
 

@@ -54,9 +54,10 @@ function drainView(drain: DrainRecord, paused: readonly string[]): DrainView {
   };
 }
 
-function waitOf({ status, dueAt, waiting }: DrainRecord, paused: readonly string[]): StoredWait | null {
+function waitOf({ status, delay, dueAt, waiting }: DrainRecord, paused: readonly string[]): StoredWait | null {
   if (status !== "queued" && status !== "running") return null;
   if (paused.includes(EVERYTHING)) return { reason: "paused", detail: "everything is paused" };
+  if (!dueAt && delay) return { reason: "delay", detail: `its grace period lasts at least ${delay}` };
   if (dueAt && dueAt > new Date())
     return { reason: "delay", detail: `its grace period ends at ${dueAt.toISOString()}` };
   return waiting;

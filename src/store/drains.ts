@@ -45,21 +45,23 @@ export async function newlyRequestedTables(store: Store): Promise<string[]> {
   return (await store.selectDistinct({ table: drains.table }).from(drains).where(isNew)).map(({ table }) => table);
 }
 
-/** Starts the grace period of a table's new requests. With `parent`, it notes which of their rows exist. */
-export async function admitDrains(
-  store: Store,
-  table: string,
-  delayMs: number,
-  parent?: { table: Table; key: readonly Column[] },
-): Promise<void> {
-  const matches = parent?.key.map(
-    ({ name, sqlName, type }) =>
-      sql`${sql.raw(`parent.${sqlName}::${type}`)} = (drains.parent_key ->> ${name})::${sql.raw(type)}`,
+interface ParentTable {
+  readonly table: Table;
+  readonly keys: readonly (readonly Column[])[];
+}
+
+/** For a statement on `drains`. */
+function requestedRowExists({ table, keys }: ParentTable): SQL {
+  const matches = ({ name, sqlName, type }: Column): SQL =>
+    sql`${sql.raw(`parent.${sqlName}::${type}`)} = (drains.parent_key ->> ${name})::${sql.raw(type)}`;
+  const byKey = keys.map(
+    (key) => sql`EXISTS (SELECT FROM ${sql.raw(table.sqlName)} parent WHERE ${and(...key.map(matches))})`,
   );
-  const exists =
-    parent && matches
-      ? sql`EXISTS (SELECT FROM ${sql.raw(parent.table.sqlName)} parent WHERE ${and(...matches)})`
-      : sql`false`;
+  return sql.join(byKey, sql` OR `);
+}
+
+/** Starts the grace period of a table's new requests. With `parent`, it notes which of their rows exist. */
+export async function admitDrains(store: Store, table: string, delayMs: number, parent?: ParentTable): Promise<void> {
   if (parent) await store.execute(sql`SET LOCAL lock_timeout = '1s'`);
   const next = store
     .select({ id: drains.id })
@@ -71,7 +73,7 @@ export async function admitDrains(
     .update(drains)
     .set({
       dueAt: sql`requested_at + greatest(delay, ${delayMs}::float8 * interval '1 millisecond')`,
-      mayBeGone: sql`may_be_gone OR ${exists}`,
+      mayBeGone: sql`may_be_gone OR ${parent ? requestedRowExists(parent) : sql`false`}`,
     })
     .where(sql`id = ANY (ARRAY(${next.for("update", { skipLocked: true })}))`);
 }

@@ -7,7 +7,7 @@ import { tableFindings } from "../preflight/plan.ts";
 import { checkPolicy } from "../retention/check.ts";
 import { expiryRequests } from "../retention/policy.ts";
 import { canGrantVacuum } from "../retention/vacuum.ts";
-import { keyColumns } from "../rows/parent.ts";
+import { requireKeys } from "../rows/parent.ts";
 
 /** What a whole configuration comes to on one database. */
 export interface Diagnosis {
@@ -54,7 +54,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
   for (const table of Object.keys(config.parents)) {
     await check(async () => {
       const schema = await engine.freshSchema({ table: [table, "parents"] });
-      keyColumns(schema.graph.root.table);
+      requireKeys(schema.graph.root.table);
       graphs.push(schema.graph);
       findings.push(...(await tableFindings(db, schema, orphanLinks)));
     });

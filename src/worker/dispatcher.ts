@@ -1,6 +1,6 @@
 import { isLockConflict, isRejection, toDrainError } from "../db/errors.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
-import { keyColumns } from "../rows/parent.ts";
+import { requireKeys } from "../rows/parent.ts";
 import { announceFinished } from "../store/deliveries.ts";
 import { admitDrains, newlyRequestedTables, refuseNewDrains } from "../store/drains.ts";
 import { storedError } from "../store/runs.ts";
@@ -66,7 +66,7 @@ export class Dispatcher {
     const { store, engine, metrics, logger } = this.#context;
     try {
       const { graph, parentSettings } = await listedParent(engine, table);
-      const parent = { table: graph.root.table, key: keyColumns(graph.root.table) };
+      const parent = { table: graph.root.table, keys: requireKeys(graph.root.table) };
       const delay = parentSettings?.delay ?? 0;
       // Where the rows cannot be looked up, the drain's own slice says why.
       await inTransaction(store, (tx) => admitDrains(tx, table, delay, parent)).catch((error) =>

@@ -4,6 +4,7 @@ import { type Logger, pino } from "pino";
 import { type Config, type ConfigInput, parseConfig } from "../config/schema.ts";
 import { messageOf } from "../db/errors.ts";
 import { Engine } from "../drain/engine.ts";
+import { rejectUnknownKeys } from "../errors.ts";
 import { readGauges } from "../observe/gauges.ts";
 import { serveHttp } from "../observe/http.ts";
 import { logFinding } from "../observe/log.ts";
@@ -42,7 +43,8 @@ export function connectionsFor({ concurrency, connections }: Pick<Config, "concu
 }
 
 /** Starts a worker inside an application. */
-export function startWorker(options: WorkerOptions): Promise<Worker> {
+export async function startWorker(options: WorkerOptions): Promise<Worker> {
+  rejectUnknownKeys(options, ["pool", "config", "logger", "registry", "http"], "startWorker()'s argument");
   return launchWorker(new Engine(options.pool, parseConfig(options.config)), options);
 }
 

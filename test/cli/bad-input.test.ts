@@ -57,6 +57,13 @@ test("two configuration files are not chosen between", async () => {
   await expectOneLine("plan projects", { url, cwd, config: {} }, 2, /Both .* choose with --config/);
 });
 
+test.for(["pg-drain.config.js", "pg-drain.config.json.txt"])("a file called %s is not passed over", async (name) => {
+  const { url } = await projectsDatabase();
+  const cwd = temporaryFolder();
+  writeFileSync(join(cwd, name), "");
+  await expectOneLine("run projects 1 -y", { url, cwd }, 2, /not read by that name\. Call it .*--no-config/);
+});
+
 test("a wrong DATABASE_URL is named, and its password is not printed", async () => {
   const db = await projectsDatabase();
   const { host, port } = new URL(db.url);
@@ -65,6 +72,7 @@ test("a wrong DATABASE_URL is named, and its password is not printed", async () 
     `postgres://${role}:hunter2#x@${host}/app`,
     `postgres://${role}:x@127.0.0.1:${port}?hunter2@${host}/app`,
     `postgres://${role}:x@127.0.0.1:${port}/hunter2?y@${host}/app`,
+    `postgres://127.0.0.1:${port}/hunter2?a=b@${host}/app`,
     `postgres://${role}:/hunter2@${host}/app`,
     `postgres://${role}:hunter2@${host}x/app`,
     `${role}:hunter2@${host}/app`,

@@ -43,6 +43,10 @@ test.each([
   await expect(load(code, "pg-drain.config.ts")).rejects.toThrow(message);
 });
 
+test.each(["pg-drain.config.mjs", "pg-drain.config.ts"])("%s is rejected in Latin-1 too", async (name) => {
+  await expect(load(Buffer.from(`export default ${JSON_TEXT}`, "latin1"), name)).rejects.toThrow("not UTF-8");
+});
+
 // In a process of its own, since vitest would load the modules itself.
 test.each([undefined, "{}", '{ "type": "commonjs" }', '{ "type": "module" }'])(
   ".ts and .mjs load without a warning under the package.json %s",

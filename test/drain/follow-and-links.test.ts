@@ -103,6 +103,13 @@ test("linked rows go although the application deletes the parent halfway", async
   expect(await db.count("files")).toBe(50);
 });
 
+test("and although their table is then restored under another oid", async () => {
+  const db = await createDatabase(FILES);
+  const restore = "CREATE TABLE copy AS TABLE files; DROP TABLE files; ALTER TABLE copy RENAME TO files";
+  await drainAround(db, `${DELETE_PROJECT}; ${restore}`, { links });
+  expect(await db.count("files")).toBe(50);
+});
+
 test("a wrong follow or link is named, and nothing goes", async () => {
   const db = await createDatabase(`${FILES} ${below("projects", "issues", 1)} ALTER TABLE files ADD token uuid`);
   const link = (change: object) => ({ links: [{ from: "files.project_id", to: "projects.id", ...change }] });

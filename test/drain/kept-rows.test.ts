@@ -1,7 +1,18 @@
 import { expect, test } from "vitest";
+import { drainSlice } from "../../src/drain/drain.ts";
 import type { Config } from "../../src/index.ts";
-import { createDatabase } from "../support/database.ts";
-import { below, drainAll, errorOf, PROJECTS, trigger } from "../support/twin.ts";
+import { createDatabase, until } from "../support/database.ts";
+import {
+  below,
+  drainAll,
+  duringBatch,
+  engineOn,
+  errorOf,
+  PROJECT,
+  PROJECTS,
+  pointer,
+  trigger,
+} from "../support/twin.ts";
 
 // A BEFORE trigger that returns NULL keeps its row without an error, and a native cascade then spares all below it.
 const keep = (table: string, which: string) =>
@@ -36,6 +47,49 @@ test("nor does one halfway down a deep chain", async () => {
     ${keep("nodes", "OLD.id = 5")}`);
   expect((await errorOf(drainAll(db, { allowTriggers }))).code).toBe("delete_rejected");
   expect(await db.count("nodes")).toBe(80);
+});
+
+test("nor does one whose children would go first, as holders of another key", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 1)} ${below("issues", "notes", 50)}
+    ${pointer("notes", "project_id", "projects", "SET NULL", "issue_id")}
+    ${trigger("touch", "BEFORE UPDATE ON notes", "RETURN NEW")} ${keep("issues", "true")}`);
+  expect((await errorOf(drainAll(db, { allowTriggers }))).code).toBe("delete_rejected");
+  expect(await db.count("notes")).toBe(100);
+});
+
+test.for(["issues", "projects"])("a hold on one of the %s stops the next batch of a drain under way", async (table) => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 1)} ${below("issues", "notes", 200)}
+    ALTER TABLE ${table} ADD is_held boolean; ${keep(table, "OLD.is_held")}`);
+  let deletedAtHold = 0;
+  const observer = duringBatch(async (tx) => {
+    await tx.query(`UPDATE ${table} SET is_held = true`);
+    deletedAtHold = 400 - (await tx.query("SELECT FROM notes")).rows.length;
+  });
+  const error = await errorOf(drainAll(db, { allowTriggers: [`${table}.keep`], observer, budget: { rows: 1_000 } }));
+  expect(error).toMatchObject({ kind: "failed", code: "delete_rejected", progress: { partial: true } });
+  expect(await db.count("notes")).toBe(400 - deletedAtHold);
+});
+
+test("a heavy row whose rehearsal meets a lock holds up no other", async () => {
+  const db = await createDatabase(
+    PROJECTS + below("projects", "issues", 2) + below("issues", "notes", 50) + keep("issues", "false"),
+  );
+  const writer = await db.hold("INSERT INTO notes VALUES (0, 1)");
+  const draining = drainSlice(engineOn(db, { allowTriggers }), PROJECT);
+  await until(async () => (await db.count("issues", "id = 2")) === 0);
+  await writer.commit();
+  expect(await draining).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 101 } });
+});
+
+test("a trigger that updates the row above it is no hold", async () => {
+  const count = "UPDATE nodes SET children = children - 1 WHERE id = OLD.parent_id; RETURN OLD";
+  const db = await createDatabase(`${PROJECTS}
+    CREATE TABLE nodes (id int PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE,
+                        parent_id int REFERENCES nodes ON DELETE CASCADE, children int DEFAULT 1);
+    CREATE INDEX ON nodes (project_id); CREATE INDEX ON nodes (parent_id);
+    INSERT INTO nodes SELECT n, CASE n WHEN 1 THEN 1 END, nullif(n - 1, 0) FROM generate_series(40, 1, -1) n;
+    ${trigger("recount", "BEFORE DELETE ON nodes", count)}`);
+  expect((await drainAll(db, { allowTriggers })).deletedByTable["public.nodes"]).toBe(40);
 });
 
 test.for<[string, Config]>([

@@ -210,3 +210,9 @@ test("a client that is not connected, and a pool that reads binary, are named as
   ] as const)
     expect((await expectRefusal(db, () => drain(source, PROJECT), "usage")).message).toMatch(remedy);
 }, 20_000);
+
+test("a mistyped option is an error that suggests the right one", async () => {
+  const db = await createDatabase(TREE);
+  const error = await expectRefusal(db, () => drain(db.pool, PROJECT, { keepparent: true } as object), "usage");
+  expect(error).toMatchObject({ code: "invalid_config", message: expect.stringContaining("Did you mean keepParent?") });
+});

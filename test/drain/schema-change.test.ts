@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
+import { drainSlice } from "../../src/drain/drain.ts";
 import { createDatabase } from "../support/database.ts";
-import { below, drainAround, errorOf, PROJECTS, trigger } from "../support/twin.ts";
+import { below, drainAround, engineOn, errorOf, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
 
 const SCHEMA = `${PROJECTS} ${below("projects", "issues", 3)}
   CREATE TABLE notes (id int PRIMARY KEY, issue_id int REFERENCES issues ON DELETE CASCADE) PARTITION BY RANGE (id);
@@ -72,4 +73,13 @@ test("a new table under an old name keeps its rows", async () => {
   );
   expect(await db.count("moved")).toBe(150);
   expect(await db.count("notes_1")).toBe(await db.count("kept"));
+});
+
+test("a schema that takes another's name is read anew, so that its rows are counted", async () => {
+  const db = await createDatabase(`${SCHEMA} CREATE SCHEMA next; SET search_path = next; ${SCHEMA}`);
+  const engine = engineOn(db);
+  const schema = await engine.schema({ table: ["projects"] });
+  await db.query("ALTER SCHEMA public RENAME TO former; ALTER SCHEMA next RENAME TO public");
+  expect((await drainSlice(engine, PROJECT)).deletedByTable).toEqual(ALL);
+  expect(await engine.isCurrent(schema)).toBe(false);
 });

@@ -97,6 +97,7 @@ overlapping("a delay holds a drain back; a request can lengthen the configured o
   const queue = await createQueue();
   const shorter = await queue.request(1, { delay: "1ms" });
   const longer = await queue.request(2, { delay: "7 days" });
+  expect((await queue.show(longer)).waiting).toMatchObject({ reason: "delay" });
   await queue.worker({ parents: { projects: { delay: "2s" } } });
 
   const done = await expectDrained(queue, shorter);
@@ -164,5 +165,15 @@ overlapping("a drain that falls due waits too, while a setting names a column th
   const drain = await queue.drainWhen(id, ({ waiting, error }) => waiting?.reason === "retry" || error);
   expect(drain).toMatchObject({ finishedAt: null, waiting: { detail: expect.stringContaining("no column body") } });
   await queue.db.query("ALTER TABLE comments RENAME words TO body");
+  await expectDrained(queue, id);
+});
+
+overlapping("a guard is not held against a drain while a second request is making it true", async () => {
+  const queue = await createQueue(`${PROJECTS} UPDATE projects SET doomed = false`);
+  const id = await queue.request(1);
+  const again = await queue.db.hold("UPDATE projects SET doomed = true; SELECT pgdrain.enqueue('projects', '1')");
+  await queue.worker({ parents: { projects: { where: "doomed" } } });
+  await queue.drainWhen(id, ({ waiting, finishedAt }) => waiting ?? finishedAt);
+  await again.commit();
   await expectDrained(queue, id);
 });

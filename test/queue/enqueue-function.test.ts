@@ -1,5 +1,6 @@
 import type { ClientBase, Pool } from "pg";
 import { expect } from "vitest";
+import { runCommand } from "../support/command.ts";
 import { overlapping } from "../support/overlap.ts";
 import { createQueue, eventually, PROJECTS } from "./queue.ts";
 
@@ -60,6 +61,23 @@ overlapping("a composite key is a JSON object in any order, and its big numbers 
     { tenant: "b", id: "9007199254740993" },
   ]);
   expect(await call(db.pool, `'accounts', '{"tenant": "a", "id": 9007199254740993}'::jsonb`)).not.toBe(id);
+});
+
+overlapping("with several unique columns and no primary one, a key must name its column", async () => {
+  const queue = await createQueue(`
+    CREATE TABLE accounts (id int UNIQUE, number int UNIQUE); INSERT INTO accounts VALUES (1, 2), (2, 1), (3, 4), (4, 3);
+    CREATE TABLE twice (id int UNIQUE, note text, UNIQUE (note, id)); CREATE UNIQUE INDEX ON twice (id) INCLUDE (note)`);
+  const { db } = queue;
+  const config = { parents: { accounts: {} } };
+  const run = (key: string) => runCommand(["run", "accounts", key, "--yes"], { url: db.url, config });
+  await expect(call(db.pool, "'accounts', '1'")).rejects.toThrow(/is \(id\) or \(number\)/);
+  expect(await run("1")).toMatchObject({ code: 2, stderr: expect.stringContaining("name the columns") });
+  await call(db.pool, "'twice', '1'");
+
+  expect((await run("number=3")).code).toBe(0);
+  await queue.worker(config);
+  await queue.finished(BigInt(await call(db.pool, `'accounts', '{"number": 1}'::jsonb`)));
+  expect(await db.query("SELECT id FROM accounts ORDER BY id")).toEqual([{ id: 1 }, { id: 3 }]);
 });
 
 overlapping("a producer needs USAGE and EXECUTE, which nobody has by default, and gets nothing more", async () => {

@@ -116,17 +116,23 @@ overlapping("a foreground drain makes its own calls, with no worker", async () =
   expect(await db.count("pgdrain.deliveries")).toBe(0);
 });
 
-overlapping("a worker makes the calls that failed in the foreground", async () => {
-  const queue = await createQueue();
-  const broken = recordingHook(() => Promise.reject(new Error("bucket is away")));
-  const foreground = drain(queue.db.pool, { table: "projects", key: 1 }, { hooks: broken.hooks, batchSize: 50 });
-  await expect(foreground).rejects.toMatchObject({ code: "hook_failed" });
+overlapping(
+  "a worker makes the calls that failed in the foreground, and they hold up no caller with other hooks",
+  async () => {
+    const queue = await createQueue();
+    const broken = recordingHook(() => Promise.reject(new Error("bucket is away")));
+    const foreground = drain(queue.db.pool, { table: "projects", key: 1 }, { hooks: broken.hooks, batchSize: 50 });
+    await expect(foreground).rejects.toMatchObject({ code: "hook_failed" });
 
-  const { hooks, delivered } = recordingHook();
-  await queue.worker({ hooks });
-  await eventually(async () => (await queue.db.count("pgdrain.deliveries")) === 0);
-  expect(delivered()).toEqual(COMMENTS_OF_PROJECT_1);
-});
+    const otherHooks = { issues: { afterDelete() {} } };
+    expect((await drain(queue.db.pool, { table: "projects", key: 2 }, { hooks: otherHooks })).status).toBe("completed");
+
+    const { hooks, delivered } = recordingHook();
+    await queue.worker({ hooks });
+    await eventually(async () => (await queue.db.count("pgdrain.deliveries")) === 0);
+    expect(delivered()).toEqual(COMMENTS_OF_PROJECT_1);
+  },
+);
 
 overlapping("without our tables, a foreground drain with afterDelete deletes nothing", async () => {
   const db = await createDatabase(PROJECTS);

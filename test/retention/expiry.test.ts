@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
 import type { BeforeDelete, Config } from "../../src/index.ts";
 import { dryRun } from "../../src/retention/dry-run.ts";
-import { startRun } from "../../src/retention/phases.ts";
+import { nextPhase, startRun } from "../../src/retention/phases.ts";
+import { addUp } from "../../src/retention/tally.ts";
 import { runTask } from "../../src/retention/task.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { below, expectRefusal, pointer, trigger } from "../support/twin.ts";
@@ -175,4 +176,12 @@ test("a worker sweeps a partition that was attached after it read the catalog", 
   const [late] = await db.query("SELECT 'late'::regclass::oid::text AS oid");
   const result = await runTask(engine, run, { phase: { step: 1, name: "expire" }, leafOid: late?.oid });
   expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.jobs": 1 } });
+});
+
+test("a run revisits a table that was restored under another oid after its ranges were planned", async () => {
+  const engine = engineFor(await createDatabase(jobs()));
+  const { run } = await startRun(engine, "old");
+  const inVain = (name: "expire" | "revisit") => ({ ...addUp(), phase: { step: 1, name } });
+  expect((await nextPhase(engine, run, [inVain("expire")]))?.phase.name).toBe("revisit");
+  expect(await nextPhase(engine, run, [inVain("expire"), inVain("revisit")])).toBeUndefined();
 });

@@ -1,6 +1,5 @@
 import type { Graph } from "../../catalog/graph.ts";
 import { canBlock } from "../../catalog/keys.ts";
-import { canKeepRows } from "../../catalog/tables.ts";
 import type { Connection } from "../../db/connection.ts";
 import { type Edge, hop } from "../../rows/hop.ts";
 import { byTable, nameOf, type Row } from "../../rows/row.ts";
@@ -88,8 +87,6 @@ async function heavy(tx: Connection, arrivals: Map<string, Edge>, last: Row | un
   const path = new Set<Row>();
   for (let row = last; row && !path.has(row); row = arrivals.get(row.id)?.parent) path.add(row);
   const isDeep = path.size > Math.max(4, Math.min(DEEP_CASCADE, limit / 2));
-  // Each row on the way must be asked in its turn whether a trigger keeps it.
-  const maySkip = ![...path].some(({ table }) => canKeepRows(table));
-  const farDown = isDeep && maySkip ? [...path][Math.floor(path.size / 4)] : undefined;
+  const farDown = isDeep ? [...path][Math.floor(path.size / 4)] : undefined;
   return new Miss("heavy", { shortcut: farDown && (await nameOf(tx, farDown)) });
 }

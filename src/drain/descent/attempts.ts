@@ -1,16 +1,12 @@
 import type { Graph, Lane } from "../../catalog/graph.ts";
 import type { Key, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { sql } from "../../db/sql.ts";
-import { protection } from "../../preflight/preflight.ts";
+import { type Sql, sql } from "../../db/sql.ts";
 import { keptRow } from "../../preflight/probe.ts";
-import { traceAncestry } from "../../rows/ancestry.ts";
 import { type Page, withAddresses } from "../../rows/finder.ts";
-import type { Edge } from "../../rows/hop.ts";
 import { laneRows, namedRow } from "../../rows/lane.ts";
-import { holdInPlace } from "../../rows/lock.ts";
-import { findRoot, type Root, requireRoot } from "../../rows/root.ts";
-import { atRows, type Row, type RowName, sameName, uniqueRows } from "../../rows/row.ts";
+import { findRoot, type Root } from "../../rows/root.ts";
+import { atRows, type Row, type RowName } from "../../rows/row.ts";
 import { type LeafSelection, type Selection, selectRows } from "../../rows/select.ts";
 import { deleteStatement, updateStatement } from "../../rows/write.ts";
 import { deleteLeavesFirst } from "../batch/leaves-first.ts";
@@ -20,6 +16,8 @@ import { type Survey, survey } from "../batch/survey.ts";
 import type { BatchTransaction, Patience } from "../batch/transaction.ts";
 import type { Changes } from "../batch/tuple-counters.ts";
 import type { Slice } from "../slice.ts";
+import { Holds } from "./holds.ts";
+import { Lineage } from "./lineage.ts";
 import { canTry } from "./plain.ts";
 
 /** How one attempt goes about its rows. */
@@ -31,11 +29,12 @@ export interface Approach {
   readonly accept: BatchPlan["accept"];
 }
 
-/** The rows that a batch has locked and proved to belong. */
-interface LockedChain {
-  readonly roots: readonly Row[];
-  /** The heavy row in hand. */
-  readonly rows: readonly Row[];
+/** A batch that has locked the root. */
+interface Scene {
+  readonly batch: BatchTransaction;
+  readonly lineage: Lineage;
+  /** To be called before the first change. */
+  requireNoHold(): Promise<void>;
 }
 
 function count(slice: Slice, selection: Selection, { patience, limit }: Approach): Promise<Survey | Miss> {
@@ -55,11 +54,13 @@ export class Attempts {
   readonly #slice: Slice;
   readonly #graph: Graph;
   readonly #root: Root;
+  readonly #holds: Holds;
 
   constructor(slice: Slice, root: Root) {
     this.#slice = slice;
     this.#graph = slice.schema.graph;
     this.#root = root;
+    this.#holds = new Holds(slice.engine.db);
   }
 
   get serverCascadesRoot(): boolean {
@@ -76,18 +77,17 @@ export class Attempts {
     const counted = isBounded ? await count(this.#slice, this.#root, approach) : undefined;
     if (counted instanceof Miss) return counted;
 
-    const work = async (batch: BatchTransaction): Promise<number> => {
-      const roots = await requireRoot(batch.tx, this.#root, "FOR SHARE");
+    const { table } = this.#root.source;
+    const plan = { ...approach, table: table.label, mostRows: isBounded ? undefined : approach.limit };
+    return this.#batch(plan, async (scene) => {
+      const { batch, lineage } = scene;
       await extras.before(batch.tx);
       if (this.serverCascadesRoot) await batch.change(deleteStatement(this.#root));
-      else await this.#deleteBySurvey(batch, { roots, rows: roots }, roots, approach.limit, []);
-      if ((await selectRows(batch.tx, this.#root)).length > 0)
-        throw new Miss("rejected", { message: keptRow(this.#root.source.table) });
+      else await this.#deleteBySurvey(scene, lineage.roots, approach.limit, []);
+      if ((await selectRows(batch.tx, this.#root)).length > 0) throw new Miss("rejected", { message: keptRow(table) });
       await extras.after(batch.tx);
-      return roots.length;
-    };
-    const table = this.#root.source.table.label;
-    return this.#batch({ ...approach, table, work, mostRows: isBounded ? undefined : approach.limit });
+      return lineage.roots.length;
+    });
   }
 
   /** Deletes a heavy row, once little is left below it. */
@@ -99,15 +99,13 @@ export class Attempts {
   changePage(name: RowName, lane: Lane, page: Page, approach: Approach): Promise<Done | Miss> {
     const { key } = lane;
     if (key.role === "cascade") return this.#delete(name, page, approach);
-    if (key.role === "clear") {
-      return this.#below(name, page.leaf, approach, (batch) => batch.change(updateStatement(page, [key])));
-    }
+    if (key.role === "clear") return this.#send(name, page.leaf, approach, updateStatement(page, [key]));
 
-    return this.#below(name, page.leaf, { ...approach, patience: "counted" }, async (batch, chain) => {
+    return this.#below(name, page.leaf, { ...approach, patience: "counted" }, async (scene, parent) => {
+      const { batch, lineage } = scene;
       const holders = await selectRows(batch.tx, page);
-      const claims = holders.map((child) => ({ key, child, parent: chain.rows[0] as Row }));
-      const doomed = await this.#adopt(batch.tx, chain, claims);
-      const deleted = await this.#deleteBySurvey(batch, chain, doomed, approach.limit, chain.roots);
+      const doomed = await lineage.adopt(holders.map((child) => ({ key, child, parent })));
+      const deleted = await this.#deleteBySurvey(scene, doomed, approach.limit, lineage.roots);
       const going = new Set(doomed);
       const staying = holders.filter((row) => !going.has(row));
       if (staying.length > 0)
@@ -117,91 +115,69 @@ export class Attempts {
   }
 
   async #delete(name: RowName, selection: LeafSelection, approach: Approach): Promise<Done | Miss> {
+    const { leaf } = selection;
     const counted = approach.patience === "trying" ? undefined : await count(this.#slice, selection, approach);
     if (counted instanceof Miss) return counted;
     const isProtected = counted?.claims.some(({ key }) => key.role === "protect");
-    if (canTry(this.#graph, selection.leaf) && !isProtected) {
-      return this.#below(name, selection.leaf, approach, (batch) => batch.change(deleteStatement(selection)));
-    }
+    if (canTry(this.#graph, leaf) && !isProtected) return this.#send(name, leaf, approach, deleteStatement(selection));
+
     const patience = approach.patience === "trying" ? "counted" : approach.patience;
-    return this.#below(name, selection.leaf, { ...approach, patience }, async (batch, chain) => {
-      const rows = await selectRows(batch.tx, selection);
-      return this.#deleteBySurvey(batch, chain, rows, approach.limit, chain.roots);
+    return this.#below(name, leaf, { ...approach, patience }, async (scene) =>
+      this.#deleteBySurvey(scene, await selectRows(scene.batch.tx, selection), approach.limit, scene.lineage.roots),
+    );
+  }
+
+  /** One statement, and the server does the rest. */
+  #send(name: RowName, leaf: Table, approach: Approach, statement: Sql): Promise<Done | Miss> {
+    return this.#below(name, leaf, approach, async ({ batch, requireNoHold }) => {
+      await requireNoHold();
+      return batch.change(statement);
     });
   }
 
-  /** A batch below the root, which must leave the root in place and its guard true. */
+  /** Reads all that lies below `rows`, and deletes it leaves first. Gives how many of `rows` went. */
+  async #deleteBySurvey(scene: Scene, rows: readonly Row[], limit: number, spared: readonly Row[]): Promise<number> {
+    const { batch, lineage } = scene;
+    const found = await survey(batch.tx, this.#graph, rows, limit, (claims) => lineage.adopt(claims));
+    if (spared.some(({ id }) => found.rows.has(id))) throw new Miss("waits");
+    await scene.requireNoHold();
+    const kept = await deleteLeavesFirst(batch, this.#graph, found);
+    return rows.filter(({ id }) => !kept.has(id)).length;
+  }
+
+  /** A batch at or below a heavy row, which must leave the root in place and its guard true. */
   #below(
     name: RowName,
     leaf: Table,
     approach: Approach,
-    change: (batch: BatchTransaction, chain: LockedChain) => Promise<number>,
+    change: (scene: Scene, heavyRow: Row) => Promise<number>,
   ): Promise<Done | Miss> {
     let rootRows = 0;
-    const work = async (batch: BatchTransaction): Promise<number> => {
-      const chain = await this.#lockChain(batch.tx, name);
-      rootRows = chain.roots.length;
-      return change(batch, chain);
-    };
     const verify = async (tx: Connection, { deletedByOid }: Changes): Promise<void> => {
       if (!this.#root.guard && !this.#root.source.leaves.some(({ oid }) => deletedByOid.get(oid))) return;
       const { rows, isAllowed } = await findRoot(tx, this.#root);
       if (rows.length < rootRows || !isAllowed) throw new Miss("waits");
     };
-    return this.#batch({ ...approach, table: leaf.label, work, verify });
+    return this.#batch({ ...approach, table: leaf.label, verify }, async (scene) => {
+      rootRows = scene.lineage.roots.length;
+      return change(scene, await scene.lineage.lockRow(name));
+    });
+  }
+
+  #batch(plan: Omit<BatchPlan, "work">, change: (scene: Scene) => Promise<number>): Promise<Done | Miss> {
+    return this.#holds.heed((requireNoHold) => {
+      const work = async (batch: BatchTransaction): Promise<number> => {
+        const lineage = await Lineage.lockRoot(batch.tx, this.#slice.schema, this.#root);
+        return change({ batch, lineage, requireNoHold: () => requireNoHold(batch.tx, lineage.locked) });
+      };
+      return this.#withPatience({ ...plan, work });
+    });
   }
 
   /** The last resort is taken only once the usual time has proved too short. */
-  async #batch(plan: BatchPlan): Promise<Done | Miss> {
+  async #withPatience(plan: BatchPlan): Promise<Done | Miss> {
     if (plan.patience !== "lastResort") return this.#slice.batch(plan);
     const outcome = await this.#slice.batch({ ...plan, patience: "counted" });
     return outcome instanceof Miss && outcome.reason === "timeout" ? this.#slice.batch(plan) : outcome;
-  }
-
-  async #lockChain(tx: Connection, name: RowName): Promise<LockedChain> {
-    const roots = await requireRoot(tx, this.#root, "FOR SHARE");
-    const named = roots.filter(({ table }) => sameName({ tableOid: table.oid, values: this.#root.values }, name));
-    if (named.length > 0) return { roots, rows: named };
-
-    const rows = await selectRows(tx, namedRow(this.#graph, name), "FOR SHARE");
-    if (rows.length === 0 || (await this.#holdDoomed(tx, roots, rows)).length === 0) throw new Miss("strayed");
-    return { roots, rows };
-  }
-
-  /** Picks the rows that descend from the root, and locks their way up so that they go on doing so. */
-  async #holdDoomed(tx: Connection, roots: readonly Row[], rows: readonly Row[]): Promise<Row[]> {
-    const ancestry = await traceAncestry(tx, this.#graph, roots, rows);
-    const doomed = rows.filter((row) => ancestry.isDoomed(row));
-    await holdInPlace(tx, ancestry.proofOf(doomed));
-    return doomed;
-  }
-
-  /** Protectors go first: a doomed row that holds a claim joins the batch. */
-  async #adopt(tx: Connection, { roots }: LockedChain, claims: readonly Edge[]): Promise<Row[]> {
-    const holders = uniqueRows(claims.map(({ child }) => child));
-    const doomed = await this.#holdDoomed(
-      tx,
-      roots,
-      holders.filter(({ table }) => this.#graph.doomed.has(table)),
-    );
-    const ids = new Set(doomed.map(({ id }) => id));
-    const obstacle = claims.find(({ key, child }) => key.role === "protect" && !ids.has(child.id));
-    if (obstacle)
-      throw new Miss("protected", { finding: await protection(tx, this.#slice.schema, obstacle.key, obstacle.parent) });
-    return doomed;
-  }
-
-  /** Gives how many of `rows` went. */
-  async #deleteBySurvey(
-    batch: BatchTransaction,
-    chain: LockedChain,
-    rows: readonly Row[],
-    limit: number,
-    spared: readonly Row[],
-  ): Promise<number> {
-    const found = await survey(batch.tx, this.#graph, rows, limit, (claims) => this.#adopt(batch.tx, chain, claims));
-    if (spared.some(({ id }) => found.rows.has(id))) throw new Miss("waits");
-    const kept = await deleteLeavesFirst(batch, this.#graph, found);
-    return rows.filter(({ id }) => !kept.has(id)).length;
   }
 }

@@ -1,7 +1,5 @@
-import { canKeepRows } from "../../catalog/tables.ts";
 import { afterChanges, DrainError } from "../../errors.ts";
-import { probeDelete } from "../../preflight/probe.ts";
-import { namedRow, tableOfName } from "../../rows/lane.ts";
+import { tableOfName } from "../../rows/lane.ts";
 import { type Root, refusalOf, requireRoot, rootNames } from "../../rows/root.ts";
 import type { RowName } from "../../rows/row.ts";
 import { explain, Miss } from "../batch/miss.ts";
@@ -25,7 +23,7 @@ const MOST_PASSES_FOR_KEPT_ROOT = 10;
  *       until the row and all below it fit in one batch, or a pass changes nothing:     #tryRow, #tryRoot
  *         for each key that points at the row, and each page of the rows that hold it:  #continuePass
  *           delete or update the page, shrinking it as needed                           Pager
- *           for a single heavy row, empty(it)                                           #descendInto
+ *           for a single heavy row, empty(it)                                           #makeRoom
  *       delete the row, or leave it to an ancestor's DELETE if it must wait             #tryRow, #tryRoot
  */
 export class Descent implements Stepper {
@@ -80,14 +78,7 @@ export class Descent implements Stepper {
     if (!stop) return;
     if (stop.miss.reason === "strayed") return this.#chain.leave();
     if (stop.miss.isFinal) throw this.#refusal(row, stop.miss);
-    if (stop.row && !this.#chain.knows(stop.row)) await this.#descendInto(stop.row, stop.miss);
-  }
-
-  async #descendInto(name: RowName, miss: Miss): Promise<void> {
-    const heavy = namedRow(this.#slice.schema.graph, name);
-    const objections = canKeepRows(heavy.leaf) ? await probeDelete(this.#slice.engine.db, heavy) : [];
-    if (objections.length > 0) throw refusalOf(this.#root, objections);
-    await this.#makeRoom(this.#chain.enter(name), miss);
+    if (stop.row && !this.#chain.knows(stop.row)) await this.#makeRoom(this.#chain.enter(stop.row), stop.miss);
   }
 
   async #tryRow(row: Frame): Promise<void> {

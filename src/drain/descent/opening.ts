@@ -1,7 +1,8 @@
+import type { Connection } from "../../db/connection.ts";
 import { errorsAmong, type Finding } from "../../errors.ts";
 import { canReadRows, Preflight, type PreflightState } from "../../preflight/preflight.ts";
 import { rejectedDelete } from "../../preflight/probe.ts";
-import { type Root, refusalOf, requireRoot } from "../../rows/root.ts";
+import { findRoot, type Root, refusalOf, requireRoot } from "../../rows/root.ts";
 import type { Miss } from "../batch/miss.ts";
 import type { Slice } from "../slice.ts";
 import type { DescentState } from "./state.ts";
@@ -35,8 +36,14 @@ export class Opening {
     if (miss?.reason === "violation" || miss?.reason === "rejected") this.#state.rejection = miss.message;
     const findings = await this.#slice.schemaFindings();
     if (!canReadRows(findings)) throw refusalOf(this.#root, findings);
-    await this.#slice.engine.db.read((tx) => requireRoot(tx, this.#root));
+    await this.#slice.engine.db.read((tx) => this.#requireRoot(tx), "READ COMMITTED");
     this.#state.preflight = { findings: [], census: {} };
+  }
+
+  /** Before it refuses, it waits for any transaction that is making the guard true: its request has joined this drain. */
+  async #requireRoot(tx: Connection): Promise<void> {
+    const { isAllowed } = await findRoot(tx, this.#root);
+    await requireRoot(tx, this.#root, isAllowed ? undefined : "FOR SHARE");
   }
 
   async #continuePreflight(state: PreflightState): Promise<Outcome> {

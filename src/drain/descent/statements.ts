@@ -6,7 +6,7 @@ import { type Sql, sql } from "../../db/sql.ts";
 import { beginScript, DEFAULT_LIMITS } from "../../db/transaction.ts";
 import { withAddresses } from "../../rows/finder.ts";
 import { laneRows } from "../../rows/lane.ts";
-import { keyColumns } from "../../rows/parent.ts";
+import { requireKeys } from "../../rows/parent.ts";
 import { findRootQuery, parentRoot } from "../../rows/root.ts";
 import { atAddresses, hasIdentity, identityOf } from "../../rows/row.ts";
 import { inLeaf } from "../../rows/select.ts";
@@ -17,7 +17,7 @@ import { isPlain } from "./plain.ts";
 /** Every kind of statement with which a drain locks or changes rows, built by the code that runs them. */
 export function describeStatements(schema: Schema): string {
   const { graph } = schema;
-  const root = parentRoot(schema, placeholders(keyColumns(graph.root.table)));
+  const root = parentRoot(schema, placeholders(requireKeys(graph.root.table)[0]));
   const begin = beginScript("READ COMMITTED", { ...DEFAULT_LIMITS, statementMs: PATIENCE.counted });
   const lanes = [...graph.doomed].flatMap((leaf) => graph.lanesTo(leaf).map((lane) => ({ leaf, lane })));
   const canSurvey =

@@ -9,7 +9,7 @@ import type { Database } from "../../db/database.ts";
 import { raw, sql } from "../../db/sql.ts";
 import type { Root } from "../../rows/root.ts";
 import { fromSelection } from "../../rows/select.ts";
-import { droppedTable, type Stepper } from "../run-slice.ts";
+import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { startSweep, sweepStateSchema } from "./state.ts";
 import { type Stretch, Sweep } from "./sweep.ts";
@@ -35,6 +35,16 @@ function linksToRoot(graph: Graph): Key[] {
   return graph.keys.filter((key) => key.origin === "link" && overlaps(key.parent, graph.root));
 }
 
+function leftoversOf(key: Key, values: Leftover["values"]): Leftover[] {
+  return key.child.leaves.map(({ oid }) => ({
+    link: linkId(key),
+    leafOid: oid,
+    values,
+    isSwept: false,
+    sweep: startSweep(),
+  }));
+}
+
 /** Runs while the root's row is still there. */
 export async function planLeftovers(tx: Connection, graph: Graph, root: Root): Promise<Leftover[]> {
   const leftovers: Leftover[] = [];
@@ -42,10 +52,7 @@ export async function planLeftovers(tx: Connection, graph: Graph, root: Root): P
     const targets = await tx.rows<(string | null)[]>(sql`
       SELECT ${columnNames(key.pairs.map(({ parent }) => parent))} FROM ${fromSelection(root)}
       WHERE ${root.where} AND tableoid = ANY (${key.parent.leaves.map(({ oid }) => oid)}::oid[])`);
-    for (const values of targets) {
-      for (const leaf of key.child.leaves)
-        leftovers.push({ link: linkId(key), leafOid: leaf.oid, values, isSwept: false, sweep: startSweep() });
-    }
+    for (const values of targets) leftovers.push(...leftoversOf(key, values));
   }
   return leftovers;
 }
@@ -58,10 +65,12 @@ export async function foreseeLeftovers(db: Database, graph: Graph, root: Root): 
   return planned instanceof Error ? [] : planned;
 }
 
-export function leftoverSweep(slice: Slice, leftover: Leftover): Stepper {
+/** Sweeps the first of `leftovers`, which the caller then takes off the list. */
+export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
+  const leftover = leftovers[0] as Leftover;
   const key = linksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
   const leaf = key?.child.leaves.find(({ oid }) => oid === leftover.leafOid);
-  if (!key || !leaf) return droppedTable(slice);
+  if (!key || !leaf) return { step: () => replace(slice, leftovers, key ? leftoversOf(key, leftover.values) : []) };
   const where = pointsAt(key, ({ type }, i) => sql`${leftover.values[i]}::${raw(type)}`);
   // The key may have been given to a new row since.
   const guard = {
@@ -74,4 +83,13 @@ export function leftoverSweep(slice: Slice, leftover: Leftover): Stepper {
     leftover.isSwept = true;
   };
   return new Sweep(slice, { source: key.child, leaf, guard, stretch, nextStretch }, leftover.sweep);
+}
+
+/** A table that is unknown has been dropped, or restored under another oid. The link's present tables take its place. */
+async function replace(slice: Slice, leftovers: Leftover[], present: readonly Leftover[]): Promise<true> {
+  await slice.requireCurrentSchema();
+  const idOf = ({ link, leafOid, values }: Leftover): string => JSON.stringify([link, leafOid, values]);
+  const listed = new Set(leftovers.map(idOf));
+  leftovers.push(...present.filter((leftover) => !listed.has(idOf(leftover))));
+  return true;
 }
