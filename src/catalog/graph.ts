@@ -89,6 +89,10 @@ export class Graph {
     return this.#hooks.filter((hook) => hook.source.leaves.includes(leaf));
   }
 
+  hasBeforeDeleteBelow(leaf: Table): boolean {
+    return [...this.below(leaf)].some((table) => this.hooksOn(table).some(({ beforeDelete }) => beforeDelete));
+  }
+
   /** Whether the rows that hold this key can be among the doomed. */
   canBeDoomed(key: Key): boolean {
     return key.child.leaves.some((leaf) => this.doomed.has(leaf));

@@ -6,8 +6,9 @@ import { keyValues, requireKeys, soleKeyColumn } from "../rows/parent.ts";
 /** Reads keys from the command line: one word each, or else a `column=value` word for each column. */
 export function parseKeys(table: Table, words: readonly string[]): Record<string, string>[] {
   const only = soleKeyColumn(table);
-  const mayNameAnother = requireKeys(table).length > 1 && words.every((word) => word.includes("="));
-  if (only && !mayNameAnother) {
+  const keys = requireKeys(table);
+  const namesColumn = (word: string): boolean => keys.flat().some(({ name }) => word.startsWith(`${name}=`));
+  if (only && !(keys.length > 1 && words.every(namesColumn))) {
     // A text key may itself look like id=1, so only other types can shed that prefix.
     const value = (word: string): string =>
       !isText(only) && word.startsWith(`${only.name}=`) ? word.slice(only.name.length + 1) : word;

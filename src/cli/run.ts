@@ -1,4 +1,5 @@
 import { progressOf, rowsChanged } from "../drain/counts.ts";
+import { halfEmptied } from "../drain/drain.ts";
 import { DrainError } from "../errors.ts";
 import { drainInForeground } from "../foreground/drain.ts";
 import { installation } from "../foreground/open.ts";
@@ -54,8 +55,7 @@ export async function run(
       "interrupted",
       `Stopped after a batch. Run the same command again to finish ${name}.`,
     );
-    const partialRows = rowsChanged(result) > 0 ? [root.description] : [];
-    throw Object.assign(error, { progress: progressOf(result, partialRows) });
+    throw Object.assign(error, { progress: progressOf(result, halfEmptied(result.state)) });
   }
   const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
   session.print(

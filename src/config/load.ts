@@ -1,5 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -8,7 +8,20 @@ import { usageError } from "../errors.ts";
 import { type Config, parseConfig } from "./schema.ts";
 
 const CONFIG_FILES: readonly string[] = ["pg-drain.config.ts", "pg-drain.config.mjs", "pg-drain.config.json"];
-const MISNAMED = /^pg[-_]?drain\.config\.([cm]?[jt]s|json[c5]?|ya?ml|toml)(\.txt)?$/i;
+const MISNAMED = [
+  "js",
+  "cjs",
+  "mts",
+  "cts",
+  "jsonc",
+  "json5",
+  "yaml",
+  "yml",
+  "toml",
+  "ts.txt",
+  "mjs.txt",
+  "json.txt",
+].map((ending) => `pg-drain.config.${ending}`);
 
 /** The configuration file in the working directory, if there is one. */
 export function findConfigFile(): string | undefined {
@@ -17,7 +30,7 @@ export function findConfigFile(): string | undefined {
     throw usageError("invalid_config", `Both ${file} and ${other} are here. Remove one, or choose with --config.`);
   if (file) return file;
   // Going on without a file that was meant as the configuration would drop its guards and hooks.
-  const misnamed = readdirSync(".").find((name) => MISNAMED.test(name));
+  const misnamed = MISNAMED.find((name) => existsSync(name));
   if (!misnamed) return undefined;
   const remedy = `Call it ${CONFIG_FILES.join(" or ")}, choose it with --config, or say --no-config.`;
   throw usageError("invalid_config", `${misnamed} is not read by that name. ${remedy}`);

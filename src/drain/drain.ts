@@ -39,6 +39,12 @@ export function withNewPreflight(saved: SavedState): SavedState {
   return { ...state, descent: state.descent && { ...state.descent, version: undefined } };
 }
 
+/** The parent, if it is still there and has lost rows. */
+export function halfEmptied(saved: SavedState): string[] {
+  const { parent, descent } = openState(saved);
+  return parent && descent?.commits ? [parent] : [];
+}
+
 /** Runs one slice of a drain: until the parent has gone, or the budget is spent. */
 export async function drainSlice(
   engine: Engine,
@@ -47,11 +53,10 @@ export async function drainSlice(
 ): Promise<DrainResult> {
   const key = keyAsText(parent.key);
   const slice = new Slice(engine, openState(options.state), options);
-  let root: Root | undefined;
 
   const start = async (): Promise<Stepper> => {
     const { table } = slice.schema.graph.root;
-    root = parentRoot(slice.schema, keyValues(table, key));
+    const root = parentRoot(slice.schema, keyValues(table, key));
     if (slice.state.parent === undefined) {
       await checkKey(engine.db, table, root.values);
       slice.state.leftovers = await foreseeLeftovers(engine.db, slice.schema.graph, root);
@@ -69,7 +74,9 @@ export async function drainSlice(
   } catch (error) {
     if (!(error instanceof DrainError)) throw error;
     if (error.code === "not_found" && options.ifExists) return { status: "completed", ...slice.progress };
-    if (root && slice.checkpoint.descent?.commits) error.progress = progressOf(slice.progress, [root.description]);
+    const partialRows = halfEmptied(slice.checkpoint);
+    if (partialRows.length > 0 && error.code !== "invalid_state")
+      error.progress = progressOf(slice.progress, partialRows);
     throw error;
   }
 }

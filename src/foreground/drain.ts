@@ -1,6 +1,6 @@
 import { toDrainError } from "../db/errors.ts";
-import { addCounts, progressOf } from "../drain/counts.ts";
-import { drainSlice } from "../drain/drain.ts";
+import { addCounts, NO_COUNTS, progressOf } from "../drain/counts.ts";
+import { drainSlice, halfEmptied } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import { callOnFinished } from "../drain/hook-calls.ts";
 import type { DrainResult, DrainSliceOptions, Observer } from "../drain/types.ts";
@@ -40,7 +40,9 @@ export async function drainInForeground(
     } while (result.status === "over_budget" && options.goOn?.(result));
   } catch (cause) {
     if (!(cause instanceof DrainError)) throw cause;
-    cause.progress = withEarlier(cause.progress);
+    // A hook's error comes between two slices, and knows nothing of either.
+    const between = result?.status === "over_budget" ? progressOf(NO_COUNTS, halfEmptied(result.state)) : undefined;
+    cause.progress = withEarlier(cause.progress ?? between);
     // The first error is the one to report; calls that fail here stay owed.
     if (cause.code !== "hook_failed") await store?.deliver().catch(() => {});
     if (cause.kind !== "usage")

@@ -13,7 +13,7 @@ import { describeRow, nameOf, type Row, uniqueRows } from "../rows/row.ts";
 import { Census, censusStateSchema, type Level } from "./census.ts";
 import { lingering } from "./firing-order.ts";
 import { followSetting, keysToFollow } from "./follow.ts";
-import { hasDeleteTriggers, probeDelete } from "./probe.ts";
+import { hasDeleteTriggers, probeDelete, probeFindings } from "./probe.ts";
 import { rehearseUpdate } from "./rehearse.ts";
 
 const findingSchema = z.object({
@@ -79,7 +79,8 @@ export class Preflight {
     const needsProbe = hasDeleteTriggers(this.#root);
     if (needsProbe || keys.some(({ role }) => role === "rewrite")) {
       if (!(await this.#db.read((tx) => tx.canWrite(), "READ COMMITTED"))) this.#state.findings.push(READ_ONLY);
-      else if (needsProbe) this.#state.findings.push(...(await probeDelete(this.#db, this.#root)));
+      else if (needsProbe)
+        this.#state.findings.push(...probeFindings(await probeDelete(this.#db, this.#root), this.#root.source.table));
     }
     return true;
   }

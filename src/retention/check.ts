@@ -9,7 +9,7 @@ import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { canReadRows } from "../preflight/preflight.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
-import { checkChildrenFirst } from "./children-first.ts";
+import { checkChildrenFirst, revivalFindings } from "./children-first.ts";
 import { filterReads, readsItself, shiftingFilter } from "./filter.ts";
 import { type Expiry, expiryRequest, expiryRequests, findPolicy, isExpired } from "./policy.ts";
 import { unitFindings } from "./time-column.ts";
@@ -30,7 +30,10 @@ export async function checkPolicy(engine: Engine, name: string): Promise<Finding
       if (!canReadRows(fromCatalog)) return;
       const read = await tx.rehearse(() => filterReads(tx, expiry));
       if (read instanceof Error) return void findings.push(unreadable(expiry, read));
-      if (!link && findPolicy(engine.config, name).childrenFirst) checkChildrenFirst(schema, expiry, read);
+      if (!link && findPolicy(engine.config, name).childrenFirst) {
+        checkChildrenFirst(schema, expiry, read);
+        findings.push(...revivalFindings(schema, expiry));
+      }
       if (!link && readsItself(expiry, read)) findings.push(shiftingFilter(expiry));
       findings.push(...(await unitFindings(tx, source, time)), ...(await orderFindings(tx, expiry)));
     });

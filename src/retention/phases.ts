@@ -5,7 +5,7 @@ import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { checkPolicy, oldestOverdue, refuseOnErrors } from "./check.ts";
-import { childKeys } from "./children-first.ts";
+import { childKeys, revivalFindings } from "./children-first.ts";
 import { filterReads, readsItself } from "./filter.ts";
 import { sizeFindings } from "./limit.ts";
 import { expiryRequest, expiryRequests, findPolicy } from "./policy.ts";
@@ -91,6 +91,7 @@ async function planTasks(engine: Engine, run: Run, phase: Phase, history: readon
 
   if (phase.name !== "orphans") refuseOnErrors(run, await sizeFindings(engine.db, run, expiry));
   if (phase.name !== "children") return engine.db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase));
+  if (revivalFindings(schema, expiry).length > 0) return [];
   return childKeys(schema).flatMap(({ child, label }) =>
     child.leaves.map(({ oid }) => ({ phase, leafOid: oid, key: label })),
   );

@@ -2,7 +2,7 @@ import pLimit from "p-limit";
 import { toDrainError } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
+import type { Batch, DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { afterChanges, DrainError, type Finding } from "../errors.ts";
 import { oldestOverdue, refuseOnErrors } from "./check.ts";
 import { limitFindings } from "./limit.ts";
@@ -37,22 +37,26 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
   };
   findings.splice(0).forEach(notice);
 
-  const observer: Observer = {
+  // Another range's batch may commit at any moment once it has passed its own check.
+  const committing = new Map<Task, Batch>();
+  const observerOf = (task: Task): Observer => ({
     ...options.observer,
     onNotice: notice,
     async beforeCommit(tx, batch): Promise<void> {
-      refuseOnErrors(run, limitFindings(run, addUp(...history, batch)));
+      committing.set(task, batch);
+      refuseOnErrors(run, limitFindings(run, addUp(...history, ...committing.values())));
       await options.observer?.beforeCommit?.(tx, batch);
     },
     afterCommit(batch, seconds): void {
+      committing.delete(task);
       const current = history.pop() as PhaseResult;
       history.push({ ...addUp(current, batch), phase: current.phase });
       options.observer?.afterCommit?.(batch, seconds);
     },
-  };
+  });
   const finish = async (task: Task): Promise<void> => {
     for (let slice: DrainResult | undefined; slice?.status !== "completed" && !signal.aborted; ) {
-      slice = await runTask(engine, run, task, { state: slice?.state, signal, observer });
+      slice = await runTask(engine, run, task, { state: slice?.state, signal, observer: observerOf(task) });
       await options.afterSlice?.();
     }
   };

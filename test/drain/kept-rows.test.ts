@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { drainSlice } from "../../src/drain/drain.ts";
-import type { Config } from "../../src/index.ts";
+import type { Batch, Config } from "../../src/index.ts";
 import { createDatabase, until } from "../support/database.ts";
 import {
   below,
@@ -79,6 +79,47 @@ test("a heavy row whose rehearsal meets a lock holds up no other", async () => {
   await until(async () => (await db.count("issues", "id = 2")) === 0);
   await writer.commit();
   expect(await draining).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 101 } });
+});
+
+test("a row is rehearsed whole and once, however often the drain's own batches update it", async () => {
+  const whole = `PERFORM nextval('asked');
+    IF OLD.notes NOT IN (0, 200) THEN RAISE 'the ledger does not balance'; END IF; RETURN OLD`;
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 1)} ${below("issues", "notes", 200)}
+    CREATE SEQUENCE asked; ALTER TABLE issues ADD notes int DEFAULT 200; ${trigger("whole", "BEFORE DELETE ON issues", whole)}
+    ${trigger("recount", "AFTER DELETE ON notes", "UPDATE issues SET notes = notes - 1 WHERE id = OLD.issue_id; RETURN NULL")}`);
+  let askedHalfway: unknown;
+  let gone = 0;
+  const isHalfway = ({ deletedByTable }: Batch) => {
+    gone += deletedByTable["public.notes"] ?? 0;
+    return gone > 150;
+  };
+  const observer = duringBatch(async () => {
+    askedHalfway = (await db.query("SELECT last_value::int FROM asked"))[0]?.last_value;
+  }, isHalfway);
+  expect((await drainAll(db, { allowTriggers, observer })).deletedByTable["public.notes"]).toBe(200);
+  expect(askedHalfway).toBe(1);
+});
+
+test.for<[string, action: string | null, demand: string, Config]>([
+  ["a link", null, "EXISTS (SELECT FROM notes WHERE issue_id = OLD.id)", LINKED],
+  [
+    "a hook",
+    "CASCADE",
+    "current_setting('app.purge', true) IS DISTINCT FROM 'on'",
+    { hooks: { issues: { beforeDelete: (_, tx) => tx.query("SET LOCAL app.purge = 'on'") } } },
+  ],
+])("a trigger that raises until %s has acted is no hold", async ([, action, demand, config]) => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 1)} ${below("issues", "notes", 50, action)}
+    ${trigger("guard", "BEFORE DELETE ON issues", `IF ${demand} THEN RAISE 'not yet'; END IF; RETURN OLD`)}`);
+  expect((await drainAll(db, { allowTriggers, ...config })).deletedByTable["public.issues"]).toBe(1);
+});
+
+test("a hold that comes too late to be seen fails the drain as partial", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 1)} ${below("issues", "notes", 50)}
+    CREATE TABLE holds (id int); ${keep("issues", "OLD.id IN (TABLE holds)")}`);
+  const observer = duringBatch(() => db.query("INSERT INTO holds VALUES (1)"));
+  const error = await errorOf(drainAll(db, { allowTriggers, observer }));
+  expect(error).toMatchObject({ code: "delete_rejected", progress: { partial: true } });
 });
 
 test("a trigger that updates the row above it is no hold", async () => {

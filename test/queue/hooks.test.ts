@@ -134,6 +134,13 @@ overlapping(
   },
 );
 
+overlapping("a call that fails halfway through a foreground drain reports its parent as partial", async () => {
+  const { db } = await createQueue();
+  const { hooks } = recordingHook(() => Promise.reject(new Error("bucket is away")));
+  const foreground = drain(db.pool, { table: "projects", key: 1 }, { hooks, batchSize: 50, budget: { rows: 100 } });
+  await expect(foreground).rejects.toMatchObject({ progress: { partialRows: ["public.projects 1"] } });
+});
+
 overlapping("without our tables, a foreground drain with afterDelete deletes nothing", async () => {
   const db = await createDatabase(PROJECTS);
   const foreground = drain(db.pool, { table: "projects", key: 1 }, { hooks: recordingHook().hooks });

@@ -5,7 +5,7 @@ import { nextPhase, startRun } from "../../src/retention/phases.ts";
 import { addUp } from "../../src/retention/tally.ts";
 import { runTask } from "../../src/retention/task.ts";
 import { createDatabase, until } from "../support/database.ts";
-import { below, expectRefusal, pointer, trigger } from "../support/twin.ts";
+import { below, duringBatch, expectRefusal, pointer, trigger } from "../support/twin.ts";
 import { DELETE_EXPIRED, engineFor, expectRunLike, expire, jobs, type Policy } from "./support.ts";
 
 const STEPS = jobs() + below("jobs", "steps", 2);
@@ -146,10 +146,25 @@ test.for<[string, string, string | undefined, RegExp]>([
     "last > 0",
     /public.jobs.last/,
   ],
+  [
+    "a filter that reads a column which a SET NULL clears elsewhere",
+    below("steps", "visits", 1, "SET NULL"),
+    "EXISTS (SELECT FROM visits WHERE step_id = jobs.id)",
+    /reads public.visits/,
+  ],
 ])("childrenFirst is refused with %s", async ([, more, where, cause]) => {
   const db = await createDatabase(STEPS + more);
   const run = () => expire(db, { childrenFirst: true, where }, { allowTriggers: ["jobs.hold"] });
   expect((await expectRefusal(db, run, "usage")).message).toMatch(cause);
+});
+
+test("childrenFirst stands back where a child's trigger would revive its parent", async () => {
+  const touch = "UPDATE jobs SET ended = now() WHERE id = OLD.job_id; RETURN NULL";
+  const db = await createDatabase(
+    jobs(20) + below("jobs", "steps", 2) + trigger("touch", "AFTER DELETE ON steps", touch),
+  );
+  const result = await expectRunLike(db, DELETE_EXPIRED, { childrenFirst: true }, { allowTriggers: ["steps.touch"] });
+  expect(result.findings).toMatchObject([{ code: "children_not_first" }]);
 });
 
 test("a run does not chase rows that match only because it deleted others", async () => {
@@ -166,6 +181,27 @@ test("maxRows counts the rows that a cascade takes from the policy's table", asy
   expect((await dryRun(engineFor(db, { maxRows: 55 }), "old")).findings).toMatchObject([{ code: "too_many_rows" }]);
   await expect(expire(db, { maxRows: 55 })).rejects.toMatchObject({ code: "too_many_rows" });
   expect(await db.count("jobs")).toBeGreaterThanOrEqual(5);
+});
+
+test("maxRows counts the batches of other ranges that are about to commit", async () => {
+  // Each partition is a range, with one expired job that takes five young ones with it.
+  const db = await createDatabase(`
+    CREATE TABLE jobs (id int PRIMARY KEY, ended timestamptz, part_of int REFERENCES jobs ON DELETE CASCADE) PARTITION BY LIST (id);
+    CREATE TABLE one PARTITION OF jobs FOR VALUES IN (1); CREATE TABLE others PARTITION OF jobs DEFAULT;
+    CREATE INDEX ON jobs (part_of);
+    INSERT INTO jobs VALUES (1, '2020-01-01'), (2, '2020-01-01');
+    INSERT INTO jobs SELECT n, now(), n % 2 + 1 FROM generate_series(3, 12) n`);
+  // A sequence is not rolled back, so it shows when both batches have deleted. The first then waits for the other's end.
+  await db.query(
+    `CREATE SEQUENCE deleted; ${trigger("note", "AFTER DELETE ON jobs", "PERFORM nextval('deleted'); RETURN NULL")}`,
+  );
+  const isAlone = async () =>
+    (await db.count("deleted", "last_value >= 12")) &&
+    (await db.count("pg_stat_activity", "datname = current_database() AND backend_xid IS NOT NULL")) === 1;
+  const config = { connections: 2, allowTriggers: ["jobs.note"] };
+  const running = expire(db, { maxRows: 10 }, config, { observer: duringBatch(() => until(isAlone)) });
+  await expect(running).rejects.toMatchObject({ code: "too_many_rows" });
+  expect(await db.count("jobs")).toBe(6);
 });
 
 test("a worker sweeps a partition that was attached after it read the catalog", async () => {

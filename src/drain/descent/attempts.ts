@@ -1,4 +1,5 @@
 import type { Graph, Lane } from "../../catalog/graph.ts";
+import { canKeepRows } from "../../catalog/tables.ts";
 import type { Key, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { type Sql, sql } from "../../db/sql.ts";
@@ -11,7 +12,7 @@ import { type LeafSelection, type Selection, selectRows } from "../../rows/selec
 import { deleteStatement, updateStatement } from "../../rows/write.ts";
 import { deleteLeavesFirst } from "../batch/leaves-first.ts";
 import { Miss } from "../batch/miss.ts";
-import type { BatchPlan, Done } from "../batch/plan.ts";
+import type { BatchPlan, Done, Report } from "../batch/plan.ts";
 import { type Survey, survey } from "../batch/survey.ts";
 import type { BatchTransaction, Patience } from "../batch/transaction.ts";
 import type { Changes } from "../batch/tuple-counters.ts";
@@ -19,6 +20,7 @@ import type { Slice } from "../slice.ts";
 import { Holds } from "./holds.ts";
 import { Lineage } from "./lineage.ts";
 import { canTry } from "./plain.ts";
+import type { DescentState } from "./state.ts";
 
 /** How one attempt goes about its rows. */
 export interface Approach {
@@ -27,6 +29,7 @@ export interface Approach {
   /** The most rows that a count may find. */
   readonly limit: number;
   readonly accept: BatchPlan["accept"];
+  readonly verify?: BatchPlan["verify"];
 }
 
 /** A batch that has locked the root. */
@@ -39,6 +42,10 @@ interface Scene {
 
 function count(slice: Slice, selection: Selection, { patience, limit }: Approach): Promise<Survey | Miss> {
   return slice.count(patience, async (tx) => survey(tx, slice.schema.graph, await selectRows(tx, selection), limit));
+}
+
+async function requireGone(tx: Connection, row: Selection): Promise<void> {
+  if ((await selectRows(tx, row)).length > 0) throw new Miss("rejected", { message: keptRow(row.source.table) });
 }
 
 /** Does a key's SET NULL or SET DEFAULT, and makes sure that it takes the rows out of their `lane`. */
@@ -56,11 +63,11 @@ export class Attempts {
   readonly #root: Root;
   readonly #holds: Holds;
 
-  constructor(slice: Slice, root: Root) {
+  constructor(slice: Slice, root: Root, state: DescentState) {
     this.#slice = slice;
     this.#graph = slice.schema.graph;
     this.#root = root;
-    this.#holds = new Holds(slice.engine.db);
+    this.#holds = new Holds(slice.engine.db, this.#graph, state);
   }
 
   get serverCascadesRoot(): boolean {
@@ -77,14 +84,17 @@ export class Attempts {
     const counted = isBounded ? await count(this.#slice, this.#root, approach) : undefined;
     if (counted instanceof Miss) return counted;
 
-    const { table } = this.#root.source;
-    const plan = { ...approach, table: table.label, mostRows: isBounded ? undefined : approach.limit };
+    const plan = {
+      ...approach,
+      table: this.#root.source.table.label,
+      mostRows: isBounded ? undefined : approach.limit,
+    };
     return this.#batch(plan, async (scene) => {
       const { batch, lineage } = scene;
       await extras.before(batch.tx);
       if (this.serverCascadesRoot) await batch.change(deleteStatement(this.#root));
       else await this.#deleteBySurvey(scene, lineage.roots, approach.limit, []);
-      if ((await selectRows(batch.tx, this.#root)).length > 0) throw new Miss("rejected", { message: keptRow(table) });
+      await requireGone(batch.tx, this.#root);
       await extras.after(batch.tx);
       return lineage.roots.length;
     });
@@ -92,7 +102,10 @@ export class Attempts {
 
   /** Deletes a heavy row, once little is left below it. */
   deleteRow(name: RowName, approach: Approach): Promise<Done | Miss> {
-    return this.#delete(name, namedRow(this.#graph, name), approach);
+    const row = namedRow(this.#graph, name);
+    // A row that has lost its children must not be kept in silence.
+    const verify = canKeepRows(row.leaf) ? (tx: Connection): Promise<void> => requireGone(tx, row) : undefined;
+    return this.#delete(name, row, { ...approach, verify });
   }
 
   /** Deletes or updates a page of the rows that point at a heavy row. */
@@ -153,8 +166,9 @@ export class Attempts {
     change: (scene: Scene, heavyRow: Row) => Promise<number>,
   ): Promise<Done | Miss> {
     let rootRows = 0;
-    const verify = async (tx: Connection, { deletedByOid }: Changes): Promise<void> => {
-      if (!this.#root.guard && !this.#root.source.leaves.some(({ oid }) => deletedByOid.get(oid))) return;
+    const verify = async (tx: Connection, changes: Changes): Promise<void> => {
+      await approach.verify?.(tx, changes);
+      if (!this.#root.guard && !this.#root.source.leaves.some(({ oid }) => changes.deletedByOid.get(oid))) return;
       const { rows, isAllowed } = await findRoot(tx, this.#root);
       if (rows.length < rootRows || !isAllowed) throw new Miss("waits");
     };
@@ -165,12 +179,18 @@ export class Attempts {
   }
 
   #batch(plan: Omit<BatchPlan, "work">, change: (scene: Scene) => Promise<number>): Promise<Done | Miss> {
-    return this.#holds.heed((requireNoHold) => {
+    return this.#holds.heed((holds) => {
       const work = async (batch: BatchTransaction): Promise<number> => {
         const lineage = await Lineage.lockRoot(batch.tx, this.#slice.schema, this.#root);
-        return change({ batch, lineage, requireNoHold: () => requireNoHold(batch.tx, lineage.locked) });
+        const picked = await change({ batch, lineage, requireNoHold: () => holds.require(batch.tx, lineage.locked) });
+        await holds.review(batch.tx);
+        return picked;
       };
-      return this.#withPatience({ ...plan, work });
+      const accept = (done: Done): Report | undefined => {
+        holds.accept();
+        return plan.accept(done);
+      };
+      return this.#withPatience({ ...plan, work, accept });
     });
   }
 

@@ -41,7 +41,7 @@ export class Descent implements Stepper {
     this.#root = root;
     this.#keepsRoot = options.keepRoot ?? false;
     this.#chain = new Chain(state, slice.schema.version);
-    this.#attempts = new Attempts(slice, root);
+    this.#attempts = new Attempts(slice, root, state);
     this.#opening = new Opening(slice, root, state);
     this.#pager = new Pager(slice, this.#attempts, this.#chain);
     this.#ending = new Ending(slice, this.#attempts, this.#chain, options);

@@ -1,72 +1,134 @@
-import { columnNames } from "../../catalog/expressions.ts";
+import { columnNames, fromLeaf } from "../../catalog/expressions.ts";
+import type { Graph } from "../../catalog/graph.ts";
 import { canKeepRows } from "../../catalog/tables.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Database } from "../../db/database.ts";
-import type { Finding } from "../../errors.ts";
-import { probeDelete } from "../../preflight/probe.ts";
-import { lockVersions } from "../../rows/lock.ts";
-import { byTable, hasIdentity, identityOf, type Row, uniqueRows } from "../../rows/row.ts";
+import { type Sql, sql } from "../../db/sql.ts";
+import { type Probed, probeDelete, probeFindings } from "../../preflight/probe.ts";
+import { atRows, byTable, hasIdentity, identityOf, type Row } from "../../rows/row.ts";
 import { inLeaf } from "../../rows/select.ts";
 import { asMiss, Miss } from "../batch/miss.ts";
 import type { Done } from "../batch/plan.ts";
+import type { DescentState } from "./state.ts";
 
-/** A batch calls this before its first change, with the locked rows through which its own rows are doomed. */
-type RequireNoHold = (tx: Connection, ancestors: readonly Row[]) => Promise<void>;
-
-interface Question {
+/** One version of a row that a trigger could keep. */
+interface Version {
   readonly leaf: Table;
-  readonly rows: readonly Row[];
-  readonly identities: readonly string[][];
+  readonly identity: string[];
+  readonly id: string;
 }
 
-const versionOf = ({ id, xmin }: Row): string => `${id} ${xmin}`;
+/** What one batch does about holds. */
+export interface HoldCheck {
+  /** Before its first change, with the locked rows through which its own rows are doomed. */
+  require(tx: Connection, ancestors: readonly Row[]): Promise<void>;
+  /** After its last. Those rows are locked, so any new version of them is its own doing, and no new hold. */
+  review(tx: Connection): Promise<void>;
+  /** As it commits. */
+  accept(): void;
+}
+
+/** Enough for any chain but a very deep one, whose further rows are rehearsed again in the next slice. */
+const MOST_SAVED = 64;
 
 /**
  * A BEFORE trigger can keep a row, and a cascade then spares all below it. So nothing goes from below such a row until
- * its DELETE has been rehearsed: once a slice, and again after each update of it.
+ * its DELETE has been rehearsed. That is repeated only after someone else has updated it: a trigger may be slow, and
+ * may object to a row that is half emptied.
  */
 export class Holds {
   readonly #db: Database;
-  readonly #released = new Set<string>();
+  readonly #graph: Graph;
+  readonly #state: DescentState;
+  readonly #released: Set<string>;
 
-  constructor(db: Database) {
+  constructor(db: Database, graph: Graph, state: DescentState) {
     this.#db = db;
+    this.#graph = graph;
+    this.#state = state;
+    this.#released = new Set(state.released);
   }
 
   /** A rehearsal would spoil the batch's counters, so the batch is given up for it and then run again. */
-  async heed(runBatch: (requireNoHold: RequireNoHold) => Promise<Done | Miss>): Promise<Done | Miss> {
-    let questions: Question[] = [];
-    const outcome = await runBatch(async (tx, ancestors) => {
-      questions = await this.#openQuestions(tx, ancestors);
-      if (questions.length > 0) throw new Miss("locked");
-    });
-    if (questions.length === 0) return outcome;
-    // The second run asks nothing, or a row that is updated all the time would never be released.
-    return (await this.#ask(questions).catch(asMiss)) ?? runBatch(async () => {});
+  async heed(runBatch: (check: HoldCheck) => Promise<Done | Miss>): Promise<Done | Miss> {
+    let unasked: Version[] = [];
+    const outcome = await runBatch(
+      this.#check((versions) => {
+        unasked = versions;
+        throw new Miss("locked");
+      }),
+    );
+    if (unasked.length === 0) return outcome;
+    // The second run objects to nothing, or a row that is updated all the time would never be released.
+    return (await this.#rehearse(unasked).catch(asMiss)) ?? runBatch(this.#check(() => {}));
   }
 
-  async #openQuestions(tx: Connection, ancestors: readonly Row[]): Promise<Question[]> {
-    const open = ancestors.filter((row) => canKeepRows(row.table) && !this.#released.has(versionOf(row)));
-    const questions: Question[] = [];
-    for (const [leaf, rows] of byTable(uniqueRows(open))) {
-      const identities = await lockVersions(tx, leaf, rows, "FOR SHARE", columnNames(identityOf(leaf)));
-      questions.push({ leaf, rows, identities: identities as string[][] });
-    }
-    return questions;
+  #check(onUnasked: (versions: Version[]) => void): HoldCheck {
+    let versions: Version[] = [];
+    return {
+      require: async (tx, ancestors) => {
+        const keepable = ancestors.filter(({ table }) => canKeepRows(table));
+        const found = await readVersions(tx, byTable(keepable), (_, rows) => atRows(rows));
+        versions = found.filter(({ id }) => this.#released.has(id));
+        if (versions.length < found.length) onUnasked(found.filter(({ id }) => !this.#released.has(id)));
+      },
+      review: async (tx) => {
+        versions = await readVersions(tx, byLeaf(versions), isAmong);
+      },
+      accept: () => {
+        if (versions.length === 0) return;
+        const ids = versions.map(({ id }) => id);
+        for (const id of ids) this.#released.add(id);
+        this.#state.released = [...new Set([...ids, ...(this.#state.released ?? [])])].slice(0, MOST_SAVED);
+      },
+    };
   }
 
-  async #ask(questions: readonly Question[]): Promise<Miss | undefined> {
-    for (const { leaf, rows, identities } of questions) {
-      const probe = (some: readonly string[][]): Promise<Finding[]> =>
-        probeDelete(this.#db, inLeaf(leaf, hasIdentity(leaf, some)));
+  async #rehearse(versions: readonly Version[]): Promise<Miss | undefined> {
+    for (const [leaf, all] of byLeaf(versions)) {
+      const probe = (some: readonly Version[]): Promise<Probed> =>
+        probeDelete(this.#db, inLeaf(leaf, isAmong(leaf, some)));
       // In one statement a trigger can trip over another of the rows, so only a single row's objection counts.
-      for (const identity of (await probe(identities)).length > 0 ? identities : []) {
-        const [finding] = await probe([identity]);
+      const suspects = all.length > 1 && (await probe(all)) === "goes" ? [] : all;
+      for (const version of suspects) {
+        const probed = await probe([version]);
+        const [finding] = probed instanceof Error && this.#hasWorkBefore(leaf) ? [] : probeFindings(probed, leaf);
         if (finding) return new Miss("rejected", { finding });
       }
-      for (const row of rows) this.#released.add(versionOf(row));
+      for (const { id } of all) this.#released.add(id);
     }
     return undefined;
   }
+
+  /** Whether a hook, link or followed key acts before a row of `leaf` goes, and could be what its trigger demands. */
+  #hasWorkBefore(leaf: Table): boolean {
+    const graph = this.#graph;
+    return graph.hasBeforeDeleteBelow(leaf) || graph.keysBelow(leaf).some(({ origin }) => origin !== "server");
+  }
+}
+
+function byLeaf(versions: readonly Version[]): Map<Table, Version[]> {
+  return Map.groupBy(versions, ({ leaf }) => leaf);
+}
+
+function isAmong(leaf: Table, versions: readonly Version[]): Sql {
+  const identities = versions.map(({ identity }) => identity);
+  return hasIdentity(leaf, identities);
+}
+
+async function readVersions<Item>(
+  tx: Connection,
+  groups: Map<Table, Item[]>,
+  where: (leaf: Table, items: Item[]) => Sql,
+): Promise<Version[]> {
+  let versions: Version[] = [];
+  for (const [leaf, items] of groups) {
+    const found = await tx.rows(sql`
+      SELECT xmin, ${columnNames(identityOf(leaf))} FROM ${fromLeaf(leaf)} WHERE ${where(leaf, items)}`);
+    versions = versions.concat(
+      found.map((row) => ({ leaf, identity: row.slice(1), id: JSON.stringify([leaf.oid, ...row]) })),
+    );
+  }
+  return versions;
 }

@@ -38,6 +38,8 @@ export const descentStateSchema = z.object({
   isContended: z.boolean(),
   /** Rows that lost descendants and were not deleted in their turn. Any that outlives the root is partial. */
   emptied: z.array(rowNameSchema),
+  /** Row versions whose DELETE has been rehearsed, the latest first. */
+  released: z.array(z.string()).optional(),
 });
 export type DescentState = z.infer<typeof descentStateSchema>;
 
