@@ -8,20 +8,7 @@ import { usageError } from "../errors.ts";
 import { type Config, parseConfig } from "./schema.ts";
 
 const CONFIG_FILES: readonly string[] = ["pg-drain.config.ts", "pg-drain.config.mjs", "pg-drain.config.json"];
-const MISNAMED = [
-  "js",
-  "cjs",
-  "mts",
-  "cts",
-  "jsonc",
-  "json5",
-  "yaml",
-  "yml",
-  "toml",
-  "ts.txt",
-  "mjs.txt",
-  "json.txt",
-].map((ending) => `pg-drain.config.${ending}`);
+const LIKELY_SLIPS = "js cjs mts cts jsonc json5 yaml yml toml ts.txt mjs.txt json.txt".split(" ");
 
 /** The configuration file in the working directory, if there is one. */
 export function findConfigFile(): string | undefined {
@@ -30,7 +17,7 @@ export function findConfigFile(): string | undefined {
     throw usageError("invalid_config", `Both ${file} and ${other} are here. Remove one, or choose with --config.`);
   if (file) return file;
   // Going on without a file that was meant as the configuration would drop its guards and hooks.
-  const misnamed = MISNAMED.find((name) => existsSync(name));
+  const misnamed = LIKELY_SLIPS.map((ending) => `pg-drain.config.${ending}`).find((name) => existsSync(name));
   if (!misnamed) return undefined;
   const remedy = `Call it ${CONFIG_FILES.join(" or ")}, choose it with --config, or say --no-config.`;
   throw usageError("invalid_config", `${misnamed} is not read by that name. ${remedy}`);

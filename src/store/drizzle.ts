@@ -14,7 +14,6 @@ export const {
   isNull,
   lt,
   lte,
-  not,
   or,
   sql,
 }: typeof import("drizzle-orm") = load("drizzle-orm");

@@ -1,8 +1,7 @@
 import type { Batch } from "../drain/types.ts";
 import { eq, getTableName, inArray, type SQL, sql } from "./drizzle.ts";
 import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
-import type { Store } from "./store.ts";
-import { takeLock } from "./store.ts";
+import { type Store, takeLock } from "./store.ts";
 
 type WorkTable = typeof drains | typeof runs | typeof tasks | typeof deliveries;
 

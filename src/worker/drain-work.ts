@@ -9,8 +9,7 @@ import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store
 import type { DrainRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import type { Work } from "./work.ts";
-import { WAITING_FOR_HOOKS } from "./work.ts";
+import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** The queue drains only the tables that `parents` lists. */
 export async function listedParent(engine: Engine, table: string): Promise<Schema> {

@@ -22,8 +22,7 @@ import type { Store } from "../store/store.ts";
 import { type ClaimedTask, claimTask, recordTaskBatch, removeTask } from "../store/tasks.ts";
 import { WORK, type WorkSource } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import type { Work } from "./work.ts";
-import { WAITING_FOR_HOOKS } from "./work.ts";
+import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** A run was requested for one definition of its policy, and has no permission to delete by another. */
 function requireUnchanged({ retention }: Config, name: string, definition: string): void {

@@ -1,6 +1,5 @@
 import { describe, expect, test } from "vitest";
-import type { TestDatabase } from "../support/database.ts";
-import { createMigratedDatabase } from "../support/database.ts";
+import { createMigratedDatabase, type TestDatabase } from "../support/database.ts";
 import { droppingServer, endpoints, VISITS } from "./support.ts";
 
 const POLICIES = Array.from({ length: 30 }, (_, i) => `p${String(i).padStart(2, "0")}`);
