@@ -15,7 +15,8 @@ const built = (path: string): string => new URL(`../dist/${path}`, import.meta.u
 function foreground(connections: number): Method {
   return async (pool) => {
     const { drain }: typeof import("../src/index.ts") = await import(built("index.js"));
-    await import(built("worker/foreground.js"));
+    // drain() loads these on its first call, which must not be timed.
+    await import(built("foreground/drain.js"));
     await import(built("drain/engine.js"));
     return async () => {
       const parent = { table: "projects", key: 1 };
