@@ -3,7 +3,7 @@ import { type Finding, suggestion, usageError } from "../errors.ts";
 import { namingKeys } from "./indexes.ts";
 import { type ColumnList, followed, isKeyOn, link } from "./keys.ts";
 import { splitMember, splitName } from "./names.ts";
-import { findColumn, overlaps, wholeTable } from "./tables.ts";
+import { deleteTriggers, findColumn, overlaps, wholeTable } from "./tables.ts";
 import type { Column, Hook, Key, Table, Trigger } from "./types.ts";
 
 /** Gives the table for a name that `namedTables` listed. */
@@ -106,7 +106,7 @@ export function unknownTriggers({ allowTriggers }: Config, tableOf: TableLookup)
     if (table === "*" || member === "*") return [];
     const named = tableOf(table);
     const tables = [named, ...named.partitionOf, ...wholeTable(named).leaves];
-    const known = tables.flatMap(({ triggers }) => triggers.filter(({ onDelete }) => onDelete).map(({ name }) => name));
+    const known = deleteTriggers(tables).map(({ name }) => name);
     if (known.includes(member)) return [];
     const problem = `allowTriggers: ${named.label} has no enabled DELETE trigger ${member}.`;
     return [

@@ -1,4 +1,4 @@
-import type { Column, Source, Table } from "./types.ts";
+import type { Column, Source, Table, Trigger } from "./types.ts";
 
 function descendants(table: Table): Table[] {
   return [table, ...table.heirs.flatMap(descendants)];
@@ -14,12 +14,20 @@ export function ownRows(table: Table): Source {
   return table.kind === "partitioned" ? wholeTable(table) : { table, only: true, leaves: [table] };
 }
 
+export function withPartitionedParents(leaves: Iterable<Table>): Set<Table> {
+  return new Set([...leaves].flatMap((leaf) => [...leaf.partitionOf, leaf]));
+}
+
 export function overlaps(one: Source, other: Source): boolean {
   return one.table === other.table || one.leaves.some((leaf) => other.leaves.includes(leaf));
 }
 
 export function findColumn(table: Table, name: string): Column | undefined {
   return table.columns.find((column) => column.name === name);
+}
+
+export function deleteTriggers(tables: Iterable<Table>): Trigger[] {
+  return [...tables].flatMap(({ triggers }) => triggers.filter(({ onDelete }) => onDelete));
 }
 
 /** Whether a trigger can skip a row's DELETE without an error. A cascade then spares all that lies below that row. */

@@ -1,3 +1,4 @@
+import { deleteTriggers } from "../catalog/tables.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
@@ -10,7 +11,7 @@ import { deleteStatement } from "../rows/write.ts";
 const MARK = "pgdrain_probe_";
 
 export function hasDeleteTriggers({ source }: Selection): boolean {
-  return [source.table, ...source.leaves].some((table) => table.triggers.some((trigger) => trigger.onDelete));
+  return deleteTriggers([source.table, ...source.leaves]).length > 0;
 }
 
 export function rejectedDelete(cause: string): Finding {

@@ -1,6 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import { createIndexStatement, isIndexed } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
+import { withPartitionedParents } from "../catalog/tables.ts";
 import type { Key, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
@@ -30,10 +31,6 @@ export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]>
     ...(await replicaIdentityFindings(tx, graph)),
     ...indexFindings(graph.keys),
   ]);
-}
-
-function withPartitionedParents(leaves: Iterable<Table>): Set<Table> {
-  return new Set([...leaves].flatMap((leaf) => [...leaf.partitionOf, leaf]));
 }
 
 function triggerFindings({ graph, acceptsTrigger }: Schema): Finding[] {

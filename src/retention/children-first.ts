@@ -1,7 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import { canBlock } from "../catalog/keys.ts";
 import type { Schema } from "../catalog/load.ts";
-import { overlaps } from "../catalog/tables.ts";
+import { deleteTriggers, overlaps, withPartitionedParents } from "../catalog/tables.ts";
 import type { Column, Key, Table } from "../catalog/types.ts";
 import { type Finding, usageError } from "../errors.ts";
 import type { Expiry } from "./policy.ts";
@@ -28,10 +28,7 @@ export function checkChildrenFirst({ graph }: Schema, expiry: Expiry, read: Read
 export function revivalFindings(schema: Schema, { setting }: Expiry): Finding[] {
   const { graph } = schema;
   const leaves = childKeys(schema).flatMap(({ child }) => child.leaves);
-  const hasTrigger = (leaf: Table): boolean =>
-    [...graph.below(leaf)].some((table) =>
-      [table, ...table.partitionOf].some(({ triggers }) => triggers.some(({ onDelete }) => onDelete)),
-    );
+  const hasTrigger = (leaf: Table): boolean => deleteTriggers(withPartitionedParents(graph.below(leaf))).length > 0;
   const leaf = leaves.find((each) => hasTrigger(each) || graph.hasBeforeDeleteBelow(each));
   if (!leaf) return [];
   const problem = `${setting}.childrenFirst has no effect: a DELETE trigger or beforeDelete hook on or below ${leaf.label} could revive a row that has lost its children.`;
@@ -41,10 +38,10 @@ export function revivalFindings(schema: Schema, { setting }: Expiry): Finding[] 
 function obstacles(graph: Graph, { source, time, where }: Expiry, read: ReadonlySet<string>): string[] {
   const decides = ({ name }: Column): boolean =>
     name === time.column.name || !!where?.toLowerCase().includes(name.toLowerCase());
-  const triggers = [source.table, ...source.leaves].flatMap((table) => table.triggers);
+  const triggers = deleteTriggers([source.table, ...source.leaves]);
   return [
     ...graph.keys.filter(canBlock).map((key) => `${key.label} can keep a row`),
-    ...triggers.filter(({ onDelete }) => onDelete).map(({ sqlName }) => `DELETE trigger ${sqlName} can keep a row`),
+    ...triggers.map(({ sqlName }) => `DELETE trigger ${sqlName} can keep a row`),
     ...[...graph.doomed, ...graph.keys.flatMap(({ child }) => child.leaves)]
       .filter(({ sqlName }) => read.has(sqlName))
       .map(({ label }) => `the policy's where reads ${label}, which the run changes`),
