@@ -26,7 +26,7 @@ async function workQuietly(stage: Stage, url: string, workers: number, drains: n
   const canVacuum = (await stage.workload.number("SHOW server_version_num")) >= 170_000;
   const trouble = stage.log
     .filter(({ level, msg }) => level >= ERROR || (level === WARNING && /^queue|denied/.test(msg)))
-    .filter(({ msg }) => canVacuum || !msg.startsWith("VACUUM"));
+    .filter(({ code }) => canVacuum || code !== "vacuum_refused");
   assert.deepEqual(trouble, []);
 }
 

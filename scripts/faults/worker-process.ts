@@ -9,6 +9,7 @@ const root = resolve(import.meta.dirname, "../..");
 export interface LogLine {
   readonly level: number;
   readonly msg: string;
+  readonly code?: string;
 }
 
 /** Starts the command from its source, with none of the developer's own connection variables. */

@@ -25,6 +25,8 @@ test("the linter lets a folder of src import only those above it in CONTRIBUTING
       probe(`inner/${other}`, `export { x } from "../../${other}/inner/x.ts";`, j < i);
     }
     probe("open", 'import "../errors.ts"; import "../version.ts"; import "./x.ts"; import "pg";', true);
+    for (const outside of ["scripts", "test", "bench", "examples"])
+      probe(outside, `import "../../${outside}/x.ts";`, false);
     probe("lazy", 'await import("../index.ts");', false);
   }
 
