@@ -1,9 +1,11 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { readMigrationFiles } from "drizzle-orm/migrator";
 import type { Pool } from "pg";
 import { expect } from "vitest";
-import type { Config, HookRow } from "../../src/index.ts";
+import { digest } from "../../src/config/digest.ts";
+import { addCounts } from "../../src/drain/counts.ts";
+import { type Config, type Counts, drain, type HookRow, type SavedState } from "../../src/index.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { createBoss } from "../../src/worker/boss.ts";
 import { migrate } from "../../src/worker/index.ts";
@@ -24,6 +26,12 @@ interface Fixture {
   deleted: Record<string, number[]>;
   tables: Record<string, object[]>;
   jobs: { name: string; singletonKey: string; data: object }[];
+  /** How that release worked out each schema version, under which its cursors hold. */
+  versions?: Record<string, { query: string; settings: unknown[] }>;
+  /** The comments for which afterDelete had returned. */
+  delivered?: string[];
+  /** Where a caller of drain() had got to. */
+  library?: { key: string; state: SavedState; deletedByTable: Counts["deletedByTable"] };
 }
 
 const directory = join(import.meta.dirname, "fixtures");
@@ -48,37 +56,92 @@ async function restoreRows(pool: Pool, { deleted, tables }: Fixture) {
     await pool.query(`INSERT INTO ${table} OVERRIDING SYSTEM VALUE ${source}`, [JSON.stringify(rows)]);
     await pool.query(`SELECT setval(pg_get_serial_sequence('${table}', 'id'), max(id)) FROM ${table}`);
   }
+  // As if the release had stopped just now, so that a delay has yet to pass.
+  await pool.query(`
+    UPDATE pgdrain.drains SET requested_at = requested_at + age, due_at = due_at + age
+    FROM (SELECT now() - max(requested_at) AS age FROM pgdrain.drains) stopped`);
 }
 
-for (const file of readdirSync(directory)) {
-  overlapping(`work that was stored as in ${file} is finished after an upgrade`, async () => {
-    let text = readFileSync(join(directory, file), "utf8");
-    const stored: Fixture = JSON.parse(text);
-    const queue = await createQueue(stored.schema.join("\n"), createDatabase);
-    const { db } = queue;
-    await installRelease(db.pool, stored);
-    for (const { oid, relname } of await db.query("SELECT oid, relname FROM pg_class"))
-      text = text.replaceAll(`<oid of ${relname}>`, oid);
-    const fixture: Fixture = JSON.parse(text);
-    await restoreRows(db.pool, fixture);
+/** Rebuilds what the release left, and upgrades it. After a dump and restore, no saved schema version holds. */
+async function upgradeFrom(release: string, { isRestored = false } = {}) {
+  let text = readFileSync(join(directory, `${release}.json`), "utf8");
+  const stored: Fixture = JSON.parse(text);
+  const queue = await createQueue(stored.schema.join("\n"), createDatabase);
+  const { db } = queue;
+  await installRelease(db.pool, stored);
+  for (const { oid, relname } of await db.query("SELECT oid, relname FROM pg_class"))
+    text = text.replaceAll(`<oid of ${relname}>`, oid);
+  const { versions = {} }: Fixture = JSON.parse(text);
+  for (const [name, { query, settings }] of isRestored ? [] : Object.entries(versions)) {
+    const [fingerprint] = Object.values((await db.query(query))[0] ?? {});
+    text = text.replaceAll(`<version of ${name}>`, digest([fingerprint, ...settings]));
+  }
+  const fixture: Fixture = JSON.parse(text);
+  await restoreRows(db.pool, fixture);
 
-    await migrate(db.pool);
-    const boss = createBoss(storeOn(db.pool), { migrate: false, supervise: false, schedule: false });
-    await boss.start();
-    for (const { name, data, singletonKey } of fixture.jobs) await boss.send(name, data, { singletonKey });
-    await boss.stop();
+  await migrate(db.pool);
+  const boss = createBoss(storeOn(db.pool), { migrate: false, supervise: false, schedule: false });
+  await boss.start();
+  for (const { name, data, singletonKey } of fixture.jobs) await boss.send(name, data, { singletonKey });
+  await boss.stop();
 
-    const delivered: HookRow[] = [];
-    const afterDelete = (rows: HookRow[]) => delivered.push(...rows);
-    await queue.worker({ ...fixture.config, hooks: { comments: { columns: ["id"], afterDelete } } });
-    expect(await queue.finished(1n)).toMatchObject({
-      status: "completed",
-      partial: false,
-      deletedByTable: { "public.projects": 1, "public.issues": 2, "public.comments": 60 },
-    });
-    expect(await queue.runFinished(1n)).toMatchObject({ status: "completed", deletedByTable: { "public.events": 60 } });
-    expect(new Set(delivered.map(({ id }) => id)).size).toBe(60);
-    expect([await db.count("comments"), await db.count("events")]).toEqual([30, 10]);
+  const delivered = new Set(fixture.delivered);
+  const afterDelete = (rows: HookRow[]) => rows.map(({ id }) => delivered.add(id as string));
+  await queue.worker({ ...fixture.config, hooks: { comments: { columns: ["id"], afterDelete } } });
+  return { ...queue, fixture, delivered };
+}
+
+const EVENTS_EXPIRED = { status: "completed", deletedByTable: { "public.events": 60 } };
+
+overlapping("work that 0.1.0 stored is finished after an upgrade", async () => {
+  const { db, finished, runFinished, delivered } = await upgradeFrom("0.1.0");
+  expect(await finished(1n)).toMatchObject({
+    status: "completed",
+    partial: false,
+    deletedByTable: { "public.projects": 1, "public.issues": 2, "public.comments": 60 },
+  });
+  expect(await runFinished(1n)).toMatchObject(EVENTS_EXPIRED);
+  expect(delivered.size).toBe(60);
+  expect([await db.count("comments"), await db.count("events")]).toEqual([30, 10]);
+});
+
+const PROJECT = {
+  "public.projects": 1,
+  "public.issues": 2,
+  "public.threads": 4,
+  "public.comments": 60,
+  "public.uploads": 3,
+};
+
+for (const isRestored of [false, true]) {
+  overlapping(`work that 0.1.1 stored is finished after an upgrade${isRestored ? " and a restore" : ""}`, async () => {
+    const { db, show, finished, runFinished, delivered, fixture } = await upgradeFrom("0.1.1", { isRestored });
+    const expectDrained = async (id: bigint, more = {}) => {
+      const { status, partial, deletedByTable } = await finished(id);
+      expect({ id, status, partial, deletedByTable }).toEqual({
+        ...{ id, status: "completed", partial: false },
+        deletedByTable: { ...PROJECT, ...more },
+      });
+    };
+    // Three rows deep; in its preflight; with only its links left; and seen by no worker.
+    await expectDrained(1n);
+    await expectDrained(2n, { "public.issues": 5102 });
+    await expectDrained(3n, { "public.uploads": 5 });
+    await expectDrained(5n);
+    expect(await runFinished(1n)).toMatchObject(EVENTS_EXPIRED);
+
+    expect(await show(4n)).toMatchObject({ status: "queued", slices: 0, waiting: { reason: "delay" } });
+    await db.query("UPDATE pgdrain.drains SET due_at = now() WHERE id = 4");
+    await expectDrained(4n);
+    expect([...delivered].map(Number).sort((a, b) => a - b)).toEqual(Array.from({ length: 300 }, (_, i) => 60 + i));
+
+    const { key, state, deletedByTable } = fixture.library as NonNullable<Fixture["library"]>;
+    const rest = await drain(db.pool, { table: "projects", key }, { ...fixture.config, state });
+    expect(rest).toMatchObject({ status: "completed", partial: false });
+    expect(addCounts({ deletedByTable, updatedByTable: {} }, rest).deletedByTable).toEqual(PROJECT);
+
+    const left = ["projects", "issues", "threads", "comments", "uploads", "events"].map((table) => db.count(table));
+    expect(await Promise.all(left)).toEqual([1, 2, 4, 60, 3, 10]);
   });
 }
 
