@@ -35,9 +35,10 @@ export class Connection {
 
   /** Several statements in one round trip; gives the rows of each. */
   async script(text: string): Promise<string[][][]> {
-    this.inTransaction ||= text.startsWith("BEGIN");
-    const results = await this.client.query({ text, rowMode: "array", types: AS_TEXT });
-    return [results].flat().map((result) => result.rows);
+    this.inTransaction ||= /^\s*BEGIN/.test(text);
+    const results = [await this.client.query({ text, rowMode: "array", types: AS_TEXT })].flat();
+    if (results.at(-1)?.command === "COMMIT") this.inTransaction = false;
+    return results.map((result) => result.rows);
   }
 
   async canWrite(): Promise<boolean> {

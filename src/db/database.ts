@@ -2,15 +2,17 @@ import type { ClientBase, Pool } from "pg";
 import { usageError } from "../errors.ts";
 import { withTimeout } from "../timers.ts";
 import { Connection } from "./connection.ts";
+import { endsSession } from "./errors.ts";
 import { outwaitLocks } from "./locks.ts";
 import { raw } from "./sql.ts";
 import { beginScript, DEFAULT_LIMITS, type Limits, LONG_READ_LIMITS, type TransactionMode } from "./transaction.ts";
+import { watched } from "./watched.ts";
 
 const CLIENT_ANSWER_MS = 5_000;
 
 const reservedClients = new WeakSet<object>();
 
-/** A pool, or one client that is not in a transaction. */
+/** A pool, or one client that is not in a transaction. Every query on it has a deadline: see `Deadline`. */
 export class Database {
   readonly source: Pool | ClientBase;
 
@@ -21,7 +23,7 @@ export class Database {
         "A drain commits its own batches. Pass a pg Pool, not a transaction or a URL.",
       );
     }
-    this.source = source;
+    this.source = watched(source);
   }
 
   get pool(): Pool | undefined {
@@ -39,6 +41,10 @@ export class Database {
     connection.client.on("error", markBroken);
     try {
       return await work(connection);
+    } catch (error) {
+      // The server's last words arrive before its socket closes.
+      if (endsSession(error)) markBroken();
+      throw error;
     } finally {
       if (connection.inTransaction) await connection.client.query("ROLLBACK").catch(markBroken);
       if (!isBroken) connection.client.off("error", markBroken);

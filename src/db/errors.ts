@@ -27,14 +27,23 @@ export function isKeyViolation(error: unknown): boolean {
 export function isConnectionLoss(thrown: unknown): boolean {
   const error = unwrapped(thrown);
   const state = sqlState(error);
-  if (state) return /^(08|57P0[1235]|53300|25P0[34])/.test(state);
+  if (state) return /^(08|57P0[1235]|53300|25P03)/.test(state);
   if (!(error instanceof Error) || error instanceof DrainError) return false;
   const code = "code" in error ? String(error.code) : "";
   return (
     /^(ECONN|EPIPE|ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|ENOTFOUND|EAI_AGAIN)/.test(code) ||
     ("syscall" in error && error.syscall === "connect") ||
-    /Connection terminated|not queryable|timeout exceeded when trying to connect/.test(error.message)
+    /Connection terminated|not queryable|timeout exceeded when trying to connect|Query read timeout/.test(error.message)
   );
+}
+
+/** The server ended the session, because its transaction outlasted `transaction_timeout`. */
+export function isTransactionTimeout(error: unknown): boolean {
+  return sqlState(error) === "25P04";
+}
+
+export function endsSession(error: unknown): boolean {
+  return isConnectionLoss(error) || isTransactionTimeout(error);
 }
 
 /** The server refused the statement for what it does, so sending it again would not help. */
@@ -58,6 +67,8 @@ export function messageAboutInput(thrown: unknown): string {
 
 const REMEDIES: Record<string, string> = {
   "25006": "Connect to the primary, as a role that may write.",
+  "25P04":
+    "Raise transaction_timeout for this role, or turn it off: ALTER ROLE CURRENT_USER SET transaction_timeout = 0",
   "42501": "Use a role that has this privilege; pg-drain doctor --grants prints what a worker needs.",
   "55P03": "Another session holds a lock on one of the tables or rows. Try again once it has ended.",
 };

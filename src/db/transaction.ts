@@ -10,6 +10,10 @@ export const LONG_READ_LIMITS: Limits = { ...DEFAULT_LIMITS, statementMs: 120_00
 /** How long the server lets a frozen client keep its locks. */
 export const IDLE_TRANSACTION_MS = 15_000;
 
+/** For a SELECT list. A role's transaction_timeout would end the session; before PostgreSQL 17 there is none. */
+export const NO_TRANSACTION_TIMEOUT = `CASE WHEN current_setting('transaction_timeout', true) <> '0'
+       THEN set_config('transaction_timeout', '0', true) END`;
+
 export type TransactionMode = "READ COMMITTED" | "REPEATABLE READ" | "REPEATABLE READ READ ONLY";
 
 /** Everything is LOCAL, so nothing outlives the transaction on a pooled connection. */
@@ -29,6 +33,7 @@ export function beginScript(mode: TransactionMode, limits: Limits): string {
     "SET LOCAL max_parallel_workers_per_gather = 0",
     // Giving up well before deadlock_timeout means that we yield, and the application does not.
     `SELECT set_config('lock_timeout', least(${limits.lockMs},
-       ceil(100 * extract(epoch FROM current_setting('deadlock_timeout')::interval)))::text, true)`,
+       ceil(100 * extract(epoch FROM current_setting('deadlock_timeout')::interval)))::text, true),
+       ${NO_TRANSACTION_TIMEOUT}`,
   ].join("; ");
 }

@@ -1,6 +1,7 @@
 import type { ClientBase, Pool, PoolClient } from "pg";
 import { Database } from "../db/database.ts";
-import { IDLE_TRANSACTION_MS } from "../db/transaction.ts";
+import { IDLE_TRANSACTION_MS, NO_TRANSACTION_TIMEOUT } from "../db/transaction.ts";
+import { watched } from "../db/watched.ts";
 import { usageError } from "../errors.ts";
 import { drizzle, type NodePgDatabase, sql } from "./drizzle.ts";
 
@@ -8,19 +9,25 @@ import { drizzle, type NodePgDatabase, sql } from "./drizzle.ts";
 export type Store = NodePgDatabase & { readonly $client: Pool | ClientBase };
 
 export function storeOn(source: Pool | ClientBase): Store {
-  return drizzle({ client: source as Pool | PoolClient });
+  return drizzle({ client: watched(source) as Pool | PoolClient });
 }
+
+const BEGIN = `BEGIN ISOLATION LEVEL READ COMMITTED;
+  SET LOCAL idle_in_transaction_session_timeout = ${IDLE_TRANSACTION_MS}; SELECT ${NO_TRANSACTION_TIMEOUT}`;
 
 /** drizzle's own transaction() hides the cause of a lost connection, and keeps a client whose BEGIN failed. */
 export function inTransaction<Result>(store: Store, work: (tx: Store) => Promise<Result>): Promise<Result> {
   return new Database(store.$client).withConnection(async (connection) => {
-    await connection.script(
-      `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${IDLE_TRANSACTION_MS}`,
-    );
+    await connection.script(BEGIN);
     const result = await work(storeOn(connection.client));
     await connection.commit();
     return result;
   });
+}
+
+/** For what may rightly take long, or wait long, whatever the role's own limits are. */
+export async function liftTimeouts(tx: Store): Promise<void> {
+  await tx.execute(sql`SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0`);
 }
 
 /** The SQL function `may_commit` takes `pause` too, by its number. */
@@ -28,6 +35,7 @@ const LOCKS = { migrate: 0, pause: 1, endRun: 2 } as const;
 
 /** Holds one of our advisory locks until the transaction ends. */
 export async function takeLock(tx: Store, lock: keyof typeof LOCKS): Promise<void> {
+  await liftTimeouts(tx);
   await tx.execute(sql`SELECT pg_advisory_xact_lock(hashtext('pgdrain'), ${LOCKS[lock]})`);
 }
 

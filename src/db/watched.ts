@@ -1,0 +1,126 @@
+import type { Client, ClientBase, Pool, PoolClient, QueryConfig, QueryResult } from "pg";
+import { withTimeout } from "../timers.ts";
+import { type Activity, activityOf } from "./activity.ts";
+import { Deadline, destroy, type Server, silence } from "./deadline.ts";
+import { sqlState } from "./errors.ts";
+
+/** An application's pool may have no connectionTimeoutMillis. */
+const CONNECT_MS = 30_000;
+const PING_MS = 2_000;
+
+/** A lone client has no pool whose settings would open a second connection. */
+const UNASKABLE: Server = { activityOf: async () => "unknown", onSilence: () => {} };
+
+const views = new WeakMap<object, Pool | ClientBase>();
+const watchers = new WeakMap<object, PoolWatcher>();
+
+/**
+ * A view of a pool or client on which every query has a deadline, also when drizzle, pg-boss or a hook sends it.
+ * The original is left as it is, for its other users.
+ */
+export function watched<Source extends Pool | ClientBase>(source: Source): Source {
+  const view = views.get(source) ?? ("totalCount" in source ? watchPool(source) : watchClient(source, UNASKABLE));
+  views.set(source, view);
+  return view as Source;
+}
+
+/** For how long nothing has come back on this pool, not even a refusal. */
+export function silentForMs(source: Pool | ClientBase): number {
+  const watcher = watchers.get(watched(source));
+  return watcher ? performance.now() - watcher.heardAt : 0;
+}
+
+function viewOf<Source extends Pool | ClientBase>(source: Source, methods: Record<string | symbol, unknown>): Source {
+  const view = new Proxy(source, {
+    get: (target, name) => (Object.hasOwn(methods, name) ? methods[name] : Reflect.get(target, name)),
+  });
+  views.set(view, view);
+  return view;
+}
+
+function watchClient<Source extends ClientBase>(client: Source, server: Server, onAnswer?: () => void): Source {
+  const deadline = new Deadline(client as ClientBase as Client, server);
+  const query = (...args: [string | QueryConfig, unknown[]?]): unknown => {
+    const answer: unknown = client.query(...args);
+    // A cursor, or a query with a callback, is its sender's to wait for.
+    if (!(answer instanceof Promise)) return answer;
+    answer.then(onAnswer, (error) => sqlState(error) && onAnswer?.());
+    return deadline.watch(typeof args[0] === "string" ? args[0] : args[0].text, answer);
+  };
+  return viewOf(client, { query });
+}
+
+function watchPool(pool: Pool): Pool {
+  const watcher = new PoolWatcher(pool);
+  const view = viewOf(pool, { connect: watcher.connect.bind(watcher), query: watcher.query.bind(watcher) });
+  watchers.set(view, watcher);
+  return view;
+}
+
+class PoolWatcher {
+  heardAt = performance.now();
+  readonly #pool: Pool;
+
+  constructor(pool: Pool) {
+    this.#pool = pool;
+  }
+
+  async connect(): Promise<PoolClient> {
+    const client = await this.#checkOut();
+    const ask = async (text: string): Promise<Activity> => {
+      const activity = await activityOf(this.#pool, client as ClientBase as Client, text);
+      if (activity === "running") this.#hear();
+      return activity;
+    };
+    return watchClient(client, { activityOf: ask, onSilence: () => this.#pingIdle() }, () => this.#hear());
+  }
+
+  /** As pg's own, this discards the connection after an error, which may have left a transaction open. */
+  async query(query: string | QueryConfig, values?: unknown[]): Promise<QueryResult> {
+    const client = await this.connect();
+    return lend(client, () => client.query(query, values));
+  }
+
+  /** Connections go silent together. Trying the idle ones all at once saves waiting out a deadline on each. */
+  #pingIdle(): void {
+    const ping = (client: PoolClient): Promise<unknown> => {
+      const error = silence("the connection is silent");
+      const timer = setTimeout(() => destroy(client as ClientBase as Client, error), PING_MS);
+      return lend(client, () => client.query("SELECT")).finally(() => clearTimeout(timer));
+    };
+    for (let idle = this.#pool.idleCount; idle > 0; idle--)
+      this.#checkOut()
+        .then(ping)
+        .catch(() => {});
+  }
+
+  async #checkOut(): Promise<PoolClient> {
+    const connecting = this.#pool.connect();
+    const tooSlow = (): Error => silence(`timeout after ${CONNECT_MS / 1000} s of waiting for a connection`);
+    try {
+      return await withTimeout(() => connecting, CONNECT_MS, tooSlow);
+    } catch (error) {
+      connecting.then((late) => late.release()).catch(() => {});
+      if (!/timeout|ETIMEDOUT/.test(String(error))) this.#hear();
+      throw error;
+    }
+  }
+
+  #hear(): void {
+    this.heardAt = performance.now();
+  }
+}
+
+async function lend<Result>(client: PoolClient, work: () => Promise<Result>): Promise<Result> {
+  // The query reports a lost connection. Without a listener it would end the process too.
+  const ignore = (): void => {};
+  client.on("error", ignore);
+  try {
+    const result = await work();
+    client.off("error", ignore).release();
+    return result;
+  } catch (error) {
+    client.release(true);
+    throw error;
+  }
+}
