@@ -24,7 +24,7 @@ export function retentionRun(session: Session, policy: string, options: RunOptio
 
 async function rehearse(session: Session, policy: string): Promise<void> {
   const result = await dryRun(await session.engine(), policy);
-  const timeless = `Rows with no time, which never expire: ${number(result.rowsWithoutTime)}.`;
+  const timeless = `Rows with no time or one before 1971, which never expire: ${number(result.rowsWithoutTime)}.`;
   const text = sections(
     `Dry run of policy ${policy}: nothing was changed.`,
     resultText(result),

@@ -7,13 +7,14 @@ import { outwaitLocks } from "../db/locks.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
+import { extensionFindings } from "../preflight/extensions.ts";
 import { canReadRows } from "../preflight/preflight.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
-import { checkChildrenFirst, revivalFindings } from "./children-first.ts";
-import { filterReads, readsItself, shiftingFilter } from "./filter.ts";
+import { checkChildrenFirst, standBackFindings } from "./children-first.ts";
+import { filterReads } from "./filter.ts";
 import { type Expiry, expiryRequest, expiryRequests, findPolicy, isExpired } from "./policy.ts";
-import { unitFindings } from "./time-column.ts";
 import type { Run } from "./types.ts";
+import { unitFindings } from "./unit.ts";
 import { orderedAccess } from "./windows.ts";
 
 /** Checks a policy against the database. A wrong setting throws; whatever else stands in its way is a finding. */
@@ -27,14 +28,15 @@ export async function checkPolicy(engine: Engine, name: string): Promise<Finding
     findings.push(...fromCatalog);
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));
-      if (!canReadRows(fromCatalog)) return;
+      const unsupported = await extensionFindings(tx, schema.graph);
+      findings.push(...unsupported);
+      if (!canReadRows(fromCatalog) || unsupported.length > 0) return;
       const read = await tx.rehearse(() => filterReads(tx, expiry));
       if (read instanceof Error) return void findings.push(unreadable(expiry, read));
       if (!link && findPolicy(engine.config, name).childrenFirst) {
         checkChildrenFirst(schema, expiry, read);
-        findings.push(...revivalFindings(schema, expiry));
+        findings.push(...(await standBackFindings(tx, schema, expiry)));
       }
-      if (!link && readsItself(expiry, read)) findings.push(shiftingFilter(expiry));
       findings.push(...(await unitFindings(tx, source, time)), ...(await orderFindings(tx, expiry)));
     });
   }
@@ -68,7 +70,7 @@ export async function oldestOverdue(
   const expiry = request.resolve(await engine.currentSchema(request));
   const oldest = expiry.time.epochOf(raw(`min(${expiry.time.column.sqlName})`));
   const query = sql`
-    SELECT extract(epoch FROM ${cutoff}::timestamptz) - greatest(${oldest}, 0) FROM ${from(expiry.source)}
+    SELECT extract(epoch FROM ${cutoff}::timestamptz) - ${oldest} FROM ${from(expiry.source)}
     WHERE ${isExpired(expiry, cutoff)} HAVING ${oldest} IS NOT NULL`;
   try {
     const seconds = await engine.db.readAtLength((tx) => tx.value(query));

@@ -1,10 +1,12 @@
 import type { Graph } from "../catalog/graph.ts";
 import { canBlock } from "../catalog/keys.ts";
 import type { Schema } from "../catalog/load.ts";
-import { deleteTriggers, overlaps, withPartitionedParents } from "../catalog/tables.ts";
-import type { Column, Key, Table } from "../catalog/types.ts";
+import { deleteTriggers, overlaps } from "../catalog/tables.ts";
+import type { Key } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
 import { type Finding, usageError } from "../errors.ts";
 import type { Expiry } from "./policy.ts";
+import { canShift, reads } from "./shifting.ts";
 
 /** The keys whose rows are swept ahead of the expired rows that they point at. */
 export function childKeys({ graph }: Schema): Key[] {
@@ -24,20 +26,16 @@ export function checkChildrenFirst({ graph }: Schema, expiry: Expiry, read: Read
   );
 }
 
-/** Code that runs as a child goes could revive its parent. With any, children go together with their parents. */
-export function revivalFindings(schema: Schema, { setting }: Expiry): Finding[] {
-  const { graph } = schema;
-  const leaves = childKeys(schema).flatMap(({ child }) => child.leaves);
-  const hasTrigger = (leaf: Table): boolean => deleteTriggers(withPartitionedParents(graph.below(leaf))).length > 0;
-  const leaf = leaves.find((each) => hasTrigger(each) || graph.hasBeforeDeleteBelow(each));
-  if (!leaf) return [];
-  const problem = `${setting}.childrenFirst has no effect: a DELETE trigger or beforeDelete hook on or below ${leaf.label} could revive a row that has lost its children.`;
+/** A row that is not on the run's list must keep its children, so with a list children go together with their parents. */
+export async function standBackFindings(tx: Connection, { graph }: Schema, expiry: Expiry): Promise<Finding[]> {
+  if (!(await canShift(tx, expiry, [graph]))) return [];
+  const cause = "a trigger, a hook, or a where that reads more than its row could change which rows have expired";
+  const problem = `${expiry.setting}.childrenFirst has no effect: ${cause}.`;
   return [{ code: "children_not_first", severity: "warning", problem, remedy: "Remove that, or childrenFirst." }];
 }
 
-function obstacles(graph: Graph, { source, time, where }: Expiry, read: ReadonlySet<string>): string[] {
-  const decides = ({ name }: Column): boolean =>
-    name === time.column.name || !!where?.toLowerCase().includes(name.toLowerCase());
+function obstacles(graph: Graph, expiry: Expiry, read: ReadonlySet<string>): string[] {
+  const { source } = expiry;
   const triggers = deleteTriggers([source.table, ...source.leaves]);
   return [
     ...graph.keys.filter(canBlock).map((key) => `${key.label} can keep a row`),
@@ -46,7 +44,7 @@ function obstacles(graph: Graph, { source, time, where }: Expiry, read: Readonly
       .filter(({ sqlName }) => read.has(sqlName))
       .map(({ label }) => `the policy's where reads ${label}, which the run changes`),
     ...graph.keys
-      .filter((key) => overlaps(key.child, source) && key.setColumns.some(decides))
+      .filter((key) => overlaps(key.child, source) && key.setColumns.some((column) => reads(expiry, column)))
       .map((key) => `${key.action} on ${key.label} changes a column that the policy reads`),
   ];
 }

@@ -1,8 +1,9 @@
+import { fromLeaf } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { outwaitLocks } from "../db/locks.ts";
-import type { Sql } from "../db/sql.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { asMiss, Miss } from "../drain/batch/miss.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Stretch } from "../drain/sweep/sweep.ts";
@@ -12,13 +13,14 @@ import { visitAllBelow } from "../preflight/census.ts";
 import { preflightFindings } from "../preflight/preflight.ts";
 import { rehearseUpdate } from "../preflight/rehearse.ts";
 import { Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
-import { type Edge, hop } from "../rows/hop.ts";
+import type { Edge } from "../rows/hop.ts";
 import { rowRoot } from "../rows/root.ts";
 import { atRows, nameOf, type Row } from "../rows/row.ts";
 import { selectRows } from "../rows/select.ts";
+import type { Candidates } from "./candidates.ts";
 import { type Expiry, isCandidate } from "./policy.ts";
+import { parentQueries } from "./reference.ts";
 import { RowSet } from "./row-set.ts";
-import { Windows } from "./windows.ts";
 
 const SURVEY_ROWS = 20_000;
 const MOST_PAGE_ROWS = 2_000;
@@ -48,26 +50,31 @@ export class DryPass {
   readonly #expiry: Expiry;
   readonly #cutoff: string;
   readonly #ledger: Ledger;
+  /** What had gone before this table's turn. Only that makes orphans. */
+  readonly #goneBefore: RowSet;
+  #includes = raw("true");
   #size = 100;
 
-  constructor(engine: Engine, schema: Schema, expiry: Expiry, cutoff: string, ledger: Ledger) {
+  constructor(engine: Engine, schema: Schema, expiry: Expiry, cutoff: string, ledger: Ledger, goneBefore: RowSet) {
     this.#engine = engine;
     this.#schema = schema;
     this.#expiry = expiry;
     this.#cutoff = cutoff;
     this.#ledger = ledger;
+    this.#goneBefore = goneBefore;
   }
 
-  async run(newestFirst: boolean): Promise<this> {
+  async run(all: Iterable<Candidates>): Promise<this> {
     const { db } = this.#engine;
     const { source } = this.#expiry;
-    for (const leaf of source.leaves) {
-      const windows = new Windows(db, { expiry: this.#expiry, leaf, cutoff: this.#cutoff, newestFirst }, {});
-      const current = (): Promise<Stretch | undefined> => outwaitLocks(() => windows.stretch(this.#size));
+    for (const candidates of all) {
+      const { leaf } = candidates;
+      this.#includes = candidates.includes;
+      const current = (): Promise<Stretch | undefined> => outwaitLocks(() => candidates.stretch(this.#size));
       for (let stretch = await current(); stretch; stretch = await current()) {
         const finder = new Finder(db, { source, leaf, where: stretch.where }, stretch, startCursor());
         while (!finder.isExhausted) await this.#nextPage(finder);
-        windows.nextStretch();
+        candidates.nextStretch();
       }
     }
     return this;
@@ -87,11 +94,16 @@ export class DryPass {
   async #roots(tx: Connection, leaf: Table, addresses: Sql): Promise<Row[]> {
     const { gone } = this.#ledger;
     const { source, link } = this.#expiry;
-    const candidates = withAddresses({ source, leaf, where: isCandidate(this.#expiry, this.#cutoff) }, addresses);
-    const rows = (await selectRows(tx, candidates)).filter((row) => !gone.has(row));
-    const parents = link ? await hop(tx, { key: link, toward: "parent", leaf, rows }) : [];
-    const held = new Set(parents.filter(({ parent }) => !gone.has(parent)).map(({ child }) => child.id));
-    return rows.filter(({ id }) => !held.has(id));
+    const where = sql`${this.#includes} AND ${isCandidate(this.#expiry, this.#cutoff)}`;
+    const rows = (await selectRows(tx, withAddresses({ source, leaf, where }, addresses))).filter(
+      (row) => !gone.has(row),
+    );
+    if (!link) return rows;
+    const parents = await tx.rows<[string, string]>(sql`
+      SELECT ctid, pgdrain_table::text || pgdrain_ctid::text
+      FROM ${fromLeaf(leaf, source)}, LATERAL (${join(parentQueries(link), " UNION ALL ")}) pgdrain_parents WHERE ${atRows(rows)}`);
+    const held = new Set(parents.filter(([, id]) => !this.#goneBefore.has({ id })).map(([ctid]) => ctid));
+    return rows.filter(({ ctid }) => !held.has(ctid));
   }
 
   async #enterPage(tx: Connection, { leaf, where }: Page): Promise<undefined> {

@@ -1,50 +1,100 @@
-import { from } from "../catalog/expressions.ts";
+import { from, fromLeaf } from "../catalog/expressions.ts";
 import type { Connection } from "../db/connection.ts";
-import { condition, raw, sql } from "../db/sql.ts";
+import { condition, sql } from "../db/sql.ts";
 import { addTallies, progressOf, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Finding } from "../errors.ts";
+import { atAddresses } from "../rows/row.ts";
+import { type Candidates, candidatesOf } from "./candidates.ts";
 import { DryPass, Ledger } from "./dry-pass.ts";
-import { limitFindings, sizeFindings } from "./limit.ts";
+import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
+import { narrowList } from "./listing.ts";
 import { startRun } from "./phases.ts";
-import { type Expiry, expiryRequests } from "./policy.ts";
+import { type Expiry, isCandidate, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
 import { overdueSeconds } from "./run.ts";
-import type { DryRun } from "./types.ts";
+import type { DryRun, RunState } from "./types.ts";
 
 /** What a run would do now. It changes nothing, and keeps a note of the rows that would have gone instead. */
 export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
-  const { run, findings } = await startRun(engine, policy);
+  const state = await startRun(engine, policy);
+  const { run, findings } = state;
+  const all = await resolveExpiries(engine, policy);
+  const [own] = all;
   const ledger = new Ledger();
   const skipped: Record<string, number>[] = [];
-  let rowsWithoutTime = 0;
-  let tooMany: Finding[] = [];
+  const phases: PhaseCounts[] = [];
+  const tooMany: Finding[] = [];
 
-  for (const request of expiryRequests(engine.config, policy)) {
-    const schema = await engine.schema(request);
-    const expiry = request.resolve(schema);
-    let pass = await new DryPass(engine, schema, expiry, run.cutoff, ledger).run(false);
-    if (!expiry.link) tooMany = await sizeFindings(engine.db, run, expiry);
-    while (pass.freed > 0 && total(pass.skippedByKey) > 0)
-      pass = await new DryPass(engine, schema, expiry, run.cutoff, ledger).run(true);
-    skipped.push(pass.skippedByKey);
-    if (!expiry.link) rowsWithoutTime = await engine.db.readAtLength((tx) => countTimeless(tx, expiry));
+  for (const [i, { schema, expiry }] of all.entries()) {
+    const before = Object.entries(ledger.deletedByTable).map(([table, rows]) => ({ [table]: -rows }));
+    const goneBefore = ledger.gone.copy();
+    const isListed = state.lists.has(expiry.setting);
+    const pass = async (isRevisit: boolean): Promise<DryPass> => {
+      if (isListed && isRevisit) await narrowList(engine, state, expiry, isCandidate(expiry, run.cutoff), ledger.gone);
+      const candidates = allCandidates(engine, state, expiry, isRevisit);
+      return new DryPass(engine, schema, expiry, run.cutoff, ledger, goneBefore).run(candidates);
+    };
+    let last = await pass(false);
+    if (isListed && total(last.skippedByKey) > 0) last = await pass(true);
+    while (last.freed > 0 && total(last.skippedByKey) > 0) last = await pass(true);
+    skipped.push(last.skippedByKey);
+    const deletedByTable = addTallies(ledger.deletedByTable, ...before);
+    phases.push({ phase: { orphan: i > 0 ? i - 1 : undefined }, deletedByTable, updatedByTable: {} });
+    tooMany.push(...(await foreseenSizeFindings(engine.db, run, expiry, own)));
   }
 
-  const counts = { ...progressOf(ledger, []), skippedByKey: addTallies(...skipped) };
+  const unexpiredRows = await countUnexpired(engine, all, run.cutoff, ledger);
+  if (unexpiredRows > 0) findings.push(takesUnexpired(own.expiry, unexpiredRows));
   return {
     policy,
     cutoff: run.cutoff,
-    ...counts,
-    rowsWithoutTime,
+    ...progressOf(ledger, []),
+    skippedByKey: addTallies(...skipped),
+    rowsWithoutTime: await engine.db.readAtLength((tx) => countTimeless(tx, own.expiry)),
+    unexpiredRows,
     overdueSeconds: await overdueSeconds(engine, run),
-    findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, counts))],
+    findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, phases))],
   };
+}
+
+/** One at a time, since a list is large once it is unpacked. */
+function* allCandidates(engine: Engine, state: RunState, expiry: Expiry, newestFirst: boolean): Iterable<Candidates> {
+  const lists = state.lists.get(expiry.setting);
+  const parts = lists?.map((list) => ({ list })) ?? expiry.source.leaves.map(({ oid }) => ({ leafOid: oid }));
+  for (const part of lists && newestFirst ? parts.toReversed() : parts) {
+    const candidates = candidatesOf(engine.db, { expiry, cutoff: state.run.cutoff, newestFirst }, part, {});
+    if (candidates) yield candidates;
+  }
 }
 
 async function countTimeless(tx: Connection, { source, time, where }: Expiry): Promise<number> {
   return Number(
-    await tx.value(
-      sql`SELECT count(*) FROM ${from(source)} WHERE ${raw(time.column.sqlName)} IS NULL AND ${condition(where)}`,
-    ),
+    await tx.value(sql`SELECT count(*) FROM ${from(source)} WHERE (${time.isSet}) IS NOT TRUE AND ${condition(where)}`),
   );
+}
+
+/** The rows of the policy's table that would go although they have not expired, because a cascade leads back to it. */
+async function countUnexpired(engine: Engine, all: Resolved[], cutoff: string, { gone }: Ledger): Promise<number> {
+  const { expiry } = all[0] as Resolved;
+  const cascades = all.flatMap(({ schema }) => schema.graph.keys.filter(({ role }) => role === "cascade"));
+  const reached = new Set(cascades.flatMap(({ child }) => child.leaves.map(({ oid }) => oid)));
+  let rows = 0;
+  for (const leaf of expiry.source.leaves.filter(({ oid }) => reached.has(oid))) {
+    for (const ctids of gone.ctidsIn(leaf)) {
+      const query = sql`
+        SELECT count(*) FROM ${fromLeaf(leaf, expiry.source)}
+        WHERE ${atAddresses(ctids)} AND (${isExpired(expiry, cutoff)}) IS NOT TRUE`;
+      rows += Number(await engine.db.readAtLength((tx) => tx.value(query)));
+    }
+  }
+  return rows;
+}
+
+function takesUnexpired({ source }: Expiry, rows: number): Finding {
+  return {
+    code: "cascade_takes_unexpired",
+    severity: "warning",
+    problem: `Rows of ${source.table.label} that have not expired, and would go by cascade with those that have: ${rows}.`,
+    remedy: "To keep them, make their foreign key SET NULL, or leave the rows that they point at out with where.",
+  };
 }

@@ -2,7 +2,6 @@ import { from } from "../catalog/expressions.ts";
 import { tablesRead } from "../catalog/validate.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
 import { type Expiry, isExpired } from "./policy.ts";
 
 /** The tables, as SQL, whose other rows decide whether a row has expired. Fails if the role may not read one. */
@@ -15,17 +14,4 @@ export async function filterReads(tx: Connection, expiry: Expiry): Promise<Set<s
   // One scan of each leaf is for the row itself.
   const own = new Set(source.leaves.map(({ sqlName }) => sqlName));
   return new Set(read.filter((table) => !own.delete(table)));
-}
-
-export function readsItself({ source }: Expiry, read: ReadonlySet<string>): boolean {
-  return source.leaves.some(({ sqlName }) => read.has(sqlName));
-}
-
-export function shiftingFilter({ setting, source }: Expiry): Finding {
-  return {
-    code: "filter_reads_own_table",
-    severity: "warning",
-    problem: `${setting}.where reads other rows of ${source.table.label}, so one deletion can change which rows match.`,
-    remedy: "A run may then differ from its dry run; bound it with maxRows.",
-  };
 }

@@ -1,24 +1,55 @@
 import { from } from "../catalog/expressions.ts";
 import type { Database } from "../db/database.ts";
-import { sql } from "../db/sql.ts";
+import { type Sql, sql } from "../db/sql.ts";
 import type { Counts } from "../drain/types.ts";
 import type { Finding } from "../errors.ts";
-import { type Expiry, isExpired } from "./policy.ts";
-import type { Run } from "./types.ts";
+import { type Expiry, isCandidate, isExpired, type Resolved } from "./policy.ts";
+import { hasNoParent } from "./reference.ts";
+import type { Phase, Run } from "./types.ts";
+
+export type PhaseCounts = Counts & { readonly phase: Pick<Phase, "orphan"> };
+
+/** `all` has the policy's own table first, and then each entry of `orphans`. */
+export function limitOf(rows: number | undefined, all: readonly Resolved[]): Run["limit"] {
+  const [table, ...sweeps] = all.map(({ expiry }) => expiry.source.table.label);
+  return rows === undefined ? undefined : { table: table as string, rows, sweeps };
+}
 
 /** For `maxRows`: whether a run would pass its limit with these counts. Each batch asks before it commits. */
-export function limitFindings({ limit }: Run, { deletedByTable }: Counts): Finding[] {
-  return limit && (deletedByTable[limit.table] ?? 0) > limit.rows ? [tooManyRows(limit)] : [];
-}
-
-/** The same for the rows that have expired, so that most runs that are too large end before their first row. */
-export async function sizeFindings(db: Database, { limit, cutoff }: Run, expiry: Expiry): Promise<Finding[]> {
+export function limitFindings({ limit }: Run, counts: readonly PhaseCounts[]): Finding[] {
   if (!limit) return [];
-  const query = sql`SELECT 1 FROM ${from(expiry.source)} WHERE ${isExpired(expiry, cutoff)} OFFSET ${limit.rows} LIMIT 1`;
-  return (await db.readAtLength((tx) => tx.value(query))) ? [tooManyRows(limit)] : [];
+  const inSweeps = counts.filter(({ phase }) => phase.orphan !== undefined);
+  const taken = (table: string): number =>
+    (table === limit.table ? counts : inSweeps).reduce(
+      (sum, { deletedByTable }) => sum + (deletedByTable[table] ?? 0),
+      0,
+    );
+  const table = [limit.table, ...(limit.sweeps ?? [])].find((each) => taken(each) > limit.rows);
+  return table ? [tooManyRows(table, limit.rows)] : [];
 }
 
-function tooManyRows({ table, rows }: NonNullable<Run["limit"]>): Finding {
+/** The same for the rows that have expired, so that most phases that are too large end before their first row. */
+export function sizeFindings(db: Database, run: Run, expiry: Expiry): Promise<Finding[]> {
+  return excess(db, run, expiry, isExpired(expiry, run.cutoff));
+}
+
+/** The same for a sweep before the run has begun: it takes today's orphans, and those that the policy is about to make. */
+export function foreseenSizeFindings(db: Database, run: Run, sweep: Expiry, own: Resolved): Promise<Finding[]> {
+  const { link, source } = sweep;
+  const goesByCascade = [...own.schema.graph.doomed].some(({ oid }) => source.leaves.some((leaf) => leaf.oid === oid));
+  if (!link || link.parent.table.oid !== own.expiry.source.table.oid || goesByCascade)
+    return sizeFindings(db, run, sweep);
+  const stays = sql`(${isExpired(own.expiry, run.cutoff)}) IS NOT TRUE`;
+  return excess(db, run, sweep, sql`${isCandidate(sweep, run.cutoff)} AND ${hasNoParent(link, stays)}`);
+}
+
+async function excess(db: Database, { limit }: Run, { source }: Expiry, where: Sql): Promise<Finding[]> {
+  if (!limit) return [];
+  const query = sql`SELECT 1 FROM ${from(source)} WHERE ${where} OFFSET ${limit.rows} LIMIT 1`;
+  return (await db.readAtLength((tx) => tx.value(query))) ? [tooManyRows(source.table.label, limit.rows)] : [];
+}
+
+function tooManyRows(table: string, rows: number): Finding {
   return {
     code: "too_many_rows",
     severity: "error",

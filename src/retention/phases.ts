@@ -1,18 +1,21 @@
 import type { Policy } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
-import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import { DrainError, type Finding } from "../errors.ts";
-import { checkPolicy, oldestOverdue, refuseOnErrors } from "./check.ts";
-import { childKeys, revivalFindings } from "./children-first.ts";
-import { filterReads, readsItself } from "./filter.ts";
-import { sizeFindings } from "./limit.ts";
-import { expiryRequest, expiryRequests, findPolicy } from "./policy.ts";
+import { checkPolicy, refuseOnErrors } from "./check.ts";
+import { childKeys } from "./children-first.ts";
+import { foreseenSizeFindings, limitOf, sizeFindings } from "./limit.ts";
+import { listAtStart, listExpired } from "./listing.ts";
+import { expiryRequests, findPolicy, type Resolved, resolveExpiries } from "./policy.ts";
 import { planRanges } from "./ranges.ts";
+import { referenceFindings } from "./reference-sample.ts";
+import { revisitAfter } from "./revisit.ts";
+import { canShift, makesOrphans } from "./shifting.ts";
 import { tallyOf } from "./tally.ts";
-import type { Phase, PhaseResult, Run, Task } from "./types.ts";
+import type { Phase, PhaseResult, Run, RunState, Task } from "./types.ts";
 import { cloggedTables, tablesLabelled } from "./vacuum.ts";
+
+const NO_TABLE = "0";
 
 function stepsOf({ childrenFirst, orphans }: Policy): Phase[] {
   const steps: Omit<Phase, "step">[] = [
@@ -34,67 +37,84 @@ async function freezeTime(tx: Connection, { olderThan }: Policy): Promise<Pick<R
   return { cutoff, firstXid };
 }
 
-/** Checks the policy, and freezes its cutoff. Gives the warnings too. */
-export async function startRun(engine: Engine, policy: string): Promise<{ run: Run; findings: Finding[] }> {
+/** Checks the policy, and freezes its cutoff and the rows that a shifting filter matches. */
+export async function startRun(engine: Engine, policy: string): Promise<RunState> {
   const settings = findPolicy(engine.config, policy);
   const findings = await checkPolicy(engine, policy);
   refuseOnErrors({ policy }, findings);
   const { cutoff, firstXid } = await engine.db.withConnection((connection) => freezeTime(connection, settings));
-  const { graph } = await engine.schema(expiryRequest(engine.config, policy));
-  const limit = settings.maxRows === undefined ? undefined : { table: graph.root.table.label, rows: settings.maxRows };
-  return { run: { policy, cutoff, firstXid, limit }, findings };
+  const all = await resolveExpiries(engine, policy);
+  for (const { expiry } of all.slice(1))
+    findings.push(...(await engine.db.readAtLength((tx) => referenceFindings(tx, expiry, cutoff))));
+  refuseOnErrors({ policy }, findings);
+  const state = {
+    run: { policy, cutoff, firstXid, limit: limitOf(settings.maxRows, all) },
+    findings,
+    lists: new Map(),
+  };
+  await listAtStart(engine, state, all);
+  return state;
 }
 
 /** The next phase that has work, given the results so far; undefined once the run is through. */
 export async function nextPhase(
   engine: Engine,
-  run: Run,
+  state: RunState,
   history: readonly PhaseResult[],
 ): Promise<{ phase: Phase; tasks: Task[] } | undefined> {
   const last = history.at(-1);
-  const upcoming = stepsOf(findPolicy(engine.config, run.policy)).filter(({ step }) => step > (last?.phase.step ?? -1));
-  if (last && (await needsRevisit(engine, run, last))) upcoming.unshift({ ...last.phase, name: "revisit" });
-  for (const phase of upcoming) {
-    const tasks = await planTasks(engine, run, phase, history);
+  const steps = stepsOf(findPolicy(engine.config, state.run.policy));
+  const upcoming = steps.filter(({ step }) => step > (last?.phase.step ?? -1));
+  const revisit = last && (await revisitAfter(engine, state, last));
+  for (const phase of revisit ? [revisit, ...upcoming] : upcoming) {
+    const tasks = await planTasks(engine, state, phase, history);
     if (tasks.length > 0) return { phase, tasks };
   }
   return undefined;
 }
 
-/**
- * One pass leaves rows that another expired row protected, rows that an update moved behind the cursor, and all rows
- * of a table that was replaced after its ranges were planned.
- */
-async function needsRevisit(engine: Engine, run: Run, last: PhaseResult): Promise<boolean> {
-  if (last.phase.name === "vacuum" || last.phase.name === "children") return false;
-  const hasDeleted = total(last.deletedByTable) > 0;
-  if (total(last.skippedByKey) + total(last.updatedByTable) > 0) return hasDeleted;
-  if (last.phase.name === "revisit" && !hasDeleted) return false;
-  if (last.phase.orphan !== undefined) return false;
-  // Where deleting one row can make another match, the rows that are left are the next run's.
-  const request = expiryRequest(engine.config, run.policy);
-  const expiry = request.resolve(await engine.currentSchema(request));
-  if (readsItself(expiry, await engine.db.readAtLength((tx) => filterReads(tx, expiry)))) return false;
-  return (await oldestOverdue(engine, run.policy, run.cutoff)) !== undefined;
-}
-
-async function planTasks(engine: Engine, run: Run, phase: Phase, history: readonly PhaseResult[]): Promise<Task[]> {
-  const policy = findPolicy(engine.config, run.policy);
-  const request = expiryRequest(engine.config, run.policy, phase.orphan);
-  const schema = await engine.currentSchema(request);
-  const expiry = request.resolve(schema);
+async function planTasks(
+  engine: Engine,
+  state: RunState,
+  phase: Phase,
+  history: readonly PhaseResult[],
+): Promise<Task[]> {
+  const { db } = engine;
+  const { run, lists } = state;
   if (phase.name === "vacuum") {
-    const tables = policy.vacuum ? await tablesToVacuum(engine, run, phase, history) : [];
+    const tables = findPolicy(engine.config, run.policy).vacuum
+      ? await tablesToVacuum(engine, run, phase, history)
+      : [];
     return tables.map((vacuum) => ({ phase, vacuum }));
   }
-  if (phase.name === "revisit") return expiry.source.leaves.map(({ oid }) => ({ phase, leafOid: oid }));
+  const all = await resolveExpiries(engine, run.policy);
+  const { schema, expiry } = all[(phase.orphan ?? -1) + 1] as Resolved;
+  if (phase.name === "revisit") {
+    const listed = lists.get(expiry.setting);
+    // Even with no row left the pass takes place, since only the last one says what was skipped.
+    if (listed?.length === 0) return [{ phase, leafOid: NO_TABLE }];
+    return (
+      listed?.toReversed().map((list) => ({ phase, list })) ??
+      expiry.source.leaves.map(({ oid }) => ({ phase, leafOid: oid }))
+    );
+  }
 
-  if (phase.name !== "orphans") refuseOnErrors(run, await sizeFindings(engine.db, run, expiry));
-  if (phase.name !== "children") return engine.db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase));
-  if (revivalFindings(schema, expiry).length > 0) return [];
-  return childKeys(schema).flatMap(({ child, label }) =>
-    child.leaves.map(({ oid }) => ({ phase, leafOid: oid, key: label })),
-  );
+  if (phase.name === "orphans") refuseOnErrors(run, await sizeFindings(db, run, expiry));
+  else for (const each of all) refuseOnErrors(run, await foreseenSizeFindings(db, run, each.expiry, all[0]));
+
+  // A filter that can shift has no list yet if an earlier release began the run, or a trigger has been added since.
+  const graphs = all.map((each) => each.schema.graph);
+  const needsList =
+    lists.has(expiry.setting) ||
+    makesOrphans(expiry, schema.graph) ||
+    (await db.readAtLength((tx) => canShift(tx, expiry, graphs)));
+  if (phase.name === "children") {
+    const keys = needsList ? [] : childKeys(schema);
+    return keys.flatMap(({ child, label }) => child.leaves.map(({ oid }) => ({ phase, leafOid: oid, key: label })));
+  }
+  if (!needsList) return db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase));
+  const listed = (!expiry.link && lists.get(expiry.setting)) || (await listExpired(engine, state, expiry));
+  return listed.map((list) => ({ phase, list }));
 }
 
 async function tablesToVacuum(
@@ -112,18 +132,4 @@ async function tablesToVacuum(
     oids.push(...[...(await engine.currentSchema(request)).graph.doomed].map(({ oid }) => oid));
   }
   return engine.db.read((tx) => cloggedTables(tx, oids));
-}
-
-/** No silent success: a run that found expired rows and could delete none of them has failed. */
-export function failureOf(run: Run, history: readonly PhaseResult[]): DrainError | undefined {
-  const expiring = history.filter(({ phase }) => phase.orphan === undefined && phase.name !== "children");
-  const { deletedByTable, skippedByKey } = tallyOf(total(tallyOf(expiring).skippedByKey) > 0 ? expiring : history);
-  if (total(deletedByTable) > 0 || total(skippedByKey) === 0) return undefined;
-  const keys = Object.entries(skippedByKey).map(([key, rows]) => `${rows} by ${key}`);
-  const remedy = "Delete the protecting rows, follow their key, or leave these rows out with the policy's where.";
-  return new DrainError(
-    "failed",
-    "all_protected",
-    `Every expired row of policy ${run.policy} is protected: ${keys.join(", ")}. ${remedy}`,
-  );
 }

@@ -1,13 +1,13 @@
-import { parentsOfRow } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
 import { resolveLink } from "../catalog/settings.ts";
 import type { Key, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
-import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { SchemaRequest } from "../drain/engine.ts";
+import { condition, join, type Sql, sql } from "../db/sql.ts";
+import type { Engine, SchemaRequest } from "../drain/engine.ts";
 import { suggestion, usageError } from "../errors.ts";
+import { hasNoParent, isReference, requireReadable } from "./reference.ts";
 import { type TimeColumn, timeColumn } from "./time-column.ts";
 
 export function findPolicy({ retention }: Config, name: string): Policy {
@@ -60,7 +60,7 @@ export function expiryRequest(config: Config, name: string, orphan?: number): Ex
       source: graph.root,
       time: timeColumn(graph.root, entry ?? policy, setting),
       where: (entry ?? policy).where,
-      link: entry && resolveLink(entry, setting, tableOf),
+      link: entry && requireReadable(resolveLink(entry, setting, tableOf), setting),
     }),
   };
 }
@@ -70,13 +70,27 @@ export function expiryRequests(config: Config, name: string): ExpiryRequest[] {
   return [expiryRequest(config, name), ...orphans];
 }
 
-/** Old enough, and within the filter. For orphans, the reference is set. */
+export interface Resolved {
+  readonly schema: Schema;
+  readonly expiry: Expiry;
+}
+
+/** The policy's own table and then each entry of its `orphans`, as the catalog has them now. */
+export async function resolveExpiries(engine: Engine, name: string): Promise<[Resolved, ...Resolved[]]> {
+  const all: Resolved[] = [];
+  for (const request of expiryRequests(engine.config, name)) {
+    const schema = await engine.currentSchema(request);
+    all.push({ schema, expiry: request.resolve(schema) });
+  }
+  return all as [Resolved, ...Resolved[]];
+}
+
+/** Old enough, and within the filter. For orphans, the reference could be a key. */
 export function isCandidate({ time, where, link }: Expiry, cutoff: string): Sql {
-  const references = link?.pairs.map(({ child }) => raw(`${child.sqlName} IS NOT NULL`)) ?? [];
-  return join([time.isBefore(cutoff), condition(where), ...references], " AND ");
+  return join([time.isBefore(cutoff), condition(where), ...(link ? [isReference(link)] : [])], " AND ");
 }
 
 export function isExpired(expiry: Expiry, cutoff: string): Sql {
   const candidate = isCandidate(expiry, cutoff);
-  return expiry.link ? sql`${candidate} AND NOT EXISTS (SELECT ${parentsOfRow(expiry.link)})` : candidate;
+  return expiry.link ? sql`${candidate} AND ${hasNoParent(expiry.link)}` : candidate;
 }

@@ -2,11 +2,12 @@ import pLimit from "p-limit";
 import { toDrainError } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import type { Batch, DrainResult, Observer, SliceOptions } from "../drain/types.ts";
+import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { afterChanges, DrainError, type Finding } from "../errors.ts";
+import { failureOf } from "./all-protected.ts";
 import { oldestOverdue, refuseOnErrors } from "./check.ts";
-import { limitFindings } from "./limit.ts";
-import { failureOf, nextPhase, startRun } from "./phases.ts";
+import { limitFindings, type PhaseCounts } from "./limit.ts";
+import { nextPhase, startRun } from "./phases.ts";
 import { addUp, tallyOf } from "./tally.ts";
 import { runTask } from "./task.ts";
 import type { PhaseResult, Run, RunResult, Task } from "./types.ts";
@@ -26,7 +27,9 @@ export interface RunOutcome {
 
 /** Runs a policy from start to end in this process, `connections` ranges at a time. */
 export async function runPolicy(engine: Engine, policy: string, options: RunOptions = {}): Promise<RunOutcome> {
-  const { run, findings } = await startRun(engine, policy);
+  const state = await startRun(engine, policy);
+  const { run } = state;
+  const findings: Finding[] = [];
   const history: PhaseResult[] = [];
   const stop = new AbortController();
   const signal = AbortSignal.any([stop.signal, ...(options.signal ? [options.signal] : [])]);
@@ -35,16 +38,17 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
     findings.push(finding);
     options.observer?.onNotice?.(finding);
   };
-  findings.splice(0).forEach(notice);
+  const plan = (): ReturnType<typeof nextPhase> =>
+    nextPhase(engine, state, history).finally(() => state.findings.splice(0).forEach(notice));
 
   // Another range's batch may commit at any moment once it has passed its own check.
-  const committing = new Map<Task, Batch>();
+  const committing = new Map<Task, PhaseCounts>();
   const observerOf = (task: Task): Observer => ({
     ...options.observer,
     onNotice: notice,
     async beforeCommit(tx, batch): Promise<void> {
-      committing.set(task, batch);
-      refuseOnErrors(run, limitFindings(run, addUp(...history, ...committing.values())));
+      committing.set(task, { ...batch, phase: task.phase });
+      refuseOnErrors(run, limitFindings(run, [...history, ...committing.values()]));
       await options.observer?.beforeCommit?.(tx, batch);
     },
     afterCommit(batch, seconds): void {
@@ -68,14 +72,14 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
 
   const limit = pLimit(engine.db.pool ? engine.config.connections : 1);
   try {
-    for (let next = await nextPhase(engine, run, history); next; next = await nextPhase(engine, run, history)) {
+    for (let next = await plan(); next; next = await plan()) {
       history.push({ ...addUp(), phase: next.phase });
       await limit.map(next.tasks, (task) => finish(task).catch((error) => stop.abort(error)));
       stop.signal.throwIfAborted();
       if (signal.aborted)
         throw new DrainError("failed", "interrupted", `Policy ${policy} stopped after a batch. Run it again to go on.`);
     }
-    return outcome(await overdueSeconds(engine, run), failureOf(run, history));
+    return outcome(await overdueSeconds(engine, run), await failureOf(engine, run, history));
   } catch (cause) {
     const error = toDrainError(cause);
     return outcome(null, rowsChanged(tallyOf(history)) > 0 ? afterChanges(error) : error);

@@ -7,12 +7,13 @@ import { Slice } from "../drain/slice.ts";
 import { startSweep, sweepStateSchema } from "../drain/sweep/state.ts";
 import { type Stretch, Sweep, type SweepTarget } from "../drain/sweep/sweep.ts";
 import type { DrainResult, SliceOptions } from "../drain/types.ts";
+import { candidatesOf } from "./candidates.ts";
 import { refuseOnErrors } from "./check.ts";
 import { childKeys } from "./children-first.ts";
 import { type Expiry, expiryRequest, isExpired } from "./policy.ts";
-import type { RangeTask, Run, Task, VacuumTask } from "./types.ts";
+import type { ListTask, RangeTask, Run, Task, VacuumTask } from "./types.ts";
 import { horizonFindings, vacuum } from "./vacuum.ts";
-import { Windows, windowStateSchema } from "./windows.ts";
+import { windowStateSchema } from "./windows.ts";
 
 const stateSchema = z.object({ format: z.literal(1), window: windowStateSchema, sweep: sweepStateSchema });
 type TaskState = z.infer<typeof stateSchema>;
@@ -25,7 +26,8 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
   return runSlice(slice, request, async (): Promise<Stepper> => {
     if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };
     refuseOnErrors(run, await slice.schemaFindings());
-    const target = (task.key ? childTarget : rangeTarget)(slice, request.resolve(slice.schema), run, task);
+    const expiry = request.resolve(slice.schema);
+    const target = "key" in task ? childTarget(slice, expiry, run, task) : expiredTarget(slice, expiry, run, task);
     if (target) return new Sweep(slice, target, slice.state.sweep);
     // A partition that has been dropped has taken its rows with it.
     return { step: () => slice.requireCurrentSchema().then(() => true) };
@@ -40,24 +42,24 @@ async function vacuumStep(slice: Slice, run: Run, task: VacuumTask, signal: Abor
   return findings !== undefined;
 }
 
-function rangeTarget(
+function expiredTarget(
   slice: Slice<TaskState>,
   expiry: Expiry,
   { cutoff }: Run,
-  task: RangeTask,
+  task: RangeTask | ListTask,
 ): SweepTarget | undefined {
-  const leaf = expiry.source.leaves.find(({ oid }) => oid === task.leafOid);
-  if (!leaf) return undefined;
   // Rows point at older rows, so going newest first removes the protectors before the rows that they protect.
-  const range = { ...task, expiry, leaf, cutoff, newestFirst: task.phase.name === "revisit" };
-  const windows = new Windows(slice.engine.db, range, slice.state.window);
-  return {
-    source: expiry.source,
-    leaf,
-    guard: { condition: isExpired(expiry, cutoff), text: expiry.setting },
-    stretch: (pageRows) => windows.stretch(pageRows),
-    nextStretch: () => windows.nextStretch(),
-  };
+  const pass = { expiry, cutoff, newestFirst: task.phase.name === "revisit" };
+  const candidates = candidatesOf(slice.engine.db, pass, task, slice.state.window);
+  return (
+    candidates && {
+      source: expiry.source,
+      leaf: candidates.leaf,
+      guard: { condition: sql`${candidates.includes} AND ${isExpired(expiry, cutoff)}`, text: expiry.setting },
+      stretch: (pageRows) => candidates.stretch(pageRows),
+      nextStretch: () => candidates.nextStretch(),
+    }
+  );
 }
 
 /** A child table from end to end, in physical order. */

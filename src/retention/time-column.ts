@@ -1,10 +1,8 @@
-import { from } from "../catalog/expressions.ts";
 import { namedColumn } from "../catalog/settings.ts";
 import type { Column, Source } from "../catalog/types.ts";
 import type { Policy } from "../config/schema.ts";
-import type { Connection } from "../db/connection.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
-import { type Finding, usageError } from "../errors.ts";
+import { usageError } from "../errors.ts";
 
 type Settings = Pick<Policy, "column" | "columnUnit" | "columnZone">;
 
@@ -12,11 +10,16 @@ type Settings = Pick<Policy, "column" | "columnUnit" | "columnZone">;
 export interface TimeColumn {
   readonly column: Column;
   readonly unit?: Settings["columnUnit"];
-  /** The row's time lies before this instant. */
+  /** The row has a time: not NULL, and not before `FIRST_YEAR`. */
+  readonly isSet: Sql;
+  /** The row has a time, which lies before this instant. */
   isBefore(instant: string): Sql;
   /** A value of the column as seconds since 1970. */
   epochOf(value: Sql): Sql;
 }
+
+/** What lies before it stands for "not yet": 0, -1, 1970 in any zone, Go's year 1, -infinity. */
+export const FIRST_YEAR = 1971;
 
 const NUMBER_TYPES = ["integer", "bigint", "numeric", "double precision"];
 
@@ -26,16 +29,17 @@ export function timeColumn({ table }: Source, settings: Settings, setting: strin
   const { type } = column;
   const wrong = (remedy: string): Error =>
     usageError("invalid_config", `${setting}: ${table.label}.${column.name} is of type ${type}. ${remedy}`);
-  const describe = (bound: (instant: Sql) => Sql, epochOf: TimeColumn["epochOf"]): TimeColumn => ({
-    column,
-    unit,
-    epochOf,
-    isBefore: (instant) => sql`${raw(column.sqlName)} < ${bound(sql`${instant}::timestamptz`)}`,
-  });
+  const describe = (first: string, bound: (instant: Sql) => Sql, epochOf: TimeColumn["epochOf"]): TimeColumn => {
+    const isSet = raw(`${column.sqlName} >= ${first}`);
+    const isBefore = (instant: string): Sql =>
+      sql`${isSet} AND ${raw(column.sqlName)} < ${bound(sql`${instant}::timestamptz`)}`;
+    return { column, unit, epochOf, isSet, isBefore };
+  };
 
   if (type === "timestamp with time zone") {
     if (unit || zone) throw wrong("Remove columnUnit and columnZone, which it does not need.");
     return describe(
+      `'${FIRST_YEAR}-01-01 00:00Z'`,
       (instant) => instant,
       (value) => sql`extract(epoch FROM ${value})`,
     );
@@ -46,6 +50,7 @@ export function timeColumn({ table }: Source, settings: Settings, setting: strin
     // A date expires once the whole of that day has.
     const end = raw(type === "date" ? " + interval '1 day'" : "");
     return describe(
+      `'${FIRST_YEAR}-01-01'`,
       (instant) => sql`(${instant} AT TIME ZONE ${zone}::text)::${raw(type)}`,
       (value) => sql`extract(epoch FROM (${value}::timestamp${end}) AT TIME ZONE ${zone}::text)`,
     );
@@ -55,20 +60,8 @@ export function timeColumn({ table }: Source, settings: Settings, setting: strin
     throw wrong('Say what it counts with columnUnit, "seconds" or "milliseconds", and give no columnZone.');
   const perSecond = raw(unit === "seconds" ? "1" : "1000");
   return describe(
+    String(Date.UTC(FIRST_YEAR, 0) / (unit === "seconds" ? 1000 : 1)),
     (instant) => sql`floor(extract(epoch FROM ${instant}) * ${perSecond})::bigint`,
     (value) => sql`(${value})::numeric / ${perSecond}`,
   );
-}
-
-const EARLIEST_PLAUSIBLE = Date.UTC(1990, 0) / 1000;
-const LATEST_PLAUSIBLE = Date.UTC(2300, 0) / 1000;
-
-/** Seconds read as milliseconds would expire the whole table; the reverse would never expire a row. */
-export async function unitFindings(tx: Connection, source: Source, time: TimeColumn): Promise<Finding[]> {
-  if (!time.unit) return [];
-  const newest = await tx.value(sql`SELECT ${time.epochOf(raw(`max(${time.column.sqlName})`))} FROM ${from(source)}`);
-  if (newest === undefined || (Number(newest) >= EARLIEST_PLAUSIBLE && Number(newest) <= LATEST_PLAUSIBLE)) return [];
-  const when = Number(newest) < EARLIEST_PLAUSIBLE ? "before 1990" : "after 2300";
-  const problem = `Read as ${time.unit}, the newest ${source.table.label}.${time.column.name} lies ${when}.`;
-  return [{ code: "implausible_unit", severity: "error", problem, remedy: "Check columnUnit." }];
 }

@@ -1,17 +1,28 @@
 import type { Counts } from "../drain/types.ts";
 import type { Finding, Progress } from "../errors.ts";
+import type { KeyList } from "./lists/key-list.ts";
 
-// Everything here is plain JSON, so that a queue can store it between jobs.
+// All but `RunState` is plain JSON, so that a queue can store it between jobs.
 
 /** What a run freezes when it starts. */
 export interface Run {
   readonly policy: string;
   /** ISO 8601, from the database's clock. */
   readonly cutoff: string;
-  /** `maxRows`, with the name under which the policy's table is counted. */
-  readonly limit?: { readonly table: string; readonly rows: number };
+  /** `maxRows`, with the names under which the policy's table and those of its `orphans` are counted. */
+  readonly limit?: { readonly table: string; readonly rows: number; readonly sweeps?: readonly string[] };
   /** The next transaction id at the start. Whatever holds an older snapshot keeps the run's dead rows alive. */
   readonly firstXid: string;
+}
+
+/** By setting: the only rows that the run may still take, where a filter can shift. */
+export type Lists = Map<string, readonly KeyList[]>;
+
+/** What a run carries from phase to phase. Planning a phase narrows its lists, and can add warnings. */
+export interface RunState {
+  readonly run: Run;
+  readonly findings: Finding[];
+  readonly lists: Lists;
 }
 
 export interface Phase {
@@ -20,6 +31,8 @@ export interface Phase {
   readonly name: "vacuum" | "children" | "expire" | "revisit" | "orphans";
   /** For `orphans`: which entry of the policy's list. */
   readonly orphan?: number;
+  /** For `revisit`: the expired rows that the pass before it left. */
+  readonly rowsLeft?: number;
 }
 
 /** One job's share of a phase: the rows of one table whose time lies in (`after`, `upTo`]. */
@@ -32,13 +45,19 @@ export interface RangeTask {
   readonly key?: string;
 }
 
+/** One job's share of a phase whose rows were listed. */
+export interface ListTask {
+  readonly phase: Phase;
+  readonly list: KeyList;
+}
+
 export interface VacuumTask {
   readonly phase: Phase;
   /** As SQL. */
   readonly vacuum: string;
 }
 
-export type Task = RangeTask | VacuumTask;
+export type Task = RangeTask | ListTask | VacuumTask;
 
 /** The sum of what some batches reported. */
 export interface Tally extends Counts {
@@ -59,6 +78,8 @@ export interface RunResult extends Tally, Progress {
 }
 
 export interface DryRun extends RunResult {
-  /** Rows that match the filter and never expire, because their time is NULL. */
+  /** Rows that match the filter and never expire, because their time is NULL or before 1971. */
   readonly rowsWithoutTime: number;
+  /** Rows of the policy's table that have not expired, and would go by cascade. */
+  readonly unexpiredRows: number;
 }

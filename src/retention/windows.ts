@@ -14,6 +14,9 @@ export const windowStateSchema = z.object({
   /** The far end of the window in hand; null if it runs to the end of the range. */
   end: z.string().nullable().optional(),
   isDone: z.boolean().optional(),
+  /** In place of the others, for a task that has a list. */
+  keysPassed: z.number().optional(),
+  keysInHand: z.number().optional(),
 });
 export type WindowState = z.infer<typeof windowStateSchema>;
 

@@ -4,6 +4,7 @@ import type { Phase, RunResult } from "../retention/types.ts";
 import { EVERYTHING, pausedScopes } from "./brakes.ts";
 import { and, desc, eq, inArray, lt, sql } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
+import { RUN_COLUMNS } from "./run-lists.ts";
 import { historyOf } from "./runs.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, type StoredWait, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
@@ -83,7 +84,10 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
 export function listRuns(store: Store, policy: string, request: PageRequest): Promise<Page<RunView>> {
   const read = async (after: string | undefined, limit: number): Promise<RunView[]> => {
     const filter = and(eq(runs.policy, policy), after ? lt(runs.id, BigInt(after)) : undefined);
-    return runViews(store, await store.select().from(runs).where(filter).orderBy(desc(runs.id)).limit(limit));
+    return runViews(
+      store,
+      await store.select(RUN_COLUMNS).from(runs).where(filter).orderBy(desc(runs.id)).limit(limit),
+    );
   };
   return readPage(store, `runs ${policy}`, request, read, ({ id }) => id);
 }
@@ -93,7 +97,7 @@ export function latestRuns(store: Store, policies: readonly string[], filter = s
   const newest = sql`
     SELECT (SELECT id FROM pgdrain.runs WHERE policy = name AND ${filter} ORDER BY finished_at DESC, id DESC LIMIT 1)
     FROM unnest(${sql.param(policies)}::text[]) name`;
-  return store.select().from(runs).where(sql`id = ANY (ARRAY(${newest}))`);
+  return store.select(RUN_COLUMNS).from(runs).where(sql`id = ANY (ARRAY(${newest}))`);
 }
 
 /** The configured policies by name, each with its latest run only. */

@@ -3,9 +3,10 @@ import type { DrainError, Finding } from "../errors.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
 import type { RunOutcome } from "../retention/run.ts";
 import { addUp } from "../retention/tally.ts";
-import type { Phase, PhaseResult, Run, Task } from "../retention/types.ts";
+import type { Lists, Phase, PhaseResult, Run, Task } from "../retention/types.ts";
 import { owesNothing } from "./deliveries.ts";
 import { and, eq, isNull, type PgUpdateSetSource, sql } from "./drizzle.ts";
+import { insertTasks, RUN_COLUMNS, saveLists } from "./run-lists.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { ENDED, WORK } from "./work.ts";
@@ -13,7 +14,7 @@ import { ENDED, WORK } from "./work.ts";
 export async function unfinishedRun(store: Store, policy: string): Promise<RunRecord | undefined> {
   return (
     await store
-      .select()
+      .select(RUN_COLUMNS)
       .from(runs)
       .where(and(eq(runs.policy, policy), isNull(runs.finishedAt)))
   )[0];
@@ -31,7 +32,7 @@ export async function requestRun(
     .insert(runs)
     .values({ policy, definition, requestedBy })
     .onConflictDoNothing()
-    .returning();
+    .returning(RUN_COLUMNS);
   return created ?? (await unfinishedRun(store, policy)) ?? requestRun(store, config, policy, requestedBy);
 }
 
@@ -51,7 +52,7 @@ export async function claimRun(store: Store, id: bigint): Promise<RunRecord | un
       .update(runs)
       .set(claimed)
       .where(and(eq(runs.id, id), WORK.runs.isRunnable))
-      .returning()
+      .returning(RUN_COLUMNS)
   )[0];
 }
 
@@ -60,9 +61,15 @@ export interface PhaseStart {
   readonly findings: Finding[];
   readonly phase: Phase;
   readonly tasks: readonly Task[];
+  /** Only if they have changed. */
+  readonly lists?: Lists;
 }
 
-export async function startPhase(tx: Store, run: RunRecord, { tasks: planned, ...start }: PhaseStart): Promise<void> {
+export async function startPhase(
+  tx: Store,
+  run: RunRecord,
+  { tasks: planned, lists, ...start }: PhaseStart,
+): Promise<void> {
   const cleared = {
     deletedByTable: {},
     updatedByTable: {},
@@ -75,7 +82,8 @@ export async function startPhase(tx: Store, run: RunRecord, { tasks: planned, ..
     .update(runs)
     .set({ ...start, ...cleared, history: historyOf(run), dispatched: false })
     .where(eq(runs.id, run.id));
-  await tx.insert(tasks).values(planned.map((task) => ({ runId: run.id, task })));
+  if (lists) await saveLists(tx, run.id, lists);
+  await insertTasks(tx, run.id, planned);
 }
 
 export async function runOwesNothing(store: Store, id: bigint): Promise<boolean> {
@@ -98,7 +106,7 @@ export async function endRun(
   await tx.delete(tasks).where(eq(tasks.runId, id));
   const { rowCount } = await tx
     .update(runs)
-    .set({ ...values, ...ENDED, status })
+    .set({ ...values, ...ENDED, status, state: null })
     .where(and(eq(runs.id, id), isNull(runs.finishedAt)));
   // A phase that was starting held the run's row until now. The first DELETE keeps the order in which batches lock.
   await tx.delete(tasks).where(eq(tasks.runId, id));

@@ -2,6 +2,7 @@ import type { Batch } from "../drain/types.ts";
 import type { Run } from "../retention/types.ts";
 import { addDeliveries } from "./deliveries.ts";
 import { and, eq, getTableColumns, type SQL, sql } from "./drizzle.ts";
+import { RUN_COLUMNS } from "./run-lists.ts";
 import { type RunRecord, runs, type TaskRecord, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { addedTally, afterBatch, type Claim, countedBatch, isHeld, type WorkSource } from "./work.ts";
@@ -31,7 +32,7 @@ export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: Batch
     .update(runs)
     .set({ ...countedBatch(batch), skippedByKey })
     .where(eq(runs.id, task.runId))
-    .returning();
+    .returning(RUN_COLUMNS);
   return run;
 }
 

@@ -1,12 +1,14 @@
 import type { Config } from "../config/schema.ts";
 import { DrainError } from "../errors.ts";
+import { failureOf } from "../retention/all-protected.ts";
 import { refuseOnErrors } from "../retention/check.ts";
 import { limitFindings } from "../retention/limit.ts";
-import { failureOf, nextPhase, startRun } from "../retention/phases.ts";
+import { nextPhase, startRun } from "../retention/phases.ts";
 import { definitionOf } from "../retention/policy.ts";
 import { overdueSeconds } from "../retention/run.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
+import { loadLists } from "../store/run-lists.ts";
 import {
   addFinding,
   claimRun,
@@ -49,22 +51,28 @@ export function runWork({ engine, store }: WorkerContext): Work<RunRecord> {
 
     async run(record, _options, logger) {
       requireUnchanged(engine.config, record.policy, record.definition);
-      const { run, findings } = record.frozen
-        ? { run: record.frozen, findings: record.findings }
+      const waitForHooks = { status: "completed", finish: async () => WAITING_FOR_HOOKS } as const;
+      // Planning counts the rows that are left, which is too much to repeat every second.
+      if (record.waiting?.reason === "hook" && !(await runOwesNothing(store, record.id))) return waitForHooks;
+
+      const stored = await loadLists(store, record.id);
+      const state = record.frozen
+        ? { run: record.frozen, findings: record.findings, lists: new Map(stored) }
         : await startRun(engine, record.policy);
+      const { run, findings } = state;
       const history = historyOf(record);
-      const next = await nextPhase(engine, run, history);
+      const next = await nextPhase(engine, state, history);
       if (next) {
         logger.info({ phase: next.phase.name, tasks: next.tasks.length, cutoff: run.cutoff }, "phase started");
+        const lists = [...state.lists].some(([setting, now]) => now !== stored.get(setting)) ? state.lists : undefined;
         return {
           status: "completed",
-          finish: (tx) => startPhase(tx, record, { ...next, frozen: run, findings }).then(() => undefined),
+          finish: (tx) => startPhase(tx, record, { ...next, frozen: run, findings, lists }).then(() => undefined),
         };
       }
-      if (!(await runOwesNothing(store, record.id)))
-        return { status: "completed", finish: async () => WAITING_FOR_HOOKS };
+      if (!(await runOwesNothing(store, record.id))) return waitForHooks;
 
-      const error = failureOf(run, history);
+      const error = await failureOf(engine, run, history);
       const summary = {
         frozen: run,
         findings,
@@ -96,7 +104,7 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
     }),
     async record(tx, claimed, batch) {
       const counted = await recordTaskBatch(tx, claimed, batch);
-      if (counted) refuseOnErrors(claimed.run, limitFindings(claimed.run, tallyOf(historyOf(counted))));
+      if (counted) refuseOnErrors(claimed.run, limitFindings(claimed.run, historyOf(counted)));
       return counted !== undefined;
     },
     noticed: ({ runId }, finding) => addFinding(store, runId, finding),

@@ -55,6 +55,33 @@ overlapping("a worker with an outdated policy does not run a request for the new
   expect(await queue.db.count("events")).toBe(500);
 });
 
+overlapping("what a run listed at its start binds the worker that takes over, in every phase", async () => {
+  const queue = await createQueue(`${EVENTS}
+    DELETE FROM events WHERE id % 4 = 1; CREATE TABLE notes AS SELECT id AS event_id, at FROM events`);
+  const orphans = [
+    {
+      from: "notes.event_id",
+      to: "events.id",
+      column: "at",
+      where: "event_id % 8 = 0 OR event_id NOT IN (SELECT id FROM events)",
+    },
+  ];
+  const policy = { ...POLICY, where: "NOT EXISTS (SELECT FROM events e WHERE e.id = events.id + 1)", orphans };
+  const id = await queue.requestRun("events", policy);
+  const before = await queue.worker({ ...SLOW, parents: {}, retention: { events: policy } });
+  await queue.runUnderWay(id);
+  await before.stop();
+  expect(await queue.db.count("pgdrain.tasks", "task ? 'list'")).toBeGreaterThan(1);
+
+  await queue.worker({ parents: {}, retention: { events: policy } });
+  expect(await queue.runFinished(id)).toMatchObject({
+    status: "completed",
+    deletedByTable: { "public.events": 100, "public.notes": 50 },
+  });
+  expect(await queue.db.count("events", "id % 4 > 0")).toBe(250);
+  expect(await queue.db.count("pgdrain.runs", "state IS NOT NULL")).toBe(0);
+});
+
 overlapping("maxRows stops a run that a cascade takes past it", async () => {
   const queue = await createQueue(`${EVENTS}
     ALTER TABLE events ADD part_of int REFERENCES events ON DELETE CASCADE; UPDATE events SET part_of = id - 400 WHERE id > 400`);

@@ -15,7 +15,11 @@ const archive: BeforeDelete = (rows, tx) =>
 
 test.for<[name: string, schema: string, sql?: string, policy?: Policy, config?: Config]>([
   ["nothing to expire", jobs(9)],
-  ["rows without a time", `${jobs()} INSERT INTO jobs VALUES (0, NULL), (-1, 'infinity'), (99, '-infinity')`],
+  [
+    "rows without a time",
+    `${jobs()} INSERT INTO jobs VALUES (0, NULL), (-1, 'infinity'), (99, '-infinity')`,
+    `${DELETE_EXPIRED} AND id <> 99`,
+  ],
   [
     "a filter with an OR",
     `${jobs()} UPDATE jobs SET status = (ARRAY['done', 'failed', 'running'])[id % 3 + 1]`,
@@ -167,18 +171,26 @@ test("childrenFirst stands back where a child's trigger would revive its parent"
   expect(result.findings).toMatchObject([{ code: "children_not_first" }]);
 });
 
-test("a run does not chase rows that match only because it deleted others", async () => {
-  const db = await createDatabase(jobs());
-  const where = "NOT EXISTS (SELECT FROM jobs older WHERE older.id = jobs.id + 1)";
-  const result = await expectRunLike(db, "DELETE FROM jobs WHERE id = 60", { where });
-  expect(result.findings).toMatchObject([{ code: "filter_reads_own_table" }]);
+test("the dry run says how many unexpired rows a cascade would take from the policy's table", async () => {
+  const retries = pointer("jobs", "retry_of", "jobs", "CASCADE", "CASE WHEN id > 5 THEN nullif(id + 1, 61) END");
+  expect(await dryRun(engineFor(await createDatabase(jobs() + retries)), "old")).toMatchObject({
+    deletedByTable: { "public.jobs": 55 },
+    unexpiredRows: 4,
+    findings: [{ code: "cascade_takes_unexpired" }],
+  });
+  const throughSteps = STEPS + pointer("jobs", "started_by", "steps", "CASCADE", "CASE WHEN id < 3 THEN 100 END");
+  expect((await dryRun(engineFor(await createDatabase(throughSteps)), "old")).unexpiredRows).toBe(2);
+  expect((await dryRun(engineFor(await createDatabase(STEPS)), "old")).unexpiredRows).toBe(0);
 });
 
 test("maxRows counts the rows that a cascade takes from the policy's table", async () => {
   const db = await createDatabase(
     jobs() + pointer("jobs", "part_of", "jobs", "CASCADE", "CASE WHEN id < 10 THEN 60 END"),
   );
-  expect((await dryRun(engineFor(db, { maxRows: 55 }), "old")).findings).toMatchObject([{ code: "too_many_rows" }]);
+  expect((await dryRun(engineFor(db, { maxRows: 55 }), "old")).findings).toMatchObject([
+    { code: "cascade_takes_unexpired" },
+    { code: "too_many_rows" },
+  ]);
   await expect(expire(db, { maxRows: 55 })).rejects.toMatchObject({ code: "too_many_rows" });
   expect(await db.count("jobs")).toBeGreaterThanOrEqual(5);
 });
@@ -214,10 +226,22 @@ test("a worker sweeps a partition that was attached after it read the catalog", 
   expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.jobs": 1 } });
 });
 
-test("a run revisits a table that was restored under another oid after its ranges were planned", async () => {
+test("a run revisits rows that a pass has missed, and fails if they are missed again", async () => {
   const engine = engineFor(await createDatabase(jobs()));
-  const { run } = await startRun(engine, "old");
-  const inVain = (name: "expire" | "revisit") => ({ ...addUp(), phase: { step: 1, name } });
-  expect((await nextPhase(engine, run, [inVain("expire")]))?.phase.name).toBe("revisit");
-  expect(await nextPhase(engine, run, [inVain("expire"), inVain("revisit")])).toBeUndefined();
+  const state = await startRun(engine, "old");
+  const first = { ...addUp(), phase: { step: 1, name: "expire" } } as const;
+  const next = await nextPhase(engine, state, [first]);
+  expect(next?.phase).toEqual({ step: 1, name: "revisit", rowsLeft: 51 });
+
+  const second = { ...addUp(), phase: next?.phase ?? first.phase };
+  await expect(nextPhase(engine, state, [first, second])).rejects.toMatchObject({ kind: "failed", code: "rows_left" });
+  const allSkipped = { ...second, skippedByKey: { "public.holds.job_id": 51 } };
+  expect(await nextPhase(engine, state, [first, allSkipped])).toBeUndefined();
+});
+
+test("rows that the application keeps expiring neither fail a run nor keep it going", async () => {
+  const db = await createDatabase(`${jobs()} CREATE SEQUENCE late START 100`);
+  const afterSlice = async () => void (await db.query("INSERT INTO jobs VALUES (nextval('late'), '2000-01-01')"));
+  await expire(db, {}, {}, { afterSlice });
+  expect(await db.count("jobs", "id >= 10")).toBe(1);
 });

@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
+import { dryRun } from "../../src/retention/dry-run.ts";
 import { createDatabase } from "../support/database.ts";
 import { below, expectRefusal } from "../support/twin.ts";
-import { DELETE_EXPIRED, expectRunLike, expire, jobs, type Policy } from "./support.ts";
+import { DELETE_EXPIRED, engineFor, expectRunLike, expire, jobs, type Policy } from "./support.ts";
 
 /** Every step is old but 0. Job 50 still runs, 999 never existed, and step -1 belongs to no job. */
 const steps = (type = "int") => `${jobs()} UPDATE jobs SET ended = NULL WHERE id = 50;
@@ -36,6 +37,25 @@ test.for<[name: string, schema: string, sql: string, orphans: Policy["orphans"]]
     [entry],
   ],
   [
+    "rows whose time is 0 stay",
+    `${steps()} UPDATE steps SET created = 0 WHERE id % 3 = 1`,
+    sweep("created > 0"),
+    [entry],
+  ],
+  [
+    "a filter is judged when the run begins, before the parents go",
+    steps(),
+    `DELETE FROM steps WHERE id = -2; ${sweep("job_id % 2 = 0")}`,
+    [{ ...entry, where: "job_id % 2 = 0 OR NOT EXISTS (SELECT FROM jobs WHERE jobs.id = job_id)" }],
+  ],
+  [
+    "a sweep does not take the orphans that it makes itself",
+    `${steps()} UPDATE steps SET job_id = CASE WHEN id % 2 = 0 THEN 999 ELSE id - 1 END WHERE id > 0;
+     UPDATE steps SET job_id = 1 WHERE id = 0`,
+    `${DELETE_EXPIRED} AND ended IS NOT NULL; DELETE FROM steps WHERE job_id = 999`,
+    [{ ...entry, to: "steps.id" }],
+  ],
+  [
     "orphans of orphans",
     `${steps()} CREATE TABLE logs AS SELECT id AS step_id, created FROM steps`,
     `${sweep()} DELETE FROM logs WHERE step_id NOT IN (SELECT id FROM steps)`,
@@ -53,4 +73,22 @@ test("parents that row security hides refuse the run, and make no orphans", asyn
   await db.query(`GRANT ALL ON ALL TABLES IN SCHEMA public TO ${role.name}`);
   const error = await expectRefusal(db, () => expire(role, { orphans: [{ ...entry, to: "owners.id" }] }));
   expect(error.message).toContain("owners");
+});
+
+test("maxRows bounds a sweep, and counts the orphans that the run would make", async () => {
+  const db = await createDatabase(steps());
+  const policy = (maxRows: number) => ({ orphans: [entry], maxRows });
+  expect((await dryRun(engineFor(db, policy(100)), "old")).findings).toMatchObject([{ code: "too_many_rows" }]);
+  expect((await expectRefusal(db, () => expire(db, policy(100)))).message).toContain("(100) rows from public.steps");
+  await expectRunLike(db, sweep(), policy(101));
+});
+
+test("maxRows stops a sweep that a cascade takes past it", async () => {
+  const db = await createDatabase(`${steps()} UPDATE jobs SET ended = NULL;
+    ALTER TABLE steps ADD part_of int REFERENCES steps ON DELETE CASCADE; CREATE INDEX ON steps (part_of);
+    UPDATE steps SET part_of = -2 WHERE id > 0`);
+  const policy = { orphans: [entry], maxRows: 50 };
+  expect((await dryRun(engineFor(db, policy), "old")).findings).toMatchObject([{ code: "too_many_rows" }]);
+  await expect(expire(db, policy)).rejects.toMatchObject({ code: "too_many_rows" });
+  expect(await db.count("steps")).toBeGreaterThanOrEqual(73);
 });

@@ -101,6 +101,20 @@ test("a run in which every expired row is protected fails", async () => {
     code: "all_protected",
     message: expect.stringContaining("31 by public.invoices.job_id"),
   });
+  expect(error.message).toContain("follow public.invoices.job_id");
+});
+
+test.for([
+  ["from the table to itself", retries("nullif(id + 1, 41)")],
+  [
+    "that leads back to the table",
+    jobs(40) + below("jobs", "invoices", 1, "RESTRICT") + pointer("jobs", "paid_by", "invoices", "CASCADE", "NULL"),
+  ],
+])("and does not advise following a key %s", async ([, schema]) => {
+  const db = await createDatabase(schema as string);
+  const error = await expectRefusal(db, () => expire(db), "failed");
+  expect(error.code).toBe("all_protected");
+  expect(error.message).not.toContain("follow");
 });
 
 test("so does one in which a trigger silently keeps every row", async () => {

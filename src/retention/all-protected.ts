@@ -1,0 +1,43 @@
+import type { Schema } from "../catalog/load.ts";
+import { reach } from "../catalog/order.ts";
+import { overlaps } from "../catalog/tables.ts";
+import { total } from "../drain/counts.ts";
+import type { Engine } from "../drain/engine.ts";
+import { DrainError } from "../errors.ts";
+import { resolveExpiries } from "./policy.ts";
+import { tallyOf } from "./tally.ts";
+import type { PhaseResult, Run } from "./types.ts";
+
+/** No silent success: a run that found expired rows and could delete none of them has failed. */
+export async function failureOf(
+  engine: Engine,
+  run: Run,
+  history: readonly PhaseResult[],
+): Promise<DrainError | undefined> {
+  const expiring = history.filter(({ phase }) => phase.orphan === undefined && phase.name !== "children");
+  const { deletedByTable, skippedByKey } = tallyOf(total(tallyOf(expiring).skippedByKey) > 0 ? expiring : history);
+  if (total(deletedByTable) > 0 || total(skippedByKey) === 0) return undefined;
+
+  const schemas = (await resolveExpiries(engine, run.policy)).map(({ schema }) => schema);
+  const followable = Object.keys(skippedByKey).filter((label) => isSafeToFollow(label, schemas));
+  const remedies = [
+    "Delete the protecting rows",
+    ...(followable.length > 0 ? [`follow ${followable.join(" and ")}`] : []),
+    "or leave these rows out with the policy's where.",
+  ];
+  const keys = Object.entries(skippedByKey).map(([key, rows]) => `${rows} by ${key}`);
+  const problem = `Every expired row of policy ${run.policy} is protected: ${keys.join(", ")}.`;
+  return new DrainError("failed", "all_protected", `${problem} ${remedies.join(", ")}`);
+}
+
+/** Following a key that leads back to the policy's table, at once or through others, would take rows that have not expired. */
+function isSafeToFollow(label: string, schemas: readonly Schema[]): boolean {
+  const verdicts = schemas.flatMap(({ graph, allKeys }) => {
+    const deleting = allKeys.filter(({ role }) => role === "cascade" || role === "protect");
+    return graph.keys
+      .filter((key) => key.label === label)
+      .flatMap((key) => [...reach([key], ({ child }) => deleting.filter(({ parent }) => overlaps(parent, child)))])
+      .map(({ child }) => !overlaps(child, graph.root));
+  });
+  return verdicts.length > 0 && !verdicts.includes(false);
+}

@@ -1,0 +1,32 @@
+import type { Database } from "../db/database.ts";
+import { raw, type Sql } from "../db/sql.ts";
+import type { SweepTarget } from "../drain/sweep/sweep.ts";
+import { ListedRows } from "./lists/listed-rows.ts";
+import type { ListTask, RangeTask } from "./types.ts";
+import { type Range, type WindowState, Windows } from "./windows.ts";
+
+/** The rows of one table that a task looks at. */
+export interface Candidates extends Pick<SweepTarget, "leaf" | "stretch" | "nextStretch"> {
+  /** What a row must meet, besides having expired. */
+  readonly includes: Sql;
+}
+
+/** Moves `state` on in place. undefined if the table has gone. */
+export function candidatesOf(
+  db: Database,
+  pass: Pick<Range, "expiry" | "cutoff" | "newestFirst">,
+  part: Omit<RangeTask, "phase"> | Omit<ListTask, "phase">,
+  state: WindowState,
+): Candidates | undefined {
+  const { leafOid } = "list" in part ? part.list : part;
+  const leaf = pass.expiry.source.leaves.find(({ oid }) => oid === leafOid);
+  if (!leaf) return undefined;
+  if ("list" in part) return new ListedRows(leaf, part.list, state, !!pass.newestFirst);
+  const windows = new Windows(db, { ...part, ...pass, leaf }, state);
+  return {
+    leaf,
+    includes: raw("true"),
+    stretch: (pageRows) => windows.stretch(pageRows),
+    nextStretch: () => windows.nextStretch(),
+  };
+}

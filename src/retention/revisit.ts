@@ -1,0 +1,61 @@
+import { from } from "../catalog/expressions.ts";
+import { isTimeout } from "../db/errors.ts";
+import { sql } from "../db/sql.ts";
+import { total } from "../drain/counts.ts";
+import type { Engine } from "../drain/engine.ts";
+import { DrainError, describeFinding, type Finding } from "../errors.ts";
+import { listExpired } from "./listing.ts";
+import { rowsIn } from "./lists/key-list.ts";
+import { type Expiry, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
+import { canShift } from "./shifting.ts";
+import type { Phase, PhaseResult, RunState } from "./types.ts";
+
+/**
+ * Counts what a pass has left, and gives the further pass that this calls for. One pass leaves rows that another expired
+ * row protected, rows that an update moved behind the cursor, and all rows of a table that was replaced after its
+ * ranges were planned. Throws if passes no longer help, and more rows are left than were skipped.
+ */
+export async function revisitAfter(engine: Engine, state: RunState, last: PhaseResult): Promise<Phase | undefined> {
+  const { phase } = last;
+  if (phase.name === "vacuum" || phase.name === "children") return undefined;
+  const all = await resolveExpiries(engine, state.run.policy);
+  const { expiry } = all[(phase.orphan ?? -1) + 1] as Resolved;
+  const isListed = state.lists.has(expiry.setting);
+  // A run that began without a list cannot tell the rows that matched then from those that match because of it.
+  const graphs = all.map(({ schema }) => schema.graph);
+  if (!isListed && (await engine.db.readAtLength((tx) => canShift(tx, expiry, graphs)))) return undefined;
+
+  const left = isListed ? rowsIn(await listExpired(engine, state, expiry)) : await countExpired(engine, state, expiry);
+  const skipped = total(last.skippedByKey);
+  const hasDeleted = total(last.deletedByTable) > 0;
+  const revisit: Phase = { ...phase, name: "revisit", rowsLeft: left };
+  if (left === undefined) return hasDeleted && skipped > 0 ? revisit : undefined;
+  if (hasDeleted && left + skipped > 0 && left < (phase.rowsLeft ?? Number.POSITIVE_INFINITY)) return revisit;
+  // Rows that protect each other may have been on different lists, and are on one now.
+  if (phase.name !== "revisit" && left > (isListed ? 0 : skipped)) return revisit;
+
+  // Without a list, the application can make rows expire while a pass goes on. Those are the next run's.
+  const unexplained = Math.min(left, phase.rowsLeft ?? left) - skipped;
+  if (unexplained <= 0 || (hasDeleted && !isListed)) return undefined;
+  const finding: Finding = {
+    code: "rows_left",
+    severity: "error",
+    problem: `${expiry.setting}: ${unexplained} expired rows of ${expiry.source.table.label} are still there, although nothing protects them.`,
+    remedy: "Look for a trigger or hook that puts them back, or an extension that stores them outside the table.",
+  };
+  throw new DrainError("failed", finding.code, describeFinding(finding), [finding]);
+}
+
+/** As a plain statement on the whole table sees them, which is not how a pass looks for them. */
+async function countExpired(engine: Engine, { run, findings }: RunState, expiry: Expiry): Promise<number | undefined> {
+  const query = sql`SELECT count(*) FROM ${from(expiry.source)} WHERE ${isExpired(expiry, run.cutoff)}`;
+  try {
+    return Number(await engine.db.readAtLength((tx) => tx.value(query)));
+  } catch (error) {
+    if (!isTimeout(error)) throw error;
+    const problem = `${expiry.setting}: counting the expired rows that are left timed out, so some may have been missed.`;
+    const remedy = `Index ${expiry.source.table.label}.${expiry.time.column.name}, and vacuum the table.`;
+    findings.push({ code: "rows_not_counted", severity: "warning", problem, remedy });
+    return undefined;
+  }
+}

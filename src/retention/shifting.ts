@@ -1,0 +1,68 @@
+import { from } from "../catalog/expressions.ts";
+import type { Graph } from "../catalog/graph.ts";
+import { deleteTriggers, withPartitionedParents } from "../catalog/tables.ts";
+import type { Column, Source } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
+import { condition, sql } from "../db/sql.ts";
+import type { Expiry } from "./policy.ts";
+
+/** The server reads these as it parses a statement, and afterwards takes them for constants. */
+const CLOCK_LITERAL = /['$][^'$]*\b(now|today|tomorrow|yesterday)\b/i;
+
+/** Whether a row can come to match while the application leaves it alone. `graphs`: all that the run deletes from. */
+export async function canShift(tx: Connection, expiry: Expiry, graphs: readonly Graph[]): Promise<boolean> {
+  // An orphan's time and reference hardly decide anything; what does is in `makesOrphans`.
+  if (expiry.link && expiry.where === undefined) return false;
+  // Each graph has table objects of its own.
+  const oids = new Set(expiry.source.leaves.map(({ oid }) => oid));
+  const isItsTable = ({ leaves }: Source): boolean => leaves.some(({ oid }) => oids.has(oid));
+  const clearsItsColumn = ({ keys }: Graph): boolean =>
+    keys.some((key) => isItsTable(key.child) && key.setColumns.some((column) => reads(expiry, column)));
+  return graphs.some((graph) => hasSideEffects(graph) || clearsItsColumn(graph)) || !(await isImmutable(tx, expiry));
+}
+
+/** Whether an orphan sweep can remove parents, and so make further orphans for itself. */
+export function makesOrphans({ link }: Expiry, graph: Graph): boolean {
+  return !!link && (hasSideEffects(graph) || link.parent.leaves.some((leaf) => graph.doomed.has(leaf)));
+}
+
+/** A trigger or a hook can change any row, and so can an update that is more than a plain SET NULL. */
+function hasSideEffects(graph: Graph): boolean {
+  return (
+    deleteTriggers(withPartitionedParents(graph.doomed)).length > 0 ||
+    graph.hookedLeaves.some((leaf) => graph.doomed.has(leaf)) ||
+    graph.keys.some(({ role }) => role === "rewrite")
+  );
+}
+
+/** Errs towards yes. The table's name without a column after it stands for the whole row. */
+export function reads({ source, time, where = "" }: Expiry, { name }: Column): boolean {
+  const text = where.toLowerCase().replaceAll('"', "");
+  const afterTableName = text.split(source.table.alias.toLowerCase().replaceAll('"', "")).slice(1);
+  return (
+    name === time.column.name ||
+    text.includes(name.toLowerCase().replaceAll('"', "")) ||
+    afterTableName.some((rest) => !/^(\w|\.\w)/.test(rest))
+  );
+}
+
+/**
+ * Whether the filter depends on nothing but its row. The planner sees that `x IS NULL AND x IS NOT NULL` is false only
+ * if x has no subquery and all its functions are immutable. That of a function written in the database is not believed.
+ */
+async function isImmutable(tx: Connection, { source, where }: Expiry): Promise<boolean> {
+  if (where === undefined) return true;
+  if (CLOCK_LITERAL.test(where)) return false;
+  await tx.script("SET LOCAL constraint_exclusion = on");
+  const plan = await tx.value(sql`
+    EXPLAIN (FORMAT JSON) SELECT FROM ${from(source)} WHERE ${condition(where)} IS NULL AND ${condition(where)} IS NOT NULL`);
+  await tx.script("SET LOCAL constraint_exclusion TO DEFAULT");
+  if (JSON.parse(plan as string)[0].Plan["One-Time Filter"] !== "false") return false;
+  const called = [...where.matchAll(/([\p{L}\p{N}_$]+)"?\s*\(/gu)].flatMap(([, name = ""]) => [
+    name,
+    name.toLowerCase(),
+  ]);
+  return !(await tx.value(sql`
+    SELECT 1 FROM pg_proc JOIN pg_language l ON l.oid = prolang
+    WHERE proname = ANY (${called}::name[]) AND pronamespace <> 'pg_catalog'::regnamespace AND lanname NOT IN ('c', 'internal')`));
+}
