@@ -65,7 +65,7 @@ export class Engine {
 
 const latestEngines = new WeakMap<object, Engine>();
 
-/** For one slice of the library's `drain()`. A slice that goes on keeps the catalog and the pace of the one before. */
+/** For one slice of the library's `drain()`. A slice that goes on keeps the catalog of the one before. */
 export function engineForSlice(source: Pool | ClientBase, config: Config, goesOn: boolean): Engine {
   const latest = goesOn ? latestEngines.get(source) : undefined;
   const engine = latest && isDeepStrictEqual(latest.config, config) ? latest : new Engine(source, config);

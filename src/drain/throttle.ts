@@ -1,19 +1,15 @@
 import type { Config } from "../config/schema.ts";
 import type { Database } from "../db/database.ts";
-import { raw } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
+import { Rate } from "../throttle/rate.ts";
+import { readReplicas } from "../throttle/replicas.ts";
+import { untilWindow } from "../throttle/window.ts";
 import type { Wait } from "./types.ts";
 
 type Settings = Config["throttle"];
 
 const LAG_CHECK_MS = 1_000;
-const MINUTES_A_DAY = 24 * 60;
-
-// A standby that has caught up keeps its last lag for a while, and a WAL archiver replays nothing.
-const REPLICAS = raw(`
-  SELECT application_name, state IS NULL,
-         CASE WHEN replay_lsn < pg_current_wal_flush_lsn() THEN extract(epoch FROM replay_lag) * 1000 END
-  FROM pg_stat_replication WHERE NOT pg_is_in_recovery()`);
+const SOONEST_LAG_CHECK_MS = 50;
 
 const LAG_HIDDEN: Finding = {
   code: "replica_lag_hidden",
@@ -22,39 +18,32 @@ const LAG_HIDDEN: Finding = {
   remedy: 'GRANT pg_read_all_stats TO the role, or set "throttle": { "replicaLag": false }.',
 };
 
-/** Milliseconds until a daily window opens; 0 while it is open. */
-export function untilWindow({ from, to, timezone }: NonNullable<Settings["window"]>, now: Date): number {
-  const minutes = (time: string): number => time.split(":").reduce((sum, part) => sum * 60 + Number(part), 0);
-  const clock = now.toLocaleTimeString("en-GB", { timeZone: timezone, timeStyle: "short" });
-  const sinceOpening = (time: string): number => (minutes(time) - minutes(from) + MINUTES_A_DAY) % MINUTES_A_DAY;
-  if (sinceOpening(clock) < sinceOpening(to)) return 0;
-  return (MINUTES_A_DAY - sinceOpening(clock)) * 60_000 - (now.getTime() % 60_000);
-}
-
-/** The brakes that all slices of one process share. */
+/** What makes the slices of one process wait between batches. */
 export class Throttle {
   readonly #db: Database;
   readonly #settings: Settings;
-  #rateFreeAt = Number.NEGATIVE_INFINITY;
-  #lag: { checkedAt: number; wait?: Wait } = { checkedAt: Number.NEGATIVE_INFINITY };
+  readonly #rate: Rate | undefined;
+  #lag: { validUntil: number; wait?: Wait } = { validUntil: 0 };
   /** Set while the role cannot see the lag of some replica. */
   warning: Finding | undefined;
 
   constructor(db: Database, settings: Settings) {
     this.#db = db;
     this.#settings = settings;
+    this.#rate = settings.rowsPerSecond ? new Rate(db, settings.rowsPerSecond) : undefined;
   }
 
   spend(rows: number, startedAt: number): void {
-    const { rowsPerSecond } = this.#settings;
-    if (rowsPerSecond) this.#rateFreeAt = Math.max(this.#rateFreeAt, startedAt) + (1000 * rows) / rowsPerSecond;
+    this.#rate?.spend(rows, startedAt);
   }
 
   /** Why the next batch must not start yet. */
   async check(): Promise<Wait | undefined> {
     // This comes first so that `warning` is set at any time of day.
-    if (performance.now() - this.#lag.checkedAt >= LAG_CHECK_MS) {
-      this.#lag = { wait: await this.#checkReplicas(), checkedAt: performance.now() };
+    if (performance.now() >= this.#lag.validUntil) {
+      const askedAt = performance.now();
+      const wait = await this.#checkReplicas();
+      this.#lag = { wait, validUntil: askedAt + (wait?.retryInMs ?? LAG_CHECK_MS) };
     }
     const { window, rowsPerSecond } = this.#settings;
     const closedFor = window ? untilWindow(window, new Date()) : 0;
@@ -64,22 +53,23 @@ export class Throttle {
       return { reason: "window", detail, retryInMs: Math.min(closedFor, 60_000) };
     }
     if (this.#lag.wait) return this.#lag.wait;
-    const owed = this.#rateFreeAt - performance.now();
-    if (owed <= 0) return undefined;
-    return { reason: "rate", detail: `held to ${rowsPerSecond} rows a second`, retryInMs: owed };
+    const owedMs = this.#rate?.owedMs;
+    if (!owedMs) return undefined;
+    return { reason: "rate", detail: `held to ${rowsPerSecond} rows a second`, retryInMs: owedMs };
   }
 
   async #checkReplicas(): Promise<Wait | undefined> {
-    const { replicaLag, ignoreReplicas } = this.#settings;
+    const { replicaLag, ignoreReplicas, logicalReplicas } = this.#settings;
     if (replicaLag === false) return undefined;
-    const all = await this.#db.withConnection((connection) =>
-      connection.rows<[string, string, string | null]>(REPLICAS),
+    const replicas = (await readReplicas(this.#db)).filter(
+      ({ name, isLogical }) => !ignoreReplicas.includes(name) && (logicalReplicas || !isLogical),
     );
-    const replicas = all.filter(([name]) => !ignoreReplicas.includes(name));
-    this.warning = replicas.some(([, isHidden]) => isHidden === "t") ? LAG_HIDDEN : undefined;
-    const [name, , lag] = replicas.find(([, , milliseconds]) => Number(milliseconds) > replicaLag) ?? [];
-    if (name === undefined) return undefined;
-    const detail = `replica "${name}" is ${Math.ceil(Number(lag) / 1000)} s behind`;
-    return { reason: "replica_lag", detail, retryInMs: LAG_CHECK_MS };
+    this.warning = replicas.some(({ isHidden }) => isHidden) ? LAG_HIDDEN : undefined;
+    const late = replicas.find(({ lagMs }) => lagMs > replicaLag);
+    if (!late) return undefined;
+    const lag = Number.isFinite(late.lagMs) ? `${Math.ceil(late.lagMs / 1000)} s behind` : "still catching up";
+    // A healthy replica that only seems late, after a quiet spell, shows that within moments.
+    const retryInMs = Math.min(LAG_CHECK_MS, Math.max(SOONEST_LAG_CHECK_MS, late.watchedMs));
+    return { reason: "replica_lag", detail: `replica "${late.name}" is ${lag}`, retryInMs };
   }
 }

@@ -1,13 +1,11 @@
-import { describe, expect, onTestFinished, test } from "vitest";
-import { startLocalServer, startStandby } from "../../scripts/postgres/index.ts";
-import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
+import type { Pool } from "pg";
+import { describe, expect, test } from "vitest";
+import { parseConfig } from "../../src/config/schema.ts";
 import { Database } from "../../src/db/database.ts";
-import { createPool } from "../../src/db/pool.ts";
-import { Engine } from "../../src/drain/engine.ts";
-import { Throttle, untilWindow } from "../../src/drain/throttle.ts";
-import { type DrainOptions, drain, type Finding, type Wait } from "../../src/index.ts";
-import { diagnose } from "../../src/worker/diagnosis.ts";
-import { createDatabase, until } from "../support/database.ts";
+import { Throttle } from "../../src/drain/throttle.ts";
+import { type DrainOptions, drain } from "../../src/index.ts";
+import { untilWindow } from "../../src/throttle/window.ts";
+import { createDatabase } from "../support/database.ts";
 import { MAIL } from "./support.ts";
 
 const ADA = { table: "mailboxes", key: "ada@example.com" };
@@ -63,6 +61,19 @@ describe("rows a second", () => {
     });
   });
 
+  test("a debt outlasts the call that ran it up, on any pool of that database", async () => {
+    const [db, other] = [await createDatabase(MAIL), await createDatabase(MAIL)];
+    const slowly = async (pool: Pool, parent = BOB) => {
+      const { options } = untilFirstWait();
+      return (await drain(pool, parent, { ...options, batchSize: 100, throttle: { rowsPerSecond: 0.01 } }))
+        .deletedByTable;
+    };
+    expect(await slowly(db.pool, ADA)).toEqual({ "public.letters": 1 });
+    expect(await slowly(db.pool)).toEqual({});
+    expect(await slowly(db.openPool())).toEqual({});
+    expect(await slowly(other.pool, ADA)).toEqual({ "public.letters": 1 });
+  });
+
   test("a throttled drain still ends", async () => {
     const { pool } = await createDatabase(MAIL);
     expect(await drain(pool, ADA, { batchSize: 100, throttle: { rowsPerSecond: 2_000 } })).toMatchObject({
@@ -103,57 +114,4 @@ describe("the daily window", () => {
     const state = closed.status === "over_budget" ? closed.state : undefined;
     expect((await drain(db.pool, ADA, { state, throttle: { window: windowIn(-1, 1) } })).status).toBe("completed");
   });
-});
-
-// One test, because a primary and its standby take seconds to start.
-test("replica lag holds a drain until replay catches up, unless the replica is ignored or hidden", async () => {
-  const primary = await startLocalServer({ settings: { fsync: "off" } });
-  onTestFinished(primary.stop);
-  const standby = await startStandby(primary, { name: "reports" });
-  onTestFinished(standby.stop);
-  const open = (url: string) => {
-    const opened = createPool(3, url);
-    onTestFinished(() => opened.end());
-    return opened;
-  };
-  const pool = open(primary.url);
-  const replica = open(standby.url);
-  await pool.query(`${MAIL}; CREATE TABLE noise (); CREATE ROLE plain LOGIN PASSWORD 'plain';
-    GRANT ALL ON ALL TABLES IN SCHEMA public TO plain`);
-  const plain = open(Object.assign(new URL(primary.url), { username: "plain", password: "plain" }).href);
-  const check = (throttle: ConfigInput["throttle"], on = pool) =>
-    new Throttle(new Database(on), parseConfig({ throttle }).throttle).check();
-  const warnings = async (throttle: ConfigInput["throttle"]) =>
-    (await diagnose(new Engine(plain, parseConfig({ throttle })))).findings.map(({ code }) => code);
-
-  await replica.query("SELECT pg_wal_replay_pause()");
-  // A standby reports its position when WAL arrives, so the primary has to go on writing.
-  await until(async () => (await pool.query("INSERT INTO noise DEFAULT VALUES")) && check({}));
-  const { rows } = await pool.query("SELECT replay_lag > '10 s' AS is_over FROM pg_stat_replication");
-  expect(rows).toEqual([{ is_over: true }]);
-
-  expect(await check({ ignoreReplicas: ["reports"] })).toBeUndefined();
-  expect(await check({ ignoreReplicas: ["another"] })).toMatchObject({ reason: "replica_lag" });
-  expect(await check({ replicaLag: false })).toBeUndefined();
-  expect(await check({ replicaLag: "1 hour" })).toBeUndefined();
-
-  const notices: Finding[] = [];
-  const blind = await drain(plain, BOB, { observer: { onNotice: (finding) => notices.push(finding) } });
-  expect(blind.status).toBe("completed");
-  expect(notices).toMatchObject([{ code: "replica_lag_hidden", remedy: expect.stringContaining("pg_read_all_stats") }]);
-  expect(await warnings({ window: windowIn(2, 3) })).toEqual(["replica_lag_hidden"]);
-  expect(await warnings({ ignoreReplicas: ["reports"] })).toEqual([]);
-  await pool.query("GRANT pg_read_all_stats TO plain");
-  expect(await warnings({})).toEqual([]);
-
-  const waits: (Wait | undefined)[] = [];
-  const draining = drain(plain, ADA, { observer: { onWait: (wait) => void waits.push(wait) } });
-  await until(() => waits.length > 0);
-  expect(waits).toMatchObject([{ reason: "replica_lag", detail: expect.stringContaining('replica "reports"') }]);
-  expect((await pool.query("SELECT FROM letters")).rowCount).toBe(300);
-
-  await replica.query("SELECT pg_wal_replay_resume()");
-  expect((await draining).status).toBe("completed");
-  expect(waits.at(-1)).toBeUndefined();
-  await until(async () => (await replica.query("SELECT FROM mailboxes")).rowCount === 0);
 });

@@ -1,0 +1,56 @@
+import type { Database } from "../db/database.ts";
+import { raw } from "../db/sql.ts";
+import { WalHistory } from "./wal-history.ts";
+
+export interface Replica {
+  readonly name: string;
+  readonly isLogical: boolean;
+  /** This role may not see its position, and so its lag is 0. */
+  readonly isHidden: boolean;
+  /** Infinite for one that is behind since a time that nothing tells. */
+  readonly lagMs: number;
+  /** The part of the lag that this process has watched. */
+  readonly watchedMs: number;
+}
+
+// A WAL archiver or a backup replays nothing, and so has no position. Many logical consumers only confirm.
+// replay_lag stands still from a replica's last reply on, and during catch-up it counts from the connection's start.
+const POSITIONS = raw(`
+  SELECT pg_current_wal_flush_lsn() - '0/0', application_name, slot_name IS NOT NULL, state IS NULL,
+         coalesce(replay_lsn, confirmed_flush_lsn) - '0/0',
+         CASE state WHEN 'streaming' THEN 1000 * extract(epoch FROM
+           coalesce(replay_lag, flush_lag, '0') + (greatest(now(), reply_time) - reply_time)) END
+  FROM (SELECT WHERE NOT pg_is_in_recovery()) primary_server
+  LEFT JOIN pg_stat_replication ON true
+  LEFT JOIN pg_replication_slots ON active_pid = pid AND slot_type = 'logical'`);
+
+type Position = [
+  primaryLsn: string,
+  name: string | null,
+  isLogical: string,
+  isHidden: string,
+  lsn: string | null,
+  reportedMs: string | null,
+];
+
+const histories = new WeakMap<object, WalHistory>();
+
+/**
+ * Measures each replica's LSN against where the primary stood at earlier calls. That bounds its lag from both sides,
+ * whatever it reports. The server's figure only places it between the bounds, which are wide at the first call.
+ */
+export async function readReplicas(db: Database): Promise<Replica[]> {
+  const positions = await db.withConnection((connection) => connection.rows<Position>(POSITIONS));
+  const now = performance.now();
+  const history = histories.get(db.source) ?? new WalHistory();
+  histories.set(db.source, history);
+  if (positions[0]) history.add(BigInt(positions[0][0]), now);
+
+  return positions.flatMap(([primaryLsn, name, isLogical, isHidden, lsn, reportedMs]) => {
+    if (name === null) return [];
+    const position = isHidden === "t" || lsn === null ? primaryLsn : lsn;
+    const { atLeastMs, atMostMs } = history.lagAt(BigInt(position), now);
+    const lagMs = Math.max(atLeastMs, Math.min(atMostMs, Number(reportedMs ?? Number.POSITIVE_INFINITY)));
+    return { name, isLogical: isLogical === "t", isHidden: isHidden === "t", lagMs, watchedMs: atLeastMs };
+  });
+}
