@@ -1,9 +1,17 @@
-import pg from "pg";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { isConnectionLoss, isTimeout, messageOf, sqlState } from "../db/errors.ts";
+import {
+  isConnectionLoss,
+  isLockConflict,
+  isTimeout,
+  isTransactionTimeout,
+  messageOf,
+  sqlState,
+} from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
+import { pause } from "../timers.ts";
+import { COST_DELAY_MS, prepareSession } from "./vacuum-session.ts";
 
 /** The tables, as SQL, among these oids whose dead rows have piled up. */
 export async function cloggedTables(tx: Connection, oids: readonly string[]): Promise<string[]> {
@@ -26,15 +34,21 @@ export async function canGrantVacuum(tx: Connection): Promise<boolean> {
   return Number(await tx.value(raw("SHOW server_version_num"))) >= 170_000;
 }
 
-/** Autovacuum's default pace. */
-const COST_DELAY_MS = 2;
-
 const UNTHROTTLED: Finding = {
   code: "vacuum_unthrottled",
   severity: "warning",
   problem: "Behind a connection pooler, VACUUM cannot be slowed down for one session.",
   remedy: `ALTER ROLE CURRENT_USER SET vacuum_cost_delay = ${COST_DELAY_MS};`,
 };
+
+function timedOut(table: string, cause: string, timeouts: readonly string[]): Finding {
+  return {
+    code: "vacuum_timeout",
+    severity: "warning",
+    problem: `VACUUM of ${table} did not finish: ${cause}. Behind a connection pooler, one session cannot turn its timeouts off.`,
+    remedy: timeouts.map((name) => `ALTER ROLE CURRENT_USER SET ${name} = 0;`).join(" "),
+  };
+}
 
 /** Gives what went wrong, or undefined if `signal` cut it short. A VACUUM that the server refuses is only a notice. */
 export function vacuum(db: Database, table: string, signal?: AbortSignal): Promise<Finding[] | undefined> {
@@ -60,52 +74,61 @@ export function vacuum(db: Database, table: string, signal?: AbortSignal): Promi
     db.pool?.query(query, [statement]).catch(() => {});
   };
 
-  return db.withConnection(async (connection) => {
-    const [[pid, costDelay] = []] = await connection.rows(
-      raw("SELECT pg_backend_pid(), current_setting('vacuum_cost_delay')"),
-    );
-    // VACUUM runs outside any transaction, so only a session can carry its settings, and a pooler would hand those on.
-    const ownsSession = "processID" in connection.client && String(connection.client.processID) === pid;
-    const [[timeout = "0"] = []] = await connection.rows(raw("SHOW statement_timeout"));
-    const set = (delay: string, limit: string): Promise<unknown> =>
-      connection.script(
-        `SET vacuum_cost_delay = ${pg.escapeLiteral(delay)}; SET statement_timeout = ${pg.escapeLiteral(limit)}`,
-      );
-    if (ownsSession) await set(costDelay === "0" ? `${COST_DELAY_MS}` : (costDelay as string), "0");
-    else if (costDelay === "0") findings.push(UNTHROTTLED);
-
+  let timeouts: readonly string[] = [];
+  const run = async (connection: Connection): Promise<Finding[] | undefined> => {
+    const session = await prepareSession(connection);
+    timeouts = session.timeouts;
+    if (!session.isThrottled) findings.push(UNTHROTTLED);
     connection.client.on("notice", onNotice);
     signal?.addEventListener("abort", cancel);
     try {
       if (signal?.aborted) return undefined;
       await connection.script(statement);
-    } catch (error) {
-      if (isTimeout(error) && signal?.aborted) return undefined;
-      if (!sqlState(error) || isConnectionLoss(error)) throw error;
-      refused(messageOf(error));
+      return findings;
     } finally {
       signal?.removeEventListener("abort", cancel);
       connection.client.off("notice", onNotice);
-      if (ownsSession) await set(costDelay as string, timeout).catch(() => {});
+      await session.restore();
     }
+  };
+
+  return db.withConnection(run).catch((error) => {
+    if (isTimeout(error) && signal?.aborted) return undefined;
+    if (!sqlState(error) || isConnectionLoss(error)) throw error;
+    const isCutOff = isTimeout(error) || isTransactionTimeout(error) || isLockConflict(error);
+    if (isCutOff && timeouts.length > 0) findings.push(timedOut(table, messageOf(error), timeouts));
+    else refused(messageOf(error));
     return findings;
   });
 }
 
+const PASSING_QUERY_MS = 200;
+
 /** Names whatever has held a snapshot since before transaction `xid`, and so keeps VACUUM from removing rows deleted since. */
 export async function horizonFindings(tx: Connection, xid: string): Promise<Finding[]> {
-  const holders = await tx.rows(sql`
-    SELECT holder FROM (
-      -- An open transaction holds everyone's snapshots back, so it comes before those that only follow it.
-      SELECT 'the session with pid ' || pid, coalesce(backend_xid, backend_xmin) FROM pg_stat_activity
-      WHERE (datname = current_database() OR datname IS NULL) AND pid <> pg_backend_pid()
-        AND (backend_xid IS NOT NULL OR age(backend_xmin) > age(pg_snapshot_xmin(pg_current_snapshot())::xid))
-        AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)
-      UNION ALL SELECT 'replication slot ' || slot_name, xmin FROM pg_replication_slots
-      UNION ALL SELECT 'prepared transaction ' || gid, transaction FROM pg_prepared_xacts WHERE database = current_database()
-    ) holders (holder, oldest)
-    WHERE age(oldest) >= age(${xid}::xid8::xid) ORDER BY age(oldest) DESC LIMIT 3`);
+  // While an old transaction is open, in any database, every new snapshot is as old as it. So a session with such a
+  // snapshot may be running a passing query, and is named only if a second look finds it in the same transaction.
+  const look = (): Promise<string[][]> =>
+    tx.rows(sql`
+      SELECT holder, since, is_cause OR age > age(pg_snapshot_xmin(pg_current_snapshot())::xid) FROM (
+        SELECT 'the session with pid ' || pid, greatest(age(backend_xid), age(backend_xmin)), xact_start,
+               coalesce(age(backend_xid) >= age(${xid}::xid8::xid), false)
+        FROM pg_stat_activity WHERE (datname = current_database() OR datname IS NULL) AND pid <> pg_backend_pid()
+          AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)
+        UNION ALL SELECT 'replication slot ' || slot_name, age(xmin), NULL, true FROM pg_replication_slots
+        UNION ALL SELECT 'prepared transaction ' || gid, age(transaction), NULL, true FROM pg_prepared_xacts
+        WHERE database = current_database()
+      ) holders (holder, age, since, is_cause)
+      WHERE age >= age(${xid}::xid8::xid) ORDER BY age DESC, is_cause DESC, since`);
+  let holders = await look();
+  if (holders.some(([, , isCertain]) => isCertain !== "t")) {
+    await pause(PASSING_QUERY_MS);
+    await tx.script("SELECT pg_stat_clear_snapshot()");
+    const lasting = new Set((await look()).map(String));
+    holders = holders.filter((holder) => lasting.has(String(holder)));
+  }
   if (holders.length === 0) return [];
-  const problem = `VACUUM cannot remove the deleted rows yet: ${holders.join(", ")} holds the xmin horizon.`;
+  const names = holders.slice(0, 3).map(([name]) => name);
+  const problem = `VACUUM cannot remove the deleted rows yet: ${names.join(", ")} holds the xmin horizon.`;
   return [{ code: "old_snapshot", severity: "warning", problem, remedy: "End it; the next run then vacuums first." }];
 }

@@ -43,17 +43,31 @@ test("a VACUUM that the server refuses is a warning", async () => {
   ]);
 });
 
-test.for(["SELECT pg_current_xact_id()", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT"])(
+const SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT";
+const naming = (pid: number) =>
+  expect.objectContaining({ code: "old_snapshot", problem: expect.stringContaining(`pid ${pid} `) });
+
+test.for(["SELECT pg_current_xact_id()", SNAPSHOT])(
   "the session that holds the xmin horizon is named (%s)",
   async (sql) => {
     const db = await createDatabase(SCHEMA);
     const { pid } = await db.hold(sql);
-    // Until then, an older transaction of some other test may be what holds the horizon.
-    const held = `(SELECT coalesce(backend_xid, backend_xmin) FROM pg_stat_activity WHERE pid = ${pid})`;
-    await until(() => db.count("jobs", `age(pg_snapshot_xmin(pg_current_snapshot())::xid) <= age(${held})`));
-    const { findings } = await expire(db, { vacuum: true });
-    expect(findings).toContainEqual(
-      expect.objectContaining({ code: "old_snapshot", problem: expect.stringContaining(`pid ${pid}`) }),
-    );
+    expect((await expire(db, { vacuum: true })).findings).toContainEqual(naming(pid));
   },
 );
+
+test("an old snapshot is named while an older transaction is open in another database", async () => {
+  const [db, other] = [await createDatabase(SCHEMA), await createDatabase()];
+  await other.hold("SELECT pg_current_xact_id()");
+  const { pid } = await db.hold(SNAPSHOT);
+  expect((await expire(db, { vacuum: true })).findings).toContainEqual(naming(pid));
+});
+
+test("an old snapshot is named when its transaction has begun to write since", async () => {
+  const db = await createDatabase(SCHEMA);
+  const client = await db.connect();
+  const [{ pid }] = (await client.query("SELECT pg_backend_pid() AS pid")).rows;
+  await client.query(`BEGIN; ${SNAPSHOT}`);
+  const observer = duringBatch(() => client.query("SELECT pg_current_xact_id()"));
+  expect((await expire(db, { vacuum: true }, {}, { observer })).findings).toContainEqual(naming(pid));
+});
