@@ -15,9 +15,9 @@ export async function doctor(session: Session, { grants, role }: { grants?: bool
   const diagnosis = await diagnose(engine);
   requireSound(diagnosis);
   if (grants) {
-    const statements = grantStatements(
+    const statements = await grantStatements(
       diagnosis,
-      engine.config,
+      engine,
       role ? pg.escapeIdentifier(role) : (currentRole as string),
     );
     return session.print({ grants: statements }, statements.join("\n"));

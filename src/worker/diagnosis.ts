@@ -1,6 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
 import { namedTables, unknownTriggers } from "../catalog/settings.ts";
-import type { Key, Table } from "../catalog/types.ts";
+import type { Key, Source, Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { tableFindings } from "../preflight/plan.ts";
@@ -8,6 +8,7 @@ import { checkPolicy } from "../retention/check.ts";
 import { expiryRequests } from "../retention/policy.ts";
 import { canGrantVacuum } from "../retention/vacuum.ts";
 import { requireKeys } from "../rows/parent.ts";
+import type { Filter } from "./filter-reads.ts";
 
 /** What a whole configuration comes to on one database. */
 export interface Diagnosis {
@@ -17,6 +18,8 @@ export interface Diagnosis {
   readonly graphs: readonly Graph[];
   /** The references of the policies' orphans. */
   readonly orphanLinks: readonly Key[];
+  /** Every `where`: of a parent, a link, a policy or an entry of its orphans. */
+  readonly filters: readonly Filter[];
   /** The tables that policies vacuum. Empty before PostgreSQL 17, where no grant allows that. */
   readonly maintained: readonly Table[];
 }
@@ -27,6 +30,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
   const findings: Finding[] = [];
   const graphs: Graph[] = [];
   const orphanLinks: Key[] = [];
+  const filters: { source: Source; where?: string }[] = [];
   const vacuumed: Table[] = [];
   const check = (work: () => Promise<void>): Promise<unknown> =>
     work().catch((error) =>
@@ -44,7 +48,8 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
       findings.push(...(await checkPolicy(engine, policy)));
       for (const request of expiryRequests(config, policy)) {
         const schema = await engine.schema(request);
-        const { link } = request.resolve(schema);
+        const { link, source, where } = request.resolve(schema);
+        filters.push({ source, where });
         graphs.push(schema.graph);
         if (link) orphanLinks.push(link);
         if (vacuum) vacuumed.push(...[...schema.graph.doomed].flatMap((leaf) => [leaf, ...leaf.partitionOf]));
@@ -55,10 +60,12 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
     await check(async () => {
       const schema = await engine.freshSchema({ table: [table, "parents"] });
       requireKeys(schema.graph.root.table);
+      filters.push({ source: schema.graph.root, where: schema.parentSettings?.where });
       graphs.push(schema.graph);
       findings.push(...(await tableFindings(db, schema, orphanLinks)));
     });
   }
+  for (const graph of graphs) for (const { child, where } of graph.keys) filters.push({ source: child, where });
   await engine.throttle.check();
   if (engine.throttle.warning) findings.push(engine.throttle.warning);
   return {
@@ -66,6 +73,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
     findings: [...new Map(findings.map((finding) => [finding.problem, finding])).values()],
     graphs,
     orphanLinks,
+    filters: filters.filter((filter): filter is Filter => filter.where !== undefined),
     maintained: (await db.read(canGrantVacuum)) ? vacuumed : [],
   };
 }

@@ -1,14 +1,15 @@
 import type { Table } from "../catalog/types.ts";
-import type { Config } from "../config/schema.ts";
+import type { Engine } from "../drain/engine.ts";
 import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
 import type { Diagnosis } from "./diagnosis.ts";
+import { filterReads } from "./filter-reads.ts";
 
 /** The least that a worker's role needs, as SQL. `role` is quoted already. */
-export function grantStatements(
-  { graphs, orphanLinks, maintained }: Diagnosis,
-  { throttle }: Config,
+export async function grantStatements(
+  { graphs, orphanLinks, filters, maintained }: Diagnosis,
+  { db, config: { throttle } }: Engine,
   role: string,
-): string[] {
+): Promise<string[]> {
   const needs = new Map<string, Set<Privilege>>();
   const schemas = new Set(["pgdrain", "pgdrain_boss"]);
   const need = ({ sqlName, alias }: Table, privileges: Iterable<Privilege>): void => {
@@ -18,9 +19,16 @@ export function grantStatements(
   for (const graph of graphs) for (const [table, privileges] of neededPrivileges(graph)) need(table, privileges);
   for (const { parent } of orphanLinks) need(parent.table, ["SELECT"]);
   for (const table of maintained) need(table, ["MAINTAIN"]);
+  const functions: string[] = [];
+  for (const { kind, sqlName, schema, isPublic } of await filterReads(db, filters)) {
+    schemas.add(schema);
+    if (kind === "relation") needs.set(sqlName, new Set(["SELECT", ...(needs.get(sqlName) ?? [])]));
+    else if (!isPublic) functions.push(sqlName);
+  }
   return [
     `GRANT USAGE ON SCHEMA ${[...schemas].join(", ")} TO ${role};`,
     ...[...needs].map(([table, privileges]) => `GRANT ${[...privileges].join(", ")} ON ${table} TO ${role};`),
+    ...functions.map((name) => `GRANT EXECUTE ON FUNCTION ${name} TO ${role};`),
     `GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA pgdrain, pgdrain_boss TO ${role};`,
     `GRANT EXECUTE ON FUNCTION pgdrain.add_tallies, pgdrain.may_commit TO ${role};`,
     ...(throttle.replicaLag === false ? [] : [`GRANT pg_read_all_stats TO ${role};`]),
