@@ -2,7 +2,7 @@ import type { Client, ClientBase, Pool, PoolClient, QueryConfig, QueryResult } f
 import { withTimeout } from "../timers.ts";
 import { type Activity, activityOf } from "./activity.ts";
 import { Deadline, destroy, type Server, silence } from "./deadline.ts";
-import { sqlState } from "./errors.ts";
+import { messageOf, sqlState } from "./errors.ts";
 
 /** An application's pool may have no connectionTimeoutMillis. */
 const CONNECT_MS = 30_000;
@@ -101,7 +101,7 @@ class PoolWatcher {
       return await withTimeout(() => connecting, CONNECT_MS, tooSlow);
     } catch (error) {
       connecting.then((late) => late.release()).catch(() => {});
-      if (!/timeout|ETIMEDOUT/.test(String(error))) this.#hear();
+      if (!/timeout|ETIMEDOUT/.test(messageOf(error))) this.#hear();
       throw error;
     }
   }

@@ -6,6 +6,7 @@ import { Hono } from "hono";
 import type { Logger } from "pino";
 import type { Config } from "../config/schema.ts";
 import { messageOf, toDrainError } from "../db/errors.ts";
+import { silentForMs } from "../db/watched.ts";
 import { usageError } from "../errors.ts";
 import { sql } from "../store/drizzle.ts";
 import type { Store } from "../store/store.ts";
@@ -21,7 +22,10 @@ export interface HttpContext {
   readonly stopping: AbortSignal;
 }
 
-export function httpApp({ store, config, registry, logger, stopping }: HttpContext): Hono {
+/** A worker queries twice a second. A database that is down refuses at once, and a restart would not help then. */
+const HUNG_AFTER_MS = 60_000;
+
+export function httpApp({ store, config, registry, logger, stopping }: HttpContext, hungAfterMs = HUNG_AFTER_MS): Hono {
   const probe = boundedReader(store, PROBE_TIMEOUT_MS);
   const databaseAnswers = (): Promise<boolean> =>
     probe((tx) => tx.execute(sql`SELECT 1`)).then(
@@ -32,7 +36,9 @@ export function httpApp({ store, config, registry, logger, stopping }: HttpConte
     .get("/metrics", async (context) =>
       context.text(await registry.metrics(), 200, { "Content-Type": registry.contentType }),
     )
-    .get("/healthz", (context) => context.text("ok"))
+    .get("/healthz", (context) =>
+      silentForMs(store.$client) < hungAfterMs ? context.text("ok") : context.text("no query has come back", 503),
+    )
     .get("/readyz", async (context) =>
       !stopping.aborted && (await databaseAnswers()) ? context.text("ok") : context.text("not ready", 503),
     )

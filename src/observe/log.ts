@@ -11,3 +11,17 @@ export function logWait(logger: Logger, wait: Wait | undefined): void {
   if (wait && wait.reason !== "rate")
     logger.warn({ reason: wait.reason, blockingPid: wait.blockingPid }, `waiting: ${wait.detail}`);
 }
+
+const REPEAT_AFTER_MS = 600_000;
+
+/** pg-boss repeats a warning every few seconds with new figures. Its `data` can hold a job's payload, so that is left out. */
+export function queueWarningLogger(logger: Logger): (warning: { message: string }) => void {
+  const loggedAt = new Map<string, number>();
+  return ({ message }) => {
+    for (const [kind, time] of loggedAt) if (performance.now() - time > REPEAT_AFTER_MS) loggedAt.delete(kind);
+    const kind = message.replace(/[\d.,]+/g, "");
+    if (loggedAt.has(kind)) return;
+    loggedAt.set(kind, performance.now());
+    logger.warn({ code: "queue_warning" }, `queue: ${message.replace(/^Warning: /, "")}`);
+  };
+}

@@ -7,7 +7,7 @@ import { Engine } from "../drain/engine.ts";
 import { rejectUnknownKeys } from "../errors.ts";
 import { readGauges } from "../observe/gauges.ts";
 import { serveHttp } from "../observe/http.ts";
-import { logFinding } from "../observe/log.ts";
+import { logFinding, queueWarningLogger } from "../observe/log.ts";
 import { Metrics, Registry } from "../observe/metrics.ts";
 import { requireMigrated } from "../store/migrations.ts";
 import { requireIsoDates, storeOn } from "../store/store.ts";
@@ -69,6 +69,7 @@ export async function launchWorker(engine: Engine, options: Omit<WorkerOptions, 
   });
   // Its error events can carry the whole client, password included.
   boss.on("error", (error) => logger.warn(`queue: ${messageOf(error.message)}`));
+  boss.on("warning", queueWarningLogger(logger));
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
   const metrics = new Metrics(registry, () => readGauges(store, config, logger));

@@ -1,9 +1,12 @@
 import { pino } from "pino";
 import { expect, vi } from "vitest";
+import { startLocalServer } from "../../scripts/postgres/index.ts";
 import { Database } from "../../src/db/database.ts";
 import { isConnectionLoss, toDrainError } from "../../src/db/errors.ts";
+import { createPool } from "../../src/db/pool.ts";
 import { raw } from "../../src/db/sql.ts";
 import { startWorker } from "../../src/worker/index.ts";
+import { runCommand } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
 import { afterTest, overlapping } from "../support/overlap.ts";
 import { startRelay } from "../support/relay.ts";
@@ -124,4 +127,31 @@ overlapping("a worker goes on after all of its connections fall silent", async (
   await db.query("SELECT pgdrain.enqueue('projects', '1')");
   await until(() => db.count("pgdrain.drains", "status = 'completed'"), 90_000);
   expect(await db.count("projects", "id = 1")).toBe(0);
+});
+
+overlapping("a COMMIT that waits for a synchronous standby is left to finish", async () => {
+  const server = await startLocalServer({ settings: { fsync: "off", synchronous_standby_names: "absent" } });
+  afterTest(server.stop);
+  const pool = createPool(2, server.url);
+  afterTest(() => pool.end());
+  const committing = new Database(pool).withConnection((tx) => tx.script("BEGIN; CREATE TABLE made (); COMMIT"));
+  const waiting = "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '9 s'";
+  await until(async () => (await pool.query(waiting)).rowCount);
+  await pool.query("ALTER SYSTEM SET synchronous_standby_names = ''");
+  await pool.query("SELECT pg_reload_conf()");
+  await expect(committing).resolves.toHaveLength(3);
+});
+
+overlapping("a command whose connection falls silent goes on if it drains, and otherwise ends", async () => {
+  const db = await createMigratedDatabase(TREE);
+  const run = async (silenceAfter: string, ...args: string[]) => {
+    const relay = Object.assign(await startRelay(db), { silenceAfter });
+    return { ...(await runCommand([...args, "--json"], { url: relay.url })), silenceAfter: relay.silenceAfter };
+  };
+  const [drained, listed] = await Promise.all([
+    run("COMMIT\0", "run", "projects", "1", "--yes"),
+    run("drains", "list"),
+  ]);
+  expect(drained).toMatchObject({ code: 0, json: { status: "completed" }, silenceAfter: undefined });
+  expect(listed).toMatchObject({ code: 1, stdout: expect.stringContaining("database_unreachable") });
 });

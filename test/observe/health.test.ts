@@ -1,0 +1,48 @@
+import { Writable } from "node:stream";
+import { pino } from "pino";
+import { expect, onTestFinished, test } from "vitest";
+import { parseConfig } from "../../src/config/schema.ts";
+import { httpApp } from "../../src/observe/http.ts";
+import { Registry } from "../../src/observe/metrics.ts";
+import { storeOn } from "../../src/store/store.ts";
+import { startWorker } from "../../src/worker/index.ts";
+import { freePort } from "../support/command.ts";
+import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
+import { startRelay } from "../support/relay.ts";
+
+function statusOn(pool: Parameters<typeof storeOn>[0]) {
+  const context = { store: storeOn(pool), config: parseConfig({}), registry: new Registry() };
+  const app = httpApp({ ...context, logger: pino({ level: "silent" }), stopping: new AbortController().signal }, 1_000);
+  return async (path: string) => (await app.request(path)).status;
+}
+
+test("/healthz fails while no query comes back, and recovers with the first that does", async () => {
+  const relay = await startRelay(await createDatabase());
+  const status = statusOn(relay.openPool());
+  expect([await status("/readyz"), await status("/healthz")]).toEqual([200, 200]);
+  relay.silence();
+  expect([await status("/readyz"), await status("/healthz")]).toEqual([503, 503]);
+  expect([await status("/readyz"), await status("/healthz")]).toEqual([200, 200]);
+});
+
+test("/healthz holds while the database refuses connections, which a restart would not cure", async () => {
+  const db = await createDatabase();
+  const status = statusOn(db.openPool({ connectionString: `postgres://nobody@127.0.0.1:${await freePort()}/none` }));
+  await until(async () => (await status("/healthz")) === 503);
+  expect([await status("/readyz"), await status("/healthz")]).toEqual([503, 200]);
+});
+
+test("a warning of pg-boss's is logged", async () => {
+  const db = await createMigratedDatabase();
+  await db.query(`UPDATE pgdrain_boss.queue SET warning_queued = 1 WHERE name = 'prune';
+    INSERT INTO pgdrain_boss.job (name, data) SELECT 'prune', '{"key": "private"}' FROM generate_series(1, 500)`);
+  const lines: string[] = [];
+  const log = new Writable({ write: (line, _, done) => void (lines.push(String(line)) && done()) });
+  const blocker = await db.hold("SELECT FROM pgdrain_boss.job FOR UPDATE");
+  const worker = await startWorker({ pool: db.pool, config: {}, logger: pino(log) });
+  onTestFinished(worker.stop);
+  onTestFinished(blocker.rollback);
+  const warning = await until(() => lines.find((line) => line.includes("queue_warning")));
+  expect(JSON.parse(warning)).toMatchObject({ level: 40, msg: expect.stringContaining("large queue backlog") });
+  expect(lines.join()).not.toContain("private");
+});
