@@ -3,7 +3,7 @@ import { type ConstructorOptions, PgBoss } from "pg-boss";
 import { usageError } from "../errors.ts";
 import { sql } from "../store/drizzle.ts";
 import { migrateStore } from "../store/migrations.ts";
-import { inTransaction, type Store, storeOn, takeLock } from "../store/store.ts";
+import { inTransaction, liftTimeouts, type Store, storeOn, takeLock } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
 
 export const TICK_QUEUE = "retention-tick";
@@ -38,7 +38,7 @@ export async function migrate(pool: Pool): Promise<void> {
   await inTransaction(store, async (lock) => {
     await lock.execute(sql`SET LOCAL idle_in_transaction_session_timeout = 0`);
     await takeLock(lock, "migrate");
-    await migrateStore(store);
+    await inTransaction(store, (tx) => liftTimeouts(tx).then(() => migrateStore(tx)));
 
     const boss = createBoss(store, { supervise: false, schedule: false, registerInstance: false });
     boss.on("error", () => {});
