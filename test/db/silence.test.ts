@@ -146,7 +146,10 @@ overlapping("a command whose connection falls silent goes on if it drains, and o
   const db = await createMigratedDatabase(TREE);
   const run = async (silenceAfter: string, ...args: string[]) => {
     const relay = Object.assign(await startRelay(db), { silenceAfter });
-    return { ...(await runCommand([...args, "--json"], { url: relay.url })), silenceAfter: relay.silenceAfter };
+    return {
+      ...(await runCommand([...args, "--json", "--no-config"], { url: relay.url })),
+      silenceAfter: relay.silenceAfter,
+    };
   };
   const [drained, listed] = await Promise.all([
     run("COMMIT\0", "run", "projects", "1", "--yes"),
