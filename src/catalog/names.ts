@@ -1,16 +1,19 @@
 import pg from "pg";
 import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
+import { urlSchemaOf } from "../db/url-schema.ts";
 import { suggestion, usageError } from "../errors.ts";
 
 const PART = /"((?:[^"\0]|"")+)"|([^".\s\0]+)/g;
 const NAME = new RegExp(`^(?:${PART.source})(?:\\.(?:${PART.source}))*$`);
+/** Three identifiers of 63 characters, with room for their quotes. */
+const LONGEST_NAME = 500;
 
 /** Reads a dotted name as SQL does: unquoted parts fold to lower case. */
 export function splitName(name: string): string[] {
-  if (typeof name !== "string" || !NAME.test(name.trim())) {
+  if (typeof name !== "string" || name.length > LONGEST_NAME || !NAME.test(name.trim())) {
     const remedy = 'Write it as in SQL, such as projects or "My App"."Org".';
-    throw usageError("invalid_name", `${JSON.stringify(name)} is not a name. ${remedy}`);
+    throw usageError("invalid_name", `${JSON.stringify(name)?.slice(0, LONGEST_NAME)} is not a name. ${remedy}`);
   }
   return [...name.matchAll(PART)].map(
     ([, quoted, bare = ""]) => quoted?.replaceAll('""', '"') ?? bare.replace(/[A-Z]/g, (c) => c.toLowerCase()),
@@ -37,13 +40,25 @@ const NOT_TABLES: Record<string, string> = {
 
 export const APPLICATION_SCHEMA = "nspname !~ '^(pg_|information_schema$|pgdrain$|pgdrain_boss$)'";
 
-/** For table `c`: its name in a setting. `public.` is left out, unless the bare name would find another table. */
-export const SETTING_NAME = `CASE WHEN nspname = 'public' AND pg_table_is_visible(c.oid) THEN quote_ident(relname)
-  ELSE format('%I.%I', nspname, relname) END`;
+/** For table `c`: its name in a setting. `public.` is left out, unless a bare name is looked for elsewhere first. */
+export const SETTING_NAME = `CASE WHEN nspname = 'public' AND current_schema() = 'public' AND pg_table_is_visible(c.oid)
+  THEN quote_ident(relname) ELSE format('%I.%I', nspname, relname) END`;
 
-/** The oid of a table, by the connection's search path. `setting` says where the name came from. */
+/** Conditions, hooks and triggers go by the search path, and must mean the same tables as we do. */
+async function requireSearchedFirst(tx: Connection, schema: string): Promise<void> {
+  if ((await tx.value(raw("SELECT current_schema()"))) === schema) return;
+  const problem = `The URL names schema ${schema}, which this connection does not search first.`;
+  const setting = `ALTER ROLE … SET search_path = ${pg.escapeIdentifier(schema)}, public`;
+  const remedy = `Check that it exists and that the role has USAGE on it. Through a pooler, or on a pool of your own, run: ${setting}`;
+  throw usageError("invalid_connection", `${problem} ${remedy}`);
+}
+
+/** The oid of a table: in the URL's schema if it names one, or else by the search path. `setting` says where the name came from. */
 export async function findTable(tx: Connection, name: string, setting?: string): Promise<string> {
   const parts = splitName(name);
+  const schema = parts.length === 1 ? urlSchemaOf(tx.client) : undefined;
+  if (schema) await requireSearchedFirst(tx, schema);
+  if (schema) parts.unshift(schema);
   const quoted = parts.map(pg.escapeIdentifier).join(".");
   const [[oid, kind = ""] = []] =
     parts.length > 2 ? [] : await tx.rows(sql`SELECT oid, relkind FROM pg_class WHERE oid = to_regclass(${quoted})`);
@@ -54,12 +69,12 @@ export async function findTable(tx: Connection, name: string, setting?: string):
   if (oid)
     throw wrong("not_a_table", `${name} is ${NOT_TABLES[kind] ?? "not a table"}. Name the table that holds the rows.`);
   const hint = (await suggestTable(tx, name)) || " Check the name, its schema and the database.";
-  throw wrong("unknown_table", `There is no table ${name}.${hint}`);
+  throw wrong("unknown_table", `There is no table ${name}${schema ? ` in schema ${schema}` : ""}.${hint}`);
 }
 
 async function suggestTable(tx: Connection, name: string): Promise<string> {
   const tables = await tx.rows<[string, string, string]>(sql`
-    SELECT c.oid::regclass, relname, nspname || '.' || relname
+    SELECT ${raw(SETTING_NAME)}, relname, nspname || '.' || relname
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`);
   const plain = name.replaceAll('"', "");

@@ -1,4 +1,5 @@
 import pg from "pg";
+import { secureConfig } from "../db/security.ts";
 import { usageError } from "../errors.ts";
 
 /** pg takes nearly any text for a URL, and then part of a password for a host or database, which errors quote. */
@@ -15,9 +16,9 @@ export function databaseUrl(): string | undefined {
   const malformed = usageError("invalid_database_url", `DATABASE_URL is not a PostgreSQL URL. ${remedy}`);
   if (!SHAPE.test(url) || CUT_PASSWORD.test(url)) throw malformed;
   try {
-    new pg.Client(url);
+    new pg.Client(secureConfig(url).config);
   } catch (error) {
-    // Any other error is about a certificate file that the URL names.
+    // Any other error is about a parameter, and says so.
     throw error instanceof TypeError || error instanceof URIError ? malformed : error;
   }
   return url;

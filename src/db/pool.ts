@@ -1,16 +1,65 @@
-import pg from "pg";
+import pg, { type ClientConfig, type PoolClient, type PoolConfig } from "pg";
+import { sqlState } from "./errors.ts";
+import { secureConfig } from "./security.ts";
+import { urlParameters } from "./url.ts";
+import { heedUrlSchema, searchFirst } from "./url-schema.ts";
+
+type Connected = (error: Error | undefined, client: PoolClient | undefined, done: PoolClient["release"]) => void;
+
+/** For `sslmode=prefer` and `allow`, under which psql tries the other way too and pg does not. */
+class EitherWayPool extends pg.Pool {
+  readonly #ways: ClientConfig["ssl"][];
+
+  constructor(config: PoolConfig, otherSsl: ClientConfig["ssl"]) {
+    super(config);
+    this.#ways = [config.ssl, otherSsl];
+  }
+
+  override connect(): Promise<PoolClient>;
+  override connect(callback: Connected): void;
+  override connect(callback?: Connected): Promise<PoolClient> | undefined {
+    const connecting = this.#connectEitherWay();
+    if (!callback) return connecting;
+    connecting.then(
+      (client) => callback(undefined, client, client.release),
+      (error) => callback(error, undefined, () => {}),
+    );
+    return undefined;
+  }
+
+  /** The way that worked stays, until the server turns it down. */
+  async #connectEitherWay(): Promise<PoolClient> {
+    const tried = this.options.ssl;
+    try {
+      return await super.connect();
+    } catch (error) {
+      // 28000 is a refusal by pg_hba.conf.
+      if (sqlState(error) !== "28000" && !/\b(SSL|TLS)\b/.test(String(error))) throw error;
+      this.options.ssl = this.#ways.find((way) => way !== tried);
+      // What the server said tells more than that it has no TLS.
+      return super.connect().catch((next) => Promise.reject(sqlState(error) && !sqlState(next) ? error : next));
+    }
+  }
+}
 
 /** A pool on `DATABASE_URL`, or on the `PG*` variables without it. */
-export function createPool(max: number, connectionString: string | undefined = process.env.DATABASE_URL): pg.Pool {
-  const pool = new pg.Pool({
-    connectionString,
+export function createPool(max: number, url: string | undefined = process.env.DATABASE_URL): pg.Pool {
+  const { config, otherSsl } = secureConfig(url);
+  const schema = urlParameters(url).get("schema");
+  const settings: PoolConfig = {
+    ...config,
     max,
     fallback_application_name: "pg-drain",
     connectionTimeoutMillis: 10_000,
     keepAlive: true,
-    // pg reads times in no other style. PgBouncer keeps this setting apart for each of its clients.
-    onConnect: (client) => client.query("SET datestyle = ISO"),
-  });
+    async onConnect(client): Promise<void> {
+      // pg reads times in no other style. PgBouncer keeps this setting apart for each of its clients.
+      await client.query("SET datestyle = ISO");
+      if (schema) await searchFirst(client, schema);
+    },
+  };
+  const pool = otherSsl === undefined ? new pg.Pool(settings) : new EitherWayPool(settings, otherSsl);
+  heedUrlSchema(pool);
   // Without both listeners a killed connection ends the process. The query that uses it reports the loss.
   pool.on("error", () => {});
   pool.on("connect", (client) => client.on("error", () => {}));

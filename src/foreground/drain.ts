@@ -1,4 +1,5 @@
 import { toDrainError } from "../db/errors.ts";
+import { heedUrlSchema } from "../db/url-schema.ts";
 import { addCounts, NO_COUNTS, progressOf } from "../drain/counts.ts";
 import { drainSlice, halfEmptied } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -20,6 +21,7 @@ export async function drainInForeground(
   options: ForegroundOptions,
 ): Promise<DrainResult> {
   const key = keyAsText(parent.key);
+  heedUrlSchema(engine.db.pool);
   const store = await openForeground(engine, null).catch((error) => Promise.reject(toDrainError(error)));
   const observer: Observer | undefined = store?.observing(options.observer) ?? options.observer;
   let result: DrainResult | undefined;
