@@ -14,7 +14,11 @@ export async function init(session: Session): Promise<void> {
   if (!file.endsWith(".mjs"))
     throw usageError("invalid_usage", `init writes JavaScript. Give ${file} the ending .mjs.`);
   const existing = session.namedConfigFile ? existsSync(file) && file : findConfigFile();
-  if (existing) throw usageError("config_exists", `${existing} exists already. Move it away to start afresh.`);
+  if (existing)
+    throw usageError(
+      "config_exists",
+      `${existing} exists already. Move it away to start afresh, or name a new file with --config.`,
+    );
   await writeFile(file, await new Database(session.pool()).readAtLength(startingConfig), { flag: "wx" });
   session.print(
     { file },

@@ -6,7 +6,9 @@ import type { Session } from "./session.ts";
 export async function worker(session: Session): Promise<void> {
   const stopped = once(session.interruption(), "abort");
   // A worker without its configuration would refuse every request and drop every schedule.
-  session.requireConfigChoice("A worker takes its parents and policies from the configuration, and no file is here.");
+  session.requireConfigChoice(
+    "A worker takes its parents and policies from the configuration, and there is no such file here or above.",
+  );
   const { http, ...settings } = await session.config();
   const config = {
     ...settings,

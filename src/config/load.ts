@@ -1,7 +1,7 @@
 import { isUtf8 } from "node:buffer";
-import { existsSync } from "node:fs";
+import { existsSync, lstatSync, statSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { extname } from "node:path";
+import { extname, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { parse, printParseErrorCode, visit } from "jsonc-parser";
 import { usageError } from "../errors.ts";
@@ -10,17 +10,33 @@ import { type Config, parseConfig } from "./schema.ts";
 const CONFIG_FILES: readonly string[] = ["pg-drain.config.ts", "pg-drain.config.mjs", "pg-drain.config.json"];
 const LIKELY_SLIPS = "js cjs mts cts jsonc json5 yaml yml toml ts.txt mjs.txt json.txt".split(" ");
 
-/** The configuration file in the working directory, if there is one. */
+/** The nearest configuration file, in the working directory or above it, as a relative path. */
 export function findConfigFile(): string | undefined {
-  const [file, other] = CONFIG_FILES.filter((name) => existsSync(name));
+  for (let folder = "."; ; folder = join(folder, "..")) {
+    const file = configFileIn(folder);
+    if (file && folder !== ".") requireTrusted(file);
+    if (file || resolve(folder) === resolve(folder, "..")) return file;
+  }
+}
+
+function configFileIn(folder: string): string | undefined {
+  const present = (names: readonly string[]): string[] => names.map((name) => join(folder, name)).filter(existsSync);
+  const [file, other] = present(CONFIG_FILES);
   if (other)
-    throw usageError("invalid_config", `Both ${file} and ${other} are here. Remove one, or choose with --config.`);
+    throw usageError("invalid_config", `Both ${file} and ${other} exist. Remove one, or choose with --config.`);
   if (file) return file;
   // Going on without a file that was meant as the configuration would drop its guards and hooks.
-  const misnamed = LIKELY_SLIPS.map((ending) => `pg-drain.config.${ending}`).find((name) => existsSync(name));
+  const [misnamed] = present(LIKELY_SLIPS.map((ending) => `pg-drain.config.${ending}`));
   if (!misnamed) return undefined;
   const remedy = `Call it ${CONFIG_FILES.join(" or ")}, choose it with --config, or say --no-config.`;
   throw usageError("invalid_config", `${misnamed} is not read by that name. ${remedy}`);
+}
+
+/** A configuration is code, and anyone can leave a file in a shared folder such as /tmp. */
+function requireTrusted(file: string): void {
+  if ([0, process.getuid?.(), statSync(".").uid].includes(lstatSync(file).uid)) return;
+  const remedy = "Choose it with --config if you trust it, or say --no-config.";
+  throw usageError("invalid_config", `${file} belongs to another user. ${remedy}`);
 }
 
 export async function loadConfig(file: string): Promise<Config> {
