@@ -1,6 +1,6 @@
 import type { Config, Link } from "../config/schema.ts";
 import { type Finding, suggestion, usageError } from "../errors.ts";
-import { namingKeys } from "./indexes.ts";
+import { namingKeys, uniqueKeys } from "./indexes.ts";
 import { type ColumnList, followed, isKeyOn, link } from "./keys.ts";
 import { splitMember, splitName } from "./names.ts";
 import { deleteTriggers, findColumn, overlaps, wholeTable } from "./tables.ts";
@@ -62,6 +62,20 @@ export function resolveLink({ from, to, where }: Link, setting: string, tableOf:
   throw usageError("invalid_config", `${setting}: ${from} and ${to} differ in length. Give each column its partner.`);
 }
 
+/** Rows that point at a value that two rows hold would go with either. An orphan sweep needs no such rule: it waits for both. */
+function requireUniqueTarget(key: Key): Key {
+  const { table } = key.parent;
+  const targets = key.pairs.map(({ parent }) => parent.name);
+  // An index under another collation can tell apart values that the column holds equal.
+  const isTarget = ({ name, equality, collation }: Column): boolean =>
+    targets.includes(name) && !(equality?.collation && collation?.isDeterministic === false);
+  if (uniqueKeys(table).some((columns) => columns.every(isTarget))) return key;
+  const columns = key.pairs.map(({ parent }) => parent.sqlName).join(", ");
+  const problem = `${key.label} points at ${table.label} (${columns}), which is not unique, so another row's children could go.`;
+  const remedy = `Link to a unique key, or run: CREATE UNIQUE INDEX ON ${table.sqlName} (${columns});`;
+  throw usageError("invalid_config", `links: ${problem} ${remedy}`);
+}
+
 /** The foreign keys with `follow` applied, and then the links. */
 export function configuredKeys(foreignKeys: readonly Key[], config: Config, tableOf: TableLookup): Key[] {
   const follow = config.follow.map((names) => {
@@ -72,7 +86,7 @@ export function configuredKeys(foreignKeys: readonly Key[], config: Config, tabl
   });
   return [
     ...foreignKeys.map((key) => (follow.some((list) => isKeyOn(key, list)) ? followed(key) : key)),
-    ...config.links.map((entry) => resolveLink(entry, "links", tableOf)),
+    ...config.links.map((entry) => requireUniqueTarget(resolveLink(entry, "links", tableOf))),
   ];
 }
 

@@ -26,7 +26,7 @@ function handledBy<Inputs extends unknown[]>(
 export const program = new Command("pg-drain")
   .description("Delete a large PostgreSQL row and all below it, and enforce retention, without a long transaction.")
   .version(VERSION)
-  .option("--config <file>", "default: pg-drain.config.{ts,mjs,json}")
+  .option("--config <file>", "default: the nearest pg-drain.config.{ts,mjs,json}, here or above")
   .option("--no-config", "use no configuration file")
   .option("--json", "print one JSON object")
   .configureHelp({ showGlobalOptions: true, subcommandTerm: (command) => command.name() })
@@ -59,6 +59,7 @@ program
   .option("-y, --yes", "do not ask")
   .option("--if-exists", "succeed if the row is already gone")
   .option("--keep-parent", "remove all below the row, and leave the row itself")
+  .option("--now", "do not heed the parent's configured delay")
   .addHelpText("after", examples("run projects 42", "run boards tenant=a id=1 --yes --json"))
   .action(handledBy(async () => (await import("./run.ts")).run));
 
@@ -73,6 +74,7 @@ program
 program
   .command("migrate")
   .description("Install or upgrade the schemas pgdrain and pgdrain_boss")
+  .option("--allow-publication <names...>", "go on although these publications would carry our tables")
   .addHelpText("after", examples("migrate"))
   .action(handledBy(async () => (await import("./migrate.ts")).migrate));
 
