@@ -1,7 +1,7 @@
 import { migrate as migrateSchemas } from "../worker/boss.ts";
 import type { Session } from "./session.ts";
 
-export async function migrate(session: Session): Promise<void> {
-  await migrateSchemas(session.pool(3));
+export async function migrate(session: Session, options: { allowPublication?: string[] }): Promise<void> {
+  await migrateSchemas(session.pool(3), { allowPublications: options.allowPublication });
   session.print({ status: "migrated" }, "The schemas pgdrain and pgdrain_boss are up to date.");
 }

@@ -16,7 +16,7 @@ export function migrateStore(store: Store): Promise<void> {
   return migrate(store, LEDGER);
 }
 
-export async function requireMigrated(store: Store): Promise<void> {
+export async function isMigrated(store: Store): Promise<boolean> {
   const wanted = readMigrationFiles(LEDGER).at(-1)?.folderMillis ?? 0;
   const applied = await store
     .execute<{ newest: string }>(sql`SELECT max(created_at) AS newest FROM pgdrain.migrations`)
@@ -24,6 +24,10 @@ export async function requireMigrated(store: Store): Promise<void> {
       ({ rows }) => Number(rows[0]?.newest),
       (error) => (sqlState(error) === "42P01" ? 0 : Promise.reject(error)),
     );
-  if (applied < wanted)
+  return applied >= wanted;
+}
+
+export async function requireMigrated(store: Store): Promise<void> {
+  if (!(await isMigrated(store)))
     throw usageError("not_migrated", "The database lacks pg-drain's current tables. Run: pg-drain migrate");
 }

@@ -1,8 +1,9 @@
 import type { Pool } from "pg";
 import { type ConstructorOptions, PgBoss } from "pg-boss";
-import { usageError } from "../errors.ts";
+import { rejectUnknownKeys, usageError } from "../errors.ts";
 import { sql } from "../store/drizzle.ts";
-import { migrateStore } from "../store/migrations.ts";
+import { isMigrated, migrateStore } from "../store/migrations.ts";
+import { refusePublished } from "../store/publications.ts";
 import { inTransaction, liftTimeouts, type Store, storeOn, takeLock } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
 
@@ -30,14 +31,21 @@ const QUEUE_OPTIONS = {
   deleteAfterSeconds: 3_600,
 };
 
+export interface MigrateOptions {
+  /** Publications that may carry our tables, because their subscribers have them or need none. */
+  readonly allowPublications?: readonly string[];
+}
+
 /** Installs or upgrades both of our schemas. Several may run at once. The pool needs two connections. */
-export async function migrate(pool: Pool): Promise<void> {
+export async function migrate(pool: Pool, options: MigrateOptions = {}): Promise<void> {
+  rejectUnknownKeys(options, ["allowPublications"], "migrate()'s options");
   if (pool.options.max < 2) throw usageError("invalid_connection", "migrate needs a pool of two connections or more.");
   const store = storeOn(pool);
   // A transaction's lock, held on a connection of its own, works through a pooler too.
   await inTransaction(store, async (lock) => {
     await lock.execute(sql`SET LOCAL idle_in_transaction_session_timeout = 0`);
     await takeLock(lock, "migrate");
+    if (!(await isMigrated(store))) await refusePublished(store, [options.allowPublications ?? []].flat());
     await inTransaction(store, (tx) => liftTimeouts(tx).then(() => migrateStore(tx)));
 
     const boss = createBoss(store, { supervise: false, schedule: false, registerInstance: false });

@@ -6,6 +6,7 @@ import { migrate as drizzleMigrate } from "drizzle-orm/node-postgres/migrator";
 import { PgBoss } from "pg-boss";
 import { expect } from "vitest";
 import { migrate } from "../../src/worker/index.ts";
+import { runCommand } from "../support/command.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
 import { afterTest, overlapping } from "../support/overlap.ts";
 import { createQueue, expectDrained, PROJECTS } from "./queue.ts";
@@ -74,4 +75,34 @@ overlapping("a worker names migrate when the tables are missing or out of date",
 overlapping("a pool of one connection is refused, since it would wait for itself", async () => {
   const { db } = await unmigrated();
   await expect(migrate(db.openPool({ max: 1 }))).rejects.toThrow(/two connections/);
+});
+
+overlapping("a publication that would carry our tables refuses the migration until it is allowed", async () => {
+  const { db } = await unmigrated();
+  await db.query("CREATE PUBLICATION own FOR TABLE projects; CREATE PUBLICATION everything FOR ALL TABLES");
+  const { code, stderr } = await runCommand(["migrate"], { url: db.url });
+  expect({ code, stderr }).toEqual({ code: 3, stderr: expect.stringContaining("--allow-publication everything") });
+  await expect(migrate(db.pool, { allowPublications: ["own"] })).rejects.toMatchObject({ code: "published" });
+  expect(await db.count("pg_namespace", "nspname ~ '^pgdrain'")).toBe(0);
+
+  expect((await runCommand(["migrate", "--allow-publication", "everything"], { url: db.url })).code).toBe(0);
+  // With nothing to change there is nothing to refuse.
+  await migrate(db.pool);
+  const lacksIdentity = `relnamespace::regnamespace::text ~ '^pgdrain' AND relkind = 'r'
+    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)`;
+  expect(await db.count("pg_class", lacksIdentity)).toBe(0);
+});
+
+overlapping("so does one that names our schema, or at an upgrade one of our tables", async () => {
+  const { db } = await createQueue();
+  await db.query(`CREATE PUBLICATION records FOR TABLE pgdrain.drains; DELETE FROM pgdrain.migrations`);
+  await expect(migrate(db.pool)).rejects.toThrow("Publication records");
+
+  const fresh = (await unmigrated()).db;
+  if (!(await fresh.count("pg_class", "relname = 'pg_publication_namespace'"))) return;
+  await fresh.query(`CREATE SCHEMA pgdrain_boss; CREATE PUBLICATION own FOR TABLES IN SCHEMA public;
+    CREATE PUBLICATION jobs FOR TABLES IN SCHEMA pgdrain_boss`);
+  await expect(migrate(fresh.pool)).rejects.toMatchObject({ findings: [{ problem: expect.stringContaining("jobs") }] });
+  await fresh.query("DROP PUBLICATION jobs");
+  await migrate(fresh.pool);
 });
