@@ -7,6 +7,7 @@ import { markMayBeGone, requestedEarlier } from "../store/drains.ts";
 import { enqueue as request } from "../store/enqueue.ts";
 import { inTransaction } from "../store/store.ts";
 import { listedParent } from "../worker/drain-work.ts";
+import { requireSafeDelay } from "../worker/reusable-keys.ts";
 import { drainsText, drainText } from "./drain-text.ts";
 import { printable } from "./format.ts";
 import { parseKeys } from "./keys.ts";
@@ -27,13 +28,14 @@ export async function enqueue(
 ): Promise<void> {
   const { yes, ifExists, delay, requestedBy } = options;
   // A mistake should come out before the question does.
-  if (delay !== undefined) parseDuration(delay, "--delay");
+  const delayMs = delay === undefined ? 0 : parseDuration(delay, "--delay");
   const engine = await session.engine();
   const schema = await outwaitLocks(() => listedParent(engine, table));
   const parent = schema.graph.root.table;
   const keys = parseKeys(parent, words);
   const roots = keys.map((key) => ({ ...parentRoot(schema, key), guard: undefined }));
   for (const root of roots) {
+    if (delayMs > 0 || schema.parentSettings?.delay) requireSafeDelay(schema, Object.keys(root.values));
     await checkKey(engine.db, parent, root.values);
     if (!ifExists && (await engine.db.readAtLength((tx) => findRoot(tx, root))).rows.length === 0) throw notFound(root);
   }
@@ -43,7 +45,8 @@ export async function enqueue(
   await session.confirm(yes, () => `Have ${subject} and everything below deleted for good?`);
 
   const drains = await inTransaction(store, async (tx) => {
-    const ids = (await request(tx.$client, { table, keys, delay, requestedBy })).map(({ id }) => BigInt(id));
+    const requests = await request(tx.$client, { table: parent.sqlName, keys, delay, requestedBy });
+    const ids = requests.map(({ id }) => BigInt(id));
     await markMayBeGone(tx, ids);
     for (const id of delay === undefined ? [] : await requestedEarlier(tx, ids))
       session.logger.warn(

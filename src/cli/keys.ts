@@ -12,7 +12,7 @@ export function parseKeys(table: Table, words: readonly string[]): Record<string
     // A text key may itself look like id=1, so only other types can shed that prefix.
     const value = (word: string): string =>
       !isText(only) && word.startsWith(`${only.name}=`) ? word.slice(only.name.length + 1) : word;
-    return words.map((word) => ({ [only.name]: value(word) }));
+    return words.map((word) => keyValues(table, value(word)));
   }
   const pairs = words.map((word) => /^([^=]*)=(.*)$/s.exec(word)?.slice(1) ?? ["", word]);
   const width = new Set(pairs.map(([column]) => column)).size;

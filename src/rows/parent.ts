@@ -16,17 +16,29 @@ export interface Parent {
   readonly key: ParentKey;
 }
 
+/** For all of a key's values together. The SQL function `request` has the same limit. */
+const MOST_KEY_BYTES = 8_192;
+
+function requireShort(values: readonly unknown[]): void {
+  const bytes = values.reduce<number>((sum, each) => sum + (typeof each === "string" ? Buffer.byteLength(each) : 0), 0);
+  if (bytes <= MOST_KEY_BYTES) return;
+  const problem = `A key of ${bytes} bytes is past the limit of ${MOST_KEY_BYTES}.`;
+  throw usageError("invalid_key", `${problem} Pass the row's key, not its contents.`);
+}
+
 function valueAsText(value: unknown): string {
   if (typeof value === "string" && !value.includes("\0") && value.isWellFormed()) return value;
   if (typeof value === "bigint" || Number.isSafeInteger(value)) return String(value);
   const problem = typeof value === "number" ? "is not a safe integer, and may have been rounded" : "is not a key";
-  throw usageError("invalid_key", `${inspect(value, { depth: 0 })} ${problem}. Pass the key as a string or a bigint.`);
+  const shown = inspect(value, { depth: 0, maxStringLength: 100, maxArrayLength: 5 }).slice(0, 200);
+  throw usageError("invalid_key", `${shown} ${problem}. Pass the key as a string or a bigint.`);
 }
 
 /** Keys travel as text, and the server parses them. */
 export function keyAsText(key: ParentKey): string | Record<string, string> {
   const isComposite =
     typeof key === "object" && key !== null && [Object.prototype, null].includes(Object.getPrototypeOf(key));
+  requireShort(isComposite ? Object.values(key) : [key]);
   if (!isComposite) return valueAsText(key);
   return Object.fromEntries(Object.entries(key).map(([column, value]) => [column, valueAsText(value)]));
 }
@@ -38,7 +50,7 @@ export function requireKeys(table: Table): [Column[], ...Column[][]] {
 }
 
 /** The key that consists of exactly these columns. */
-function keyWith(table: Table, names: readonly string[]): Column[] {
+export function keyWith(table: Table, names: readonly string[]): Column[] {
   const keys = requireKeys(table);
   const key = keys.find(
     (columns) => columns.length === names.length && columns.every(({ name }) => names.includes(name)),
@@ -49,6 +61,11 @@ function keyWith(table: Table, names: readonly string[]): Column[] {
   const remedy =
     keys.length > 1 ? `It has no primary key, so name the columns of one: ${example}` : `Give exactly that: ${example}`;
   throw usageError("invalid_key", `The key of ${table.sqlName} is ${lists}. ${remedy}`);
+}
+
+/** Sequences and random UUIDs give each value once. A slug, a name or a date can pass to another row. */
+export function canBeReused(key: readonly Column[]): boolean {
+  return key.some(({ type }) => !["smallint", "integer", "bigint", "uuid"].includes(type));
 }
 
 /** The column that a bare value stands for, if only one can be meant. */

@@ -1,11 +1,14 @@
+import pg from "pg";
+import { equalsText } from "../catalog/expressions.ts";
 import type { Column, Table } from "../catalog/types.ts";
+import { raw } from "../db/sql.ts";
 import type { Batch } from "../drain/types.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { addDeliveries, owesNothing } from "./deliveries.ts";
-import { and, eq, inArray, isNull, type SQL, sql } from "./drizzle.ts";
+import { and, eq, isNull, type SQL, sql } from "./drizzle.ts";
 import { type DrainRecord, drains, type StoredError } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { afterBatch, type Claim, countedBatch, ENDED, isHeld, WORK } from "./work.ts";
+import { afterBatch, type Claim, countedBatch, ENDED, hasIdAmong, isHeld, WORK } from "./work.ts";
 
 const LARGEST_ID = 2n ** 63n - 1n;
 
@@ -26,15 +29,12 @@ export async function findDrain(store: Store, id: bigint, lock?: "update"): Prom
 }
 
 export async function markMayBeGone(store: Store, ids: readonly bigint[]): Promise<void> {
-  await store
-    .update(drains)
-    .set({ mayBeGone: true })
-    .where(inArray(drains.id, [...ids]));
+  await store.update(drains).set({ mayBeGone: true }).where(hasIdAmong(ids));
 }
 
 /** Those of these drains that this transaction did not request. */
 export async function requestedEarlier(tx: Store, ids: readonly bigint[]): Promise<bigint[]> {
-  const isEarlier = and(inArray(drains.id, [...ids]), sql`requested_at <> now()`);
+  const isEarlier = and(hasIdAmong(ids), sql`requested_at <> now()`);
   return (await tx.select({ id: drains.id }).from(drains).where(isEarlier)).map(({ id }) => id);
 }
 
@@ -52,17 +52,22 @@ interface ParentTable {
 
 /** For a statement on `drains`. */
 function requestedRowExists({ table, keys }: ParentTable): SQL {
-  const matches = ({ name, sqlName, type }: Column): SQL =>
-    sql`${sql.raw(`parent.${sqlName}::${type}`)} = (drains.parent_key ->> ${name})::${sql.raw(type)}`;
+  const matches = (column: Column): SQL => {
+    const value = raw(`(pgdrain.drains.parent_key ->> ${pg.escapeLiteral(column.name)})`);
+    return sql.raw(equalsText(column, value).toQuery().text);
+  };
   const byKey = keys.map(
     (key) => sql`EXISTS (SELECT FROM ${sql.raw(table.sqlName)} parent WHERE ${and(...key.map(matches))})`,
   );
   return sql.join(byKey, sql` OR `);
 }
 
-/** Starts the grace period of a table's new requests. With `parent`, it notes which of their rows exist. */
+/** Starts the grace period of a table's new requests. With `parent`, it notes which of their rows exist now. */
 export async function admitDrains(store: Store, table: string, delayMs: number, parent?: ParentTable): Promise<void> {
-  if (parent) await store.execute(sql`SET LOCAL lock_timeout = '1s'`);
+  // A row that a policy hides must be an error, and not a row that has gone.
+  if (parent) await store.execute(sql`SET LOCAL lock_timeout = '1s'; SET LOCAL row_security = off`);
+  const grace = sql`greatest(delay, ${delayMs}::float8 * interval '1 millisecond')`;
+  const exists = parent && sql`(${requestedRowExists(parent)})`;
   const next = store
     .select({ id: drains.id })
     .from(drains)
@@ -72,18 +77,25 @@ export async function admitDrains(store: Store, table: string, delayMs: number, 
   await store
     .update(drains)
     .set({
-      dueAt: sql`requested_at + greatest(delay, ${delayMs}::float8 * interval '1 millisecond')`,
-      mayBeGone: sql`may_be_gone OR ${parent ? requestedRowExists(parent) : sql`false`}`,
+      dueAt: sql`requested_at + CASE WHEN is_parent_gone THEN '0' ELSE ${grace} END`,
+      mayBeGone: exists && sql`may_be_gone OR (NOT is_parent_gone AND ${exists})`,
+      isParentGone: exists && sql`is_parent_gone OR NOT ${exists}`,
     })
     .where(sql`id = ANY (ARRAY(${next.for("update", { skipLocked: true })}))`);
 }
 
+/** The requests that name their row by `key` and have a delay, their own or the configured one. */
+export function isDelayedBy(key: readonly Column[], delayMs: number): SQL {
+  const names = sql`${sql.param(key.map(({ name }) => name))}::text[]`;
+  return sql`NOT is_parent_gone AND parent_key ?& ${names} AND parent_key - ${names} = '{}' AND (delay > '0' OR ${delayMs > 0})`;
+}
+
 /** Gives how many there were. */
-export async function refuseNewDrains(store: Store, table: string, error: StoredError): Promise<number> {
+export async function refuseNewDrains(store: Store, table: string, error: StoredError, only?: SQL): Promise<number> {
   const result = await store
     .update(drains)
     .set({ ...ENDED, status: "refused", error })
-    .where(and(isNew, eq(drains.table, table)));
+    .where(and(isNew, eq(drains.table, table), only));
   return result.rowCount ?? 0;
 }
 

@@ -23,9 +23,13 @@ interface PrismaError {
 
 type Method = (...parameters: never[]) => unknown;
 
-/** A transaction, client or pool of pg, drizzle, Prisma, Kysely or Knex. */
+/** A transaction, client or pool of pg, drizzle, Kysely or Knex, or an interactive transaction of Prisma. */
 export type Executor =
-  { query: Method } | { execute: Method } | { $queryRawUnsafe: Method } | { executeQuery: Method } | { raw: Method };
+  | { query: Method }
+  | { execute: Method }
+  | { $queryRawUnsafe: Method; $connect?: never }
+  | { executeQuery: Method }
+  | { raw: Method };
 
 // Every value travels as text, which each driver passes on unchanged.
 const STATEMENT = `
@@ -45,6 +49,7 @@ export async function enqueue(
   rejectUnknownKeys(request, ["table", "key", "keys", "delay", "requestedBy"], "enqueue()'s request");
   const { table, requestedBy = null, keys = [request.key as ParentKey] } = request;
   splitName(table);
+  refusePrismaClient(tx);
   if (!Array.isArray(keys) || (request.keys && request.key !== undefined))
     throw usageError("invalid_key", "enqueue takes either key, for one row, or keys, an array for several.");
   const interval = request.delay === undefined ? null : `${parseDuration(request.delay, "delay") / 1000} seconds`;
@@ -52,6 +57,14 @@ export async function enqueue(
   const rows = await run(tx, [table, requestedBy, interval, JSON.stringify(keys.map(keyAsText))]).catch(explain);
   const drains = rows.map(({ id }) => ({ id }));
   return request.keys ? drains : (drains[0] as Enqueued);
+}
+
+/** In `$transaction([…])` the request would run on a connection of its own, and commit whatever the others do. */
+function refusePrismaClient(tx: Executor): void {
+  const { $queryRawUnsafe, $connect } = Object(tx);
+  if (typeof $queryRawUnsafe !== "function" || typeof $connect !== "function") return;
+  const remedy = "Write prisma.$transaction(async (tx) => enqueue(tx, …)).";
+  throw usageError("invalid_connection", `enqueue takes a Prisma transaction, not the client itself. ${remedy}`);
 }
 
 async function run(tx: Executor, values: (string | null)[]): Promise<Enqueued[]> {
@@ -98,7 +111,9 @@ function explain(error: unknown): never {
   if (state === "42501") {
     const remedy =
       "The role needs USAGE on schema pgdrain and on the table's, and EXECUTE ON FUNCTION pgdrain.enqueue(text, jsonb, text, interval).";
-    throw new DrainError("refused", "missing_grant", `Cannot enqueue: ${message}. ${remedy}`);
+    // Our function's own refusals bring their remedy.
+    const text = message.includes("SECURITY DEFINER") ? message : `${message}. ${remedy}`;
+    throw new DrainError("refused", "missing_grant", `Cannot enqueue: ${text}`);
   }
   throw error;
 }

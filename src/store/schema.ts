@@ -80,7 +80,7 @@ export const drains = pgdrain.table(
     dueAt: time("due_at"),
     /** The row was seen, so its absence means that something else has deleted it, and not a mistyped key. */
     mayBeGone: boolean("may_be_gone").notNull().default(false),
-    /** Only its links and hooks are left, so a request for its key is about a new row. */
+    /** Any row with its key is a new one. Without a `state`, the row was missing before the drain began. */
     isParentGone: boolean("is_parent_gone").notNull().default(false),
     /** It stopped with the parent in place, after rows below it had gone. */
     isHalfDone: boolean("is_half_done").notNull().default(false),
@@ -96,7 +96,8 @@ export const drains = pgdrain.table(
     index("drains_by_status").on(table.status, table.id),
     index("drains_to_dispatch").on(table.dueAt, table.id).where(sql`finished_at IS NULL AND NOT dispatched`),
     index("drains_to_announce").on(table.id).where(sql`finished_at IS NOT NULL AND NOT announced`),
-    index("drains_by_end").on(table.finishedAt),
+    // Statistics from a quiet hour say that no drain is unfinished. With those in it, this would serve every lookup of one.
+    index("drains_by_end").on(table.finishedAt).where(sql`finished_at IS NOT NULL`),
     index("drains_partial").on(table.id).where(sql`is_half_done OR partial_rows <> '[]'`),
   ],
 );

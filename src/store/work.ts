@@ -1,5 +1,5 @@
 import type { Batch } from "../drain/types.ts";
-import { eq, getTableName, inArray, type SQL, sql } from "./drizzle.ts";
+import { eq, type SQL, sql } from "./drizzle.ts";
 import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
 import { type Store, takeLock } from "./store.ts";
 
@@ -44,6 +44,11 @@ export function isHeld(table: WorkTable, { id, attempt }: Claim): SQL {
   return sql`${eq(table.id, id)} AND ${eq(table.attempt, attempt)}`;
 }
 
+/** One parameter, however many ids. The server looks through a list that it is given by hash, and any other in turn. */
+export function hasIdAmong(ids: readonly (bigint | string)[]): SQL {
+  return sql`id = ANY (${sql.param(ids.map(String))}::bigint[])`;
+}
+
 /** A query for the ids of runnable rows that have no job, in the order of their turn. */
 function undispatched({ table, isRunnable }: WorkSource, limit: number): SQL {
   const order = table === drains ? sql`due_at, id` : sql`id`;
@@ -73,10 +78,14 @@ export async function takeUndispatched(tx: Store, source: WorkSource, limit: num
 
 /** pg-boss drops a job that ran out of retries or waited too long. Its row then needs a new one. */
 export async function forgetLostJobs(store: Store, { queue, table, isRunnable }: WorkSource): Promise<void> {
-  const liveKeys = sql`SELECT singleton_key FROM pgdrain_boss.job WHERE name = ${queue} AND state <= 'active' AND policy = 'exclusive'`;
-  const isLost = sql`${table.dispatched} AND ${isRunnable} AND NOT EXISTS (${liveKeys} AND singleton_key = ${sql.identifier(getTableName(table))}.id::text)`;
-  const lost = store.select({ id: table.id }).from(table).where(isLost).for("update", { skipLocked: true });
-  await store.update(table).set({ dispatched: false }).where(inArray(table.id, lost));
+  // EXCEPT reads each side once. As a join, stale statistics would have it read every job again for each row.
+  const { rows } = await store.execute<{ id: string }>(sql`
+    SELECT id::text FROM ${table} WHERE dispatched AND ${isRunnable}
+    EXCEPT SELECT singleton_key FROM pgdrain_boss.job WHERE name = ${queue} AND state <= 'active' AND policy = 'exclusive'`);
+  if (rows.length === 0) return;
+  // A row that has got a job since is sent a second one, which the queue drops.
+  const lost = sql`SELECT id FROM ${table} WHERE ${hasIdAmong(rows.map(({ id }) => id))} FOR UPDATE SKIP LOCKED`;
+  await store.update(table).set({ dispatched: false }).where(sql`id = ANY (ARRAY(${lost}))`);
 }
 
 export async function markUndispatched(tx: Store, { table }: WorkSource, id: bigint): Promise<void> {

@@ -2,7 +2,8 @@ import { isLockConflict, isRejection, toDrainError } from "../db/errors.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
 import { requireKeys } from "../rows/parent.ts";
 import { announceFinished } from "../store/deliveries.ts";
-import { admitDrains, newlyRequestedTables, refuseNewDrains } from "../store/drains.ts";
+import { admitDrains, isDelayedBy, newlyRequestedTables, refuseNewDrains } from "../store/drains.ts";
+import type { SQL } from "../store/drizzle.ts";
 import { storedError } from "../store/runs.ts";
 import { inTransaction } from "../store/store.ts";
 import { forgetLostJobs, sourcesToDispatch, takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
@@ -10,6 +11,7 @@ import { pause } from "../timers.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { listedParent } from "./drain-work.ts";
+import { delayRefusal, unguardedKeys } from "./reusable-keys.ts";
 
 const TICK_MS = 500;
 const HEAL_MS = 5_000;
@@ -63,21 +65,30 @@ export class Dispatcher {
 
   /** Applies this worker's `parents` and `delay` to the new requests for a table. */
   async #admit(table: string): Promise<void> {
-    const { store, engine, metrics, logger } = this.#context;
+    const { store, engine } = this.#context;
     try {
-      const { graph, parentSettings } = await listedParent(engine, table);
+      const schema = await listedParent(engine, table);
+      const { graph, parentSettings } = schema;
       const parent = { table: graph.root.table, keys: requireKeys(graph.root.table) };
       const delay = parentSettings?.delay ?? 0;
+      for (const key of unguardedKeys(schema))
+        await this.#refuse(table, delayRefusal(schema, key), isDelayedBy(key, delay));
       // Where the rows cannot be looked up, the drain's own slice says why.
       await inTransaction(store, (tx) => admitDrains(tx, table, delay, parent)).catch((error) =>
         isRejection(error) || isLockConflict(error) ? admitDrains(store, table, delay) : Promise.reject(error),
       );
     } catch (error) {
       if (!(error instanceof DrainError) || error.kind === "failed" || isStaleSetting(error)) throw error;
-      const refused = await refuseNewDrains(store, table, storedError(error));
-      metrics.drainsStopped("refused", refused);
-      logger.error({ table, code: error.code, drains: refused }, error.message);
+      await this.#refuse(table, error);
     }
+  }
+
+  async #refuse(table: string, error: DrainError, only?: SQL): Promise<void> {
+    const { store, metrics, logger } = this.#context;
+    const refused = await refuseNewDrains(store, table, storedError(error), only);
+    if (refused === 0) return;
+    metrics.drainsStopped("refused", refused);
+    logger.error({ table, code: error.code, drains: refused }, error.message);
   }
 
   async #dispatch(source: WorkSource): Promise<void> {

@@ -1,14 +1,15 @@
 import type { Schema } from "../catalog/load.ts";
-import { rowsChanged } from "../drain/counts.ts";
+import { NO_COUNTS, progressOf, rowsChanged } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import { hasAfterDelete } from "../drain/hook-calls.ts";
-import type { Batch } from "../drain/types.ts";
-import { DrainError, isStaleSetting } from "../errors.ts";
+import type { Batch, DrainResult } from "../drain/types.ts";
+import { DrainError, isStaleSetting, refusal } from "../errors.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
+import { requireSafeDelay } from "./reusable-keys.ts";
 import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** The queue drains only the tables that `parents` lists. */
@@ -26,6 +27,19 @@ export async function listedParent(engine: Engine, table: string): Promise<Schem
   );
 }
 
+/** Whatever row has the key by now, it is not the one that was meant. Completes only if a missing row is accepted. */
+function withoutRow({ table, key, mayBeGone }: DrainRecord): DrainResult {
+  if (mayBeGone) return { status: "completed", ...progressOf(NO_COUNTS, []) };
+  const problem = "There was no such row when it was requested.";
+  const remedy = "Check the key. If a row has been created with it since, request that one.";
+  const subject = `drain ${table} ${Object.values(key).join(", ")}`;
+  throw refusal(subject, [{ code: "not_found", severity: "error", problem, remedy }]);
+}
+
+function hasWaitedOutDelay({ dueAt, requestedAt }: DrainRecord): boolean {
+  return Number(dueAt) > Number(requestedAt);
+}
+
 export function drainWork({ engine, store, metrics }: WorkerContext): Work<DrainRecord> {
   // Without hooks to wait for, the parent's DELETE commits together with the drain's completion.
   const completes = (batch: Batch): boolean => batch.isLast && !hasAfterDelete(engine.config);
@@ -37,17 +51,18 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
     record: (tx, drain, batch) => recordDrainBatch(tx, drain, batch, completes(batch)),
 
     async run(drain, { observer, ...options }, logger) {
-      await listedParent(engine, drain.table);
+      const schema = await listedParent(engine, drain.table);
+      const isMissing = drain.isParentGone && !drain.state;
+      // The guard can have been removed since the request was admitted.
+      if (!drain.isParentGone && !options.state && hasWaitedOutDelay(drain))
+        requireSafeDelay(schema, Object.keys(drain.key));
       let isRecorded = false;
       const afterCommit = (batch: Batch, seconds: number): void => {
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      const result = await drainSlice(engine, drain, {
-        ...options,
-        ifExists: drain.mayBeGone,
-        observer: { ...observer, afterCommit },
-      });
+      const sliceOptions = { ...options, ifExists: drain.mayBeGone, observer: { ...observer, afterCommit } };
+      const result = isMissing ? withoutRow(drain) : await drainSlice(engine, drain, sliceOptions);
       const completed = (): undefined => {
         metrics.drainCompleted(drain.startedAt as Date);
         logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");

@@ -9,6 +9,7 @@ import { createDatabase, createMigratedDatabase, type TestDatabase } from "../su
 const SCHEMA = `
   CREATE TABLE projects (id bigint PRIMARY KEY);
   CREATE TABLE "Boards" (tenant text, id int, PRIMARY KEY (tenant, id));
+  INSERT INTO projects SELECT generate_series(1, 300);
   CREATE VIEW recent AS SELECT * FROM projects;`;
 
 type Login = Pick<TestDatabase, "url" | "pool">;
@@ -87,6 +88,8 @@ describe.each(Object.entries(LIBRARIES))("in a transaction of %s", (_, transacti
 
     await db.query(`GRANT USAGE ON SCHEMA pgdrain TO ${role.name};
       GRANT EXECUTE ON FUNCTION pgdrain.enqueue(text, jsonb, text, interval) TO ${role.name}`);
+    expect(await failure("projects", "2", role)).toMatch(/^missing_grant: .*Grant it SELECT and DELETE there/);
+    await db.query(`GRANT SELECT, DELETE ON projects TO ${role.name}`);
     expect(await failure("projects", "2", role)).toHaveLength(2);
   });
 });
@@ -97,6 +100,7 @@ test("a request that is wrong on its face is rejected without spoiling the calle
     ...[undefined, null, 2 ** 53, 1.5, Number.NaN, new Date(), [1], "a\0", { id: undefined }].map(
       (key): [object, string] => [{ key }, "invalid_key"],
     ),
+    [{ key: "x".repeat(8_193) }, "invalid_key"],
     [{ keys: "12" }, "invalid_key"],
     [{ keys: [1], key: 2 }, "invalid_key"],
     [{ key: 1, delay: "7" }, "invalid_duration"],

@@ -27,12 +27,16 @@ overlapping("a row has one unfinished drain, however its table and key are spell
     numeric: ["1.5", "1.50", "15e-1"],
     "char(4)": ["ab", "ab  "],
     citext: ["Ann", "ANN"],
+    "varchar(3)": ["abc"],
+    "int[]": ["{1,2}"],
+    mood: ["glad"],
     bytea: ["\\x6162", "ab"],
     positive: ["3", "03"],
   };
-  const { db } = await createQueue("CREATE EXTENSION citext; CREATE DOMAIN positive AS bigint CHECK (VALUE > 0)");
+  const { db } = await createQueue(`
+    CREATE EXTENSION citext; CREATE DOMAIN positive AS bigint CHECK (VALUE > 0); CREATE TYPE mood AS ENUM ('glad')`);
   for (const [i, [type, keys]] of Object.entries(spellings).entries()) {
-    await db.query(`CREATE TABLE t${i} (id ${type} PRIMARY KEY)`);
+    await db.query(`CREATE TABLE t${i} (id ${type} PRIMARY KEY); INSERT INTO t${i} VALUES ('${keys[0]}')`);
     const ids = new Set<string>();
     for (const key of keys) {
       ids.add(await call(db.pool, `'t${i}', '${key}'`));
@@ -41,7 +45,7 @@ overlapping("a row has one unfinished drain, however its table and key are spell
     expect(ids.size, type).toBe(1);
   }
 
-  await db.query("CREATE TABLE words (id text PRIMARY KEY)");
+  await db.query("CREATE TABLE words (id text PRIMARY KEY); INSERT INTO words VALUES ('a'), ('A'), ('a ')");
   const ids = await Promise.all(["a", "A", "a "].map((key) => call(db.pool, `'words', '${key}'`)));
   expect(new Set(ids).size).toBe(3);
 });
@@ -83,10 +87,13 @@ overlapping("with several unique columns and no primary one, a key must name its
 overlapping("a producer needs USAGE and EXECUTE, which nobody has by default, and gets nothing more", async () => {
   const { db, show } = await createQueue();
   const producer = await db.createRole();
-  const isPublic = "pronamespace = 'pgdrain'::regnamespace AND has_function_privilege('public', oid, 'EXECUTE')";
-  expect(await db.count("pg_proc", isPublic)).toBe(0);
-  await db.query(`GRANT USAGE ON SCHEMA pgdrain TO ${producer.name}`);
-  await expect(call(producer.pool, "'projects', '1'")).rejects.toMatchObject({ code: "42501" });
+  await db.query(`GRANT USAGE ON SCHEMA pgdrain TO ${producer.name}; GRANT ALL ON projects TO ${producer.name}`);
+  for (const request of [
+    "enqueue('projects', '1')",
+    `request('projects', 'public', '"1"', NULL, NULL)`,
+    `record_request(current_user, 'projects', '{"id": "1"}', true, NULL, NULL)`,
+  ])
+    await expect(producer.pool.query(`SELECT pgdrain.${request}`), request).rejects.toMatchObject({ code: "42501" });
 
   await db.query(`GRANT EXECUTE ON FUNCTION pgdrain.enqueue(text, text) TO ${producer.name}`);
   const id = await call(producer.pool, "'projects', '1'");

@@ -11,7 +11,7 @@ import { createBoss } from "../../src/worker/boss.ts";
 import { migrate } from "../../src/worker/index.ts";
 import { createDatabase } from "../support/database.ts";
 import { overlapping } from "../support/overlap.ts";
-import { createQueue } from "./queue.ts";
+import { createQueue, eventually, expectDrained, PROJECTS } from "./queue.ts";
 
 /**
  * What a worker of one release left behind when it was stopped halfway through a drain and a retention run, with its
@@ -33,6 +33,8 @@ interface Fixture {
   /** Where a caller of drain() had got to. */
   library?: { key: string; state: SavedState; deletedByTable: Counts["deletedByTable"] };
 }
+
+const IN_THIS_DATABASE = "database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 const directory = join(import.meta.dirname, "fixtures");
 const migrationsFolder = join(import.meta.dirname, "../../migrations");
@@ -116,7 +118,7 @@ const PROJECT = {
 for (const isRestored of [false, true]) {
   overlapping(`work that 0.1.1 stored is finished after an upgrade${isRestored ? " and a restore" : ""}`, async () => {
     const { db, show, finished, runFinished, delivered, fixture } = await upgradeFrom("0.1.1", { isRestored });
-    const expectDrained = async (id: bigint, more = {}) => {
+    const expectCounts = async (id: bigint, more = {}) => {
       const { status, partial, deletedByTable } = await finished(id);
       expect({ id, status, partial, deletedByTable }).toEqual({
         ...{ id, status: "completed", partial: false },
@@ -124,15 +126,15 @@ for (const isRestored of [false, true]) {
       });
     };
     // Three rows deep; in its preflight; with only its links left; and seen by no worker.
-    await expectDrained(1n);
-    await expectDrained(2n, { "public.issues": 5102 });
-    await expectDrained(3n, { "public.uploads": 5 });
-    await expectDrained(5n);
+    await expectCounts(1n);
+    await expectCounts(2n, { "public.issues": 5102 });
+    await expectCounts(3n, { "public.uploads": 5 });
+    await expectCounts(5n);
     expect(await runFinished(1n)).toMatchObject(EVENTS_EXPIRED);
 
     expect(await show(4n)).toMatchObject({ status: "queued", slices: 0, waiting: { reason: "delay" } });
     await db.query("UPDATE pgdrain.drains SET due_at = now() WHERE id = 4");
-    await expectDrained(4n);
+    await expectCounts(4n);
     expect([...delivered].map(Number).sort((a, b) => a - b)).toEqual(Array.from({ length: 300 }, (_, i) => 60 + i));
 
     const { key, state, deletedByTable } = fixture.library as NonNullable<Fixture["library"]>;
@@ -155,4 +157,54 @@ overlapping("a drain of 0.1.0 whose parent has gone does not absorb a request fo
   await migrate(db.pool);
   expect(await request(1)).not.toBe(gone);
   expect(await request(2)).toBe(underWay);
+});
+
+overlapping("a request of 0.1.1 takes no row that came later, and none by a key that can pass on", async () => {
+  const queue = await createQueue(`${PROJECTS} CREATE TABLE teams (slug text PRIMARY KEY)`, createDatabase);
+  const { db, request, finished, drainWhen } = queue;
+  await installRelease(db.pool, { migrations: 3 });
+  const notFound = await request(7);
+  const unseen = await request(8, { delay: "1 hour" });
+  const bySlug = await request(9, { table: "teams" });
+  // What its worker noted: no project 7, and team 9, whose delay has now passed.
+  await db.query(`
+    UPDATE pgdrain.drains SET due_at = now(), may_be_gone = id = ${bySlug}, requested_at = now() - interval '1 day'
+    WHERE id <> ${unseen};
+    INSERT INTO projects VALUES (7); INSERT INTO teams VALUES ('9')`);
+  await migrate(db.pool);
+  await queue.worker({ parents: { projects: {}, teams: {} } });
+  await drainWhen(unseen, ({ dueAt }) => dueAt);
+  await db.query("INSERT INTO projects VALUES (8); UPDATE pgdrain.drains SET due_at = now()");
+
+  const drains = await Promise.all([notFound, unseen, bySlug].map(finished));
+  expect(drains.map(({ error }) => error?.code)).toEqual(["not_found", "not_found", "needs_guard"]);
+  expect([await db.count("projects"), await db.count("teams")]).toEqual([5, 1]);
+});
+
+overlapping("a producer's grant survives the upgrade, and a call that overlaps it succeeds", async () => {
+  const queue = await createQueue(undefined, createDatabase);
+  const { db } = queue;
+  await installRelease(db.pool, { migrations: 3 });
+  const producer = await db.createRole();
+  await db.query(`
+    GRANT USAGE ON SCHEMA pgdrain TO ${producer.name}; GRANT SELECT, DELETE ON projects TO ${producer.name};
+    GRANT EXECUTE ON FUNCTION pgdrain.enqueue(text, text) TO ${producer.name}`);
+  const request = (keys: string) =>
+    producer.pool.query(`SELECT pgdrain.enqueue('projects', key) AS id FROM unnest('{${keys}}'::text[]) key`);
+
+  // This call starts in the old functions, waits there for the migration, and gets to its second key after it.
+  const waiting = (sessions: number) =>
+    eventually(async () => (await db.count("pg_locks", `NOT granted AND ${IN_THIS_DATABASE}`)) === sessions);
+  const holder = await db.hold("LOCK pgdrain.migrations IN SHARE MODE");
+  const migration = migrate(db.pool);
+  await waiting(1);
+  const overlap = request("1,8");
+  await waiting(2);
+  await holder.commit();
+  await migration;
+  const { rows } = await overlap;
+  expect(rows).toHaveLength(2);
+  expect((await request("1")).rows).toEqual([rows[0]]);
+  await queue.worker();
+  await expectDrained(queue, BigInt(rows[0].id));
 });

@@ -1,0 +1,38 @@
+import type { Schema } from "../catalog/load.ts";
+import type { Column } from "../catalog/types.ts";
+import { type DrainError, type Finding, refusal } from "../errors.ts";
+import { canBeReused, keyWith, requireKeys } from "../rows/parent.ts";
+
+// A request names its row by key. If the row goes during a delay and another takes its key, only a guard tells them apart.
+
+/** The keys of the parent's table by which no request may wait. */
+export function unguardedKeys({ graph, parentSettings }: Schema): Column[][] {
+  return parentSettings?.where === undefined ? requireKeys(graph.root.table).filter(canBeReused) : [];
+}
+
+function needsGuard({ graph }: Schema, key: readonly Column[]): Finding {
+  const { label, settingName } = graph.root.table;
+  const columns = key.map(({ name }) => name).join(", ");
+  return {
+    code: "needs_guard",
+    severity: "error",
+    problem: `During a delay the key (${columns}) of ${label} could pass to a new row, which would be deleted.`,
+    remedy: `Give parents.${settingName} a where that holds only for rows marked for deletion, or leave out the delay.`,
+  };
+}
+
+export function delayRefusal(schema: Schema, key: readonly Column[]): DrainError {
+  return refusal("delay this drain", [needsGuard(schema, key)]);
+}
+
+/** For a request that has a delay, and whose key has these columns. */
+export function requireSafeDelay(schema: Schema, columns: readonly string[]): void {
+  const key = keyWith(schema.graph.root.table, columns);
+  if (schema.parentSettings?.where === undefined && canBeReused(key)) throw delayRefusal(schema, key);
+}
+
+/** A configured delay under which every request would be refused. */
+export function delayFindings(schema: Schema): Finding[] {
+  const keys = schema.parentSettings?.delay ? unguardedKeys(schema) : [];
+  return keys.length === requireKeys(schema.graph.root.table).length ? keys.map((key) => needsGuard(schema, key)) : [];
+}
