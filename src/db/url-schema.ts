@@ -3,12 +3,13 @@ import { urlParameters } from "./url.ts";
 
 // Prisma names a schema in the URL, as `?schema=staging`, and pg ignores that.
 
-const schemas = new WeakMap<ClientBase, string>();
+/** A property, so that it shows through the views that wrap a client. */
+const SCHEMA = Symbol("schema in the URL");
 const heeded = new WeakSet<Pool>();
 
 /** The schema in which this connection's URL says that tables are. */
 export function urlSchemaOf(client: ClientBase): string | undefined {
-  return schemas.get(client);
+  return Reflect.get(client, SCHEMA);
 }
 
 /** Has `urlSchemaOf` answer for the clients of a pool, which do not keep their URL. */
@@ -16,7 +17,7 @@ export function heedUrlSchema(pool: Pool | undefined): void {
   const schema = urlParameters(pool?.options.connectionString).get("schema");
   if (!pool || !schema || heeded.has(pool)) return;
   heeded.add(pool);
-  pool.on("acquire", (client) => schemas.set(client, schema));
+  pool.on("acquire", (client) => Reflect.set(client, SCHEMA, schema));
 }
 
 /**
