@@ -73,7 +73,8 @@ test("each sslmode, in the URL or the environment, connects as psql does", { tim
       }
     }
   }
-  await expectSame(`${server.url}?sslmode=require`, { HOME: homeWithRoot });
+  // psql 14 finds the home folder without HOME, so it cannot be asked.
+  expect(await ours(`${server.url}?sslmode=require`, { HOME: homeWithRoot })).toBe("refused");
 
   for (const [type, refusedMode] of [
     ["hostssl", "disable"],
