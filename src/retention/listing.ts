@@ -12,7 +12,7 @@ import { canShift } from "./shifting.ts";
 import type { RunState } from "./types.ts";
 
 /** For all of a run's lists together, which a process holds in memory. */
-const MOST_MEGABYTES = 50;
+const MOST_MEGABYTES = 25;
 
 /** Lists, on one snapshot, the rows of each expiry whose filter can shift. An orphan's parent may still be there. */
 export async function listAtStart(engine: Engine, state: RunState, all: readonly Resolved[]): Promise<void> {

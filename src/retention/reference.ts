@@ -51,13 +51,20 @@ export function isReference(link: Key): Sql {
 
 /** Keys that are text have no one spelling, so these are looked up: either case, and the forms of a UUID or an integer. */
 function spellings(child: Column): string {
-  const text = `btrim(${asText(child)}, E' \\t\\r\\n')`;
-  const digits = `translate(${text}, '{}-', '')`;
-  const uuid = `${digits}::uuid::text`;
-  const uuids = [uuid, digits, `'{' || ${uuid} || '}'`].flatMap((form) => [`lower(${form})`, `upper(${form})`]);
-  return `ARRAY[${asText(child)}, ${text}, lower(${text}), upper(${text})] || CASE
-    WHEN length(${digits}) = 32 AND ltrim(${digits}, '0123456789abcdefABCDEF') = '' THEN ARRAY[${uuids.join(", ")}]
-    WHEN ${text} ~ '^[-+]?[0-9]{1,99}$' THEN ARRAY[${text}::numeric::text] END`;
+  const forms = ["uuid", "digits", "'{' || uuid || '}'"].flatMap((form) => [
+    `(${form}) COLLATE "C"`,
+    `upper((${form}) COLLATE "C")`,
+  ]);
+  // OFFSET 0 has each step worked out once, and ASCII needs no locale.
+  return `
+    SELECT ARRAY[given, trimmed] || CASE
+      WHEN uuid IS NOT NULL THEN ARRAY[${forms.join(", ")}] COLLATE "default"
+      WHEN trimmed ~ '^[-+]?[0-9]+$' AND length(trimmed) < 99 THEN ARRAY[trimmed::numeric::text]
+      ELSE ARRAY[lower(trimmed), upper(trimmed)] END
+    FROM (SELECT *, CASE WHEN length(digits) = 32 AND digits !~ '[^0-9a-f]' THEN digits::uuid::text END AS uuid
+          FROM (SELECT *, lower(replace(btrim(trimmed COLLATE "C", '{}'), '-', '')) AS digits
+                FROM (SELECT ${asText(child)} AS given, btrim(${asText(child)}, E' \\t\\r\\n') AS trimmed) pgdrain_text
+                OFFSET 0) pgdrain_digits OFFSET 0) pgdrain_forms`;
 }
 
 /** citext's own `=`, also where its schema is not in the search path. */
@@ -70,24 +77,40 @@ function ignoresCase({ child, parent }: ColumnPair): boolean {
   return isLenient && isText(parent) && (child.type !== parent.type || collation(child) !== collation(parent));
 }
 
-function comparison(pair: ColumnPair, key: string, asChild: boolean): string {
+/** `plain` finds nearly every parent at little cost, so that only orphans pay for the others. */
+type Way = "plain" | "bySpellings" | "asChild";
+
+function waysOf({ pairs }: Key): Way[] {
+  const hasTextKey = pairs.some(({ child, parent }) => isText(child) && isText(parent));
+  return [
+    "plain",
+    ...(hasTextKey ? (["bySpellings"] as const) : []),
+    ...(pairs.some(ignoresCase) ? (["asChild"] as const) : []),
+  ];
+}
+
+function comparison(pair: ColumnPair, key: string, way: Way): string {
   const { child, parent } = pair;
   if (!isText(child) || !isText(parent))
     return `${key}::${isText(child) && parent.type === "date" ? "text" : parent.type} = ${keyOf(pair)}`;
-  if (asChild && ignoresCase(pair))
+  if (way === "asChild" && ignoresCase(pair))
     return `${key}::${child.type}${collation(child)} ${equality(child)} ${child.sqlName}::${child.type}`;
-  return `${key}::${parent.type} ${equality(parent)} ANY ((${spellings(child)})::${parent.type}[]${collation(parent)})`;
+  const operand =
+    way === "plain"
+      ? `${child.sqlName}::${parent.type}${collation(parent)}`
+      : `ANY ((${spellings(child)})::${parent.type}[]${collation(parent)})`;
+  return `${key}::${parent.type} ${equality(parent)} ${operand}`;
 }
 
 /** For a statement on the link's child: queries for the tableoid, ctid and xmin of its parents that meet `filter`. */
 export function parentQueries(link: Key, filter: Sql = raw("true")): Sql[] {
   const keys = link.pairs.map(({ parent }, i) => `${parent.sqlName} AS pgdrain_${i}`).join(", ");
-  return (link.pairs.some(ignoresCase) ? [false, true] : [false]).map(
-    (asChild) => sql`
+  return waysOf(link).map(
+    (way) => sql`
       SELECT pgdrain_table, pgdrain_ctid, pgdrain_xmin
       FROM (SELECT tableoid AS pgdrain_table, ctid AS pgdrain_ctid, xmin AS pgdrain_xmin, ${raw(keys)}
             FROM ${from(link.parent)} WHERE ${filter}) pgdrain_parent
-      WHERE ${raw(link.pairs.map((pair, i) => comparison(pair, `pgdrain_${i}`, asChild)).join(" AND "))}`,
+      WHERE ${raw(link.pairs.map((pair, i) => comparison(pair, `pgdrain_${i}`, way)).join(" AND "))}`,
   );
 }
 

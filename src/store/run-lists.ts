@@ -1,25 +1,34 @@
-import type { KeyList } from "../retention/lists/key-list.ts";
+import { type KeyList, packed } from "../retention/lists/key-list.ts";
 import type { Lists } from "../retention/types.ts";
 import { getTableColumns, sql } from "./drizzle.ts";
 import { runs } from "./schema.ts";
-import type { Store } from "./store.ts";
+import { inTransaction, type Store } from "./store.ts";
 
 // A run keeps its lists of keys in its `state` until it ends. They travel in pieces, since they can be large.
 
 /** A run's columns without its lists. */
 export const RUN_COLUMNS = { ...getTableColumns(runs), state: sql<null>`NULL` };
 
-/** An entry without a list says that its setting has one, if an empty one. */
+/** A setting's first entry has no list, so that it is on record even if no row matched. */
 type Entry = { readonly setting: string; readonly list?: KeyList };
 
-const PIECE_CHARACTERS = 2_000_000;
+const PIECE_CHARACTERS = 1_000_000;
 
-export async function loadLists(store: Store, runId: bigint): Promise<Lists> {
-  const { rows } = await store.execute<{ entry: Entry }>(
-    sql`SELECT jsonb_array_elements(state -> 'lists') AS entry FROM pgdrain.runs WHERE id = ${runId}`,
-  );
-  const bySetting = Map.groupBy(rows, ({ entry }) => entry.setting);
-  return new Map([...bySetting].map(([setting, all]) => [setting, all.flatMap(({ entry }) => entry.list ?? [])]));
+export function loadLists(store: Store, runId: bigint): Promise<Lists> {
+  return inTransaction(store, async (tx) => {
+    await tx.execute(sql`
+      DECLARE entries NO SCROLL CURSOR FOR
+      SELECT jsonb_array_elements(state -> 'lists') AS entry FROM pgdrain.runs WHERE id = ${runId}`);
+    const lists = new Map<string, KeyList[]>();
+    for (;;) {
+      const { rows } = await tx.execute<{ entry: Entry }>(sql`FETCH 4 FROM entries`);
+      if (rows.length === 0) return lists;
+      for (const { entry } of rows.splice(0)) {
+        if (entry.list) lists.get(entry.setting)?.push(packed(entry.list));
+        else lists.set(entry.setting, []);
+      }
+    }
+  });
 }
 
 /** For a run that has no tasks. The pieces are collected among these, so that the server joins them and not we. */

@@ -68,7 +68,7 @@ test.for<[name: string, schema: string, sql: string, orphans: Policy["orphans"]]
 
 test("parents that row security hides refuse the run, and make no orphans", async () => {
   const db = await createDatabase(`${steps()}
-    CREATE TABLE owners AS SELECT id FROM jobs; ALTER TABLE owners ENABLE ROW LEVEL SECURITY`);
+    CREATE TABLE owners AS SELECT id FROM jobs; ALTER TABLE owners ADD PRIMARY KEY (id), ENABLE ROW LEVEL SECURITY`);
   const role = await db.createRole();
   await db.query(`GRANT ALL ON ALL TABLES IN SCHEMA public TO ${role.name}`);
   const error = await expectRefusal(db, () => expire(role, { orphans: [{ ...entry, to: "owners.id" }] }));

@@ -3,15 +3,36 @@ import type { Column, Table } from "../../catalog/types.ts";
 import { DrainError } from "../../errors.ts";
 import { CTID } from "../../rows/row.ts";
 
-/** Some rows of one table by their keys: one task's worth, as plain JSON. It knows nothing of why they are listed. */
+/** Some rows of one table by their keys: one task's worth. It knows nothing of why they are listed. */
 export interface KeyList {
   readonly leafOid: string;
   readonly columns: readonly string[];
   /** Where rows go by ctid: the table's file, which a rewrite replaces. */
   readonly filenode?: string;
   readonly rows: number;
-  /** An array of values for each key, as JSON, deflated, in base64. */
-  readonly keys: string;
+  /** `keysOf`, deflated. It is held outside the heap, and stored as base64. */
+  readonly keys: PackedKeys | string;
+}
+
+class PackedKeys {
+  readonly bytes: Buffer;
+
+  constructor(bytes: Buffer) {
+    this.bytes = bytes;
+  }
+
+  toJSON(): string {
+    return this.bytes.toString("base64");
+  }
+}
+
+function bytesOf({ keys }: KeyList): Buffer {
+  return typeof keys === "string" ? Buffer.from(keys, "base64") : keys.bytes;
+}
+
+/** A list that was read from JSON, in the form that takes least memory. */
+export function packed(list: KeyList): KeyList {
+  return { ...list, keys: new PackedKeys(bytesOf(list)) };
 }
 
 export type RowKey = readonly string[];
@@ -19,20 +40,23 @@ export type Heading = Omit<KeyList, "rows" | "keys">;
 
 interface OpenList {
   readonly heading: Heading;
-  readonly keys: string[];
-  characters: number;
+  /** The start of the array's text. As strings, keys would live long enough to make the heap grow by several times their size. */
+  text: Buffer;
+  length: number;
+  rows: number;
 }
 
 const MOST_LIST_ROWS = 10_000;
-const MOST_LIST_CHARACTERS = 1_000_000;
+const MOST_LIST_BYTES = 1_000_000;
 /** Of all partitions together, in lists that are not full yet. */
-const MOST_OPEN_CHARACTERS = 2_000_000;
+const MOST_OPEN_BYTES = 2_000_000;
 
 /** Without a key, a row goes by its version, so that no other row is taken for it once its ctid is used again. */
 export const VERSION: readonly Column[] = [CTID, { ...CTID, name: "xmin", sqlName: "xmin", type: "xid" }];
 
-export function keysOf({ keys }: KeyList): RowKey[] {
-  return JSON.parse(inflateRawSync(Buffer.from(keys, "base64")).toString());
+/** The text of a two-dimensional text[], with a row for each key. Only the server ever takes it apart. */
+export function keysOf(list: KeyList): string {
+  return inflateRawSync(bytesOf(list)).toString();
 }
 
 export function rowsIn(lists: readonly KeyList[]): number {
@@ -40,7 +64,7 @@ export function rowsIn(lists: readonly KeyList[]): number {
 }
 
 export function bytesIn(lists: readonly KeyList[]): number {
-  return lists.reduce((sum, { keys }) => sum + keys.length, 0);
+  return lists.reduce((sum, list) => sum + bytesOf(list).length, 0);
 }
 
 /** Packs keys into lists. These start at `firstRows` and grow, so that workers can share a few rows as well as many. */
@@ -49,7 +73,7 @@ export class ListWriter {
   readonly #lists: KeyList[] = [];
   readonly #firstRows: number;
   readonly #open = new Map<string, OpenList>();
-  #openCharacters = 0;
+  #openBytes = 0;
   #rows = 0;
 
   constructor(firstRows = MOST_LIST_ROWS) {
@@ -57,15 +81,16 @@ export class ListWriter {
   }
 
   add(heading: Heading, key: RowKey): void {
-    const open = this.#open.get(heading.leafOid) ?? { heading, keys: [], characters: 0 };
+    const open = this.#open.get(heading.leafOid) ?? { heading, text: Buffer.alloc(0), length: 0, rows: 0 };
     this.#open.set(heading.leafOid, open);
-    const text = JSON.stringify(key);
-    open.keys.push(text);
-    open.characters += text.length;
-    this.#openCharacters += text.length;
+    const entry = `${open.rows++ === 0 ? "{" : ","}{${key.map((value) => `"${value.replace(/["\\]/g, "\\$&")}"`)}}`;
+    const size = Buffer.byteLength(entry);
+    if (open.length + size >= open.text.length) open.text = Buffer.concat([open.text], 2 * (open.length + size));
+    open.length += open.text.write(entry, open.length);
+    this.#openBytes += size;
     const mostRows = Math.min(MOST_LIST_ROWS, Math.max(this.#firstRows, this.#rows / 2));
-    if (open.keys.length >= mostRows || open.characters >= MOST_LIST_CHARACTERS) this.#close(open);
-    if (this.#openCharacters >= MOST_OPEN_CHARACTERS) this.flush();
+    if (open.rows >= mostRows || open.length >= MOST_LIST_BYTES) this.#close(open);
+    if (this.#openBytes >= MOST_OPEN_BYTES) this.flush();
   }
 
   /** Gives all lists so far. */
@@ -74,13 +99,15 @@ export class ListWriter {
     return this.#lists;
   }
 
-  #close({ heading: { leafOid, columns, filenode }, keys, characters }: OpenList): void {
-    const packed = deflateRawSync(`[${keys}]`, { level: 3 }).toString("base64");
-    this.#lists.push({ leafOid, columns, filenode, rows: keys.length, keys: packed });
+  #close({ heading: { leafOid, columns, filenode }, text, length, rows }: OpenList): void {
+    text.write("}", length);
+    // A copy, since a short result is a view of a far larger buffer.
+    const bytes = Buffer.from(deflateRawSync(text.subarray(0, length + 1), { level: 3 }));
+    this.#lists.push({ leafOid, columns, filenode, rows, keys: new PackedKeys(bytes) });
     this.#open.delete(leafOid);
-    this.#openCharacters -= characters;
-    this.#rows += keys.length;
-    this.bytes += packed.length;
+    this.#openBytes -= length;
+    this.#rows += rows;
+    this.bytes += bytes.length;
   }
 }
 

@@ -6,7 +6,7 @@ import { raw, type Sql, sql } from "../../db/sql.ts";
 import { identityOf } from "../../rows/row.ts";
 import { type Heading, type KeyList, ListWriter, tableChanged, VERSION } from "./key-list.ts";
 
-const FETCH_ROWS = 2_000;
+const FETCH_ROWS = 1_000;
 
 export interface Listing {
   readonly source: Source;
@@ -47,7 +47,8 @@ export async function listRows(tx: Connection, listing: Listing): Promise<{ list
   const fetch = (): Promise<[string, ...string[]][]> => tx.rows(raw(`FETCH ${FETCH_ROWS} FROM pgdrain_list`));
   let rows = await fetch();
   for (; rows.length > 0 && writer.bytes < mostBytes; rows = await fetch()) {
-    for (const row of rows) {
+    // A result can outlive its use until the next full collection. Left full, these would double the memory.
+    for (const row of rows.splice(0)) {
       const heading = headings.get(row[0]);
       if (!heading) throw tableChanged(source.table);
       writer.add(

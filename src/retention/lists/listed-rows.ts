@@ -19,7 +19,6 @@ export class ListedRows {
   /** The row is on the list. */
   readonly includes: Sql;
   readonly #list: KeyList;
-  readonly #keys: RowKey[];
   readonly #state: ListState;
   readonly #backwards: boolean;
 
@@ -27,18 +26,18 @@ export class ListedRows {
   constructor(leaf: Table, list: KeyList, state: ListState, backwards: boolean) {
     this.leaf = leaf;
     this.#list = list;
-    this.#keys = backwards ? keysOf(list).reverse() : keysOf(list);
     this.#state = state;
     this.#backwards = backwards;
-    this.includes = isListed(leaf, list, this.#keys);
+    this.includes = isListed(leaf, list, keysIn(list));
   }
 
   async stretch(pageRows: number): Promise<Stretch | undefined> {
     const { keysPassed = 0 } = this.#state;
-    if (keysPassed >= this.#keys.length) return undefined;
+    if (keysPassed >= this.#list.rows) return undefined;
     // Within a stretch the order is physical, so going backwards takes a stretch for each page.
-    this.#state.keysInHand ??= this.#backwards ? pageRows : this.#keys.length;
-    const keys = this.#keys.slice(keysPassed, keysPassed + this.#state.keysInHand);
+    this.#state.keysInHand ??= this.#backwards ? pageRows : this.#list.rows;
+    const first = this.#backwards ? this.#list.rows - keysPassed - this.#state.keysInHand : keysPassed;
+    const keys = keysIn(this.#list, first + 1, first + this.#state.keysInHand);
     return { where: atKeys(this.leaf, this.#list, keys), hasIndex: true };
   }
 
@@ -61,24 +60,23 @@ export async function keysWhere(
   const isRewritten = async (): Promise<boolean> =>
     list.filenode !== (await tx.value(sql`SELECT pg_relation_filenode(${list.leafOid}::oid)`));
   if (!leaf || (list.filenode && (await isRewritten()))) throw tableChanged(source.table);
-  const keys = keysOf(list);
-  const { table, matches } = lookup(leaf, list, keys);
-  const found = await tx.rows<[string, string]>(sql`
-    SELECT pgdrain_position, pgdrain_ctid FROM ${table}, LATERAL (
+  const { table, matches } = lookup(leaf, list, keysIn(list));
+  const found = await tx.rows<[string, ...string[]]>(sql`
+    SELECT pgdrain_ctid, pgdrain_listed.* FROM ${table}, LATERAL (
       SELECT ctid AS pgdrain_ctid FROM ${fromLeaf(leaf, source)} WHERE ${matches} AND (${where}) IS TRUE OFFSET 0) pgdrain_found
-    ORDER BY 1`);
-  return found.map(([position, ctid]) => ({ key: keys[Number(position) - 1] as RowKey, id: leaf.oid + ctid }));
+    ORDER BY pgdrain_position`);
+  return found.splice(0).map(([ctid, ...values]) => ({ key: values.slice(0, -1), id: leaf.oid + ctid }));
 }
 
 /** For a statement on `leaf`: finds the rows with these keys through an index. */
-function atKeys(leaf: Table, list: KeyList, keys: readonly RowKey[]): Sql {
-  if (list.filenode) return sql`ctid = ANY (${keys.map(([ctid]) => ctid)}::tid[])`;
+function atKeys(leaf: Table, list: KeyList, keys: Keys): Sql {
+  if (list.filenode) return sql`ctid = ANY (${keys(0)}::tid[])`;
   const { table, matches } = lookup(leaf, list, keys);
   return sql`EXISTS (SELECT FROM ${table} WHERE ${matches})`;
 }
 
 /** For a statement on `leaf`: tests a row that has been found some other way. Text can be hashed whatever the type. */
-function isListed(leaf: Table, list: KeyList, keys: readonly RowKey[]): Sql {
+function isListed(leaf: Table, list: KeyList, keys: Keys): Sql {
   const columns = columnsOf(leaf, list);
   const own = columns.map(({ sqlName }) => `${sqlName}::text COLLATE "C"`);
   const listed = columns.map(({ type }, i) => `pgdrain_${i}::${type}::text COLLATE "C"`);
@@ -86,15 +84,24 @@ function isListed(leaf: Table, list: KeyList, keys: readonly RowKey[]): Sql {
   return sql`(${raw(own.join(", "))}) IN (SELECT ${raw(listed.join(", "))} FROM ${lookup(leaf, list, keys).table})${isSameFile}`;
 }
 
-function lookup(leaf: Table, list: KeyList, keys: readonly RowKey[]): { table: Sql; matches: Sql } {
+function lookup(leaf: Table, list: KeyList, keys: Keys): { table: Sql; matches: Sql } {
   const columns = columnsOf(leaf, list);
-  const arrays = columns.map((_, i) => sql`${keys.map((key) => key[i])}::text[]`);
+  const arrays = columns.map((_, i) => keys(i));
   const names = columns.map((_, i) => raw(`pgdrain_${i}`));
   const matches = columns.map((column, i) => equalsText(column, names[i] as Sql));
   return {
     table: sql`unnest(${join(arrays, ", ")}) WITH ORDINALITY pgdrain_listed (${join(names, ", ")}, pgdrain_position)`,
     matches: join(matches, " AND "),
   };
+}
+
+/** Gives one column of some keys, as a text[]. */
+type Keys = (column: number) => Sql;
+
+/** Counts from 1, as the server does. */
+function keysIn(list: KeyList, first = 1, last = list.rows): Keys {
+  const keys = keysOf(list);
+  return (column) => sql`((${keys}::text[])${raw(`[${first}:${last}][${column + 1}:${column + 1}]`)})`;
 }
 
 function columnsOf(leaf: Table, { columns, filenode }: KeyList): readonly Column[] {
