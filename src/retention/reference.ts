@@ -1,6 +1,6 @@
 import { from } from "../catalog/expressions.ts";
 import { isText } from "../catalog/tables.ts";
-import type { Column, ColumnPair, Key } from "../catalog/types.ts";
+import type { Column, ColumnPair, Index, Key } from "../catalog/types.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 
@@ -78,21 +78,29 @@ function ignoresCase({ child, parent }: ColumnPair): boolean {
 }
 
 /** `plain` finds nearly every parent at little cost, so that only orphans pay for the others. */
-type Way = "plain" | "bySpellings" | "asChild";
+type Way = "plain" | "bySpellings" | "stripped" | "asChild";
 
-function waysOf({ pairs }: Key): Way[] {
-  const hasTextKey = pairs.some(({ child, parent }) => isText(child) && isText(parent));
-  return [
-    "plain",
-    ...(hasTextKey ? (["bySpellings"] as const) : []),
-    ...(pairs.some(ignoresCase) ? (["asChild"] as const) : []),
-  ];
+function waysOf({ pairs, parent }: Key): Way[] {
+  const ways: Way[] = ["plain"];
+  const leadsWithKey = ({ columns, predicate }: Index): boolean =>
+    predicate === null && pairs.some((pair) => pair.parent.name === columns[0]);
+  // Without an index, each lookup of spellings would scan the parents, whereas stripped values are hashed once.
+  if (pairs.some((pair) => isText(pair.child) && isText(pair.parent)))
+    ways.push(parent.leaves.every(({ indexes }) => indexes.some(leadsWithKey)) ? "bySpellings" : "stripped");
+  if (pairs.some(ignoresCase)) ways.push("asChild");
+  return ways;
+}
+
+/** Leaves out all in which two spellings can differ. */
+function stripped(text: string): string {
+  return `ltrim(lower(translate(${text}::text COLLATE "default", E'{}+- \\t\\r\\n', '')), '0')`;
 }
 
 function comparison(pair: ColumnPair, key: string, way: Way): string {
   const { child, parent } = pair;
   if (!isText(child) || !isText(parent))
     return `${key}::${isText(child) && parent.type === "date" ? "text" : parent.type} = ${keyOf(pair)}`;
+  if (way === "stripped") return `${stripped(key)} = ${stripped(child.sqlName)}`;
   if (way === "asChild" && ignoresCase(pair))
     return `${key}::${child.type}${collation(child)} ${equality(child)} ${child.sqlName}::${child.type}`;
   const operand =

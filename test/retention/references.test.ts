@@ -36,6 +36,10 @@ test.for<[name: string, schema: string]>([
   ["a date", owners("date", "date '2020-01-01' + n", "text", ["date '2020-01-01' + n", "'2020-1-2'"])],
   ["a uuid that its parent holds as text", owners("text", UUID, "text", UUIDS)],
   ["a uuid that its parent spells in capitals", owners("varchar(40)", "upper(md5(n::text))", "text", UUIDS)],
+  [
+    "a uuid in a text column with no index",
+    `${owners("text", UUID, "text", UUIDS)} ALTER TABLE owners DROP CONSTRAINT owners_pkey`,
+  ],
   ["an integer that its parent pads", owners("char(9)", "n", "text", INTEGERS)],
   ["a name that is citext in the parent", owners("citext", "'aB' || n", "text", ["'aB' || n", "'Ab' || n"])],
   ["a name that is citext in the child", owners("text", "'aB' || n", "citext", ["'aB' || n", "'Ab' || n"])],
