@@ -75,7 +75,7 @@ const policy = section({
     .describe("Tables with no foreign key, swept for old rows whose parent has gone."),
   childrenFirst: z.boolean().default(false).describe("Sweep the children and vacuum them before the rows expire."),
   vacuum: z.boolean().default(true).describe("Vacuum the tables that a run deletes from."),
-  maxRows: count.optional().describe("The most rows that a run may take from the table."),
+  maxRows: count.optional().describe("The most rows that a run may take from the table, and from each in orphans."),
 });
 
 const policyName = z

@@ -6,6 +6,7 @@ import { endsSession } from "./errors.ts";
 import { outwaitLocks } from "./locks.ts";
 import { raw } from "./sql.ts";
 import { beginScript, DEFAULT_LIMITS, type Limits, LONG_READ_LIMITS, type TransactionMode } from "./transaction.ts";
+import { heedUrlSchema } from "./url-schema.ts";
 import { watched } from "./watched.ts";
 
 const CLIENT_ANSWER_MS = 5_000;
@@ -24,6 +25,7 @@ export class Database {
       );
     }
     this.source = watched(source);
+    heedUrlSchema(this.pool);
   }
 
   get pool(): Pool | undefined {

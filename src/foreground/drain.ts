@@ -1,5 +1,4 @@
 import { toDrainError } from "../db/errors.ts";
-import { heedUrlSchema } from "../db/url-schema.ts";
 import { addCounts, NO_COUNTS, progressOf } from "../drain/counts.ts";
 import { drainSlice, halfEmptied } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -21,7 +20,6 @@ export async function drainInForeground(
   options: ForegroundOptions,
 ): Promise<DrainResult> {
   const key = keyAsText(parent.key);
-  heedUrlSchema(engine.db.pool);
   const store = await openForeground(engine, null).catch((error) => Promise.reject(toDrainError(error)));
   const observer: Observer | undefined = store?.observing(options.observer) ?? options.observer;
   let result: DrainResult | undefined;

@@ -9,6 +9,7 @@ import { expiryRequests } from "../retention/policy.ts";
 import { canGrantVacuum } from "../retention/vacuum.ts";
 import { requireKeys } from "../rows/parent.ts";
 import type { Filter } from "./filter-reads.ts";
+import { delayFindings } from "./reusable-keys.ts";
 
 /** What a whole configuration comes to on one database. */
 export interface Diagnosis {
@@ -60,6 +61,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
     await check(async () => {
       const schema = await engine.freshSchema({ table: [table, "parents"] });
       requireKeys(schema.graph.root.table);
+      findings.push(...delayFindings(schema));
       filters.push({ source: schema.graph.root, where: schema.parentSettings?.where });
       graphs.push(schema.graph);
       findings.push(...(await tableFindings(db, schema, orphanLinks)));

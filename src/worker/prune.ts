@@ -24,9 +24,12 @@ export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config
     },
   };
   // With the default throttle it would wait for ever for a standby that the user has excluded.
-  const { replicaLag, ignoreReplicas } = throttle;
+  const { replicaLag, ignoreReplicas, logicalReplicas } = throttle;
   const own = parseConfig({ retention });
-  const engine = new Engine(pool, { ...own, throttle: { ...own.throttle, replicaLag, ignoreReplicas } });
+  const engine = new Engine(pool, {
+    ...own,
+    throttle: { ...own.throttle, replicaLag, ignoreReplicas, logicalReplicas },
+  });
   for (const policy of Object.keys(retention)) {
     const { error } = await runPolicy(engine, policy, { signal });
     if (error) throw error;

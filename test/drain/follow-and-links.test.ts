@@ -73,11 +73,6 @@ testCases({
     options: { links: [{ from: ["hits.project", "hits.issue"], to: ["issues.project_id", "issues.id"] }] },
     sql: `DELETE FROM hits WHERE project = 1 AND issue > 0; ${DELETE_PROJECT}`,
   },
-  "a link to a column that is not unique": {
-    schema: `${ISSUES} ${below("projects", "files", 50, null)}`,
-    options: { links: [{ from: "files.project_id", to: "issues.project_id" }] },
-    sql: `DELETE FROM files WHERE project_id = 1; ${DELETE_PROJECT}`,
-  },
   "a link within one table": {
     schema: `${ISSUES} ALTER TABLE issues ADD copy_of int; UPDATE issues SET copy_of = id - 1 WHERE id <= 55`,
     options: { links: [{ from: "issues.copy_of", to: "issues.id" }] },

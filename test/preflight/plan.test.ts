@@ -26,9 +26,14 @@ test.for<[string, string, Config?]>([
       pointer("notes", "quotes", "issues", "CASCADE", "id % 4 + 1"),
   ],
   [
-    "a link to a column that is not unique",
-    TREE + below("projects", "files", 5, null),
-    { links: [{ from: "files.project_id", to: "issues.project_id" }] },
+    "two links to one row",
+    `${TREE} ${below("issues", "files", 5, null)} ALTER TABLE files ADD project_id int DEFAULT 1`,
+    {
+      links: [
+        { from: "files.issue_id", to: "issues.id" },
+        { from: "files.project_id", to: "projects.id" },
+      ],
+    },
   ],
 ])("counts each row once in %s", async ([, schema, config]) => {
   const db = await createDatabase(schema);

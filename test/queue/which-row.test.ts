@@ -44,6 +44,11 @@ overlapping("a delay on a key that can pass to a new row needs a guard, wherever
   const request = async (key: string, delay?: string) =>
     BigInt((await enqueue(db.pool, { table: "teams", key, delay })).id);
   const refused = { status: "refused", error: { code: "needs_guard" } };
+  const checked = await runCommand(["doctor", "--json"], {
+    url: db.url,
+    config: { parents: { teams: { delay: "1h" } } },
+  });
+  expect(checked).toMatchObject({ code: 3, json: { error: refused.error } });
   for (const [settings, ...options] of [[{ delay: "1 hour" }], [{}, "--delay", "1h"]] as [object, ...string[]][]) {
     const config = { parents: { teams: settings } };
     const result = await runCommand(["enqueue", "teams", "a", "-y", "--json", ...options], { url: db.url, config });
