@@ -6,7 +6,7 @@ import type { Parent } from "./rows/parent.ts";
 
 export type { AfterDelete, BeforeDelete, FinishedDrain, HookRow, HookTransaction, OnFinished } from "./config/hooks.ts";
 export { type ConfigInput as Config, defineConfig } from "./config/schema.ts";
-export type { Batch, Counts, DrainResult, Observer, SavedState, Wait } from "./drain/types.ts";
+export type { BatchReport as Batch, Counts, DrainResult, Observer, SavedState, Wait } from "./drain/types.ts";
 export { DrainError, type ErrorKind, type Finding, type Progress } from "./errors.ts";
 export type { Parent, ParentKey } from "./rows/parent.ts";
 export { type Enqueued, type Executor, enqueue, type RequestOptions } from "./store/enqueue.ts";

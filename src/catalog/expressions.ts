@@ -1,38 +1,51 @@
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Column, ColumnPair, Key, Source, Table } from "./types.ts";
+import type { Column, ColumnPair, ForeignKey, Source, Table } from "./types.ts";
 
 /** A FROM item, under the name by which a `where` refers to the row. */
 export function from(source: Source): Sql {
   return raw(`${source.only ? "ONLY " : ""}${source.table.sqlName} AS ${source.table.alias}`);
 }
 
-/** One leaf of `source`, under the source's name. */
-export function fromLeaf(leaf: Table, source: Source = { table: leaf, only: true, leaves: [leaf] }): Sql {
-  return raw(`ONLY ${leaf.sqlName} AS ${source.table.alias}`);
+/** One physical table of `source`, under the source's name. */
+export function fromPhysical(
+  physical: Table,
+  source: Source = { table: physical, only: true, physicalTables: [physical] },
+): Sql {
+  return raw(`ONLY ${physical.sqlName} AS ${source.table.alias}`);
 }
 
 export function columnNames(columns: readonly Column[]): Sql {
   return raw(columns.map((column) => column.sqlName).join(", "));
 }
 
-/** The column has the value that `text` spells. A key's column is compared as its index does, so that one row matches. */
-export function equalsText({ sqlName, type, equality }: Column, text: Sql): Sql {
+/** The column has the value that `text` spells. A unique key's column is compared as its index does, so that one row matches. */
+export function equalsText(column: Column, text: Sql): Sql {
+  return sql`${equals(column)} ${text}::${raw(column.type)}`;
+}
+
+/** The same for any of several values. */
+export function equalsAny(column: Column, texts: readonly (string | null)[]): Sql {
+  const type = raw(`${column.type}[]`);
+  return sql`${equals(column)} ANY ((SELECT ${texts}::${type})::${type})`;
+}
+
+function equals({ sqlName, type, equality }: Column): Sql {
   const collation = equality?.collation ? ` COLLATE ${equality.collation}` : "";
-  return sql`${raw(`${sqlName}::${type} ${equality?.operator ?? "="}`)} ${text}::${raw(type + collation)}`;
+  return raw(`${sqlName}::${type}${collation} ${equality?.operator ?? "="}`);
 }
 
 type Operand = (column: Column, position: number) => Sql;
 
 export const bare: Operand = (column) => raw(column.sqlName);
 
-/** The key's own comparison, with the operator, casts and collation that the server's cascade uses. */
-export function matches(key: Key, operands: { child: Operand; parent: Operand }): Sql {
+/** The foreign key's own comparison, with the operator, casts and collation that the server's cascade uses. */
+export function matches(foreignKey: ForeignKey, operands: { child: Operand; parent: Operand }): Sql {
   const compare = (pair: ColumnPair, i: number): Sql => {
     const parent = sql`${operands.parent(pair.parent, i)}::${raw(pair.parentType)}`;
     const child = sql`${operands.child(pair.child, i)}::${raw(pair.childType)}`;
     return sql`${parent} ${raw(pair.operator)} ${child}${collate(pair)}`;
   };
-  return join(key.pairs.map(compare), " AND ");
+  return join(foreignKey.pairs.map(compare), " AND ");
 }
 
 /** Deterministic collations agree on equality, so the child's serves and its index stays usable. */
@@ -41,24 +54,51 @@ function collate({ child, parent }: ColumnPair): Sql {
   return raw(` COLLATE ${(parent.collation.isDeterministic ? child : parent).collation?.sqlName}`);
 }
 
-/** For a statement on the key's child: the row points at a parent with these values. */
-export function pointsAt(key: Key, parent: Operand): Sql {
-  const match = matches(key, { child: bare, parent });
-  return key.where === undefined ? match : sql`${match} AND ${condition(key.where)}`;
+/** For a statement on the foreign key's child: the row points at a parent with these values. */
+export function pointsAt(foreignKey: ForeignKey, parent: Operand): Sql {
+  const match = matches(foreignKey, { child: bare, parent });
+  return foreignKey.where === undefined ? match : sql`${match} AND ${condition(foreignKey.where)}`;
 }
 
-/** For a statement on the key's child: the FROM and WHERE of a query for the row's parents that meet `filter`. */
-export function parentsOfRow(key: Key, filter: Sql = raw("true")): Sql {
+/** For a statement on the foreign key's child: the row points at one of some parents. Each array holds one of their columns, as text. */
+export function pointsAtAny(foreignKey: ForeignKey, arrays: readonly Sql[], hasIndex: boolean): Sql {
+  const typed = foreignKey.pairs.map(
+    ({ parent }, i) => sql`${arrays[i]}::${raw(isScalar(parent) ? parent.type : "text")}[]`,
+  );
+  const [pair] = foreignKey.pairs;
+  // ANY is the quickest way through an index, and the slowest without one. The subquery is not estimated value by value.
+  if (pair && foreignKey.pairs.length === 1 && hasIndex && isScalar(pair.parent)) {
+    const child = raw(`${pair.child.sqlName}::${pair.childType}`);
+    const match = sql`${child}${collate(pair)} ${raw(pair.operator)} ANY ((SELECT ${typed[0]})::${raw(pair.parentType)}[])`;
+    return foreignKey.where === undefined ? match : sql`${match} AND ${condition(foreignKey.where)}`;
+  }
+  const names = foreignKey.pairs.map((_, i) => raw(`pgdrain_${i}`));
+  const match = matches(foreignKey, { child: bare, parent: ({ type }, i) => sql`${names[i]}::${raw(type)}` });
+  const parents = sql`unnest(${join(typed, ", ")}) pgdrain_parent (${join(names, ", ")})`;
+  return sql`EXISTS (SELECT FROM ${parents} WHERE ${match}) AND ${condition(foreignKey.where)}`;
+}
+
+/** Values of this column can be the elements of an array. */
+export function isScalar({ typeCategory }: Column): boolean {
+  return typeCategory !== "A" && typeCategory !== "C";
+}
+
+/** For a statement on the foreign key's child: the FROM and WHERE of a query for the row's parents that meet `filter`. */
+export function parentsOfRow(foreignKey: ForeignKey, filter: Sql = raw("true")): Sql {
   const columns = join(
-    key.pairs.map(({ parent }, i) => raw(`${parent.sqlName} AS pgdrain_${i}`)),
+    foreignKey.pairs.map(({ parent }, i) => raw(`${parent.sqlName} AS pgdrain_${i}`)),
     ", ",
   );
-  const match = matches(key, { child: bare, parent: (_, i) => raw(`pgdrain_${i}`) });
-  return sql`FROM (SELECT ${columns} FROM ${from(key.parent)} WHERE ${filter}) pgdrain_parent WHERE ${match}`;
+  const match = matches(foreignKey, { child: bare, parent: (_, i) => raw(`pgdrain_${i}`) });
+  return sql`FROM (SELECT ${columns} FROM ${from(foreignKey.parent)} WHERE ${filter}) pgdrain_parent WHERE ${match}`;
 }
 
 /** The SET list of a SET NULL or SET DEFAULT. */
-export function assignments(keys: readonly Key[]): Sql {
-  const values = new Map(keys.flatMap((key) => key.setColumns.map((column) => [column.sqlName, key.action.slice(4)])));
+export function assignments(foreignKeys: readonly ForeignKey[]): Sql {
+  const values = new Map(
+    foreignKeys.flatMap((foreignKey) =>
+      foreignKey.setColumns.map((column) => [column.sqlName, foreignKey.action.slice(4)]),
+    ),
+  );
   return raw([...values].map(([column, value]) => `${column} = ${value}`).join(", "));
 }

@@ -1,110 +1,159 @@
-import { fingerprintQuery } from "./fingerprint.ts";
-import { leavesFirst, reach } from "./order.ts";
-import type { Hook, Key, Source, Table } from "./types.ts";
+import { childrenFirst, reach } from "./order.ts";
+import type { ForeignKey, Hook, Source, Table } from "./types.ts";
 
-/** A key and one of the tables that hold its rows: the unit in which the rows below a row are paged. */
-export interface Lane {
-  readonly key: Key;
-  readonly leaf: Table;
+/** A foreign key, and one of the physical tables whose rows hold it. */
+export interface Edge {
+  readonly foreignKey: ForeignKey;
+  readonly physical: Table;
 }
 
-function groupByLeaf(keys: readonly Key[], side: "parent" | "child"): Map<Table, Key[]> {
-  const groups = new Map<Table, Key[]>();
-  for (const key of keys) for (const leaf of key[side].leaves) groups.set(leaf, [...(groups.get(leaf) ?? []), key]);
+/** All that a DELETE from one physical table can reach. */
+export interface Subgraph {
+  /** The physical tables that can lose rows. */
+  readonly doomed: ReadonlySet<Table>;
+  /** The foreign keys that point at them. */
+  readonly foreignKeys: readonly ForeignKey[];
+  /** Those physical tables, and the ones that hold those foreign keys. */
+  readonly tables: ReadonlySet<Table>;
+}
+
+function groupByTable(foreignKeys: readonly ForeignKey[], side: "parent" | "child"): Map<Table, ForeignKey[]> {
+  const groups = new Map<Table, ForeignKey[]>();
+  for (const foreignKey of foreignKeys)
+    for (const physical of foreignKey[side].physicalTables)
+      groups.set(physical, [...(groups.get(physical) ?? []), foreignKey]);
   return groups;
 }
 
-/** The tables and keys below one table. Its nodes are leaves: the tables that hold rows. */
+/** The tables and foreign keys below one table. Its nodes are physical tables: a partitioned one holds no rows. */
 export class Graph {
   readonly root: Source;
-  /** The leaves that can lose rows, nearest to the root first. */
+  /** The physical tables that can lose rows, nearest to the root first. */
   readonly doomed: ReadonlySet<Table>;
-  /** The keys that point at them. */
-  readonly keys: readonly Key[];
+  /** The foreign keys that point at them. */
+  readonly foreignKeys: readonly ForeignKey[];
   /** Every table that a drain reads or changes, with the partitioned tables above it. */
   readonly tables: ReadonlySet<Table>;
-  /** The doomed leaves, each after those that point at it; a cycle is one group. */
+  /** The doomed tables, each after those that point at it; a cycle is one group, as are the partitions of a table. */
   readonly groups: readonly (readonly Table[])[];
-  readonly hookedLeaves: readonly Table[];
-  readonly fingerprintQuery: string;
-  readonly #hooks: readonly Hook[];
-  readonly #keysTo: Map<Table, Key[]>;
-  readonly #keysFrom: Map<Table, Key[]>;
-  readonly #below = new Map<Table, Set<Table>>();
-  readonly #lanes = new Map<Table, Lane[]>();
+  readonly #byOid: Map<string, Table>;
+  readonly #hooks = new Map<Table, Hook[]>();
+  readonly #foreignKeysTo: Map<Table, ForeignKey[]>;
+  readonly #foreignKeysFrom: Map<Table, ForeignKey[]>;
+  readonly #below = new Map<Table, Subgraph>();
+  readonly #edges = new Map<Table, Edge[]>();
 
-  constructor(root: Source, allKeys: readonly Key[], hooks: readonly Hook[]) {
+  constructor(root: Source, allForeignKeys: readonly ForeignKey[], hooks: readonly Hook[]) {
     this.root = root;
-    this.#hooks = hooks;
-    this.#keysTo = groupByLeaf(allKeys, "parent");
-    this.doomed = reach(root.leaves, (leaf) => this.#cascadesTo(leaf));
-    this.keys = allKeys.filter((key) => key.parent.leaves.some((leaf) => this.doomed.has(leaf)));
-    this.#keysFrom = groupByLeaf(this.keys, "child");
-    const sources = [root, ...this.keys.map((key) => key.child)];
-    const tables = sources.flatMap(({ table, leaves }) => [table, ...leaves]);
-    this.tables = new Set(tables.flatMap((table) => [table, ...table.partitionOf]));
-    this.groups = leavesFirst(this.doomed, (leaf) =>
-      this.keysTo(leaf).flatMap((key) => key.child.leaves.filter((child) => this.doomed.has(child))),
+    for (const hook of hooks)
+      for (const physical of hook.source.physicalTables) this.#hooks.set(physical, [...this.hooksOn(physical), hook]);
+    this.#foreignKeysTo = groupByTable(allForeignKeys, "parent");
+    this.doomed = this.#reach(root.physicalTables).doomed;
+    this.foreignKeys = allForeignKeys.filter((foreignKey) =>
+      foreignKey.parent.physicalTables.some((physical) => this.doomed.has(physical)),
     );
-    this.hookedLeaves = [...new Set(hooks.flatMap((hook) => hook.source.leaves))];
-    this.fingerprintQuery = fingerprintQuery(this.tables);
+    this.#foreignKeysFrom = groupByTable(this.foreignKeys, "child");
+    const sources = [root, ...this.foreignKeys.map((foreignKey) => foreignKey.child)];
+    const tables = sources.flatMap(({ table, physicalTables }) => [table, ...physicalTables]);
+    this.tables = new Set(tables.flatMap((table) => [table, ...table.partitionOf]));
+    this.#byOid = new Map([...this.tables].map((table) => [table.oid, table]));
+    const topOf = (physical: Table): Table => physical.partitionOf.at(-1) ?? physical;
+    const members = Map.groupBy(this.doomed, topOf);
+    const childrenOf = (top: Table): Table[] =>
+      [...new Set(members.get(top)?.flatMap((physical) => this.foreignKeysTo(physical)))].flatMap(({ child }) =>
+        child.physicalTables.filter((physical) => this.doomed.has(physical)).map(topOf),
+      );
+    this.groups = childrenFirst(members.keys(), childrenOf).map((tops) =>
+      tops.flatMap((top) => members.get(top) ?? []),
+    );
   }
 
-  keysTo(leaf: Table): readonly Key[] {
-    return this.#keysTo.get(leaf) ?? [];
+  table(oid: string): Table | undefined {
+    return this.#byOid.get(oid);
   }
 
-  /** The keys by which a row of `leaf` can point at a doomed row. */
-  keysFrom(leaf: Table): readonly Key[] {
-    return this.#keysFrom.get(leaf) ?? [];
+  foreignKeysTo(physical: Table): readonly ForeignKey[] {
+    return this.#foreignKeysTo.get(physical) ?? [];
   }
 
-  /** `leaf`, and the leaves that its rows cascade to. */
-  below(leaf: Table): ReadonlySet<Table> {
-    const below = this.#below.get(leaf) ?? reach([leaf], (table) => this.#cascadesTo(table));
-    this.#below.set(leaf, below);
+  /** The foreign keys by which a row of this table can point at a doomed row. */
+  foreignKeysFrom(physical: Table): readonly ForeignKey[] {
+    return this.#foreignKeysFrom.get(physical) ?? [];
+  }
+
+  below(physical: Table): Subgraph {
+    const below = this.#below.get(physical) ?? this.#reach([physical]);
+    this.#below.set(physical, below);
     return below;
   }
 
-  keysBelow(leaf: Table): Key[] {
-    return [...this.below(leaf)].flatMap((table) => this.keysTo(table));
+  /** Whether a row of this table can descend from another of its rows. */
+  isInCycle(physical: Table): boolean {
+    return this.below(physical).foreignKeys.some(
+      (foreignKey) => foreignKey.role === "cascade" && this.foreignKeysFrom(physical).includes(foreignKey),
+    );
   }
 
-  /** Protectors come first, so that a protected row is noticed before it is emptied; then leaves first. */
-  lanesTo(leaf: Table): readonly Lane[] {
-    let lanes = this.#lanes.get(leaf);
-    if (!lanes) {
+  /** Blocking foreign keys come first, so that a protected row is noticed before it is emptied; then children first. */
+  edgesTo(physical: Table): readonly Edge[] {
+    let edges = this.#edges.get(physical);
+    if (!edges) {
       const ranks = new Map(this.groups.flat().map((table, rank) => [table, rank]));
-      const rank = (lane: Lane): number => (lane.key.role === "protect" ? -1 : (ranks.get(lane.leaf) ?? ranks.size));
-      lanes = this.keysTo(leaf).flatMap((key) => key.child.leaves.map((child) => ({ key, leaf: child })));
-      this.#lanes.set(
-        leaf,
-        lanes.sort((one, other) => rank(one) - rank(other)),
+      const rank = ({ role, child }: ForeignKey): number =>
+        role === "protect" ? -1 : (ranks.get(child.physicalTables[0] as Table) ?? ranks.size);
+      const foreignKeys = this.foreignKeysTo(physical).toSorted((one, other) => rank(one) - rank(other));
+      edges = foreignKeys.flatMap((foreignKey) =>
+        foreignKey.child.physicalTables.map((child) => ({ foreignKey, physical: child })),
       );
+      this.#edges.set(physical, edges);
     }
-    return lanes;
+    return edges;
   }
 
-  hooksOn(leaf: Table): Hook[] {
-    return this.#hooks.filter((hook) => hook.source.leaves.includes(leaf));
+  hooksOn(physical: Table): readonly Hook[] {
+    return this.#hooks.get(physical) ?? [];
   }
 
-  hasBeforeDeleteBelow(leaf: Table): boolean {
-    return [...this.below(leaf)].some((table) => this.hooksOn(table).some(({ beforeDelete }) => beforeDelete));
+  get hookedTables(): Table[] {
+    return [...this.#hooks.keys()];
   }
 
-  /** Whether the rows that hold this key can be among the doomed. */
-  canBeDoomed(key: Key): boolean {
-    return key.child.leaves.some((leaf) => this.doomed.has(leaf));
+  hasBeforeDeleteBelow(physical: Table): boolean {
+    return [...this.below(physical).doomed].some((table) =>
+      this.hooksOn(table).some(({ beforeDelete }) => beforeDelete),
+    );
   }
 
-  /** Whether a plain DELETE from `leaf` does all that is needed: no `follow`, link or hook lies below. */
-  serverCascades(leaf: Table): boolean {
-    const isHooked = this.hookedLeaves.some((table) => this.below(leaf).has(table));
-    return !isHooked && this.keysBelow(leaf).every((key) => key.origin === "server");
+  /** Whether a hook, link or followed key acts before a row of this table goes, and could be what its trigger demands. */
+  hasWorkBefore(physical: Table): boolean {
+    return (
+      this.hasBeforeDeleteBelow(physical) || this.below(physical).foreignKeys.some(({ origin }) => origin !== "server")
+    );
   }
 
-  #cascadesTo(leaf: Table): Table[] {
-    return this.keysTo(leaf).flatMap((key) => (key.role === "cascade" ? key.child.leaves : []));
+  /** Whether the rows that hold this foreign key can be among the doomed. */
+  canBeDoomed(foreignKey: ForeignKey): boolean {
+    return foreignKey.child.physicalTables.some((physical) => this.doomed.has(physical));
+  }
+
+  /** Whether a plain DELETE from this table does all that is needed: no `follow`, link or hook lies below. */
+  serverCascades(physical: Table): boolean {
+    const { doomed, foreignKeys } = this.below(physical);
+    return doomed.isDisjointFrom(this.#hooks) && foreignKeys.every((foreignKey) => foreignKey.origin === "server");
+  }
+
+  #reach(start: readonly Table[]): Subgraph {
+    const foreignKeys = new Set<ForeignKey>();
+    const doomed = reach(start, (physical) => {
+      const unseen = this.foreignKeysTo(physical).filter(
+        (foreignKey) => !foreignKeys.has(foreignKey) && foreignKeys.add(foreignKey),
+      );
+      return unseen.flatMap((foreignKey) => (foreignKey.role === "cascade" ? foreignKey.child.physicalTables : []));
+    });
+    return {
+      doomed,
+      foreignKeys: [...foreignKeys],
+      tables: new Set([...doomed, ...[...foreignKeys].flatMap((foreignKey) => foreignKey.child.physicalTables)]),
+    };
   }
 }

@@ -1,5 +1,5 @@
 import { findColumn } from "./tables.ts";
-import type { Column, Index, Key, Table } from "./types.ts";
+import type { Column, ForeignKey, Index, Table } from "./types.ts";
 
 /** A partial index serves only where its predicate follows from any comparison with these columns. */
 function coversEveryValue(index: Index, columns: readonly Column[]): boolean {
@@ -7,14 +7,24 @@ function coversEveryValue(index: Index, columns: readonly Column[]): boolean {
   return terms.every((term) => columns.some(({ sqlName }) => term === `${sqlName} IS NOT NULL`));
 }
 
-export function isIndexed(key: Key, leaf: Table): boolean {
+export function isIndexed(key: ForeignKey, physical: Table): boolean {
   const columns = key.pairs.map((pair) => pair.child);
+  // Part of a composite key can match most of the table. A column that both sides call alike is taken for a tenant's.
+  const uniqueParts = uniqueKeys(key.parent.table).map((unique) =>
+    unique.map(({ name }) => key.pairs.find(({ parent }) => parent.name === name)?.child.name),
+  );
+  const own = key.pairs.filter(({ child, parent }) => child.name !== parent.name).map(({ child }) => child.name);
+  const sufficient = [own.length > 0 ? own : columns.map(({ name }) => name), ...uniqueParts];
   const isKeyColumn = (name: string | null | undefined): boolean => columns.some((column) => column.name === name);
   // A polymorphic index leads with the type column, which the link's `where` fixes.
   const isFixed = (name: string | null): boolean => name !== null && !isKeyColumn(name) && !!key.where?.includes(name);
-  return leaf.indexes.some(
-    (index) => coversEveryValue(index, columns) && isKeyColumn(index.columns.find((name) => !isFixed(name))),
-  );
+  const serves = (index: Index): boolean => {
+    const end = index.columns.findIndex((name) => !isKeyColumn(name) && !isFixed(name));
+    const leading = end < 0 ? index.columns : index.columns.slice(0, end);
+    const findsOneRow = end < 0 && index.isUnique;
+    return findsOneRow || sufficient.some((names) => names.every((name) => name && leading.includes(name)));
+  };
+  return physical.indexes.some((index) => coversEveryValue(index, columns) && serves(index));
 }
 
 /** The columns of each unique index that holds for every row; the primary key comes first. */
@@ -36,6 +46,6 @@ export function namingKeys(table: Table): Column[][] {
   return [...byColumns.values()].flatMap((same) => same.slice(0, 1));
 }
 
-export function createIndexStatement(leaf: Table, columns: readonly Column[]): string {
-  return `CREATE INDEX CONCURRENTLY ON ${leaf.sqlName} (${columns.map(({ sqlName }) => sqlName).join(", ")});`;
+export function createIndexStatement(physical: Table, columns: readonly Column[]): string {
+  return `CREATE INDEX CONCURRENTLY ON ${physical.sqlName} (${columns.map(({ sqlName }) => sqlName).join(", ")});`;
 }

@@ -2,38 +2,41 @@ import { digest } from "../config/digest.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { raw, sql } from "../db/sql.ts";
+import { sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
+import { type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
+import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import { Graph } from "./graph.ts";
-import { foreignKey, roleAmong } from "./keys.ts";
 import { findTable } from "./names.ts";
-import { readConstraints } from "./read-keys.ts";
+import { readConstraints } from "./read-foreign-keys.ts";
 import { readTables } from "./read-tables.ts";
 import {
+  configuredForeignKeys,
   configuredHooks,
-  configuredKeys,
   namedTables,
   type TableLookup,
   type TriggerPolicy,
   triggerPolicy,
 } from "./settings.ts";
 import { overlaps, wholeTable } from "./tables.ts";
-import type { Key, Table } from "./types.ts";
+import type { ForeignKey, Table } from "./types.ts";
 import { validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
 
 /** The catalog and the configuration, resolved for one table at one moment. */
 export interface Schema {
   readonly graph: Graph;
-  /** The result of the graph's `fingerprintQuery`. */
-  readonly fingerprint: string;
-  /** Changes with the fingerprint and with the settings that shape the graph. Saved cursors hold for one version. */
+  readonly fingerprints: Fingerprints;
+  /** Changes with whatever bears on a preflight: not with a new partition, index or grant. */
   readonly version: string;
   /** The entry of `parents` for this table. */
   readonly parentSettings: Config["parents"][string] | undefined;
+  /** The settings that a preflight needs. */
+  readonly batchSize: number;
+  readonly isFast: boolean;
   readonly acceptsTrigger: TriggerPolicy;
   /** Also the keys beyond the graph, which a longer `follow` would bring in. */
-  readonly allKeys: readonly Key[];
+  readonly allForeignKeys: readonly ForeignKey[];
   readonly tableOf: TableLookup;
 }
 
@@ -45,7 +48,7 @@ export function loadSchema(
   others: [name: string, setting: string][] = [],
 ): Promise<Schema> {
   const load = async (tx: Connection): Promise<Schema> => {
-    await tx.script("SET LOCAL enable_seqscan = on");
+    tx.set("enable_seqscan", "on");
     const oids = new Map<string, string>();
     for (const [name, setting] of [table, ...others, ...namedTables(config)]) {
       if (!oids.has(name)) oids.set(name, await findTable(tx, name, setting));
@@ -55,23 +58,30 @@ export function loadSchema(
     const tableOf: TableLookup = (name) => byOid(oids.get(name));
 
     const constraints = await readConstraints(tx, [...tables.keys()]);
-    const foreignKeys = constraints.map((each) => foreignKey(each, byOid(each.childOid), byOid(each.parentOid)));
-    const keys = configuredKeys(foreignKeys, config, tableOf);
-    const allKeys = keys.map((key) => ({ ...key, role: roleAmong(key, keys) }));
-    const graph = new Graph(wholeTable(tableOf(table[0])), allKeys, configuredHooks(config, tableOf));
+    const declared = constraints.map((each) => declaredForeignKey(each, byOid(each.childOid), byOid(each.parentOid)));
+    const foreignKeys = configuredForeignKeys(declared, config, tableOf);
+    const allForeignKeys = foreignKeys.map((foreignKey) => ({
+      ...foreignKey,
+      role: roleAmong(foreignKey, foreignKeys),
+    }));
+    const graph = new Graph(wholeTable(tableOf(table[0])), allForeignKeys, configuredHooks(config, tableOf));
 
     const parentSettings = await checkedParentSettings(tx, config, graph, tableOf);
-    for (const key of allKeys) if (key.origin === "link") await validateLink(tx, key, "links");
-    for (const key of graph.keys) if (key.where !== undefined) await validateLinkOrder(tx, graph, key);
-    const fingerprint = (await tx.value(raw(graph.fingerprintQuery))) as string;
-    const version = digest([fingerprint, config.follow, config.links, config.allowTriggers, Object.keys(config.hooks)]);
+    for (const foreignKey of allForeignKeys)
+      if (foreignKey.origin === "link") await validateLink(tx, foreignKey, "links");
+    for (const foreignKey of graph.foreignKeys)
+      if (foreignKey.where !== undefined) await validateLinkOrder(tx, graph, foreignKey);
+    const fingerprints = new Map(await tx.rows<[string, string]>(fingerprintQuery([...graph.tables])));
+    const version = digest([shapeOf(graph), config.allowTriggers, Object.keys(config.hooks)]);
     return {
       graph,
-      fingerprint,
+      fingerprints,
       version,
       parentSettings,
+      batchSize: config.batchSize,
+      isFast: config.fastCascade,
       acceptsTrigger: triggerPolicy(config, tableOf),
-      allKeys,
+      allForeignKeys,
       tableOf,
     };
   };

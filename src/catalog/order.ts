@@ -1,8 +1,8 @@
 /**
  * Groups the nodes that can reach each other (Tarjan's algorithm), and lists each group after all that it leads to.
- * For tables and their keys, that is leaves first with every cycle in one group.
+ * For tables and their keys, that is children first with every cycle in one group.
  */
-export function leavesFirst<Node>(nodes: Iterable<Node>, below: (node: Node) => Iterable<Node>): Node[][] {
+export function childrenFirst<Node>(nodes: Iterable<Node>, below: (node: Node) => Iterable<Node>): Node[][] {
   const groups: Node[][] = [];
   const open: Node[] = [];
   const positions = new Map<Node, number>();

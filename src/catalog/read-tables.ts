@@ -51,15 +51,20 @@ const INDEXES = sql`
   WHERE i.indrelid = c.oid AND i.indisvalid AND m.amname IN ('btree', 'hash')
   ORDER BY i.indisprimary DESC, i.indexrelid`;
 
-/** For a trigger's or rule's `enabled` flag: whether it fires in this session. */
-export const FIRES = raw(
-  "IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R'::\"char\" ELSE 'O' END)",
-);
+/** For a trigger's or rule's `enabled` flag: whether it fires as `origin`, which is how our transactions start. */
+export const FIRES = raw("IN ('O', 'A')");
+
+const ACTS_AS_REPLICA = raw(`
+  EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 8 > 0
+          AND (tgenabled = 'R' OR tgenabled = 'A' AND tgconstrrelid <> 0))
+  OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4' AND ev_enabled = 'R')`);
 
 const TRIGGERS = sql`
   SELECT tgname AS name, quote_ident(tgname) AS "sqlName", tgtype & 8 > 0 AS "onDelete", tgtype & 16 > 0 AS "onUpdate",
-         tgtype & 1 > 0 AS "perRow", tgtype & 2 > 0 AS "isBefore", tgparentid <> 0 AS "isCopy"
-  FROM pg_trigger WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgconstrrelid = 0 AND tgconstrindid = 0)
+         tgtype & 1 > 0 AS "perRow", tgtype & 2 > 0 AS "isBefore", tgparentid <> 0 AS "isCopy",
+         tgenabled = 'A' AS "isAlways", quote_ident(proname) AS "functionName",
+         prosrc ~* 'raise|assert' OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql') AS "mayRaise"
+  FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgconstrrelid = 0 AND tgconstrindid = 0)
     AND tgenabled ${FIRES} ORDER BY tgname`;
 
 const RULES = sql`
@@ -86,8 +91,9 @@ export async function readTables(tx: Connection, oids: readonly string[]): Promi
     ), reached (oid) AS (
       SELECT unnest(${oids}::oid[]) UNION SELECT target FROM reached JOIN steps ON origin = reached.oid
     )
-    SELECT c.oid, n.oid AS "schemaOid", nspname || '.' || relname AS label, format('%I.%I', nspname, relname) AS "sqlName",
+    SELECT c.oid, relfilenode AS filenode, nspname || '.' || relname AS label, format('%I.%I', nspname, relname) AS "sqlName",
            ${raw(SETTING_NAME)} AS "settingName", quote_ident(relname) AS alias,
+           ${ACTS_AS_REPLICA} AS "actsAsReplica",
            relispartition AS "isPartition", '[]'::json AS heirs, '[]'::json AS "partitionOf",
            CASE relkind WHEN 'r' THEN 'plain' WHEN 'p' THEN 'partitioned' ELSE 'foreign' END AS kind,
            ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) AS "parentOids",

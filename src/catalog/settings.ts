@@ -1,10 +1,10 @@
 import type { Config, Link } from "../config/schema.ts";
 import { type Finding, suggestion, usageError } from "../errors.ts";
+import { type ColumnList, followed, isForeignKeyOn, link } from "./foreign-keys.ts";
 import { namingKeys, uniqueKeys } from "./indexes.ts";
-import { type ColumnList, followed, isKeyOn, link } from "./keys.ts";
 import { splitMember, splitName } from "./names.ts";
 import { deleteTriggers, findColumn, overlaps, wholeTable } from "./tables.ts";
-import type { Column, Hook, Key, Table, Trigger } from "./types.ts";
+import type { Column, ForeignKey, Hook, Table, Trigger } from "./types.ts";
 
 /** Gives the table for a name that `namedTables` listed. */
 export type TableLookup = (name: string) => Table;
@@ -56,36 +56,42 @@ function columnList(names: string | string[], setting: string, tableOf: TableLoo
   return { table, columns: parts.map(({ member }) => requireColumn(table, member, setting)) };
 }
 
-export function resolveLink({ from, to, where }: Link, setting: string, tableOf: TableLookup): Key {
+export function resolveLink({ from, to, where }: Link, setting: string, tableOf: TableLookup): ForeignKey {
   const [child, parent] = [columnList(from, setting, tableOf), columnList(to, setting, tableOf)];
   if (child.columns.length === parent.columns.length) return link(child, parent, where);
   throw usageError("invalid_config", `${setting}: ${from} and ${to} differ in length. Give each column its partner.`);
 }
 
 /** Rows that point at a value that two rows hold would go with either. An orphan sweep needs no such rule: it waits for both. */
-function requireUniqueTarget(key: Key): Key {
-  const { table } = key.parent;
-  const targets = key.pairs.map(({ parent }) => parent.name);
+function requireUniqueTarget(foreignKey: ForeignKey): ForeignKey {
+  const { table } = foreignKey.parent;
+  const targets = foreignKey.pairs.map(({ parent }) => parent.name);
   // An index under another collation can tell apart values that the column holds equal.
   const isTarget = ({ name, equality, collation }: Column): boolean =>
     targets.includes(name) && !(equality?.collation && collation?.isDeterministic === false);
-  if (uniqueKeys(table).some((columns) => columns.every(isTarget))) return key;
-  const columns = key.pairs.map(({ parent }) => parent.sqlName).join(", ");
-  const problem = `${key.label} points at ${table.label} (${columns}), which is not unique, so another row's children could go.`;
+  if (uniqueKeys(table).some((columns) => columns.every(isTarget))) return foreignKey;
+  const columns = foreignKey.pairs.map(({ parent }) => parent.sqlName).join(", ");
+  const problem = `${foreignKey.label} points at ${table.label} (${columns}), which is not unique, so another row's children could go.`;
   const remedy = `Link to a unique key, or run: CREATE UNIQUE INDEX ON ${table.sqlName} (${columns});`;
   throw usageError("invalid_config", `links: ${problem} ${remedy}`);
 }
 
 /** The foreign keys with `follow` applied, and then the links. */
-export function configuredKeys(foreignKeys: readonly Key[], config: Config, tableOf: TableLookup): Key[] {
+export function configuredForeignKeys(
+  foreignKeys: readonly ForeignKey[],
+  config: Config,
+  tableOf: TableLookup,
+): ForeignKey[] {
   const follow = config.follow.map((names) => {
     const list = columnList(names, "follow", tableOf);
-    if (foreignKeys.some((key) => isKeyOn(key, list))) return list;
+    if (foreignKeys.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return list;
     const remedy = "List all columns of a composite key in an array, or use links where there is no foreign key.";
     throw usageError("invalid_config", `follow: there is no foreign key on ${names}. ${remedy}`);
   });
   return [
-    ...foreignKeys.map((key) => (follow.some((list) => isKeyOn(key, list)) ? followed(key) : key)),
+    ...foreignKeys.map((foreignKey) =>
+      follow.some((list) => isForeignKeyOn(foreignKey, list)) ? followed(foreignKey) : foreignKey,
+    ),
     ...config.links.map((entry) => requireUniqueTarget(resolveLink(entry, "links", tableOf))),
   ];
 }
@@ -119,7 +125,7 @@ export function unknownTriggers({ allowTriggers }: Config, tableOf: TableLookup)
     const { table, member } = triggerEntry(entry);
     if (table === "*" || member === "*") return [];
     const named = tableOf(table);
-    const tables = [named, ...named.partitionOf, ...wholeTable(named).leaves];
+    const tables = [named, ...named.partitionOf, ...wholeTable(named).physicalTables];
     const known = deleteTriggers(tables).map(({ name }) => name);
     if (known.includes(member)) return [];
     const problem = `allowTriggers: ${named.label} has no enabled DELETE trigger ${member}.`;

@@ -6,20 +6,24 @@ function descendants(table: Table): Table[] {
 
 /** The table as a plain statement names it: with its partitions and the tables that inherit from it. */
 export function wholeTable(table: Table): Source {
-  return { table, only: false, leaves: [...new Set(descendants(table))].filter(({ kind }) => kind !== "partitioned") };
+  return {
+    table,
+    only: false,
+    physicalTables: [...new Set(descendants(table))].filter(({ kind }) => kind !== "partitioned"),
+  };
 }
 
 /** The table as a foreign key sees it: partitions belong to it, tables that inherit from it do not. */
 export function ownRows(table: Table): Source {
-  return table.kind === "partitioned" ? wholeTable(table) : { table, only: true, leaves: [table] };
+  return table.kind === "partitioned" ? wholeTable(table) : { table, only: true, physicalTables: [table] };
 }
 
-export function withPartitionedParents(leaves: Iterable<Table>): Set<Table> {
-  return new Set([...leaves].flatMap((leaf) => [...leaf.partitionOf, leaf]));
+export function withPartitionedParents(physicalTables: Iterable<Table>): Set<Table> {
+  return new Set([...physicalTables].flatMap((physical) => [...physical.partitionOf, physical]));
 }
 
 export function overlaps(one: Source, other: Source): boolean {
-  return one.table === other.table || one.leaves.some((leaf) => other.leaves.includes(leaf));
+  return one.table === other.table || !new Set(one.physicalTables).isDisjointFrom(new Set(other.physicalTables));
 }
 
 export function findColumn(table: Table, name: string): Column | undefined {
@@ -30,9 +34,14 @@ export function deleteTriggers(tables: Iterable<Table>): Trigger[] {
   return [...tables].flatMap(({ triggers }) => triggers.filter(({ onDelete }) => onDelete));
 }
 
+/** Whether a DELETE of rows in this table fires a trigger, there or on a partitioned table above it. */
+export function hasDeleteTriggers(physical: Table): boolean {
+  return deleteTriggers([physical, ...physical.partitionOf]).length > 0;
+}
+
 /** Whether a trigger can skip a row's DELETE without an error. A cascade then spares all that lies below that row. */
-export function canKeepRows(leaf: Table): boolean {
-  return leaf.triggers.some(({ onDelete, perRow, isBefore }) => onDelete && perRow && isBefore);
+export function canKeepRows(physical: Table): boolean {
+  return physical.triggers.some(({ onDelete, perRow, isBefore }) => onDelete && perRow && isBefore);
 }
 
 export function isText({ typeCategory }: Pick<Column, "typeCategory">): boolean {

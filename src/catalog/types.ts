@@ -42,13 +42,20 @@ export interface Trigger {
   readonly onUpdate: boolean;
   readonly perRow: boolean;
   readonly isBefore: boolean;
+  /** It fires as `replica` too. */
+  readonly isAlways: boolean;
+  /** Without its schema, as an error's context ends in it. */
+  readonly functionName: string;
+  /** Its source has a RAISE or ASSERT, or is not PL/pgSQL. */
+  readonly mayRaise: boolean;
   /** A partition's copy of a trigger that its parent declares. */
   readonly isCopy: boolean;
 }
 
 export interface Table {
   readonly oid: string;
-  readonly schemaOid: string;
+  /** Changes when the table is rewritten, and its rows get other ctids. */
+  readonly filenode: string;
   /** `schema.table`, unquoted. A partition goes by its root's. */
   readonly label: string;
   readonly sqlName: string;
@@ -62,6 +69,8 @@ export interface Table {
   readonly indexes: readonly Index[];
   readonly triggers: readonly Trigger[];
   readonly rules: readonly { readonly sqlName: string; readonly event: "DELETE" | "UPDATE" }[];
+  /** A trigger or rule would act on a DELETE as `replica` that should not: see `whyOrigin`. */
+  readonly actsAsReplica: boolean;
   /** Partitions, or tables that inherit from this one. */
   readonly heirs: readonly Table[];
   /** The partitioned tables above this one, nearest first. */
@@ -72,10 +81,10 @@ export interface Table {
 export interface Source {
   readonly table: Table;
   readonly only: boolean;
-  readonly leaves: readonly Table[];
+  readonly physicalTables: readonly Table[];
 }
 
-/** One column of a key, and how the server compares it. */
+/** One column of a foreign key, and how the server compares it. */
 export interface ColumnPair {
   readonly child: Column;
   readonly parent: Column;
@@ -84,31 +93,33 @@ export interface ColumnPair {
   readonly operator: string;
 }
 
-export type KeyAction = "CASCADE" | "SET NULL" | "SET DEFAULT" | "RESTRICT" | "NO ACTION";
+export type OnDelete = "CASCADE" | "SET NULL" | "SET DEFAULT" | "RESTRICT" | "NO ACTION";
 
 /**
- * What a key means for the row that holds it, when the row that it points at goes.
+ * What a foreign key means for the row that holds it, when the row that it points at goes.
  * `cascade`: it goes too. `protect`: it must go first. `clear`: it is updated, and nothing can object.
  * `rewrite`: it is updated, which could fail, fire a trigger or cut another key; so if it is doomed, it goes first.
  */
-export type KeyRole = "cascade" | "protect" | "clear" | "rewrite";
+export type ForeignKeyRole = "cascade" | "protect" | "clear" | "rewrite";
 
 /** A foreign key, or a configured link. */
-export interface Key {
+export interface ForeignKey {
   /** `schema.table.column`, with commas between the columns of a composite key. */
   readonly label: string;
+  /** Tells it from another on the same columns. */
+  readonly id: string;
   readonly child: Source;
   readonly parent: Source;
   readonly pairs: readonly ColumnPair[];
   /** Who carries out the action: the server, or pg-drain because of the configuration. */
   readonly origin: "server" | "follow" | "link";
-  readonly action: KeyAction;
-  readonly role: KeyRole;
+  readonly action: OnDelete;
+  readonly role: ForeignKeyRole;
   readonly isDeferred: boolean;
   /** The columns that SET NULL or SET DEFAULT changes. */
   readonly setColumns: readonly Column[];
   readonly where?: string;
-  /** The action's trigger, by the oid of the parent's leaf. The server fires a row's triggers in order of name. */
+  /** The action's trigger, by the oid of the parent's physical table. The server fires a row's triggers in order of name. */
   readonly triggerNames: ReadonlyMap<string, string>;
 }
 

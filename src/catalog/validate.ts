@@ -4,7 +4,7 @@ import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { from, parentsOfRow } from "./expressions.ts";
 import type { Graph } from "./graph.ts";
-import type { Key, Source, Table } from "./types.ts";
+import type { ForeignKey, Source, Table } from "./types.ts";
 
 /** Has the server parse `query`, which reads no row. A missing grant passes: the preflight names it, with its cure. */
 async function parse(tx: Connection, query: Sql, complain: (cause: string) => string): Promise<void> {
@@ -28,10 +28,10 @@ export async function validateWhere(
   }
 }
 
-export async function validateLink(tx: Connection, key: Key, setting: string): Promise<void> {
-  const query = sql`SELECT FROM ${from(key.child)} WHERE EXISTS (SELECT ${parentsOfRow(key)}) LIMIT 0`;
-  await parse(tx, query, (cause) => `${setting}: ${cause}. Link ${key.label} to a column of the same type.`);
-  await validateWhere(tx, key.child, key.where, `${setting}: the where of ${key.label}`);
+export async function validateLink(tx: Connection, foreignKey: ForeignKey, setting: string): Promise<void> {
+  const query = sql`SELECT FROM ${from(foreignKey.child)} WHERE EXISTS (SELECT ${parentsOfRow(foreignKey)}) LIMIT 0`;
+  await parse(tx, query, (cause) => `${setting}: ${cause}. Link ${foreignKey.label} to a column of the same type.`);
+  await validateWhere(tx, foreignKey.child, foreignKey.where, `${setting}: the where of ${foreignKey.label}`);
 }
 
 /** The tables, as SQL, that a query's plan reads: each as often as it does. Fails if the role may not read one. */
@@ -44,14 +44,15 @@ export async function tablesRead(tx: Connection, query: Sql): Promise<string[]> 
 }
 
 /** A link's rows are picked when their turn comes. Only the rows above them are sure to be there still. */
-export async function validateLinkOrder(tx: Connection, graph: Graph, key: Key): Promise<void> {
+export async function validateLinkOrder(tx: Connection, graph: Graph, foreignKey: ForeignKey): Promise<void> {
   const read = await tx.rehearse(() =>
-    tablesRead(tx, sql`SELECT FROM ${from(key.child)} WHERE ${condition(key.where)}`),
+    tablesRead(tx, sql`SELECT FROM ${from(foreignKey.child)} WHERE ${condition(foreignKey.where)}`),
   );
   if (read instanceof Error) return;
-  const isAbove = (table: Table): boolean => key.child.leaves.some((leaf) => graph.below(table).has(leaf));
+  const isAbove = (table: Table): boolean =>
+    foreignKey.child.physicalTables.some((physical) => graph.below(table).doomed.has(physical));
   const beside = [...graph.doomed].find((table) => read.includes(table.sqlName) && !isAbove(table));
   if (!beside) return;
-  const problem = `the where of ${key.label} reads ${beside.label}, whose rows may be gone when it is checked`;
+  const problem = `the where of ${foreignKey.label} reads ${beside.label}, whose rows may be gone when it is checked`;
   throw usageError("invalid_config", `links: ${problem}. Link to that table instead.`);
 }

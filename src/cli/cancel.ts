@@ -1,5 +1,5 @@
 import { DrainError, usageError } from "../errors.ts";
-import { cancelDrain } from "../store/brakes.ts";
+import { cancelDrain } from "../store/pauses.ts";
 import { endRun, unfinishedRun } from "../store/runs.ts";
 import { inTransaction } from "../store/store.ts";
 import { requireKnownPolicy } from "./pause.ts";

@@ -1,6 +1,6 @@
 import { usageError } from "../errors.ts";
 import { findPolicy } from "../retention/policy.ts";
-import { EVERYTHING, pauseDrain, pausedScopes, pauseScope, resumeDrain, resumeScope } from "../store/brakes.ts";
+import { EVERYTHING, pauseDrain, pausedScopes, pauseScope, resumeDrain, resumeScope } from "../store/pauses.ts";
 import { latestRuns } from "../store/run-views.ts";
 import type { Session } from "./session.ts";
 import { steerDrain } from "./show.ts";

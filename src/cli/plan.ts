@@ -1,5 +1,5 @@
 import { total } from "../drain/counts.ts";
-import { describeStatements } from "../drain/descent/statements.ts";
+import { describeStatements } from "../drain/statements.ts";
 import { describeFindings, errorsAmong, type Finding } from "../errors.ts";
 import { type Plan, type PlanEdge, planDrain } from "../preflight/plan.ts";
 import { EXIT_CODES } from "./exit.ts";

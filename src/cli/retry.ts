@@ -1,4 +1,4 @@
-import { retryDrain } from "../store/brakes.ts";
+import { retryDrain } from "../store/pauses.ts";
 import type { Session } from "./session.ts";
 import { steerDrain } from "./show.ts";
 

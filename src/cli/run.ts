@@ -35,8 +35,8 @@ function refuseDelayed({ parents }: Config, { graph, tableOf }: Schema, root: Ro
 }
 
 /** Comes before the question: once the parent has gone, nothing leads to the rows that stay. */
-async function warnOfUnlinked(session: Session, db: Database, { graph, allKeys }: Schema): Promise<Finding[]> {
-  const links = allKeys.filter(({ origin }) => origin === "link");
+async function warnOfUnlinked(session: Session, db: Database, { graph, allForeignKeys }: Schema): Promise<Finding[]> {
+  const links = allForeignKeys.filter(({ origin }) => origin === "link");
   const findings = await db.readAtLength((tx) => unlinkedColumns(tx, graph, links));
   for (const finding of findings) {
     if (process.stderr.isTTY) console.error(findingsText([finding], process.stderr));

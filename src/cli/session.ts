@@ -76,7 +76,7 @@ export class Session {
     return new Engine(this.pool(config.connections + FOREGROUND_SPARE_CONNECTIONS), config);
   }
 
-  /** Needs no configuration, so that a broken file cannot stand between an operator and the brakes. */
+  /** Needs no configuration, so that a broken file cannot stand between an operator and the pauses. */
   async store(): Promise<Store> {
     const [{ storeOn }, { requireMigrated }] = await Promise.all([
       import("../store/store.ts"),

@@ -136,6 +136,7 @@ export const configSchema = section({
   budget: budget.prefault({}).describe("The size of one slice, after which other work gets a turn."),
   concurrency: count.max(64).default(4).describe("The slices that one worker runs at once."),
   connections: count.max(16).default(1).describe("The connections that one slice deletes on."),
+  fastCascade: z.boolean().default(false).describe("Cascade set by set, with the server's foreign key triggers off."),
   throttle: throttle.prefault({}).describe("When to slow down or wait."),
   allowTriggers: z.array(text).default([]).describe("DELETE triggers that may fire in batches, as table.trigger."),
   follow: z.array(columns).default([]).describe("Foreign keys to treat as CASCADE, as table.column."),

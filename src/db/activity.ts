@@ -46,7 +46,7 @@ async function readActivity(pool: Pool): Promise<Lookup> {
     // Behind a pooler only the text tells which session is ours. The server keeps just its start.
     return (backendPid, text) =>
       busy?.rows.some(
-        ([pid, start = "", isNew]) => text.startsWith(start) && (isDirect ? pid === backendPid : isNew !== "t"),
+        ([pid, start = "", isNew]) => text.includes(start) && (isDirect ? pid === backendPid : isNew !== "t"),
       )
         ? "running"
         : "not running";

@@ -1,21 +1,93 @@
-import type { ClientBase, QueryArrayResult } from "pg";
-import { isRejection } from "./errors.ts";
+import type { ClientBase } from "pg";
+import { failedStatements, isRejection, TimeIsUp } from "./errors.ts";
+import { Pipeline, type Result } from "./pipeline.ts";
 import { raw, type Sql, sql } from "./sql.ts";
+import { beginStatements, type Limits, type TransactionMode } from "./transaction.ts";
 
 // A host application may have installed type parsers that round keys.
-const AS_TEXT = { getTypeParser: (): ((value: string) => string) => (value) => value };
+export const AS_TEXT = { getTypeParser: (): ((value: string) => string) => (value) => value };
 
-/** One connection, on which every value arrives as text. */
+/** One connection, on which every value arrives as text. Statements can be queued, to share a round trip. */
 export class Connection {
   readonly client: ClientBase;
   inTransaction = false;
+  #queued: { statement: Sql; onResult?: (result: Result) => void }[] = [];
+  #begunAt = 0;
+  #endsAt: number | undefined;
+  #names = 0;
 
   constructor(client: ClientBase) {
     this.client = client;
   }
 
+  begin(mode: TransactionMode, limits: Limits): void {
+    this.inTransaction = true;
+    this.#begunAt = performance.now();
+    this.#queued.push(...beginStatements(mode, limits).map((statement) => ({ statement })));
+  }
+
+  /** Has all the statements from here on end within this time together; or with undefined, each within its own. */
+  limitTime(milliseconds: number | undefined): void {
+    this.#endsAt = milliseconds === undefined ? undefined : performance.now() + milliseconds;
+  }
+
+  /** Runs `work`, whose time does not count toward `limitTime`. Each of its statements may take `statementMs`. */
+  async offTheClock<Outcome>(statementMs: number, work: () => Promise<Outcome>): Promise<Outcome> {
+    this.set("statement_timeout", statementMs);
+    await this.flush();
+    const left = this.#endsAt && this.#endsAt - performance.now();
+    this.limitTime(undefined);
+    return work().finally(() => this.limitTime(left));
+  }
+
+  /** Queues a SET LOCAL. */
+  set(name: string, value: string | number): void {
+    this.#queued.push({ statement: raw(`SET LOCAL ${name} = ${value}`) });
+  }
+
+  /** Queues an array for the server to keep until the transaction ends, and gives the expression for its text. */
+  share(values: readonly (string | null)[]): Sql {
+    const name = `'pgdrain.keys_${++this.#names}'`;
+    this.#queued.push({ statement: sql`SELECT set_config(${raw(name)}, ${values}, true) IS NULL` });
+    return raw(`current_setting(${name})`);
+  }
+
+  /** Sends a statement with the next round trip. What `onResult` throws is that round trip's error. */
+  queue(statement: Sql, onResult?: (result: Result) => void): void {
+    if (this.#endsAt !== undefined) {
+      if (performance.now() > this.#endsAt) throw new TimeIsUp();
+      // statement_timeout starts anew with each statement, and transaction_timeout would end the session.
+      const left = `${Math.ceil(this.#endsAt - this.#begunAt)} - 1000 * date_part('epoch', clock_timestamp() - now())`;
+      this.#queued.push({
+        statement: raw(`SELECT set_config('statement_timeout', greatest(1, ${left})::int::text, true)`),
+      });
+    }
+    this.#queued.push({ statement, onResult });
+  }
+
+  async flush(): Promise<void> {
+    const queued = this.#queued.splice(0);
+    if (queued.length === 0) return;
+    const pipeline = new Pipeline(queued.map(({ statement }) => statement));
+    const [outcome] = await Promise.allSettled([this.client.query(pipeline)]);
+    for (const [i, result] of pipeline.results.entries()) queued[i]?.onResult?.(result);
+    if (outcome.status === "fulfilled") return;
+    failedStatements.set(outcome.reason, pipeline.texts[pipeline.results.length] ?? "");
+    throw outcome.reason;
+  }
+
+  /** Several statements in one round trip. With `isLast`, the transaction is rolled back in the same one. */
+  async all(statements: readonly Sql[], isLast = false): Promise<Result[]> {
+    const results: Result[] = [];
+    for (const statement of statements) this.queue(statement, (result) => results.push(result));
+    if (isLast) this.#queued.push({ statement: raw("ROLLBACK") });
+    await this.flush();
+    if (isLast) this.inTransaction = false;
+    return results;
+  }
+
   async rows<Row extends (string | null)[] = string[]>(query: Sql): Promise<Row[]> {
-    return (await this.#query(query)).rows as Row[];
+    return (await this.all([query]))[0]?.rows as Row[];
   }
 
   /** The first column of the first row. */
@@ -28,13 +100,9 @@ export class Connection {
     return JSON.parse((await this.value(sql`SELECT json_agg(found) FROM (${query}) found`)) ?? "[]");
   }
 
-  /** The number of rows that the statement itself changed. */
-  async change(statement: Sql): Promise<number> {
-    return (await this.#query(statement)).rowCount ?? 0;
-  }
-
-  /** Several statements in one round trip; gives the rows of each. */
+  /** Text that may hold several statements and no parameter; gives the rows of each. */
   async script(text: string): Promise<string[][][]> {
+    await this.flush();
     this.inTransaction ||= /^\s*BEGIN/.test(text);
     const results = [await this.client.query({ text, rowMode: "array", types: AS_TEXT })].flat();
     if (results.at(-1)?.command === "COMMIT") this.inTransaction = false;
@@ -46,22 +114,18 @@ export class Connection {
   }
 
   /** Runs `work` and undoes it. Gives its result, or the error with which the server rejected it. */
-  async rehearse<Result>(work: () => Promise<Result>): Promise<Result | Error> {
-    await this.script("SAVEPOINT pgdrain_rehearsal");
-    const result = await work().catch((error: Error) => (isRejection(error) ? error : Promise.reject(error)));
-    await this.script("ROLLBACK TO pgdrain_rehearsal; RELEASE pgdrain_rehearsal");
-    return result;
+  async rehearse<Outcome>(work: () => Promise<Outcome>, isExpected = isRejection): Promise<Outcome | Error> {
+    const savepoint = `pgdrain_${++this.#names}`;
+    this.#queued.push({ statement: raw(`SAVEPOINT ${savepoint}`) });
+    const outcome = await work().catch((error: Error) => (isExpected(error) ? error : Promise.reject(error)));
+    for (const verb of ["ROLLBACK TO", "RELEASE"]) this.#queued.push({ statement: raw(`${verb} ${savepoint}`) });
+    return outcome;
   }
 
   async commit(): Promise<void> {
-    const { command } = await this.#query(raw("COMMIT"));
+    this.limitTime(undefined);
+    const [result] = await this.all([raw("COMMIT")]);
     this.inTransaction = false;
-    if (command !== "COMMIT") throw new Error("The transaction was rolled back: a statement in it had failed.");
-  }
-
-  #query(query: Sql): Promise<QueryArrayResult> {
-    // The extended protocol takes one statement only, whatever a configured `where` holds.
-    const config = { ...query.toQuery(), rowMode: "array", types: AS_TEXT, queryMode: "extended" } as const;
-    return this.client.query(config);
+    if (result?.command !== "COMMIT") throw new Error("The transaction was rolled back: a statement in it had failed.");
   }
 }

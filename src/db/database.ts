@@ -1,11 +1,12 @@
 import type { ClientBase, Pool } from "pg";
 import { usageError } from "../errors.ts";
 import { withTimeout } from "../timers.ts";
-import { Connection } from "./connection.ts";
+import { AS_TEXT, Connection } from "./connection.ts";
 import { endsSession } from "./errors.ts";
 import { outwaitLocks } from "./locks.ts";
-import { raw } from "./sql.ts";
-import { beginScript, DEFAULT_LIMITS, type Limits, LONG_READ_LIMITS, type TransactionMode } from "./transaction.ts";
+import type { Result as StatementResult } from "./pipeline.ts";
+import type { Sql } from "./sql.ts";
+import { DEFAULT_LIMITS, type Limits, LONG_READ_LIMITS, type TransactionMode } from "./transaction.ts";
 import { heedUrlSchema } from "./url-schema.ts";
 import { watched } from "./watched.ts";
 
@@ -49,6 +50,7 @@ export class Database {
       throw error;
     } finally {
       if (connection.inTransaction) await connection.client.query("ROLLBACK").catch(markBroken);
+      connection.inTransaction = false;
       if (!isBroken) connection.client.off("error", markBroken);
       pooled?.release(isBroken);
     }
@@ -61,9 +63,14 @@ export class Database {
     limits: Limits = DEFAULT_LIMITS,
   ): Promise<Result> {
     return this.withConnection(async (tx) => {
-      await tx.script(beginScript(mode, limits));
+      tx.begin(mode, limits);
       return work(tx);
     });
+  }
+
+  /** Some statements on one snapshot, in one round trip. */
+  readAll(statements: readonly Sql[]): Promise<StatementResult[]> {
+    return this.read((tx) => tx.all(statements, true));
   }
 
   /** For one statement that may take long, outside a slice: it waits for locks, and may run `work` more than once. */
@@ -82,7 +89,9 @@ export class Database {
   /** Refuses a pool or client on which batches could not run. */
   async requireUsable(): Promise<void> {
     const unusable = (message: string): Error => usageError("invalid_connection", message);
-    const ask = (): Promise<unknown> => this.withConnection((connection) => connection.value(raw("SELECT 1")));
+    const query = { text: "SELECT $1::int AS one", values: [1], types: AS_TEXT };
+    const ask = (): Promise<unknown> =>
+      this.withConnection(async ({ client }) => (await client.query(query)).rows[0].one);
     // A client that is not connected queues its queries for ever.
     const isSilent = (): Error => unusable("This client does not answer. Await its connect() first, or pass a pool.");
     if ((await (this.pool ? ask() : withTimeout(ask, CLIENT_ANSWER_MS, isSilent))) !== "1")

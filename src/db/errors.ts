@@ -11,12 +11,21 @@ export function sqlState(thrown: unknown): string | undefined {
   return error instanceof Error && "severity" in error && "code" in error ? String(error.code) : undefined;
 }
 
+/** The text of the statement that an error came from. */
+export const failedStatements = new WeakMap<object, string>();
+
+/** A transaction's time ran out between two of its statements. */
+export class TimeIsUp extends Error {}
+
+/** Also a lock table that is full, which the server reports as shared memory, with a hint that names the setting. */
 export function isLockConflict(error: unknown): boolean {
-  return ["55P03", "40P01", "40001"].includes(sqlState(error) ?? "");
+  const isTableFull =
+    sqlState(error) === "53200" && /max_locks/.test((unwrapped(error) as { hint?: string }).hint ?? "");
+  return isTableFull || ["55P03", "40P01", "40001"].includes(sqlState(error) ?? "");
 }
 
 export function isTimeout(error: unknown): boolean {
-  return sqlState(error) === "57014";
+  return error instanceof TimeIsUp || sqlState(error) === "57014";
 }
 
 /** A foreign key objected. PostgreSQL 18 reports RESTRICT with a code of its own. */

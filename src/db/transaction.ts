@@ -1,3 +1,5 @@
+import { raw, type Sql } from "./sql.ts";
+
 export interface Limits {
   readonly statementMs: number;
   readonly lockMs: number;
@@ -16,24 +18,36 @@ export const NO_TRANSACTION_TIMEOUT = `CASE WHEN current_setting('transaction_ti
 
 export type TransactionMode = "READ COMMITTED" | "REPEATABLE READ" | "REPEATABLE READ READ ONLY";
 
-/** Everything is LOCAL, so nothing outlives the transaction on a pooled connection. */
-export function beginScript(mode: TransactionMode, limits: Limits): string {
-  return [
-    `BEGIN ISOLATION LEVEL ${mode}`,
-    `SET LOCAL statement_timeout = ${limits.statementMs}`,
-    `SET LOCAL idle_in_transaction_session_timeout = ${IDLE_TRANSACTION_MS}`,
+/** Giving up well before deadlock_timeout means that we yield, and the application does not. */
+export function shortLockTimeout(milliseconds: number): string {
+  return `set_config('lock_timeout', least(${milliseconds},
+    ceil(100 * date_part('epoch', current_setting('deadlock_timeout')::interval)))::text, true)`;
+}
+
+/** As `replica`, the server would enforce no foreign key. Only a role that may change the setting gets past this. */
+export const AS_ORIGIN = `CASE current_setting('session_replication_role')
+    WHEN 'replica' THEN set_config('session_replication_role', 'origin', true) END`;
+
+/** Everything is local to the transaction, so nothing outlives it on a pooled connection. */
+export function beginStatements(mode: TransactionMode, limits: Limits): Sql[] {
+  const settings = {
+    statement_timeout: limits.statementMs,
+    idle_in_transaction_session_timeout: IDLE_TRANSACTION_MS,
     // A row that a policy hides from us must be an error, not a row that we overlook.
-    "SET LOCAL row_security = off",
-    // Left alone, the planner answers a LIMIT or a list of addresses with a scan of the whole table.
-    "SET LOCAL enable_seqscan = off",
-    "SET LOCAL jit = off",
+    row_security: "off",
+    // Left alone, the planner answers a LIMIT or a list of ctids with a scan of the whole table.
+    enable_seqscan: "off",
+    jit: "off",
     // Keys travel as text, and only these forms read back exactly.
-    "SET LOCAL datestyle = ISO",
-    "SET LOCAL extra_float_digits = 1",
-    "SET LOCAL max_parallel_workers_per_gather = 0",
-    // Giving up well before deadlock_timeout means that we yield, and the application does not.
-    `SELECT set_config('lock_timeout', least(${limits.lockMs},
-       ceil(100 * extract(epoch FROM current_setting('deadlock_timeout')::interval)))::text, true),
-       ${NO_TRANSACTION_TIMEOUT}`,
-  ].join("; ");
+    datestyle: "ISO",
+    extra_float_digits: 1,
+    max_parallel_workers_per_gather: 0,
+  };
+  const calls = [
+    ...Object.entries(settings).map(([name, value]) => `set_config('${name}', '${value}', true)`),
+    shortLockTimeout(limits.lockMs),
+    NO_TRANSACTION_TIMEOUT,
+    ...(mode.endsWith("READ ONLY") ? [] : [AS_ORIGIN]),
+  ];
+  return [raw(`BEGIN ISOLATION LEVEL ${mode}`), raw(`SELECT ${calls.join(", ")}`)];
 }

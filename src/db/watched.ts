@@ -3,6 +3,7 @@ import { withTimeout } from "../timers.ts";
 import { type Activity, activityOf } from "./activity.ts";
 import { Deadline, destroy, type Server, silence } from "./deadline.ts";
 import { messageOf, sqlState } from "./errors.ts";
+import { Pipeline } from "./pipeline.ts";
 
 /** An application's pool may have no connectionTimeoutMillis. */
 const CONNECT_MS = 30_000;
@@ -41,7 +42,8 @@ function viewOf<Source extends Pool | ClientBase>(source: Source, methods: Recor
 function watchClient<Source extends ClientBase>(client: Source, server: Server, onAnswer?: () => void): Source {
   const deadline = new Deadline(client as ClientBase as Client, server);
   const query = (...args: [string | QueryConfig, unknown[]?]): unknown => {
-    const answer: unknown = client.query(...args);
+    const sent: unknown = client.query(...args);
+    const answer = sent instanceof Pipeline ? sent.answered : sent;
     // A cursor, or a query with a callback, is its sender's to wait for.
     if (!(answer instanceof Promise)) return answer;
     answer.then(onAnswer, (error) => sqlState(error) && onAnswer?.());

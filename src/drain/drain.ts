@@ -1,16 +1,15 @@
 import { z } from "zod";
-import type { Connection } from "../db/connection.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { checkKey, keyAsText, keyValues, type Parent } from "../rows/parent.ts";
-import { parentRoot, type Root } from "../rows/root.ts";
-import type { Report } from "./batch/plan.ts";
+import { findRoot, parentRoot, type Root } from "../rows/root.ts";
+import type { Remarks } from "./batch/run.ts";
 import { progressOf } from "./counts.ts";
 import { Descent } from "./descent/descent.ts";
 import { descentStateSchema, startDescent } from "./descent/state.ts";
 import type { Engine } from "./engine.ts";
 import { runSlice, type Stepper } from "./run-slice.ts";
 import { Slice } from "./slice.ts";
-import { foreseeLeftovers, leftoverSchema, leftoverSweep, planLeftovers } from "./sweep/leftovers.ts";
+import { foreseeLeftovers, leftoverQueries, leftoverSchema, leftoverSweep, planLeftovers } from "./sweep/leftovers.ts";
 import type { DrainResult, DrainSliceOptions, SavedState } from "./types.ts";
 
 const stateSchema = z.object({
@@ -19,24 +18,30 @@ const stateSchema = z.object({
   parent: z.string().optional(),
   /** Absent once the parent has gone. */
   descent: descentStateSchema.optional(),
+  /** Absent from the states of older releases. */
+  isParentGone: z.boolean().optional(),
   leftovers: z.array(leftoverSchema),
+  /** Whoever keeps the state adds this after a pause or a failure. Much may have changed, so a preflight is due. */
+  hasStoodStill: z.boolean().optional(),
+  /** For how long it has worked without changing a row. */
+  idleMs: z.number().optional(),
 });
 type DrainState = z.infer<typeof stateSchema>;
 
 function openState(saved: SavedState | undefined): DrainState {
   if (saved === undefined) return { format: 1, descent: startDescent(), leftovers: [] };
   const parsed = stateSchema.safeParse(saved);
-  if (parsed.success) return parsed.data;
-  throw usageError(
+  if (!parsed.success || (!parsed.data.descent && parsed.data.parent === undefined)) throw notAState();
+  const { hasStoodStill, ...state } = parsed.data;
+  if (hasStoodStill && state.descent) state.descent.version = undefined;
+  return state;
+}
+
+function notAState(): DrainError {
+  return usageError(
     "invalid_state",
     "This is not the state of a drain. Pass result.state unchanged, or none to start again.",
   );
-}
-
-/** The same state, with a preflight due before the next batch: much may have changed while a drain stood still. */
-export function withNewPreflight(saved: SavedState): SavedState {
-  const state = openState(saved);
-  return { ...state, descent: state.descent && { ...state.descent, version: undefined } };
 }
 
 /** The parent, if it is still there and has lost rows. */
@@ -62,11 +67,16 @@ export async function drainSlice(
       slice.state.leftovers = await foreseeLeftovers(engine.db, slice.schema.graph, root);
     }
     slice.state.parent ??= root.description;
-    if (slice.state.parent === root.description) return drainSteps(slice, root, options);
-    throw usageError(
-      "invalid_state",
-      `This state belongs to the drain of ${slice.state.parent}. Pass none to start again.`,
-    );
+    if (slice.state.parent !== root.description)
+      throw usageError(
+        "invalid_state",
+        `This state belongs to the drain of ${slice.state.parent}. Pass none to start again.`,
+      );
+    // A state that has lost its descent would pass for one whose parent has gone.
+    const isUnproven = !slice.state.descent && !slice.state.isParentGone && !options.keepParent;
+    if (isUnproven && (await engine.db.read((tx) => findRoot(tx, { ...root, guard: undefined }))).rows.length > 0)
+      throw notAState();
+    return drainSteps(slice, root, options);
   };
 
   try {
@@ -74,9 +84,8 @@ export async function drainSlice(
   } catch (error) {
     if (!(error instanceof DrainError)) throw error;
     if (error.code === "not_found" && options.ifExists) return { status: "completed", ...slice.progress };
-    const partialRows = halfEmptied(slice.checkpoint);
-    if (partialRows.length > 0 && error.code !== "invalid_state")
-      error.progress = progressOf(slice.progress, partialRows);
+    const partialRows = error.code === "invalid_state" ? [] : halfEmptied(slice.state);
+    if (partialRows.length > 0) error.progress = progressOf(slice.progress, partialRows);
     throw error;
   }
 }
@@ -84,21 +93,20 @@ export async function drainSlice(
 /** The parent and all below it; then its links once more. */
 function drainSteps(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSliceOptions): Stepper {
   const { state } = slice;
-  let { leftovers } = state;
-  const beforeRootGoes = async (tx: Connection): Promise<void> => {
-    leftovers = await planLeftovers(tx, slice.schema.graph, root);
+  const { graph } = slice.schema;
+  const apply = (part: DrainState, results: string[][][] | undefined): Remarks => {
+    const leftovers = results ? planLeftovers(graph, results) : part.leftovers;
+    Object.assign(part, { descent: undefined, isParentGone: !keepParent, leftovers });
+    return { isLast: leftovers.length === 0, isParentGone: true };
   };
-  const onDone = (): Report => {
-    Object.assign(state, { descent: undefined, leftovers });
-    return { isLast: leftovers.length === 0 };
-  };
-  let work: Stepper | undefined =
-    state.descent && new Descent(slice, root, state.descent, { keepRoot: keepParent, beforeRootGoes, onDone });
+  const ending = { part: state, reads: leftoverQueries(graph, root), apply };
+  let work: Stepper | undefined = state.descent && new Descent(slice, root, state.descent, ending, keepParent);
 
   return {
     async step(): Promise<boolean> {
       if (state.descent) {
-        if (await work?.step()) work = undefined;
+        await work?.step();
+        if (!state.descent) work = undefined;
       } else if (state.leftovers[0]) {
         work ??= leftoverSweep(slice, state.leftovers);
         if (await work.step()) {

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ClientBase, Pool } from "pg";
+import { areUnchanged, fingerprintQuery } from "../catalog/fingerprint.ts";
 import { loadSchema, type Schema } from "../catalog/load.ts";
 import type { Config } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
-import { raw } from "../db/sql.ts";
 import { Throttle } from "./throttle.ts";
 
 /** A table to load the schema for, and further tables that the same work names. Each comes with its setting. */
@@ -13,7 +13,7 @@ export interface SchemaRequest {
   readonly others?: [name: string, setting: string][];
 }
 
-/** What the slices of one process share: the database, the configuration, the brakes and the catalog. */
+/** What the slices of one process share: the database, the configuration, the pauses and the catalog. */
 export class Engine {
   readonly db: Database;
   readonly config: Config;
@@ -56,10 +56,10 @@ export class Engine {
     return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
   }
 
-  async isCurrent({ graph, fingerprint }: Schema): Promise<boolean> {
-    return (
-      (await this.db.withConnection((connection) => connection.value(raw(graph.fingerprintQuery)))) === fingerprint
-    );
+  async isCurrent({ graph, fingerprints }: Schema): Promise<boolean> {
+    const tables = [...graph.tables];
+    const rows = await this.db.withConnection((connection) => connection.rows(fingerprintQuery(tables, tables)));
+    return areUnchanged(fingerprints, tables, rows);
   }
 }
 

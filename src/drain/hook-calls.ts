@@ -3,7 +3,7 @@ import type { Config } from "../config/schema.ts";
 import { messageOf } from "../db/errors.ts";
 import { DrainError } from "../errors.ts";
 import { withTimeout } from "../timers.ts";
-import type { Delivery } from "./types.ts";
+import type { HookCall } from "./types.ts";
 
 const HOOK_TIMEOUT_MS = 60_000;
 
@@ -28,7 +28,7 @@ async function call(subject: string, hook: (() => unknown) | undefined, timeout 
   }
 }
 
-export function callAfterDelete({ hooks }: Config, { hook, rows }: Delivery): Promise<void> {
+export function callAfterDelete({ hooks }: Config, { hook, rows }: HookCall): Promise<void> {
   const { afterDelete, timeout } = hooks[hook] ?? {};
   return call(`afterDelete hook of ${hook}`, afterDelete && (() => afterDelete(rows)), timeout);
 }

@@ -1,8 +1,8 @@
 import { isConnectionLoss, isLockConflict, sqlState, toDrainError } from "../db/errors.ts";
 import { DrainError } from "../errors.ts";
-import { RowChanged } from "../rows/lock.ts";
-import { SchemaChanged } from "../rows/select.ts";
-import { suggestsNewSchema } from "./batch/miss.ts";
+import { RowChanged, SchemaChanged } from "../rows/select.ts";
+import { suggestsNewSchema } from "./batch/rollback.ts";
+import { rowsChanged } from "./counts.ts";
 import type { SchemaRequest } from "./engine.ts";
 import type { Slice } from "./slice.ts";
 import type { DrainResult } from "./types.ts";
@@ -13,22 +13,24 @@ export interface Stepper {
   step(): Promise<boolean>;
 }
 
+const STALLED_AFTER_MS = 60_000;
+
 /**
  * Steps the work until it is done or the budget is spent. After a lost connection, a lock wait or a change of schema it
- * starts the work again from the checkpoint, just as the next slice would.
+ * starts the work again from the state, just as the next slice would.
  */
 export async function runSlice(
-  slice: Slice,
+  slice: Slice<{ idleMs?: number }>,
   request: SchemaRequest,
   start: () => Stepper | Promise<Stepper>,
 ): Promise<DrainResult> {
-  const { engine, standstill } = slice;
+  const { engine, backoff, state } = slice;
   let work: Stepper | undefined;
   let needsSchema = false;
-  /** An error that a stale schema could explain is believed only once a fresh one has led to it again. */
+  /** An error that a stale schema could explain is believed once a fresh one has led to it again. */
   let suspicion: string | undefined;
 
-  const step = async (): Promise<boolean> => {
+  const step = async (): Promise<boolean | "throttled"> => {
     if (!work) {
       slice.schema = (!needsSchema && engine.knownSchema(request)) || (await engine.tryLoadSchema(request));
       needsSchema = false;
@@ -36,35 +38,40 @@ export async function runSlice(
     }
     const wait = await engine.throttle.check();
     if (engine.throttle.warning) slice.notice(engine.throttle.warning);
-    if (wait) await standstill.wait(wait, slice.msLeft);
-    return !wait && (await work.step());
+    return wait ? backoff.wait(wait, slice.msLeft).then(() => "throttled") : work.step();
   };
 
-  const recover = async (error: unknown): Promise<void> => {
-    const isLost = (cause: unknown): boolean => isConnectionLoss(cause) && engine.hasConnected && !!engine.db.pool;
-    if (isLost(error)) return standstill.backOff("connection", slice.msLeft);
-    if (isLockConflict(error) || error instanceof RowChanged) return slice.waitForLock();
-    const isNewSuspicion = suggestsNewSchema(error) && suspicion !== String(error);
-    suspicion = String(error);
-    const isStale = async (): Promise<boolean> =>
-      !needsSchema && !!slice.schema && !(await engine.isCurrent(slice.schema).catch(() => true));
-    if (!(error instanceof SchemaChanged || isNewSuspicion || (await isStale()))) throw withProgress(error, slice);
-    needsSchema = true;
+  const recover = async (error: unknown): Promise<false> => {
+    work = undefined;
+    if (isConnectionLoss(error) && engine.hasConnected && engine.db.pool)
+      await backoff.after("connection", slice.msLeft);
+    else if (isLockConflict(error) || error instanceof RowChanged) await slice.waitForLock();
+    else {
+      const isStale = async (): Promise<boolean> =>
+        suggestsNewSchema(error) ||
+        (!needsSchema && !!slice.schema && !(await engine.isCurrent(slice.schema).catch(() => true)));
+      if (!(error instanceof SchemaChanged || (suspicion !== String(error) && (await isStale()))))
+        throw withProgress(error, slice);
+      suspicion = String(error);
+      needsSchema = true;
+      slice.activity = "the schema keeps changing";
+    }
+    return false;
   };
 
   // Even the smallest budget gets one step, so that a caller who loops always gets to the end.
   for (let isFirst = !slice.isAborted; isFirst || !slice.isOver; isFirst = false) {
-    try {
-      if (await step()) return { status: "completed", ...slice.progress };
-      slice.checkpoint = structuredClone(slice.state);
-    } catch (error) {
-      await recover(error);
-      work = undefined;
-      slice.state = structuredClone(slice.checkpoint);
-    }
+    const [rows, startedAt] = [rowsChanged(slice.progress), performance.now()];
+    const outcome = await step().catch(recover);
+    if (outcome === true) return { status: "completed", ...slice.progress };
+    if (outcome === "throttled") continue;
+    state.idleMs =
+      rowsChanged(slice.progress) > rows ? 0 : Math.ceil((state.idleMs ?? 0) + performance.now() - startedAt);
+    if (state.idleMs >= STALLED_AFTER_MS)
+      await backoff.noteStall(`no row has changed for over a minute: ${slice.activity}`);
   }
-  const waiting = standstill.reported && { waiting: standstill.reported };
-  return { status: "over_budget", state: slice.checkpoint, ...waiting, ...slice.progress };
+  const waiting = backoff.reported && { waiting: backoff.reported };
+  return { status: "over_budget", state, ...waiting, ...slice.progress };
 }
 
 /** An observer's own error passes through unchanged. */

@@ -12,21 +12,23 @@ export interface Counts {
 export type SavedState = Record<string, unknown>;
 
 /** Rows that a table's `afterDelete` hook is owed. `hook` is that table's name in the configuration's `hooks`. */
-export interface Delivery {
+export interface HookCall {
   readonly hook: string;
   readonly rows: HookRow[];
 }
 
 /** One transaction's work. */
-export interface Batch extends Counts {
+export interface BatchReport extends Counts {
   /** The table that the batch deleted from or updated directly. */
   readonly table: string;
   /** Where to go on from once this batch has committed. */
   readonly state: SavedState;
   /** Nothing is left to do once this batch has committed. Work can also end without such a batch. */
   readonly isLast: boolean;
-  readonly deliveries: readonly Delivery[];
-  /** Retention only: expired rows that this batch passed over, by the key that protects them. */
+  /** The batch deleted the parent, or found it gone. Only its links may be left to sweep. */
+  readonly isParentGone?: boolean;
+  readonly deliveries: readonly HookCall[];
+  /** Retention only: expired rows that this batch passed over, by the foreign key that protects them. */
   readonly skippedByKey: Record<string, number>;
   /** Rows that turned out to stay, after some of what lay below them had gone. */
   readonly partialRows: readonly string[];
@@ -34,7 +36,7 @@ export interface Batch extends Counts {
 
 /** Why the work is standing still. */
 export interface Wait {
-  readonly reason: "lock" | "replica_lag" | "window" | "rate" | "connection";
+  readonly reason: "lock" | "replica_lag" | "window" | "rate" | "connection" | "stalled";
   readonly detail: string;
   /** For a lock, the session that holds it, where it could be seen. */
   readonly blockingPid?: number;
@@ -44,8 +46,8 @@ export interface Wait {
 
 export interface Observer {
   /** Runs inside the batch's transaction. A throw rolls the batch back and ends the slice with that error. */
-  beforeCommit?(tx: ClientBase, batch: Batch): Promise<void>;
-  afterCommit?(batch: Batch, seconds: number): void;
+  beforeCommit?(tx: ClientBase, batch: BatchReport): Promise<void>;
+  afterCommit?(batch: BatchReport, seconds: number): void;
   /** Called with the cause when the work has to wait, and with `undefined` when it moves again. */
   onWait?(wait: Wait | undefined): void | Promise<void>;
   /** A warning that does not stop the work, such as a missing index. */

@@ -3,8 +3,8 @@ import type { Engine } from "../drain/engine.ts";
 import { afterDeleteHooks, callAfterDelete, hasAfterDelete } from "../drain/hook-calls.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, type ErrorKind } from "../errors.ts";
-import { mayCommit } from "../store/brakes.ts";
-import { addDeliveries, nextForegroundDelivery, releaseDeliveries, removeDelivery } from "../store/deliveries.ts";
+import { addToOutbox, nextForegroundCall, releaseHookCalls, removeHookCall } from "../store/outbox.ts";
+import { mayCommit } from "../store/pauses.ts";
 import { type Store, storeOn } from "../store/store.ts";
 
 /** What foreground work does in our schema. It calls its own afterDelete hooks; a worker takes over those it misses. */
@@ -34,7 +34,7 @@ export class ForegroundStore {
       beforeCommit: async (client, batch) => {
         const tx = storeOn(client);
         await this.#requireUnpaused(tx, "failed");
-        for (const id of await addDeliveries(tx, batch.deliveries)) this.#owed.add(id);
+        for (const id of await addToOutbox(tx, batch.deliveries)) this.#owed.add(id);
         await observer?.beforeCommit?.(client, batch);
       },
     };
@@ -48,19 +48,19 @@ export class ForegroundStore {
   async #deliverAll(): Promise<void> {
     const { config } = this.#engine;
     while (hasAfterDelete(config)) {
-      const next = await nextForegroundDelivery(this.store, [...this.#owed], afterDeleteHooks(config));
+      const next = await nextForegroundCall(this.store, [...this.#owed], afterDeleteHooks(config));
       if (!next) return;
       try {
         await callAfterDelete(config, { hook: next.hook as string, rows: next.rows });
       } catch (error) {
-        await releaseDeliveries(this.store, [...this.#owed]);
+        await releaseHookCalls(this.store, [...this.#owed]);
         throw new DrainError(
           "failed",
           "hook_failed",
           `${(error as Error).message} The call stays owed: a worker makes it again, or the next run, with --if-exists if the row has gone.`,
         );
       }
-      await removeDelivery(this.store, next.id);
+      await removeHookCall(this.store, next.id);
       this.#owed.delete(next.id);
     }
   }

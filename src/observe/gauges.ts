@@ -5,7 +5,7 @@ import { toDrainError } from "../db/errors.ts";
 import { total } from "../drain/counts.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { type Backlog, readBacklog } from "../store/backlog.ts";
-import { EVERYTHING } from "../store/brakes.ts";
+import { EVERYTHING } from "../store/pauses.ts";
 import { historyOf } from "../store/runs.ts";
 import type { RunRecord } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
@@ -38,7 +38,7 @@ export async function readGauges(store: Store, config: Config, logger?: Logger):
   }
 }
 
-const WAIT_REASONS = ["lock", "replica_lag", "window", "rate", "connection", "hook", "retry"];
+const WAIT_REASONS = ["lock", "replica_lag", "window", "rate", "connection", "hook", "retry", "stalled"];
 
 /** A gauge that is read from the database, and is absent while that is down. */
 function stored(

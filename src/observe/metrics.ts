@@ -1,6 +1,6 @@
 // The only module that knows prom-client.
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
-import type { Batch } from "../drain/types.ts";
+import type { BatchReport } from "../drain/types.ts";
 import { VERSION } from "../version.ts";
 import { GAUGES, type GaugeReading } from "./gauges.ts";
 
@@ -101,7 +101,7 @@ export class Metrics {
     for (const table of tables) this.#rowsDeleted.inc({ table: this.#label(table) }, 0);
   }
 
-  batchCommitted(kind: WorkKind, batch: Batch, seconds: number): void {
+  batchCommitted(kind: WorkKind, batch: BatchReport, seconds: number): void {
     this.#batchSeconds.observe({ kind }, seconds);
     for (const [table, rows] of Object.entries(batch.deletedByTable))
       this.#rowsDeleted.inc({ table: this.#label(table) }, rows);

@@ -1,5 +1,5 @@
+import { movesRows } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
-import { movesRows } from "../catalog/keys.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
@@ -17,13 +17,19 @@ export function neededPrivileges(graph: Graph): Map<Table, Set<Privilege>> {
   };
   need([graph.root.table, ...graph.doomed], "UPDATE", "DELETE");
   need(
-    [...graph.doomed].map((leaf) => writtenThrough(leaf, false)),
+    [...graph.doomed].map((physical) => writtenThrough(physical, false)),
     "DELETE",
   );
-  for (const key of graph.keys) {
-    need([key.parent.table, key.child.table, ...key.child.leaves]);
-    if (key.setColumns.length === 0) continue;
-    need([...key.child.leaves, ...key.child.leaves.map((leaf) => writtenThrough(leaf, movesRows(key)))], "UPDATE");
+  for (const foreignKey of graph.foreignKeys) {
+    need([foreignKey.parent.table, foreignKey.child.table, ...foreignKey.child.physicalTables]);
+    if (foreignKey.setColumns.length === 0) continue;
+    need(
+      [
+        ...foreignKey.child.physicalTables,
+        ...foreignKey.child.physicalTables.map((physical) => writtenThrough(physical, movesRows(foreignKey))),
+      ],
+      "UPDATE",
+    );
   }
   return needs;
 }

@@ -1,13 +1,11 @@
-import type { Graph } from "../catalog/graph.ts";
 import type { Schema } from "../catalog/load.ts";
-import type { Key } from "../catalog/types.ts";
+import type { ForeignKey } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { DrainError, errorsAmong, type Finding } from "../errors.ts";
-import type { Edge } from "../rows/hop.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
-import { visitAllBelow } from "./census.ts";
+import { Ledger } from "./ledger.ts";
 import { canReadRows, preflightFindings } from "./preflight.ts";
 import { schemaFindings } from "./schema-findings.ts";
 import { unlinkedColumns } from "./unlinked.ts";
@@ -34,8 +32,12 @@ export interface Plan {
 }
 
 /** What the catalog alone says against draining from a table, and which rows it would leave behind. */
-export async function tableFindings(db: Database, schema: Schema, otherLinks: readonly Key[] = []): Promise<Finding[]> {
-  const links = [...schema.allKeys.filter(({ origin }) => origin === "link"), ...otherLinks];
+export async function tableFindings(
+  db: Database,
+  schema: Schema,
+  otherLinks: readonly ForeignKey[] = [],
+): Promise<Finding[]> {
+  const links = [...schema.allForeignKeys.filter(({ origin }) => origin === "link"), ...otherLinks];
   return [
     ...(await outwaitLocks(() => schemaFindings(db, schema))),
     ...(await db.read((tx) => unlinkedColumns(tx, schema.graph, links))),
@@ -51,50 +53,30 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
   const fromCatalog = await tableFindings(db, schema);
   const readable = canReadRows(fromCatalog) ? root : undefined;
   const findings = [...(readable ? await rowFindings(db, schema, readable) : []), ...fromCatalog];
-  const counted = readable && (await countRows(db, graph, readable));
+  const counted = readable && new Ledger();
+  if (readable) await counted?.enterAll(db, graph, readable);
 
-  const edges = graph.keys.map(
-    (key): PlanEdge => ({
-      key: key.label,
-      child: key.child.table.label,
-      parent: key.parent.table.label,
-      action: key.origin === "server" ? key.action : key.origin,
-      deletesRows: key.role === "cascade",
-      rows: counted && (counted.byKey.get(key) ?? 0),
+  const edges = graph.foreignKeys.map(
+    (foreignKey): PlanEdge => ({
+      key: foreignKey.label,
+      child: foreignKey.child.table.label,
+      parent: foreignKey.parent.table.label,
+      action: foreignKey.origin === "server" ? foreignKey.action : foreignKey.origin,
+      deletesRows: foreignKey.role === "cascade",
+      rows: counted && (counted.byKey.get(foreignKey) ?? 0),
     }),
   );
   const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
-  return { table: table.label, status, edges, rowsByTable: counted?.byTable, findings };
+  return { table: table.label, status, edges, rowsByTable: counted?.deletedByTable, findings };
 }
 
 async function rowFindings(db: Database, schema: Schema, root: Root): Promise<Finding[]> {
   const findings: Finding[] = [];
   try {
-    await db.readAtLength((tx) => requireRoot(tx, root));
+    requireRoot(root, await db.readAtLength((tx) => findRoot(tx, root)));
   } catch (error) {
     if (!(error instanceof DrainError) || error.code === "not_found") throw error;
     findings.push(...error.findings);
   }
   return [...findings, ...(await preflightFindings(db, schema, root))];
-}
-
-async function countRows(
-  db: Database,
-  graph: Graph,
-  root: Root,
-): Promise<{ byTable: Record<string, number>; byKey: Map<Key, number> }> {
-  const byTable: Record<string, number> = {};
-  const byKey = new Map<Key, number>();
-  const countRow = (label: string): void => {
-    byTable[label] = (byTable[label] ?? 0) + 1;
-  };
-  const visit = (edges: Edge[]): void => {
-    for (const { key, child } of edges) {
-      byKey.set(key, (byKey.get(key) ?? 0) + 1);
-      if (key.role === "cascade") countRow(child.table.label);
-    }
-  };
-  for (const row of (await db.readAtLength((tx) => findRoot(tx, root))).rows) countRow(row.table.label);
-  await visitAllBelow(db, graph, root, visit);
-  return { byTable, byKey };
 }

@@ -1,20 +1,25 @@
 import { z } from "zod";
-import type { Graph } from "../catalog/graph.ts";
-import { canBlock } from "../catalog/keys.ts";
+import { from } from "../catalog/expressions.ts";
+import { canBlock } from "../catalog/foreign-keys.ts";
 import type { Schema } from "../catalog/load.ts";
 import { reach } from "../catalog/order.ts";
-import type { Key } from "../catalog/types.ts";
+import { hasDeleteTriggers } from "../catalog/tables.ts";
+import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
+import { isTimeout } from "../db/errors.ts";
 import { stepToEnd } from "../db/locks.ts";
-import type { Finding } from "../errors.ts";
-import type { Root } from "../rows/root.ts";
-import { describeRow, nameOf, type Row, uniqueRows } from "../rows/row.ts";
+import { sql } from "../db/sql.ts";
+import { errorsAmong, type Finding } from "../errors.ts";
+import { goes, type Manner, type Step } from "../rows/level-query.ts";
+import { takeTurnForLocks } from "../rows/lock-table.ts";
+import { findRoot, type Root } from "../rows/root.ts";
+import { filterSet, type Row, rowsOf } from "../rows/row.ts";
+import { tablesOf } from "../rows/select.ts";
+import { blockingFinding, mayBeHeldQuery } from "./blocking.ts";
 import { Census, censusStateSchema, type Level } from "./census.ts";
-import { lingering } from "./firing-order.ts";
-import { followSetting, keysToFollow } from "./follow.ts";
-import { hasDeleteTriggers, probeDelete, probeFindings } from "./probe.ts";
-import { rehearseUpdate } from "./rehearse.ts";
+import { type GoesAfterWork, Guards, guardsSchema } from "./guards.ts";
+import { probeDelete, probeFindings } from "./probe.ts";
 
 const findingSchema = z.object({
   code: z.string(),
@@ -24,105 +29,200 @@ const findingSchema = z.object({
   key: z.string().optional(),
 });
 
-export const preflightStateSchema = z.object({ findings: z.array(findingSchema), census: censusStateSchema });
+export const preflightStateSchema = z.object({
+  findings: z.array(findingSchema),
+  census: censusStateSchema,
+  guards: guardsSchema.prefault({}),
+  /** A second census sees whether the rows that go only by cascade fit in their parents' batches. */
+  waitingCensus: censusStateSchema.default(() => ({})),
+});
 export type PreflightState = z.infer<typeof preflightStateSchema>;
+
+export function startPreflight(): PreflightState {
+  return preflightStateSchema.parse({ findings: [], census: {} });
+}
+
+const ROWS_A_STEP = 5_000;
 
 const READ_ONLY: Finding = {
   code: "read_only",
   severity: "warning",
-  problem: "The connection is read-only, so the parent's DELETE and any SET NULL or SET DEFAULT were not rehearsed.",
+  problem: "The connection is read-only, so no DELETE, SET NULL or SET DEFAULT was rehearsed.",
   remedy: "A drain rehearses them before it deletes anything.",
 };
 
-/** The keys that can block, and the cascades that lead to them. Nothing else is read. */
-function keysToRead(graph: Graph): Set<Key> {
-  return reach(graph.keys.filter(canBlock), (key) =>
-    key.parent.leaves.flatMap((leaf) => graph.keysFrom(leaf).filter(({ role }) => role === "cascade")),
-  );
-}
+const OBSTACLES = [
+  "missing_grant",
+  "row_security",
+  "rule",
+  "foreign_table",
+  "replica_session",
+  "compressed_chunks",
+  "citus_table",
+];
 
 /** Whether the rows can be read and their changes rehearsed, given what the catalog showed. */
 export function canReadRows(schemaFindings: readonly Finding[]): boolean {
-  return !schemaFindings.some(({ code }) => ["missing_grant", "row_security", "rule", "foreign_table"].includes(code));
+  return !schemaFindings.some(({ code }) => OBSTACLES.includes(code));
 }
 
-/** Looks, step by step, for rows that would make the server refuse the root's DELETE. Changes nothing. */
+type Visit = (tx: Connection, level: Level, roots: readonly Row[]) => Promise<void>;
+
+/** Looks, step by step, for what would make the server refuse the root's DELETE, or a batch of it. Changes nothing. */
 export class Preflight {
   readonly #db: Database;
   readonly #schema: Schema;
   readonly #root: Root;
   readonly #state: PreflightState;
+  readonly #goesAfterWork: GoesAfterWork;
+  readonly #guards: Guards;
   readonly #census: Census;
+  readonly #waitingCensus: Census;
+  #facts: { canWrite: boolean; foreignKeysWithRows: ForeignKey[] } | undefined;
+  /** The foreign keys whose rows matter, and the cascades that lead there. Nothing else is read. */
+  #followed = new Set<ForeignKey>();
 
   /** Moves `state` on in place; the findings gather there. */
-  constructor(db: Database, schema: Schema, root: Root, state: PreflightState) {
+  constructor(
+    db: Database,
+    schema: Schema,
+    root: Root,
+    state: PreflightState,
+    goesAfterWork: GoesAfterWork = async () => undefined,
+  ) {
     this.#db = db;
     this.#schema = schema;
     this.#root = root;
     this.#state = state;
-    const { graph } = schema;
-    const visit = (tx: Connection, levels: readonly Level[], roots: readonly Row[]): Promise<void> =>
-      this.#check(tx, levels, roots);
-    this.#census = new Census(
-      db,
-      { graph, root, keys: keysToRead(graph), mode: "REPEATABLE READ", visit },
-      state.census,
-    );
+    this.#goesAfterWork = goesAfterWork;
+    this.#guards = new Guards(schema.graph, schema.batchSize, state.guards);
+    this.#census = this.#censusFor(state.census, (tx, level, roots) => this.#check(tx, level, roots));
+    this.#waitingCensus = this.#censusFor(state.waitingCensus, (tx, level) => this.#weigh(tx, level));
   }
 
   /** Says whether all is done. */
   async step(): Promise<boolean> {
-    const { keys } = this.#schema.graph;
-    const isOpen = keys.some((key) => canBlock(key) && !this.#hasFinding(key));
-    if (isOpen && !(await this.#census.step())) return false;
+    const { foreignKeys } = this.#schema.graph;
+    const { findings, waitingCensus } = this.#state;
+    const rootHasTriggers = tablesOf(this.#root).some(hasDeleteTriggers);
+    if (
+      !this.#facts &&
+      !rootHasTriggers &&
+      !foreignKeys.some((foreignKey) => canBlock(foreignKey) || foreignKey.child.physicalTables.some(hasDeleteTriggers))
+    )
+      return true;
+    this.#facts ??= await this.#readFacts();
 
-    const needsProbe = hasDeleteTriggers(this.#root);
-    if (needsProbe || keys.some(({ role }) => role === "rewrite")) {
-      if (!(await this.#db.read((tx) => tx.canWrite(), "READ COMMITTED"))) this.#state.findings.push(READ_ONLY);
-      else if (needsProbe)
-        this.#state.findings.push(...probeFindings(await probeDelete(this.#db, this.#root), this.#root.source.table));
+    this.#follow(this.#facts.foreignKeysWithRows.filter((foreignKey) => this.#isOpen(foreignKey)));
+    if (this.#followed.size > 0 && !(await this.#census.step())) return false;
+    if (!this.#facts.canWrite) {
+      if (
+        rootHasTriggers ||
+        foreignKeys.some((foreignKey) => foreignKey.role === "rewrite" || this.#guards.wantsRowsOf(foreignKey))
+      )
+        findings.push(READ_ONLY);
+      return true;
     }
+    if (this.#guards.hasObjectionsToHear) {
+      this.#note(await this.#guards.hear(this.#db, this.#goesAfterWork));
+      return false;
+    }
+
+    if (errorsAmong(findings).length === 0 && foreignKeys.some(this.#guards.waits)) {
+      if (!waitingCensus.stack) await this.#db.read((tx) => this.#weighRoot(tx));
+      this.#follow(foreignKeys.filter(this.#guards.waits), this.#guards.waits);
+      if (!(await this.#waitingCensus.step())) return false;
+    }
+    if (rootHasTriggers) findings.push(...(await this.#db.read((tx) => this.#probeRoot(tx), "READ COMMITTED")));
     return true;
   }
 
-  #hasFinding(key: Key): boolean {
-    return this.#state.findings.some((finding) => finding.key === key.label);
+  async #readFacts(): Promise<{ canWrite: boolean; foreignKeysWithRows: ForeignKey[] }> {
+    const foreignKeys = this.#schema.graph.foreignKeys.filter((foreignKey) => this.#isOpen(foreignKey));
+    const queries = foreignKeys.map((foreignKey) =>
+      canBlock(foreignKey) ? mayBeHeldQuery(foreignKey) : sql`SELECT EXISTS (SELECT FROM ${from(foreignKey.child)})`,
+    );
+    let canWrite = true;
+    const read = async (tx: Connection): Promise<ForeignKey[]> => {
+      takeTurnForLocks(
+        tx,
+        foreignKeys.flatMap(({ child }) => child.physicalTables),
+      );
+      tx.queue(sql`SHOW transaction_read_only`, ({ rows }) => (canWrite = rows[0]?.[0] === "off"));
+      const results = await tx.all(queries, true);
+      return foreignKeys.filter((_, i) => results[i]?.rows[0]?.[0] === "t");
+    };
+    const foreignKeysWithRows = await this.#db
+      .read(read, "READ COMMITTED")
+      .catch((error) => (isTimeout(error) ? foreignKeys : Promise.reject(error)));
+    return { canWrite, foreignKeysWithRows };
   }
 
-  async #check(tx: Connection, levels: readonly Level[], roots: readonly Row[]): Promise<void> {
+  #isOpen(foreignKey: ForeignKey): boolean {
+    if (canBlock(foreignKey)) return !this.#state.findings.some((finding) => finding.key === foreignKey.label);
+    return this.#facts?.canWrite !== false && this.#guards.wantsRowsOf(foreignKey);
+  }
+
+  #follow(foreignKeys: readonly ForeignKey[], isLeftOut: (foreignKey: ForeignKey) => boolean = () => false): void {
     const { graph } = this.#schema;
-    for (const { edges, depth } of levels) {
-      for (const [key, claims] of Map.groupBy(edges, (edge) => edge.key)) {
-        if (!canBlock(key) || this.#hasFinding(key)) continue;
-        const late = await lingering(tx, graph, roots, key, claims, depth);
-        if (!late[0]) continue;
-        const finding =
-          key.role === "protect"
-            ? await protection(tx, this.#schema, key, late[0].parent)
-            : await rehearseUpdate(
-                { tx, graph, roots, key, canWrite: await tx.canWrite() },
-                uniqueRows(late.map(({ child }) => child)),
-              );
-        if (finding) this.#state.findings.push(finding);
+    const into = (foreignKey: ForeignKey): ForeignKey[] => [
+      ...new Set(foreignKey.parent.physicalTables.flatMap((physical) => graph.foreignKeysFrom(physical))),
+    ];
+    const all = reach(foreignKeys, (foreignKey) => into(foreignKey).filter(({ role }) => role === "cascade"));
+    this.#followed = new Set([...all].filter((foreignKey) => !isLeftOut(foreignKey)));
+  }
+
+  #censusFor(state: PreflightState["census"], visit: Visit): Census {
+    const plan = {
+      graph: this.#schema.graph,
+      root: this.#root,
+      limit: ROWS_A_STEP,
+      mode: "REPEATABLE READ" as const,
+      follows: (foreignKey: ForeignKey): boolean => this.#followed.has(foreignKey),
+      manner: ({ rows }: Step): Partial<Manner> => (tablesOf(rows).some(hasDeleteTriggers) ? { lists: true } : {}),
+      visit: async (tx: Connection, levels: readonly Level[], roots: readonly Row[]): Promise<void> => {
+        for (const level of levels) await visit(tx, level, roots);
+      },
+    };
+    return new Census(this.#db, plan, state);
+  }
+
+  async #check(tx: Connection, { found, depth }: Level, roots: readonly Row[]): Promise<void> {
+    const rootIds = new Set(roots.map(({ id }) => id));
+    for (const { foreignKey, sets } of found) {
+      if (!foreignKey || !this.#isOpen(foreignKey)) continue;
+      if (canBlock(foreignKey))
+        this.#note(await blockingFinding(tx, this.#schema, roots, { foreignKey, rows: sets.flatMap(rowsOf), depth }));
+      for (const set of canBlock(foreignKey) ? [] : sets) {
+        const others = filterSet(set, (ctid) => !rootIds.has(set.table.oid + ctid));
+        if (others.ctids.length > 0) await this.#guards.rehearse(tx, foreignKey, others);
       }
     }
+  }
+
+  async #weigh(tx: Connection, { found }: Level): Promise<void> {
+    for (const { table, ctids } of found.filter(goes).flatMap(({ sets }) => sets))
+      if (errorsAmong(this.#state.findings).length === 0) this.#note(await this.#guards.weigh(tx, table, ctids));
+  }
+
+  async #weighRoot(tx: Connection): Promise<void> {
+    for (const { table, ctid } of (await findRoot(tx, this.#root)).rows)
+      this.#note(await this.#guards.weigh(tx, table, [ctid]));
+  }
+
+  async #probeRoot(tx: Connection): Promise<Finding[]> {
+    const { rows } = await findRoot(tx, this.#root);
+    return probeFindings(await probeDelete(tx, this.#root, rows.length), this.#schema.graph, this.#root.source.table);
+  }
+
+  #note(finding: Finding | undefined): void {
+    if (finding) this.#state.findings.push(finding);
   }
 }
 
 /** The whole preflight at once. */
 export async function preflightFindings(db: Database, schema: Schema, root: Root): Promise<Finding[]> {
-  const state: PreflightState = { findings: [], census: {} };
+  const state = startPreflight();
   await stepToEnd(new Preflight(db, schema, root, state));
   return state.findings;
-}
-
-export async function protection(tx: Connection, { allKeys }: Schema, key: Key, row: Row): Promise<Finding> {
-  const name = await nameOf(tx, row);
-  return {
-    code: "protected",
-    severity: "error",
-    key: key.label,
-    problem: `${key.label} (${key.action}) protects ${name ? describeRow(row.table, name.values) : row.table.label}.`,
-    remedy: `Delete those rows of ${key.child.table.label} first, or have them deleted with ${followSetting(keysToFollow(key, allKeys))}.`,
-  };
 }

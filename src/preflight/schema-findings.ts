@@ -2,15 +2,17 @@ import type { Graph } from "../catalog/graph.ts";
 import { createIndexStatement, isIndexed } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
 import { withPartitionedParents } from "../catalog/tables.ts";
-import type { Key, Table } from "../catalog/types.ts";
+import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
-import { inLeaf } from "../rows/select.ts";
+import { inTable } from "../rows/select.ts";
 import { deleteStatement, updateStatement } from "../rows/write.ts";
+import { extensionFindings } from "./extensions.ts";
 import { accessFindings } from "./grants.ts";
+import { roleFindings } from "./replication-role.ts";
 
 export const TRACK_COUNTS_OFF: Finding = {
   code: "track_counts_off",
@@ -24,17 +26,19 @@ export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]>
   const { graph } = schema;
   return db.read(async (tx) => [
     ...((await tx.value(raw("SHOW track_counts"))) === "on" ? [] : [TRACK_COUNTS_OFF]),
+    ...(await roleFindings(tx, schema)),
+    ...(await extensionFindings(tx, graph)),
     ...triggerFindings(schema),
     ...ruleFindings(graph),
     ...foreignTableFindings(graph),
     ...(await accessFindings(tx, graph)),
     ...(await replicaIdentityFindings(tx, graph)),
-    ...indexFindings(graph.keys),
+    ...indexFindings(graph.foreignKeys),
   ]);
 }
 
 function triggerFindings({ graph, acceptsTrigger }: Schema): Finding[] {
-  const parentTables = withPartitionedParents(graph.root.leaves);
+  const parentTables = withPartitionedParents(graph.root.physicalTables);
   return [...withPartitionedParents(graph.doomed)].flatMap((table) =>
     table.triggers
       .filter(
@@ -56,7 +60,9 @@ function triggerFindings({ graph, acceptsTrigger }: Schema): Finding[] {
 }
 
 function ruleFindings(graph: Graph): Finding[] {
-  const updated = graph.keys.flatMap((key) => (key.setColumns.length > 0 ? key.child.leaves : []));
+  const updated = graph.foreignKeys.flatMap((foreignKey) =>
+    foreignKey.setColumns.length > 0 ? foreignKey.child.physicalTables : [],
+  );
   const written = { DELETE: withPartitionedParents(graph.doomed), UPDATE: withPartitionedParents(updated) };
   return [...graph.tables].flatMap((table) =>
     table.rules
@@ -83,45 +89,57 @@ function foreignTableFindings(graph: Graph): Finding[] {
     }));
 }
 
+/** Their locks last until the rehearsal ends. */
+const TABLES_AT_ONCE = 100;
+
 /** EXPLAIN makes the server check a published table's replica identity, and changes nothing. */
 async function replicaIdentityFindings(tx: Connection, graph: Graph): Promise<Finding[]> {
   if (!(await tx.value(raw("SELECT 1 FROM pg_publication LIMIT 1")))) return [];
   const none = raw("ctid = '(0,0)'");
   const writes = [
-    ...[...graph.doomed].map((leaf) => ({ leaf, statement: deleteStatement(inLeaf(leaf, none)) })),
-    ...graph.keys
-      .filter((key) => key.setColumns.length > 0)
-      .flatMap((key) =>
-        key.child.leaves.map((leaf) => ({ leaf, statement: updateStatement(inLeaf(leaf, none), [key]) })),
+    ...[...graph.doomed].map((physical) => ({ physical, statement: deleteStatement(inTable(physical, none)) })),
+    ...graph.foreignKeys
+      .filter((foreignKey) => foreignKey.setColumns.length > 0)
+      .flatMap((foreignKey) =>
+        foreignKey.child.physicalTables.map((physical) => ({
+          physical,
+          statement: updateStatement(inTable(physical, none), [foreignKey]),
+        })),
       ),
   ];
   const findings = new Map<Table, Finding>();
-  for (const { leaf, statement } of writes) {
-    const outcome = await tx.rehearse(() => tx.rows(sql`EXPLAIN ${statement}`));
+  // One round trip for each objection, and one for all the rest.
+  for (let passed = 0; passed < writes.length; passed++) {
+    const outcome = await tx.rehearse(() => {
+      for (const { statement } of writes.slice(passed, passed + TABLES_AT_ONCE))
+        tx.queue(sql`EXPLAIN ${statement}`, () => passed++);
+      return tx.flush();
+    });
+    const physical = writes[outcome instanceof Error ? passed : --passed]?.physical as Table;
     if (!["55000", "42P10"].includes(sqlState(outcome) ?? "")) continue;
-    findings.set(leaf, {
+    findings.set(physical, {
       code: "replica_identity",
       severity: "error",
-      problem: `${leaf.sqlName} is published, and the server objects: ${messageOf(outcome)}.`,
-      remedy: `Give it a primary key, or: ALTER TABLE ${leaf.sqlName} REPLICA IDENTITY FULL;`,
+      problem: `${physical.sqlName} is published, and the server objects: ${messageOf(outcome)}.`,
+      remedy: `Give it a primary key, or: ALTER TABLE ${physical.sqlName} REPLICA IDENTITY FULL;`,
     });
   }
   return [...findings.values()];
 }
 
-export function indexFindings(keys: readonly Key[]): Finding[] {
-  return keys.flatMap((key): Finding[] => {
-    const leaves = key.child.leaves.filter((leaf) => !isIndexed(key, leaf));
-    if (leaves.length === 0) return [];
-    const problem = `${key.label} has no usable index, so each row deleted from ${key.parent.table.label} scans its table.`;
-    const remedy = leaves
-      .map((leaf) =>
+export function indexFindings(foreignKeys: readonly ForeignKey[]): Finding[] {
+  return foreignKeys.flatMap((foreignKey): Finding[] => {
+    const physicalTables = foreignKey.child.physicalTables.filter((physical) => !isIndexed(foreignKey, physical));
+    if (physicalTables.length === 0) return [];
+    const problem = `${foreignKey.label} has no usable index, so each row deleted from ${foreignKey.parent.table.label} scans its table.`;
+    const remedy = physicalTables
+      .map((physical) =>
         createIndexStatement(
-          leaf,
-          key.pairs.map((pair) => pair.child),
+          physical,
+          foreignKey.pairs.map((pair) => pair.child),
         ),
       )
       .join(" ");
-    return [{ code: "missing_index", severity: "warning", key: key.label, problem, remedy }];
+    return [{ code: "missing_index", severity: "warning", key: foreignKey.label, problem, remedy }];
   });
 }

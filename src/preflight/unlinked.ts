@@ -2,7 +2,7 @@ import type { Graph } from "../catalog/graph.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
 import { APPLICATION_SCHEMA, SETTING_NAME } from "../catalog/names.ts";
 import { isText } from "../catalog/tables.ts";
-import type { Column, Key, Table } from "../catalog/types.ts";
+import type { Column, ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
@@ -106,8 +106,8 @@ function unlinked({ label, setting }: Candidate, { table, column }: Target): Fin
 }
 
 /** Columns named like a key to a doomed table that neither a foreign key nor a link covers. Their rows would stay. */
-export async function unlinkedColumns(tx: Connection, graph: Graph, links: readonly Key[]): Promise<Finding[]> {
-  const tables = [...new Set([...graph.doomed].map((leaf) => leaf.partitionOf.at(-1) ?? leaf))];
+export async function unlinkedColumns(tx: Connection, graph: Graph, links: readonly ForeignKey[]): Promise<Finding[]> {
+  const tables = [...new Set([...graph.doomed].map((physical) => physical.partitionOf.at(-1) ?? physical))];
   const [bySameName, byTableName] = [tables.flatMap(sameNameTargets), tables.flatMap(tableNameTargets)];
   const linked = new Set(
     links.flatMap((key) => key.pairs.map(({ child }) => `${key.child.table.label}.${child.name}`)),

@@ -32,9 +32,9 @@ export async function failureOf(
 
 /** Following a key that leads back to the policy's table, at once or through others, would take rows that have not expired. */
 function isSafeToFollow(label: string, schemas: readonly Schema[]): boolean {
-  const verdicts = schemas.flatMap(({ graph, allKeys }) => {
-    const deleting = allKeys.filter(({ role }) => role === "cascade" || role === "protect");
-    return graph.keys
+  const verdicts = schemas.flatMap(({ graph, allForeignKeys }) => {
+    const deleting = allForeignKeys.filter(({ role }) => role === "cascade" || role === "protect");
+    return graph.foreignKeys
       .filter((key) => key.label === label)
       .flatMap((key) => [...reach([key], ({ child }) => deleting.filter(({ parent }) => overlaps(parent, child)))])
       .map(({ child }) => !overlaps(child, graph.root));

@@ -6,7 +6,7 @@ import type { ListTask, RangeTask } from "./types.ts";
 import { type Range, type WindowState, Windows } from "./windows.ts";
 
 /** The rows of one table that a task looks at. */
-export interface Candidates extends Pick<SweepTarget, "leaf" | "stretch" | "nextStretch"> {
+export interface Candidates extends Pick<SweepTarget, "physical" | "range" | "nextRange"> {
   /** What a row must meet, besides having expired. */
   readonly includes: Sql;
 }
@@ -19,14 +19,14 @@ export function candidatesOf(
   state: WindowState,
 ): Candidates | undefined {
   const { leafOid } = "list" in part ? part.list : part;
-  const leaf = pass.expiry.source.leaves.find(({ oid }) => oid === leafOid);
-  if (!leaf) return undefined;
-  if ("list" in part) return new ListedRows(leaf, part.list, state, !!pass.newestFirst);
-  const windows = new Windows(db, { ...part, ...pass, leaf }, state);
+  const physical = pass.expiry.source.physicalTables.find(({ oid }) => oid === leafOid);
+  if (!physical) return undefined;
+  if ("list" in part) return new ListedRows(physical, part.list, state, !!pass.newestFirst);
+  const windows = new Windows(db, { ...part, ...pass, physical }, state);
   return {
-    leaf,
+    physical,
     includes: raw("true"),
-    stretch: (pageRows) => windows.stretch(pageRows),
-    nextStretch: () => windows.nextStretch(),
+    range: (chunkRows) => windows.range(chunkRows),
+    nextRange: () => windows.nextRange(),
   };
 }

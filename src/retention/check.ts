@@ -7,7 +7,6 @@ import { outwaitLocks } from "../db/locks.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
-import { extensionFindings } from "../preflight/extensions.ts";
 import { canReadRows } from "../preflight/preflight.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
 import { checkChildrenFirst, standBackFindings } from "./children-first.ts";
@@ -28,9 +27,7 @@ export async function checkPolicy(engine: Engine, name: string): Promise<Finding
     findings.push(...fromCatalog);
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));
-      const unsupported = await extensionFindings(tx, schema.graph);
-      findings.push(...unsupported);
-      if (!canReadRows(fromCatalog) || unsupported.length > 0) return;
+      if (!canReadRows(fromCatalog)) return;
       const read = await tx.rehearse(() => filterReads(tx, expiry));
       if (read instanceof Error) return void findings.push(unreadable(expiry, read));
       if (!link && findPolicy(engine.config, name).childrenFirst) {
@@ -52,8 +49,8 @@ function unreadable({ setting }: Expiry, error: Error): Finding {
 async function orderFindings(tx: Connection, expiry: Expiry): Promise<Finding[]> {
   const { source, time } = expiry;
   const statements: string[] = [];
-  for (const leaf of source.leaves) {
-    if (!(await orderedAccess(tx, expiry, leaf))) statements.push(createIndexStatement(leaf, [time.column]));
+  for (const physical of source.physicalTables) {
+    if (!(await orderedAccess(tx, expiry, physical))) statements.push(createIndexStatement(physical, [time.column]));
   }
   if (statements.length === 0) return [];
   const problem = `${source.table.label}.${time.column.name} has no usable index, so each run scans the whole table.`;

@@ -1,17 +1,20 @@
+import { canBlock } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
-import { canBlock } from "../catalog/keys.ts";
 import type { Schema } from "../catalog/load.ts";
 import { deleteTriggers, overlaps } from "../catalog/tables.ts";
-import type { Key } from "../catalog/types.ts";
+import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { type Finding, usageError } from "../errors.ts";
 import type { Expiry } from "./policy.ts";
 import { canShift, reads } from "./shifting.ts";
 
 /** The keys whose rows are swept ahead of the expired rows that they point at. */
-export function childKeys({ graph }: Schema): Key[] {
-  return graph.keys.filter(
-    (key) => key.role === "cascade" && key.parent.table === graph.root.table && !overlaps(key.child, graph.root),
+export function childForeignKeys({ graph }: Schema): ForeignKey[] {
+  return graph.foreignKeys.filter(
+    (foreignKey) =>
+      foreignKey.role === "cascade" &&
+      foreignKey.parent.table === graph.root.table &&
+      !overlaps(foreignKey.child, graph.root),
   );
 }
 
@@ -36,15 +39,18 @@ export async function standBackFindings(tx: Connection, { graph }: Schema, expir
 
 function obstacles(graph: Graph, expiry: Expiry, read: ReadonlySet<string>): string[] {
   const { source } = expiry;
-  const triggers = deleteTriggers([source.table, ...source.leaves]);
+  const triggers = deleteTriggers([source.table, ...source.physicalTables]);
   return [
-    ...graph.keys.filter(canBlock).map((key) => `${key.label} can keep a row`),
+    ...graph.foreignKeys.filter(canBlock).map((foreignKey) => `${foreignKey.label} can keep a row`),
     ...triggers.map(({ sqlName }) => `DELETE trigger ${sqlName} can keep a row`),
-    ...[...graph.doomed, ...graph.keys.flatMap(({ child }) => child.leaves)]
+    ...[...graph.doomed, ...graph.foreignKeys.flatMap(({ child }) => child.physicalTables)]
       .filter(({ sqlName }) => read.has(sqlName))
       .map(({ label }) => `the policy's where reads ${label}, which the run changes`),
-    ...graph.keys
-      .filter((key) => overlaps(key.child, source) && key.setColumns.some((column) => reads(expiry, column)))
-      .map((key) => `${key.action} on ${key.label} changes a column that the policy reads`),
+    ...graph.foreignKeys
+      .filter(
+        (foreignKey) =>
+          overlaps(foreignKey.child, source) && foreignKey.setColumns.some((column) => reads(expiry, column)),
+      )
+      .map((foreignKey) => `${foreignKey.action} on ${foreignKey.label} changes a column that the policy reads`),
   ];
 }

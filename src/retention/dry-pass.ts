@@ -1,44 +1,33 @@
-import { fromLeaf } from "../catalog/expressions.ts";
+import { fromPhysical } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { asMiss, Miss } from "../drain/batch/miss.ts";
+import { asRollback, Rollback } from "../drain/batch/rollback.ts";
+import type { Applied } from "../drain/batch/types.ts";
+import type { Position } from "../drain/chunks.ts";
 import type { Engine } from "../drain/engine.ts";
-import type { Stretch } from "../drain/sweep/sweep.ts";
-import { dependsOnOrder, judge, type Verdict } from "../drain/sweep/verdict.ts";
+import { RangeScanner } from "../drain/sweep/ranges.ts";
+import { judge } from "../drain/sweep/verdict.ts";
 import { errorsAmong } from "../errors.ts";
-import { visitAllBelow } from "../preflight/census.ts";
+import type { Ledger } from "../preflight/ledger.ts";
 import { preflightFindings } from "../preflight/preflight.ts";
-import { rehearseUpdate } from "../preflight/rehearse.ts";
-import { Finder, type Page, startCursor, withAddresses } from "../rows/finder.ts";
-import type { Edge } from "../rows/hop.ts";
+import { rehearseUpdate } from "../preflight/rehearse-update.ts";
+import type { CtidSet } from "../rows/ctid-set.ts";
 import { rowRoot } from "../rows/root.ts";
-import { atRows, nameOf, type Row } from "../rows/row.ts";
-import { selectRows } from "../rows/select.ts";
+import { atRows, type Row, rowsOf } from "../rows/row.ts";
+import { type Chunk, startCursor } from "../rows/scanner.ts";
+import { inTable, keyOfRow, narrowed, selectRows } from "../rows/select.ts";
+import type { Walk } from "../rows/walk.ts";
 import type { Candidates } from "./candidates.ts";
 import { type Expiry, isCandidate } from "./policy.ts";
 import { parentQueries } from "./reference.ts";
-import { RowSet } from "./row-set.ts";
 
-const SURVEY_ROWS = 20_000;
-const MOST_PAGE_ROWS = 2_000;
+const ROWS_A_STEP = 50_000;
 
 function increment(tally: Record<string, number>, name: string): void {
   tally[name] = (tally[name] ?? 0) + 1;
-}
-
-/** The rows that would have gone so far. */
-export class Ledger {
-  readonly gone = new RowSet();
-  readonly deletedByTable: Record<string, number> = {};
-  readonly updatedByTable: Record<string, number> = {};
-
-  enter(deleted: Iterable<Row>, updates: readonly Edge[]): void {
-    for (const row of deleted) if (this.gone.add(row)) increment(this.deletedByTable, row.table.label);
-    for (const { child } of updates) if (!this.gone.has(child)) increment(this.updatedByTable, child.table.label);
-  }
 }
 
 /** One pass over the candidates of one table. */
@@ -51,11 +40,10 @@ export class DryPass {
   readonly #cutoff: string;
   readonly #ledger: Ledger;
   /** What had gone before this table's turn. Only that makes orphans. */
-  readonly #goneBefore: RowSet;
+  readonly #goneBefore: CtidSet;
   #includes = raw("true");
-  #size = 100;
 
-  constructor(engine: Engine, schema: Schema, expiry: Expiry, cutoff: string, ledger: Ledger, goneBefore: RowSet) {
+  constructor(engine: Engine, schema: Schema, expiry: Expiry, cutoff: string, ledger: Ledger, goneBefore: CtidSet) {
     this.#engine = engine;
     this.#schema = schema;
     this.#expiry = expiry;
@@ -66,90 +54,83 @@ export class DryPass {
 
   async run(all: Iterable<Candidates>): Promise<this> {
     const { db } = this.#engine;
-    const { source } = this.#expiry;
+    const { graph } = this.#schema;
+    const position: Position = { cursor: startCursor() };
+    const take = (chunk: Chunk): Promise<Pick<Applied, "picked" | "load" | "milliseconds"> | Rollback> =>
+      db.read((tx) => this.#enterChunk(tx, chunk), "REPEATABLE READ").catch((error) => asRollback(error, graph));
+    const work = { rows: ROWS_A_STEP, connections: 1, take, notice: (): void => {} };
     for (const candidates of all) {
-      const { leaf } = candidates;
       this.#includes = candidates.includes;
-      const current = (): Promise<Stretch | undefined> => outwaitLocks(() => candidates.stretch(this.#size));
-      for (let stretch = await current(); stretch; stretch = await current()) {
-        const finder = new Finder(db, { source, leaf, where: stretch.where }, stretch, startCursor());
-        while (!finder.isExhausted) await this.#nextPage(finder);
-        candidates.nextStretch();
+      const scanner = new RangeScanner(db, graph, this.#expiry.source, candidates);
+      for (;;) {
+        const outcome = await outwaitLocks(() => scanner.takeChunk(position, work));
+        if (outcome === "end") break;
+        if (outcome === "more") continue;
+        await this.#enterSingle(outcome.chunk);
+        position.cursor = outcome.chunk.after();
       }
     }
     return this;
   }
 
-  async #nextPage(finder: Finder): Promise<void> {
-    const [page] = await outwaitLocks(() => finder.pages(this.#size));
-    if (!page) return;
-    const miss = await this.#engine.db.read((tx) => this.#enterPage(tx, page), "REPEATABLE READ").catch(asMiss);
-    this.#size = miss ? Math.ceil((page.size ?? 1) / 4) : Math.min(MOST_PAGE_ROWS, this.#size * 2);
-    if (miss && page.size !== 1) return;
-    if (miss) await this.#enterSingle(page);
-    finder.pass(page, 0);
-  }
-
-  /** The rows at some addresses that a run would find expired by now. */
-  async #roots(tx: Connection, leaf: Table, addresses: Sql): Promise<Row[]> {
+  /** The rows in some place that a run would find expired by now. */
+  async #roots(tx: Connection, physical: Table, place: Sql): Promise<Row[]> {
     const { gone } = this.#ledger;
     const { source, link } = this.#expiry;
     const where = sql`${this.#includes} AND ${isCandidate(this.#expiry, this.#cutoff)}`;
-    const rows = (await selectRows(tx, withAddresses({ source, leaf, where }, addresses))).filter(
-      (row) => !gone.has(row),
-    );
+    const rows = (await selectRows(tx, narrowed({ source, physical, where }, place))).filter((row) => !gone.has(row));
     if (!link) return rows;
     const parents = await tx.rows<[string, string]>(sql`
       SELECT ctid, pgdrain_table::text || pgdrain_ctid::text
-      FROM ${fromLeaf(leaf, source)}, LATERAL (${join(parentQueries(link), " UNION ALL ")}) pgdrain_parents WHERE ${atRows(rows)}`);
+      FROM ${fromPhysical(physical, source)}, LATERAL (${join(parentQueries(link), " UNION ALL ")}) pgdrain_parents WHERE ${atRows(rows)}`);
     const held = new Set(parents.filter(([, id]) => !this.#goneBefore.has({ id })).map(([ctid]) => ctid));
     return rows.filter(({ ctid }) => !held.has(ctid));
   }
 
-  async #enterPage(tx: Connection, { leaf, where }: Page): Promise<undefined> {
-    const hearing = {
-      tx,
-      graph: this.#schema.graph,
-      limit: SURVEY_ROWS,
-      rootsAmong: (rows: readonly Row[]) => this.#roots(tx, leaf, atRows(rows)),
-      isGone: (row: Row) => this.#ledger.gone.has(row),
-    };
-    const verdict = await judge(hearing, await this.#roots(tx, leaf, where));
-    if (dependsOnOrder(verdict) || (await this.#updatesFail(tx, verdict))) throw new Miss("violation");
-    this.#ledger.enter(verdict.going.rows.values(), verdict.going.updates);
-    this.freed += verdict.free.length;
-    for (const key of verdict.spared.values()) increment(this.skippedByKey, key.label);
+  /** It locks no row, so its time is no reason to take fewer. */
+  async #enterChunk(tx: Connection, { parts }: Chunk): Promise<Pick<Applied, "picked" | "load" | "milliseconds">> {
+    const { graph } = this.#schema;
+    const { physical, where } = (parts[0] as Chunk["parts"][number]).rows;
+    const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => this.#roots(tx, physical, atRows(rows));
+    const hearing = { tx, graph, rules: { limit: ROWS_A_STEP, ...this.#ledger.rules }, rootsAmong };
+    const { going, spared } = await judge(hearing, inTable(physical, atRows(await this.#roots(tx, physical, where))));
+    if (going.dependsOnOrder || (await this.#updatesFail(tx, going))) throw new Rollback("violation");
+    this.#ledger.enter(graph, going.found);
+    const picked = going.levels[0]?.[0]?.count ?? 0;
+    this.freed += picked;
+    for (const foreignKey of spared.values()) increment(this.skippedByKey, foreignKey.label);
+    return { picked, load: going.size, milliseconds: 0 };
   }
 
-  async #updatesFail(tx: Connection, { free, going }: Verdict): Promise<boolean> {
-    const rewrites = going.claims.filter(({ key, child }) => key.role === "rewrite" && !going.rows.has(child.id));
-    for (const [key, edges] of Map.groupBy(rewrites, (edge) => edge.key)) {
-      const rehearsal = { tx, graph: this.#schema.graph, roots: free, key, canWrite: await tx.canWrite() };
-      const rows = edges.map(({ child }) => child);
-      if (await rehearseUpdate(rehearsal, rows)) return true;
+  async #updatesFail(tx: Connection, going: Walk): Promise<boolean> {
+    const rewrites = going.blockers.filter(({ foreignKey, row }) => foreignKey.role === "rewrite" && !going.has(row));
+    for (const [foreignKey, blockers] of Map.groupBy(rewrites, (blocker) => blocker.foreignKey)) {
+      const roots = going.levels[0]?.flatMap(({ sets }) => sets.flatMap(rowsOf)) ?? [];
+      const rehearsal = { tx, graph: this.#schema.graph, roots, foreignKey, canWrite: await tx.canWrite() };
+      if (
+        await rehearseUpdate(
+          rehearsal,
+          blockers.map(({ row }) => row),
+        )
+      )
+        return true;
     }
     return false;
   }
 
-  /** A row that is too heavy to survey, or whose fate takes a preflight to tell. */
-  async #enterSingle(page: Page): Promise<void> {
+  /** A row that is too heavy to count at once, or whose fate takes a preflight to tell. */
+  async #enterSingle({ parts }: Chunk): Promise<void> {
     const { db } = this.#engine;
-    const { graph } = this.#schema;
-    const [row, name] = await db.readAtLength(async (tx) => {
-      const [found] = await this.#roots(tx, page.leaf, page.where);
-      return [found, found && (await nameOf(tx, found))] as const;
+    const { physical, where } = (parts[0] as Chunk["parts"][number]).rows;
+    const name = await db.readAtLength(async (tx) => {
+      const [row] = await this.#roots(tx, physical, where);
+      return row && keyOfRow(tx, row);
     });
-    if (!row || !name) return;
-    const root = rowRoot(this.#expiry.source, page.leaf, name.values, undefined);
+    if (!name) return;
+    const root = rowRoot(this.#expiry.source, physical, name.values, undefined);
     const [obstacle] = errorsAmong(await preflightFindings(db, this.#schema, root));
     if (obstacle) return increment(this.skippedByKey, obstacle.key ?? obstacle.code);
-
-    this.#ledger.enter([row], []);
+    await this.#ledger.enterAll(db, this.#schema.graph, root);
     this.freed++;
-    await visitAllBelow(db, graph, root, (edges) => {
-      const deleted = edges.filter(({ key }) => key.role === "cascade").map(({ child }) => child);
-      const updates = edges.filter(({ key }) => key.setColumns.length > 0);
-      this.#ledger.enter(deleted, updates);
-    });
   }
 }

@@ -1,12 +1,13 @@
-import { from, fromLeaf } from "../catalog/expressions.ts";
+import { from, fromPhysical } from "../catalog/expressions.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, sql } from "../db/sql.ts";
 import { addTallies, progressOf, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Finding } from "../errors.ts";
-import { atAddresses } from "../rows/row.ts";
+import { Ledger } from "../preflight/ledger.ts";
+import { atCtids } from "../rows/row.ts";
 import { type Candidates, candidatesOf } from "./candidates.ts";
-import { DryPass, Ledger } from "./dry-pass.ts";
+import { DryPass } from "./dry-pass.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
 import { narrowList } from "./listing.ts";
 import { startRun } from "./phases.ts";
@@ -20,7 +21,10 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   const { run, findings } = state;
   const all = await resolveExpiries(engine, policy);
   const [own] = all;
-  const ledger = new Ledger();
+  const ledger = new Ledger(
+    // A sweep for orphans asks about the rows that the passes before it took.
+    (physical) => all.length > 1 || own.expiry.source.physicalTables.includes(physical),
+  );
   const skipped: Record<string, number>[] = [];
   const phases: PhaseCounts[] = [];
   const tooMany: Finding[] = [];
@@ -60,7 +64,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
 /** One at a time, since a list is large once it is unpacked. */
 function* allCandidates(engine: Engine, state: RunState, expiry: Expiry, newestFirst: boolean): Iterable<Candidates> {
   const lists = state.lists.get(expiry.setting);
-  const parts = lists?.map((list) => ({ list })) ?? expiry.source.leaves.map(({ oid }) => ({ leafOid: oid }));
+  const parts = lists?.map((list) => ({ list })) ?? expiry.source.physicalTables.map(({ oid }) => ({ leafOid: oid }));
   for (const part of lists && newestFirst ? parts.toReversed() : parts) {
     const candidates = candidatesOf(engine.db, { expiry, cutoff: state.run.cutoff, newestFirst }, part, {});
     if (candidates) yield candidates;
@@ -76,14 +80,14 @@ async function countTimeless(tx: Connection, { source, time, where }: Expiry): P
 /** The rows of the policy's table that would go although they have not expired, because a cascade leads back to it. */
 async function countUnexpired(engine: Engine, all: Resolved[], cutoff: string, { gone }: Ledger): Promise<number> {
   const { expiry } = all[0] as Resolved;
-  const cascades = all.flatMap(({ schema }) => schema.graph.keys.filter(({ role }) => role === "cascade"));
-  const reached = new Set(cascades.flatMap(({ child }) => child.leaves.map(({ oid }) => oid)));
+  const cascades = all.flatMap(({ schema }) => schema.graph.foreignKeys.filter(({ role }) => role === "cascade"));
+  const reached = new Set(cascades.flatMap(({ child }) => child.physicalTables.map(({ oid }) => oid)));
   let rows = 0;
-  for (const leaf of expiry.source.leaves.filter(({ oid }) => reached.has(oid))) {
-    for (const ctids of gone.ctidsIn(leaf)) {
+  for (const physical of expiry.source.physicalTables.filter(({ oid }) => reached.has(oid))) {
+    for (const ctids of gone.ctidsIn(physical)) {
       const query = sql`
-        SELECT count(*) FROM ${fromLeaf(leaf, expiry.source)}
-        WHERE ${atAddresses(ctids)} AND (${isExpired(expiry, cutoff)}) IS NOT TRUE`;
+        SELECT count(*) FROM ${fromPhysical(physical, expiry.source)}
+        WHERE ${atCtids(ctids)} AND (${isExpired(expiry, cutoff)}) IS NOT TRUE`;
       rows += Number(await engine.db.readAtLength((tx) => tx.value(query)));
     }
   }

@@ -11,7 +11,7 @@ export async function filterReads(tx: Connection, expiry: Expiry): Promise<Set<s
     tx,
     sql`SELECT FROM ${from(source)} WHERE ${isExpired(expiry, new Date().toISOString())}`,
   );
-  // One scan of each leaf is for the row itself.
-  const own = new Set(source.leaves.map(({ sqlName }) => sqlName));
+  // One scan of each physical table is for the row itself.
+  const own = new Set(source.physicalTables.map(({ sqlName }) => sqlName));
   return new Set(read.filter((table) => !own.delete(table)));
 }

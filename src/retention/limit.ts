@@ -36,7 +36,9 @@ export function sizeFindings(db: Database, run: Run, expiry: Expiry): Promise<Fi
 /** The same for a sweep before the run has begun: it takes today's orphans, and those that the policy is about to make. */
 export function foreseenSizeFindings(db: Database, run: Run, sweep: Expiry, own: Resolved): Promise<Finding[]> {
   const { link, source } = sweep;
-  const goesByCascade = [...own.schema.graph.doomed].some(({ oid }) => source.leaves.some((leaf) => leaf.oid === oid));
+  const goesByCascade = [...own.schema.graph.doomed].some(({ oid }) =>
+    source.physicalTables.some((physical) => physical.oid === oid),
+  );
   if (!link || link.parent.table.oid !== own.expiry.source.table.oid || goesByCascade)
     return sizeFindings(db, run, sweep);
   const stays = sql`(${isExpired(own.expiry, run.cutoff)}) IS NOT TRUE`;

@@ -3,11 +3,11 @@ import { isTimeout } from "../db/errors.ts";
 import { raw, type Sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, describeFinding } from "../errors.ts";
+import { CtidSet } from "../rows/ctid-set.ts";
 import { bytesIn, type KeyList, ListWriter, rowsIn } from "./lists/key-list.ts";
 import { listRows } from "./lists/list-rows.ts";
 import { keysWhere } from "./lists/listed-rows.ts";
 import { type Expiry, isCandidate, isExpired, type Resolved } from "./policy.ts";
-import { RowSet } from "./row-set.ts";
 import { canShift } from "./shifting.ts";
 import type { RunState } from "./types.ts";
 
@@ -39,7 +39,7 @@ export async function narrowList(
   state: RunState,
   { setting, source }: Expiry,
   where: Sql,
-  gone = new RowSet(),
+  gone = new CtidSet(),
 ): Promise<KeyList[]> {
   const writer = new ListWriter();
   for (const each of state.lists.get(setting) ?? []) {

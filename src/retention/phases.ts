@@ -3,7 +3,7 @@ import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { checkPolicy, refuseOnErrors } from "./check.ts";
-import { childKeys } from "./children-first.ts";
+import { childForeignKeys } from "./children-first.ts";
 import { foreseenSizeFindings, limitOf, sizeFindings } from "./limit.ts";
 import { listAtStart, listExpired } from "./listing.ts";
 import { expiryRequests, findPolicy, type Resolved, resolveExpiries } from "./policy.ts";
@@ -95,7 +95,7 @@ async function planTasks(
     if (listed?.length === 0) return [{ phase, leafOid: NO_TABLE }];
     return (
       listed?.toReversed().map((list) => ({ phase, list })) ??
-      expiry.source.leaves.map(({ oid }) => ({ phase, leafOid: oid }))
+      expiry.source.physicalTables.map(({ oid }) => ({ phase, leafOid: oid }))
     );
   }
 
@@ -109,8 +109,10 @@ async function planTasks(
     makesOrphans(expiry, schema.graph) ||
     (await db.readAtLength((tx) => canShift(tx, expiry, graphs)));
   if (phase.name === "children") {
-    const keys = needsList ? [] : childKeys(schema);
-    return keys.flatMap(({ child, label }) => child.leaves.map(({ oid }) => ({ phase, leafOid: oid, key: label })));
+    const keys = needsList ? [] : childForeignKeys(schema);
+    return keys.flatMap(({ child, label }) =>
+      child.physicalTables.map(({ oid }) => ({ phase, leafOid: oid, key: label })),
+    );
   }
   if (!needsList) return db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase));
   const listed = (!expiry.link && lists.get(expiry.setting)) || (await listExpired(engine, state, expiry));

@@ -1,7 +1,7 @@
 import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
 import { resolveLink } from "../catalog/settings.ts";
-import type { Key, Source } from "../catalog/types.ts";
+import type { ForeignKey, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
 import { condition, join, type Sql, sql } from "../db/sql.ts";
@@ -36,7 +36,7 @@ export interface Expiry {
   readonly time: TimeColumn;
   readonly where: string | undefined;
   /** For orphans: the reference that must lead nowhere. */
-  readonly link?: Key;
+  readonly link?: ForeignKey;
 }
 
 /** How to load the schema for an expiry, and to find the expiry in it. */

@@ -1,7 +1,7 @@
 import { columnNames, from } from "../catalog/expressions.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
 import { isText } from "../catalog/tables.ts";
-import type { Column, Key } from "../catalog/types.ts";
+import type { Column, ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
@@ -25,11 +25,11 @@ interface Sample {
 export async function referenceFindings(tx: Connection, expiry: Expiry, cutoff: string): Promise<Finding[]> {
   const { link, setting } = expiry;
   if (!link) return [];
-  const sampleAgainst = (key: Key): Promise<Sample> => takeSample(tx, expiry, key, cutoff);
+  const sampleAgainst = (key: ForeignKey): Promise<Sample> => takeSample(tx, expiry, key, cutoff);
   const { all, wellFormed, withParent, young, youngWithParent } = await sampleAgainst(link);
   const target = nameOfTarget(link);
   const malformed = `${all - wellFormed} of ${all} sampled values of ${link.label} are not spelled as a key of ${target} is`;
-  const refuse = (problem: string, rival: Key | undefined): Finding[] => {
+  const refuse = (problem: string, rival: ForeignKey | undefined): Finding[] => {
     const remedy = rival
       ? `They are found in ${nameOfTarget(rival)}: check "to".`
       : 'Check "from" and "to", and leave out with "where" the rows that refer to something else.';
@@ -37,7 +37,7 @@ export async function referenceFindings(tx: Connection, expiry: Expiry, cutoff: 
       { code: "implausible_reference", severity: "error", problem: `${setting}: ${problem}.`, remedy, key: link.label },
     ];
   };
-  const findRival = async (): Promise<Key | undefined> => {
+  const findRival = async (): Promise<ForeignKey | undefined> => {
     for (const rival of rivalsOf(link)) {
       const found = (await sampleAgainst(rival)).withParent;
       if (found > 2 * withParent) return rival;
@@ -62,12 +62,12 @@ export async function referenceFindings(tx: Connection, expiry: Expiry, cutoff: 
   return [{ code: "malformed_reference", severity: "warning", problem: `${setting}: ${malformed}.`, remedy }];
 }
 
-function nameOfTarget({ parent, pairs }: Key): string {
+function nameOfTarget({ parent, pairs }: ForeignKey): string {
   return `${parent.table.label}.${pairs.map((pair) => pair.parent.name)}`;
 }
 
 /** The same link to each other unique key of its parent that the references could be. */
-function rivalsOf(link: Key): Key[] {
+function rivalsOf(link: ForeignKey): ForeignKey[] {
   const fits = (child: Column, parent: Column): boolean =>
     isText(child) || child.type === parent.type || (child.typeCategory === "N" && parent.typeCategory === "N");
   return uniqueKeys(link.parent.table)
@@ -78,7 +78,7 @@ function rivalsOf(link: Key): Key[] {
 }
 
 /** A FROM item with the newest rows' references, and `pgdrain_young`. An empty text is no reference, as NULL is. */
-function newestRows({ source, time, where }: Expiry, link: Key, isYoung: Sql): Sql {
+function newestRows({ source, time, where }: Expiry, link: ForeignKey, isYoung: Sql): Sql {
   const columns = link.pairs.map(({ child }) => child);
   const areSet = columns.map((column) => raw(`btrim(${asText(column)}) <> ''`));
   return sql`(
@@ -87,7 +87,7 @@ function newestRows({ source, time, where }: Expiry, link: Key, isYoung: Sql): S
     ORDER BY ${raw(time.column.sqlName)} DESC LIMIT ${SAMPLE_ROWS}) pgdrain_newest`;
 }
 
-async function takeSample(tx: Connection, expiry: Expiry, link: Key, cutoff: string): Promise<Sample> {
+async function takeSample(tx: Connection, expiry: Expiry, link: ForeignKey, cutoff: string): Promise<Sample> {
   const columns = columnNames(link.pairs.map(({ child }) => child));
   const rows = newestRows(expiry, link, sql`NOT (${expiry.time.isBefore(cutoff)})`);
   const [sample] = await tx.objects<Sample>(sql`
@@ -101,7 +101,7 @@ async function takeSample(tx: Connection, expiry: Expiry, link: Key, cutoff: str
 }
 
 /** For keys that are text: the references and the keys have no form in common, such as UUIDs against numbers. */
-async function lookDifferent(tx: Connection, expiry: Expiry, link: Key): Promise<boolean> {
+async function lookDifferent(tx: Connection, expiry: Expiry, link: ForeignKey): Promise<boolean> {
   const formsIn = async (column: Column, rows: Sql): Promise<string[]> => {
     const text = raw(asText(column));
     const forms = await tx.rows(sql`

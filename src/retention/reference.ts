@@ -1,6 +1,6 @@
 import { from } from "../catalog/expressions.ts";
 import { isText } from "../catalog/tables.ts";
-import type { Column, ColumnPair, Index, Key } from "../catalog/types.ts";
+import type { Column, ColumnPair, ForeignKey, Index } from "../catalog/types.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 
@@ -34,18 +34,18 @@ function keyOf({ child, parent }: ColumnPair): string | undefined {
   return isText(parent) ? `nullif(btrim(${asText(child)}), '')` : keyFromText(asText(child), parent);
 }
 
-export function isReadable(link: Key): boolean {
+export function isReadable(link: ForeignKey): boolean {
   return link.pairs.every((pair) => keyOf(pair) !== undefined);
 }
 
-export function requireReadable(link: Key, setting: string): Key {
+export function requireReadable(link: ForeignKey, setting: string): ForeignKey {
   if (isReadable(link)) return link;
   const problem = `${link.label} holds keys of ${link.parent.table.label} as text, which for their type has many spellings`;
   throw usageError("invalid_config", `${setting}: ${problem}. Give the column its key's type.`);
 }
 
 /** For a statement on the link's child: its reference is set, and could be a key. */
-export function isReference(link: Key): Sql {
+export function isReference(link: ForeignKey): Sql {
   return raw(link.pairs.map((pair) => `${keyOf(pair)} IS NOT NULL`).join(" AND "));
 }
 
@@ -80,13 +80,13 @@ function ignoresCase({ child, parent }: ColumnPair): boolean {
 /** `plain` finds nearly every parent at little cost, so that only orphans pay for the others. */
 type Way = "plain" | "bySpellings" | "stripped" | "asChild";
 
-function waysOf({ pairs, parent }: Key): Way[] {
+function waysOf({ pairs, parent }: ForeignKey): Way[] {
   const ways: Way[] = ["plain"];
   const leadsWithKey = ({ columns, predicate }: Index): boolean =>
     predicate === null && pairs.some((pair) => pair.parent.name === columns[0]);
   // Without an index, each lookup of spellings would scan the parents, whereas stripped values are hashed once.
   if (pairs.some((pair) => isText(pair.child) && isText(pair.parent)))
-    ways.push(parent.leaves.every(({ indexes }) => indexes.some(leadsWithKey)) ? "bySpellings" : "stripped");
+    ways.push(parent.physicalTables.every(({ indexes }) => indexes.some(leadsWithKey)) ? "bySpellings" : "stripped");
   if (pairs.some(ignoresCase)) ways.push("asChild");
   return ways;
 }
@@ -111,7 +111,7 @@ function comparison(pair: ColumnPair, key: string, way: Way): string {
 }
 
 /** For a statement on the link's child: queries for the tableoid, ctid and xmin of its parents that meet `filter`. */
-export function parentQueries(link: Key, filter: Sql = raw("true")): Sql[] {
+export function parentQueries(link: ForeignKey, filter: Sql = raw("true")): Sql[] {
   const keys = link.pairs.map(({ parent }, i) => `${parent.sqlName} AS pgdrain_${i}`).join(", ");
   return waysOf(link).map(
     (way) => sql`
@@ -122,7 +122,7 @@ export function parentQueries(link: Key, filter: Sql = raw("true")): Sql[] {
   );
 }
 
-export function hasNoParent(link: Key, filter?: Sql): Sql {
+export function hasNoParent(link: ForeignKey, filter?: Sql): Sql {
   return join(
     parentQueries(link, filter).map((query) => sql`NOT EXISTS (${query})`),
     " AND ",

@@ -14,8 +14,8 @@ export async function canShift(tx: Connection, expiry: Expiry, graphs: readonly 
   // An orphan's time and reference hardly decide anything; what does is in `makesOrphans`.
   if (expiry.link && expiry.where === undefined) return false;
   // Each graph has table objects of its own.
-  const oids = new Set(expiry.source.leaves.map(({ oid }) => oid));
-  const isItsTable = ({ leaves }: Source): boolean => leaves.some(({ oid }) => oids.has(oid));
+  const oids = new Set(expiry.source.physicalTables.map(({ oid }) => oid));
+  const isItsTable = ({ physicalTables }: Source): boolean => physicalTables.some(({ oid }) => oids.has(oid));
   const clearsItsColumn = ({ keys }: Graph): boolean =>
     keys.some((key) => isItsTable(key.child) && key.setColumns.some((column) => reads(expiry, column)));
   return graphs.some((graph) => hasSideEffects(graph) || clearsItsColumn(graph)) || !(await isImmutable(tx, expiry));
@@ -23,15 +23,15 @@ export async function canShift(tx: Connection, expiry: Expiry, graphs: readonly 
 
 /** Whether an orphan sweep can remove parents, and so make further orphans for itself. */
 export function makesOrphans({ link }: Expiry, graph: Graph): boolean {
-  return !!link && (hasSideEffects(graph) || link.parent.leaves.some((leaf) => graph.doomed.has(leaf)));
+  return !!link && (hasSideEffects(graph) || link.parent.physicalTables.some((physical) => graph.doomed.has(physical)));
 }
 
 /** A trigger or a hook can change any row, and so can an update that is more than a plain SET NULL. */
 function hasSideEffects(graph: Graph): boolean {
   return (
     deleteTriggers(withPartitionedParents(graph.doomed)).length > 0 ||
-    graph.hookedLeaves.some((leaf) => graph.doomed.has(leaf)) ||
-    graph.keys.some(({ role }) => role === "rewrite")
+    graph.hookedTables.some((physical) => graph.doomed.has(physical)) ||
+    graph.foreignKeys.some(({ role }) => role === "rewrite")
   );
 }
 

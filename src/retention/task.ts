@@ -4,18 +4,24 @@ import { condition, join, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { runSlice, type Stepper } from "../drain/run-slice.ts";
 import { Slice } from "../drain/slice.ts";
+import type { RowRange } from "../drain/sweep/ranges.ts";
 import { startSweep, sweepStateSchema } from "../drain/sweep/state.ts";
-import { type Stretch, Sweep, type SweepTarget } from "../drain/sweep/sweep.ts";
+import { Sweep, type SweepTarget } from "../drain/sweep/sweep.ts";
 import type { DrainResult, SliceOptions } from "../drain/types.ts";
 import { candidatesOf } from "./candidates.ts";
 import { refuseOnErrors } from "./check.ts";
-import { childKeys } from "./children-first.ts";
+import { childForeignKeys } from "./children-first.ts";
 import { type Expiry, expiryRequest, isExpired } from "./policy.ts";
 import type { ListTask, RangeTask, Run, Task, VacuumTask } from "./types.ts";
 import { horizonFindings, vacuum } from "./vacuum.ts";
 import { windowStateSchema } from "./windows.ts";
 
-const stateSchema = z.object({ format: z.literal(1), window: windowStateSchema, sweep: sweepStateSchema });
+const stateSchema = z.object({
+  format: z.literal(1),
+  window: windowStateSchema,
+  sweep: sweepStateSchema,
+  idleMs: z.number().optional(),
+});
 type TaskState = z.infer<typeof stateSchema>;
 
 /** Runs one slice of a task. A VACUUM cannot be sliced, and takes as long as it takes. */
@@ -25,7 +31,9 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
   const request = expiryRequest(engine.config, run.policy, task.phase.orphan);
   return runSlice(slice, request, async (): Promise<Stepper> => {
     if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };
-    refuseOnErrors(run, await slice.schemaFindings());
+    const findings = await slice.schemaFindings();
+    slice.notice(...findings);
+    refuseOnErrors(run, findings);
     const expiry = request.resolve(slice.schema);
     const target = "key" in task ? childTarget(slice, expiry, run, task) : expiredTarget(slice, expiry, run, task);
     if (target) return new Sweep(slice, target, slice.state.sweep);
@@ -54,10 +62,10 @@ function expiredTarget(
   return (
     candidates && {
       source: expiry.source,
-      leaf: candidates.leaf,
+      physical: candidates.physical,
       guard: { condition: sql`${candidates.includes} AND ${isExpired(expiry, cutoff)}`, text: expiry.setting },
-      stretch: (pageRows) => candidates.stretch(pageRows),
-      nextStretch: () => candidates.nextStretch(),
+      range: (chunkRows) => candidates.range(chunkRows),
+      nextRange: () => candidates.nextRange(),
     }
   );
 }
@@ -69,9 +77,9 @@ function childTarget(
   { cutoff }: Run,
   task: RangeTask,
 ): SweepTarget | undefined {
-  const keys = childKeys(slice.schema).filter(({ label }) => label === task.key);
-  const leaf = keys[0]?.child.leaves.find(({ oid }) => oid === task.leafOid);
-  if (!keys[0] || !leaf) return undefined;
+  const keys = childForeignKeys(slice.schema).filter(({ label }) => label === task.key);
+  const physical = keys[0]?.child.physicalTables.find(({ oid }) => oid === task.leafOid);
+  if (!keys[0] || !physical) return undefined;
   const tests = keys.map(
     (key) => sql`(${condition(key.where)} AND EXISTS (SELECT ${parentsOfRow(key, isExpired(expiry, cutoff))}))`,
   );
@@ -79,9 +87,9 @@ function childTarget(
   const { window } = slice.state;
   return {
     source: keys[0].child,
-    leaf,
+    physical,
     guard: { condition: where, text: expiry.setting },
-    stretch: async (): Promise<Stretch | undefined> => (window.isDone ? undefined : { where, hasIndex: false }),
-    nextStretch: () => Object.assign(window, { isDone: true }),
+    range: async (): Promise<RowRange | undefined> => (window.isDone ? undefined : { where, hasIndex: false }),
+    nextRange: () => Object.assign(window, { isDone: true }),
   };
 }

@@ -1,11 +1,11 @@
 import { z } from "zod";
-import { fromLeaf } from "../catalog/expressions.ts";
+import { fromPhysical } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
-import type { Stretch } from "../drain/sweep/sweep.ts";
+import type { RowRange } from "../drain/sweep/ranges.ts";
 import type { Expiry } from "./policy.ts";
 
 export const windowStateSchema = z.object({
@@ -22,7 +22,7 @@ export type WindowState = z.infer<typeof windowStateSchema>;
 
 export interface Range {
   readonly expiry: Expiry;
-  readonly leaf: Table;
+  readonly physical: Table;
   readonly cutoff: string;
   readonly after?: string;
   readonly upTo?: string;
@@ -38,13 +38,13 @@ const WINDOW_ROWS = 10_000;
 export async function orderedAccess(
   tx: Connection,
   { source, time, where }: Expiry,
-  leaf: Table,
+  physical: Table,
 ): Promise<Sql | undefined> {
   await tx.script("SET LOCAL enable_sort = off");
   const column = raw(time.column.sqlName);
   for (const filter of new Set([undefined, where])) {
     const plan = await tx.value(sql`
-      EXPLAIN (FORMAT JSON) SELECT ${column} FROM ${fromLeaf(leaf, source)}
+      EXPLAIN (FORMAT JSON) SELECT ${column} FROM ${fromPhysical(physical, source)}
       WHERE ${column} IS NOT NULL AND ${condition(filter)} ORDER BY ${column} LIMIT 1`);
     if (!JSON.parse(plan as string)[0].Plan.Plans[0]["Node Type"].endsWith("Sort")) return condition(filter);
   }
@@ -53,7 +53,7 @@ export async function orderedAccess(
 
 /**
  * Cuts a range of time into windows of a bounded number of rows, spared ones included, each starting where the last
- * one ended. A window takes all ties of its last time; the sweep pages through it by address.
+ * one ended. A window takes all ties of its last time; the sweep goes through it by ctid.
  */
 export class Windows {
   readonly #db: Database;
@@ -68,15 +68,15 @@ export class Windows {
     this.#state = state;
   }
 
-  async stretch(pageRows: number): Promise<Stretch | undefined> {
+  async range(chunkRows: number): Promise<RowRange | undefined> {
     if (this.#state.isDone) return undefined;
-    const { expiry, leaf, newestFirst } = this.#range;
-    this.#access ??= { filter: await this.#db.read((tx) => orderedAccess(tx, expiry, leaf)) };
+    const { expiry, physical, newestFirst } = this.#range;
+    this.#access ??= { filter: await this.#db.read((tx) => orderedAccess(tx, expiry, physical)) };
     const { filter } = this.#access;
     if (this.#state.end === undefined) {
-      // Within a window the order is physical, so going newest first takes a window for each page.
+      // Within a window the order is physical, so going newest first takes a window for each chunk.
       this.#state.end = filter
-        ? await this.#findEnd(filter, newestFirst ? pageRows : Math.max(pageRows, WINDOW_ROWS))
+        ? await this.#findEnd(filter, newestFirst ? chunkRows : Math.max(chunkRows, WINDOW_ROWS))
         : null;
     }
     return {
@@ -85,17 +85,17 @@ export class Windows {
     };
   }
 
-  nextStretch(): void {
+  nextRange(): void {
     const { end } = this.#state;
     Object.assign(this.#state, { passed: end ?? undefined, end: undefined, isDone: end === null });
   }
 
   async #findEnd(filter: Sql, rows: number): Promise<string | null> {
-    const { expiry, leaf, newestFirst } = this.#range;
+    const { expiry, physical, newestFirst } = this.#range;
     const column = raw(expiry.time.column.sqlName);
     const query = sql`
       SELECT to_json(${column}) #>> '{}' FROM (
-        SELECT ${column} FROM ${fromLeaf(leaf, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}
+        SELECT ${column} FROM ${fromPhysical(physical, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}
         ORDER BY ${column} ${raw(newestFirst ? "DESC" : "")} OFFSET ${rows - 1} LIMIT 1) last`;
     const read = async (tx: Connection): Promise<string | undefined> => {
       await tx.script("SET LOCAL enable_sort = off");

@@ -4,7 +4,7 @@ import type { Connection } from "../db/connection.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { DrainError, type Finding, refusal } from "../errors.ts";
-import { byTable, describeRow, hasValues, type Row, type RowName } from "./row.ts";
+import { byTable, describeRow, hasValues, type Row, type RowKey } from "./row.ts";
 import { fromSelection, type LockMode, rowReader, type Selection } from "./select.ts";
 
 /** The row that a drain starts from. With table inheritance its key can match several, and all go, as in a DELETE. */
@@ -29,12 +29,19 @@ export function parentRoot({ graph, parentSettings }: Schema, values: Record<str
 }
 
 /** One row of a sweep, drained while the sweep's condition holds for it. */
-export function rowRoot(source: Source, leaf: Table, values: Record<string, string>, guard: Root["guard"]): Root {
-  return { source, leaf, where: hasValues(leaf, values), values, guard, description: describeRow(leaf, values) };
+export function rowRoot(source: Source, physical: Table, values: Record<string, string>, guard: Root["guard"]): Root {
+  return {
+    source,
+    physical,
+    where: hasValues(physical, values),
+    values,
+    guard,
+    description: describeRow(physical, values),
+  };
 }
 
-export function rootNames(root: Root, rows: readonly Row[]): RowName[] {
-  return [...byTable(rows).keys()].map((leaf) => ({ tableOid: leaf.oid, values: root.values }));
+export function rootKeys(root: Root, rows: readonly Row[]): RowKey[] {
+  return [...byTable(rows).keys()].map((physical) => ({ tableOid: physical.oid, values: root.values }));
 }
 
 export function findRootQuery(root: Root, lock?: LockMode): Sql {
@@ -43,22 +50,24 @@ export function findRootQuery(root: Root, lock?: LockMode): Sql {
     FROM ${fromSelection(root)} WHERE ${root.where} ${raw(lock ?? "")}`;
 }
 
-/** The root's rows, and whether its guard holds for all of them. */
-export async function findRoot(
-  tx: Connection,
-  root: Root,
-  lock?: LockMode,
-): Promise<{ rows: Row[]; isAllowed: boolean }> {
-  const found = await tx.rows<[string, string, string, string]>(findRootQuery(root, lock)).catch((error) => {
-    if (!root.guard || !/^(2[12]|P0)/.test(sqlState(error) ?? "")) throw error;
-    const problem = `Cannot check ${root.guard.text} for ${root.description}: ${messageOf(error)}.`;
-    throw new DrainError("failed", "where_fails", `${problem} Make that condition safe for every row.`);
-  });
+/** Takes the result of `findRootQuery`: the root's rows, and whether its guard holds for all of them. */
+export function readRoot(root: Root, found: readonly string[][]): { rows: Row[]; isAllowed: boolean } {
   const read = rowReader(root.source);
-  return {
-    rows: found.map(([oid, ctid, xmin]) => read(oid, ctid, xmin)),
-    isAllowed: found.every((row) => row[3] === "t"),
-  };
+  return { rows: found.map(read), isAllowed: found.every((row) => row[3] === "t") };
+}
+
+export async function findRoot(tx: Connection, root: Root, lock?: LockMode): Promise<ReturnType<typeof readRoot>> {
+  return readRoot(
+    root,
+    await tx.rows(findRootQuery(root, lock)).catch((error) => Promise.reject(explainGuardError(root, error))),
+  );
+}
+
+/** For an error of `findRootQuery`. */
+export function explainGuardError(root: Root, error: unknown): unknown {
+  if (!root.guard || !/^(2[12]|P0)/.test(sqlState(error) ?? "")) return error;
+  const problem = `Cannot check ${root.guard.text} for ${root.description}: ${messageOf(error)}.`;
+  return new DrainError("failed", "where_fails", `${problem} Make that condition safe for every row.`);
 }
 
 export function refusalOf(root: Root, findings: readonly Finding[]): DrainError {
@@ -77,8 +86,7 @@ function guardFails(root: Root): DrainError {
 }
 
 /** The root's rows. Refuses a root that is missing or that its guard does not allow. */
-export async function requireRoot(tx: Connection, root: Root, lock?: LockMode): Promise<Row[]> {
-  const { rows, isAllowed } = await findRoot(tx, root, lock);
+export function requireRoot(root: Root, { rows, isAllowed }: ReturnType<typeof readRoot>): Row[] {
   if (rows.length === 0) throw notFound(root);
   if (!isAllowed) throw guardFails(root);
   return rows;

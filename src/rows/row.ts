@@ -1,20 +1,20 @@
 import { z } from "zod";
-import { columnNames, equalsText, fromLeaf } from "../catalog/expressions.ts";
+import { equalsAny, equalsText, isScalar } from "../catalog/expressions.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
 import type { Column, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 
-/** One version of a row. Its address holds within a transaction; across transactions, use a `RowName`. */
+/** One version of a row. Its ctid holds within a transaction; across transactions, use a `RowKey`. */
 export interface Row {
   /** Unique among the rows that one snapshot sees. */
   readonly id: string;
   readonly table: Table;
   readonly ctid: string;
-  readonly xmin: string;
+  /** Only where the very version matters. */
+  readonly xmin?: string;
 }
 
-export function makeRow(table: Table, ctid: string, xmin: string): Row {
+export function makeRow(table: Table, ctid: string, xmin?: string): Row {
   return { id: table.oid + ctid, table, ctid, xmin };
 }
 
@@ -26,13 +26,13 @@ export function uniqueRows<Item extends Row>(rows: readonly Item[]): Item[] {
   return [...new Map(rows.map((row) => [row.id, row])).values()];
 }
 
-export function atAddresses(ctids: readonly string[]): Sql {
+export function atCtids(ctids: readonly string[]): Sql {
   return sql`ctid = ANY (${ctids.length > 0 ? `{"${ctids.join('","')}"}` : "{}"}::tid[])`;
 }
 
 /** For rows of one table. */
 export function atRows(rows: readonly Row[]): Sql {
-  return atAddresses(rows.map((row) => row.ctid));
+  return atCtids(rows.map((row) => row.ctid));
 }
 
 /** By column. Unlike z.record, this keeps a column called `__proto__`. */
@@ -41,8 +41,8 @@ export const keyValuesSchema = z.custom<Record<string, string>>(
 );
 
 /** A row by its key, as text. It outlives updates of the row, and is plain JSON. */
-export const rowNameSchema = z.object({ tableOid: z.string(), values: keyValuesSchema });
-export type RowName = z.infer<typeof rowNameSchema>;
+export const rowKeySchema = z.object({ tableOid: z.string(), values: keyValuesSchema });
+export type RowKey = z.infer<typeof rowKeySchema>;
 
 export const CTID: Column = {
   name: "ctid",
@@ -56,7 +56,7 @@ export const CTID: Column = {
   generatedAs: null,
 };
 
-/** The columns that name a row; its address, where the table has no key. */
+/** The columns that name a row; its ctid, where the table has no key. */
 export function identityOf(table: Table): Column[] {
   return uniqueKeys(table).find((columns) => columns.every((column) => column.notNull)) ?? [CTID];
 }
@@ -71,28 +71,48 @@ export function hasValues(table: Table, values: Record<string, string>): Sql {
   return join(columns?.map((column) => equalsText(column, sql`${values[column.name]}`)) ?? [raw("false")], " AND ");
 }
 
-/** For a statement on `table`: the row's identity is one of `identities`. */
-export function hasIdentity(table: Table, identities: readonly (readonly string[])[]): Sql {
+/** For a statement on `table`: the row is one of some, given as a list of values for each column of its identity. */
+export function hasIdentity(table: Table, values: readonly (readonly (string | null)[])[]): Sql {
   const columns = identityOf(table);
-  const lists = columns.map((_, i) => sql`${identities.map((identity) => identity[i])}::text[]`);
+  const [first, second] = columns;
+  if (first && !second && isScalar(first)) return equalsAny(first, values[0] ?? []);
+  const lists = columns.map((_, i) => sql`${values[i] ?? []}::text[]`);
   const names = columns.map((_, i) => raw(`pgdrain_${i}`));
   const matches = columns.map((column, i) => equalsText(column, names[i] as Sql));
   return sql`EXISTS (SELECT FROM unnest(${join(lists, ", ")}) pgdrain_wanted (${join(names, ", ")}) WHERE ${join(matches, " AND ")})`;
 }
 
-export async function nameOf(tx: Connection, row: Row): Promise<RowName | undefined> {
-  const columns = identityOf(row.table);
-  const [values] = await tx.rows(
-    sql`SELECT ${columnNames(columns)} FROM ${fromLeaf(row.table)} WHERE ${atRows([row])}`,
-  );
-  if (!values) return undefined;
-  return {
-    tableOid: row.table.oid,
-    values: Object.fromEntries(columns.map(({ name }, i) => [name, values[i] as string])),
-  };
+/** Some rows of one physical table, column by column. */
+export interface RowSet {
+  readonly table: Table;
+  /** By column name, as text: the identity, the columns that foreign keys point at, and `ctid`. */
+  readonly values: ReadonlyMap<string, readonly (string | null)[]>;
+  readonly ctids: readonly string[];
 }
 
-export function sameName(one: RowName, other: RowName): boolean {
+export function rowsOf({ table, ctids }: RowSet): Row[] {
+  return ctids.map((ctid) => makeRow(table, ctid));
+}
+
+export function filterSet({ table, values, ctids }: RowSet, keeps: (ctid: string) => boolean): RowSet {
+  const kept = ctids.map(keeps);
+  if (!kept.includes(false)) return { table, values, ctids };
+  const pick = <Value>(list: readonly Value[]): Value[] => list.filter((_, i) => kept[i]);
+  return { table, ctids: pick(ctids), values: new Map([...values].map(([name, list]) => [name, pick(list)])) };
+}
+
+/** For a statement on the sets' table. Unlike their ctids, this finds the rows after an update too. */
+export function isInSets(table: Table, sets: readonly RowSet[]): Sql {
+  const values = identityOf(table).map(({ name }) => sets.flatMap((set) => set.values.get(name) ?? []));
+  return hasIdentity(table, values);
+}
+
+export function keyInSet({ table, values }: RowSet, position: number): RowKey {
+  const entries = identityOf(table).map(({ name }) => [name, values.get(name)?.at(position)]);
+  return { tableOid: table.oid, values: Object.fromEntries(entries) };
+}
+
+export function sameRow(one: RowKey, other: RowKey): boolean {
   return (
     one.tableOid === other.tableOid && Object.entries(one.values).every(([name, value]) => other.values[name] === value)
   );

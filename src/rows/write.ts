@@ -1,23 +1,26 @@
 import { assignments } from "../catalog/expressions.ts";
-import { movesRows } from "../catalog/keys.ts";
-import type { Key, Table } from "../catalog/types.ts";
-import { raw, type Sql, sql } from "../db/sql.ts";
+import { movesRows } from "../catalog/foreign-keys.ts";
+import type { ForeignKey, Table } from "../catalog/types.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { fromSelection, type Selection } from "./select.ts";
 
 /**
  * A partition is written directly, so that its siblings are not read. This gives the partitioned table to write
  * instead, where a statement trigger above must fire or the rows may move to another partition.
  */
-export function writtenThrough(leaf: Table, rowsMove: boolean): Table | undefined {
-  return leaf.partitionOf.findLast((table) => rowsMove || table.triggers.some((trigger) => !trigger.perRow));
+export function writtenThrough(physical: Table, rowsMove: boolean): Table | undefined {
+  return physical.partitionOf.findLast((table) => rowsMove || table.triggers.some((trigger) => !trigger.perRow));
 }
 
 /** The table and condition for a DELETE or UPDATE. */
 function writeTarget(selection: Selection, rowsMove = false): { table: Sql; where: Sql } {
-  const { source, leaf, where } = selection;
-  const root = leaf && writtenThrough(leaf, rowsMove);
-  if (!root) return { table: fromSelection(selection), where };
-  return { table: raw(`${root.sqlName} AS ${source.table.alias}`), where: sql`tableoid = ${leaf.oid} AND ${where}` };
+  const { source, physical, where } = selection;
+  const root = physical && writtenThrough(physical, rowsMove);
+  if (!physical || !root) return { table: fromSelection(selection), where };
+  return {
+    table: raw(`${root.sqlName} AS ${source.table.alias}`),
+    where: sql`tableoid = ${raw(physical.oid)} AND ${where}`,
+  };
 }
 
 export function deleteStatement(selection: Selection): Sql {
@@ -25,8 +28,20 @@ export function deleteStatement(selection: Selection): Sql {
   return sql`DELETE FROM ${table} WHERE ${where}`;
 }
 
+/**
+ * One statement for several tables. With `switchesBack` it ends as `origin`, which is before its AFTER triggers run:
+ * an aggregate is complete before the rest of its row is worked out.
+ */
+export function deleteTogether(selections: readonly Selection[], switchesBack: boolean): Sql {
+  if (selections[0] && selections.length === 1 && !switchesBack) return deleteStatement(selections[0]);
+  const parts = selections.map((rows, i) => sql`${raw(`pgdrain_${i}`)} AS (${deleteStatement(rows)} RETURNING 1)`);
+  const gone = raw(selections.map((_, i) => `TABLE pgdrain_${i}`).join(" UNION ALL "));
+  const role = raw(switchesBack ? ", set_config('session_replication_role', 'origin', true)" : "");
+  return sql`WITH ${join(parts, ", ")} SELECT count(*)${role} FROM (${gone}) gone`;
+}
+
 /** Does what the keys' SET NULL or SET DEFAULT would. */
-export function updateStatement(selection: Selection, keys: readonly Key[]): Sql {
-  const { table, where } = writeTarget(selection, keys.some(movesRows));
-  return sql`UPDATE ${table} SET ${assignments(keys)} WHERE ${where}`;
+export function updateStatement(selection: Selection, foreignKeys: readonly ForeignKey[]): Sql {
+  const { table, where } = writeTarget(selection, foreignKeys.some(movesRows));
+  return sql`UPDATE ${table} SET ${assignments(foreignKeys)} WHERE ${where}`;
 }

@@ -1,5 +1,5 @@
-import { pausedScopes } from "./brakes.ts";
 import { sql } from "./drizzle.ts";
+import { pausedScopes } from "./pauses.ts";
 import { latestRuns } from "./run-views.ts";
 import type { RunRecord } from "./schema.ts";
 import type { Store } from "./store.ts";

@@ -1,9 +1,9 @@
 import { progressOf } from "../drain/counts.ts";
 import type { Progress } from "../errors.ts";
-import { EVERYTHING, pausedScopes } from "./brakes.ts";
 import { findDrain } from "./drains.ts";
 import { and, desc, eq, lt } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
+import { EVERYTHING, pausedScopes } from "./pauses.ts";
 import { type DrainRecord, type DrainStatus, drains, type StoredError, type StoredWait } from "./schema.ts";
 import type { Store } from "./store.ts";
 

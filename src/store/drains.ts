@@ -2,10 +2,10 @@ import pg from "pg";
 import { equalsText } from "../catalog/expressions.ts";
 import type { Column, Table } from "../catalog/types.ts";
 import { raw } from "../db/sql.ts";
-import type { Batch } from "../drain/types.ts";
+import type { BatchReport } from "../drain/types.ts";
 import { DrainError, usageError } from "../errors.ts";
-import { addDeliveries, owesNothing } from "./deliveries.ts";
 import { and, eq, isNull, type SQL, sql } from "./drizzle.ts";
+import { addToOutbox, owesNothing } from "./outbox.ts";
 import { type DrainRecord, drains, type StoredError } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { afterBatch, type Claim, countedBatch, ENDED, hasIdAmong, isHeld, WORK } from "./work.ts";
@@ -117,17 +117,22 @@ export async function claimDrain(store: Store, id: bigint): Promise<DrainRecord 
 }
 
 /** Runs inside the batch. Says whether the batch may commit; with `completes`, the drain ends with it. */
-export async function recordDrainBatch(tx: Store, claim: Claim, batch: Batch, completes: boolean): Promise<boolean> {
+export async function recordDrainBatch(
+  tx: Store,
+  claim: Claim,
+  batch: BatchReport,
+  completes: boolean,
+): Promise<boolean> {
   const { rowCount } = await tx
     .update(drains)
     .set({
       ...afterBatch(batch),
       ...countedBatch(batch),
-      isParentGone: !batch.state.descent,
+      isParentGone: batch.isParentGone,
       ...(completes ? COMPLETED : {}),
     })
     .where(and(isHeld(drains, claim), sql`pgdrain.may_commit(NULL)`));
-  await addDeliveries(tx, batch.deliveries, { drainId: claim.id });
+  await addToOutbox(tx, batch.deliveries, { drainId: claim.id });
   return rowCount === 1;
 }
 
@@ -143,7 +148,7 @@ export async function completeDrain(tx: Store, claim: Claim): Promise<boolean> {
 }
 
 const HAS_CHANGED_ROWS = sql<boolean>`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
-export const IS_HALF_DONE = sql<boolean>`${HAS_CHANGED_ROWS} AND coalesce(state ? 'descent', false)`;
+export const IS_HALF_DONE = sql<boolean>`${HAS_CHANGED_ROWS} AND NOT is_parent_gone`;
 
 /** A drain that has changed rows is never `refused`. Gives the status, or undefined if it had ended already. */
 export async function failDrain(

@@ -1,9 +1,9 @@
 import type { Config, Policy } from "../config/schema.ts";
 import { tallyOf } from "../retention/tally.ts";
 import type { Phase, RunResult } from "../retention/types.ts";
-import { EVERYTHING, pausedScopes } from "./brakes.ts";
 import { and, desc, eq, inArray, lt, sql } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
+import { EVERYTHING, pausedScopes } from "./pauses.ts";
 import { RUN_COLUMNS } from "./run-lists.ts";
 import { historyOf } from "./runs.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, type StoredWait, tasks } from "./schema.ts";

@@ -168,4 +168,4 @@ export const installation = pgdrain.table("installation", { secret: text("secret
 export type DrainRecord = typeof drains.$inferSelect;
 export type RunRecord = typeof runs.$inferSelect;
 export type TaskRecord = typeof tasks.$inferSelect;
-export type DeliveryRecord = typeof deliveries.$inferSelect;
+export type OutboxRecord = typeof deliveries.$inferSelect;

@@ -1,7 +1,7 @@
-import type { Batch } from "../drain/types.ts";
+import type { BatchReport } from "../drain/types.ts";
 import type { Run } from "../retention/types.ts";
-import { addDeliveries } from "./deliveries.ts";
 import { and, eq, getTableColumns, type SQL, sql } from "./drizzle.ts";
+import { addToOutbox } from "./outbox.ts";
 import { RUN_COLUMNS } from "./run-lists.ts";
 import { type RunRecord, runs, type TaskRecord, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
@@ -23,10 +23,14 @@ export async function claimTask(store: Store, source: WorkSource, id: bigint): P
 }
 
 /** Runs inside the batch. Gives the run with this batch counted, or undefined if the batch may not commit. */
-export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: Batch): Promise<RunRecord | undefined> {
+export async function recordTaskBatch(
+  tx: Store,
+  task: ClaimedTask,
+  batch: BatchReport,
+): Promise<RunRecord | undefined> {
   const isAllowed = and(isHeld(tasks, task), sql`pgdrain.may_commit(${task.run.policy})`);
   if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return undefined;
-  await addDeliveries(tx, batch.deliveries, { runId: task.runId });
+  await addToOutbox(tx, batch.deliveries, { runId: task.runId });
   const skippedByKey = addedTally("skipped_by_key", batch.skippedByKey);
   const [run] = await tx
     .update(runs)

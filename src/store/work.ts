@@ -1,4 +1,4 @@
-import type { Batch } from "../drain/types.ts";
+import type { BatchReport } from "../drain/types.ts";
 import { eq, type SQL, sql } from "./drizzle.ts";
 import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
 import { type Store, takeLock } from "./store.ts";
@@ -113,7 +113,12 @@ export async function updateWork(
 }
 
 /** The columns that a batch moves on in the row that it runs under. */
-export function afterBatch(batch: Batch): { state: Batch["state"]; batches: SQL; failures: number; waiting: null } {
+export function afterBatch(batch: BatchReport): {
+  state: BatchReport["state"];
+  batches: SQL;
+  failures: number;
+  waiting: null;
+} {
   return { state: batch.state, batches: sql`batches + 1`, failures: 0, waiting: null };
 }
 
@@ -123,7 +128,7 @@ export function addedTally(column: string, tally: Record<string, number>): SQL {
 
 /** The columns in which a drain or a run counts a batch. */
 export function countedBatch(
-  batch: Batch,
+  batch: BatchReport,
 ): Record<"deletedByTable" | "updatedByTable" | "partialRows" | "progressAt", SQL> {
   return {
     deletedByTable: addedTally("deleted_by_table", batch.deletedByTable),

@@ -1,6 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
 import { namedTables, unknownTriggers } from "../catalog/settings.ts";
-import type { Key, Source, Table } from "../catalog/types.ts";
+import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { tableFindings } from "../preflight/plan.ts";
@@ -18,7 +18,7 @@ export interface Diagnosis {
   readonly findings: readonly Finding[];
   readonly graphs: readonly Graph[];
   /** The references of the policies' orphans. */
-  readonly orphanLinks: readonly Key[];
+  readonly orphanLinks: readonly ForeignKey[];
   /** Every `where`: of a parent, a link, a policy or an entry of its orphans. */
   readonly filters: readonly Filter[];
   /** The tables that policies vacuum. Empty before PostgreSQL 17, where no grant allows that. */
@@ -30,7 +30,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
   const mistakes: DrainError[] = [];
   const findings: Finding[] = [];
   const graphs: Graph[] = [];
-  const orphanLinks: Key[] = [];
+  const orphanLinks: ForeignKey[] = [];
   const filters: { source: Source; where?: string }[] = [];
   const vacuumed: Table[] = [];
   const check = (work: () => Promise<void>): Promise<unknown> =>
@@ -53,7 +53,8 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
         filters.push({ source, where });
         graphs.push(schema.graph);
         if (link) orphanLinks.push(link);
-        if (vacuum) vacuumed.push(...[...schema.graph.doomed].flatMap((leaf) => [leaf, ...leaf.partitionOf]));
+        if (vacuum)
+          vacuumed.push(...[...schema.graph.doomed].flatMap((physical) => [physical, ...physical.partitionOf]));
       }
     });
   }
@@ -67,7 +68,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
       findings.push(...(await tableFindings(db, schema, orphanLinks)));
     });
   }
-  for (const graph of graphs) for (const { child, where } of graph.keys) filters.push({ source: child, where });
+  for (const graph of graphs) for (const { child, where } of graph.foreignKeys) filters.push({ source: child, where });
   await engine.throttle.check();
   if (engine.throttle.warning) findings.push(engine.throttle.warning);
   return {

@@ -1,9 +1,9 @@
 import { isLockConflict, isRejection, toDrainError } from "../db/errors.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
 import { requireKeys } from "../rows/parent.ts";
-import { announceFinished } from "../store/deliveries.ts";
 import { admitDrains, isDelayedBy, newlyRequestedTables, refuseNewDrains } from "../store/drains.ts";
 import type { SQL } from "../store/drizzle.ts";
+import { announceFinished } from "../store/outbox.ts";
 import { storedError } from "../store/runs.ts";
 import { inTransaction } from "../store/store.ts";
 import { forgetLostJobs, sourcesToDispatch, takeUndispatched, WORK, type WorkSource } from "../store/work.ts";

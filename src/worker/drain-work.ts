@@ -3,7 +3,7 @@ import { NO_COUNTS, progressOf, rowsChanged } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import { hasAfterDelete } from "../drain/hook-calls.ts";
-import type { Batch, DrainResult } from "../drain/types.ts";
+import type { BatchReport, DrainResult } from "../drain/types.ts";
 import { DrainError, isStaleSetting, refusal } from "../errors.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
@@ -42,7 +42,7 @@ function hasWaitedOutDelay({ dueAt, requestedAt }: DrainRecord): boolean {
 
 export function drainWork({ engine, store, metrics }: WorkerContext): Work<DrainRecord> {
   // Without hooks to wait for, the parent's DELETE commits together with the drain's completion.
-  const completes = (batch: Batch): boolean => batch.isLast && !hasAfterDelete(engine.config);
+  const completes = (batch: BatchReport): boolean => batch.isLast && !hasAfterDelete(engine.config);
   return {
     kind: "drain",
     source: WORK.drains,
@@ -57,11 +57,13 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
       if (!drain.isParentGone && !options.state && hasWaitedOutDelay(drain))
         requireSafeDelay(schema, Object.keys(drain.key));
       let isRecorded = false;
-      const afterCommit = (batch: Batch, seconds: number): void => {
+      const afterCommit = (batch: BatchReport, seconds: number): void => {
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      const sliceOptions = { ...options, ifExists: drain.mayBeGone, observer: { ...observer, afterCommit } };
+      // An older release noted only in the record that the parent has gone.
+      const state = options.state && { isParentGone: drain.isParentGone, ...options.state };
+      const sliceOptions = { ...options, state, ifExists: drain.mayBeGone, observer: { ...observer, afterCommit } };
       const result = isMissing ? withoutRow(drain) : await drainSlice(engine, drain, sliceOptions);
       const completed = (): undefined => {
         metrics.drainCompleted(drain.startedAt as Date);

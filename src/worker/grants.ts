@@ -1,13 +1,14 @@
 import type { Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
 import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
+import { grantStatement } from "../preflight/replication-role.ts";
 import type { Diagnosis } from "./diagnosis.ts";
 import { filterReads } from "./filter-reads.ts";
 
 /** The least that a worker's role needs, as SQL. `role` is quoted already. */
 export async function grantStatements(
   { graphs, orphanLinks, filters, maintained }: Diagnosis,
-  { db, config: { throttle } }: Engine,
+  { db, config: { throttle, fastCascade } }: Engine,
   role: string,
 ): Promise<string[]> {
   const needs = new Map<string, Set<Privilege>>();
@@ -31,6 +32,7 @@ export async function grantStatements(
     ...functions.map((name) => `GRANT EXECUTE ON FUNCTION ${name} TO ${role};`),
     `GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA pgdrain, pgdrain_boss TO ${role};`,
     `GRANT EXECUTE ON FUNCTION pgdrain.add_tallies, pgdrain.may_commit TO ${role};`,
+    ...(fastCascade ? [grantStatement(role)] : []),
     ...(throttle.replicaLag === false ? [] : [`GRANT pg_read_all_stats TO ${role};`]),
   ];
 }

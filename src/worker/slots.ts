@@ -2,9 +2,9 @@ import pLimit from "p-limit";
 import { toDrainError } from "../db/errors.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import { deliveryWork } from "./delivery-work.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import { drainWork } from "./drain-work.ts";
+import { outboxWork } from "./outbox-work.ts";
 import { runWork, taskWork } from "./retention-work.ts";
 import { type JobData, SliceJob } from "./slice-job.ts";
 import type { Work, WorkRecord } from "./work.ts";
@@ -54,6 +54,6 @@ export async function startSlots(context: WorkerContext): Promise<Dispatcher> {
   await serve(taskWork(context, WORK.ranges), Math.ceil(concurrency / 2), deleting);
   await serve(taskWork(context, WORK.vacuums), 1);
   await serve(runWork(context), 2);
-  await serve(deliveryWork(context), HOOK_SLOTS);
+  await serve(outboxWork(context), HOOK_SLOTS);
   return dispatcher;
 }

@@ -1,5 +1,5 @@
 import type { Logger } from "pino";
-import type { Batch, SavedState, SliceOptions, Wait } from "../drain/types.ts";
+import type { BatchReport, SavedState, SliceOptions, Wait } from "../drain/types.ts";
 import type { DrainError, Finding } from "../errors.ts";
 import type { WorkKind } from "../observe/metrics.ts";
 import type { StoredWait } from "../store/schema.ts";
@@ -28,7 +28,7 @@ export interface Work<Item extends WorkRecord> {
   logFields(item: Item): Record<string, unknown>;
   run(item: Item, options: SliceOptions, logger: Logger): Promise<Ending>;
   /** Runs inside each batch. Says whether it may commit. */
-  record?(tx: Store, item: Item, batch: Batch): Promise<boolean>;
+  record?(tx: Store, item: Item, batch: BatchReport): Promise<boolean>;
   noticed?(item: Item, finding: Finding): Promise<void>;
   /** Records a failure that retries have not cured. Says whether to go on retrying all the same. */
   giveUp(tx: Store, item: Item, error: DrainError): Promise<boolean>;

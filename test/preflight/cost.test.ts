@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { drain, type SavedState } from "../../src/index.ts";
 import { Census, type Level } from "../../src/preflight/census.ts";
-import { Preflight } from "../../src/preflight/preflight.ts";
+import { Preflight, startPreflight } from "../../src/preflight/preflight.ts";
 import { parentRoot } from "../../src/rows/root.ts";
 import { createDatabase } from "../support/database.ts";
 import { below, duringBatch, engineOn, errorOf, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
@@ -28,7 +28,7 @@ test("a protected row is found although the application keeps updating it", asyn
     ${below("issues", "invoices", 0, "RESTRICT")} INSERT INTO invoices VALUES (1, 12000)`);
   const engine = engineOn(db);
   const schema = await engine.schema({ table: ["projects"] });
-  const state = { findings: [], census: {} };
+  const state = startPreflight();
   const preflight = new Preflight(engine.db, schema, parentRoot(schema, { id: "1" }), state);
   while (!(await preflight.step())) await db.query("UPDATE issues SET project_id = 1 WHERE id = 12000");
   expect(state.findings).toMatchObject([{ code: "protected" }]);
@@ -56,10 +56,10 @@ test("a preflight that goes on from its state misses no row that was updated in 
   const engine = engineOn(db);
   const schema = await engine.schema({ table: ["projects"] });
   const { graph } = schema;
-  const plan = { graph, root: parentRoot(schema, { id: "1" }), keys: new Set(graph.keys) };
+  const plan = { graph, root: parentRoot(schema, { id: "1" }), limit: 5_000, follows: () => true };
   let visited = 0;
   const visit = (_: unknown, levels: readonly Level[]) => {
-    visited += levels.flatMap(({ edges }) => edges).length;
+    visited += levels.flatMap(({ found }) => found).reduce((rows, { count }) => rows + count, 0);
   };
   const state = {};
   while (!(await new Census(engine.db, { ...plan, visit }, state).step()));

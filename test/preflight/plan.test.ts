@@ -1,6 +1,6 @@
 import type pg from "pg";
 import { expect, test } from "vitest";
-import { describeStatements } from "../../src/drain/descent/statements.ts";
+import { describeStatements } from "../../src/drain/statements.ts";
 import type { Config } from "../../src/index.ts";
 import { planDrain } from "../../src/preflight/plan.ts";
 import { createDatabase } from "../support/database.ts";

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { retryDrain } from "../../src/store/brakes.ts";
+import { retryDrain } from "../../src/store/pauses.ts";
 import { overlapping } from "../support/overlap.ts";
 import { createQueue, eventually, expectDrained, PROJECTS, SLOW, WHOLE_PROJECT } from "./queue.ts";
 

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { drain, type FinishedDrain, type HookRow } from "../../src/index.ts";
-import { cancelDrain, retryDrain } from "../../src/store/brakes.ts";
+import { cancelDrain, retryDrain } from "../../src/store/pauses.ts";
 import { createDatabase } from "../support/database.ts";
 import { overlapping } from "../support/overlap.ts";
 import {

@@ -1,6 +1,6 @@
 import { expect, vi } from "vitest";
 import type { HookRow } from "../../src/index.ts";
-import { retryDrain } from "../../src/store/brakes.ts";
+import { retryDrain } from "../../src/store/pauses.ts";
 import { startCommand } from "../support/command.ts";
 import { overlapping } from "../support/overlap.ts";
 import {

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { expect } from "vitest";
 import { enqueue } from "../../src/index.ts";
-import { retryDrain } from "../../src/store/brakes.ts";
+import { retryDrain } from "../../src/store/pauses.ts";
 import { codeBlocks } from "../package/consumer.ts";
 import { runCommand } from "../support/command.ts";
 import { overlapping } from "../support/overlap.ts";

@@ -1,69 +1,107 @@
-import pg from "pg";
+import { movesRows } from "../../catalog/foreign-keys.ts";
 import type { Graph } from "../../catalog/graph.ts";
-import { movesRows } from "../../catalog/keys.ts";
+import { uniqueKeys } from "../../catalog/indexes.ts";
 import { APPLICATION_SCHEMA } from "../../catalog/names.ts";
+import type { Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
+import { refusal } from "../../errors.ts";
+import { TRACK_COUNTS_OFF } from "../../preflight/schema-findings.ts";
 import type { Counts } from "../types.ts";
+import { Rollback } from "./rollback.ts";
+import type { Scope } from "./scope.ts";
 
-// The server's own tuple counters see cascades and triggers too. They carry over from the session's earlier
-// transactions, so a batch reads them when it opens and again before it commits.
+const KINDS = ["inserted", "updated", "deleted"] as const;
+type Tally = Record<(typeof KINDS)[number], number> & { readonly label: string };
 
-export interface Changes extends Counts {
-  /** Inserted, updated and deleted rows together. */
-  readonly rows: number;
-  readonly deletedByOid: ReadonlyMap<string, number>;
-}
-
-/** Whether a batch could change a table outside the graph. */
-function hasSideEffects(graph: Graph): boolean {
-  const runsCode = [...graph.tables].some(
-    (table) => table.triggers.length + table.rules.length + graph.hooksOn(table).length > 0,
-  );
-  return runsCode || graph.keys.some((key) => key.role === "rewrite");
-}
-
-const EVERY_TABLE = `(
+const EVERY_TABLE = raw(`(
   SELECT oid, (SELECT nspname || '.' || relname FROM pg_class r JOIN pg_namespace n ON n.oid = r.relnamespace
                WHERE r.oid = CASE WHEN c.relispartition THEN pg_partition_root(c.oid) ELSE c.oid END AND ${APPLICATION_SCHEMA})
-  FROM pg_class c WHERE relkind = 'r' AND oid >= 16384)`;
+  FROM pg_class c WHERE relkind = 'r' AND oid >= 16384)`);
 
+/**
+ * The server's own tuple counters, which see cascades and triggers too. They carry over from the session's earlier
+ * transactions, so a batch reads them when it opens and again before it commits.
+ */
 export class Counters {
-  readonly query: string;
-  readonly #movingTables: ReadonlySet<string>;
+  readonly #graph: Graph;
+  readonly #query: Sql;
+  readonly #tallies = new Map<string, Tally>();
 
-  constructor(graph: Graph) {
-    const leaves = [...graph.tables].filter(({ kind }) => kind === "plain");
-    const tables = hasSideEffects(graph)
-      ? EVERY_TABLE
-      : `unnest('{${leaves.map(({ oid }) => oid)}}'::oid[], ARRAY[${leaves.map(({ label }) => pg.escapeLiteral(label))}]::text[])`;
-    const counters = ["inserted", "updated", "deleted"].map((kind) => `pg_stat_get_xact_tuples_${kind}(oid)`);
-    this.query = `SELECT oid, label, ${counters} FROM ${tables} watched (oid, label) WHERE ${counters.join(" + ")} > 0`;
-    this.#movingTables = new Set(graph.keys.filter(movesRows).map((key) => key.child.table.label));
+  constructor(graph: Graph, { isOpenEnded, locked }: Scope) {
+    const listed = sql`(SELECT unnest(${[...locked].map(({ oid }) => oid)}::oid[]), NULL)`;
+    const counters = KINDS.map((kind) => `pg_stat_get_xact_tuples_${kind}(oid)`);
+    this.#graph = graph;
+    this.#query = sql`
+      SELECT oid, label, ${raw(counters.join(", "))} FROM ${isOpenEnded ? EVERY_TABLE : listed} watched (oid, label)
+      WHERE ${raw(counters.join(" + "))} > 0`;
   }
 
-  /** Takes two results of `query`. */
-  difference(before: string[][], after: string[][]): Changes {
-    const baseline = new Map(before.map(([oid, , ...counters]) => [oid, counters]));
-    const tables = after.flatMap(([oid = "", label, ...counters]) => {
-      const [inserted = 0, updated = 0, deleted = 0] = counters.map(
-        (count, i) => Number(count) - Number(baseline.get(oid)?.[i] ?? 0),
-      );
-      return label ? [{ oid, label, inserted, updated, deleted }] : [];
+  /** By oid, each with its label. */
+  get changedTables(): Map<string, string> {
+    const changed = [...this.#tallies].filter(([, tally]) => KINDS.some((kind) => tally[kind] > 0));
+    return new Map(changed.map(([oid, { label }]) => [oid, label]));
+  }
+
+  /** What changes between this and `close` is counted. Both only queue their statements. */
+  open(tx: Connection): void {
+    tx.queue(raw("SHOW track_counts"), ({ rows }) => {
+      if (rows[0]?.[0] !== "on") throw refusal("drain", [TRACK_COUNTS_OFF]);
     });
+    this.#read(tx, -1);
+  }
+
+  close(tx: Connection): void {
+    this.#read(tx, 1);
+  }
+
+  /** The counts, with `rows` for all that were inserted, updated or deleted. Throws a rollback if they are not as they must be. */
+  require(mostRows: number, hooked: ReadonlyMap<Table, number>): Counts & { rows: number } {
+    const moving = new Set(this.#graph.foreignKeys.filter(movesRows).map((foreignKey) => foreignKey.child.table.label));
     const deletedByTable: Record<string, number> = {};
     const updatedByTable: Record<string, number> = {};
-    for (const [label, leaves] of Map.groupBy(tables, (table) => table.label)) {
-      const sum = (kind: "inserted" | "updated" | "deleted"): number =>
-        leaves.reduce((rows, leaf) => rows + leaf[kind], 0);
+    let rows = 0;
+    for (const [label, tallies] of Map.groupBy(this.#tallies.values(), (tally) => tally.label)) {
+      const [inserted = 0, updated = 0, deleted = 0] = KINDS.map((kind) =>
+        tallies.reduce((sum, one) => sum + one[kind], 0),
+      );
       // An update that moves a row to another partition is counted as a delete and an insert.
-      const moved = this.#movingTables.has(label) ? Math.min(sum("inserted"), sum("deleted")) : 0;
-      if (sum("deleted") > moved) deletedByTable[label] = sum("deleted") - moved;
-      if (sum("updated") + moved > 0) updatedByTable[label] = sum("updated") + moved;
+      const moved = moving.has(label) ? Math.min(inserted, deleted) : 0;
+      if (deleted > moved) deletedByTable[label] = deleted - moved;
+      if (updated + moved > 0) updatedByTable[label] = updated + moved;
+      rows += inserted + updated + deleted;
     }
-    return {
-      deletedByTable,
-      updatedByTable,
-      rows: tables.reduce((rows, { inserted, updated, deleted }) => rows + inserted + updated + deleted, 0),
-      deletedByOid: new Map(tables.map(({ oid, deleted }) => [oid, deleted])),
-    };
+    if (rows > mostRows) {
+      const problem = `Deleting one row changes ${rows} rows, through triggers, hooks or ON UPDATE actions, and a batch may change ${mostRows}.`;
+      throw overflow("batch_too_small", problem, "Raise batchSize.");
+    }
+    // A row that a trigger deleted or kept must not get past its hook.
+    for (const physical of this.#graph.hookedTables) {
+      const deleted = Math.min(this.#tallies.get(physical.oid)?.deleted ?? 0, deletedByTable[physical.label] ?? 0);
+      if (deleted === (hooked.get(physical) ?? 0)) continue;
+      const problem = `${deleted} rows of ${physical.label} went in a batch whose hooks were given ${hooked.get(physical) ?? 0}.`;
+      const remedy =
+        uniqueKeys(physical).length > 0
+          ? "A trigger or another hook deletes or keeps rows there: describe that with links instead."
+          : "Give the table a primary key if a hook updates its rows; if a trigger deletes them, use links instead.";
+      throw overflow("hook_bypassed", problem, remedy);
+    }
+    return { deletedByTable, updatedByTable, rows };
   }
+
+  #read(tx: Connection, sign: number): void {
+    tx.queue(this.#query, ({ rows }) => {
+      for (const [oid = "", found, ...values] of rows) {
+        const label = this.#graph.table(oid)?.label ?? found;
+        if (!label) continue;
+        const tally = this.#tallies.get(oid) ?? { label, inserted: 0, updated: 0, deleted: 0 };
+        for (const [i, kind] of KINDS.entries()) tally[kind] += sign * Number(values[i]);
+        this.#tallies.set(oid, tally);
+      }
+    });
+  }
+}
+
+function overflow(code: string, problem: string, remedy: string): Rollback {
+  return new Rollback("overflow", { finding: { code, severity: "error", problem, remedy } });
 }

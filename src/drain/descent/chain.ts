@@ -1,19 +1,26 @@
-import { startCursor } from "../../rows/finder.ts";
-import { type RowName, sameName } from "../../rows/row.ts";
+import { type RowKey, sameRow } from "../../rows/row.ts";
+import { startCursor } from "../../rows/scanner.ts";
 import type { DescentState, Frame } from "./state.ts";
 
-const includes = (names: readonly RowName[], row: RowName): boolean => names.some((name) => sameName(name, row));
+/** Enough for any chain but a very deep one, whose further rows are rehearsed again in the next slice. */
+const MOST_RELEASED = 64;
+
+const includes = (names: readonly RowKey[], row: RowKey): boolean => names.some((name) => sameRow(name, row));
 
 /** The heavy rows in hand, from the root down, and what became of those that were put aside. Reads no database. */
 export class Chain {
   readonly #state: DescentState;
 
-  /** Moves `state` on in place. A chain that was built on another `schemaVersion` starts again from the preflight. */
-  constructor(state: DescentState, schemaVersion: string) {
+  /** Moves `state` on in place. */
+  constructor(state: DescentState) {
     this.#state = state;
-    if (state.version === schemaVersion) return;
+  }
+
+  /** A chain that was built on another version of the schema starts again from the preflight. */
+  adopt(schemaVersion: string): void {
+    if (this.#state.version === schemaVersion) return;
     while (this.inHand) this.leave();
-    Object.assign(state, { version: schemaVersion, preflight: undefined, rejection: undefined });
+    Object.assign(this.#state, { version: schemaVersion, preflight: undefined, rejection: undefined });
   }
 
   /** The lowest row, which is the one being worked on. */
@@ -26,7 +33,7 @@ export class Chain {
   }
 
   get hasWaitingRows(): boolean {
-    return this.#state.waiting.length > 0;
+    return this.#state.waiting.length > 0 || !!this.#state.guarded?.length;
   }
 
   /** This pass over the root went past a locked row. */
@@ -34,13 +41,8 @@ export class Chain {
     return this.#state.isContended;
   }
 
-  /** Rows that lost descendants, and were not deleted in their turn. */
-  get emptiedRows(): readonly RowName[] {
-    return this.#state.emptied;
-  }
-
-  /** Those of them that were not left to an ancestor's DELETE on purpose. */
-  get strayedRows(): RowName[] {
+  /** Rows that lost descendants, and were neither deleted in their turn nor left to an ancestor's DELETE on purpose. */
+  get strayedRows(): RowKey[] {
     return this.#state.emptied.filter((row) => !includes(this.#state.waiting, row));
   }
 
@@ -48,8 +50,8 @@ export class Chain {
     return frame === this.#state.chain[0];
   }
 
-  knows(row: RowName): boolean {
-    return this.#state.chain.some(({ name }) => sameName(name, row)) || includes(this.#state.waiting, row);
+  knows(row: RowKey): boolean {
+    return this.#state.chain.some(({ name }) => sameRow(name, row)) || includes(this.#state.waiting, row);
   }
 
   lastPassChangedNothing(frame: Frame): boolean {
@@ -64,14 +66,19 @@ export class Chain {
     this.#state.isContended = true;
   }
 
-  enter(name: RowName): Frame {
-    const frame = { name, pushedAt: this.#state.commits, idlePasses: 0 };
+  noteReleased(ids: readonly string[]): void {
+    if (ids.length > 0)
+      this.#state.released = [...new Set([...ids, ...(this.#state.released ?? [])])].slice(0, MOST_RELEASED);
+  }
+
+  enter(name: RowKey, via?: string): Frame {
+    const frame = { name, via, pushedAt: this.#state.commits, idlePasses: 0 };
     this.#state.chain.push(frame);
     return frame;
   }
 
   /** Goes straight to a row far below `frame`'s, unless the last such jump changed nothing. Says whether it did. */
-  jumpTo(row: RowName, frame: Frame): boolean {
+  jumpTo(row: RowKey, frame: Frame): boolean {
     if (frame.shortcutAt === this.#state.commits || this.knows(row)) return false;
     frame.shortcutAt = this.#state.commits;
     this.enter(row);
@@ -79,7 +86,7 @@ export class Chain {
   }
 
   startPass(frame: Frame): void {
-    frame.pass = { lane: 0, cursor: startCursor() };
+    frame.pass = { cursor: startCursor() };
     frame.passStartedAt = this.#state.commits;
     if (this.isRoot(frame)) Object.assign(this.#state, { waiting: [], isContended: false });
   }

@@ -1,16 +1,20 @@
-import { afterChanges, DrainError } from "../../errors.ts";
-import { tableOfName } from "../../rows/lane.ts";
-import { type Root, refusalOf, requireRoot, rootNames } from "../../rows/root.ts";
-import type { RowName } from "../../rows/row.ts";
-import { explain, Miss } from "../batch/miss.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { afterChanges, DrainError, errorsAmong } from "../../errors.ts";
+import { goesByCascade, REHEARSAL_LIMITS } from "../../preflight/rehearse-delete.ts";
+import { type ChildTarget, childTargets } from "../../rows/children.ts";
+import { findRoot, type Root, refusalOf, requireRoot, rootKeys } from "../../rows/root.ts";
+import type { RowKey } from "../../rows/row.ts";
+import { Scanner } from "../../rows/scanner.ts";
+import { selectKey, tableOf } from "../../rows/select.ts";
+import type { Care } from "../attempt.ts";
+import type { Rollback } from "../batch/rollback.ts";
+import { firstRows, type Position, type Stuck, takeChunk } from "../chunks.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
-import { type Approach, Attempts } from "./attempts.ts";
+import { Batches, type Ending } from "./batches.ts";
 import { Chain } from "./chain.ts";
-import { Ending, type EndingOptions } from "./ending.ts";
-import { Opening } from "./opening.ts";
-import { Pager } from "./pager.ts";
-import type { DescentState, Frame, Pass } from "./state.ts";
+import { MOST_CONFLICTS, Opening } from "./opening.ts";
+import type { DescentState, Frame } from "./state.ts";
 
 const MOST_IDLE_PASSES = 3;
 /** A root that stays can be given new rows for ever. */
@@ -20,102 +24,157 @@ const MOST_PASSES_FOR_KEPT_ROOT = 10;
  * Drains one root. The recursion is the chain of heavy rows, so that it can stop after any step.
  *
  *     empty(row):
- *       until the row and all below it fit in one batch, or a pass changes nothing:     #tryRow, #tryRoot
- *         for each key that points at the row, and each page of the rows that hold it:  #continuePass
- *           delete or update the page, shrinking it as needed                           Pager
- *           for a single heavy row, empty(it)                                           #makeRoom
- *       delete the row, or leave it to an ancestor's DELETE if it must wait             #tryRow, #tryRoot
+ *       until the row and all below it fit in one batch, or a pass changes nothing:  #tryRow, #tryRoot
+ *         for each chunk of the rows that point at it:                               #continuePass
+ *           delete or update the chunk, shrinking it as needed                       takeChunk
+ *           for a single heavy row, empty(it)                                        #makeRoom
+ *       delete the row, or leave it to an ancestor's DELETE if it must wait          #tryRow, #tryRoot
  */
-export class Descent implements Stepper {
+export class Descent<Part> implements Stepper {
   readonly #slice: Slice;
+  readonly #graph: Graph;
   readonly #root: Root;
+  readonly #state: DescentState;
   readonly #keepsRoot: boolean;
   readonly #chain: Chain;
-  readonly #attempts: Attempts;
+  readonly #batches: Batches<Part>;
   readonly #opening: Opening;
-  readonly #pager: Pager;
-  readonly #ending: Ending;
+  readonly #scanners = new WeakMap<Position, Scanner<ChildTarget>>();
+  /** Lock conflicts in a row. */
+  #conflicts = 0;
 
-  constructor(slice: Slice, root: Root, state: DescentState, options: EndingOptions & { keepRoot?: boolean }) {
+  constructor(slice: Slice, root: Root, state: DescentState, ending: Ending<Part>, keepsRoot = false) {
     this.#slice = slice;
+    this.#graph = slice.schema.graph;
     this.#root = root;
-    this.#keepsRoot = options.keepRoot ?? false;
-    this.#chain = new Chain(state, slice.schema.version);
-    this.#attempts = new Attempts(slice, root, state);
+    this.#state = state;
+    this.#keepsRoot = keepsRoot;
+    this.#chain = new Chain(state);
+    this.#chain.adopt(slice.schema.version);
+    // A partition can be dropped, with a row that is in hand, under the same version.
+    while (state.chain.some(({ name }) => !this.#graph.table(name.tableOid))) this.#chain.leave();
+    this.#batches = new Batches(slice, root, state, ending);
     this.#opening = new Opening(slice, root, state);
-    this.#pager = new Pager(slice, this.#attempts, this.#chain);
-    this.#ending = new Ending(slice, this.#attempts, this.#chain, options);
   }
 
   async step(): Promise<boolean> {
     try {
       const row = this.#chain.inHand;
       if (!row) return await this.#open();
+      // A new partition or grant does not repeat the preflight, and may still stand in the way.
+      const findings = await this.#slice.schemaFindings();
+      if (errorsAmong(findings).length > 0) throw refusalOf(this.#root, findings);
       if (row.pass) await this.#continuePass(row, row.pass);
       else if (!this.#chain.isRoot(row)) await this.#tryRow(row);
       else return await (this.#keepsRoot ? this.#reviewKeptRoot(row) : this.#tryRoot(row));
       return false;
     } catch (error) {
       if (!(error instanceof DrainError) || error.kind !== "refused" || !this.#chain.hasChangedRows) throw error;
-      if (error.code === "not_found") return this.#ending.withoutDelete(this.#root);
+      if (error.code === "not_found") return this.#batches.endWithoutDelete();
       throw afterChanges(error);
     }
   }
 
   async #open(): Promise<boolean> {
-    const mayGoWhole = this.#attempts.serverCascadesRoot && !this.#keepsRoot;
-    const deleteWhole = (): Promise<Miss | undefined> => this.#ending.deleteRoot(this.#approach());
-    const outcome = await this.#opening.step(mayGoWhole ? deleteWhole : undefined);
+    const deleteWhole = (): Promise<Rollback | undefined> => this.#batches.deleteRoot({ level: "counted" });
+    const outcome = await this.#opening.step(this.#keepsRoot ? undefined : deleteWhole);
     if (outcome !== "cleared") return outcome === "drained";
-    const root = this.#chain.enter((await this.#rootNames())[0] as RowName);
-    // One that may go whole has just been tried.
-    if (mayGoWhole) await this.#startPass(root);
+    const root = this.#chain.enter((await this.#rootKeys())[0] as RowKey);
+    if (this.#opening.hasTriedWhole) await this.#startPass(root);
     return false;
   }
 
-  async #continuePass(row: Frame, pass: Pass): Promise<void> {
-    const stop = await this.#pager.step(row, pass);
-    if (!stop) return;
-    if (stop.miss.reason === "strayed") return this.#chain.leave();
-    if (stop.miss.isFinal) throw this.#refusal(row, stop.miss);
-    if (stop.row && !this.#chain.knows(stop.row)) await this.#makeRoom(this.#chain.enter(stop.row), stop.miss);
+  async #continuePass(row: Frame, pass: Position): Promise<void> {
+    const slice = this.#slice;
+    const scanner = this.#scanners.get(pass) ?? new Scanner(slice.engine.db, this.#targets(row));
+    this.#scanners.set(pass, scanner);
+    const commits = this.#state.commits;
+    const outcome = await takeChunk(scanner, pass, {
+      rows: slice.chunkRows,
+      connections: slice.connections,
+      take: (chunk, care) => this.#batches.takeChunk(chunk, care),
+      notice: (finding) => slice.notice(finding),
+    });
+    if (this.#state.commits > commits) this.#conflicts = 0;
+    if (outcome === "end") row.pass = undefined;
+    else if (outcome !== "more") await this.#passOver(row, pass, outcome);
+  }
+
+  /** Rows that go only by cascade wait for the row's own DELETE. */
+  #targets({ name }: Frame): ChildTarget[] {
+    const graph = this.#graph;
+    const edges = graph.edgesTo(tableOf(graph, name.tableOid));
+    const direct = edges.filter(
+      ({ foreignKey, physical }) => foreignKey.role !== "cascade" || !this.#state.cascadeOnly?.includes(physical.label),
+    );
+    return childTargets(graph, direct, name).map((target) => ({
+      ...target,
+      allowsRanges: true,
+      firstRows: firstRows(graph, target.edge.physical),
+    }));
+  }
+
+  /** For a chunk that no smaller one would replace. */
+  async #passOver(row: Frame, pass: Position, { chunk, rollback }: Stuck<ChildTarget>): Promise<void> {
+    if (rollback.reason === "strayed") return this.#chain.leave();
+    if (rollback.reason === "protected") throw this.#refusal(row, rollback);
+    if (rollback.reason === "locked") {
+      this.#chain.noteLockedRow();
+      // After several locked rows in a row, the rest of their table is left for the next pass.
+      pass.cursor = ++this.#conflicts % MOST_CONFLICTS === 0 ? chunk.afterTable : chunk.after();
+    }
+    if (rollback.isContention) return this.#slice.waitForLock();
+
+    const { rows, target } = chunk.parts[0] as (typeof chunk.parts)[number];
+    const via = target.edge.foreignKey.role === "cascade" ? target.edge.foreignKey.id : undefined;
+    const name = this.#graph.doomed.has(rows.physical)
+      ? await this.#slice.engine.db.read((tx) => selectKey(tx, rows))
+      : undefined;
+    const waits = !!name && (await this.#goesByCascade(name, via, rollback));
+    if (rollback.isFinal && !waits) throw this.#refusal(row, rollback);
+    pass.cursor = chunk.after();
+    if (!name || this.#chain.knows(name)) return;
+    const child = this.#chain.enter(name, via);
+    if (waits) this.#chain.postpone(child);
+    else await this.#makeRoom(child, rollback);
   }
 
   async #tryRow(row: Frame): Promise<void> {
-    const accept = (): undefined => void this.#chain.drop();
-    const miss = await this.#attempts.deleteRow(row.name, { ...this.#approach(row), accept });
-    if (!(miss instanceof Miss)) return;
-    if (miss.reason === "strayed") return this.#chain.leave();
-    if (miss.isFinal) throw this.#refusal(row, miss);
-    if (await this.#makeRoom(row, miss)) return;
+    const rollback = await this.#batches.deleteRow(row.name, this.#careFor(row));
+    if (!rollback) return;
+    if (rollback.reason === "busy") return this.#slice.waitForLock();
+    if (rollback.reason === "strayed") return this.#chain.leave();
+    if (await this.#goesByCascade(row.name, row.via, rollback)) return this.#chain.postpone(row);
+    if (rollback.isFinal) throw this.#refusal(row, rollback);
+    if (await this.#makeRoom(row, rollback)) return;
 
-    if (miss.reason === "locked") this.#chain.noteLockedRow();
-    if (this.#mayGoLater(miss)) this.#chain.postpone(row);
-    else await this.#passAgainOrGiveUp(row, miss);
+    if (rollback.reason === "locked") this.#chain.noteLockedRow();
+    if (this.#mayGoLater(rollback)) this.#chain.postpone(row);
+    else await this.#passAgainOrGiveUp(row, rollback);
   }
 
   async #tryRoot(root: Frame): Promise<boolean> {
     const isEmptied = this.#isEmptied(root);
-    // Only rows that had to wait for the root may take its batch past the bound.
-    const unbounded = isEmptied && this.#chain.hasWaitingRows ? { limit: Number.POSITIVE_INFINITY } : {};
-    const miss = await this.#ending.deleteRoot({ ...this.#approach(root), ...unbounded });
-    if (!miss) return true;
-    if (miss.isFinal) throw this.#refusal(root, miss);
-    if (miss.reason === "locked" || this.#chain.isContended) await this.#slice.waitForLock();
-    if (miss.reason !== "locked") await (isEmptied ? this.#passAgainOrGiveUp(root, miss) : this.#startPass(root));
+    const isUnbounded = isEmptied && this.#chain.hasWaitingRows;
+    const rollback = await this.#batches.deleteRoot({ ...this.#careFor(root), isUnbounded });
+    if (!rollback) return true;
+    if (rollback.isFinal) throw this.#refusal(root, rollback);
+    if (rollback.isContention || this.#chain.isContended) await this.#slice.waitForLock();
+    if (!rollback.isContention) await (isEmptied ? this.#passAgainOrGiveUp(root, rollback) : this.#startPass(root));
+    else if (rollback.reason === "locked" && ++this.#conflicts % MOST_CONFLICTS === 0) await this.#startPass(root);
     return false;
   }
 
   async #reviewKeptRoot(root: Frame): Promise<boolean> {
     const keepsFilling = !this.#chain.isContended && ++root.idlePasses > MOST_PASSES_FOR_KEPT_ROOT;
-    if (this.#isEmptied(root) || keepsFilling) return this.#ending.withoutDelete(this.#root);
+    if (this.#isEmptied(root) || keepsFilling) return this.#batches.endWithoutDelete();
     if (this.#chain.isContended) await this.#slice.waitForLock();
     await this.#startPass(root);
     return false;
   }
 
   /** Starts on what lies below a row that did not go. False if the last pass showed that there is nothing to gain. */
-  async #makeRoom(row: Frame, { shortcut }: Miss): Promise<boolean> {
+  async #makeRoom(row: Frame, { details: { shortcut } }: Rollback): Promise<boolean> {
     if (shortcut && this.#chain.jumpTo(shortcut, row)) return true;
     if (this.#chain.lastPassChangedNothing(row)) return false;
     row.idlePasses = 0;
@@ -124,20 +183,39 @@ export class Descent implements Stepper {
   }
 
   /** Rows may have arrived since the pass, so one idle pass is no proof that the row is stuck. */
-  async #passAgainOrGiveUp(row: Frame, miss: Miss): Promise<void> {
-    if (miss.reason === "timeout" || ++row.idlePasses >= MOST_IDLE_PASSES) throw this.#refusal(row, miss);
+  async #passAgainOrGiveUp(row: Frame, rollback: Rollback): Promise<void> {
+    await this.#slice.requireCurrentSchema();
+    if (rollback.reason === "timeout" || ++row.idlePasses >= MOST_IDLE_PASSES) throw this.#refusal(row, rollback);
     await this.#startPass(row);
   }
 
   async #startPass(row: Frame): Promise<void> {
-    this.#chain.startPass(row);
     // Only table inheritance gives a root several rows.
-    if (!this.#chain.isRoot(row) || this.#root.source.leaves.length === 1) return;
-    for (const name of await this.#rootNames()) if (!this.#chain.knows(name)) this.#chain.enter(name);
+    const hasHeirs =
+      this.#chain.isRoot(row) &&
+      this.#root.source.table.kind === "plain" &&
+      this.#root.source.physicalTables.length > 1;
+    const others = hasHeirs ? await this.#rootKeys() : [];
+    this.#chain.startPass(row);
+    for (const name of others) if (!this.#chain.knows(name)) this.#chain.enter(name);
+  }
+
+  /** Whether a trigger objects to the row's own DELETE, and would not to its parent's. */
+  async #goesByCascade(
+    name: RowKey,
+    via: string | undefined,
+    { reason, details: { culprit } }: Rollback,
+  ): Promise<boolean> {
+    if (reason !== "rejected" || !culprit?.trigger.onDelete) return false;
+    return this.#slice.engine.db.read(
+      (tx) => goesByCascade(tx, this.#graph, name, via, culprit.trigger.isBefore),
+      "READ COMMITTED",
+      REHEARSAL_LIMITS,
+    );
   }
 
   /** For an emptied row that still does not go: whether an ancestor's DELETE, or a later pass, could take it. */
-  #mayGoLater({ reason }: Miss): boolean {
+  #mayGoLater({ reason }: Rollback): boolean {
     if (this.#chain.isContended) return true;
     return reason === "overflow" ? this.#chain.hasWaitingRows : ["heavy", "waits", "violation"].includes(reason);
   }
@@ -147,18 +225,16 @@ export class Descent implements Stepper {
   }
 
   /** A row that has had a pass cannot be split further, so it gets the whole batch and more time. */
-  #approach(row?: Frame): Omit<Approach, "accept"> {
-    return row?.passStartedAt === undefined
-      ? { patience: "counted", limit: this.#slice.lightRows }
-      : { patience: "lastResort", limit: this.#slice.engine.config.batchSize };
+  #careFor({ passStartedAt }: Frame): Care {
+    return { level: passStartedAt === undefined ? "counted" : "lastResort" };
   }
 
-  async #rootNames(): Promise<RowName[]> {
-    return rootNames(this.#root, await this.#slice.engine.db.read((tx) => requireRoot(tx, this.#root)));
+  async #rootKeys(): Promise<RowKey[]> {
+    const found = await this.#slice.engine.db.read((tx) => findRoot(tx, this.#root));
+    return rootKeys(this.#root, requireRoot(this.#root, found));
   }
 
-  #refusal({ name }: Frame, miss: Miss): DrainError {
-    const { graph } = this.#slice.schema;
-    return refusalOf(this.#root, [explain(miss, graph, tableOfName(graph, name))]);
+  #refusal({ name }: Frame, rollback: Rollback): DrainError {
+    return refusalOf(this.#root, [rollback.explain(this.#graph, tableOf(this.#graph, name.tableOid))]);
   }
 }

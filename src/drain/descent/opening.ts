@@ -1,21 +1,29 @@
-import type { Connection } from "../../db/connection.ts";
 import { errorsAmong, type Finding } from "../../errors.ts";
-import { canReadRows, Preflight, type PreflightState } from "../../preflight/preflight.ts";
+import { canReadRows, Preflight, type PreflightState, startPreflight } from "../../preflight/preflight.ts";
 import { rejectedDelete } from "../../preflight/probe.ts";
 import { findRoot, type Root, refusalOf, requireRoot } from "../../rows/root.ts";
-import type { Miss } from "../batch/miss.ts";
+import type { RowKey } from "../../rows/row.ts";
+import { rowByKey, tablesOf } from "../../rows/select.ts";
+import { attempt } from "../attempt.ts";
+import type { Rollback } from "../batch/rollback.ts";
 import type { Slice } from "../slice.ts";
 import type { DescentState } from "./state.ts";
 
 /** `drained`: the root has gone whole. `cleared`: it may be split. */
 type Outcome = "drained" | "cleared" | "pending";
 
+/** After this many lock conflicts, even a light row is split: a smaller batch needs fewer locks at once. */
+export const MOST_CONFLICTS = 3;
+
 /** What comes before the first split. A root that fits is one native DELETE, and any other must pass the preflight. */
 export class Opening {
+  /** A native DELETE has been tried in vain. */
+  hasTriedWhole = false;
   readonly #slice: Slice;
   readonly #root: Root;
   readonly #state: DescentState;
   #preflight: Preflight | undefined;
+  #conflicts = 0;
 
   constructor(slice: Slice, root: Root, state: DescentState) {
     this.#slice = slice;
@@ -23,37 +31,63 @@ export class Opening {
     this.#state = state;
   }
 
-  /** Throws a refusal. `deleteWhole` is absent where a native DELETE would not do. */
-  async step(deleteWhole?: () => Promise<Miss | undefined>): Promise<Outcome> {
+  /** Throws a refusal. `deleteWhole` is absent for a root that is to stay. */
+  async step(deleteWhole?: () => Promise<Rollback | undefined>): Promise<Outcome> {
     if (this.#state.preflight) return this.#continuePreflight(this.#state.preflight);
-    const miss = await deleteWhole?.();
-    if (deleteWhole && !miss) return "drained";
-    await (miss?.reason === "locked" ? this.#slice.waitForLock() : this.#startPreflight(miss));
+    const { graph, isFast } = this.#slice.schema;
+    const obstacles = async (): Promise<Finding[]> => errorsAmong(await this.#slice.schemaFindings());
+    // With fastCascade a native DELETE is the slow way, and is only for a root that batches would refuse.
+    const isWorthIt = async (): Promise<boolean> =>
+      !isFast ||
+      (await obstacles().then((all) => all.length > 0 && all.every(({ code }) => code !== "fast_cascade_denied")));
+    if (
+      deleteWhole &&
+      tablesOf(this.#root).every((physical) => graph.serverCascades(physical)) &&
+      (await isWorthIt())
+    ) {
+      this.#slice.isFast = false;
+      const rollback = await deleteWhole().finally(() => (this.#slice.isFast = isFast));
+      if (!rollback) return "drained";
+      const mustWait = async (): Promise<boolean> =>
+        rollback.reason === "busy" || ++this.#conflicts < MOST_CONFLICTS || (await obstacles()).length > 0;
+      if (rollback.isContention && (await mustWait())) return this.#slice.waitForLock().then(() => "pending");
+      if (rollback.reason === "violation" || rollback.reason === "rejected") this.#state.rejection = rollback.message;
+      this.hasTriedWhole = true;
+    }
+    await this.#startPreflight();
     return "pending";
   }
 
-  async #startPreflight(miss: Miss | undefined): Promise<void> {
-    if (miss?.reason === "violation" || miss?.reason === "rejected") this.#state.rejection = miss.message;
+  async #startPreflight(): Promise<void> {
     const findings = await this.#slice.schemaFindings();
+    this.#slice.notice(...findings);
     if (!canReadRows(findings)) throw refusalOf(this.#root, findings);
-    await this.#slice.engine.db.read((tx) => this.#requireRoot(tx), "READ COMMITTED");
-    this.#state.preflight = { findings: [], census: {} };
-  }
-
-  /** Before it refuses, it waits for any transaction that is making the guard true: its request has joined this drain. */
-  async #requireRoot(tx: Connection): Promise<void> {
-    const { isAllowed } = await findRoot(tx, this.#root);
-    await requireRoot(tx, this.#root, isAllowed ? undefined : "FOR SHARE");
+    await this.#slice.engine.db.read(async (tx) => {
+      // Before it refuses, it waits for any transaction that is making the guard true: its request has joined this drain.
+      const found = await findRoot(tx, this.#root);
+      requireRoot(this.#root, found.isAllowed ? found : await findRoot(tx, this.#root, "FOR SHARE"));
+    }, "READ COMMITTED");
+    this.#state.preflight = startPreflight();
   }
 
   async #continuePreflight(state: PreflightState): Promise<Outcome> {
     const { engine, schema } = this.#slice;
-    this.#preflight ??= new Preflight(engine.db, schema, this.#root, state);
+    this.#slice.activity = "its preflight is reading the rows below the parent";
+    this.#preflight ??= new Preflight(engine.db, schema, this.#root, state, (row) => this.#goesAfterWork(row));
     if (!(await this.#preflight.step())) return "pending";
     const findings = [...this.#withRejection(state.findings), ...(await this.#slice.schemaFindings())];
     if (errorsAmong(findings).length > 0) throw refusalOf(this.#root, findings);
-    this.#state.preflight = undefined;
+    const { guarded, cascadeOnly, released } = state.guards;
+    Object.assign(this.#state, { preflight: undefined, guarded, cascadeOnly: Object.keys(cascadeOnly), released });
     return "cleared";
+  }
+
+  async #goesAfterWork(row: RowKey): Promise<boolean | undefined> {
+    const changes = [{ rows: rowByKey(this.#slice.schema.graph, row), action: "delete" as const }];
+    const next = { part: undefined, apply: (): undefined => undefined };
+    const outcome = await attempt(this.#slice, { changes, isRehearsal: true }, { level: "counted" }, undefined, next);
+    const { reason, details } = outcome as Rollback;
+    return details.culprit ? false : reason === "rehearsed" || undefined;
   }
 
   /** The server's word on a root that fitted stands, also where the preflight cannot explain it. */

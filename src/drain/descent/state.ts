@@ -1,18 +1,15 @@
 import { z } from "zod";
 import { preflightStateSchema } from "../../preflight/preflight.ts";
-import { cursorSchema } from "../../rows/finder.ts";
-import { rowNameSchema } from "../../rows/row.ts";
-import { paceSchema } from "../batch/pace.ts";
-
-/** Where a pass over the rows that point at one row stands. */
-const passSchema = z.object({ lane: z.number(), cursor: cursorSchema, pace: paceSchema.optional() });
-export type Pass = z.infer<typeof passSchema>;
+import { rowKeySchema } from "../../rows/row.ts";
+import { positionSchema } from "../chunks.ts";
 
 /** A heavy row that is being emptied. The numbers are readings of the descent's `commits`. */
 const frameSchema = z.object({
-  name: rowNameSchema,
-  /** Absent when the next thing to try is deleting the row. */
-  pass: passSchema.optional(),
+  name: rowKeySchema,
+  /** The id of the foreign key by which it cascades from the row before it, if it does. */
+  via: z.string().optional(),
+  /** Where the pass over the rows that point at it stands. Absent when the next thing to try is deleting it. */
+  pass: positionSchema.optional(),
   pushedAt: z.number(),
   passStartedAt: z.number().optional(),
   shortcutAt: z.number().optional(),
@@ -22,22 +19,25 @@ const frameSchema = z.object({
 export type Frame = z.infer<typeof frameSchema>;
 
 export const descentStateSchema = z.object({
-  /** The schema version that the preflight and the cursors hold for. */
+  /** The schema version that the preflight holds for. */
   version: z.string().optional(),
   /** Present while the preflight runs. */
   preflight: preflightStateSchema.optional(),
   /** Why the server rejected a root that fitted in one batch. */
   rejection: z.string().optional(),
+  /** The tables in which the preflight found rows that go only by cascade, and those in which all rows are to wait. */
+  guarded: z.array(z.string()).optional(),
+  cascadeOnly: z.array(z.string()).optional(),
   /** The chain: the root first. Empty until the preflight has passed. */
   chain: z.array(frameSchema),
   /** Batches that have removed or detached a row. */
   commits: z.number(),
   /** Rows that were emptied in this pass over the root, and left to an ancestor's DELETE. */
-  waiting: z.array(rowNameSchema),
+  waiting: z.array(rowKeySchema),
   /** This pass over the root went past a locked row. */
   isContended: z.boolean(),
   /** Rows that lost descendants and were not deleted in their turn. Any that outlives the root is partial. */
-  emptied: z.array(rowNameSchema),
+  emptied: z.array(rowKeySchema),
   /** Row versions whose DELETE has been rehearsed, the latest first. */
   released: z.array(z.string()).optional(),
 });

@@ -3,16 +3,16 @@ import { columnNames, parentsOfRow, pointsAt } from "../../catalog/expressions.t
 import type { Graph } from "../../catalog/graph.ts";
 import { isIndexed } from "../../catalog/indexes.ts";
 import { overlaps } from "../../catalog/tables.ts";
-import type { Key } from "../../catalog/types.ts";
-import type { Connection } from "../../db/connection.ts";
+import type { ForeignKey } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
-import { raw, sql } from "../../db/sql.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
 import type { Root } from "../../rows/root.ts";
 import { fromSelection } from "../../rows/select.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
+import type { RowRange } from "./ranges.ts";
 import { startSweep, sweepStateSchema } from "./state.ts";
-import { type Stretch, Sweep } from "./sweep.ts";
+import { Sweep } from "./sweep.ts";
 
 // No foreign key stops the application from linking a new row to the parent while its last batch commits,
 // so the parent's links are swept once more after it has gone.
@@ -27,17 +27,19 @@ export const leftoverSchema = z.object({
 });
 export type Leftover = z.infer<typeof leftoverSchema>;
 
-function linkId(key: Key): string {
-  return JSON.stringify([key.label, key.pairs.map(({ parent }) => parent.name), key.where]);
+function linkId(foreignKey: ForeignKey): string {
+  return JSON.stringify([foreignKey.label, foreignKey.pairs.map(({ parent }) => parent.name), foreignKey.where]);
 }
 
-function linksToRoot(graph: Graph): Key[] {
-  return graph.keys.filter((key) => key.origin === "link" && overlaps(key.parent, graph.root));
+function linksToRoot(graph: Graph): ForeignKey[] {
+  return graph.foreignKeys.filter(
+    (foreignKey) => foreignKey.origin === "link" && overlaps(foreignKey.parent, graph.root),
+  );
 }
 
-function leftoversOf(key: Key, values: Leftover["values"]): Leftover[] {
-  return key.child.leaves.map(({ oid }) => ({
-    link: linkId(key),
+function leftoversOf(foreignKey: ForeignKey, values: Leftover["values"]): Leftover[] {
+  return foreignKey.child.physicalTables.map(({ oid }) => ({
+    link: linkId(foreignKey),
     leafOid: oid,
     values,
     isSwept: false,
@@ -45,44 +47,54 @@ function leftoversOf(key: Key, values: Leftover["values"]): Leftover[] {
   }));
 }
 
-/** Runs while the root's row is still there. */
-export async function planLeftovers(tx: Connection, graph: Graph, root: Root): Promise<Leftover[]> {
-  const leftovers: Leftover[] = [];
-  for (const key of linksToRoot(graph)) {
-    const targets = await tx.rows<(string | null)[]>(sql`
-      SELECT ${columnNames(key.pairs.map(({ parent }) => parent))} FROM ${fromSelection(root)}
-      WHERE ${root.where} AND tableoid = ANY (${key.parent.leaves.map(({ oid }) => oid)}::oid[])`);
-    for (const values of targets) leftovers.push(...leftoversOf(key, values));
-  }
-  return leftovers;
+/** Queries for what the root holds in its links' target columns, to run while its row is still there. */
+export function leftoverQueries(graph: Graph, root: Root): Sql[] {
+  return linksToRoot(graph).map(
+    (foreignKey) => sql`
+      SELECT ${columnNames(foreignKey.pairs.map(({ parent }) => parent))} FROM ${fromSelection(root)}
+      WHERE ${root.where} AND tableoid = ANY (${foreignKey.parent.physicalTables.map(({ oid }) => oid)}::oid[])`,
+  );
+}
+
+/** Takes the results of `leftoverQueries`. */
+export function planLeftovers(graph: Graph, results: readonly string[][][]): Leftover[] {
+  return linksToRoot(graph).flatMap(
+    (foreignKey, i) => results[i]?.flatMap((values) => leftoversOf(foreignKey, values)) ?? [],
+  );
 }
 
 /** The application may delete the parent itself halfway, which no link prevents. Its values must be known by then. */
 export async function foreseeLeftovers(db: Database, graph: Graph, root: Root): Promise<Leftover[]> {
   if (linksToRoot(graph).length === 0) return [];
   // A root that cannot be read is the preflight's to refuse.
-  const planned = await db.read((tx) => tx.rehearse(() => planLeftovers(tx, graph, root)));
-  return planned instanceof Error ? [] : planned;
+  const results = await db.read((tx) => tx.rehearse(() => tx.all(leftoverQueries(graph, root))));
+  return results instanceof Error
+    ? []
+    : planLeftovers(
+        graph,
+        results.map(({ rows }) => rows),
+      );
 }
 
 /** Sweeps the first of `leftovers`, which the caller then takes off the list. */
 export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
   const leftover = leftovers[0] as Leftover;
-  const key = linksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
-  const leaf = key?.child.leaves.find(({ oid }) => oid === leftover.leafOid);
-  if (!key || !leaf) return { step: () => replace(slice, leftovers, key ? leftoversOf(key, leftover.values) : []) };
-  const where = pointsAt(key, ({ type }, i) => sql`${leftover.values[i]}::${raw(type)}`);
+  const foreignKey = linksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
+  const physical = foreignKey?.child.physicalTables.find(({ oid }) => oid === leftover.leafOid);
+  if (!foreignKey || !physical)
+    return { step: () => replace(slice, leftovers, foreignKey ? leftoversOf(foreignKey, leftover.values) : []) };
+  const where = pointsAt(foreignKey, ({ type }, i) => sql`${leftover.values[i]}::${raw(type)}`);
   // The key may have been given to a new row since.
   const guard = {
-    condition: sql`${where} AND NOT EXISTS (SELECT ${parentsOfRow(key)})`,
-    text: `${key.label} has no parent`,
+    condition: sql`${where} AND NOT EXISTS (SELECT ${parentsOfRow(foreignKey)})`,
+    text: `${foreignKey.label} has no parent`,
   };
-  const stretch = async (): Promise<Stretch | undefined> =>
-    leftover.isSwept ? undefined : { where, hasIndex: isIndexed(key, leaf) };
-  const nextStretch = (): void => {
+  const range = async (): Promise<RowRange | undefined> =>
+    leftover.isSwept ? undefined : { where, hasIndex: isIndexed(foreignKey, physical) };
+  const nextRange = (): void => {
     leftover.isSwept = true;
   };
-  return new Sweep(slice, { source: key.child, leaf, guard, stretch, nextStretch }, leftover.sweep);
+  return new Sweep(slice, { source: foreignKey.child, physical, guard, range, nextRange }, leftover.sweep);
 }
 
 /** A table that is unknown has been dropped, or restored under another oid. The link's present tables take its place. */

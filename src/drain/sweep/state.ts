@@ -1,17 +1,16 @@
 import { z } from "zod";
-import { cursorSchema, startCursor } from "../../rows/finder.ts";
 import { keyValuesSchema } from "../../rows/row.ts";
-import { paceSchema } from "../batch/pace.ts";
+import { startCursor } from "../../rows/scanner.ts";
+import { positionSchema } from "../chunks.ts";
 import { descentStateSchema } from "../descent/state.ts";
 
-export const sweepStateSchema = z.object({
-  version: z.string().optional(),
-  cursor: cursorSchema,
-  pace: paceSchema.optional(),
+export const sweepStateSchema = positionSchema.extend({
   /** The row that is being drained on its own. */
   single: z.object({ values: keyValuesSchema, descent: descentStateSchema }).optional(),
   /** Rows that were locked when their turn came. They are drained last. */
   postponed: z.array(keyValuesSchema),
+  /** What the preflight of such a row has found to go only by cascade. */
+  guarded: z.array(z.string()).optional(),
 });
 export type SweepState = z.infer<typeof sweepStateSchema>;
 

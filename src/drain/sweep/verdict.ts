@@ -1,76 +1,100 @@
 import type { Graph } from "../../catalog/graph.ts";
-import type { Key } from "../../catalog/types.ts";
+import type { ForeignKey } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import type { Edge } from "../../rows/hop.ts";
-import { type Row, uniqueRows } from "../../rows/row.ts";
-import { Miss } from "../batch/miss.ts";
-import { type Adopt, type Survey, survey } from "../batch/survey.ts";
+import { traceAncestry } from "../../rows/ancestry.ts";
+import type { Manner, Step } from "../../rows/level-query.ts";
+import { findParents, type Reference } from "../../rows/references.ts";
+import { atRows, type Row, rowsOf, uniqueRows } from "../../rows/row.ts";
+import { inTable, type PhysicalSelection } from "../../rows/select.ts";
+import { Walk, type WalkRules } from "../../rows/walk.ts";
+import { Rollback } from "../batch/rollback.ts";
+import { tooHeavy } from "../count.ts";
 
-/** Which of a page's roots may go now, and why the others stay. */
+/** Which of a chunk's roots may go now, and why the others stay. */
 export interface Verdict {
-  /** With any roots from elsewhere in the table that must go together with them. */
-  readonly free: readonly Row[];
-  /** By id, each with the key that protects it. */
-  readonly spared: ReadonlyMap<string, Key>;
-  /** What the free roots take with them. */
-  readonly going: Survey;
+  /** By id, each with the foreign key that protects it. */
+  readonly spared: ReadonlyMap<string, ForeignKey>;
+  /** Starts with the roots that may go, and any from elsewhere in the table that must go together with them. */
+  readonly going: Walk;
 }
 
 export interface Hearing {
   readonly tx: Connection;
   readonly graph: Graph;
-  readonly limit: number;
+  readonly rules: WalkRules;
   /** Picks, among rows of the roots' table, those that are roots too. */
   rootsAmong(rows: readonly Row[]): Promise<Row[]>;
-  /** For a dry run, in which the rows that would have gone are still there. */
-  isGone?(row: Row): boolean;
 }
 
-/** Judges roots of one table. Throws a `heavy` miss if more than `limit` rows hang on them. */
-export async function judge(hearing: Hearing, roots: readonly Row[]): Promise<Verdict> {
-  const { tx, graph, limit, rootsAmong, isGone } = hearing;
-  const look = async (rows: readonly Row[], adopt?: Adopt): Promise<Survey> => {
-    const found = await survey(tx, graph, rows, limit, adopt);
-    return isGone ? { ...found, claims: found.claims.filter(({ child }) => !isGone(child)) } : found;
+/** Judges roots of one table. Throws a `heavy` rollback if more rows hang on them than the rules allow. */
+export async function judge(hearing: Hearing, chunk: PhysicalSelection): Promise<Verdict> {
+  const { tx, graph, rules, rootsAmong } = hearing;
+  const manner = (step: Step): Partial<Manner> => (step.foreignKey ? (rules.manner?.(step) ?? {}) : { lists: true });
+  const at = (rows: readonly Row[]): Step[] => [{ rows: inTable(chunk.physical, atRows(rows)) }];
+  const walkFrom = (steps: Step[], roles: readonly string[]): Walk =>
+    new Walk(tx, graph, { ...rules, manner, repeats: ({ role }) => roles.includes(role) }).start(steps);
+  const look = async (steps: Step[]): Promise<Walk> => {
+    const walk = walkFrom(steps, ["cascade"]);
+    if (await walk.toEnd()) return walk;
+    throw await tooHeavy(tx, graph, walk);
   };
-  const isFellow = ({ key, child }: Edge): boolean => key.role === "protect" && child.table === roots[0]?.table;
+  const strangersIn = (walk: Walk, from = 0): Row[] =>
+    walk.blockers
+      .slice(from)
+      .flatMap(({ foreignKey, row }) =>
+        foreignKey.role === "protect" && row.table === chunk.physical && !walk.has(row) ? row : [],
+      );
 
-  let all = roots;
-  let found = await look(roots);
-  if (found.claims.some((claim) => isFellow(claim) && !found.rows.has(claim.child.id))) {
-    // Roots that protect each other can lie pages apart. If they are too many for a batch, they wait their turn.
-    const fellows: Row[] = [];
-    const adopt: Adopt = async (claims) => {
-      const adopted = await rootsAmong(uniqueRows(claims.filter(isFellow).map(({ child }) => child)));
-      for (const row of adopted) fellows.push(row);
-      return adopted;
-    };
-    const wider = await look(roots, adopt).catch((error) =>
-      error instanceof Miss ? undefined : Promise.reject(error),
-    );
-    if (wider) [all, found] = [[...roots, ...fellows], wider];
+  const first = await look([{ rows: chunk }]);
+  if (first.blockers.length === 0) return { spared: new Map(), going: first };
+  const own = first.levels[0]?.flatMap(({ sets }) => sets.flatMap(rowsOf)) ?? [];
+  let [roots, walk] = [own, first];
+  if (strangersIn(first).length > 0) {
+    // Roots that protect each other can lie chunks apart. If even a small chunk leaves them no room, they wait their turn.
+    const wider = walkFrom(at(own), ["cascade", "protect"]);
+    let all = own;
+    for (let heard = 0; await wider.toEnd(); ) {
+      const fellows = await rootsAmong(uniqueRows(strangersIn(wider, heard)));
+      heard = wider.blockers.length;
+      if (fellows.length === 0) break;
+      all = all.concat(fellows);
+      wider.start(at(fellows));
+    }
+    if (!wider.isTooLarge) [roots, walk] = [all, wider];
+    else if (own.length > 1 && first.size > rules.limit / 4) throw new Rollback("heavy");
   }
 
-  const staying = sparedRoots(all, found);
-  const free = all.filter(({ id }) => !staying.has(id));
-  const own = new Set(roots.map(({ id }) => id));
-  const spared = new Map([...staying].filter(([id]) => own.has(id)));
-  return { free, spared, going: staying.size > 0 ? await look(free) : found };
+  const staying = await sparedRoots(hearing, roots, walk);
+  const ids = new Set(own.map(({ id }) => id));
+  const free = roots.filter(({ id }) => !staying.has(id));
+  const going = walk === first && staying.size === 0 ? first : await look(at(free));
+  return { spared: new Map([...staying].filter(([id]) => ids.has(id))), going };
 }
 
 /**
- * Of several roots surveyed together, those that must stay whole, by id, each with the key that protects it.
+ * Of several roots that go together, those that must stay whole, by id, each with the foreign key that protects it.
  * A root stays if a row that stays protects anything below it; then all below it stays, and may protect others.
  */
-function sparedRoots(roots: readonly Row[], { rows, cascades, claims }: Survey): Map<string, Key> {
+async function sparedRoots(
+  { tx, graph }: Hearing,
+  roots: readonly Row[],
+  walk: Walk,
+): Promise<Map<string, ForeignKey>> {
   const rootIds = new Set(roots.map(({ id }) => id));
-  const protections = claims.filter(({ key }) => key.role === "protect");
-  const obstacles = protections.filter(({ child }) => !rows.has(child.id));
-  if (obstacles.length === 0) return new Map();
+  const blockers = walk.blockers.filter(({ foreignKey }) => foreignKey.role === "protect");
+  if (blockers.every(({ row }) => walk.has(row))) return new Map();
+  const lookups = [...Map.groupBy(blockers, ({ foreignKey }) => foreignKey)].map(([foreignKey, some]) => ({
+    foreignKey,
+    rows: some.map(({ row }) => row),
+  }));
+  const protections = (await findParents(tx, lookups)).filter(({ parent }) => walk.has(parent));
+  const obstacles = protections.filter(({ child }) => !walk.has(child));
+  const ends = protections.flatMap(({ child, parent }) => [child, parent]).filter((row) => walk.has(row));
+  const cascades = (await traceAncestry(tx, graph, [], ends, { isWithin: (row) => walk.has(row) })).references;
 
   const [up, down] = [Map.groupBy(cascades, ({ child }) => child.id), Map.groupBy(cascades, ({ parent }) => parent.id)];
   const heldBy = Map.groupBy(protections, ({ child }) => child.id);
-  const blocked = new Map<string, Key>();
+  const blocked = new Map<string, ForeignKey>();
   const staying = new Set<string>();
 
   const keep = (root: string): void => {
@@ -78,26 +102,20 @@ function sparedRoots(roots: readonly Row[], { rows, cascades, claims }: Survey):
     for (const id of open) {
       if (staying.has(id)) continue;
       staying.add(id);
-      for (const claim of heldBy.get(id) ?? []) obstacles.push(claim);
+      for (const reference of heldBy.get(id) ?? []) obstacles.push(reference);
       // Another root in the cascade answers for itself.
       for (const { child } of down.get(id) ?? []) if (!rootIds.has(child.id)) open.push(child.id);
     }
   };
-  const block = ({ key, parent }: Edge): void => {
+  const block = ({ foreignKey, parent }: Reference): void => {
     const open = [parent.id];
     for (const id of open) {
       if (blocked.has(id)) continue;
-      blocked.set(id, key);
+      blocked.set(id, foreignKey);
       if (rootIds.has(id)) keep(id);
-      for (const edge of up.get(id) ?? []) open.push(edge.parent.id);
+      for (const reference of up.get(id) ?? []) open.push(reference.parent.id);
     }
   };
   for (const obstacle of obstacles) block(obstacle);
   return new Map([...blocked].filter(([id]) => rootIds.has(id)));
-}
-
-/** Whether a row below the roots holds a claim. If the server would remove it in time is the preflight's to judge. */
-export function dependsOnOrder({ free, going: { rows, claims } }: Verdict): boolean {
-  const rootIds = new Set(free.map(({ id }) => id));
-  return claims.some(({ child }) => rows.has(child.id) && !rootIds.has(child.id));
 }

@@ -20,21 +20,21 @@ export interface Listing {
 export async function listRows(tx: Connection, listing: Listing): Promise<{ lists: KeyList[]; isCut: boolean }> {
   const { source, where, order, firstRows, mostBytes } = listing;
   const files = await tx.rows<[string, string]>(sql`
-    SELECT oid, pg_relation_filenode(oid) FROM unnest(${source.leaves.map(({ oid }) => oid)}::oid[]) oid`);
+    SELECT oid, pg_relation_filenode(oid) FROM unnest(${source.physicalTables.map(({ oid }) => oid)}::oid[]) oid`);
   const fileOf = new Map(files);
   const selected = new Map<string, string>();
   const headings = new Map<string, Heading & { positions: number[] }>();
-  for (const leaf of source.leaves) {
-    const key = identityOf(leaf);
+  for (const physical of source.physicalTables) {
+    const key = identityOf(physical);
     // A table that inherits can have its key in columns of its own.
     const hasKey = key.every(({ name }) => findColumn(source.table, name));
     for (const { name, sqlName } of hasKey ? key : VERSION) selected.set(name, sqlName);
     const columns = (hasKey ? key : VERSION).map(({ name }) => name);
     const positions = columns.map((name) => [...selected.keys()].indexOf(name) + 1);
-    headings.set(leaf.oid, {
-      leafOid: leaf.oid,
+    headings.set(physical.oid, {
+      leafOid: physical.oid,
       columns,
-      filenode: hasKey ? undefined : fileOf.get(leaf.oid),
+      filenode: hasKey ? undefined : fileOf.get(physical.oid),
       positions,
     });
   }

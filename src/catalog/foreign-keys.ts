@@ -1,0 +1,131 @@
+import { digest } from "../config/digest.ts";
+import type { Constraint } from "./read-foreign-keys.ts";
+import { findColumn, isText, overlaps, ownRows, wholeTable } from "./tables.ts";
+import type { Column, ColumnPair, ForeignKey, ForeignKeyRole, Table } from "./types.ts";
+
+/** Columns of one table, as a setting names them. */
+export interface ColumnList {
+  readonly table: Table;
+  readonly columns: readonly Column[];
+}
+
+function labelOf(table: Table, pairs: readonly ColumnPair[]): string {
+  return `${table.label}.${pairs.map((pair) => pair.child.name).join(",")}`;
+}
+
+export function declaredForeignKey(constraint: Constraint, child: Table, parent: Table): ForeignKey {
+  const column = (table: Table, name: string): Column => findColumn(table, name) as Column;
+  const pairs = constraint.pairs.map((pair): ColumnPair => {
+    const columns = { child: column(child, pair.child), parent: column(parent, pair.parent) };
+    const childType = pair.childType ?? columns.child.type;
+    return { ...columns, childType, parentType: pair.parentType ?? columns.parent.type, operator: pair.operator };
+  });
+  const triggerNames = new Map(Object.entries(constraint.triggerNames));
+  const referenced = ownRows(parent);
+  const { action, isDeferred } = constraint;
+  return {
+    label: labelOf(child, pairs),
+    id: constraint.oid,
+    child: ownRows(child),
+    parent: {
+      ...referenced,
+      physicalTables: referenced.physicalTables.filter((physical) => triggerNames.has(physical.oid)),
+    },
+    pairs,
+    origin: "server",
+    action,
+    role: action === "CASCADE" ? "cascade" : action.startsWith("SET") ? "clear" : "protect",
+    isDeferred,
+    setColumns: constraint.setColumns.map((name) => column(child, name)),
+    triggerNames,
+  };
+}
+
+export function isForeignKeyOn(foreignKey: ForeignKey, { table, columns }: ColumnList): boolean {
+  const hasColumn = ({ child }: ColumnPair): boolean => columns.some(({ name }) => name === child.name);
+  return (
+    overlaps(foreignKey.child, ownRows(table)) &&
+    foreignKey.pairs.length === columns.length &&
+    foreignKey.pairs.every(hasColumn)
+  );
+}
+
+export function followed(foreignKey: ForeignKey): ForeignKey {
+  const parent = ownRows(foreignKey.parent.table);
+  const serverDoesIt =
+    foreignKey.action === "CASCADE" && parent.physicalTables.length === foreignKey.parent.physicalTables.length;
+  return serverDoesIt ? foreignKey : { ...foreignKey, parent, origin: "follow", role: "cascade", setColumns: [] };
+}
+
+export function link(from: ColumnList, to: ColumnList, where: string | undefined): ForeignKey {
+  const pairs = from.columns.map((child, i): ColumnPair => {
+    const parent = to.columns[i] as Column;
+    // A polymorphic column often holds the text of a number or a uuid.
+    const parentType = isText(child) && !isText(parent) ? "text" : parent.type;
+    return { child, parent, childType: child.type, parentType, operator: "=" };
+  });
+  return {
+    label: labelOf(from.table, pairs),
+    id: digest([labelOf(from.table, pairs), to.table.oid, to.columns.map(({ name }) => name), where]),
+    child: wholeTable(from.table),
+    parent: wholeTable(to.table),
+    pairs,
+    origin: "link",
+    action: "CASCADE",
+    role: "cascade",
+    isDeferred: false,
+    setColumns: [],
+    where,
+    triggerNames: new Map(),
+  };
+}
+
+/** A generated column changes with those that it reads. */
+function sets(foreignKey: ForeignKey, column: Column): boolean {
+  return foreignKey.setColumns.some(
+    ({ name, sqlName }) => name === column.name || column.generatedAs?.includes(sqlName),
+  );
+}
+
+/** Whether `foreignKey`'s SET NULL or SET DEFAULT could change what `other` points at. */
+export function cuts(foreignKey: ForeignKey, other: ForeignKey): boolean {
+  if (other === foreignKey || foreignKey.setColumns.length === 0 || !overlaps(foreignKey.child, other.child))
+    return false;
+  const isInWhere = foreignKey.setColumns.some(({ name }) => other.where?.toLowerCase().includes(name.toLowerCase()));
+  return isInWhere || other.pairs.some(({ child }) => sets(foreignKey, child));
+}
+
+/** Whether `foreignKey`'s SET NULL or SET DEFAULT changes a column that `other` points at. */
+export function changesTargetOf(foreignKey: ForeignKey, other: ForeignKey): boolean {
+  return other.pairs.some(({ parent }) => sets(foreignKey, parent)) && overlaps(foreignKey.child, other.parent);
+}
+
+/** The tables whose constraints and triggers apply when the server updates the foreign key's rows. */
+function updatedTables(foreignKey: ForeignKey): Table[] {
+  return foreignKey.child.physicalTables.flatMap((physical) => [physical, ...physical.partitionOf]);
+}
+
+/** Whether SET NULL or SET DEFAULT can send a row to another partition. */
+export function movesRows(foreignKey: ForeignKey): boolean {
+  return updatedTables(foreignKey).some(({ columns }) =>
+    columns.some((column) => column.isPartitionKey && sets(foreignKey, column)),
+  );
+}
+
+export function roleAmong(foreignKey: ForeignKey, all: readonly ForeignKey[]): ForeignKeyRole {
+  if (foreignKey.role !== "clear") return foreignKey.role;
+  const couldObject = (table: Table): boolean =>
+    table.columns.some((column) => column.isConstrained && sets(foreignKey, column)) ||
+    table.triggers.some((trigger) => trigger.onUpdate) ||
+    table.rules.some((rule) => rule.event === "UPDATE");
+  const isPlain =
+    foreignKey.action === "SET NULL" &&
+    !movesRows(foreignKey) &&
+    !updatedTables(foreignKey).some(couldObject) &&
+    !all.some((other) => cuts(foreignKey, other) || changesTargetOf(foreignKey, other));
+  return isPlain ? "clear" : "rewrite";
+}
+
+export function canBlock(foreignKey: ForeignKey): boolean {
+  return foreignKey.role === "protect" || foreignKey.role === "rewrite";
+}

@@ -1,0 +1,63 @@
+import pg from "pg";
+import type { Sql } from "./sql.ts";
+
+/** What one statement gave. Every value is text, whatever type parsers a host application has installed. */
+export interface Result {
+  readonly command: string;
+  readonly rowCount: number;
+  readonly rows: string[][];
+}
+
+/** The part of pg's connection that custom queries, such as pg-cursor, write to. */
+interface Wire {
+  readonly stream: { cork?(): void; uncork?(): void };
+  parse(message: { text: string }): void;
+  bind(message: { values: unknown[] }): void;
+  execute(message: object): void;
+  sync(): void;
+}
+
+const { prepareValue } = (pg as unknown as { utils: { prepareValue(value: unknown): unknown } }).utils;
+
+/**
+ * Several statements in one round trip, on any pg client. Unlike a script, it keeps keys out of the statements' text,
+ * and lets no configured `where` start a second statement. The server skips the rest after an error.
+ */
+export class Pipeline extends pg.Query {
+  /** Of the statements that succeeded. */
+  readonly results: Result[] = [];
+  readonly texts: readonly string[];
+  readonly answered: Promise<unknown>;
+  #rows: string[][] = [];
+
+  constructor(statements: readonly Sql[]) {
+    const { promise, resolve, reject } = Promise.withResolvers();
+    const queries = statements.map((statement) => statement.toQuery());
+    const texts = queries.map(({ text }) => text);
+    super(texts.join(";\n"), (error) => (error ? reject(error) : resolve(undefined)));
+    this.texts = texts;
+    this.answered = promise;
+    const values = queries.map((query) => query.values.map((value) => prepareValue(value)));
+    this.submit = (connection): void => {
+      const wire = connection as unknown as Wire;
+      wire.stream.cork?.();
+      for (const [i, text] of texts.entries()) {
+        wire.parse({ text });
+        wire.bind({ values: values[i] ?? [] });
+        wire.execute({});
+      }
+      wire.sync();
+      wire.stream.uncork?.();
+    };
+  }
+
+  handleDataRow({ fields }: { fields: string[] }): void {
+    this.#rows.push(fields);
+  }
+
+  handleCommandComplete({ text }: { text: string }): void {
+    const words = text.split(" ");
+    this.results.push({ command: words[0] ?? "", rowCount: Number(words.at(-1)) || 0, rows: this.#rows });
+    this.#rows = [];
+  }
+}

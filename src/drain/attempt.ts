@@ -1,0 +1,109 @@
+import type { Graph } from "../catalog/graph.ts";
+import type { Connection } from "../db/connection.ts";
+import { DEFAULT_LIMITS } from "../db/transaction.ts";
+import { takeTurnForLocks } from "../rows/lock-table.ts";
+import { Walk } from "../rows/walk.ts";
+import { asRollback, Rollback } from "./batch/rollback.ts";
+import { type Next, runBatch } from "./batch/run.ts";
+import { Scope } from "./batch/scope.ts";
+import type { Applied, Batch, Limits } from "./batch/types.ts";
+import { stepsOf, tooHeavy } from "./count.ts";
+import { chooseExecutor } from "./execute/choose.ts";
+import { bySetsAsReplica } from "./execute/sets.ts";
+import type { Slice } from "./slice.ts";
+
+/** How long all the statements of a batch may take together, in milliseconds, besides a fixed cost. */
+export const TIMEOUTS = {
+  /** For rows that are only expected to fit: cut off early, before they have written much. */
+  tried: 200,
+  /** Under the default deadlock_timeout, so that no deadlock check finds us waiting. */
+  counted: 750,
+  /** For one row that has been emptied, and cannot be split further. */
+  lastResort: 60_000,
+} as const;
+
+export interface Care {
+  readonly level: keyof typeof TIMEOUTS;
+  readonly fixedMs?: number;
+  /** Only rows that had to wait for the parent may take its batch past `batchSize`. */
+  readonly isUnbounded?: boolean;
+}
+
+export type Draft = Omit<Batch, "limits">;
+
+const MOST_HOOK_BYTES = 8 * 2 ** 20;
+/** Too few rows to be worth splitting. */
+const FEW_ROWS = 10;
+
+export function limitsFor(slice: Slice, { level, fixedMs = 0, isUnbounded }: Care): Limits {
+  const committedRows = isUnbounded ? Number.POSITIVE_INFINITY : slice.engine.config.batchSize;
+  return {
+    rows: level === "counted" ? slice.lightRows : committedRows,
+    committedRows,
+    hookBytes: level === "lastResort" ? Number.POSITIVE_INFINITY : MOST_HOOK_BYTES,
+    milliseconds: TIMEOUTS[level === "tried" ? level : "counted"] + 2 * fixedMs,
+  };
+}
+
+/** Reads what lies below a batch's rows on a snapshot of its own, so that no row is locked meanwhile. */
+export async function lookBelow<Result>(
+  slice: Slice,
+  draft: Draft,
+  care: Care,
+  look: (tx: Connection, limit: number) => Promise<Result>,
+): Promise<Result | Rollback> {
+  const limits = limitsFor(slice, care);
+  const read = (tx: Connection): Promise<Result> => {
+    takeTurnForLocks(tx, new Scope(slice.schema, { ...draft, limits }).locked);
+    tx.limitTime(
+      care.level === "lastResort" ? TIMEOUTS.lastResort : DEFAULT_LIMITS.statementMs + 2 * (care.fixedMs ?? 0),
+    );
+    return look(tx, limits.rows);
+  };
+  return slice.engine.db.read(read).catch((error) => slice.rolledBack(asRollback(error, slice.schema.graph)));
+}
+
+/** Throws a rollback if more than `limit` rows would change. */
+export async function count(tx: Connection, graph: Graph, { changes }: Draft, limit: number): Promise<Walk> {
+  const walk = new Walk(tx, graph, { limit, repeats: ({ role }) => role === "cascade" }).start(stepsOf(changes));
+  if (!(await walk.toEnd())) throw await tooHeavy(tx, graph, walk);
+  return walk;
+}
+
+/** Runs a batch with the limits that suit it. `counted` is what a count of its rows has found. */
+export async function attempt<Part>(
+  slice: Slice,
+  draft: Draft,
+  care: Care,
+  counted: Walk | undefined,
+  next: Next<Part>,
+): Promise<Applied | Rollback> {
+  const { graph } = slice.schema;
+  const hasBlockers = counted?.blockers.some(
+    ({ foreignKey }) => foreignKey.role === "protect" || graph.canBeDoomed(foreignKey),
+  );
+  const batch = { ...draft, hasBlockers: hasBlockers ?? care.isUnbounded, limits: limitsFor(slice, care) };
+  let outcome = await runBatch(slice, batch, next);
+  // What the server objects to may be the fast path's doing, so the usual one has the last word.
+  if (
+    outcome instanceof Rollback &&
+    outcome.details.message &&
+    chooseExecutor(slice.schema, batch, slice.isFast) === bySetsAsReplica
+  ) {
+    slice.isFast = false;
+    outcome = await runBatch(slice, batch, next);
+    slice.isFast = outcome instanceof Rollback;
+  }
+  const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;
+  const isUnsplittable = care.level === "lastResort" || (isOneRow && counted.size <= FEW_ROWS);
+  if (!(outcome instanceof Rollback && outcome.reason === "timeout" && isUnsplittable)) return outcome;
+  // A long statement outlasts the deadlock check of whoever waits for it, so it must not be found waiting itself.
+  return runBatch(slice, { ...batch, limits: { ...batch.limits, milliseconds: TIMEOUTS.lastResort, lockMs: 1 } }, next);
+}
+
+/** Commits a change of state that comes with no change of rows. Says whether it did. */
+export async function report<Part>(slice: Slice, next: Next<Part>): Promise<boolean> {
+  const outcome = await attempt(slice, { changes: [] }, { level: "counted" }, undefined, next);
+  if (outcome instanceof Rollback) await slice.waitForLock();
+  return !(outcome instanceof Rollback);
+}

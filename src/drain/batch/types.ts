@@ -1,0 +1,80 @@
+import type { Schema } from "../../catalog/load.ts";
+import type { ForeignKey, Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import type { Sql } from "../../db/sql.ts";
+import type { Root } from "../../rows/root.ts";
+import type { RowKey } from "../../rows/row.ts";
+import type { Selection } from "../../rows/select.ts";
+import type { HookCall } from "../types.ts";
+import type { AncestorPath } from "./anchor.ts";
+
+/** What one transaction is to do. */
+export interface Batch {
+  readonly changes: readonly Change[];
+  /** Absent in a sweep, whose rows answer for themselves. */
+  readonly anchor?: Anchor;
+  readonly limits: Limits;
+  /** Rows of which a trigger must keep none. */
+  readonly mustGo?: Selection;
+  /** A count has found rows below that block, or there was no count of a batch without a bound. */
+  readonly hasBlockers?: boolean;
+  /** Tables whose triggers let a row go only by the server's cascade. */
+  readonly guarded?: readonly string[];
+  /** Queries for the caller, to run before the changes and after them. */
+  readonly reads?: { readonly before: readonly Sql[]; readonly after: readonly Sql[] };
+  /** It is rolled back however it goes. */
+  readonly isRehearsal?: boolean;
+}
+
+export interface Change {
+  readonly rows: Selection;
+  /** A foreign key's action is for rows that point at the anchor's last row through it, and do not cascade. */
+  readonly action: "delete" | ForeignKey;
+}
+
+/** The rows through which a batch's own descend from the parent. */
+export interface Anchor {
+  readonly root: Root;
+  /** From the root down, each with the id of the foreign key that led to it. Empty for the root's own batch. */
+  readonly path: readonly { readonly name: RowKey; readonly via?: string }[];
+  /** The row versions that no trigger vetoes, as far as is known. A batch adds to them. */
+  readonly released: Set<string>;
+}
+
+export interface Limits {
+  /** The most rows that a walk may find. */
+  readonly rows: number;
+  /** The most that the commit may change, whatever changes them. */
+  readonly committedRows: number;
+  readonly hookBytes: number;
+  /** For all of its statements together. */
+  readonly milliseconds: number;
+  /** Where a lock wait must be even shorter than usual. */
+  readonly lockMs?: number;
+}
+
+/** What an executor did. It is complete once the connection has been flushed. */
+export interface Executed {
+  /** The rows of the batch's own changes that were deleted or updated. */
+  picked: number;
+  hookBytes: number;
+  readonly hooked: Map<Table, number>;
+  readonly deliveries: HookCall[];
+}
+
+export interface Executor {
+  run(tx: Connection, schema: Schema, batch: Batch, path: AncestorPath | undefined): Promise<Executed>;
+  /** The statements that `run` sends, or could. */
+  explain(schema: Schema, batch: Batch): Sql[];
+}
+
+/** A batch that is about to commit, or has. */
+export interface Applied {
+  readonly picked: number;
+  /** How much of a batch's room it took, in rows. */
+  readonly load: number;
+  readonly milliseconds: number;
+  readonly reads: { readonly before: string[][][]; readonly after: string[][][] };
+  /** The versions of the anchor's rows that no trigger vetoes, as the batch leaves them. */
+  readonly released: readonly string[];
+}

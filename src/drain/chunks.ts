@@ -1,0 +1,105 @@
+import { z } from "zod";
+import type { Graph } from "../catalog/graph.ts";
+import { isIndexed } from "../catalog/indexes.ts";
+import { deleteTriggers } from "../catalog/tables.ts";
+import type { Table } from "../catalog/types.ts";
+import type { Finding } from "../errors.ts";
+import { type Chunk, cursorSchema, type Selector, type Target } from "../rows/scanner.ts";
+import type { Care } from "./attempt.ts";
+import { Rollback } from "./batch/rollback.ts";
+import type { Applied } from "./batch/types.ts";
+import { afterCommit, afterRollback, chunkSize, MOST_GROWTH, paceSchema, START_PACE, TARGET_MS } from "./pace.ts";
+
+export const positionSchema = z.object({ cursor: cursorSchema, pace: paceSchema.optional() });
+export type Position = z.infer<typeof positionSchema>;
+
+export interface ChunkWork<Of extends Target> {
+  /** The most rows that a chunk should change. */
+  readonly rows: number;
+  /** How many chunks may be taken at once. */
+  readonly connections: number;
+  take(chunk: Chunk<Of>, care: Care): Promise<Pick<Applied, "picked" | "load" | "milliseconds"> | Rollback>;
+  notice(finding: Finding): void;
+}
+
+/** A rollback that no smaller chunk cures. The position still stands before the chunk. */
+export interface Stuck<Of extends Target> {
+  readonly chunk: Chunk<Of>;
+  readonly rollback: Rollback;
+}
+
+/** How many rows of a table to take first. Nothing is known yet of what lies below one, and a missing index costs a scan each. */
+export function firstRows(graph: Graph, physical: Table): number {
+  const foreignKeys = graph.foreignKeysTo(physical);
+  if (foreignKeys.length === 0) return START_PACE.size;
+  return foreignKeys.every((foreignKey) =>
+    foreignKey.child.physicalTables.slice(0, 1).every((child) => isIndexed(foreignKey, child)),
+  )
+    ? 100
+    : 16;
+}
+
+/**
+ * One turn of the loop that drains, sweeps and dry runs share: it takes the next chunk, and makes the one after it
+ * larger or smaller. So a heavy row ends up alone in its chunk, and is then its caller's to deal with.
+ */
+export async function takeChunk<Of extends Target>(
+  selector: Selector<Of>,
+  position: Position,
+  work: ChunkWork<Of>,
+): Promise<"more" | "end" | Stuck<Of>> {
+  let pace = position.pace ?? START_PACE;
+  const size = chunkSize(pace, work.rows);
+  const first = await selector.next(position.cursor, size);
+  if (!first) return "end";
+  if (first.parts.length === 0) {
+    position.cursor = first.after();
+    return "more";
+  }
+  if (first.isNew) pace = { ...pace, fixed: undefined, baseline: undefined };
+  const care: Care = { level: pace.doubt > 0 || first.isNew ? "counted" : "tried", fixedMs: pace.fixed?.milliseconds };
+
+  // Parallel batches run in lockstep: share locks that overlapped for good would starve an UPDATE of the parent.
+  const chunks = [first];
+  while (care.level === "tried" && !pace.baseline && chunks.length < work.connections) {
+    const next = await selector.next((chunks.at(-1) as Chunk<Of>).after(), size);
+    if (!next?.parts.length || next.isNew) break;
+    chunks.push(next);
+  }
+  const outcomes = await Promise.allSettled(chunks.map((chunk) => work.take(chunk, care)));
+  for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+
+  for (const [i, chunk] of chunks.entries()) {
+    const { value } = outcomes[i] as PromiseFulfilledResult<Applied | Rollback>;
+    if (value instanceof Rollback) {
+      if (["busy", "strayed", "protected"].includes(value.reason)) return { chunk, rollback: value };
+      position.pace = afterRollback(pace, chunk.size ?? size);
+      const isLastWord = chunk.size === 1 && (care.level === "counted" || value.reason === "locked");
+      return isLastWord ? { chunk, rollback: value } : "more";
+    }
+    const { target } = chunk.parts.at(-1) as Chunk<Of>["parts"][number];
+    const isMeasuring = pace.baseline !== undefined;
+    pace = afterCommit(
+      pace,
+      { rows: chunk.size ?? value.picked, load: value.load, milliseconds: value.milliseconds },
+      work.rows,
+    );
+    if (chunk.isNew) pace.size = Math.min(pace.size, MOST_GROWTH * (target.firstRows ?? pace.size));
+    const fixedMs = pace.fixed?.milliseconds ?? 0;
+    if (isMeasuring && fixedMs > TARGET_MS) work.notice(fixedCost(target.rows.physical, fixedMs));
+    Object.assign(position, { cursor: chunk.after(value.picked), pace });
+  }
+  return "more";
+}
+
+function fixedCost(physical: Table, milliseconds: number): Finding {
+  const triggers = deleteTriggers([physical, ...physical.partitionOf]).filter(({ perRow }) => !perRow);
+  const suspects =
+    triggers.length > 0 ? `, as with statement trigger ${triggers.map(({ sqlName }) => sqlName).join(", ")}` : "";
+  return {
+    code: "fixed_cost",
+    severity: "warning",
+    problem: `A batch on ${physical.label} takes over ${TARGET_MS} ms however few rows it has${suspects}, so its batches are made longer.`,
+    remedy: `Look for about ${Math.round(milliseconds)} ms in a filter, a statement trigger, a hook, a missing index or the network.`,
+  };
+}

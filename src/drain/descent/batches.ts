@@ -1,0 +1,145 @@
+import type { Graph } from "../../catalog/graph.ts";
+import { canKeepRows } from "../../catalog/tables.ts";
+import type { Connection } from "../../db/connection.ts";
+import type { Sql } from "../../db/sql.ts";
+import type { ChildTarget } from "../../rows/children.ts";
+import type { Root } from "../../rows/root.ts";
+import { CTID, describeRow, type RowKey } from "../../rows/row.ts";
+import type { Chunk } from "../../rows/scanner.ts";
+import { rowByKey, rowsQuery, tableOf } from "../../rows/select.ts";
+import type { Walk } from "../../rows/walk.ts";
+import { attempt, type Care, count, type Draft, lookBelow, report } from "../attempt.ts";
+import { Rollback } from "../batch/rollback.ts";
+import type { Next, Remarks } from "../batch/run.ts";
+import type { Applied, Change } from "../batch/types.ts";
+import type { Slice } from "../slice.ts";
+import { Chain } from "./chain.ts";
+import type { DescentState } from "./state.ts";
+
+/** How a descent's owner takes part in its last batch. */
+export interface Ending<Part> {
+  readonly part: Part;
+  /** Queries to run while the root's row is still there. */
+  readonly reads?: readonly Sql[];
+  /** `results` are those of `reads`, and absent if the batch did not delete the root. */
+  apply(part: Part, results: string[][][] | undefined): Remarks | undefined;
+}
+
+export function changesOf({ parts }: Chunk<ChildTarget>): Change[] {
+  return parts.map(({ rows, target: { edge } }) => ({
+    rows,
+    action: edge.foreignKey.role === "cascade" ? "delete" : edge.foreignKey,
+  }));
+}
+
+/** The batches of one descent, as data. Each is anchored to the root, through the chain as it stands. */
+export class Batches<Part> {
+  readonly #slice: Slice;
+  readonly #graph: Graph;
+  readonly #root: Root;
+  readonly #state: DescentState;
+  readonly #ending: Ending<Part>;
+  readonly #released = new Set<string>();
+
+  constructor(slice: Slice, root: Root, state: DescentState, ending: Ending<Part>) {
+    this.#slice = slice;
+    this.#graph = slice.schema.graph;
+    this.#root = root;
+    this.#state = state;
+    this.#ending = ending;
+  }
+
+  /** Deletes or updates some of the rows that point at the row in hand. */
+  takeChunk(chunk: Chunk<ChildTarget>, care: Care): Promise<Applied | Rollback> {
+    const changes = changesOf(chunk);
+    const hasRowsBelow = chunk.parts.some(
+      ({ target: { edge } }) => this.#graph.foreignKeysTo(edge.physical).length > 0,
+    );
+    const isCounted = care.level !== "tried" && (hasRowsBelow || chunk.size === 1);
+    return this.#run(
+      { changes },
+      care,
+      isCounted,
+      this.#next((chain, { picked }) => picked > 0 && chain.noteChange()),
+    );
+  }
+
+  /** Deletes the row in hand, once little is left below it. */
+  async deleteRow(name: RowKey, care: Care): Promise<Rollback | undefined> {
+    const rows = rowByKey(this.#graph, name);
+    // A row that has lost its children must not be kept in silence.
+    const draft = {
+      changes: [{ rows, action: "delete" } as const],
+      mustGo: canKeepRows(rows.physical) ? rows : undefined,
+    };
+    return rollbackIn(
+      await this.#run(
+        draft,
+        care,
+        true,
+        this.#next((chain) => chain.drop()),
+      ),
+    );
+  }
+
+  /** The last batch, which names the rows that were emptied and have outlived it. */
+  async deleteRoot(care: Care): Promise<Rollback | undefined> {
+    const emptied = this.#findable(this.#state.emptied);
+    const reads = {
+      before: this.#ending.reads ?? [],
+      after: emptied.map((name) => rowsQuery(rowByKey(this.#graph, name))),
+    };
+    const anchor = { root: this.#root, path: [], released: this.#released };
+    const draft = { changes: [{ rows: this.#root, action: "delete" } as const], mustGo: this.#root, reads, anchor };
+    const apply = (part: Part, { reads: results }: Applied): Remarks => ({
+      ...this.#ending.apply(part, results.before),
+      partialRows: this.#survivors(emptied, results.after),
+    });
+    return rollbackIn(await this.#run(draft, care, !care.isUnbounded, { part: this.#ending.part, apply }));
+  }
+
+  /** The root is to stay, or something else has deleted it. Says whether the end is on record. */
+  async endWithoutDelete(): Promise<boolean> {
+    await this.#slice.requireCurrentSchema();
+    const strayed = this.#findable(new Chain(this.#state).strayedRows);
+    const results = await this.#slice.engine.db.readAll(strayed.map((name) => rowsQuery(rowByKey(this.#graph, name))));
+    const partialRows = this.#survivors(
+      strayed,
+      results.map(({ rows }) => rows),
+    );
+    const apply = (part: Part): Remarks => ({ ...this.#ending.apply(part, undefined), partialRows });
+    return report(this.#slice, { part: this.#ending.part, apply });
+  }
+
+  async #run<Of>(partial: Draft, care: Care, isCounted: boolean, next: Next<Of>): Promise<Applied | Rollback> {
+    const { chain, released = [], guarded } = this.#state;
+    for (const id of released) this.#released.add(id);
+    const draft = { anchor: { root: this.#root, path: [...chain], released: this.#released }, guarded, ...partial };
+    const look = (tx: Connection, limit: number): Promise<Walk> => count(tx, this.#graph, draft, limit);
+    const counted = isCounted ? await lookBelow(this.#slice, draft, care, look) : undefined;
+    return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);
+  }
+
+  #next(change: (chain: Chain, applied: Applied) => unknown): Next<DescentState> {
+    const apply = (state: DescentState, applied: Applied): undefined => {
+      const chain = new Chain(state);
+      chain.noteReleased(applied.released);
+      change(chain, applied);
+    };
+    return { part: this.#state, apply };
+  }
+
+  /** A row that was known by its ctid has left it, and another may stand there now. */
+  #findable(names: readonly RowKey[]): RowKey[] {
+    return names.filter(({ tableOid, values }) => this.#graph.table(tableOid) && !(CTID.name in values));
+  }
+
+  #survivors(names: readonly RowKey[], found: readonly unknown[][]): string[] {
+    const left = names.filter((_, i) => found[i]?.length);
+    return left.map(({ tableOid, values }) => describeRow(tableOf(this.#graph, tableOid), values));
+  }
+}
+
+function rollbackIn(outcome: Applied | Rollback): Rollback | undefined {
+  return outcome instanceof Rollback ? outcome : undefined;
+}

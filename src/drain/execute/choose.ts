@@ -1,0 +1,28 @@
+import { canBlock } from "../../catalog/foreign-keys.ts";
+import type { Schema } from "../../catalog/load.ts";
+import type { Table } from "../../catalog/types.ts";
+import { tablesOf } from "../../rows/select.ts";
+import type { Batch, Executor } from "../batch/types.ts";
+import { byCascade } from "./cascade.ts";
+import { bySets, bySetsAsReplica } from "./sets.ts";
+
+/** The one place that decides how a batch deletes its rows. */
+export function chooseExecutor({ graph }: Schema, { changes, anchor, hasBlockers }: Batch, isFast: boolean): Executor {
+  const deleted = changes.flatMap(({ rows, action }) => (action === "delete" ? tablesOf(rows) : []));
+  // A part of a drain must not update, or stop at, a row that the whole would have deleted first.
+  const isPart = !!anchor?.path.length;
+  const rewritesDoomed = (physical: Table): boolean =>
+    graph
+      .below(physical)
+      .foreignKeys.some((foreignKey) => foreignKey.role === "rewrite" && graph.canBeDoomed(foreignKey));
+  const needsSets =
+    changes.some(({ action }) => action !== "delete" && canBlock(action)) ||
+    deleted.some((physical) => !graph.serverCascades(physical)) ||
+    (isPart && (hasBlockers || deleted.some(rewritesDoomed)));
+
+  // Where a whole cascade has blocking rows, the server is the judge of whether they go in time.
+  const gains =
+    isFast && deleted.some((physical) => graph.foreignKeysTo(physical).length > 0) && (needsSets || !hasBlockers);
+  if (gains) return bySetsAsReplica;
+  return needsSets ? bySets : byCascade;
+}

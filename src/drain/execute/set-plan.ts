@@ -1,0 +1,110 @@
+import { canBlock } from "../../catalog/foreign-keys.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { whyOrigin } from "../../catalog/replica-role.ts";
+import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
+import type { ForeignKey, Table } from "../../catalog/types.ts";
+import type { Sql } from "../../db/sql.ts";
+import { goes, type Manner, type Step } from "../../rows/level-query.ts";
+import { type Selection, tablesOf } from "../../rows/select.ts";
+import { deleteTogether, updateStatement } from "../../rows/write.ts";
+import type { Batch } from "../batch/types.ts";
+
+/** A value of session_replication_role. */
+export type Role = "origin" | "replica";
+
+export interface Write {
+  readonly role: Role;
+  readonly statement: Sql;
+  readonly endsAs?: Role;
+}
+
+/** What the executor by sets does with each table's rows. Reads only the catalog. */
+export class SetPlan {
+  /** The server's foreign key triggers are off wherever that is safe. */
+  readonly isFast: boolean;
+  readonly #graph: Graph;
+  readonly #batch: Batch;
+  readonly #atOnce = new Map<Table, boolean>();
+
+  constructor(graph: Graph, batch: Batch, isFast: boolean) {
+    this.isFast = isFast;
+    this.#graph = graph;
+    this.#batch = batch;
+  }
+
+  /** On the way down, rows are deleted at once or else locked, so that what has been found cannot go stale. */
+  manner(step: Step): Partial<Manner> {
+    const tables = tablesOf(step.rows);
+    if (!goes(step)) return { action: step.foreignKey && canBlock(step.foreignKey) ? "FOR UPDATE" : undefined };
+    if (!tables.every((physical) => this.#goesAtOnce(physical))) return { action: "FOR UPDATE", lists: true };
+    return { action: "DELETE", lists: tables.some((physical) => this.#graph.foreignKeysTo(physical).length > 0) };
+  }
+
+  isReplica(physical: Table): boolean {
+    return (
+      this.isFast &&
+      whyOrigin(physical).length === 0 &&
+      !this.#graph.foreignKeysTo(physical).some((foreignKey) => this.#isGuarded(foreignKey))
+    );
+  }
+
+  /** A trigger may allow only a cascade, so its rows are left to the server wherever their order does not matter. */
+  isLeftToCascade(physical: Table, blocking: ReadonlySet<Table>): boolean {
+    if (!hasDeleteTriggers(physical) || this.#batch.changes.some(({ rows }) => tablesOf(rows).includes(physical)))
+      return false;
+    const ways = this.#graph.foreignKeysFrom(physical).filter(({ role }) => role === "cascade");
+    if (ways.some((foreignKey) => this.#isGuarded(foreignKey))) return true;
+    return !this.isFast && !blocking.has(physical) && ways.every(({ origin }) => origin === "server");
+  }
+
+  /** The DELETE for one group of tables. As `replica` the server would skip SET NULL and SET DEFAULT, so they follow it. */
+  writes(going: readonly Selection[], tables: readonly Table[], updates: readonly Step[]): Write[] {
+    const isReplica = tables.every((physical) => this.isReplica(physical));
+    const switchesBack = isReplica && tables.some(hasDeleteTriggers);
+    if (going.length === 0) return [];
+    const own = updates.filter(
+      ({ foreignKey }) =>
+        isReplica && tables.some((physical) => foreignKey && this.#graph.foreignKeysTo(physical).includes(foreignKey)),
+    );
+    return [
+      {
+        role: isReplica ? "replica" : "origin",
+        statement: deleteTogether(going, switchesBack),
+        endsAs: switchesBack ? "origin" : undefined,
+      },
+      ...own.map(
+        ({ rows, foreignKey }): Write => ({
+          role: "origin",
+          statement: updateStatement(rows, [foreignKey as ForeignKey]),
+        }),
+      ),
+    ];
+  }
+
+  #isGuarded(foreignKey: ForeignKey): boolean {
+    return foreignKey.role === "cascade" && !!this.#batch.guarded?.includes(foreignKey.child.table.label);
+  }
+
+  /** Nothing needs these rows, no trigger can keep their parent, and with the server's triggers off the same holds below. */
+  #goesAtOnce(physical: Table): boolean {
+    const graph = this.#graph;
+    const cascadesAtOnce = (foreignKey: ForeignKey): boolean =>
+      this.isFast &&
+      foreignKey.role === "cascade" &&
+      foreignKey.where === undefined &&
+      foreignKey.child.physicalTables.every((child) => this.#goesAtOnce(child));
+    if (!this.#atOnce.has(physical)) {
+      // Meeting it again on the way means a cycle.
+      this.#atOnce.set(physical, false);
+      const isFree =
+        graph.hooksOn(physical).length === 0 &&
+        !hasDeleteTriggers(physical) &&
+        (!this.isFast || this.isReplica(physical)) &&
+        !graph
+          .foreignKeysFrom(physical)
+          .some((foreignKey) => canBlock(foreignKey) || foreignKey.parent.physicalTables.some(canKeepRows));
+      this.#atOnce.set(physical, isFree && graph.foreignKeysTo(physical).every(cascadesAtOnce));
+    }
+    return this.#atOnce.get(physical) as boolean;
+  }
+}

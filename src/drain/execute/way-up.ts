@@ -1,0 +1,141 @@
+import { canBlock } from "../../catalog/foreign-keys.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
+import type { ForeignKey } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { sql } from "../../db/sql.ts";
+import { keptRow } from "../../preflight/probe.ts";
+import { childRows } from "../../rows/children.ts";
+import { goes } from "../../rows/level-query.ts";
+import { findParents } from "../../rows/references.ts";
+import { atCtids, filterSet, isInSets, type RowKey, type RowSet, rowsOf } from "../../rows/row.ts";
+import { inTable, narrowed, type PhysicalSelection, rowsQuery, type Selection } from "../../rows/select.ts";
+import type { Walk } from "../../rows/walk.ts";
+import { updateStatement } from "../../rows/write.ts";
+import { Rollback } from "../batch/rollback.ts";
+import type { Batch, Executed } from "../batch/types.ts";
+import { BatchHooks } from "./batch-hooks.ts";
+import { nothingExecuted } from "./cascade.ts";
+import type { Role, SetPlan } from "./set-plan.ts";
+
+/** Deletes the rows that a walk has locked, children first. It needs a round trip only to call a hook. */
+export class WayUp {
+  readonly #tx: Connection;
+  readonly #graph: Graph;
+  readonly #batch: Batch;
+  readonly #plan: SetPlan;
+  readonly #walk: Walk;
+  readonly #executed = nothingExecuted();
+  #role: Role = "origin";
+
+  constructor(tx: Connection, graph: Graph, batch: Batch, plan: SetPlan, walk: Walk) {
+    this.#tx = tx;
+    this.#graph = graph;
+    this.#batch = batch;
+    this.#plan = plan;
+    this.#walk = walk;
+  }
+
+  /** Each switch empties the session's plan cache. */
+  actAs(role: Role): void {
+    if (role !== this.#role) this.#tx.set("session_replication_role", role);
+    this.#role = role;
+  }
+
+  async run(): Promise<Executed> {
+    const [graph, walk, plan] = [this.#graph, this.#walk, this.#plan];
+    const locked = walk.found.filter((found) => goes(found) && plan.manner(found).action !== "DELETE");
+    const sets = Map.groupBy(
+      locked.flatMap((found) => found.sets),
+      ({ table }) => table,
+    );
+    const hooks = new BatchHooks(this.#tx, graph, this.#batch.limits, this.#executed);
+    await hooks.read(walk, sets);
+    const parents = await this.#parentsThatCanBeKept();
+    const blocking = new Set(walk.blockers.map(({ row }) => row.table));
+    const updates = walk.updates.map(([found]) => found).filter((found) => !walk.levels[0]?.includes(found));
+    const hasTriggers = [...sets.keys()].some(hasDeleteTriggers);
+    const runsCode =
+      this.#executed.hooked.size > 0 || hasTriggers || updates.some(({ foreignKey }) => foreignKey?.role === "rewrite");
+
+    // The tables of a cycle share one statement, so that rows which protect each other go together.
+    for (const group of graph.groups) {
+      const tables = group.filter((physical) => sets.has(physical));
+      if (tables.length === 0) continue;
+      const selections = tables.map((physical) => {
+        const own = sets.get(physical) ?? [];
+        // A ctid is the quicker way to a row that nothing can have updated.
+        const isStill = !runsCode && !updates.some((found) => found.sets.some(({ table }) => table === physical));
+        return inTable(physical, isStill ? atCtids(own.flatMap(({ ctids }) => ctids)) : isInSets(physical, own));
+      });
+      const left = await hooks.call(selections, () => this.actAs("origin"));
+      const going = left.filter(({ physical }) => !plan.isLeftToCascade(physical, blocking));
+      for (const { role, statement, endsAs = role } of plan.writes(going, tables, updates)) {
+        this.actAs(role);
+        this.#tx.queue(statement);
+        this.#role = endsAs;
+      }
+    }
+
+    this.actAs("origin");
+    this.#finishOwnRows();
+    for (const set of parents) this.#requireNone(inTable(set.table, isInSets(set.table, [set])), keptRow(set.table));
+    // With its triggers off, the server would not notice a row that other code has pointed at these since.
+    for (const { foreignKey, rows } of plan.isFast && runsCode ? walk.steps : [])
+      if (foreignKey?.parent.physicalTables.some((physical) => plan.isReplica(physical)))
+        this.#requireNone(rows, `rows still point through ${foreignKey.label}`);
+    return this.#executed;
+  }
+
+  /** The rows that are about to lose a child, and that a trigger could keep after all. */
+  async #parentsThatCanBeKept(): Promise<RowSet[]> {
+    const lookups = this.#walk.found.flatMap(({ foreignKey, sets }) =>
+      foreignKey?.role === "cascade" && foreignKey.parent.physicalTables.some(canKeepRows)
+        ? [{ foreignKey, rows: sets.flatMap(rowsOf) }]
+        : [],
+    );
+    if (lookups.length === 0) return [];
+    const ids = new Set((await findParents(this.#tx, lookups)).map(({ parent }) => parent.id));
+    const keepable = this.#walk.sets.filter(({ table }) => canKeepRows(table));
+    return keepable.map((set) => filterSet(set, (ctid) => ids.has(set.table.oid + ctid)));
+  }
+
+  /** Counts the batch's own rows, and carries out the action of their foreign key on those that stay. */
+  #finishOwnRows(): void {
+    const own = this.#walk.levels[0] ?? [];
+    for (const { foreignKey, rows, sets, count } of own) {
+      if (foreignKey && foreignKey.role !== "protect") {
+        const staying = sets.flatMap(({ table, ctids }) => ctids.filter((ctid) => !this.#walk.has({ table, ctid })));
+        if (!canBlock(foreignKey) || staying.length > 0)
+          this.#detach(rows as PhysicalSelection, foreignKey, canBlock(foreignKey) ? staying : undefined);
+      }
+      this.#executed.picked += count;
+      for (const set of goes({ foreignKey, rows }) ? sets.filter(({ table }) => canKeepRows(table)) : [])
+        this.#tx.queue(
+          rowsQuery(inTable(set.table, isInSets(set.table, [set]))),
+          (kept) => (this.#executed.picked -= kept.rowCount),
+        );
+    }
+  }
+
+  #detach(rows: PhysicalSelection, foreignKey: ForeignKey, ctids: readonly string[] | undefined): void {
+    const parent = this.#batch.anchor?.path.at(-1)?.name as RowKey;
+    const points = childRows(this.#graph, { foreignKey, physical: rows.physical }, parent).where;
+    const update = updateStatement(ctids ? narrowed(rows, atCtids(ctids)) : rows, [foreignKey]);
+    this.#tx.queue(
+      sql`WITH pgdrain_updated AS (${update} RETURNING ${points} AS points) SELECT FROM pgdrain_updated WHERE points`,
+      (stuck) => {
+        if (stuck.rowCount > 0)
+          throw new Rollback("rejected", {
+            message: `${foreignKey.action} on ${foreignKey.label} leaves the key as it was`,
+          });
+      },
+    );
+  }
+
+  #requireNone(rows: Selection, message: string): void {
+    this.#tx.queue(sql`${rowsQuery(rows)} LIMIT 1`, ({ rowCount }) => {
+      if (rowCount > 0) throw new Rollback("rejected", { message });
+    });
+  }
+}

@@ -1,0 +1,113 @@
+import { changesTargetOf, cuts } from "../catalog/foreign-keys.ts";
+import type { Graph } from "../catalog/graph.ts";
+import type { ForeignKey, Table } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
+import { messageOf } from "../db/errors.ts";
+import { raw, sql } from "../db/sql.ts";
+import type { Finding } from "../errors.ts";
+import { traceAncestry } from "../rows/ancestry.ts";
+import { findParents, type Reference } from "../rows/references.ts";
+import { atRows, byTable, type Row } from "../rows/row.ts";
+import { inTable, rowReader } from "../rows/select.ts";
+import { updateStatement } from "../rows/write.ts";
+import { followAdvice } from "./follow.ts";
+
+export interface Rehearsal {
+  readonly tx: Connection;
+  readonly graph: Graph;
+  readonly roots: readonly Row[];
+  readonly foreignKey: ForeignKey;
+  readonly canWrite: boolean;
+}
+
+/** Finds out whether the foreign key's SET NULL or SET DEFAULT would work on these rows, and changes nothing. */
+export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[]): Promise<Finding | undefined> {
+  const { tx, graph, roots, foreignKey } = rehearsal;
+  const finding = (code: string, problem: string, remedy: string): Finding => ({
+    code,
+    severity: "error",
+    key: foreignKey.label,
+    problem: `${foreignKey.action} on ${foreignKey.label} ${problem}.`,
+    remedy: `${remedy}, or ${followAdvice(foreignKey, [foreignKey])}.`,
+  });
+
+  for (const [physical, group] of byTable(rows)) {
+    const others = graph
+      .foreignKeysFrom(physical)
+      .filter((other) => other !== foreignKey && (other.setColumns.length > 0 || cuts(foreignKey, other)));
+    const hits = await referencesToDoomed(rehearsal, others, group);
+    const target = graph.foreignKeysTo(physical).find((other) => changesTargetOf(foreignKey, other));
+    const isCutFromBelow =
+      target &&
+      (await traceAncestry(tx, graph, roots, group).then((found) => group.some((row) => found.isDoomed(row))));
+    const cut =
+      hits.find((hit) => cuts(foreignKey, hit.foreignKey))?.foreignKey ?? (isCutFromBelow ? target : undefined);
+    if (cut) {
+      const problem = `changes a column that ${cut.label} uses too, so what a DELETE leaves depends on the order of its cascade`;
+      return finding("order_dependent", problem, "Name the key's own columns in ON DELETE SET NULL (…)");
+    }
+    if (!rehearsal.canWrite) continue;
+
+    // A constraint can accept each of a row's updates alone, and reject them together.
+    const keysOf = Map.groupBy(hits, ({ child }) => child.id);
+    const allForeignKeys = (row: Row): ForeignKey[] => [
+      foreignKey,
+      ...(keysOf.get(row.id) ?? []).map((hit) => hit.foreignKey),
+    ];
+    const together = Map.groupBy(
+      group.filter((row) => keysOf.has(row.id)),
+      (row) =>
+        allForeignKeys(row)
+          .map(({ label }) => label)
+          .join(),
+    );
+    const updates = [
+      { foreignKeys: [foreignKey], rows: group },
+      ...[...together.values()].map((same) => ({ foreignKeys: allForeignKeys(same[0] as Row), rows: same })),
+    ];
+    for (const update of updates) {
+      const outcome = await tx.rehearse(() => tryUpdate(rehearsal, physical, update.foreignKeys, update.rows));
+      if (outcome instanceof Error)
+        return finding("update_fails", `would fail: ${messageOf(outcome)}`, "Lift that constraint");
+      if (outcome)
+        return finding("update_fails", "would leave rows pointing at a row that goes", "Point them elsewhere");
+    }
+  }
+  return undefined;
+}
+
+/** Says whether any of the rows still points at a doomed row after the update. */
+async function tryUpdate(
+  rehearsal: Rehearsal,
+  physical: Table,
+  foreignKeys: readonly ForeignKey[],
+  rows: readonly Row[],
+): Promise<boolean> {
+  const { tx, graph, foreignKey } = rehearsal;
+  const update = updateStatement(inTable(physical, atRows(rows)), foreignKeys);
+  const updated = await tx.rows(sql`${update} RETURNING tableoid, ctid`);
+  tx.queue(raw("SET CONSTRAINTS ALL IMMEDIATE"));
+  const read = rowReader(foreignKey.child);
+  const changed = graph.foreignKeysFrom(physical).filter((other) => other === foreignKey || cuts(foreignKey, other));
+  const stillPointing = await referencesToDoomed(rehearsal, changed, updated.map(read));
+  return updated.length < rows.length || stillPointing.length > 0;
+}
+
+async function referencesToDoomed(
+  { tx, graph, roots }: Rehearsal,
+  foreignKeys: readonly ForeignKey[],
+  rows: readonly Row[],
+): Promise<Reference[]> {
+  const lookups = foreignKeys.map((foreignKey) => ({
+    foreignKey,
+    rows: rows.filter(({ table }) => graph.foreignKeysFrom(table).includes(foreignKey)),
+  }));
+  const references = await findParents(tx, lookups);
+  const ancestry = await traceAncestry(
+    tx,
+    graph,
+    roots,
+    references.map(({ parent }) => parent),
+  );
+  return references.filter(({ parent }) => ancestry.isDoomed(parent));
+}

@@ -1,0 +1,69 @@
+import type { HookCall } from "../drain/types.ts";
+import { and, eq, inArray, isNull, lte, or, type SQL, sql } from "./drizzle.ts";
+import { deliveries, type OutboxRecord } from "./schema.ts";
+import type { Store } from "./store.ts";
+import { WORK } from "./work.ts";
+
+type Owner = { drainId: bigint } | { runId: bigint };
+
+/** How long workers leave a foreground run's deliveries to that run. */
+const FOREGROUND_LEASE = sql`now() + interval '2 minutes'`;
+
+/** Without an owner they are a foreground run's. */
+export async function addToOutbox(tx: Store, owed: readonly HookCall[], owner?: Owner): Promise<bigint[]> {
+  if (owed.length === 0) return [];
+  const values = owed.map((delivery) => ({ ...delivery, ...(owner ?? { dueAt: FOREGROUND_LEASE }) }));
+  return (await tx.insert(deliveries).values(values).returning({ id: deliveries.id })).map(({ id }) => id);
+}
+
+export function owesNothing(owner: Owner): SQL {
+  const isOwn = "drainId" in owner ? sql`drain_id = ${owner.drainId}` : sql`run_id = ${owner.runId}`;
+  return sql`NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE hook IS NOT NULL AND ${isOwn})`;
+}
+
+export async function claimHookCall(store: Store, id: bigint): Promise<OutboxRecord | undefined> {
+  const isWanted = and(eq(deliveries.id, id), WORK.deliveries.isRunnable);
+  return (await store.update(deliveries).set({ attempt: sql`attempt + 1` }).where(isWanted).returning())[0];
+}
+
+/** One of `own`, or else one that an earlier foreground run left behind for one of `hooks`. */
+export async function nextForegroundCall(
+  store: Store,
+  own: readonly bigint[],
+  hooks: string[],
+): Promise<OutboxRecord | undefined> {
+  const isOwnerless = and(isNull(deliveries.drainId), isNull(deliveries.runId));
+  const isWanted = or(
+    inArray(deliveries.id, [...own]),
+    and(lte(deliveries.dueAt, sql`now()`), inArray(deliveries.hook, hooks)),
+  );
+  return (await store.select().from(deliveries).where(and(isOwnerless, isWanted)).orderBy(deliveries.id).limit(1))[0];
+}
+
+export async function releaseHookCalls(store: Store, ids: readonly bigint[]): Promise<void> {
+  await store
+    .update(deliveries)
+    .set({ dueAt: sql`now()` })
+    .where(inArray(deliveries.id, [...ids]));
+}
+
+/** Has a drain's failed calls made now. A new id frees each from the job that is sitting out its backoff. */
+export async function restartHookCalls(tx: Store, drainId: bigint): Promise<void> {
+  await tx.execute(sql`
+    UPDATE pgdrain.deliveries SET id = DEFAULT, dispatched = false, failures = 0, waiting = NULL
+    WHERE drain_id = ${drainId} AND failures > 0`);
+}
+
+export async function removeHookCall(store: Store, id: bigint): Promise<void> {
+  await store.delete(deliveries).where(eq(deliveries.id, id));
+}
+
+/** Takes note of drains that have ended, however they did, and with `hasHook` owes each a call of onFinished. */
+export async function announceFinished(store: Store, hasHook: boolean): Promise<void> {
+  await store.execute(sql`
+    WITH ended AS (
+      UPDATE pgdrain.drains SET announced = true WHERE id = ANY (ARRAY(
+        SELECT id FROM pgdrain.drains WHERE finished_at IS NOT NULL AND NOT announced LIMIT 1000 FOR UPDATE SKIP LOCKED))
+      RETURNING id)
+    INSERT INTO pgdrain.deliveries (drain_id) SELECT id FROM ended WHERE ${hasHook}`);
+}

@@ -1,0 +1,125 @@
+import { sqlState } from "../db/errors.ts";
+import { rowsChanged } from "../drain/counts.ts";
+import { DrainError } from "../errors.ts";
+import { findDrain, IS_HALF_DONE } from "./drains.ts";
+import { eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
+import { restartHookCalls } from "./outbox.ts";
+import { type DrainRecord, type DrainStatus, drains, pauses } from "./schema.ts";
+import { inTransaction, type Store, takeLock } from "./store.ts";
+import { ENDED } from "./work.ts";
+
+export const EVERYTHING = "*";
+
+/** `scope` is a policy's name, or `EVERYTHING`. When this returns, no further batch in that scope commits. */
+export function pauseScope(store: Store, scope: string): Promise<void> {
+  return inTransaction(store, async (tx) => {
+    await takeLock(tx, "pause");
+    await tx.insert(pauses).values({ scope }).onConflictDoNothing();
+  });
+}
+
+export async function resumeScope(store: Store, scope: string): Promise<void> {
+  await store.delete(pauses).where(eq(pauses.scope, scope));
+}
+
+export async function pausedScopes(store: Store): Promise<string[]> {
+  return (await store.select().from(pauses)).map(({ scope }) => scope);
+}
+
+/** Inside a batch, a pause waits for the batch that this allows. */
+export async function mayCommit(store: Store, policy: string | null): Promise<boolean> {
+  const { rows } = await store.execute<{ may: boolean }>(sql`SELECT pgdrain.may_commit(${policy}) AS may`);
+  return rows[0]?.may === true;
+}
+
+interface Move {
+  readonly verb: string;
+  readonly from: readonly DrainStatus[];
+  /** In these the drain is where the caller wants it already. */
+  readonly already: readonly DrainStatus[];
+  change(drain: DrainRecord): PgUpdateSetSource<typeof drains>;
+  /** Runs first in the move's transaction. */
+  prepare?(tx: Store, id: bigint): Promise<void>;
+}
+
+/** Each move takes a new attempt number, so a slice that is under way commits no further batch. */
+function steer(store: Store, id: bigint, { verb, from, already, change, prepare }: Move): Promise<void> {
+  return inTransaction(store, async (tx) => {
+    await prepare?.(tx, id);
+    const drain = await findDrain(tx, id, "update");
+    if (already.includes(drain.status)) return;
+    if (!from.includes(drain.status)) {
+      const problem = `Cannot ${verb} drain ${id}: it is ${drain.status}, and only one that is ${from.join(" or ")} can be.`;
+      throw new DrainError("refused", "wrong_status", problem);
+    }
+    await tx
+      .update(drains)
+      .set({ attempt: sql`attempt + 1`, waiting: null, ...change(drain) })
+      .where(eq(drains.id, id));
+  });
+}
+
+/** Counting a batch outdates the state that a waiting job carries. */
+function restarted(): PgUpdateSetSource<typeof drains> {
+  return {
+    status: "queued",
+    dispatched: false,
+    failures: 0,
+    batches: sql`batches + 1`,
+    state: sql`state || '{"hasStoodStill": true}'`,
+  };
+}
+
+export function pauseDrain(store: Store, id: bigint): Promise<void> {
+  return steer(store, id, {
+    verb: "pause",
+    from: ["queued", "running"],
+    already: ["paused"],
+    change: () => ({ status: "paused" }),
+  });
+}
+
+export function resumeDrain(store: Store, id: bigint): Promise<void> {
+  return steer(store, id, { verb: "resume", from: ["paused"], already: ["queued", "running"], change: restarted });
+}
+
+export function cancelDrain(store: Store, id: bigint, force: boolean): Promise<void> {
+  const change = (drain: DrainRecord): PgUpdateSetSource<typeof drains> => {
+    if (force || rowsChanged(drain) === 0)
+      return { ...ENDED, status: "cancelled", isHalfDone: IS_HALF_DONE, announced: false };
+    const problem = `Drain ${id} has changed ${rowsChanged(drain)} rows, which cancelling does not bring back.`;
+    throw new DrainError(
+      "refused",
+      "needs_force",
+      `${problem} Add --force to leave its parent half emptied, or pause it.`,
+    );
+  };
+  return steer(store, id, {
+    verb: "cancel",
+    from: ["queued", "running", "paused", "failed"],
+    already: ["cancelled"],
+    change,
+  });
+}
+
+export async function retryDrain(store: Store, id: bigint): Promise<void> {
+  const reopened = { finishedAt: null, error: null, isHalfDone: false, announced: false };
+  const change = (): PgUpdateSetSource<typeof drains> => ({ ...restarted(), ...reopened });
+  try {
+    await steer(store, id, {
+      verb: "retry",
+      from: ["failed", "refused", "cancelled"],
+      already: ["queued", "running"],
+      change,
+      // Before the drain's row is locked: a failing call locks its own row first, too.
+      prepare: restartHookCalls,
+    });
+  } catch (error) {
+    if (sqlState(error) !== "23505") throw error;
+    throw new DrainError(
+      "refused",
+      "already_requested",
+      `Another unfinished drain has the same parent as drain ${id}. See pg-drain list.`,
+    );
+  }
+}

@@ -1,0 +1,40 @@
+import type { FinishedDrain } from "../config/hooks.ts";
+import { callAfterDelete, callOnFinished } from "../drain/hook-calls.ts";
+import { showDrain } from "../store/drain-views.ts";
+import { failDrain } from "../store/drains.ts";
+import { claimHookCall, removeHookCall } from "../store/outbox.ts";
+import { endRun, storedError } from "../store/runs.ts";
+import type { OutboxRecord } from "../store/schema.ts";
+import { WORK } from "../store/work.ts";
+import type { WorkerContext } from "./context.ts";
+import type { Work } from "./work.ts";
+
+export function outboxWork({ engine: { config }, store, metrics }: WorkerContext): Work<OutboxRecord> {
+  return {
+    kind: "hook",
+    source: WORK.deliveries,
+    claim: (id) => claimHookCall(store, id),
+    logFields: ({ hook, drainId, runId }) => ({
+      hook: hook ?? "onFinished",
+      drainId: drainId?.toString(),
+      runId: runId?.toString(),
+    }),
+
+    async run({ id, hook, rows, drainId }) {
+      if (hook !== null) await callAfterDelete(config, { hook, rows });
+      else {
+        const drain = await showDrain(store, drainId as bigint);
+        // One that has been retried since will be announced again when it ends.
+        if (drain.finishedAt) await callOnFinished(config, drain as FinishedDrain);
+      }
+      return { status: "completed", finish: (tx) => removeHookCall(tx, id).then(() => undefined) };
+    },
+
+    /** The rows are gone, so the call is owed for good. Its drain or run stops, so that no more pile up. */
+    async giveUp(tx, { hook, drainId, runId }, error) {
+      if (hook !== null && drainId !== null && (await failDrain(tx, drainId, error))) metrics.drainsStopped("failed");
+      if (runId !== null) await endRun(tx, runId, "failed", { error: storedError(error) });
+      return true;
+    },
+  };
+}
