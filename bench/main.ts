@@ -1,60 +1,88 @@
 import { execFileSync } from "node:child_process";
-import { writeFile } from "node:fs/promises";
-import { Argument, program } from "@commander-js/extra-typings";
+import { mkdir, writeFile } from "node:fs/promises";
+import { Argument, InvalidArgumentError, Option, program } from "@commander-js/extra-typings";
 import { startLocalServer } from "../scripts/postgres/index.ts";
-import { Bench, type Measurement } from "./measure.ts";
-import { chart, type Result, TABLE_HEAD, tableRow } from "./report.ts";
-import { SCENARIOS, type Scenario } from "./scenarios.ts";
+import { chart } from "./chart.ts";
+import { type Comparison, compare } from "./compare.ts";
+import { Databases } from "./databases.ts";
+import { METHODS, type MethodName } from "./methods.ts";
+import { PROFILE_SETTINGS, profiler } from "./profile.ts";
+import { headlines, TABLE_HEAD, tableRows } from "./report.ts";
+import { type Scenario, scenarios } from "./scenarios.ts";
 
 // No checkpoint or autovacuum falls into one method's run and misses another's. Commits are flushed as usual.
-const SETTINGS = { max_wal_size: "32GB", checkpoint_timeout: "1h", autovacuum: "off", shared_buffers: "2GB" };
-const COLD_SETTINGS = { ...SETTINGS, shared_buffers: "48MB", debug_io_direct: "data" };
+const WARM = { max_wal_size: "32GB", checkpoint_timeout: "1h", autovacuum: "off", shared_buffers: "2GB" };
+const COLD = { ...WARM, shared_buffers: "48MB", debug_io_direct: "data" };
 
-const command = program
-  .description("Compares pg-drain with other ways to delete, on a throwaway PostgreSQL 18")
-  .addArgument(new Argument("[scenarios...]", "which to run (default: all)").choices(SCENARIOS.map(({ name }) => name)))
-  .option("--runs <count>", "runs of each method, of which the median counts", Number, 3)
-  .option("--chart <file>", "write an SVG chart")
-  .parse();
-const options = command.opts();
-const chosen = SCENARIOS.filter(({ name }) => command.args.length === 0 || command.args.includes(name));
-
-async function compare(bench: Bench, scenario: Scenario): Promise<Result[]> {
-  await bench.keepOnly(scenario.contenders.map(({ dataset }) => dataset));
-  const entries = scenario.contenders.map((contender) => ({ contender, runs: [] as Measurement[] }));
-  for (let round = 0; round < options.runs; round++) {
-    // Turn about, so that a slow spell of the machine hits every method. One that was cut off would be again.
-    for (const { contender, runs } of round % 2 === 0 ? entries : entries.toReversed()) {
-      if (runs.every((run) => run.isFinished)) runs.push(await bench.measure(scenario, contender, false));
-    }
-  }
-  const results: Result[] = [];
-  for (const { contender, runs } of entries) {
-    // The writer has a run of its own, because on few cores it slows down whatever it runs beside.
-    const hasWriter = entries.length > 1 && !scenario.isColdCache && runs.every((run) => run.isFinished);
-    const writerMs = hasWriter ? (await bench.measure(scenario, contender, true)).writerMs : undefined;
-    results.push({
-      title: scenario.title,
-      method: contender.method,
-      runs,
-      baseline: entries[0]?.runs ?? runs,
-      writerMs,
-    });
-  }
-  return results;
+function number(pattern: RegExp, expected: string): (text: string) => number {
+  return (text) => {
+    if (!pattern.test(text)) throw new InvalidArgumentError(`Give ${expected}.`);
+    return Number(text);
+  };
 }
 
+const listed = scenarios(1);
+const everyName = [...listed.usual, ...listed.extra].map(({ name }) => name);
+const list = (some: Scenario[]): string =>
+  some.map(({ name, title, methods }) => `  ${name.padEnd(21)}${title}: ${methods.join(", ")}`).join("\n");
+
+const command = program
+  .description("Compares pg-drain with plain SQL, on a throwaway PostgreSQL 18")
+  .addArgument(new Argument("[scenarios...]", "which to run (default: the usual ones)").choices(everyName))
+  .option("--all", "run the extra scenarios too")
+  .addOption(
+    new Option("--method <names...>", "run only these beside the plain SQL").choices(
+      Object.keys(METHODS) as MethodName[],
+    ),
+  )
+  .option("--runs <count>", "runs of each method, of which the median counts", number(/^[1-9]\d*$/, "1 or more"), 3)
+  .option("--scale <factor>", "multiply the rows by this", number(/^(?=.*[1-9])\d*\.?\d+$/, "a number above 0"), 1)
+  .option("--delay <ms>", "add this to each round trip, and count them", number(/^\d+$/, "whole milliseconds"))
+  .option("--no-writer", "leave out the runs beside a concurrent writer")
+  .option("--profile <folder>", "write V8's CPU profiles there, and print the server's slowest statements")
+  .option("--chart <file>", "write an SVG chart")
+  .addHelpText("after", `\nUsual scenarios, and their methods:\n${list(listed.usual)}\n\nExtra:\n${list(listed.extra)}`)
+  .parse();
+const options = command.opts();
+
+function choose(): Scenario[] {
+  const { usual, extra } = scenarios(options.scale);
+  const named = [...usual, ...extra].filter(({ name }) => command.args.includes(name));
+  const candidates = named.length > 0 ? named : [...usual, ...(options.all ? extra : [])];
+  const isWanted = (method: MethodName): boolean => options.method?.includes(method) ?? true;
+  return candidates
+    .filter(({ methods }) => methods.some(isWanted))
+    .map(({ title, methods: [plain, ...others], delayMs, ...scenario }) => ({
+      ...scenario,
+      title: options.scale === 1 ? title : `${title} (× ${options.scale})`,
+      methods: [plain, ...others.filter(isWanted)],
+      delayMs: options.delay ?? delayMs,
+    }));
+}
+
+const chosen = choose();
+if (chosen.length === 0) command.error("error: none of these scenarios has that method. --help lists their methods.");
+const { profile } = options;
+if (profile) await mkdir(profile, { recursive: true });
 execFileSync("npx", ["--no", "--", "tsc", "--noCheck"], { stdio: "inherit" });
+
 console.log(TABLE_HEAD);
-const results: Result[] = [];
-for (const [isColdCache, scenarios] of Map.groupBy(chosen, (scenario) => scenario.isColdCache)) {
-  const server = await startLocalServer({ major: 18, settings: isColdCache ? COLD_SETTINGS : SETTINGS });
-  const bench = new Bench(server.url);
-  for (const scenario of scenarios) {
-    const compared = await compare(bench, scenario);
-    console.log(compared.map(tableRow).join("\n"));
-    results.push(...compared);
+const comparisons: Comparison[] = [];
+for (const [isColdCache, group] of Map.groupBy(chosen, (scenario) => scenario.isColdCache)) {
+  const settings = { ...(isColdCache ? COLD : WARM), ...(profile && PROFILE_SETTINGS) };
+  const server = await startLocalServer({ major: 18, settings });
+  const databases = new Databases(server.url);
+  for (const scenario of group) {
+    await databases.keepOnly(scenario.dataset);
+    const profilerFor = profile
+      ? (method: MethodName) => profiler(server.url, profile, `${scenario.name}.${method}`)
+      : undefined;
+    const comparison = await compare(databases, scenario, { ...options, profilerFor });
+    console.log(tableRows(comparison));
+    comparisons.push(comparison);
   }
   await server.stop();
 }
-if (options.chart) await writeFile(options.chart, chart(results));
+if (command.args.length === 0 && !options.method) console.log(`\n${headlines(comparisons)}`);
+if (options.chart) await writeFile(options.chart, chart(comparisons));
+console.error(`\nDone in ${(process.uptime() / 60).toFixed(1)} minutes.`);

@@ -1,91 +1,80 @@
+import type { Comparison, Result } from "./compare.ts";
 import type { Measurement } from "./measure.ts";
-
-export interface Result {
-  readonly title: string;
-  readonly method: string;
-  readonly runs: readonly Measurement[];
-  /** The first contender's runs. */
-  readonly baseline: readonly Measurement[];
-  readonly writerMs?: number;
-}
+import { METHODS, type MethodName } from "./methods.ts";
 
 function quantile(values: readonly number[], share: number): number {
   return values.toSorted((one, other) => one - other)[Math.ceil(share * values.length) - 1] ?? Number.NaN;
 }
 
-function median(runs: readonly Measurement[], pick: (run: Measurement) => number): number {
-  return quantile(runs.map(pick), 0.5);
+function median({ runs }: Result, pick: (run: Measurement) => number | undefined): number {
+  const values = runs.flatMap((run) => pick(run) ?? []);
+  return quantile(values, 0.5);
 }
 
-const seconds = (runs: readonly Measurement[]): number => median(runs, (run) => run.seconds);
-const ratio = ({ runs, baseline }: Result): number => seconds(runs) / seconds(baseline);
-const longest = ({ runs }: Result): number => median(runs, (run) => quantile(run.transactionMs, 1));
-const whole = (value: number | undefined): string =>
-  value === undefined ? "" : Math.round(value).toLocaleString("en-US");
+export const seconds = (result: Result): number => median(result, (run) => run.seconds);
+export const longestMs = (result: Result): number => median(result, (run) => quantile(run.transactionMs, 1));
+export const whole = (value = Number.NaN): string =>
+  Number.isNaN(value) ? "" : Math.round(value).toLocaleString("en-US");
+export const resultOf = ({ results }: Comparison, ...methods: MethodName[]): Result | undefined =>
+  results.find(({ method }) => methods.includes(method));
+
+const row = (cells: readonly string[]): string => `| ${cells.join(" | ")} |`.replace(/ +/g, " ");
 
 export const TABLE_HEAD: string = [
-  "| Work | Method | Time, s | Ratio | Longest transaction, ms | 99th percentile, ms | Writer's longest wait, ms | WAL, MB | Memory, MB |",
-  "|---|---|--:|--:|--:|--:|--:|--:|--:|",
+  "| Work | Method | Time, s | Ratio | Longest transaction, ms | 99th percentile, ms | Writer's longest wait, ms | Round trips | WAL, MB | Memory, MB |",
+  "|---|---|--:|--:|--:|--:|--:|--:|--:|--:|",
 ].join("\n");
 
-export function tableRow(result: Result): string {
-  const { title, method, runs, baseline, writerMs } = result;
-  const bound = runs.every((run) => run.isFinished) ? "" : "over ";
-  const vacuum = median(runs, (run) => run.vacuumSeconds);
-  const cells = [
-    runs === baseline ? title : "",
-    method,
-    `${bound}${seconds(runs).toFixed(2)}${vacuum > 0 ? ` (+ ${vacuum.toFixed(0)} VACUUM)` : ""}`,
-    runs === baseline ? "" : `${bound}${ratio(result).toFixed(2)}`,
-    whole(longest(result)),
-    whole(
-      quantile(
-        runs.flatMap((run) => run.transactionMs),
-        0.99,
-      ),
-    ),
-    whole(writerMs),
-    whole(median(runs, (run) => run.walMegabytes)),
-    whole(median(runs, (run) => run.peakMegabytes)),
-  ];
-  return `| ${cells.join(" | ")} |`;
+/** For docs/benchmarks.md. */
+export function tableRows({ scenario, results }: Comparison): string {
+  const [plain] = results;
+  const rows = results.map((result) => {
+    const bound = result.runs.every((run) => run.isFinished) ? "" : "over ";
+    const vacuum = median(result, (run) => run.vacuumSeconds);
+    const transactionMs = result.runs.flatMap((run) => run.transactionMs);
+    return row([
+      result === plain ? scenario.title : "",
+      METHODS[result.method].title,
+      `${bound}${seconds(result).toFixed(2)}${vacuum > 0 ? ` (+ ${vacuum.toFixed(1)} VACUUM)` : ""}`,
+      result === plain ? "" : `${bound}${(seconds(result) / seconds(plain)).toFixed(2)}`,
+      whole(longestMs(result)),
+      whole(quantile(transactionMs, 0.99)),
+      whole(result.besideWriter?.writerMs),
+      whole(median(result, (run) => run.roundTrips)),
+      whole(median(result, (run) => run.walMegabytes)),
+      whole(median(result, (run) => run.peakMegabytes)),
+    ]);
+  });
+  return rows.join("\n");
 }
 
-const ROW_HEIGHT = 44;
-const BAR_WIDTH = 190;
+const IN_README = ["direct", "levels", "many-keys", "large-graph"];
 
-/** Native cascade beside pg-drain: total time, and the longest transaction. Each pair of bars has its own scale. */
-export function chart(results: readonly Result[]): string {
-  const pairs = results.flatMap((native, i) =>
-    native.method === "native cascade" ? [[native, results[i + 1] as Result]] : [],
-  );
-  const text = (x: number, y: number, content: string, extra = ""): string =>
-    `<text x="${x}" y="${y}" ${extra}>${content}</text>`;
-  const bars = (x: number, y: number, values: number[], label: (value: number) => string): string[] =>
-    values.map((value, i) => {
-      const width = Math.max(1, Math.round((BAR_WIDTH * value) / Math.max(...values)));
-      return `<rect x="${x}" y="${y + 16 * i}" width="${width}" height="14" fill="${i === 0 ? "#9aa5b1" : "#1f6feb"}"/>${text(x + width + 5, y + 16 * i + 11, label(value))}`;
+/** For the README's "Figures". */
+export function headlines(comparisons: readonly Comparison[]): string {
+  const time = (result?: Result): string => (result ? `${seconds(result).toFixed(1)} s` : "");
+  const rows = comparisons
+    .filter(({ scenario }) => IN_README.includes(scenario.name))
+    .map((comparison) => {
+      const [native, drain, fast] = (["native", "drain", "fast"] as const).map((name) => resultOf(comparison, name));
+      const waits = [native, drain].flatMap((result) => result?.besideWriter?.writerMs ?? []);
+      return row([comparison.scenario.title, ...[native, drain, fast].map(time), waits.map(duration).join(", ")]);
     });
-  const rows = pairs.flatMap((pair, i) => {
-    const y = 40 + i * ROW_HEIGHT;
-    return [
-      text(10, y + 19, pair[0]?.title ?? ""),
-      ...bars(
-        300,
-        y,
-        pair.map(({ runs }) => seconds(runs)),
-        (value) => `${value.toFixed(1)} s`,
-      ),
-      ...bars(570, y, pair.map(longest), (value) => `${whole(value)} ms`),
-    ];
+  const queues = comparisons.flatMap((comparison) => {
+    const { parents } = comparison.scenario.dataset;
+    const worker = resultOf(comparison, "worker");
+    if (!parents || !worker) return [];
+    const memory = whole(median(worker, (run) => run.peakMegabytes));
+    return `\nOne worker drains about ${whole(parents / seconds(worker))} small parents a second, in ${memory} MB.`;
   });
-  const bold = 'font-weight="bold"';
   return [
-    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 840 ${45 + pairs.length * ROW_HEIGHT}" font-family="sans-serif" font-size="12">`,
-    '<title>A native cascade beside pg-drain</title><rect width="100%" height="100%" fill="white"/>',
-    text(10, 22, "■ native cascade", `fill="#7b8794" ${bold}`) + text(140, 22, "■ pg-drain", `fill="#1f6feb" ${bold}`),
-    text(300, 22, "Total time", bold) + text(570, 22, "Longest transaction", bold),
+    "| Work | Native cascade | pg-drain | With `fastCascade` | An application's longest wait: native, pg-drain |",
+    "|---|--:|--:|--:|--:|",
     ...rows,
-    "</svg>\n",
+    ...queues,
   ].join("\n");
+}
+
+function duration(ms: number): string {
+  return ms < 1000 ? `${whole(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
 }

@@ -1,101 +1,96 @@
 import {
   type Dataset,
   directChildren,
+  manyKeys,
+  mostlyEmpty,
+  noIndex,
   oneHeavyChild,
   smallParents,
   threeLevels,
-  wideGraph,
   workflows,
+  zipf,
 } from "./datasets.ts";
+import { largeSchema } from "./large-schema.ts";
 import type { MethodName } from "./methods.ts";
-
-export interface Contender {
-  readonly method: MethodName;
-  readonly dataset: Dataset;
-}
 
 export interface Scenario {
   readonly name: string;
+  /** Names the sizes at scale 1. */
   readonly title: string;
-  /** The first is the one that the others are measured against. */
-  readonly contenders: readonly Contender[];
+  readonly dataset: Dataset;
+  /** The first is the plain SQL, which gives the others their ratio and the end state that they must reach. */
+  readonly methods: readonly [MethodName, ...MethodName[]];
+  /** The same rows with one foreign key left out, for the methods that stand in for it. */
+  readonly keyless?: { readonly dataset: Dataset; readonly methods: readonly MethodName[] };
+  /** These get one more run, beside a concurrent writer. */
+  readonly withWriter?: readonly MethodName[];
   readonly holdsOldSnapshot?: boolean;
+  /** Goes through a proxy that adds this much to each round trip, and counts them. */
+  readonly delayMs?: number;
   /** Runs on a server whose buffer cache is a tenth of the data, without the operating system's cache. */
   readonly isColdCache?: boolean;
-  /** Fails the run unless it gives true afterwards. */
-  readonly isDone: string;
 }
 
-function drain(name: string, title: string, dataset: Dataset, ...others: MethodName[]): Scenario {
-  const methods: MethodName[] = ["native cascade", "pg-drain", ...others];
-  return {
-    name,
-    title,
-    contenders: methods.map((method) => ({ method, dataset })),
-    isDone: "NOT EXISTS (SELECT FROM projects WHERE id = 1)",
+function versus(name: string, title: string, dataset: Dataset, ...others: MethodName[]): Scenario {
+  return { name, title, dataset, methods: ["native", "drain", ...others] };
+}
+
+function withWriter(scenario: Scenario): Scenario {
+  return { ...scenario, withWriter: ["native", "drain", "fast"] };
+}
+
+function underOldSnapshot({ name, title, dataset }: Scenario): Scenario {
+  return { ...withWriter(versus(`${name}-snapshot`, `${title}, old snapshot`, dataset)), holdsOldSnapshot: true };
+}
+
+/** `usual` is what a run takes unless told otherwise, and `extra` what would make it too long. */
+export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[] } {
+  const [K, M] = [1000 * scale, 1_000_000 * scale];
+  const direct = versus("direct", "2M direct children", directChildren(2 * M, 2), "worker");
+  const levels: Scenario = {
+    name: "levels",
+    title: "1M rows in three levels",
+    dataset: threeLevels(M),
+    methods: ["native", "drain", "fast", "two-connections", "worker", "hook", "link", "plan", "limit-loop"],
+    keyless: { dataset: threeLevels(M, "foreign key"), methods: ["link"] },
   };
-}
-
-function withOldSnapshot(scenario: Scenario): Scenario[] {
-  const { name, title, contenders } = scenario;
-  return [
-    scenario,
-    {
-      ...scenario,
-      name: `${name}-snapshot`,
-      title: `${title}, old snapshot`,
-      contenders: contenders.slice(0, 2),
-      holdsOldSnapshot: true,
-    },
-  ];
-}
-
-const [keyed, keyless] = [workflows(true), workflows(false)];
-
-export const SCENARIOS: readonly Scenario[] = [
-  ...withOldSnapshot(
-    drain(
-      "direct",
-      "2M children, half of their table",
-      directChildren(2_000_000, 2),
-      "pg-drain, worker",
-      "bare block loop",
-      "LIMIT loop",
-    ),
-  ),
-  ...withOldSnapshot(
-    drain(
-      "levels",
-      "1M rows in three levels",
-      threeLevels(1_000_000),
-      "pg-drain, 2 connections",
-      "pg-drain, worker",
-      "LIMIT loop",
-    ),
-  ),
-  drain("sparse", "1M children, 5% of their table", directChildren(1_000_000, 20)),
-  drain("skewed", "One child holds most of 1M grandchildren", oneHeavyChild()),
-  drain("wide", "300 tables, most of them empty", wideGraph()),
-  ...withOldSnapshot(drain("direct-x10", "20M children, half of their table", directChildren(20_000_000, 2))),
-  ...withOldSnapshot(drain("levels-x10", "10M rows in three levels", threeLevels(10_000_000))),
-  {
-    name: "small",
-    title: "10,000 parents of 16 rows",
-    contenders: [{ method: "pg-drain, queue", dataset: smallParents() }],
-    isDone: "(SELECT min(id) FROM projects) = 10001",
-  },
-  {
+  const retention: Scenario = {
     name: "retention",
     title: "Expire 50k workflows and 500k steps",
-    contenders: [
-      { method: "batched cascade", dataset: keyed },
-      { method: "pg-drain, cascade", dataset: keyed },
-      { method: "pg-drain, childrenFirst", dataset: keyed },
-      { method: "pg-drain, orphan sweep", dataset: keyless },
-      { method: "bare range loop", dataset: keyless },
+    dataset: workflows(50 * K),
+    methods: ["one-delete", "retention", "dry-run"],
+  };
+  const directX10 = versus("direct-x10", "20M direct children", directChildren(20 * M, 2));
+  const levelsX10 = versus("levels-x10", "10M rows in three levels", threeLevels(10 * M));
+
+  return {
+    usual: [
+      withWriter(direct),
+      underOldSnapshot(direct),
+      withWriter(levels),
+      withWriter(versus("zipf", "1M grandchildren, by Zipf's law", zipf(M))),
+      versus("many-keys", "130k rows, tables with 40 and 12 keys", manyKeys(130 * K), "fast"),
+      versus("no-index", "100k rows behind a key with no index", noIndex(100 * K), "fast"),
+      versus("large-graph", "270k rows in 372 tables", largeSchema(270 * K), "fast"),
+      { ...withWriter(versus("delay", "27k rows in 372 tables, 1 ms away", largeSchema(27 * K), "fast")), delayMs: 1 },
+      versus("small", "500 parents of 16 rows", smallParents(500 * scale), "worker"),
+      retention,
     ],
-    isColdCache: true,
-    isDone:
-      "(SELECT count(*) FROM workflows) BETWEEN 149000 AND 150000 AND (SELECT count(*) FROM steps) = 10 * (SELECT count(*) FROM workflows)",
-  },
-];
+    extra: [
+      versus("direct-loops", "2M direct children, beside loops", direct.dataset, "block-loop", "limit-loop"),
+      underOldSnapshot(levels),
+      withWriter(versus("sparse", "1M children, 5% of their table", directChildren(M, 20))),
+      withWriter(versus("heavy-child", "One child holds most of 1M grandchildren", oneHeavyChild(M))),
+      withWriter(versus("mostly-empty", "1M rows, 300 mostly empty tables", mostlyEmpty(M))),
+      ...[directX10, levelsX10].flatMap((scenario) => [withWriter(scenario), underOldSnapshot(scenario)]),
+      {
+        ...retention,
+        name: "retention-cold",
+        title: `${retention.title}, from disk`,
+        methods: ["batched-cascade", "retention", "children-first", "orphan-sweep", "range-loop"],
+        keyless: { dataset: workflows(50 * K, "foreign key"), methods: ["orphan-sweep", "range-loop"] },
+        isColdCache: true,
+      },
+    ],
+  };
+}

@@ -1,15 +1,16 @@
 // Runs one method in a process of its own, so that its peak memory is its own too.
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { setFlagsFromString } from "node:v8";
 import pg from "pg";
-import { METHODS, type MethodName } from "./methods.ts";
+import { METHODS, type MethodName, type Outcome } from "./methods.ts";
+import { startWireClock } from "./wire-clock.ts";
 
 export interface Timing {
-  /** Without VACUUM. */
+  /** From the first statement on, without VACUUM. */
   readonly seconds: number;
   readonly vacuumSeconds: number;
   readonly isFinished: boolean;
-  /** Every transaction, also those that only read or were rolled back. */
   readonly transactionMs: number[];
   readonly peakMegabytes: number;
 }
@@ -17,50 +18,26 @@ export interface Timing {
 // As the pg-drain command does.
 setFlagsFromString("--semi-space-growth-factor=1");
 
-const [url, method, ...path] = process.argv.slice(2);
-const pool = new pg.Pool({ connectionString: url });
-let transactionMs: number[] = [];
-let vacuumMs = 0;
-
-pool.on("connect", (client) => {
-  const query = client.query.bind(client) as (...parameters: unknown[]) => Promise<unknown>;
-  let begunAt: number | undefined;
-  const timed = (statement: string | { text: string }, ...rest: unknown[]): Promise<unknown> => {
-    const text = (typeof statement === "string" ? statement : statement.text).trimStart();
-    const startedAt = performance.now();
-    if (text.startsWith("BEGIN") && !text.includes("COMMIT")) begunAt = startedAt;
-    const answered = (): void => {
-      const elapsed = performance.now() - (begunAt ?? startedAt);
-      if (text.startsWith("VACUUM")) vacuumMs += elapsed;
-      else if (text === "COMMIT" || text === "ROLLBACK" || (begunAt === undefined && text.startsWith("DELETE"))) {
-        transactionMs.push(elapsed);
-        begunAt = undefined;
-      }
-    };
-    // The pool's own query() passes a callback.
-    const callback = rest.at(-1);
-    if (typeof callback !== "function") return query(statement, ...rest).finally(answered);
-    return query(statement, ...rest.slice(0, -1), (...results: unknown[]) => {
-      answered();
-      callback(...results);
-    });
-  };
-  Object.assign(client, { query: timed });
-});
-
-const work = await METHODS[method as MethodName](pool, path);
+const [method, dataset, timingFile] = process.argv.slice(2) as [MethodName, string, string];
+const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL });
+const work = await METHODS[method].prepare(pool, JSON.parse(dataset));
 await pool.query("SELECT");
 process.send?.("ready");
 await once(process, "message");
 
-transactionMs = [];
-const startedAt = performance.now();
-const result = await work();
-const timing: Timing = {
-  seconds: typeof result === "number" ? result : (performance.now() - startedAt - vacuumMs) / 1000,
-  vacuumSeconds: vacuumMs / 1000,
-  isFinished: result !== false,
-  transactionMs,
-  peakMegabytes: process.resourceUsage().maxRSS / 1024,
-};
-process.send?.(timing, () => process.exit());
+const clock = startWireClock();
+let outcome: Outcome | undefined;
+// On exit, because the command ends the process itself.
+process.on("exit", () => {
+  const timing: Timing = {
+    seconds: (performance.now() - (clock.startedAt ?? Number.NaN) - clock.vacuumMs) / 1000,
+    vacuumSeconds: clock.vacuumMs / 1000,
+    isFinished: true,
+    transactionMs: clock.transactionMs,
+    peakMegabytes: process.resourceUsage().maxRSS / 1024,
+    ...outcome,
+  };
+  writeFileSync(timingFile, JSON.stringify(timing));
+});
+outcome = await work();
+process.exit();
