@@ -1,4 +1,4 @@
-// The long fault run, on a throwaway PostgreSQL: npm run faults -- [--kills 200] [scenario ...]
+// The long fault run, on a throwaway PostgreSQL: npm run faults -- [--kills 200] [--fast-cascade] [scenario ...]
 import { parseArgs } from "node:util";
 import { smallBehindHuge } from "./faults/backlog.ts";
 import { databaseCrashes, killedConnections } from "./faults/database-faults.ts";
@@ -8,7 +8,7 @@ import type { Venue } from "./faults/stage.ts";
 import { startLocalServer } from "./postgres/index.ts";
 
 const { values, positionals } = parseArgs({
-  options: { kills: { type: "string", default: "200" } },
+  options: { kills: { type: "string", default: "200" }, "fast-cascade": { type: "boolean", default: false } },
   allowPositionals: true,
 });
 const kills = Number(values.kills);
@@ -25,7 +25,7 @@ const scenarios: Record<string, (venue: Venue) => Promise<string>> = {
 };
 
 if (!Number.isInteger(kills) || kills < 1 || positionals.some((name) => !Object.hasOwn(scenarios, name))) {
-  console.error(`Usage: npm run faults -- [--kills 200] [${Object.keys(scenarios).join(" | ")} ...]`);
+  console.error(`Usage: npm run faults -- [--kills 200] [--fast-cascade] [${Object.keys(scenarios).join(" | ")} ...]`);
   process.exit(2);
 }
 
@@ -34,7 +34,7 @@ for (const [name, run] of Object.entries(scenarios)) {
   if (positionals.length > 0 && !positionals.includes(name)) continue;
   const startedAt = performance.now();
   try {
-    const summary = await run({ serverUrl: server.url, issues: 300 });
+    const summary = await run({ serverUrl: server.url, issues: 300, fastCascade: values["fast-cascade"] });
     console.log(`ok      ${name} (${Math.round((performance.now() - startedAt) / 1000)} s): ${summary}`);
   } catch (error) {
     console.log(`FAILED  ${name}:`, error);

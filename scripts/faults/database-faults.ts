@@ -16,10 +16,10 @@ async function strike(stage: Stage, times: number, drains: number, fault: () => 
 }
 
 /** It needs a server of its own. */
-export async function databaseCrashes({ issues }: Venue, crashes: number): Promise<string> {
+export async function databaseCrashes(venue: Venue, crashes: number): Promise<string> {
   const server = await startLocalServer();
   try {
-    return await Stage.run({ serverUrl: server.url, issues }, {}, async (stage) => {
+    return await Stage.run({ ...venue, serverUrl: server.url }, {}, async (stage) => {
       await strike(stage, crashes, 8, () => server.crash().then(server.start));
       return `${crashes} database crashes`;
     });

@@ -7,6 +7,7 @@ import { text } from "node:stream/consumers";
 import type { Pool } from "pg";
 import type { ConfigInput } from "../../src/config/schema.ts";
 import { createPool } from "../../src/db/pool.ts";
+import { expectNoOrphans } from "../../test/support/orphans.ts";
 import { until } from "./wait.ts";
 import { type LogLine, spawnCommand, WorkerProcess } from "./worker-process.ts";
 import { SETTINGS, Workload } from "./workload.ts";
@@ -16,6 +17,7 @@ export interface Venue {
   readonly serverUrl: string;
   /** The issues of one project, of about four rows each. The throttle scales with it, so drains last as long. */
   readonly issues: number;
+  readonly fastCascade: boolean;
 }
 
 export interface StageOptions {
@@ -42,12 +44,12 @@ export class Stage {
   readonly #workers: WorkerProcess[] = [];
   #directory = "";
 
-  private constructor({ serverUrl, issues }: Venue, options: StageOptions) {
+  private constructor({ serverUrl, issues, fastCascade }: Venue, options: StageOptions) {
     this.url = Object.assign(new URL(serverUrl), { pathname: `/${this.name}` }).href;
     this.pool = createPool(2, `${this.url}?application_name=faults`);
     this.workload = new Workload(this.pool);
     this.#issues = issues;
-    this.#options = options;
+    this.#options = { ...options, settings: { fastCascade, ...options.settings } };
   }
 
   /** Runs `play`, lets the queue finish, and checks the end state. Gives what `play` says, and a summary. */
@@ -65,7 +67,9 @@ export class Stage {
       await stage.pool.end();
       await rm(stage.#directory, { recursive: true, force: true });
       await server.query(`DROP DATABASE ${stage.name} WITH (FORCE)`);
-      await server.query(`DROP ROLE IF EXISTS ${stage.name}`);
+      // A grant on a parameter outlives the database, and would keep the role from being dropped.
+      const role = await server.query("SELECT FROM pg_roles WHERE rolname = $1", [stage.name]);
+      if (role.rowCount) await server.query(`DROP OWNED BY ${stage.name}; DROP ROLE ${stage.name}`);
       await server.end();
     }
   }
@@ -136,6 +140,7 @@ export class Stage {
       const whole = calls.filter((call) => call.endsWith(";"));
       await this.workload.verifyDelivered(whole.flatMap((call) => call.slice(0, -1).split(",")));
     }
+    await expectNoOrphans(this);
     return this.workload.verify();
   }
 }

@@ -1,12 +1,37 @@
-import { onTestFailed } from "vitest";
+import { expect, onTestFailed } from "vitest";
 import { createDatabase } from "../support/database.ts";
+import { expectNoOrphans } from "../support/orphans.ts";
+import { acceptedTriggers, listenForReports, TRIGGER_FUNCTIONS, triggerScripts } from "./triggers.ts";
 import type { World } from "./world.ts";
 
 export type Contents = Map<string, string>;
 export type Arena = Awaited<ReturnType<typeof openArena>>;
 
+const range = (from: number, to: number) => `FOR VALUES FROM (${from}) TO (${to})`;
+
+/** Each partition as its parent's suffix, its own and its bounds. */
+const PARTITIONS: Record<string, [string, string, string][]> = {
+  partitioned: [
+    ["", "_0", range(1, 6)],
+    ["", "_1", "DEFAULT"],
+  ],
+  "many partitions": [
+    ...[1, 3, 5, 7, 9, 11, 13].map((id): [string, string, string] => ["", `_${id}`, range(id, id + 2)]),
+    ["", "_rest", "DEFAULT"],
+  ],
+  subpartitioned: [
+    ["", "_0", range(1, 3)],
+    ["", "_1", "DEFAULT PARTITION BY HASH (id)"],
+    ...[0, 1, 2].map((i): [string, string, string] => ["_1", `_1_${i}`, `FOR VALUES WITH (MODULUS 3, REMAINDER ${i})`]),
+  ],
+};
+
+/** Dropped tables leave dead rows in the catalog, which would slow a long run down. */
+const BUILDS_BETWEEN_VACUUMS = 100;
+
 /** Schema `twin` has a real ON DELETE CASCADE wherever schema `ours` relies on `follow` or `links`. */
-function script({ tables, keys, rows }: World, schema: "ours" | "twin") {
+function script(world: World, schema: "ours" | "twin") {
+  const { tables, keys, rows } = world;
   const tableScripts = tables.flatMap(({ storage, needsReference }, number) => {
     const name = `${schema}.t${number}`;
     const own = keys.filter((key) => key.child === number);
@@ -26,12 +51,12 @@ function script({ tables, keys, rows }: World, schema: "ours" | "twin") {
         rows[number].every((row) => row.targets.size > 0) &&
         `CHECK (num_nonnulls(${own.map((key) => `k${key.number}`)}) > 0)`,
     ].flatMap((constraint) => (constraint ? [`, ${constraint}`] : []));
-    const partitions = ["FOR VALUES FROM (1) TO (6)", "DEFAULT"].map(
-      (bound, i) => `CREATE TABLE ${name}_${i} PARTITION OF ${name} ${bound}`,
+    const partitions = PARTITIONS[storage]?.map(
+      ([parent, own, bounds]) => `CREATE TABLE ${name}${own} PARTITION OF ${name}${parent} ${bounds}`,
     );
     return [
       `CREATE TABLE ${name} (id int, tenant int, at timestamptz ${columns.join("")} ${constraints.join("")})
-       ${storage === "partitioned" ? `PARTITION BY RANGE (id); ${partitions.join("; ")}` : ""}`,
+       ${partitions ? `PARTITION BY RANGE (id); ${partitions.join("; ")}` : ""}`,
       `INSERT INTO ${name} VALUES ${values}`,
       ...(schema === "ours"
         ? own.filter((key) => key.indexed).map((key) => `CREATE INDEX ON ${name} (k${key.number})`)
@@ -46,16 +71,22 @@ function script({ tables, keys, rows }: World, schema: "ours" | "twin") {
             FOREIGN KEY (${tenant}k${key.number}) REFERENCES ${schema}.t${key.parent} (${tenant}id)
             ON DELETE ${schema === "twin" && key.cascades ? "CASCADE" : key.action} ${key.deferred ? "DEFERRABLE INITIALLY DEFERRED" : ""}`;
   });
-  return [`DROP SCHEMA IF EXISTS ${schema} CASCADE`, `CREATE SCHEMA ${schema}`, ...tableScripts, ...keyScripts].join(
-    ";\n",
-  );
+  return [
+    `DROP SCHEMA IF EXISTS ${schema} CASCADE`,
+    `CREATE SCHEMA ${schema}`,
+    ...tableScripts,
+    ...keyScripts,
+    ...triggerScripts(world, schema),
+  ].join(";\n");
 }
 
-export function configFor({ keys }: World) {
+export function configFor(world: World) {
+  const { keys } = world;
   const columns = (table: number, name: string, withTenant: boolean) =>
     (withTenant ? ["tenant", name] : [name]).map((column) => `ours.t${table}.${column}`);
   const from = (key: World["keys"][number]) => columns(key.child, `k${key.number}`, key.withTenant);
   return {
+    allowTriggers: acceptedTriggers(world),
     follow: keys.filter((key) => key.configured === "follow").map(from),
     links: keys
       .filter((key) => key.configured === "link")
@@ -65,17 +96,22 @@ export function configFor({ keys }: World) {
 
 /** One database in which world after world is built twice. */
 export async function openArena() {
-  const database = await createDatabase();
+  const database = await createDatabase(TRIGGER_FUNCTIONS);
+  const takeReports = await listenForReports(await database.connect());
+  let builds = 0;
 
   let latest: World | undefined;
   onTestFailed(() => console.log(latest && `${script(latest, "ours")};\n-- ${JSON.stringify(configFor(latest))}`));
 
-  async function build(world: World) {
+  async function build(world: World, schemas: ("ours" | "twin")[] = ["ours", "twin"]) {
     latest = world;
-    await database.query(`${script(world, "ours")};\n${script(world, "twin")}`);
+    if (++builds % BUILDS_BETWEEN_VACUUMS === 0) await database.query("VACUUM");
+    await database.query(schemas.map((schema) => script(world, schema)).join(";\n"));
     // Triggers fire in the text order of their oids, which is not the order of creation where those gain a digit.
-    const [{ lengths }] = await database.query("SELECT count(DISTINCT length(tgname))::int AS lengths FROM pg_trigger");
-    if (lengths > 1) await build(world);
+    const [{ lengths }] = await database.query(
+      "SELECT count(DISTINCT length(tgname))::int AS lengths FROM pg_trigger WHERE tgisinternal",
+    );
+    if (lengths > 1) await build(world, schemas);
   }
 
   /** Each row's values, by table and id. */
@@ -99,17 +135,25 @@ export async function openArena() {
     );
   }
 
-  return { pool: database.pool, build, contents, onTwin };
+  /** What holds after any work: no orphan, and one report from its table's trigger for each row that has gone. */
+  async function expectSound(world: World, gone: string[]) {
+    await expectNoOrphans(database, "ours");
+    const reported = gone.filter((name) => world.tables[Number.parseInt(name.slice(1), 10)].reporter);
+    expect(await takeReports(), "the rows that triggers saw go").toEqual(reported.sort());
+  }
+
+  return { database, pool: database.pool, build, expectSound, contents, onTwin };
 }
 
 export function changedRows(before: Contents, after: Contents) {
   return [...before].filter(([name, values]) => after.get(name) !== values).length;
 }
 
-export function deletedByTable(before: Contents, after: Contents) {
-  const gone = Map.groupBy(
-    [...before.keys()].filter((name) => !after.has(name)),
-    (name) => `ours.${name.split(" ")[0]}`,
-  );
+export function goneRows(before: Map<string, unknown>, after: Map<string, unknown>) {
+  return [...before.keys()].filter((name) => !after.has(name));
+}
+
+export function deletedByTable(before: Map<string, unknown>, after: Map<string, unknown>) {
+  const gone = Map.groupBy(goneRows(before, after), (name) => `ours.${name.split(" ")[0]}`);
   return Object.fromEntries([...gone].map(([table, names]) => [table, names.length]));
 }

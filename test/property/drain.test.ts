@@ -4,11 +4,11 @@ import { parseConfig } from "../../src/config/schema.ts";
 import { drainSlice } from "../../src/drain/drain.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import type { SavedState } from "../../src/drain/types.ts";
-import { DrainError } from "../../src/errors.ts";
+import { DrainError, errorsAmong } from "../../src/errors.ts";
 import { planDrain } from "../../src/preflight/plan.ts";
-import { configFor, deletedByTable, openArena } from "./arena.ts";
+import { changedRows, configFor, deletedByTable, goneRows, openArena } from "./arena.ts";
 import { Crash, outcomesOf, referee, settingsShape } from "./referee.ts";
-import { buildWorld, hasRing, tripsOverItself, worldShape } from "./world.ts";
+import { buildWorld, guardedWorldShape, hasRing, type Row, tripsOverItself, worldShape } from "./world.ts";
 
 const interruptions = fc.record({
   crashAt: fc.array(fc.nat({ max: 15 }), { maxLength: 3 }),
@@ -17,10 +17,20 @@ const interruptions = fc.record({
 });
 
 test("a drain leaves what a native DELETE leaves, or refuses with nothing changed", { timeout: 0 }, async () => {
-  const arena = await openArena();
-  const cases = fc.tuple(worldShape, settingsShape, interruptions, fc.nat({ max: 9 }));
+  const outcomes = await drainOutcomes(worldShape, 100);
+  expect(outcomes).toEqual(expect.arrayContaining(["drained in batches", "refused like the server"]));
+});
 
-  const outcomes = await outcomesOf(cases, 100, async ([shape, settings, faults, hooked]) => {
+test("so does one that meets triggers that allow only a cascade", { timeout: 0 }, async () => {
+  const outcomes = await drainOutcomes(guardedWorldShape, 50);
+  expect(outcomes).toEqual(expect.arrayContaining(["drained in batches, guarded rows too", "refused for a guard"]));
+});
+
+async function drainOutcomes(worlds: typeof worldShape, runs: number) {
+  const arena = await openArena();
+  const cases = fc.tuple(worlds, settingsShape, interruptions, fc.nat({ max: 9 }));
+
+  return outcomesOf(cases, runs, async ([shape, settings, faults, hooked]) => {
     const world = buildWorld(shape, (row) => row.id === 1);
     await arena.build(world);
     const before = await arena.contents(world, "ours");
@@ -55,12 +65,20 @@ test("a drain leaves what a native DELETE leaves, or refuses with nothing change
     }
     const error = await drainToEnd();
     const after = await arena.contents(world, "ours");
+    await arena.expectSound(world, goneRows(before, after));
 
     if (error) {
       expect(error.kind, error.message).toBe("refused");
       expect(after, error.message).toEqual(before);
       const isForeseeable = !(objection && tripsOverItself(world, objection));
       if (plan && isForeseeable) expect(plan.status, error.message).toBe("refused");
+      if (!objection && error.message.includes("only_by_cascade")) {
+        const isOneDelete = world.keys.every((key) => key.configured === "no");
+        const isOnlyCause = errorsAmong(error.findings).every(({ problem }) => problem.includes("only_by_cascade"));
+        if (isOneDelete && isOnlyCause)
+          expect(changedRows(before, native), error.message).toBeGreaterThan(settings.batchSize);
+        return "refused for a guard";
+      }
       return objection ? "refused like the server" : `refused although the server succeeds: ${error.code}`;
     }
     // A link has no say in an update of its target, but the foreign key that stands for it in the twin has.
@@ -78,7 +96,8 @@ test("a drain leaves what a native DELETE leaves, or refuses with nothing change
     if (plan?.status === "ready") expect(plan.rowsByTable).toEqual(seen.counts.deletedByTable);
     const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
     expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
-    return seen.commits.length > 1 ? "drained in batches" : "drained at once";
+    const isGuarded = ({ table, id }: Row) => id % (world.tables[table].guard?.every ?? Number.NaN) === 0;
+    const guarded = [...world.doomedBy(world.roots).keys()].some(isGuarded) ? ", guarded rows too" : "";
+    return `drained ${seen.commits.length > 1 ? "in batches" : "at once"}${guarded}`;
   });
-  expect(outcomes).toEqual(expect.arrayContaining(["drained in batches", "refused like the server"]));
-});
+}

@@ -4,8 +4,8 @@ import type { Observer, SavedState } from "../../src/drain/types.ts";
 import { type Arena, type Contents, changedRows } from "./arena.ts";
 import type { World } from "./world.ts";
 
-/** A case that takes this long will never end. */
-export const ENDLESS_MS = 15_000;
+/** A case that takes this long, even on a busy machine, will never end. */
+export const ENDLESS_MS = 60_000;
 
 export const settingsShape = fc.record({
   batchSize: fc.oneof(fc.integer({ min: 1, max: 4 }), fc.integer({ min: 3, max: 12 }), fc.integer({ min: 1, max: 40 })),
@@ -14,6 +14,7 @@ export const settingsShape = fc.record({
     time: fc.constantFrom("30s", "30s", "30s", "1 ms"),
   }),
   connections: fc.constantFrom(1, 1, 2),
+  fastCascade: fc.boolean(),
   throttle: fc.constant({ replicaLag: false as const }),
 });
 
@@ -60,6 +61,7 @@ export async function outcomesOf<Inputs>(
   await fc.assert(property, {
     seed: Number(process.env.PROPERTY_SEED ?? 1),
     numRuns: Number(process.env.PROPERTY_RUNS) || runs,
+    path: process.env.PROPERTY_PATH,
     endOnFailure: !process.env.PROPERTY_SHRINK,
   });
   console.log(counts);

@@ -8,11 +8,25 @@ const weighted = <T>(...choices: [T, number][]) =>
 const sometimes = (outOfTen: number) => weighted([false, 10 - outOfTen], [true, outOfTen]);
 const index = fc.nat({ max: 59 });
 
+const reporters = (["before row", "after row", "statement"] as const).flatMap((fires) =>
+  [false, true].map((isAlways) => ({ fires, isAlways })),
+);
+
 const tableShape = fc.record({
   rows: fc.noBias(fc.integer({ min: 2, max: 30 })),
-  storage: weighted(["plain", 7], ["partitioned", 2], ["keyless", 1]),
+  storage: weighted(["plain", 15], ["partitioned", 3], ["keyless", 2], ["many partitions", 1], ["subpartitioned", 1]),
   /** CHECK that one reference at least is set, where the rows allow it. */
   needsReference: sometimes(1),
+  /** An accepted trigger that only reports the rows that go. */
+  reporter: weighted([undefined, 24], ...reporters.map((reporter): [typeof reporter, number] => [reporter, 1])),
+});
+
+/** An accepted trigger that lets every row, or every nth, go only in a cascade. */
+const guardShape = fc.record({
+  table: index,
+  kind: fc.constantFrom("depth", "owner, before", "owner, after"),
+  every: fc.constantFrom(1, 3, 7),
+  isAlways: sometimes(3),
 });
 
 const keyShape = fc.record({
@@ -37,9 +51,18 @@ export const worldShape = fc.record({
   /** Random protectors would refuse nearly every drain, so most worlds drop those that are sure to. */
   lenience: weighted(["none", 2], ["doomed", 4], ["shallow", 4]),
   seed: fc.integer(),
+  guards: fc.constant<ValueOf<typeof guardShape>[]>([]),
 });
 
-export type WorldShape = typeof worldShape extends fc.Arbitrary<infer Shape> ? Shape : never;
+export const guardedWorldShape = fc
+  .tuple(
+    worldShape.filter(({ tables }) => tables.length > 1),
+    fc.array(guardShape, { minLength: 1, maxLength: 2 }),
+  )
+  .map(([shape, guards]) => ({ ...shape, guards }));
+
+export type ValueOf<Shape> = Shape extends fc.Arbitrary<infer Value> ? Value : never;
+export type WorldShape = ValueOf<typeof worldShape>;
 export type World = ReturnType<typeof buildWorld>;
 export type Row = { table: number; id: number; tenant: number; isOld: boolean; targets: Map<number, Row> };
 
@@ -103,7 +126,11 @@ export function buildWorld(shape: WorldShape, isRoot: (row: Row) => boolean) {
       if ((depths.get(row) ?? Number.POSITIVE_INFINITY) > latest) row.targets.delete(key.number);
     }
   }
-  return { tables: shape.tables, keys, rows, roots, doomedBy };
+  const tables = shape.tables.map((table, number) => ({
+    ...table,
+    guard: shape.guards.find((guard) => 1 + (guard.table % (count - 1)) === number),
+  }));
+  return { tables, keys, rows, roots, doomedBy };
 }
 
 /** Whether some doomed rows point at each other in a ring. Only such rows may have to wait for the parent. */

@@ -1,0 +1,119 @@
+import { describe, expect, test } from "vitest";
+import type { Config, HookRow, HookTransaction } from "../../src/index.ts";
+import { planDrain } from "../../src/preflight/plan.ts";
+import { createDatabase, type TestDatabase } from "../support/database.ts";
+import { expectNoOrphans } from "../support/orphans.ts";
+import {
+  below,
+  DELETE_PROJECT,
+  drainAll,
+  engineOn,
+  errorOf,
+  expectLikeSql,
+  expectRefusal,
+  PROJECTS,
+  trigger,
+} from "../support/twin.ts";
+
+const GUARDS = {
+  "the trigger depth": () =>
+    trigger(
+      "only_by_cascade",
+      "BEFORE DELETE ON members",
+      "IF pg_trigger_depth() < 2 THEN RAISE 'No'; END IF; RETURN OLD",
+    ),
+  "its owner having gone": (owner: string) =>
+    trigger(
+      "only_by_cascade",
+      "AFTER DELETE ON members",
+      `IF EXISTS (SELECT FROM ${owner} WHERE id = OLD.${owner.slice(0, -1)}_id) THEN RAISE 'No'; END IF; RETURN NULL`,
+    ),
+};
+
+/** The guarded members and some files hang below `owner`. Other rows could go before them, and must not if it is refused. */
+const PLACES = [
+  { name: "a few below the parent", owner: "projects", teams: 1, members: 5, files: 30, fits: true },
+  { name: "a few below each heavy row", owner: "teams", teams: 2, members: 5, files: 30, fits: true },
+  { name: "a few below each of many light rows", owner: "teams", teams: 15, members: 3, files: 1, fits: true },
+  { name: "too many below the parent", owner: "projects", teams: 1, members: 30, files: 30, fits: false },
+  { name: "too many below a heavy row", owner: "teams", teams: 2, members: 30, files: 30, fits: false },
+  { name: "too many below the last of many light rows", owner: "teams", teams: 15, members: 1, files: 1, fits: false },
+];
+
+const SURROUNDINGS: Record<string, (owner: string) => Config> = {
+  "foreign keys only": () => ({}),
+  "a hook beside them": () => ({ hooks: { files: { beforeDelete() {} } } }),
+  "a hook on them": () => ({ hooks: { members: { beforeDelete() {} } } }),
+  fastCascade: () => ({ fastCascade: true }),
+  "a link beside them": (owner) => ({ links: [{ from: `files.${owner.slice(0, -1)}_id`, to: `${owner}.id` }] }),
+};
+
+async function planStatus(db: TestDatabase, config: Config) {
+  const engine = engineOn(db, config);
+  return (await planDrain(engine.db, await engine.schema({ table: ["projects"] }), 1)).status;
+}
+
+describe.for(Object.entries(GUARDS))("rows that a trigger lets go only by %s", ([, guard]) => {
+  describe.for(Object.entries(SURROUNDINGS))("with %s", ([, surroundings]) => {
+    for (const { name, owner, teams, members, files, fits } of PLACES) {
+      test(`${name}: ${fits ? "drained" : "refused"}`, async () => {
+        const config = { ...surroundings(owner), allowTriggers: ["members.only_by_cascade"] };
+        const crowd =
+          !fits && members === 1 ? `INSERT INTO members SELECT -n, ${teams} FROM generate_series(1, 30) n;` : "";
+        const db = await createDatabase(
+          PROJECTS +
+            below("projects", "boards", 30) +
+            below("projects", "teams", teams) +
+            below(owner, "files", files, config.links ? null : "CASCADE") +
+            below(owner, "members", members) +
+            crowd +
+            guard(owner),
+        );
+        if (fits) {
+          expect(await planStatus(db, config)).toBe("ready");
+          const linked = config.links ? `DELETE FROM files WHERE id <= ${teams * files};` : "";
+          await expectLikeSql(db, linked + DELETE_PROJECT, () => drainAll(db, config));
+        } else {
+          const { message } = await expectRefusal(db, () => drainAll(db, config));
+          expect(message).toContain("only_by_cascade");
+          expect(message).toContain("members");
+          expect(await planStatus(db, config)).toBe("refused");
+        }
+        await expectNoOrphans(db);
+      });
+    }
+  });
+});
+
+// The server's error names only the function, so the triggers here are called something else.
+test.for([
+  ["a BEFORE trigger", "TRIGGER legal_hold BEFORE DELETE ON notes FOR EACH ROW WHEN (OLD.id = 50)"],
+  ["an AFTER trigger", "TRIGGER legal_hold AFTER DELETE ON notes FOR EACH ROW WHEN (OLD.id = 50)"],
+  ["a statement trigger", "TRIGGER legal_hold AFTER DELETE ON notes FOR EACH STATEMENT"],
+  [
+    "a deferred trigger",
+    "CONSTRAINT TRIGGER legal_hold AFTER DELETE ON notes INITIALLY DEFERRED FOR EACH ROW WHEN (OLD.id = 50)",
+  ],
+])("an error from %s names the table and the trigger", async ([, definition]) => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 30)} ${below("issues", "notes", 2)}
+    ${trigger("harmless", "BEFORE DELETE ON notes", "RETURN OLD")}
+    CREATE FUNCTION object() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'Not this one'; END $$;
+    CREATE ${definition} EXECUTE FUNCTION object()`);
+  const { message } = await errorOf(drainAll(db, { allowTriggers: ["*"] }));
+  for (const part of ["Not this one", "notes", "legal_hold"]) expect(message).toContain(part);
+  expect(message).not.toContain("harmless");
+});
+
+test.for([
+  ["heavy", 2, 30],
+  ["light", 30, 2],
+] as const)("rows that a hook has deleted below %s rows get no second DELETE", async ([, issues, notes]) => {
+  const logDirect = "INSERT INTO statements SELECT current_query() WHERE pg_trigger_depth() = 1; RETURN NULL";
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", issues)} ${below("issues", "notes", notes)}
+    CREATE TABLE statements (query text); ${trigger("log_direct", "BEFORE DELETE ON notes", logDirect, "STATEMENT")}`);
+  const own = "DELETE FROM notes WHERE id = ANY ($1) -- the hook's own";
+  const beforeDelete = (rows: HookRow[], tx: HookTransaction) => tx.query(own, [rows.map(({ id }) => id)]);
+  const result = await drainAll(db, { allowTriggers: ["*"], hooks: { notes: { beforeDelete } } });
+  expect(result.deletedByTable["public.notes"]).toBe(60);
+  expect(await db.query("SELECT DISTINCT query FROM statements")).toEqual([{ query: own }]);
+});

@@ -1,0 +1,146 @@
+import { expect, test } from "vitest";
+import { type Config, drain, type Finding, type HookRow, type Observer } from "../../src/index.ts";
+import { runPolicy } from "../../src/retention/run.ts";
+import { engineFor, jobs } from "../retention/support.ts";
+import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
+import { openRelay } from "../support/round-trips.ts";
+import { below, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
+
+// Work that makes no headway is stopped after a number of round trips or batches, and then is not `completed`.
+
+const LOCK_NOT_AVAILABLE = "55P03";
+
+test.for<[string, action: string | null, Config]>([
+  ["a hook", "CASCADE", { hooks: { notes: { beforeDelete() {} } } }],
+  ["a link", null, { links: [{ from: "notes.issue_id", to: "issues.id" }] }],
+  ["a followed key", "RESTRICT", { follow: ["notes.issue_id"] }],
+])("a drain with %s finishes although children are updated before each round trip", async ([, action, config]) => {
+  const db = await createDatabase(PROJECTS + below("projects", "issues", 30) + below("issues", "notes", 10, action));
+  const relay = await openRelay(db);
+  const stop = new AbortController();
+  const touch = (table: string) => `
+    UPDATE ${table} SET id = id WHERE id = (
+      SELECT id FROM ${table} ORDER BY id > ${table === "notes" ? 300 : 30}, md5(id || ' ${relay.roundTrips}')
+      LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED);`;
+  relay.before = () => (relay.roundTrips > 400 ? stop.abort() : db.query(touch("issues") + touch("notes")));
+  expect(await drain(relay.pool, PROJECT, { ...config, signal: stop.signal })).toMatchObject({
+    status: "completed",
+    deletedByTable: { "public.projects": 1, "public.issues": 30, "public.notes": 300 },
+  });
+});
+
+test.for([
+  ["light", 10_000],
+  ["heavy", 100],
+] as const)("a %s parent goes although six sessions take turns to lock it", async ([, batchSize]) => {
+  const db = await createDatabase(PROJECTS + below("projects", "issues", 20) + below("issues", "notes", 10));
+  let isDraining = true;
+  const sessions = Array.from({ length: 6 }, async () => {
+    while (isDraining) await db.query("SELECT FROM projects WHERE id = 1 FOR UPDATE; SELECT pg_sleep(0.03)");
+  });
+  await until(
+    async () => (await db.count("pg_stat_activity", `datname = '${db.name}' AND wait_event_type = 'Lock'`)) >= 4,
+  );
+  const draining = drain(db.openPool(), PROJECT, { batchSize }).finally(() => {
+    isDraining = false;
+  });
+  const [result] = await Promise.all([draining, ...sessions]);
+  expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 200 } });
+});
+
+test("a drain with a long preflight finishes although new partitions keep coming", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 40_000)}
+    ${below("issues", "invoices", 0, "RESTRICT")}
+    INSERT INTO invoices SELECT id, id FROM issues WHERE project_id = 2;
+    CREATE TABLE events (day int, project_id int REFERENCES projects ON DELETE CASCADE) PARTITION BY LIST (day);
+    CREATE INDEX ON events (project_id);
+    CREATE TABLE events_0 PARTITION OF events FOR VALUES IN (0);
+    INSERT INTO events VALUES (0, 1), (0, 2)`);
+  const relay = await openRelay(db);
+  const stop = new AbortController();
+  let days = 0;
+  let dueAt = 0;
+  relay.before = async () => {
+    if (relay.roundTrips > 1_500) stop.abort();
+    if (relay.roundTrips < dueAt) return;
+    try {
+      await db.query(
+        `SET LOCAL lock_timeout = 1; CREATE TABLE events_${days + 1} PARTITION OF events FOR VALUES IN (${days + 1})`,
+      );
+      days++;
+      dueAt = relay.roundTrips + 60;
+    } catch (error) {
+      if (error.code !== LOCK_NOT_AVAILABLE) throw error;
+    }
+  };
+  expect(await drain(relay.pool, PROJECT, { batchSize: 5_000, signal: stop.signal })).toMatchObject({
+    status: "completed",
+    deletedByTable: { "public.issues": 40_000, "public.events": 1 },
+  });
+  expect(days).toBeGreaterThan(1);
+});
+
+/** Stops the work once it has taken more than a few dozen batches. */
+function aFewDozenBatches() {
+  const stop = new AbortController();
+  const notices: Finding[] = [];
+  let batches = 0;
+  const observer: Observer = {
+    afterCommit: () => void (++batches > 40 && stop.abort()),
+    onNotice: (finding) => void notices.push(finding),
+  };
+  return {
+    options: { observer, signal: stop.signal },
+    fixedCosts: () => notices.filter(({ code }) => code === "fixed_cost"),
+  };
+}
+
+test("a statement trigger with a fixed cost does not shrink the batches, and is named", async () => {
+  const db = await createDatabase(
+    PROJECTS +
+      below("projects", "notes", 20_000) +
+      trigger("recount", "AFTER DELETE ON notes", "PERFORM pg_sleep(0.06); RETURN NULL", "STATEMENT"),
+  );
+  const { options, fixedCosts } = aFewDozenBatches();
+  const result = await drain(db.pool, PROJECT, { batchSize: 2_000, allowTriggers: ["notes.recount"], ...options });
+  expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 20_000 } });
+  expect(fixedCosts()).toMatchObject([{ severity: "warning", problem: expect.stringContaining("recount") }]);
+});
+
+test("nor does a policy's filter with a fixed cost", async () => {
+  const db = await createDatabase(
+    `${jobs(40_009)} UPDATE jobs SET ended = now() - interval '11 days' - id * interval '1 minute' WHERE id >= 10`,
+  );
+  const { options, fixedCosts } = aFewDozenBatches();
+  const policy = { where: "(SELECT true FROM pg_sleep(0.06))" };
+  const { result, error } = await runPolicy(engineFor(db, policy, { batchSize: 4_000, budget: {} }), "old", options);
+  expect(error).toBeUndefined();
+  expect(result.deletedByTable).toEqual({ "public.jobs": 40_000 });
+  expect(fixedCosts()).not.toEqual([]);
+});
+
+test.for([
+  ["beforeDelete", "the parent", 1],
+  ["beforeDelete", "light rows", 60],
+  ["afterDelete", "light rows", 60],
+] as const)("%s gets large values below %s a few megabytes at a time", async ([hook, , issues]) => {
+  // The values compress a hundredfold, so their size on disk says nothing.
+  const db = await createMigratedDatabase(`${PROJECTS} ${below("projects", "issues", issues)}
+    ${below("issues", "notes", 600 / issues)}
+    ALTER TABLE notes ADD body text;
+    UPDATE notes SET body = repeat('x', 100000) WHERE id <= 600`);
+  const ids = new Set<unknown>();
+  let mostBytes = 0;
+  const measure = (rows: HookRow[]) => {
+    for (const { id } of rows) ids.add(id);
+    mostBytes = Math.max(
+      mostBytes,
+      rows.reduce((bytes, { body }) => bytes + (body?.length ?? 0), 0),
+    );
+  };
+  const result = await drain(db.pool, PROJECT, { hooks: { notes: { columns: ["id", "body"], [hook]: measure } } });
+  expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 600 } });
+  expect(ids.size).toBe(600);
+  expect(mostBytes).toBeGreaterThanOrEqual(100_000);
+  expect(mostBytes).toBeLessThanOrEqual(32 * 2 ** 20);
+});
