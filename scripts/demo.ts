@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import type { Pool } from "pg";
 import { pino } from "pino";
-import { counted, countsTable, table } from "../src/cli/format.ts";
+import { counted, countsTable, table } from "../src/cli/output/format.ts";
 import { parseConfig } from "../src/config/schema.ts";
 import { createPool } from "../src/db/pool.ts";
 import { defineConfig, enqueue } from "../src/index.ts";

@@ -1,7 +1,7 @@
 import { styleText } from "node:util";
 import { rowsChanged } from "../drain/counts.ts";
 import type { DrainError, ErrorKind } from "../errors.ts";
-import { printable, progressText } from "./format.ts";
+import { printable, progressText } from "./output/format.ts";
 
 export const EXIT_CODES: Record<ErrorKind, number> = { failed: 1, usage: 2, refused: 3 };
 

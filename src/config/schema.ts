@@ -1,86 +1,10 @@
-import { CronExpressionParser } from "cron-parser";
 import { z } from "zod";
-import { suggestion, usageError } from "../errors.ts";
+import { usageError } from "../errors.ts";
 import { duration, positiveDuration } from "./duration.ts";
 import type { AfterDelete, BeforeDelete, OnFinished } from "./hooks.ts";
-
-/** An object that rejects unknown keys, and suggests the nearest known one. */
-function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
-  const known = Object.keys(shape);
-  const describe = (key: string): string =>
-    `Unknown key "${key}".${suggestion(key, known) || ` The keys here are ${known.join(", ")}.`}`;
-  return z.strictObject(shape, {
-    error: (issue) => (issue.code === "unrecognized_keys" ? issue.keys.map(describe).join(" ") : undefined),
-  });
-}
-
-function callback<Callback>(): z.ZodCustom<Callback, Callback> {
-  return z.custom<Callback>((value) => typeof value === "function", "Must be a function, in a .ts or .mjs file");
-}
-
-function succeeds(attempt: () => unknown): boolean {
-  try {
-    attempt();
-    return true;
-  } catch {
-    return false;
-  }
-}
-
-const text = z
-  .string()
-  .trim()
-  .min(1, "Must not be empty")
-  .refine((value) => !value.includes("\0"), "Must not hold a NUL character");
-const count = z.int().positive();
-const columns = z.union([text, z.array(text).min(1)]);
-const clockTime = z.string().regex(/^([01]?\d|2[0-3]):[0-5]\d$/, 'Write a time of day such as "22:00"');
-
-// PostgreSQL and JavaScript read offsets such as +02:00, and abbreviations such as BST, in different ways.
-const timeZone = text.refine(
-  (zone) => /^(UTC$|GMT$|[a-z]+\/)/i.test(zone) && succeeds(() => new Intl.DateTimeFormat("en", { timeZone: zone })),
-  'Not a time zone. Write "UTC" or a full name such as "Europe/Berlin", and no abbreviation',
-);
-
-const cron = text.refine(
-  (line) => line.split(/\s+/).length === 5 && succeeds(() => CronExpressionParser.parse(line).next()),
-  'Not a cron line. Write five fields for a date that exists, such as "0 3 * * *" for 03:00 every day',
-);
-
-const link = {
-  from: columns.describe("The referring column, as table.column; an array for a composite key."),
-  to: columns.describe("The column that it refers to."),
-  where: text.optional().describe("SQL that picks the referring rows, such as owner_type = 'Issue'."),
-};
-
-const timeColumn = {
-  column: text.describe("The column that holds a row's time."),
-  columnUnit: z
-    .preprocess((unit: string) => String(unit).toLowerCase(), z.enum(["seconds", "milliseconds"]))
-    .optional()
-    .describe("Required for a number column: its unit since 1970."),
-  columnZone: timeZone.optional().describe("Required for a timestamp or date column: the zone it was written in."),
-};
-
-const policy = section({
-  table: text.describe("The table whose rows expire, named as in SQL."),
-  ...timeColumn,
-  olderThan: positiveDuration.describe("The age at which a row expires, such as 7 days."),
-  where: text.optional().describe("SQL that picks the rows to which the policy applies."),
-  schedule: cron.optional().describe("A cron line of five fields. Without it the policy runs only on request."),
-  timezone: timeZone.default("UTC").describe("The zone of the schedule."),
-  orphans: z
-    .array(section({ ...link, ...timeColumn }))
-    .default([])
-    .describe("Tables with no foreign key, swept for old rows whose parent has gone."),
-  childrenFirst: z.boolean().default(false).describe("Sweep the children and vacuum them before the rows expire."),
-  vacuum: z.boolean().default(true).describe("Vacuum the tables that a run deletes from."),
-  maxRows: count.optional().describe("The most rows that a run may take from the table, and from each in orphans."),
-});
-
-const policyName = z
-  .string()
-  .regex(/^\w[\w.-]*$/, "A policy's name starts with a letter or digit, and holds only those and _ . -");
+import { policy, policyName } from "./policy.ts";
+import { throttle } from "./throttle.ts";
+import { callback, columns, count, link, section, text } from "./values.ts";
 
 const parent = section({
   where: text.optional().describe("A guard: SQL that must hold for the row in every batch."),
@@ -90,23 +14,6 @@ const parent = section({
 const budget = section({
   rows: count.default(100_000).describe("The rows after which a slice ends."),
   time: positiveDuration.prefault("30s").describe("The time after which a slice ends."),
-});
-
-const throttle = section({
-  replicaLag: z
-    .union([z.literal(false), positiveDuration])
-    .prefault("10s")
-    .describe("Wait while a standby lags by more than this; false turns that off."),
-  ignoreReplicas: z.array(text).default([]).describe("Standbys whose lag does not count, by application_name."),
-  logicalReplicas: z
-    .boolean()
-    .default(false)
-    .describe("Count logical subscribers and change capture toward replicaLag."),
-  rowsPerSecond: z.number().positive().optional().describe("The most rows that one process changes in a second."),
-  window: section({ from: clockTime, to: clockTime, timezone: timeZone.default("UTC") })
-    .refine(({ from, to }) => from.padStart(5, "0") !== to.padStart(5, "0"), "from and to must differ")
-    .optional()
-    .describe("The time of day in which to work, such as from 22:00 to 06:00."),
 });
 
 /** Well within what a timer can hold, and what pg-boss allows a job. */

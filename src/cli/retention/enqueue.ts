@@ -1,10 +1,10 @@
-import { raw } from "../db/sql.ts";
-import { checkPolicy, refuseOnErrors } from "../retention/check.ts";
-import { findPolicy } from "../retention/policy.ts";
-import { runViews } from "../store/run-views.ts";
-import { requestRun } from "../store/runs.ts";
-import { policyQuestion } from "./retention-run.ts";
-import type { Session } from "./session.ts";
+import { raw } from "../../db/sql.ts";
+import { checkPolicy, refuseOnErrors } from "../../retention/check.ts";
+import { findPolicy } from "../../retention/policy.ts";
+import { runViews } from "../../store/run-views.ts";
+import { requestRun } from "../../store/runs.ts";
+import type { Session } from "../session.ts";
+import { policyQuestion } from "./run.ts";
 
 export async function retentionEnqueue(session: Session, policy: string, { yes }: { yes?: boolean }): Promise<void> {
   const engine = await session.engine();

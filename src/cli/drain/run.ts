@@ -1,21 +1,21 @@
-import type { Schema } from "../catalog/load.ts";
-import { overlaps, wholeTable } from "../catalog/tables.ts";
-import type { Config } from "../config/schema.ts";
-import type { Database } from "../db/database.ts";
-import { progressOf, rowsChanged } from "../drain/counts.ts";
-import { halfEmptied } from "../drain/drain.ts";
-import { DrainError, type Finding } from "../errors.ts";
-import { drainInForeground } from "../foreground/drain.ts";
-import { installation } from "../foreground/open.ts";
-import { logFinding } from "../observe/log.ts";
-import { estimateRows } from "../preflight/estimate.ts";
-import { unlinkedColumns } from "../preflight/unlinked.ts";
-import { checkKey } from "../rows/parent.ts";
-import { parentRoot, type Root, refusalOf } from "../rows/root.ts";
-import { counted, duration, findingsText, printable, progressText, sections } from "./format.ts";
+import type { Schema } from "../../catalog/load.ts";
+import { overlaps, wholeTable } from "../../catalog/tables.ts";
+import type { Config } from "../../config/schema.ts";
+import type { Database } from "../../db/database.ts";
+import { progressOf, rowsChanged } from "../../drain/counts.ts";
+import { halfEmptied } from "../../drain/drain.ts";
+import { DrainError, type Finding } from "../../errors.ts";
+import { drainInForeground } from "../../foreground/drain.ts";
+import { installation } from "../../foreground/open.ts";
+import { logFinding } from "../../observe/log.ts";
+import { estimateRows } from "../../preflight/estimate.ts";
+import { unlinkedColumns } from "../../preflight/unlinked.ts";
+import { checkKey } from "../../rows/parent.ts";
+import { parentRoot, type Root, refusalOf } from "../../rows/root.ts";
+import { counted, duration, findingsText, printable, progressText, sections } from "../output/format.ts";
+import { reportProgress } from "../output/progress.ts";
+import type { Session } from "../session.ts";
 import { parseKey } from "./keys.ts";
-import { reportProgress } from "./progress.ts";
-import type { Session } from "./session.ts";
 
 interface RunOptions {
   readonly yes?: boolean;

@@ -1,5 +1,5 @@
-import { migrate as migrateSchemas } from "../worker/boss.ts";
-import type { Session } from "./session.ts";
+import { migrate as migrateSchemas } from "../../worker/boss.ts";
+import type { Session } from "../session.ts";
 
 export async function migrate(session: Session, options: { allowPublication?: string[] }): Promise<void> {
   await migrateSchemas(session.pool(3), { allowPublications: options.allowPublication });

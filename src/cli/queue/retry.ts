@@ -1,5 +1,5 @@
-import { retryDrain } from "../store/pauses.ts";
-import type { Session } from "./session.ts";
+import { retryDrain } from "../../store/pauses.ts";
+import type { Session } from "../session.ts";
 import { steerDrain } from "./show.ts";
 
 export function retry(session: Session, id: string): Promise<void> {

@@ -1,8 +1,8 @@
 import { SingleBar } from "cli-progress";
 import type { Logger } from "pino";
-import { total } from "../drain/counts.ts";
-import type { Observer } from "../drain/types.ts";
-import { logFinding, logWait } from "../observe/log.ts";
+import { total } from "../../drain/counts.ts";
+import type { Observer } from "../../drain/types.ts";
+import { logFinding, logWait } from "../../observe/log.ts";
 import { findingsText, number, printable } from "./format.ts";
 
 export interface ProgressReport extends Observer {

@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
-import { parentCandidates, retentionCandidates } from "../catalog/candidates.ts";
-import { findConfigFile } from "../config/load.ts";
-import type { Connection } from "../db/connection.ts";
-import { Database } from "../db/database.ts";
-import { usageError } from "../errors.ts";
-import type { Session } from "./session.ts";
+import { parentCandidates, retentionCandidates } from "../../catalog/candidates.ts";
+import { findConfigFile } from "../../config/load.ts";
+import type { Connection } from "../../db/connection.ts";
+import { Database } from "../../db/database.ts";
+import { usageError } from "../../errors.ts";
+import type { Session } from "../session.ts";
 
 const FILE = "pg-drain.config.mjs";
 

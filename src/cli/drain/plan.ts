@@ -1,11 +1,11 @@
-import { total } from "../drain/counts.ts";
-import { describeStatements } from "../drain/statements.ts";
-import { describeFindings, errorsAmong, type Finding } from "../errors.ts";
-import { type Plan, type PlanEdge, planDrain } from "../preflight/plan.ts";
-import { EXIT_CODES } from "./exit.ts";
-import { counted, findingsText, printable, sections } from "./format.ts";
+import { total } from "../../drain/counts.ts";
+import { describeStatements } from "../../drain/statements.ts";
+import { describeFindings, errorsAmong, type Finding } from "../../errors.ts";
+import { type Plan, type PlanEdge, planDrain } from "../../preflight/plan.ts";
+import { EXIT_CODES } from "../exit.ts";
+import { counted, findingsText, printable, sections } from "../output/format.ts";
+import type { Session } from "../session.ts";
 import { parseKey } from "./keys.ts";
-import type { Session } from "./session.ts";
 
 interface PlanOptions {
   readonly format?: "tree" | "mermaid";

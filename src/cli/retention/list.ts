@@ -1,9 +1,9 @@
-import { total } from "../drain/counts.ts";
-import { describeFinding } from "../errors.ts";
-import { type PageRequest, pageBody } from "../store/pages.ts";
-import { listPolicies, type PolicyView } from "../store/run-views.ts";
-import { counted, duration, printable, sections, table } from "./format.ts";
-import type { Session } from "./session.ts";
+import { total } from "../../drain/counts.ts";
+import { describeFinding } from "../../errors.ts";
+import { type PageRequest, pageBody } from "../../store/pages.ts";
+import { listPolicies, type PolicyView } from "../../store/run-views.ts";
+import { counted, duration, printable, sections, table } from "../output/format.ts";
+import type { Session } from "../session.ts";
 
 export async function retentionList(session: Session, request: PageRequest): Promise<void> {
   const page = await listPolicies(await session.store(), await session.config(), request);

@@ -1,8 +1,8 @@
-import { showDrain } from "../store/drain-views.ts";
-import { parseId } from "../store/drains.ts";
-import type { Store } from "../store/store.ts";
-import { drainText } from "./drain-text.ts";
-import type { Session } from "./session.ts";
+import { showDrain } from "../../store/drain-views.ts";
+import { parseId } from "../../store/drains.ts";
+import type { Store } from "../../store/store.ts";
+import { drainText } from "../output/drain-text.ts";
+import type { Session } from "../session.ts";
 
 export function show(session: Session, id: string): Promise<void> {
   return steerDrain(session, id);

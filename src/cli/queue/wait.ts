@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { parseDuration } from "../config/duration.ts";
-import { isConnectionLoss, isTimeout } from "../db/errors.ts";
-import { DrainError } from "../errors.ts";
-import { type DrainView, showDrain } from "../store/drain-views.ts";
-import { parseId } from "../store/drains.ts";
-import { sql } from "../store/drizzle.ts";
-import { inTransaction } from "../store/store.ts";
-import { drainText } from "./drain-text.ts";
-import { reportError } from "./exit.ts";
-import type { Session } from "./session.ts";
+import { parseDuration } from "../../config/duration.ts";
+import { isConnectionLoss, isTimeout } from "../../db/errors.ts";
+import { DrainError } from "../../errors.ts";
+import { type DrainView, showDrain } from "../../store/drain-views.ts";
+import { parseId } from "../../store/drains.ts";
+import { sql } from "../../store/drizzle.ts";
+import { inTransaction } from "../../store/store.ts";
+import { reportError } from "../exit.ts";
+import { drainText } from "../output/drain-text.ts";
+import type { Session } from "../session.ts";
 
 const POLL_MS = 250;
 

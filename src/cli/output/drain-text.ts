@@ -1,5 +1,5 @@
-import { total } from "../drain/counts.ts";
-import { type DrainView, describeKey } from "../store/drain-views.ts";
+import { total } from "../../drain/counts.ts";
+import { type DrainView, describeKey } from "../../store/drain-views.ts";
 import { progressText, sections, table } from "./format.ts";
 
 export function drainText(drain: DrainView): string {

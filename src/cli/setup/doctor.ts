@@ -1,11 +1,11 @@
 import pg from "pg";
-import { raw } from "../db/sql.ts";
-import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
-import { diagnose, requireSound } from "../worker/diagnosis.ts";
-import { grantStatements } from "../worker/grants.ts";
-import { EXIT_CODES, reportError } from "./exit.ts";
-import { counted, findingsText, sections } from "./format.ts";
-import type { Session } from "./session.ts";
+import { raw } from "../../db/sql.ts";
+import { DrainError, errorsAmong, type Finding, refusal } from "../../errors.ts";
+import { diagnose, requireSound } from "../../worker/diagnosis.ts";
+import { grantStatements } from "../../worker/grants.ts";
+import { EXIT_CODES, reportError } from "../exit.ts";
+import { counted, findingsText, sections } from "../output/format.ts";
+import type { Session } from "../session.ts";
 
 export async function doctor(session: Session, { grants, role }: { grants?: boolean; role?: string }): Promise<void> {
   const engine = await session.engine();

@@ -1,7 +1,7 @@
 import { once } from "node:events";
-import { Engine } from "../drain/engine.ts";
-import { connectionsFor, launchWorker } from "../worker/worker.ts";
-import type { Session } from "./session.ts";
+import { Engine } from "../../drain/engine.ts";
+import { connectionsFor, launchWorker } from "../../worker/worker.ts";
+import type { Session } from "../session.ts";
 
 export async function worker(session: Session): Promise<void> {
   const stopped = once(session.interruption(), "abort");

@@ -1,7 +1,7 @@
 import { styleText } from "node:util";
 import Table from "cli-table3";
-import type { Counts } from "../drain/types.ts";
-import type { Finding, Progress } from "../errors.ts";
+import type { Counts } from "../../drain/types.ts";
+import type { Finding, Progress } from "../../errors.ts";
 
 type Cell = string | number | Date | null | undefined;
 

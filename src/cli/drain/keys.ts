@@ -1,7 +1,7 @@
-import { isText } from "../catalog/tables.ts";
-import type { Table } from "../catalog/types.ts";
-import { usageError } from "../errors.ts";
-import { keyValues, requireKeys, soleKeyColumn } from "../rows/parent.ts";
+import { isText } from "../../catalog/tables.ts";
+import type { Table } from "../../catalog/types.ts";
+import { usageError } from "../../errors.ts";
+import { keyValues, requireKeys, soleKeyColumn } from "../../rows/parent.ts";
 
 /** Reads keys from the command line: one word each, or else a `column=value` word for each column. */
 export function parseKeys(table: Table, words: readonly string[]): Record<string, string>[] {

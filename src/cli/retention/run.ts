@@ -1,13 +1,13 @@
-import type { Policy } from "../config/schema.ts";
-import { DrainError, errorsAmong, refusal } from "../errors.ts";
-import { runInForeground } from "../foreground/retention.ts";
-import { dryRun } from "../retention/dry-run.ts";
-import { findPolicy } from "../retention/policy.ts";
-import type { RunResult } from "../retention/types.ts";
-import { reportError } from "./exit.ts";
-import { duration, findingsText, number, progressText, sections, table } from "./format.ts";
-import { reportProgress } from "./progress.ts";
-import type { Session } from "./session.ts";
+import type { Policy } from "../../config/schema.ts";
+import { DrainError, errorsAmong, refusal } from "../../errors.ts";
+import { runInForeground } from "../../foreground/retention.ts";
+import { dryRun } from "../../retention/dry-run.ts";
+import { findPolicy } from "../../retention/policy.ts";
+import type { RunResult } from "../../retention/types.ts";
+import { reportError } from "../exit.ts";
+import { duration, findingsText, number, progressText, sections, table } from "../output/format.ts";
+import { reportProgress } from "../output/progress.ts";
+import type { Session } from "../session.ts";
 
 export function policyQuestion({ table: name, olderThan, where }: Policy): string {
   return `Delete for good the rows of ${name} older than ${duration(olderThan / 1000)}${where ? ` where ${where}` : ""}, and all below them?`;

@@ -1,9 +1,9 @@
-import { DrainError, usageError } from "../errors.ts";
-import { cancelDrain } from "../store/pauses.ts";
-import { endRun, unfinishedRun } from "../store/runs.ts";
-import { inTransaction } from "../store/store.ts";
+import { DrainError, usageError } from "../../errors.ts";
+import { cancelDrain } from "../../store/pauses.ts";
+import { endRun, unfinishedRun } from "../../store/runs.ts";
+import { inTransaction } from "../../store/store.ts";
+import type { Session } from "../session.ts";
 import { requireKnownPolicy } from "./pause.ts";
-import type { Session } from "./session.ts";
 import { steerDrain } from "./show.ts";
 
 interface CancelOptions {

@@ -1,8 +1,8 @@
-import { usageError } from "../errors.ts";
-import { findPolicy } from "../retention/policy.ts";
-import { EVERYTHING, pauseDrain, pausedScopes, pauseScope, resumeDrain, resumeScope } from "../store/pauses.ts";
-import { latestRuns } from "../store/run-views.ts";
-import type { Session } from "./session.ts";
+import { usageError } from "../../errors.ts";
+import { findPolicy } from "../../retention/policy.ts";
+import { EVERYTHING, pauseDrain, pausedScopes, pauseScope, resumeDrain, resumeScope } from "../../store/pauses.ts";
+import { latestRuns } from "../../store/run-views.ts";
+import type { Session } from "../session.ts";
 import { steerDrain } from "./show.ts";
 
 interface Scope {

@@ -1,0 +1,57 @@
+import { examples, handledBy, PAGE_SIZE, program } from "../program.ts";
+
+// The commands that look at queued work and steer it.
+
+program
+  .command("list")
+  .description("List drains, newest first")
+  .option("--status <status>", "only those with this status, such as queued or failed")
+  .option("--max-results <number>", PAGE_SIZE)
+  .option("--page-token <token>", "go on from an earlier page")
+  .addHelpText("after", examples("list --status failed"))
+  .action(handledBy(async () => (await import("./list.ts")).list));
+
+program
+  .command("show")
+  .description("Show a drain's status, its counts, and what it waits for")
+  .argument("<id>", "the drain")
+  .addHelpText("after", examples("show 17"))
+  .action(handledBy(async () => (await import("./show.ts")).show));
+
+program
+  .command("wait")
+  .description("Wait until a drain ends; exit with 0 only if it completed")
+  .argument("<id>", "the drain")
+  .option("--timeout <duration>", "give up after this long, such as '10 minutes'")
+  .addHelpText("after", examples("wait 17 --timeout '10 minutes'"))
+  .action(handledBy(async () => (await import("./wait.ts")).wait));
+
+for (const [verb, description] of [
+  ["pause", "Stop a drain, a policy or everything; no later batch commits"],
+  ["resume", "Lift a pause"],
+] as const) {
+  program
+    .command(verb)
+    .description(description)
+    .argument("[id]", "one drain")
+    .option("--all", "every drain, policy and hook")
+    .option("--policy <name>", "one retention policy")
+    .addHelpText("after", examples(`${verb} 17`, `${verb} --policy succeeded`, `${verb} --all`))
+    .action(handledBy(async () => (await import("./pause.ts"))[verb]));
+}
+
+program
+  .command("cancel")
+  .description("Withdraw a drain, or end a policy's current run")
+  .argument("[id]", "the drain")
+  .option("--force", "also if the drain has changed rows, which stay changed")
+  .option("--policy <name>", "end this policy's unfinished run instead")
+  .addHelpText("after", examples("cancel 17", "cancel --policy succeeded"))
+  .action(handledBy(async () => (await import("./cancel.ts")).cancel));
+
+program
+  .command("retry")
+  .description("Let a failed, refused or cancelled drain go on")
+  .argument("<id>", "the drain")
+  .addHelpText("after", examples("retry 17"))
+  .action(handledBy(async () => (await import("./retry.ts")).retry));

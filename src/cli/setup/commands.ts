@@ -1,0 +1,31 @@
+import { Option } from "@commander-js/extra-typings";
+import { examples, handledBy, program } from "../program.ts";
+
+// The commands that set pg-drain up and run its worker.
+
+program
+  .command("init")
+  .description("Write a starting configuration that deletes nothing")
+  .addHelpText("after", examples("init"))
+  .action(handledBy(async () => (await import("./init.ts")).init));
+
+program
+  .command("doctor")
+  .description("Check the configuration against the database")
+  .option("--grants", "print the least privileges that a worker needs")
+  .addOption(new Option("--role <name>", "print them for this role, not the current one").implies({ grants: true }))
+  .addHelpText("after", examples("doctor", "doctor --grants --role drain_worker"))
+  .action(handledBy(async () => (await import("./doctor.ts")).doctor));
+
+program
+  .command("migrate")
+  .description("Install or upgrade the schemas pgdrain and pgdrain_boss")
+  .option("--allow-publication <names...>", "go on although these publications would carry our tables")
+  .addHelpText("after", examples("migrate"))
+  .action(handledBy(async () => (await import("./migrate.ts")).migrate));
+
+program
+  .command("worker")
+  .description("Run queued drains and scheduled retention; serve /metrics")
+  .addHelpText("after", examples("worker --config /etc/pg-drain/pg-drain.config.json"))
+  .action(handledBy(async () => (await import("./worker.ts")).worker));
