@@ -3,12 +3,8 @@ import { setFlagsFromString } from "node:v8";
 import { CommanderError } from "@commander-js/extra-typings";
 import { toDrainError } from "../db/errors.ts";
 import { usageError } from "../errors.ts";
+import { program } from "./commands.ts";
 import { EXIT_CODES, reportError } from "./exit.ts";
-import { program } from "./program.ts";
-import "./drain/commands.ts";
-import "./retention/commands.ts";
-import "./queue/commands.ts";
-import "./setup/commands.ts";
 
 function report(error: unknown): void {
   const asJson = process.argv.includes("--json");

@@ -16,8 +16,8 @@ export async function canShift(tx: Connection, expiry: Expiry, graphs: readonly 
   // Each graph has table objects of its own.
   const oids = new Set(expiry.source.physicalTables.map(({ oid }) => oid));
   const isItsTable = ({ physicalTables }: Source): boolean => physicalTables.some(({ oid }) => oids.has(oid));
-  const clearsItsColumn = ({ keys }: Graph): boolean =>
-    keys.some((key) => isItsTable(key.child) && key.setColumns.some((column) => reads(expiry, column)));
+  const clearsItsColumn = ({ foreignKeys }: Graph): boolean =>
+    foreignKeys.some((key) => isItsTable(key.child) && key.setColumns.some((column) => reads(expiry, column)));
   return graphs.some((graph) => hasSideEffects(graph) || clearsItsColumn(graph)) || !(await isImmutable(tx, expiry));
 }
 

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import type { CommandUnknownOpts } from "@commander-js/extra-typings";
 import { expect, test } from "vitest";
-import { program } from "../../src/cli/program.ts";
+import { program } from "../../src/cli/commands.ts";
 import { VERSION } from "../../src/version.ts";
 import { traceImports } from "../package/consumer.ts";
 import { runCommand } from "../support/command.ts";
