@@ -1,7 +1,7 @@
 import type { Database } from "../db/database.ts";
 import { raw, type Sql } from "../db/sql.ts";
+import { ListedRows } from "../drain/lists/listed-rows.ts";
 import type { SweepTarget } from "../drain/sweep/sweep.ts";
-import { ListedRows } from "./lists/listed-rows.ts";
 import type { ListTask, RangeTask } from "./types.ts";
 import { type Range, type WindowState, Windows } from "./windows.ts";
 

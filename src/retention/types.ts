@@ -1,6 +1,6 @@
+import type { KeyList } from "../drain/lists/key-list.ts";
 import type { Counts } from "../drain/types.ts";
 import type { Finding, Progress } from "../errors.ts";
-import type { KeyList } from "./lists/key-list.ts";
 
 // All but `RunState` is plain JSON, so that a queue can store it between jobs.
 

@@ -1,4 +1,4 @@
-import { type KeyList, packed } from "../retention/lists/key-list.ts";
+import { type KeyList, packed } from "../drain/lists/key-list.ts";
 import type { Lists } from "../retention/types.ts";
 import { getTableColumns, sql } from "./drizzle.ts";
 import { runs } from "./schema.ts";

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { raw } from "../../src/db/sql.ts";
+import { keysOf } from "../../src/drain/lists/key-list.ts";
+import { listRows } from "../../src/drain/lists/list-rows.ts";
 import type { BeforeDelete, Config } from "../../src/index.ts";
-import { keysOf } from "../../src/retention/lists/key-list.ts";
-import { listRows } from "../../src/retention/lists/list-rows.ts";
 import { startRun } from "../../src/retention/phases.ts";
 import { resolveExpiries } from "../../src/retention/policy.ts";
 import { createDatabase } from "../support/database.ts";

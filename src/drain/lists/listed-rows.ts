@@ -3,7 +3,7 @@ import { uniqueKeys } from "../../catalog/indexes.ts";
 import type { Column, Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
-import type { RowRange } from "../../drain/sweep/ranges.ts";
+import type { RowRange } from "../sweep/ranges.ts";
 import { type KeyList, keysOf, type RowKey, tableChanged, VERSION } from "./key-list.ts";
 
 export interface ListState {
