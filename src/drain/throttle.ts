@@ -33,6 +33,11 @@ export class Throttle {
     this.#rate = settings.rowsPerSecond ? new Rate(db, settings.rowsPerSecond) : undefined;
   }
 
+  /** The rate in force. */
+  get rowsPerSecond(): number | undefined {
+    return this.#settings.rowsPerSecond;
+  }
+
   spend(rows: number, startedAt: number): void {
     this.#rate?.spend(rows, startedAt);
   }
