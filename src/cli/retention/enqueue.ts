@@ -4,7 +4,7 @@ import { findPolicy } from "../../retention/policy.ts";
 import { runViews } from "../../store/run-views.ts";
 import { requestRun } from "../../store/runs.ts";
 import type { Session } from "../session.ts";
-import { policyQuestion } from "./run.ts";
+import { policyQuestion } from "./question.ts";
 
 export async function retentionEnqueue(session: Session, policy: string, { yes }: { yes?: boolean }): Promise<void> {
   const engine = await session.engine();

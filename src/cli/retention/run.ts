@@ -1,4 +1,3 @@
-import type { Policy } from "../../config/schema.ts";
 import { DrainError, errorsAmong, refusal } from "../../errors.ts";
 import { runInForeground } from "../../foreground/retention.ts";
 import { dryRun } from "../../retention/dry-run.ts";
@@ -8,10 +7,7 @@ import { reportError } from "../exit.ts";
 import { duration, findingsText, number, progressText, sections, table } from "../output/format.ts";
 import { reportProgress } from "../output/progress.ts";
 import type { Session } from "../session.ts";
-
-export function policyQuestion({ table: name, olderThan, where }: Policy): string {
-  return `Delete for good the rows of ${name} older than ${duration(olderThan / 1000)}${where ? ` where ${where}` : ""}, and all below them?`;
-}
+import { policyQuestion } from "./question.ts";
 
 interface RunOptions {
   readonly yes?: boolean;
