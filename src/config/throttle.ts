@@ -13,6 +13,7 @@ export const throttle = section({
     .default(false)
     .describe("Count logical subscribers and change capture toward replicaLag."),
   rowsPerSecond: z.number().positive().optional().describe("The most rows that one process changes in a second."),
+  queries: z.record(text, text).default({}).describe("SQL by name. Work waits while one of them gives true or fails."),
   window: section({ from: clockTime, to: clockTime, timezone: timeZone.default("UTC") })
     .refine(({ from, to }) => from.padStart(5, "0") !== to.padStart(5, "0"), "from and to must differ")
     .optional()

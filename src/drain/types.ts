@@ -36,7 +36,7 @@ export interface BatchReport extends Counts {
 
 /** Why the work is standing still. */
 export interface Wait {
-  readonly reason: "lock" | "replica_lag" | "window" | "rate" | "connection" | "stalled";
+  readonly reason: "lock" | "replica_lag" | "window" | "rate" | "query" | "connection" | "stalled";
   readonly detail: string;
   /** For a lock, the session that holds it, where it could be seen. */
   readonly blockingPid?: number;

@@ -7,20 +7,33 @@ import { recordForegroundRun, unfinishedRun } from "../store/runs.ts";
 import type { Store } from "../store/store.ts";
 import { openForeground } from "./open.ts";
 
+export interface ForegroundRunOptions extends Omit<SliceOptions, "state"> {
+  /** Ends the run as `signal` does, but as no failure: its error has the code `over_budget`. */
+  readonly timeIsUp?: AbortSignal;
+}
+
 /** Runs a policy in this process. It is recorded only at its end, so that a killed run never holds up the next. */
 export async function runInForeground(
   engine: Engine,
   policy: string,
-  options: Omit<SliceOptions, "state">,
+  { timeIsUp, ...options }: ForegroundRunOptions,
 ): Promise<RunOutcome> {
   const foreground = await openForeground(engine, policy);
-  if (!foreground) return runPolicy(engine, policy, options);
-
-  await refuseBesideQueuedRun(foreground.store, policy);
+  if (foreground) await refuseBesideQueuedRun(foreground.store, policy);
   const startedAt = new Date();
-  const observer = foreground.observing(options.observer);
-  const outcome = await runPolicy(engine, policy, { ...options, observer, afterSlice: () => foreground.deliver() });
-  await recordForegroundRun(foreground.store, definitionOf(findPolicy(engine.config, policy)), startedAt, outcome);
+  const ended = await runPolicy(engine, policy, {
+    ...options,
+    signal: AbortSignal.any([options.signal, timeIsUp].filter((signal) => signal !== undefined)),
+    observer: foreground?.observing(options.observer) ?? options.observer,
+    afterSlice: async () => foreground?.deliver(),
+  });
+  const isOverBudget = ended.error?.code === "interrupted" && timeIsUp?.aborted && !options.signal?.aborted;
+  const error = isOverBudget
+    ? new DrainError("failed", "over_budget", `Policy ${policy} ran out of time.`)
+    : ended.error;
+  const outcome = { ...ended, error };
+  if (foreground)
+    await recordForegroundRun(foreground.store, definitionOf(findPolicy(engine.config, policy)), startedAt, outcome);
   return outcome;
 }
 

@@ -3,6 +3,7 @@ import type { Engine } from "../drain/engine.ts";
 import { afterDeleteHooks, callAfterDelete, hasAfterDelete } from "../drain/hook-calls.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, type ErrorKind } from "../errors.ts";
+import { rateLedger } from "../store/live-rate.ts";
 import { addToOutbox, nextForegroundCall, releaseHookCalls, removeHookCall } from "../store/outbox.ts";
 import { mayCommit } from "../store/pauses.ts";
 import { type Store, storeOn } from "../store/store.ts";
@@ -24,6 +25,7 @@ export class ForegroundStore {
   static async open(engine: Engine, policy: string | null): Promise<ForegroundStore> {
     const foreground = new ForegroundStore(engine, policy);
     await foreground.#requireUnpaused(foreground.store, "refused");
+    engine.throttle.heed(rateLedger(foreground.store));
     await foreground.deliver();
     return foreground;
   }
@@ -40,8 +42,9 @@ export class ForegroundStore {
     };
   }
 
-  /** Calls the hooks for the batches that have committed. */
-  deliver(): Promise<void> {
+  /** Charges the batches that have committed to the shared rate, and calls their hooks. */
+  async deliver(): Promise<void> {
+    await this.#engine.throttle.settle();
     return this.#inTurn(() => this.#deliverAll());
   }
 

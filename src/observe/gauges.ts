@@ -1,21 +1,12 @@
 import { CronExpressionParser } from "cron-parser";
-import type { Logger } from "pino";
 import type { Config } from "../config/schema.ts";
-import { toDrainError } from "../db/errors.ts";
 import { total } from "../drain/counts.ts";
 import { tallyOf } from "../retention/tally.ts";
-import { type Backlog, readBacklog } from "../store/backlog.ts";
+import { type Backlog, unscheduledPolicies } from "../store/backlog.ts";
 import { EVERYTHING } from "../store/pauses.ts";
 import { historyOf } from "../store/runs.ts";
 import type { RunRecord } from "../store/schema.ts";
-import type { Store } from "../store/store.ts";
-import { boundedReader, PROBE_TIMEOUT_MS } from "./reader.ts";
-
-export interface GaugeReading {
-  readonly config: Config;
-  /** undefined while the database does not answer. */
-  readonly backlog: Backlog | undefined;
-}
+import type { GaugeReading } from "./reading.ts";
 
 /** A value for each label, and the sample's own. One that is unknown is left out. */
 type Sample = readonly [labelValues: string[], value: number | null | undefined];
@@ -27,18 +18,7 @@ interface GaugeDefinition {
   samples(reading: GaugeReading): Sample[];
 }
 
-export async function readGauges(store: Store, config: Config, logger?: Logger): Promise<GaugeReading> {
-  const read = boundedReader(store, PROBE_TIMEOUT_MS);
-  try {
-    return { config, backlog: await read((tx) => readBacklog(tx, Object.keys(config.retention))) };
-  } catch (cause) {
-    const { code, message } = toDrainError(cause);
-    logger?.warn({ code }, `cannot read the queue's gauges: ${message}`);
-    return { config, backlog: undefined };
-  }
-}
-
-const WAIT_REASONS = ["lock", "replica_lag", "window", "rate", "connection", "hook", "retry", "stalled"];
+const WAIT_REASONS = ["lock", "replica_lag", "window", "rate", "query", "connection", "hook", "retry", "stalled"];
 
 /** A gauge that is read from the database, and is absent while that is down. */
 function stored(
@@ -88,6 +68,25 @@ function skippedRows({ latestFinishedRuns }: Backlog, { retention }: Config): Sa
   });
 }
 
+/** Unknown while the role cannot see some replica. One that is behind since nobody knows when counts from our first look. */
+function replicaLag({ replicas }: GaugeReading): Sample[] {
+  if (!replicas || replicas.some(({ isHidden }) => isHidden)) return [];
+  const lags = replicas.map(({ lagMs, watchedMs }) => (Number.isFinite(lagMs) ? lagMs : watchedMs));
+  return [[[], Math.max(0, ...lags) / 1000]];
+}
+
+/** A run that has completed since the start shows that the database has been mended. */
+function invalidPolicies({ config, invalid, backlog }: GaugeReading): Sample[] {
+  if (!backlog) return [];
+  const isMended = (name: string): boolean =>
+    backlog.latestSuccesses.some(
+      ({ policy, startedAt }) => policy === name && seconds(startedAt) > seconds(invalid?.since),
+    );
+  return byLabel(Object.keys(config.retention), (name) =>
+    invalid?.policies.includes(name) && !isMended(name) ? 1 : 0,
+  );
+}
+
 export const GAUGES: readonly GaugeDefinition[] = [
   {
     name: "database_up",
@@ -103,6 +102,20 @@ export const GAUGES: readonly GaugeDefinition[] = [
     "Unpaused drains and retention jobs that are standing still, by cause.",
     ["reason"],
     ({ waiting }) => byLabel(WAIT_REASONS, (reason) => waiting[reason] ?? 0),
+  ),
+  stored("backlog", "Drains that are due, and the jobs that are left of retention runs.", ["kind"], ({ due }) =>
+    byLabel(["drain", "retention"], (kind) => due[kind]),
+  ),
+  {
+    name: "replica_lag_seconds",
+    help: "The lag of the furthest replica that the throttle counts; 0 with none.",
+    labels: [],
+    samples: replicaLag,
+  },
+  single(
+    "throttle_rows_per_second",
+    "The rate that pg-drain throttle has set; 0 with none.",
+    (backlog) => backlog.rowsPerSecond ?? 0,
   ),
   single("partial_drains", "Drains on record that left a row half emptied.", (backlog) => backlog.partialDrains),
   single(
@@ -128,6 +141,27 @@ export const GAUGES: readonly GaugeDefinition[] = [
   single("paused", "Whether everything is paused.", ({ paused }) => Number(paused.includes(EVERYTHING))),
   stored("retention_paused", "Whether the policy is paused on its own.", ["policy"], ({ paused }, { retention }) =>
     byLabel(Object.keys(retention), (policy) => Number(paused.includes(policy))),
+  ),
+  {
+    name: "retention_invalid",
+    help: "Whether the policy did not fit the database when the worker started, and has not completed since.",
+    labels: ["policy"],
+    samples: invalidPolicies,
+  },
+  stored(
+    "retention_schedule_missing",
+    "Whether the policy's configured schedule is not in the database.",
+    ["policy"],
+    ({ scheduledSince }, config) => {
+      const missing = unscheduledPolicies(config, scheduledSince);
+      return byLabel(Object.keys(config.retention), (policy) => Number(missing.includes(policy)));
+    },
+  ),
+  stored(
+    "retention_vacuuming",
+    "Whether the policy's run is at its VACUUMs.",
+    ["policy"],
+    ({ vacuuming }, { retention }) => byLabel(Object.keys(retention), (policy) => Number(vacuuming.includes(policy))),
   ),
   perPolicy("running", "Whether the policy has an unfinished run.", "latestRuns", (run) =>
     Number(run?.finishedAt === null),

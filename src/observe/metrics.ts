@@ -2,7 +2,8 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { BatchReport } from "../drain/types.ts";
 import { VERSION } from "../version.ts";
-import { GAUGES, type GaugeReading } from "./gauges.ts";
+import { GAUGES } from "./gauges.ts";
+import type { GaugeReading } from "./reading.ts";
 
 export { Registry };
 

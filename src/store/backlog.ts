@@ -1,3 +1,4 @@
+import type { Config } from "../config/schema.ts";
 import { sql } from "./drizzle.ts";
 import { pausedScopes } from "./pauses.ts";
 import { latestRuns } from "./run-views.ts";
@@ -10,6 +11,12 @@ export interface Backlog {
   readonly drains: Record<string, number>;
   /** By reason: drains, runs and tasks that stand still without being paused. */
   readonly waiting: Record<string, number>;
+  /** By kind: drains that are due and unpaused, and what is left of runs. */
+  readonly due: Record<string, number>;
+  /** The rate that `pg-drain throttle` has set. */
+  readonly rowsPerSecond: number | null;
+  /** The policies whose runs have only VACUUMs left in their phase. */
+  readonly vacuuming: readonly string[];
   readonly partialDrains: number;
   readonly oldestDueAt: number | null;
   readonly lastProgressAt: number | null;
@@ -23,16 +30,21 @@ export interface Backlog {
   readonly latestSuccesses: readonly RunRecord[];
 }
 
-// Paused work keeps the note of its last wait, which no longer says why it stands still.
+// Paused work keeps the note of its last wait, which no longer says why it stands still. So does work that a throttle
+// held in its last slice, and that now only waits for its turn.
 const WAITS = sql`
   SELECT waiting ->> 'reason' AS reason, count(*) FROM (
     SELECT waiting, NULL AS policy FROM pgdrain.drains WHERE status IN ('queued', 'running')
     UNION ALL SELECT waiting, policy FROM pgdrain.runs WHERE finished_at IS NULL
     UNION ALL SELECT tasks.waiting, policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id) work
   WHERE waiting IS NOT NULL AND NOT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', policy))
+    AND NOT (waiting ? 'isBetweenSlices' AND waiting ->> 'reason' NOT IN ('lock', 'stalled'))
   GROUP BY 1`;
 
 const DUE_AT = sql`coalesce(due_at, requested_at + delay, requested_at)`;
+
+const SCHEDULED_SINCE = sql`
+  SELECT coalesce(json_object_agg(key, extract(epoch FROM created_on)), '{}') AS since FROM pgdrain_boss.schedule`;
 
 const SUMMARY = sql`
   SELECT json_build_object(
@@ -40,6 +52,12 @@ const SUMMARY = sql`
                  SELECT status, count(*) FROM pgdrain.drains
                  WHERE status IN ('queued', 'running', 'paused', 'failed', 'refused') GROUP BY 1) statuses),
     'waiting', (SELECT coalesce(json_object_agg(reason, count), '{}') FROM (${WAITS}) waits),
+    'due', json_build_object(
+             'drain', (SELECT count(*) FROM pgdrain.drains WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
+             'retention', (SELECT count(*) FROM pgdrain.runs LEFT JOIN pgdrain.tasks ON run_id = runs.id WHERE finished_at IS NULL)),
+    'rowsPerSecond', (SELECT rows_per_second FROM pgdrain.throttle),
+    'vacuuming', ARRAY(SELECT policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id
+                       GROUP BY 1 HAVING bool_and(task ? 'vacuum')),
     'partialDrains', (SELECT count(*) FROM pgdrain.drains WHERE is_half_done OR partial_rows <> '[]'),
     'oldestDueAt', (SELECT extract(epoch FROM min(${DUE_AT})) FROM pgdrain.drains
                     WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
@@ -48,8 +66,7 @@ const SUMMARY = sql`
                  (SELECT max(progress_at) FROM pgdrain.drains WHERE status IN ('queued', 'running', 'paused', 'failed')))),
     'pendingHooks', (SELECT count(*) FROM pgdrain.deliveries),
     'oldestHookAt', (SELECT extract(epoch FROM min(created_at)) FROM pgdrain.deliveries),
-    'scheduledSince', (SELECT coalesce(json_object_agg(key, extract(epoch FROM created_on)), '{}')
-                       FROM pgdrain_boss.schedule)) AS summary`;
+    'scheduledSince', (${SCHEDULED_SINCE})) AS summary`;
 
 /** A fixed number of queries, whatever the queue holds. */
 export async function readBacklog(store: Store, policies: readonly string[]): Promise<Backlog> {
@@ -61,4 +78,13 @@ export async function readBacklog(store: Store, policies: readonly string[]): Pr
     latestFinishedRuns: await latestRuns(store, policies, sql`finished_at IS NOT NULL`),
     latestSuccesses: await latestRuns(store, policies, sql`status = 'completed'`),
   };
+}
+
+export async function scheduledSince(store: Store): Promise<Backlog["scheduledSince"]> {
+  return (await store.execute<{ since: Backlog["scheduledSince"] }>(SCHEDULED_SINCE)).rows[0]?.since ?? {};
+}
+
+/** The policies that have a schedule in the configuration, and none in the database. */
+export function unscheduledPolicies({ retention }: Config, scheduled: Backlog["scheduledSince"]): string[] {
+  return Object.keys(retention).filter((name) => retention[name]?.schedule && !Object.hasOwn(scheduled, name));
 }

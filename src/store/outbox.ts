@@ -59,11 +59,13 @@ export async function removeHookCall(store: Store, id: bigint): Promise<void> {
 }
 
 /** Takes note of drains that have ended, however they did, and with `hasHook` owes each a call of onFinished. */
-export async function announceFinished(store: Store, hasHook: boolean): Promise<void> {
-  await store.execute(sql`
+export async function announceFinished(store: Store, hasHook: boolean): Promise<string[]> {
+  const { rows } = await store.execute<{ id: string }>(sql`
     WITH ended AS (
       UPDATE pgdrain.drains SET announced = true WHERE id = ANY (ARRAY(
         SELECT id FROM pgdrain.drains WHERE finished_at IS NOT NULL AND NOT announced LIMIT 1000 FOR UPDATE SKIP LOCKED))
-      RETURNING id)
-    INSERT INTO pgdrain.deliveries (drain_id) SELECT id FROM ended WHERE ${hasHook}`);
+      RETURNING id),
+    owed AS (INSERT INTO pgdrain.deliveries (drain_id) SELECT id FROM ended WHERE ${hasHook})
+    SELECT id::text FROM ended`);
+  return rows.map(({ id }) => id);
 }

@@ -2,11 +2,11 @@ import { sqlState } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import { DrainError } from "../errors.ts";
 import { findDrain, IS_HALF_DONE } from "./drains.ts";
-import { eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
+import { desc, eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
 import { restartHookCalls } from "./outbox.ts";
 import { type DrainRecord, type DrainStatus, drains, pauses } from "./schema.ts";
 import { inTransaction, type Store, takeLock } from "./store.ts";
-import { ENDED } from "./work.ts";
+import { ENDED, hasIdAmong } from "./work.ts";
 
 export const EVERYTHING = "*";
 
@@ -102,13 +102,17 @@ export function cancelDrain(store: Store, id: bigint, force: boolean): Promise<v
   });
 }
 
-export async function retryDrain(store: Store, id: bigint): Promise<void> {
+export async function retryDrain(
+  store: Store,
+  id: bigint,
+  from: readonly DrainStatus[] = ["failed", "refused", "cancelled"],
+): Promise<void> {
   const reopened = { finishedAt: null, error: null, isHalfDone: false, announced: false };
   const change = (): PgUpdateSetSource<typeof drains> => ({ ...restarted(), ...reopened });
   try {
     await steer(store, id, {
       verb: "retry",
-      from: ["failed", "refused", "cancelled"],
+      from,
       already: ["queued", "running"],
       change,
       // Before the drain's row is locked: a failing call locks its own row first, too.
@@ -122,4 +126,30 @@ export async function retryDrain(store: Store, id: bigint): Promise<void> {
       `Another unfinished drain has the same parent as drain ${id}. See pg-drain list.`,
     );
   }
+}
+
+/** Newest first, since only one drain of a row can be unfinished. Gives how many were retried, and how many could not be. */
+export async function retryFailedDrains(store: Store): Promise<{ retried: number; skipped: number }> {
+  const isFailed = eq(drains.status, "failed");
+  const failed = await store.select({ id: drains.id }).from(drains).where(isFailed).orderBy(desc(drains.id));
+  let skipped = 0;
+  for (const { id } of failed) {
+    await retryDrain(store, id, ["failed"]).catch((error) =>
+      error instanceof DrainError && error.kind === "refused" ? skipped++ : Promise.reject(error),
+    );
+  }
+  return { retried: failed.length - skipped, skipped };
+}
+
+/** Closes the failed drains whose rows these newer ones have removed. */
+export async function closeSuperseded(tx: Store, newer: readonly string[]): Promise<void> {
+  // With is_parent_gone, a retry cannot take a new row that has the same key.
+  await tx.execute(sql`
+    UPDATE pgdrain.drains older
+    SET status = 'cancelled', announced = false, is_parent_gone = true, is_half_done = false, partial_rows = '[]',
+        error = jsonb_build_object('code', 'superseded', 'message',
+          format('Drain %s has removed its row. It had failed with: %s', newer.id, older.error ->> 'message'))
+    FROM (SELECT * FROM pgdrain.drains WHERE ${hasIdAmong(newer)} AND status = 'completed' AND is_parent_gone) newer
+    WHERE older.status = 'failed' AND NOT older.is_parent_gone AND older.id < newer.id AND newer.may_be_gone
+      AND (older.parent_table, older.parent_key) = (newer.parent_table, newer.parent_key)`);
 }

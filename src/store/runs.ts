@@ -27,13 +27,21 @@ export async function requestRun(
   policy: string,
   requestedBy: string,
 ): Promise<RunRecord> {
-  const definition = definitionOf(findPolicy(config, policy));
+  return requestDefinedRun(store, policy, definitionOf(findPolicy(config, policy)), requestedBy);
+}
+
+export async function requestDefinedRun(
+  store: Store,
+  policy: string,
+  definition: string,
+  requestedBy: string,
+): Promise<RunRecord> {
   const [created] = await store
     .insert(runs)
     .values({ policy, definition, requestedBy })
     .onConflictDoNothing()
     .returning(RUN_COLUMNS);
-  return created ?? (await unfinishedRun(store, policy)) ?? requestRun(store, config, policy, requestedBy);
+  return created ?? (await unfinishedRun(store, policy)) ?? requestDefinedRun(store, policy, definition, requestedBy);
 }
 
 /** The results of all phases, the current one included. */
@@ -93,7 +101,7 @@ export async function runOwesNothing(store: Store, id: bigint): Promise<boolean>
 
 export function statusAfter(error: DrainError | undefined): RunStatus {
   if (!error) return "completed";
-  return error.code === "policy_changed" ? "cancelled" : "failed";
+  return error.code === "policy_changed" || error.code === "over_budget" ? "cancelled" : "failed";
 }
 
 /** Removing its tasks fences every slice of the run, and ends its queued jobs. */

@@ -50,19 +50,9 @@ export function hasIdAmong(ids: readonly (bigint | string)[]): SQL {
 }
 
 /** A query for the ids of runnable rows that have no job, in the order of their turn. */
-function undispatched({ table, isRunnable }: WorkSource, limit: number): SQL {
+export function undispatched({ table, isRunnable }: WorkSource, limit: number): SQL {
   const order = table === drains ? sql`due_at, id` : sql`id`;
   return sql`SELECT id FROM ${table} WHERE NOT dispatched AND ${isRunnable} ORDER BY ${order} LIMIT ${limit}`;
-}
-
-/** One read for all queues, so that an idle worker opens no transaction. */
-export async function sourcesToDispatch(store: Store): Promise<WorkSource[]> {
-  const sources = Object.values(WORK);
-  const firstIds = sources.map((source) => sql`(${undispatched(source, 1)})`);
-  const { rows } = await store.execute<{ ids: (string | null)[] }>(
-    sql`SELECT ARRAY[${sql.join(firstIds, sql`, `)}]::text[] AS ids`,
-  );
-  return sources.filter((_, i) => rows[0]?.ids[i]);
 }
 
 /** Marks runnable rows that have no job, and gives their ids. The caller sends the jobs in the same transaction. */
@@ -77,15 +67,24 @@ export async function takeUndispatched(tx: Store, source: WorkSource, limit: num
 }
 
 /** pg-boss drops a job that ran out of retries or waited too long. Its row then needs a new one. */
-export async function forgetLostJobs(store: Store, { queue, table, isRunnable }: WorkSource): Promise<void> {
+export async function forgetLostJobs(store: Store): Promise<void> {
+  const sources: WorkSource[] = Object.values(WORK);
   // EXCEPT reads each side once. As a join, stale statistics would have it read every job again for each row.
-  const { rows } = await store.execute<{ id: string }>(sql`
-    SELECT id::text FROM ${table} WHERE dispatched AND ${isRunnable}
-    EXCEPT SELECT singleton_key FROM pgdrain_boss.job WHERE name = ${queue} AND state <= 'active' AND policy = 'exclusive'`);
-  if (rows.length === 0) return;
-  // A row that has got a job since is sent a second one, which the queue drops.
-  const lost = sql`SELECT id FROM ${table} WHERE ${hasIdAmong(rows.map(({ id }) => id))} FOR UPDATE SKIP LOCKED`;
-  await store.update(table).set({ dispatched: false }).where(sql`id = ANY (ARRAY(${lost}))`);
+  const lists = sources.map(
+    ({ queue, table, isRunnable }) => sql`ARRAY(
+      SELECT id::text FROM ${table} WHERE dispatched AND ${isRunnable}
+      EXCEPT SELECT singleton_key FROM pgdrain_boss.job WHERE name = ${queue} AND state <= 'active' AND policy = 'exclusive')`,
+  );
+  const { rows } = await store.execute<{ lists: string[][] }>(
+    sql`SELECT json_build_array(${sql.join(lists, sql`, `)}) AS lists`,
+  );
+  for (const [i, { table }] of sources.entries()) {
+    const ids = rows[0]?.lists[i];
+    if (!ids?.length) continue;
+    // A row that has got a job since is sent a second one, which the queue drops.
+    const lost = sql`SELECT id FROM ${table} WHERE ${hasIdAmong(ids)} FOR UPDATE SKIP LOCKED`;
+    await store.update(table).set({ dispatched: false }).where(sql`id = ANY (ARRAY(${lost}))`);
+  }
 }
 
 export async function markUndispatched(tx: Store, { table }: WorkSource, id: bigint): Promise<void> {

@@ -39,8 +39,8 @@ const histories = new WeakMap<object, WalHistory>();
  * Measures each replica's LSN against where the primary stood at earlier calls. That bounds its lag from both sides,
  * whatever it reports. The server's figure only places it between the bounds, which are wide at the first call.
  */
-export async function readReplicas(db: Database): Promise<Replica[]> {
-  const positions = await db.withConnection((connection) => connection.rows<Position>(POSITIONS));
+export async function readReplicas(db: Database, via: Database = db): Promise<Replica[]> {
+  const positions = await via.withConnection((connection) => connection.rows<Position>(POSITIONS));
   const now = performance.now();
   const history = histories.get(db.source) ?? new WalHistory();
   histories.set(db.source, history);

@@ -10,6 +10,9 @@ import { WORK } from "../store/work.ts";
 export const TICK_QUEUE = "retention-tick";
 export const PRUNE_QUEUE = "prune";
 
+/** For `work()`. The dispatcher looks at all queues in one statement, and wakes the slots of those that have a job. */
+export const WOKEN_ONLY = { pollingIntervalSeconds: 120 };
+
 type BossDatabase = NonNullable<ConstructorOptions["db"]>;
 
 /** Makes pg-boss use our pool, or join one of our transactions. */

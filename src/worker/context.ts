@@ -3,12 +3,15 @@ import type { Logger } from "pino";
 import type { Engine } from "../drain/engine.ts";
 import type { Metrics } from "../observe/metrics.ts";
 import type { Store } from "../store/store.ts";
+import type { WorkerRecord } from "../store/workers.ts";
 
 /** What the parts of one worker share. */
 export interface WorkerContext {
   readonly engine: Engine;
   readonly store: Store;
   readonly boss: PgBoss;
+  /** This worker, as the others see it. */
+  readonly self: WorkerRecord;
   readonly logger: Logger;
   readonly metrics: Metrics;
   /** Aborts when the worker is told to stop. */

@@ -13,8 +13,12 @@ import { delayFindings } from "./reusable-keys.ts";
 
 /** What a whole configuration comes to on one database. */
 export interface Diagnosis {
-  /** Wrong settings. A worker does not start with any. */
+  /** Wrong settings outside the policies. A worker does not start with any. */
   readonly mistakes: readonly DrainError[];
+  /** Policies with a wrong setting, by name. Each stops only itself. */
+  readonly invalidPolicies: ReadonlyMap<string, DrainError>;
+  /** The tables that `parents` lists, as SQL. */
+  readonly parents: readonly string[];
   readonly findings: readonly Finding[];
   readonly graphs: readonly Graph[];
   /** The references of the policies' orphans. */
@@ -33,10 +37,14 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
   const orphanLinks: ForeignKey[] = [];
   const filters: { source: Source; where?: string }[] = [];
   const vacuumed: Table[] = [];
-  const check = (work: () => Promise<void>): Promise<unknown> =>
-    work().catch((error) =>
-      error instanceof DrainError && error.kind === "usage" ? mistakes.push(error) : Promise.reject(error),
-    );
+  const invalidPolicies = new Map<string, DrainError>();
+  const parents: string[] = [];
+  const check = (work: () => Promise<void>, policy?: string): Promise<void> =>
+    work().catch((error) => {
+      if (!(error instanceof DrainError && error.kind === "usage")) throw error;
+      if (policy === undefined) mistakes.push(error);
+      else invalidPolicies.set(policy, error);
+    });
 
   // Loading any table's schema resolves every name in follow, links and hooks, which `run` uses without any parents.
   for (const table of namedTables(config).slice(0, 1)) {
@@ -56,12 +64,13 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
         if (vacuum)
           vacuumed.push(...[...schema.graph.doomed].flatMap((physical) => [physical, ...physical.partitionOf]));
       }
-    });
+    }, policy);
   }
   for (const table of Object.keys(config.parents)) {
     await check(async () => {
       const schema = await engine.freshSchema({ table: [table, "parents"] });
       requireKeys(schema.graph.root.table);
+      parents.push(schema.graph.root.table.sqlName);
       findings.push(...delayFindings(schema));
       filters.push({ source: schema.graph.root, where: schema.parentSettings?.where });
       graphs.push(schema.graph);
@@ -69,10 +78,11 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
     });
   }
   for (const graph of graphs) for (const { child, where } of graph.foreignKeys) filters.push({ source: child, where });
-  await engine.throttle.check();
-  if (engine.throttle.warning) findings.push(engine.throttle.warning);
+  findings.push(...(await engine.throttle.findings()));
   return {
-    mistakes: [...new Map(mistakes.map((error) => [error.message, error])).values()],
+    mistakes,
+    invalidPolicies,
+    parents,
     findings: [...new Map(findings.map((finding) => [finding.problem, finding])).values()],
     graphs,
     orphanLinks,
@@ -81,8 +91,9 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
   };
 }
 
-/** Throws the configuration's mistakes, all at once. */
-export function requireSound({ mistakes, findings }: Diagnosis): void {
-  if (mistakes[0])
-    throw new DrainError("usage", mistakes[0].code, mistakes.map(({ message }) => message).join(" "), findings);
+/** Throws all of the configuration's mistakes at once, those in policies too. */
+export function requireSound({ mistakes, invalidPolicies, findings }: Diagnosis): void {
+  const all = [...invalidPolicies.values(), ...mistakes];
+  const messages = new Set(all.map(({ message }) => message));
+  if (all[0]) throw new DrainError("usage", all[0].code, [...messages].join(" "), findings);
 }

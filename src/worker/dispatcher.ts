@@ -1,47 +1,44 @@
-import { isLockConflict, isRejection, toDrainError } from "../db/errors.ts";
+import { isLockConflict, isRejection } from "../db/errors.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
 import { requireKeys } from "../rows/parent.ts";
-import { admitDrains, isDelayedBy, newlyRequestedTables, refuseNewDrains } from "../store/drains.ts";
+import { readAgenda } from "../store/agenda.ts";
+import { admitDrains, isDelayedBy, refuseNewDrains } from "../store/drains.ts";
 import type { SQL } from "../store/drizzle.ts";
 import { announceFinished } from "../store/outbox.ts";
+import { closeSuperseded } from "../store/pauses.ts";
 import { storedError } from "../store/runs.ts";
 import { inTransaction } from "../store/store.ts";
-import { forgetLostJobs, sourcesToDispatch, takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
+import { takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
+import { isUnwantedByAll } from "../store/workers.ts";
 import { pause } from "../timers.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { listedParent } from "./drain-work.ts";
 import { delayRefusal, unguardedKeys } from "./reusable-keys.ts";
+import { repeat } from "./upkeep.ts";
 
 const TICK_MS = 500;
-const HEAL_MS = 5_000;
 const JOBS_A_TICK = 1_000;
 
-/** Gives each runnable row one pg-boss job. Every worker runs one; row locks keep them out of each other's way. */
+/**
+ * Gives each runnable row one pg-boss job, and wakes the slots that have jobs to fetch. Every worker runs one; row
+ * locks keep them out of each other's way.
+ */
 export class Dispatcher {
+  /** The ids of pg-boss's workers, by queue. */
+  readonly slots = new Map<string, string[]>();
   readonly #context: WorkerContext;
-  readonly #onSent: (queue: string) => void;
   #nudge = new AbortController();
-  #healedAt = 0;
 
-  constructor(context: WorkerContext, onSent: (queue: string) => void) {
+  constructor(context: WorkerContext) {
     this.#context = context;
-    this.#onSent = onSent;
   }
 
   /** Resolves once the worker stops. */
-  async run(): Promise<void> {
-    const { stopping, logger } = this.#context;
-    stopping.addEventListener("abort", () => this.nudge());
-    let lastProblem: string | undefined;
-    while (!stopping.aborted) {
-      this.#nudge = new AbortController();
-      const error = await this.#tick().catch(toDrainError);
-      if (error && error.message !== lastProblem)
-        logger.error({ code: error.code }, `cannot dispatch: ${error.message}`);
-      lastProblem = error?.message;
-      await pause(TICK_MS, this.#nudge.signal);
-    }
+  run(): Promise<void> {
+    const rest = (): Promise<void> => pause(TICK_MS, this.#nudge.signal);
+    this.#context.stopping.addEventListener("abort", () => this.nudge());
+    return repeat(this.#context, "dispatch", () => this.#tick(), rest);
   }
 
   /** Has the next tick come now. */
@@ -49,23 +46,33 @@ export class Dispatcher {
     this.#nudge.abort();
   }
 
-  async #tick(): Promise<undefined> {
-    const { store, engine } = this.#context;
-    const isTimeToHeal = performance.now() - this.#healedAt > HEAL_MS;
-    if (isTimeToHeal) this.#healedAt = performance.now();
+  #wake(queue: string): void {
+    for (const slot of this.slots.get(queue) ?? []) this.#context.boss.notifyWorker(slot);
+  }
+
+  async #tick(): Promise<void> {
+    this.#nudge = new AbortController();
+    const agenda = await readAgenda(this.#context.store, [...this.slots.keys()]);
+    for (const queue of agenda.toFetch) this.#wake(queue);
     // One table that cannot be admitted must not hold up the rest, so its error waits until the end.
     const admissions: PromiseSettledResult<void>[] = [];
-    for (const table of await newlyRequestedTables(store))
-      admissions.push(...(await Promise.allSettled([this.#admit(table)])));
-    await announceFinished(store, engine.config.onFinished !== undefined);
-    if (isTimeToHeal) for (const source of Object.values(WORK)) await forgetLostJobs(store, source);
-    for (const source of await sourcesToDispatch(store)) await this.#dispatch(source);
+    for (const table of agenda.newTables) admissions.push(...(await Promise.allSettled([this.#admit(table)])));
+    if (agenda.hasEndedDrains) await this.#announce();
+    const toDispatch = [...agenda.toDispatch, ...(admissions.length > 0 ? [WORK.drains.queue] : [])];
+    for (const source of Object.values(WORK)) if (toDispatch.includes(source.queue)) await this.#dispatch(source);
     for (const admission of admissions) if (admission.status === "rejected") throw admission.reason;
+  }
+
+  async #announce(): Promise<void> {
+    const { store, engine } = this.#context;
+    const hasHook = engine.config.onFinished !== undefined;
+    await inTransaction(store, async (tx) => closeSuperseded(tx, await announceFinished(tx, hasHook)));
+    if (hasHook) await this.#dispatch(WORK.deliveries);
   }
 
   /** Applies this worker's `parents` and `delay` to the new requests for a table. */
   async #admit(table: string): Promise<void> {
-    const { store, engine } = this.#context;
+    const { store, engine, self } = this.#context;
     try {
       const schema = await listedParent(engine, table);
       const { graph, parentSettings } = schema;
@@ -79,7 +86,7 @@ export class Dispatcher {
       );
     } catch (error) {
       if (!(error instanceof DrainError) || error.kind === "failed" || isStaleSetting(error)) throw error;
-      await this.#refuse(table, error);
+      await this.#refuse(table, error, error.code === "unlisted_parent" ? isUnwantedByAll(self) : undefined);
     }
   }
 
@@ -99,6 +106,6 @@ export class Dispatcher {
       if (jobs.length > 0) await boss.insert(source.queue, jobs, { db: bossDatabase(tx) });
       return jobs.length;
     });
-    if (sent > 0) this.#onSent(source.queue);
+    if (sent > 0) this.#wake(source.queue);
   }
 }

@@ -1,2 +1,9 @@
 export { migrate } from "./boss.ts";
-export { connectionsFor, startWorker, type Worker, type WorkerOptions } from "./worker.ts";
+export {
+  connectionsFor,
+  type RunOnceOptions,
+  runOnce,
+  startWorker,
+  type Worker,
+  type WorkerOptions,
+} from "./worker.ts";

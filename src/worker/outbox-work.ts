@@ -7,12 +7,14 @@ import { endRun, storedError } from "../store/runs.ts";
 import type { OutboxRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
+import { FAILURES_IN_A_DAY } from "./delays.ts";
 import type { Work } from "./work.ts";
 
 export function outboxWork({ engine: { config }, store, metrics }: WorkerContext): Work<OutboxRecord> {
   return {
     kind: "hook",
     source: WORK.deliveries,
+    mostFailures: FAILURES_IN_A_DAY,
     claim: (id) => claimHookCall(store, id),
     logFields: ({ hook, drainId, runId }) => ({
       hook: hook ?? "onFinished",
@@ -30,7 +32,7 @@ export function outboxWork({ engine: { config }, store, metrics }: WorkerContext
       return { status: "completed", finish: (tx) => removeHookCall(tx, id).then(() => undefined) };
     },
 
-    /** The rows are gone, so the call is owed for good. Its drain or run stops, so that no more pile up. */
+    /** The rows are gone, so the call is owed for good. After a day its drain or run stops, so that no more pile up. */
     async giveUp(tx, { hook, drainId, runId }, error) {
       if (hook !== null && drainId !== null && (await failDrain(tx, drainId, error))) metrics.drainsStopped("failed");
       if (runId !== null) await endRun(tx, runId, "failed", { error: storedError(error) });

@@ -1,38 +1,67 @@
+import { CronExpressionParser } from "cron-parser";
 import type { Pool } from "pg";
 import { toDrainError } from "../db/errors.ts";
-import { requestRun } from "../store/runs.ts";
-import { PRUNE_QUEUE, TICK_QUEUE } from "./boss.ts";
+import { latestRuns } from "../store/run-views.ts";
+import { requestDefinedRun, requestRun } from "../store/runs.ts";
+import { runningSchedules } from "../store/workers.ts";
+import { PRUNE_QUEUE, TICK_QUEUE, WOKEN_ONLY } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { pruneRecords } from "./prune.ts";
 
-const POLLING = { pollingIntervalSeconds: 2 };
 const HOURLY = "17 * * * *";
+/** pg-boss gives a new schedule a tick that is no older than this. */
+const TICK_WINDOW_MS = 60_000;
 
-/** Makes pg-boss's schedules those of the configuration, and turns each tick into a run. */
-export async function startSchedules({ boss, store, engine, logger, stopping }: WorkerContext): Promise<void> {
-  const { retention } = engine.config;
-  const scheduled = new Map(Object.entries(retention).filter(([, policy]) => policy.schedule));
-  for (const { key } of await boss.getSchedules(TICK_QUEUE))
-    if (!scheduled.has(key)) await boss.unschedule(TICK_QUEUE, key);
-  for (const [policy, { schedule, timezone }] of scheduled) {
-    await boss.schedule(
-      TICK_QUEUE,
-      schedule as string,
-      { policy },
-      { key: policy, singletonKey: policy, tz: timezone, missed: "once" },
-    );
+/** Makes pg-boss's schedules those of the running workers together, so that none removes what another needs. */
+export async function syncSchedules({ boss, store, logger }: WorkerContext): Promise<void> {
+  // A worker registers before it schedules, so in this order no schedule is seen without its worker.
+  const stored = new Map((await boss.getSchedules(TICK_QUEUE)).map((schedule) => [schedule.key, schedule]));
+  const wanted = await runningSchedules(store);
+  for (const policy of stored.keys()) {
+    if (wanted.has(policy)) continue;
+    await boss.unschedule(TICK_QUEUE, policy);
+    logger.warn({ policy }, "schedule removed: the running workers no longer have it");
   }
-  await boss.work<{ policy: string }>(TICK_QUEUE, { ...POLLING, batchSize: 100 }, async (ticks) => {
-    for (const { data } of ticks)
-      if (scheduled.has(data.policy)) await requestRun(store, engine.config, data.policy, "schedule");
-  });
+  for (const [policy, { schedule, timezone = "UTC" }] of wanted) {
+    if (stored.get(policy)?.cron === schedule && stored.get(policy)?.timezone === timezone) continue;
+    const options = { key: policy, singletonKey: policy, tz: timezone, missed: "once" } as const;
+    await boss.schedule(TICK_QUEUE, schedule, { policy }, options);
+    logger.info({ policy, schedule, timezone }, "schedule set");
+  }
+}
 
+export function prune({ store, engine, logger, stopping }: WorkerContext): Promise<void> {
+  return pruneRecords(store.$client as Pool, engine.config, stopping).catch((cause) => {
+    const error = toDrainError(cause);
+    if (!stopping.aborted) logger.error({ code: error.code }, `cannot prune records: ${error.message}`);
+    throw error;
+  });
+}
+
+/** Turns each tick into a run, also for a policy that only another worker has. Gives the slots by queue. */
+export async function serveTicks(context: WorkerContext): Promise<[queue: string, slots: string[]][]> {
+  const { boss, store } = context;
+  const ticks = await boss.work<{ policy: string }>(TICK_QUEUE, { ...WOKEN_ONLY, batchSize: 100 }, async (jobs) => {
+    const policies = await runningSchedules(store);
+    for (const { data } of jobs) {
+      const policy = policies.get(data.policy);
+      if (policy) await requestDefinedRun(store, data.policy, policy.definition, "schedule");
+    }
+  });
   await boss.schedule(PRUNE_QUEUE, HOURLY, null, { missed: "once", retryLimit: 0 });
-  await boss.work(PRUNE_QUEUE, POLLING, () =>
-    pruneRecords(store.$client as Pool, engine.config, stopping).catch((cause) => {
-      const error = toDrainError(cause);
-      if (!stopping.aborted) logger.error({ code: error.code }, `cannot prune records: ${error.message}`);
-      throw error;
-    }),
-  );
+  return [
+    [TICK_QUEUE, [ticks]],
+    [PRUNE_QUEUE, [await boss.work(PRUNE_QUEUE, WOKEN_ONLY, () => prune(context))]],
+  ];
+}
+
+/** For a worker that does not stay for ticks: requests each policy whose latest scheduled time has had no run. */
+export async function requestDueRuns({ boss, store, engine: { config } }: WorkerContext): Promise<void> {
+  const latest = await latestRuns(store, Object.keys(config.retention));
+  for (const { key, cron, timezone, createdOn } of await boss.getSchedules(TICK_QUEUE)) {
+    if (!Object.hasOwn(config.retention, key)) continue;
+    const ranAt = Number(latest.find(({ policy }) => policy === key)?.requestedAt ?? 0);
+    const tick = CronExpressionParser.parse(cron, { tz: timezone }).prev().getTime();
+    if (tick > Math.max(ranAt, Number(createdOn) - TICK_WINDOW_MS)) await requestRun(store, config, key, "schedule");
+  }
 }

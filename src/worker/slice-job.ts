@@ -8,8 +8,10 @@ import { sql } from "../store/drizzle.ts";
 import type { StoredWait } from "../store/schema.ts";
 import { inTransaction, type Store, storeOn } from "../store/store.ts";
 import { markUndispatched, takeTurnToFail, updateWork } from "../store/work.ts";
+import { isForAnotherWorker } from "../store/workers.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
+import { afterFailures, forAnotherWorker, whileWaiting } from "./delays.ts";
 import type { Ending, Work, WorkRecord } from "./work.ts";
 
 export interface JobData {
@@ -20,7 +22,8 @@ export interface JobData {
 }
 
 const MOST_FAILURES = 5;
-const LONGEST_BACKOFF_SECONDS = 600;
+/** The codes with which a worker turns down what another's configuration may allow. */
+const NOT_CONFIGURED = ["unlisted_parent", "policy_changed"];
 /** A slice that waits for a lock this long makes way for other work. */
 const YIELD_AFTER_MS = 2_000;
 
@@ -67,7 +70,7 @@ export class SliceJob<Item extends WorkRecord> {
   }
 
   async #slice(item: Item, logger: Logger): Promise<Ending> {
-    const { store, metrics, stopping } = this.#context;
+    const { engine, store, metrics, stopping } = this.#context;
     const work = this.#work;
     const yielding = new AbortController();
     const writes: Promise<unknown>[] = [];
@@ -105,14 +108,15 @@ export class SliceJob<Item extends WorkRecord> {
       );
     } finally {
       clearTimeout(yieldTimer);
-      await Promise.all(writes);
+      await Promise.all([...writes, engine.throttle.settle()]);
     }
   }
 
   async #follow(item: Item, ending: Ending): Promise<void> {
     if (ending.status === "recorded") return;
     await this.#handOver(async (tx) => {
-      const waiting = storedWait(ending.status === "over_budget" ? ending.waiting : undefined);
+      const wait = storedWait(ending.status === "over_budget" ? ending.waiting : undefined);
+      const waiting = wait && { ...wait, isBetweenSlices: true };
       if (!(await updateWork(tx, this.#work.source, item, { waiting }))) throw new Vetoed();
       if (ending.status === "over_budget") {
         return {
@@ -122,7 +126,7 @@ export class SliceJob<Item extends WorkRecord> {
       }
       const stillWaiting = await ending.finish(tx);
       if (stillWaiting) await updateWork(tx, this.#work.source, item, { waiting: stillWaiting });
-      return stillWaiting && { delaySeconds: 1 };
+      return stillWaiting && { delaySeconds: whileWaiting(item.progressAt) };
     });
   }
 
@@ -130,15 +134,28 @@ export class SliceJob<Item extends WorkRecord> {
   async #afterError(item: Item, cause: unknown, logger: Logger): Promise<void> {
     const error = toDrainError(cause);
     if (error.code === "database_unreachable" || isLockConflict(cause)) throw error;
+    const { store, self } = this.#context;
+    if (NOT_CONFIGURED.includes(error.code) && (await isForAnotherWorker(store, self, this.#work.source, item.id)))
+      return this.#passOn(item);
     const isFinal = error.kind !== "failed" || error.findings.length > 0;
     await this.#handOver(async (tx) => {
       await takeTurnToFail(tx);
       const waiting: StoredWait = { reason: "retry", detail: error.message };
       const held = await updateWork(tx, this.#work.source, item, { waiting, failures: sql`failures + 1` });
       if (!held) return undefined;
-      const isOver = (isFinal || held.failures >= MOST_FAILURES) && !(await this.#work.giveUp(tx, item, error));
+      const isOver =
+        (isFinal || held.failures >= (this.#work.mostFailures ?? MOST_FAILURES)) &&
+        !(await this.#work.giveUp(tx, item, error));
       logger[isOver ? "error" : "warn"]({ code: error.code, failures: held.failures }, error.message);
-      return isOver ? undefined : { delaySeconds: Math.min(LONGEST_BACKOFF_SECONDS, 2 ** (held.failures - 1)) };
+      return isOver ? undefined : { delaySeconds: afterFailures(held.failures) };
+    });
+  }
+
+  #passOn(item: Item): Promise<void> {
+    const waiting: StoredWait = { reason: "retry", detail: "it is left for a worker whose configuration allows it" };
+    return this.#handOver(async (tx) => {
+      const held = await updateWork(tx, this.#work.source, item, { waiting });
+      return held && { data: this.#job.data, delaySeconds: forAnotherWorker() };
     });
   }
 

@@ -1,6 +1,7 @@
 import pLimit from "p-limit";
 import { toDrainError } from "../db/errors.ts";
 import { WORK } from "../store/work.ts";
+import { WOKEN_ONLY } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import { drainWork } from "./drain-work.ts";
@@ -15,9 +16,7 @@ const HOOK_SLOTS = 2;
 export async function startSlots(context: WorkerContext): Promise<Dispatcher> {
   const { boss, engine, logger } = context;
   const { concurrency } = engine.config;
-  const slots = new Map<string, string[]>();
-  const wake = (queue: string): void => slots.get(queue)?.forEach((slot) => void boss.notifyWorker(slot));
-  const dispatcher = new Dispatcher(context, wake);
+  const dispatcher = new Dispatcher(context);
 
   const serve = async <Item extends WorkRecord>(
     work: Work<Item>,
@@ -26,24 +25,20 @@ export async function startSlots(context: WorkerContext): Promise<Dispatcher> {
   ): Promise<void> => {
     const { queue } = work.source;
     const ids: string[] = [];
-    slots.set(queue, ids);
+    dispatcher.slots.set(queue, ids);
     for (let i = 0; i < count; i++) {
-      const id = await boss.work<JobData>(
-        queue,
-        { pollingIntervalSeconds: 1, heartbeatRefreshSeconds: 2 },
-        async ([job]) => {
-          try {
-            if (job) await limit(() => new SliceJob(context, work, job).run());
-          } catch (cause) {
-            // pg-boss stores what a handler throws, so it gets the error without the query's values.
-            const error = toDrainError(cause);
-            logger.warn({ queue, code: error.code }, error.message);
-            throw error;
-          }
-          boss.notifyWorker(id);
-          if (work.kind === "retention") dispatcher.nudge();
-        },
-      );
+      const id = await boss.work<JobData>(queue, { ...WOKEN_ONLY, heartbeatRefreshSeconds: 2 }, async ([job]) => {
+        try {
+          if (job) await limit(() => new SliceJob(context, work, job).run());
+        } catch (cause) {
+          // pg-boss stores what a handler throws, so it gets the error without the query's values.
+          const error = toDrainError(cause);
+          logger.warn({ queue, code: error.code }, error.message);
+          throw error;
+        }
+        boss.notifyWorker(id);
+        if (work.kind === "retention") dispatcher.nudge();
+      });
       ids.push(id);
     }
   };

@@ -9,6 +9,7 @@ import type { Claim, WorkSource } from "../store/work.ts";
 export interface WorkRecord extends Claim {
   readonly state: SavedState | null;
   readonly batches: number;
+  readonly progressAt?: Date | null;
 }
 
 /** How a slice ended. */
@@ -23,6 +24,8 @@ export type Ending =
 export interface Work<Item extends WorkRecord> {
   readonly kind: WorkKind;
   readonly source: WorkSource;
+  /** How many slices in a row may fail before `giveUp`. Five unless given. */
+  readonly mostFailures?: number;
   /** undefined if the row wants no slice now. */
   claim(id: bigint): Promise<Item | undefined>;
   logFields(item: Item): Record<string, unknown>;

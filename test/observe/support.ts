@@ -4,9 +4,10 @@ import pg from "pg";
 import { pino } from "pino";
 import { onTestFinished } from "vitest";
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
-import { readGauges } from "../../src/observe/gauges.ts";
+import { Engine } from "../../src/drain/engine.ts";
 import { httpApp } from "../../src/observe/http.ts";
 import { Metrics, Registry } from "../../src/observe/metrics.ts";
+import { readGauges } from "../../src/observe/reading.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { startWorker } from "../../src/worker/index.ts";
 import { freePort } from "../support/command.ts";
@@ -60,7 +61,7 @@ export function endpoints(url: string, input: ConfigInput = {}) {
   const config = parseConfig(input);
   const store = storeOn(pool);
   const registry = new Registry();
-  const metrics = new Metrics(registry, () => readGauges(store, config));
+  const metrics = new Metrics(registry, () => readGauges(store, new Engine(store.$client, config)));
   const stop = new AbortController();
   const app = httpApp({ store, config, registry, logger, stopping: stop.signal });
 

@@ -1,6 +1,7 @@
-import { expect } from "vitest";
+import { expect, test } from "vitest";
 import { drain, type FinishedDrain, type HookRow } from "../../src/index.ts";
 import { cancelDrain, retryDrain } from "../../src/store/pauses.ts";
+import { afterFailures, FAILURES_IN_A_DAY } from "../../src/worker/delays.ts";
 import { createDatabase } from "../support/database.ts";
 import { overlapping } from "../support/overlap.ts";
 import {
@@ -56,26 +57,51 @@ overlapping("a call that throws or hangs is made again", async () => {
   expect(JSON.stringify(log)).toMatch(/bucket is away.*did not return within 500 ms/);
 });
 
-overlapping("a hook that keeps failing fails the drain; its call stays owed, and retry makes it at once", async () => {
+overlapping("a drain sits out an outage of its hook, and completes by itself", async () => {
   const queue = await createQueue();
   let isBroken = true;
   const { hooks, delivered } = recordingHook(() => isBroken && Promise.reject(new Error("bucket is away")));
   const id = await queue.request(1);
   await queue.worker({ hooks, batchSize: 1_000 });
-  await eventually(() => queue.skipBackoff().then(async () => (await queue.show(id)).finishedAt));
-  expect(await queue.show(id)).toMatchObject({ status: "failed", error: { code: "hook_failed" } });
+  await eventually(() => queue.skipBackoff().then(() => queue.db.count("pgdrain.deliveries", "failures > 7")));
+  expect(await queue.show(id)).toMatchObject({ status: "running", waiting: { reason: "hook" } });
 
-  // By the time someone looks, the backoff has grown long.
-  await eventually(async () => {
-    const postponed =
-      "UPDATE pgdrain_boss.job SET start_after = now() + '1 hour' WHERE name = 'hook' AND state = 'created'";
-    return (await queue.db.pool.query(postponed)).rowCount;
-  });
   isBroken = false;
-  await retryDrain(queue.store, id);
+  await eventually(() => queue.skipBackoff().then(async () => (await queue.show(id)).finishedAt));
   await expectDrained(queue, id);
   expect(delivered()).toEqual(COMMENTS_OF_PROJECT_1);
 });
+
+test("the backoffs before a hook's last try add up to a day", () => {
+  const backoffs = Array.from({ length: FAILURES_IN_A_DAY - 1 }, (_, i) => afterFailures(i + 1));
+  expect(backoffs.reduce((sum, seconds) => sum + seconds) / 3_600).toBeCloseTo(24, 0);
+});
+
+overlapping(
+  "a hook that fails for a day fails the drain; its call stays owed, and retry makes it at once",
+  async () => {
+    const queue = await createQueue();
+    let isBroken = true;
+    const { hooks, delivered } = recordingHook(() => isBroken && Promise.reject(new Error("bucket is away")));
+    const id = await queue.request(1);
+    await queue.worker({ hooks, batchSize: 1_000 });
+    await eventually(() => queue.db.count("pgdrain.deliveries", "failures > 0"));
+    await queue.db.query(`UPDATE pgdrain.deliveries SET failures = ${FAILURES_IN_A_DAY - 1}`);
+    await eventually(() => queue.skipBackoff().then(async () => (await queue.show(id)).finishedAt));
+    expect(await queue.show(id)).toMatchObject({ status: "failed", error: { code: "hook_failed" } });
+
+    // By the time someone looks, the backoff has grown long.
+    await eventually(async () => {
+      const postponed =
+        "UPDATE pgdrain_boss.job SET start_after = now() + '1 hour' WHERE name = 'hook' AND state = 'created'";
+      return (await queue.db.pool.query(postponed)).rowCount;
+    });
+    isBroken = false;
+    await retryDrain(queue.store, id);
+    await expectDrained(queue, id);
+    expect(delivered()).toEqual(COMMENTS_OF_PROJECT_1);
+  },
+);
 
 overlapping("onFinished hears of every end, and again if it throws", async () => {
   const queue = await createQueue();

@@ -41,6 +41,14 @@ for (const [verb, description] of [
 }
 
 program
+  .command("throttle")
+  .description("Show or set one rate for all workers and foreground work")
+  .option("--rows-per-second <number>", "the most rows that they change together in a second")
+  .option("--reset", "go back to each process's configured rate")
+  .addHelpText("after", examples("throttle --rows-per-second 500", "throttle --reset"))
+  .action(handledBy(async () => (await import("./throttle.ts")).throttle));
+
+program
   .command("cancel")
   .description("Withdraw a drain, or end a policy's current run")
   .argument("[id]", "the drain")
@@ -52,6 +60,7 @@ program
 program
   .command("retry")
   .description("Let a failed, refused or cancelled drain go on")
-  .argument("<id>", "the drain")
-  .addHelpText("after", examples("retry 17"))
+  .argument("[id]", "the drain")
+  .option("--all-failed", "every failed drain")
+  .addHelpText("after", examples("retry 17", "retry --all-failed"))
   .action(handledBy(async () => (await import("./retry.ts")).retry));

@@ -12,10 +12,19 @@ const retention = program
 retention
   .command("run")
   .description("Run a policy now, in the foreground")
-  .argument("<policy>", POLICY)
+  .argument("[policy]", POLICY)
+  .option("--all", "every policy, one after another")
+  .option("--max-time <duration>", "stop after this long, such as 9m, and exit with 0")
   .option("-y, --yes", "do not ask")
   .option("--dry-run", "change nothing, and show what would go")
-  .addHelpText("after", examples("retention run succeeded --dry-run", "retention run succeeded --yes"))
+  .addHelpText(
+    "after",
+    examples(
+      "retention run succeeded --dry-run",
+      "retention run succeeded --yes",
+      "retention run --all --max-time 9m --yes",
+    ),
+  )
   .action(handledBy(async () => (await import("./run.ts")).retentionRun));
 
 retention

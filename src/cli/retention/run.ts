@@ -1,25 +1,48 @@
-import { DrainError, errorsAmong, refusal } from "../../errors.ts";
-import { runInForeground } from "../../foreground/retention.ts";
+import { parseDuration } from "../../config/duration.ts";
+import { toDrainError } from "../../db/errors.ts";
+import type { Engine } from "../../drain/engine.ts";
+import { DrainError, errorsAmong, refusal, usageError } from "../../errors.ts";
+import { runPolicies } from "../../foreground/policies.ts";
 import { dryRun } from "../../retention/dry-run.ts";
 import { findPolicy } from "../../retention/policy.ts";
 import type { RunResult } from "../../retention/types.ts";
-import { reportError } from "../exit.ts";
 import { duration, findingsText, number, progressText, sections, table } from "../output/format.ts";
-import { reportProgress } from "../output/progress.ts";
+import { type ProgressReport, reportProgress } from "../output/progress.ts";
 import type { Session } from "../session.ts";
+import { concludeAll, concludeOne, type Report } from "./conclude.ts";
 import { policyQuestion } from "./question.ts";
 
 interface RunOptions {
+  readonly all?: boolean;
+  readonly maxTime?: string;
   readonly yes?: boolean;
   readonly dryRun?: boolean;
 }
 
-export function retentionRun(session: Session, policy: string, options: RunOptions): Promise<void> {
-  return options.dryRun ? rehearse(session, policy) : run(session, policy, options.yes);
+export async function retentionRun(session: Session, policy: string | undefined, options: RunOptions): Promise<void> {
+  if ((policy === undefined) === (options.all === undefined))
+    throw usageError("invalid_usage", "Say what to run: a policy's name, or --all.");
+  if (options.dryRun && options.maxTime !== undefined)
+    throw usageError("invalid_usage", "A dry run has no time limit. Leave out --max-time.");
+  // Without a file there would be no policy, and a scheduled job would succeed for ever.
+  if (options.all)
+    session.requireConfigChoice(
+      "--all takes the policies from the configuration, and there is no such file here or above.",
+    );
+  const maxTimeMs = options.maxTime === undefined ? undefined : parseDuration(options.maxTime, "--max-time");
+  if (maxTimeMs === 0) throw usageError("invalid_usage", "--max-time must be longer than zero.");
+
+  const engine = await session.engine();
+  const policies = policy === undefined ? Object.keys(engine.config.retention) : [policy];
+  const reports: Report[] = [];
+  if (options.dryRun) for (const name of policies) reports.push(await rehearse(engine, name));
+  else reports.push(...(await run(session, engine, policies, { yes: options.yes, maxTimeMs })));
+  return options.all ? concludeAll(session, reports) : concludeOne(session, reports[0] as Report);
 }
 
-async function rehearse(session: Session, policy: string): Promise<void> {
-  const result = await dryRun(await session.engine(), policy);
+async function rehearse(engine: Engine, policy: string): Promise<Report> {
+  const result = await dryRun(engine, policy).catch(toDrainError);
+  if (result instanceof DrainError) return { policy, fields: undefined, text: "", error: result, isOverBudget: false };
   const timeless = `Rows with no time or one before 1971, which never expire: ${number(result.rowsWithoutTime)}.`;
   const text = sections(
     `Dry run of policy ${policy}: nothing was changed.`,
@@ -28,23 +51,25 @@ async function rehearse(session: Session, policy: string): Promise<void> {
     findingsText(result.findings),
   );
   const error = errorsAmong(result.findings).length > 0 ? refusal(`run policy ${policy}`, result.findings) : undefined;
-  conclude(session, { dryRun: true, ...result }, text, error);
+  return { policy, fields: { dryRun: true, ...result }, text, error, isOverBudget: false };
 }
 
-async function run(session: Session, policy: string, yes: boolean | undefined): Promise<void> {
-  const engine = await session.engine();
-  const settings = findPolicy(engine.config, policy);
-  await session.confirm(yes, () => policyQuestion(settings));
-  const observer = await reportProgress(session.logger.child({ policy }));
-  const options = { signal: session.interruption(), observer };
-  const { result, error } = await runInForeground(engine, policy, options).finally(observer.end);
-  conclude(session, result, resultText(result), error);
-}
-
-function conclude(session: Session, result: object, text: string, error: DrainError | undefined): void {
-  if (!error || !session.wantsJson) session.print({ status: "completed", ...result }, text);
-  if (error)
-    reportError(new DrainError(error.kind, error.code, error.message, error.findings), session.wantsJson, result);
+async function run(
+  session: Session,
+  engine: Engine,
+  policies: readonly string[],
+  { yes, maxTimeMs }: { yes?: boolean; maxTimeMs?: number },
+): Promise<Report[]> {
+  for (const settings of policies.map((policy) => findPolicy(engine.config, policy)))
+    await session.confirm(yes, () => policyQuestion(settings));
+  const signal = session.interruption();
+  const observe = (policy: string): Promise<ProgressReport> => reportProgress(session.logger.child({ policy }));
+  const outcomes = await runPolicies(engine, policies, { signal, maxTimeMs, observe });
+  return outcomes.map(({ result, ...outcome }) => ({
+    ...outcome,
+    fields: result,
+    text: result ? resultText(result) : "",
+  }));
 }
 
 function resultText(result: RunResult): string {

@@ -27,5 +27,6 @@ program
 program
   .command("worker")
   .description("Run queued drains and scheduled retention; serve /metrics")
-  .addHelpText("after", examples("worker --config /etc/pg-drain/pg-drain.config.json"))
+  .option("--once", "do all that is due and end, serving nothing")
+  .addHelpText("after", examples("worker --config /etc/pg-drain/pg-drain.config.json", "worker --once"))
   .action(handledBy(async () => (await import("./worker.ts")).worker));

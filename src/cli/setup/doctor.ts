@@ -1,6 +1,8 @@
 import pg from "pg";
+import type { Config } from "../../config/schema.ts";
 import { raw } from "../../db/sql.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../../errors.ts";
+import { scheduledSince, unscheduledPolicies } from "../../store/backlog.ts";
 import { diagnose, requireSound } from "../../worker/diagnosis.ts";
 import { grantStatements } from "../../worker/grants.ts";
 import { EXIT_CODES, reportError } from "../exit.ts";
@@ -23,7 +25,7 @@ export async function doctor(session: Session, { grants, role }: { grants?: bool
     return session.print({ grants: statements }, statements.join("\n"));
   }
 
-  const findings = [...diagnosis.findings, ...(await queueFindings(session))];
+  const findings = [...diagnosis.findings, ...(await queueFindings(session, engine.config))];
   const errors = errorsAmong(findings).length;
   const { parents, retention } = engine.config;
   const checked = [
@@ -45,10 +47,15 @@ export async function doctor(session: Session, { grants, role }: { grants?: bool
 }
 
 /** A warning only: `run` and `retention run` work without the queue. */
-async function queueFindings(session: Session): Promise<Finding[]> {
+async function queueFindings(session: Session, config: Config): Promise<Finding[]> {
   try {
-    await session.store();
-    return [];
+    const scheduled = await scheduledSince(await session.store());
+    return unscheduledPolicies(config, scheduled).map((policy) => ({
+      code: "no_schedule",
+      severity: "warning",
+      problem: `Policy ${policy} has a schedule here and none in the database, so nothing starts it.`,
+      remedy: "Start a worker with this configuration.",
+    }));
   } catch (error) {
     const remedy = error instanceof DrainError ? "Run: pg-drain migrate" : "Apply what doctor --grants prints.";
     return [

@@ -1,10 +1,11 @@
 import { once } from "node:events";
 import { Engine } from "../../drain/engine.ts";
-import { connectionsFor, launchWorker } from "../../worker/worker.ts";
+import { connectionsFor, launchWorker, workOnce } from "../../worker/worker.ts";
 import type { Session } from "../session.ts";
 
-export async function worker(session: Session): Promise<void> {
-  const stopped = once(session.interruption(), "abort");
+export async function worker(session: Session, options: { once?: boolean }): Promise<void> {
+  const signal = session.interruption();
+  const stopped = once(signal, "abort");
   // A worker without its configuration would refuse every request and drop every schedule.
   session.requireConfigChoice(
     "A worker takes its parents and policies from the configuration, and there is no such file here or above.",
@@ -16,10 +17,12 @@ export async function worker(session: Session): Promise<void> {
   };
 
   const { logger } = session;
-  const running = await launchWorker(new Engine(session.pool(connectionsFor(config)), config), {
-    logger,
-    http: true,
-  });
+  const engine = new Engine(session.pool(connectionsFor(config)), config);
+  if (options.once) {
+    await workOnce(engine, { logger, signal });
+    return logger.info(signal.aborted ? "worker stopped" : "nothing more is due");
+  }
+  const running = await launchWorker(engine, { logger, http: true });
   await stopped;
   logger.info("stopping after the current batches");
   await running.stop();

@@ -1,0 +1,39 @@
+import type { Logger } from "pino";
+import type { Config } from "../config/schema.ts";
+import { Database } from "../db/database.ts";
+import { toDrainError } from "../db/errors.ts";
+import type { Engine } from "../drain/engine.ts";
+import { type Backlog, readBacklog } from "../store/backlog.ts";
+import type { Store } from "../store/store.ts";
+import type { Replica } from "../throttle/replicas.ts";
+import { boundedReader, PROBE_TIMEOUT_MS } from "./reader.ts";
+
+/** What the gauges of one scrape are made from. */
+export interface GaugeReading {
+  readonly config: Config;
+  /** The policies that did not fit the database when the worker started. */
+  readonly invalid?: { readonly policies: readonly string[]; readonly since: Date };
+  /** Like `replicas`, undefined while the database does not answer. */
+  readonly backlog?: Backlog;
+  readonly replicas?: readonly Replica[];
+}
+
+export async function readGauges(
+  store: Store,
+  { config, throttle }: Engine,
+  { invalid, logger }: Pick<GaugeReading, "invalid"> & { logger?: Logger } = {},
+): Promise<GaugeReading> {
+  const read = boundedReader(store, PROBE_TIMEOUT_MS);
+  try {
+    return await read(async (tx) => ({
+      config,
+      invalid,
+      backlog: await readBacklog(tx, Object.keys(config.retention)),
+      replicas: await throttle.replicas(new Database(tx.$client)),
+    }));
+  } catch (cause) {
+    const { code, message } = toDrainError(cause);
+    logger?.warn({ code }, `cannot read the queue's gauges: ${message}`);
+    return { config };
+  }
+}

@@ -1,0 +1,71 @@
+import { type SQL, sql } from "./drizzle.ts";
+import { deliveries, drains, runs } from "./schema.ts";
+import type { Store } from "./store.ts";
+import { undispatched, WORK, type WorkSource } from "./work.ts";
+
+/** All that a worker could do now. */
+export interface Agenda {
+  /** The tables that have requests which no worker has admitted yet. */
+  readonly newTables: readonly string[];
+  readonly hasEndedDrains: boolean;
+  /** Queues whose table has a runnable row with no job. */
+  readonly toDispatch: readonly string[];
+  /** Queues with a job that is due. */
+  readonly toFetch: readonly string[];
+}
+
+const NEW_DRAINS = sql`pgdrain.drains WHERE due_at IS NULL AND finished_at IS NULL AND NOT dispatched`;
+const HAS_ENDED_DRAINS = sql`(SELECT min(id) FROM pgdrain.drains WHERE finished_at IS NOT NULL AND NOT announced) IS NOT NULL`;
+
+function queuesWhere(cases: readonly (readonly [queue: string, condition: SQL])[]): SQL {
+  const names = cases.map(([queue, condition]) => sql`CASE WHEN ${condition} THEN ${queue} END`);
+  return sql`array_remove(ARRAY[${sql.join(names, sql`, `)}], NULL)`;
+}
+
+/** One statement, which is nearly all that an idle worker sends. */
+export async function readAgenda(store: Store, queues: readonly string[]): Promise<Agenda> {
+  const hasDueJob = (queue: string): SQL => sql`EXISTS (
+    SELECT FROM pgdrain_boss.job WHERE name = ${queue} AND state < 'active' AND NOT blocked AND start_after <= now())`;
+  const { rows } = await store.execute<{ agenda: Agenda }>(sql`
+    SELECT json_build_object(
+      'newTables', ARRAY(SELECT DISTINCT parent_table FROM ${NEW_DRAINS}),
+      'hasEndedDrains', ${HAS_ENDED_DRAINS},
+      'toDispatch', ${queuesWhere(Object.values(WORK).map((source) => [source.queue, sql`(${undispatched(source, 1)}) IS NOT NULL`]))},
+      'toFetch', ${queuesWhere(queues.map((queue) => [queue, hasDueJob(queue)]))}) AS agenda`);
+  return rows[0]?.agenda as Agenda;
+}
+
+/** A job that sits out a longer backoff than this is not due. */
+const SOON = sql`now() + interval '5 seconds'`;
+
+function hasDueRow({ queue, table, isRunnable }: WorkSource): SQL {
+  const owner = new Map<unknown, SQL>([
+    [drains, sql`drain_id`],
+    [runs, sql`run_id`],
+  ]).get(table);
+  const postponed = (name: string): SQL => sql`
+    SELECT singleton_key FROM pgdrain_boss.job WHERE name = ${name} AND state < 'active' AND start_after > ${SOON}`;
+  const stuckOnHooks = sql`
+    EXCEPT SELECT ${table}.id::text FROM ${table} JOIN ${deliveries} ON ${owner} = ${table}.id
+    WHERE ${table}.waiting ->> 'reason' = 'hook' AND deliveries.id::text IN (${postponed(WORK.deliveries.queue)})`;
+  // Work that waits only for its hooks is postponed too, and is due unless they are.
+  return sql`EXISTS (
+    SELECT id::text FROM ${table} WHERE ${isRunnable}
+    EXCEPT (${postponed(queue)} INTERSECT SELECT id::text FROM ${table} WHERE failures > 0)
+    ${owner ? stuckOnHooks : sql``})`;
+}
+
+/** Whether a worker that is to end with its work has any left. Outside the window, only hook calls count. */
+export async function hasDueWork(store: Store, isWindowOpen: boolean): Promise<boolean> {
+  const sources: WorkSource[] = isWindowOpen ? Object.values(WORK) : [WORK.deliveries];
+  const conditions = [sql`EXISTS (SELECT FROM ${NEW_DRAINS})`, HAS_ENDED_DRAINS, ...sources.map(hasDueRow)];
+  return (await store.execute(sql`SELECT WHERE ${sql.join(conditions, sql` OR `)}`)).rows.length > 0;
+}
+
+/** Whether some job's worker has missed its heartbeat. */
+export async function hasAbandonedJobs(store: Store): Promise<boolean> {
+  const { rows } = await store.execute(sql`
+    SELECT FROM pgdrain_boss.job WHERE state = 'active' AND policy = 'exclusive'
+      AND heartbeat_on + make_interval(secs => heartbeat_seconds) < now() LIMIT 1`);
+  return rows.length > 0;
+}

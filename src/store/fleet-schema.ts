@@ -1,0 +1,36 @@
+import { bigint, boolean, check, doublePrecision, jsonb, sql, text, timestamp } from "./drizzle.ts";
+import { pgdrain } from "./schema.ts";
+
+// What the workers of one database know of each other, and the rate that they share.
+
+const time = (name: string) => timestamp(name, { withTimezone: true }).notNull().defaultNow();
+
+/** One row while `pg-drain throttle` has set a rate. */
+export const throttle = pgdrain.table(
+  "throttle",
+  {
+    isOnlyRow: boolean("is_only_row").primaryKey().default(true),
+    rowsPerSecond: doublePrecision("rows_per_second").notNull(),
+    /** When the rows changed so far, by all processes, will be paid for. */
+    paidAt: time("paid_at"),
+    setAt: time("set_at"),
+    setBy: text("set_by").notNull().default(sql`session_user`),
+  },
+  () => [check("throttle_one_rate", sql`is_only_row AND rows_per_second > 0`)],
+);
+
+export interface KnownPolicy {
+  readonly definition: string;
+  readonly schedule?: string;
+  readonly timezone?: string;
+}
+
+/** Each worker's configuration, as far as the others must know it. A later start has a higher id. */
+export const workers = pgdrain.table("workers", {
+  id: bigint("id", { mode: "bigint" }).primaryKey().generatedByDefaultAsIdentity(),
+  /** As in `drains.parent_table`. */
+  parents: jsonb("parents").$type<string[]>().notNull(),
+  policies: jsonb("policies").$type<Record<string, KnownPolicy>>().notNull(),
+  startedAt: time("started_at"),
+  aliveUntil: time("alive_until"),
+});

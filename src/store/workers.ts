@@ -1,0 +1,97 @@
+import { eq, type SQL, sql } from "./drizzle.ts";
+import { type KnownPolicy, workers } from "./fleet-schema.ts";
+import { drains, runs, tasks } from "./schema.ts";
+import type { Store } from "./store.ts";
+import type { WorkSource } from "./work.ts";
+
+export type WorkerRecord = Omit<typeof workers.$inferSelect, "aliveUntil">;
+
+/** How long work that no running worker's configuration allows is left for one that is about to start. */
+export const ROLLOUT_SECONDS = 20;
+const ROLLOUT_BEGAN = sql`now() - make_interval(secs => ${ROLLOUT_SECONDS})`;
+const ALIVE_UNTIL = sql`now() + interval '30 seconds'`;
+
+export async function registerWorker(
+  store: Store,
+  known: Pick<WorkerRecord, "parents" | "policies">,
+): Promise<WorkerRecord> {
+  await store.delete(workers).where(sql`alive_until < now() - interval '1 day'`);
+  const [worker] = await store
+    .insert(workers)
+    .values({ ...known, aliveUntil: ALIVE_UNTIL })
+    .returning();
+  return worker as WorkerRecord;
+}
+
+/** An insert, since the row of a worker that was cut off for a day has been removed. */
+export async function keepAlive(store: Store, worker: WorkerRecord): Promise<void> {
+  const set = { aliveUntil: ALIVE_UNTIL };
+  await store
+    .insert(workers)
+    .values({ ...worker, ...set })
+    .onConflictDoUpdate({ target: workers.id, set });
+}
+
+export async function retireWorker(store: Store, { id }: WorkerRecord): Promise<void> {
+  await store.update(workers).set({ aliveUntil: sql`now()` }).where(eq(workers.id, id));
+}
+
+/** The scheduled policies of all running workers. Where they differ, the version that appeared last holds. */
+export async function runningSchedules(store: Store): Promise<Map<string, Required<KnownPolicy>>> {
+  const { rows } = await store.execute<{ key: string; value: Required<KnownPolicy> }>(sql`
+    SELECT key, value FROM pgdrain.workers, jsonb_each(policies) WHERE value ? 'schedule'
+    GROUP BY key, value HAVING max(alive_until) > now() ORDER BY min(id)`);
+  return new Map(rows.map(({ key, value }) => [key, value]));
+}
+
+// Conditions on a row of `workers`.
+const LISTS_PARENT = sql`parents ? drains.parent_table`;
+const hasDefinition = (definition: SQL): SQL => sql`policies -> runs.policy ->> 'definition' = ${definition}`;
+const HAS_RUNS_DEFINITION = hasDefinition(sql`runs.definition`);
+
+/** Another worker that `allows` the row is running or may be restarting, or the first such one may be about to start. */
+function awaitsAnother({ id }: WorkerRecord, allows: SQL): SQL {
+  return sql`coalesce(
+    (SELECT bool_or(alive_until > CASE WHEN workers.id > ${id} THEN ${ROLLOUT_BEGAN} ELSE now() END)
+     FROM pgdrain.workers WHERE workers.id <> ${id} AND ${allows}),
+    false) OR requested_at > ${ROLLOUT_BEGAN}`;
+}
+
+/** For a statement on `drains` whose table this worker does not list. Workers that start together get their time too. */
+export function isUnwantedByAll(worker: WorkerRecord): SQL {
+  return sql`NOT (${awaitsAnother(worker, LISTS_PARENT)}) AND ${worker.startedAt.toISOString()} < ${ROLLOUT_BEGAN}`;
+}
+
+/** For a row that this worker's configuration does not allow. */
+export async function isForAnotherWorker(
+  store: Store,
+  worker: WorkerRecord,
+  { table }: WorkSource,
+  id: bigint,
+): Promise<boolean> {
+  const runId = table === tasks ? sql`(SELECT run_id FROM ${tasks} WHERE id = ${id})` : id;
+  const query =
+    table === drains
+      ? sql`SELECT FROM ${drains} WHERE id = ${id} AND NOT (${isUnwantedByAll(worker)})`
+      : sql`SELECT FROM ${runs} WHERE id = ${runId} AND (${awaitsAnother(worker, HAS_RUNS_DEFINITION)})`;
+  return (await store.execute(query)).rows.length > 0;
+}
+
+/**
+ * Requests again each policy whose latest run a change of configuration has just cancelled, unless this worker's
+ * version of it is the outdated one: that could delete what the new one keeps. Gives the policies.
+ */
+export async function requestCancelledRuns(store: Store, { id, policies }: WorkerRecord): Promise<string[]> {
+  const own = sql`own.value ->> 'definition'`;
+  const { rows } = await store.execute<{ policy: string }>(sql`
+    INSERT INTO pgdrain.runs (policy, definition, requested_by)
+    SELECT policy, ${own}, requested_by
+    FROM jsonb_each(${JSON.stringify(policies)}) own,
+         LATERAL (SELECT * FROM pgdrain.runs WHERE policy = own.key ORDER BY id DESC LIMIT 1) runs
+    WHERE error ->> 'code' = 'policy_changed' AND finished_at > now() - interval '1 hour'
+      AND (definition = ${own}
+           OR EXISTS (SELECT FROM pgdrain.workers WHERE workers.id < ${id} AND ${HAS_RUNS_DEFINITION})
+           OR NOT EXISTS (SELECT FROM pgdrain.workers WHERE workers.started_at < requested_at AND ${hasDefinition(own)}))
+    ON CONFLICT DO NOTHING RETURNING policy`);
+  return rows.map(({ policy }) => policy);
+}

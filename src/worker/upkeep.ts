@@ -1,0 +1,56 @@
+import { toDrainError } from "../db/errors.ts";
+import { hasAbandonedJobs } from "../store/agenda.ts";
+import { forgetLostJobs } from "../store/work.ts";
+import { keepAlive, requestCancelledRuns } from "../store/workers.ts";
+import { pause } from "../timers.ts";
+import type { WorkerContext } from "./context.ts";
+import { syncSchedules } from "./schedules.ts";
+
+const RECOVERY_MS = 4_000;
+const ROLLOUT_MS = 10_000;
+
+/** Does `step` until the worker stops, and logs a problem once for as long as it lasts. `rest` waits between two. */
+export async function repeat(
+  { stopping, logger }: WorkerContext,
+  verb: string,
+  step: () => Promise<void>,
+  rest: () => Promise<void>,
+): Promise<void> {
+  let lastProblem: string | undefined;
+  while (!stopping.aborted) {
+    const error = await step().then(() => undefined, toDrainError);
+    if (error && error.message !== lastProblem) logger.error({ code: error.code }, `cannot ${verb}: ${error.message}`);
+    lastProblem = error?.message;
+    await rest();
+  }
+}
+
+/** Mends what workers with another configuration, earlier or running now, have left behind. */
+export async function followRollout(context: WorkerContext): Promise<void> {
+  const { store, self, logger } = context;
+  await keepAlive(store, self);
+  await syncSchedules(context);
+  for (const policy of await requestCancelledRuns(store, self))
+    logger.info({ policy }, "run requested again, under this worker's configuration");
+}
+
+/** A pass of pg-boss's supervisor takes some thirty statements, so it is called for only when a worker has died. */
+async function recoverJobs({ store, boss }: WorkerContext): Promise<void> {
+  if (await hasAbandonedJobs(store)) await boss.supervise();
+  await forgetLostJobs(store);
+}
+
+/** Resolves once the worker stops. */
+export async function keepUp(context: WorkerContext): Promise<void> {
+  const every = (milliseconds: number, verb: string, step: (context: WorkerContext) => Promise<void>): Promise<void> =>
+    repeat(
+      context,
+      verb,
+      () => step(context),
+      () => pause(milliseconds, context.stopping),
+    );
+  await Promise.all([
+    every(RECOVERY_MS, "recover jobs", recoverJobs),
+    every(ROLLOUT_MS, "keep schedules", followRollout),
+  ]);
+}

@@ -1,0 +1,170 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { pino } from "pino";
+import { expect, vi } from "vitest";
+import type { ConfigInput } from "../../src/config/schema.ts";
+import { drain } from "../../src/index.ts";
+import { resetLiveRate, setLiveRate } from "../../src/store/live-rate.ts";
+import { runOnce, startWorker } from "../../src/worker/index.ts";
+import { runCommand } from "../support/command.ts";
+import { afterTest, overlapping } from "../support/overlap.ts";
+import { openRelay } from "../support/round-trips.ts";
+import { createQueue, EVENTS, eventually, expectDrained, POLICY, PROJECTS, type Queue, SETTINGS } from "./queue.ts";
+
+vi.setConfig({ maxConcurrency: 6 });
+
+const logger = pino({ level: "silent" });
+const once = ({ db }: Queue, config: ConfigInput = {}, signal?: AbortSignal) =>
+  runOnce({ pool: db.pool, config: { ...SETTINGS, ...config }, logger, signal });
+const command = ({ db }: Queue, line: string, config?: object) =>
+  runCommand([...line.split(" "), "--json"], { url: db.url, config });
+
+overlapping("two workers and a foreground drain keep to one rate together, until it is reset", async () => {
+  const queue = await createQueue();
+  await setLiveRate(queue.store, 40);
+  const ids = [await queue.request(1), await queue.request(2)];
+  const settings = { concurrency: 1, batchSize: 10, budget: { time: "1 minute" } };
+  const startedAt = performance.now();
+  await Promise.all([queue.worker(settings), queue.worker(settings)]);
+  const foreground = drain(queue.db.pool, { table: "projects", key: 3 }, settings);
+
+  const rowsGone = async () => 1_200 - (await queue.db.count("comments")) - (await queue.db.count("issues"));
+  const gone = await eventually(() => rowsGone().then((rows) => rows >= 240 && rows));
+  // Each of the three may be one batch ahead.
+  expect(Number(gone) - 30).toBeLessThanOrEqual((40 * (performance.now() - startedAt)) / 1000);
+  for (const id of ids) await queue.underWay(id);
+
+  await setLiveRate(queue.store, 0.001);
+  await queue.drainWhen(ids[0] as bigint, ({ waiting }) => waiting?.detail.includes("pg-drain throttle"));
+  await resetLiveRate(queue.store);
+  expect((await foreground).status).toBe("completed");
+  for (const id of ids) expect((await queue.finished(id)).status).toBe("completed");
+});
+
+overlapping("a live rate replaces the configured one, and a call's last batch is charged to it", async () => {
+  const { db, store } = await createQueue();
+  await setLiveRate(store, 1_000);
+  const { now } = (await db.query("SELECT now()::text"))[0] as { now: string };
+  const result = await drain(db.pool, { table: "projects", key: 1 }, { throttle: { rowsPerSecond: 0.001 } });
+  expect(result.status).toBe("completed");
+  expect(await db.count("pgdrain.throttle", `paid_at >= '${now}'::timestamptz + '0.4 s'`)).toBe(1);
+});
+
+overlapping("throttle sets, shows and resets the rate, and refuses what is none", async () => {
+  const queue = await createQueue();
+  expect((await command(queue, "throttle --rows-per-second 300")).json).toMatchObject({ rowsPerSecond: 300 });
+  for (const wrong of ["0", "1e999", "5 --reset"])
+    expect((await command(queue, `throttle --rows-per-second ${wrong}`)).code).toBe(2);
+  expect((await command(queue, "throttle")).json).toMatchObject({ rowsPerSecond: 300 });
+  expect((await command(queue, "throttle --reset")).json).toMatchObject({ rowsPerSecond: null });
+});
+
+overlapping("work that only waits for a slot does not count as waiting for a throttle", async () => {
+  const queue = await createQueue();
+  const ids = [await queue.request(1), await queue.request(2), await queue.request(3)];
+  const throttle = { queries: { busy: "SELECT true" } };
+  const { registry } = await queue.worker({ concurrency: 1, budget: { time: "1s" }, throttle });
+  for (const id of ids) await queue.drainWhen(id, ({ waiting }) => waiting?.detail.includes('"busy"'));
+  const waiting = async () => Number(/waiting\{reason="query"\} (\d+)/.exec(await registry.metrics())?.[1]);
+  expect(await eventually(waiting)).toBe(1);
+});
+
+overlapping("runOnce does due drains, schedules and hooks, and leaves what is not due", async () => {
+  const queue = await createQueue(PROJECTS + EVENTS);
+  const [due, delayed] = [await queue.request(1), await queue.request(2, { delay: "1 hour" })];
+  const heard: unknown[] = [];
+  const retention = {
+    events: { ...POLICY, schedule: "* * * * *" },
+    rare: { ...POLICY, schedule: "0 0 29 2 *" },
+  };
+  const parents = { projects: { where: "doomed" } };
+  await once(queue, { parents, retention, onFinished: ({ id }) => heard.push(id) });
+  expect([(await queue.show(due)).status, (await queue.show(delayed)).status]).toEqual(["completed", "queued"]);
+  expect(heard).toEqual([String(due)]);
+  expect(await queue.allRuns()).toMatchObject([{ policy: "events", status: "completed" }]);
+  expect(await queue.db.count("events")).toBe(100);
+});
+
+overlapping("runOnce does not sit out a broken hook, a closed window or its signal", async () => {
+  const queue = await createQueue();
+  const id = await queue.request(1);
+  const clock = (hours: number) => new Date(Date.now() + hours * 3_600_000).toISOString().slice(11, 16);
+  await once(queue, { throttle: { window: { from: clock(2), to: clock(3) } } });
+  await once(queue, { throttle: { queries: { never: "SELECT true" } } }, AbortSignal.timeout(1_000));
+  expect(await queue.db.count("comments")).toBe(900);
+
+  const afterDelete = () => Promise.reject(new Error("bucket is away"));
+  await once(queue, { batchSize: 1_000, hooks: { comments: { afterDelete } } });
+  expect(await queue.show(id)).toMatchObject({ status: "running", waiting: { reason: "hook" } });
+  await queue.skipBackoff();
+  await once(queue, { hooks: { comments: { afterDelete() {} } } });
+  expect((await queue.show(id)).status).toBe("completed");
+});
+
+const FAIL = "UPDATE pgdrain.drains SET status = 'failed', finished_at = now(), is_half_done = true";
+
+overlapping("retry --all-failed retries one drain for each row", async () => {
+  const queue = await createQueue();
+  for (const key of [1, 1, 2]) await queue.request(key).then(() => queue.db.query(FAIL));
+  expect((await command(queue, "retry --all-failed")).json).toEqual({ retried: 2, skipped: 1 });
+  expect((await command(queue, "retry 1 --all-failed")).code).toBe(2);
+  await once(queue);
+  expect(await queue.db.count("projects")).toBe(1);
+  expect(await queue.db.count("pgdrain.drains", "status = 'failed'")).toBe(0);
+});
+
+overlapping("a failed drain is closed once a newer one has removed its row, and takes no later row", async () => {
+  const queue = await createQueue();
+  const [older, other] = [await queue.request(1), await queue.request(2)];
+  await queue.db.query(FAIL);
+  await queue.worker();
+  await expectDrained(queue, await queue.request(1));
+  const closed = await queue.drainWhen(older, ({ status }) => status !== "failed");
+  expect(closed).toMatchObject({ status: "cancelled", partial: false, error: { code: "superseded" } });
+  expect((await queue.show(other)).status).toBe("failed");
+
+  await queue.db.query("INSERT INTO projects VALUES (1)");
+  expect((await command(queue, `retry ${older}`)).code).toBe(0);
+  await queue.finished(older);
+  expect(await queue.db.count("projects", "id = 1")).toBe(1);
+});
+
+overlapping("retention run --all gives each policy its turn, and running out of time is no failure", async () => {
+  const queue = await createQueue(`${EVENTS} CREATE TABLE visits AS SELECT at FROM events WHERE id <= 5`);
+  const retention = { events: POLICY, visits: { ...POLICY, table: "visits" } };
+  const slow = await command(queue, "retention run --all --max-time 6s --yes", {
+    retention,
+    throttle: { rowsPerSecond: 20 },
+  });
+  expect(slow).toMatchObject({ code: 0, json: { status: "over_budget" } });
+  expect(slow.json.runs).toMatchObject([
+    {
+      policy: "events",
+      status: "over_budget",
+      deletedByTable: { "public.events": 500 - (await queue.db.count("events")) },
+    },
+    { policy: "visits", status: "completed" },
+  ]);
+  expect(await queue.db.count("pgdrain.runs", "status = 'failed'")).toBe(0);
+
+  await command(queue, "pause --policy visits");
+  const config = { retention: { stale: { ...POLICY, column: "renamed" }, ...retention } };
+  const rest = await command(queue, "retention run --all --yes", config);
+  expect(rest).toMatchObject({ code: 1, json: { status: "failed", error: { code: "policy_failed" } } });
+  expect(rest.json.runs).toMatchObject([{ status: "refused" }, { status: "completed" }, { status: "skipped" }]);
+  expect(await queue.db.count("events")).toBe(100);
+  expect((await command(queue, "retention run --all --yes")).json.error.code).toBe("needs_config");
+});
+
+overlapping("two idle workers make fewer than ten round trips a second, and still take a request", async () => {
+  const queue = await createQueue(PROJECTS + EVENTS);
+  const relay = await openRelay(queue.db);
+  const config = { parents: { projects: {} }, retention: { events: { ...POLICY, schedule: "0 0 29 2 *" } } };
+  for (const _ of [1, 2]) afterTest((await startWorker({ pool: relay.pool, config, logger })).stop);
+  await sleep(3_000);
+  const [before, startedAt] = [relay.roundTrips, performance.now()];
+  await sleep(10_000);
+  expect((relay.roundTrips - before) / ((performance.now() - startedAt) / 1000)).toBeLessThan(10);
+
+  const drain = await expectDrained(queue, await queue.request(1));
+  expect(Number(drain.startedAt) - Number(drain.requestedAt)).toBeLessThan(10_000);
+});
