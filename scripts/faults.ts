@@ -4,6 +4,7 @@ import { smallBehindHuge } from "./faults/backlog.ts";
 import { databaseCrashes, killedConnections } from "./faults/database-faults.ts";
 import { leastPrivileges, throughPgBouncer } from "./faults/deployments.ts";
 import { frozenWorker, repeatedKills } from "./faults/process-faults.ts";
+import { rollingChange } from "./faults/rollout.ts";
 import type { Venue } from "./faults/stage.ts";
 import { startLocalServer } from "./postgres/index.ts";
 
@@ -21,6 +22,7 @@ const scenarios: Record<string, (venue: Venue) => Promise<string>> = {
   connections: (venue) => killedConnections(venue, 30),
   pgbouncer: (venue) => throughPgBouncer(venue, 20),
   grants: (venue) => leastPrivileges(venue, 20),
+  rollout: (venue) => rollingChange(venue, 5),
   backlog: (venue) => smallBehindHuge(venue, 10_000, 250_000),
 };
 

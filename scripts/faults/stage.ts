@@ -28,6 +28,7 @@ export interface StageOptions {
 
 /** Small batches and slices, so that a fault meets many commits and hand-overs. */
 const PACE = { batchSize: 100, budget: { rows: 400 }, http: { port: 0 } };
+const CONFIG_FILE = "pg-drain.config.mjs";
 const ROWS_A_SECOND_PER_ISSUE = 13;
 
 // Each call starts a new line, since a kill can cut the one before it short.
@@ -78,10 +79,22 @@ export class Stage {
     return this.#workers.flatMap((worker) => worker.log);
   }
 
-  startWorker(url: string = this.url): WorkerProcess {
-    const worker = new WorkerProcess(this.#directory, url);
+  startWorker(url: string = this.url, configFile: string = CONFIG_FILE): WorkerProcess {
+    const worker = new WorkerProcess(this.#directory, url, configFile);
     this.#workers.push(worker);
     return worker;
+  }
+
+  /** Writes the scenario's configuration with `changes`, and gives the file's name. */
+  async writeConfig(file: string, changes: ConfigInput = {}): Promise<string> {
+    const { settings, hasHook } = this.#options;
+    const throttle = { rowsPerSecond: ROWS_A_SECOND_PER_ISSUE * this.#issues };
+    await writeFile(
+      join(this.#directory, file),
+      `import { appendFileSync } from "node:fs";
+       export default { ...${JSON.stringify({ ...SETTINGS, ...PACE, throttle, ...settings, ...changes })}, hooks: ${hasHook ? HOOK : "{}"} };`,
+    );
+    return file;
   }
 
   /** Runs a command that must succeed, and gives its output. */
@@ -121,19 +134,13 @@ export class Stage {
   }
 
   async #setUp(): Promise<void> {
-    const { settings, hasHook } = this.#options;
-    const throttle = { rowsPerSecond: ROWS_A_SECOND_PER_ISSUE * this.#issues };
     this.#directory = await mkdtemp(join(tmpdir(), "pg-drain-faults-"));
-    await writeFile(
-      join(this.#directory, "pg-drain.config.mjs"),
-      `import { appendFileSync } from "node:fs";
-       export default { ...${JSON.stringify({ ...SETTINGS, ...PACE, throttle, ...settings })}, hooks: ${hasHook ? HOOK : "{}"} };`,
-    );
+    await this.writeConfig(CONFIG_FILE);
     await this.workload.install();
   }
 
   async #verify(): Promise<string> {
-    const crashed = this.#workers.find((worker) => worker.hasExited);
+    const crashed = this.#workers.find((worker) => worker.hasExited && !worker.wasEnded);
     assert.ok(!crashed, `A worker exited by itself: ${JSON.stringify(crashed?.log.slice(-10))}`);
     if (this.#options.hasHook) {
       const calls = (await readFile(join(this.#directory, "delivered"), "utf8")).split("\n");

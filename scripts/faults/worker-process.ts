@@ -25,11 +25,12 @@ export function spawnCommand(args: string[], directory: string, url: string): Ch
 /** One `pg-drain worker`. */
 export class WorkerProcess {
   readonly log: LogLine[] = [];
+  wasEnded = false;
   readonly #child: ChildProcessWithoutNullStreams;
   readonly #closed: Promise<unknown>;
 
-  constructor(directory: string, url: string) {
-    this.#child = spawnCommand(["worker"], directory, url);
+  constructor(directory: string, url: string, configFile: string) {
+    this.#child = spawnCommand(["worker", "--config", configFile], directory, url);
     this.#closed = once(this.#child, "close");
     createInterface(this.#child.stderr).on("line", (line) => this.log.push(parseLine(line)));
   }
@@ -50,6 +51,7 @@ export class WorkerProcess {
 
   /** Gives the exit code. */
   async end(signal: "SIGTERM" | "SIGKILL"): Promise<number | null> {
+    this.wasEnded ||= !this.hasExited;
     this.#child.kill(signal);
     await this.#closed;
     return this.#child.exitCode;

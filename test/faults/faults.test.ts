@@ -4,13 +4,14 @@ import { databaseCrashes, killedConnections } from "../../scripts/faults/databas
 import { leastPrivileges, throughPgBouncer } from "../../scripts/faults/deployments.ts";
 import { PGBOUNCER } from "../../scripts/faults/pgbouncer.ts";
 import { frozenWorker, repeatedKills } from "../../scripts/faults/process-faults.ts";
+import { rollingChange } from "../../scripts/faults/rollout.ts";
 
 const venue = { serverUrl: inject("serverUrl"), issues: 100, fastCascade: false };
 // Only two scenarios run in both modes here, to keep the suite short. `npm run faults -- --fast-cascade` runs all.
 const fast = { ...venue, fastCascade: true };
 
 // Most of the time goes on waiting for heartbeats to be missed.
-vi.setConfig({ maxConcurrency: 9 });
+vi.setConfig({ maxConcurrency: 10 });
 
 // The scenarios of `npm run faults`, in small. Each throws unless it ends in the native state with exact counts.
 describe.concurrent("real workers reach the native end state", { timeout: 240_000 }, () => {
@@ -22,5 +23,6 @@ describe.concurrent("real workers reach the native end state", { timeout: 240_00
   it.skipIf(!PGBOUNCER)("through PgBouncer, with fastCascade", () => throughPgBouncer(fast, 2));
   it.skipIf(!PGBOUNCER)("through PgBouncer in transaction mode", () => throughPgBouncer(venue, 3));
   it("with only the grants that doctor prints", () => leastPrivileges(venue, 3));
+  it("through a rolling change of configuration", () => rollingChange(venue, 1));
   it("with many small drains behind a huge one", () => smallBehindHuge(venue, 50, 2_500));
 });
