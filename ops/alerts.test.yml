@@ -6,6 +6,7 @@ evaluation_interval: 5m
 tests:
   - name: the last worker goes
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_build_info{job="bad", instance="a"}', values: 1 1 stale }
       - { series: 'pgdrain_build_info{job="one-left", instance="a"}', values: 1 1 stale }
@@ -18,10 +19,11 @@ tests:
           - exp_labels: { severity: critical, job: bad }
             exp_annotations:
               summary: No pg-drain worker answers a scrape.
-              runbook: runbook.md#pgdrainnoworker
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainnoworker
 
   - name: no worker was ever scraped
     interval: 5m
+    external_url: http://prometheus.example
     input_series: []
     alert_rule_test:
       - eval_time: 10m
@@ -30,10 +32,11 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: No pg-drain worker answers a scrape.
-              runbook: runbook.md#pgdrainnoworker
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainnoworker
 
   - name: no worker reaches the database
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_database_up{job="bad", instance="a"}', values: 1 0x12 }
       - { series: 'pgdrain_database_up{job="bad", instance="b"}', values: 1 0x12 }
@@ -47,10 +50,11 @@ tests:
           - exp_labels: { severity: critical, job: bad }
             exp_annotations:
               summary: No worker can read the queue.
-              runbook: runbook.md#pgdraindatabaseunreachable
+              runbook_url: http://prometheus.example/user/runbook.md#pgdraindatabaseunreachable
 
   - name: due drains stand still
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_oldest_due_drain_timestamp_seconds{job="bad", instance="a"}', values: 1x12 }
       - { series: 'pgdrain_oldest_due_drain_timestamp_seconds{job="bad", instance="b"}', values: 1x12 }
@@ -78,10 +82,11 @@ tests:
           - exp_labels: { severity: critical, job: bad }
             exp_annotations:
               summary: Drains are due, and none has moved for 15 minutes.
-              runbook: runbook.md#pgdrainstalled
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainstalled
 
   - name: a lock is held for long
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_waiting{job="bad", instance="a", reason="lock"}', values: 1x12 }
       - { series: 'pgdrain_waiting{job="bad", instance="b", reason="lock"}', values: 1x12 }
@@ -95,10 +100,11 @@ tests:
           - exp_labels: { severity: warning, job: bad, reason: lock }
             exp_annotations:
               summary: Work has been waiting for 30 minutes (lock).
-              runbook: runbook.md#pgdrainblocked
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainblocked
 
   - name: a drain is a day old
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_oldest_due_drain_timestamp_seconds{job="bad"}', values: 1x310 }
       - { series: 'pgdrain_oldest_due_drain_timestamp_seconds{job="idle"}', values: 0x310 }
@@ -113,10 +119,11 @@ tests:
           - exp_labels: { severity: warning, job: bad }
             exp_annotations:
               summary: A drain fell due more than a day ago and has not finished.
-              runbook: runbook.md#pgdrainbacklogold
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainbacklogold
 
   - name: a drain fails and is retried
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_drains{job="bad", instance="a", status="failed"}', values: 1x4 0x4 }
       - { series: 'pgdrain_drains{job="bad", instance="b", status="failed"}', values: 1x4 0x4 }
@@ -128,11 +135,12 @@ tests:
           - exp_labels: { severity: warning, job: bad }
             exp_annotations:
               summary: Failed drains are waiting to be retried or cancelled.
-              runbook: runbook.md#pgdrainfailed
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainfailed
       - { eval_time: 30m, alertname: PgDrainFailed, exp_alerts: [] }
 
   - name: a new refusal
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_drains{job="bad", status="refused"}', values: 3 4x90 }
       - { series: 'pgdrain_drains{job="pruned", status="refused"}', values: 4 3x90 }
@@ -145,11 +153,12 @@ tests:
           - exp_labels: { severity: warning, job: bad }
             exp_annotations:
               summary: A request was refused, so its rows are still there.
-              runbook: runbook.md#pgdrainrefused
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainrefused
       - { eval_time: 7h, alertname: PgDrainRefused, exp_alerts: [] }
 
   - name: a new partial drain
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_partial_drains{job="bad"}', values: 0 1x90 }
       - { series: 'pgdrain_partial_drains{job="known"}', values: 2x90 }
@@ -160,11 +169,12 @@ tests:
           - exp_labels: { severity: warning, job: bad }
             exp_annotations:
               summary: A drain left a row half emptied.
-              runbook: runbook.md#pgdrainpartial
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainpartial
       - { eval_time: 7h, alertname: PgDrainPartial, exp_alerts: [] }
 
   - name: a hook keeps failing
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_oldest_hook_call_timestamp_seconds{job="bad"}', values: 1x12 }
       - { series: 'pgdrain_oldest_hook_call_timestamp_seconds{job="idle"}', values: 0x12 }
@@ -179,10 +189,11 @@ tests:
           - exp_labels: { severity: warning, job: bad }
             exp_annotations:
               summary: A hook has been owed a call for 30 minutes.
-              runbook: runbook.md#pgdrainhooksowed
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainhooksowed
 
   - name: a pause is forgotten, across a restart
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_paused{job="bad", instance="a"}', values: 1x100 stale }
       - { series: 'pgdrain_paused{job="bad", instance="b"}', values: _x102 1x200 }
@@ -197,18 +208,19 @@ tests:
           - exp_labels: { severity: warning, job: bad }
             exp_annotations:
               summary: Something has been paused for a day.
-              runbook: runbook.md#pgdrainleftpaused
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainleftpaused
           - exp_labels: { severity: warning, job: bad, policy: logs }
             exp_annotations:
               summary: Something has been paused for a day.
-              runbook: runbook.md#pgdrainleftpaused
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainleftpaused
           - exp_labels: { severity: warning, job: bad-drain }
             exp_annotations:
               summary: Something has been paused for a day.
-              runbook: runbook.md#pgdrainleftpaused
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainleftpaused
 
   - name: a run fails, and the next succeeds
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_retention_last_run_failed{job="bad", policy="logs"}', values: 1x4 0x4 }
       - { series: 'pgdrain_retention_last_run_failed{job="bad", policy="events"}', values: 0x9 }
@@ -219,11 +231,12 @@ tests:
           - exp_labels: { severity: warning, job: bad, policy: logs }
             exp_annotations:
               summary: The last run of policy logs failed.
-              runbook: runbook.md#pgdrainretentionfailed
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainretentionfailed
       - { eval_time: 30m, alertname: PgDrainRetentionFailed, exp_alerts: [] }
 
   - name: a policy misses two ticks
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_retention_previous_tick_timestamp_seconds{job="bad", policy="logs"}', values: 200x20 }
       - { series: 'pgdrain_retention_last_success_timestamp_seconds{job="bad", policy="logs"}', values: 100x20 }
@@ -262,14 +275,15 @@ tests:
           - exp_labels: { severity: critical, job: bad, policy: logs }
             exp_annotations:
               summary: Policy logs has not succeeded across two scheduled runs.
-              runbook: runbook.md#pgdrainretentionmissed
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainretentionmissed
           - exp_labels: { severity: critical, job: bad-from-the-start, policy: logs }
             exp_annotations:
               summary: Policy logs has not succeeded across two scheduled runs.
-              runbook: runbook.md#pgdrainretentionmissed
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainretentionmissed
 
   - name: expired rows stay
     interval: 5m
+    external_url: http://prometheus.example
     input_series:
       - { series: 'pgdrain_retention_overdue_seconds{job="bad", policy="logs"}', values: 90000x9 }
       - { series: 'pgdrain_retention_overdue_seconds{job="slightly", policy="logs"}', values: 600x9 }
@@ -281,4 +295,132 @@ tests:
           - exp_labels: { severity: warning, job: bad, policy: logs }
             exp_annotations:
               summary: Policy logs left rows that expired more than a day ago.
-              runbook: runbook.md#pgdrainretentionoverdue
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainretentionoverdue
+
+  - name: work makes no headway
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_waiting{job="bad", reason="stalled"}', values: 1x12 }
+    alert_rule_test:
+      - { eval_time: 25m, alertname: PgDrainBlocked, exp_alerts: [] }
+      - eval_time: 40m
+        alertname: PgDrainBlocked
+        exp_alerts:
+          - exp_labels: { severity: warning, job: bad, reason: stalled }
+            exp_annotations:
+              summary: Work has been waiting for 30 minutes (stalled).
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainblocked
+
+  - name: a throttle query holds work up
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_waiting{job="bad", reason="query"}', values: 1x12 }
+    alert_rule_test:
+      - { eval_time: 25m, alertname: PgDrainBlocked, exp_alerts: [] }
+      - eval_time: 40m
+        alertname: PgDrainBlocked
+        exp_alerts:
+          - exp_labels: { severity: warning, job: bad, reason: query }
+            exp_annotations:
+              summary: Work has been waiting for 30 minutes (query).
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainblocked
+
+  - name: a rate is forgotten
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_throttle_rows_per_second{job="bad"}', values: 500x300 }
+      - { series: 'pgdrain_throttle_rows_per_second{job="reset"}', values: 500x100 0x200 }
+    alert_rule_test:
+      - { eval_time: 23h, alertname: PgDrainLeftThrottled, exp_alerts: [] }
+      - eval_time: 25h
+        alertname: PgDrainLeftThrottled
+        exp_alerts:
+          - exp_labels: { severity: warning, job: bad }
+            exp_annotations:
+              summary: A rate from pg-drain throttle has been in force for a day.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainleftthrottled
+
+  - name: a policy's column has been renamed
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_retention_invalid{job="bad", policy="logs"}', values: 0 1x6 }
+      - { series: 'pgdrain_retention_invalid{job="sound", policy="logs"}', values: 0x7 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: PgDrainPolicyInvalid, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: PgDrainPolicyInvalid
+        exp_alerts:
+          - exp_labels: { severity: warning, job: bad, policy: logs }
+            exp_annotations:
+              summary: Policy logs does not fit the database, and cannot run.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainpolicyinvalid
+
+  - name: a schedule is lost
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_retention_schedule_missing{job="bad", policy="logs"}', values: 0 1x6 }
+      - { series: 'pgdrain_retention_schedule_missing{job="restored", policy="logs"}', values: 0 0 0 1 0 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: PgDrainScheduleMissing, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: PgDrainScheduleMissing
+        exp_alerts:
+          - exp_labels: { severity: warning, job: bad, policy: logs }
+            exp_annotations:
+              summary: Policy logs has no schedule in the database, so nothing starts it.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainschedulemissing
+
+  - name: a run hangs
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_retention_last_progress_timestamp_seconds{job="bad", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_running{job="bad", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_last_progress_timestamp_seconds{job="moving", policy="logs"}', values: 0+300x12 }
+      - { series: 'pgdrain_retention_running{job="moving", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_last_progress_timestamp_seconds{job="finished", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_running{job="finished", policy="logs"}', values: 0x12 }
+      - { series: 'pgdrain_retention_last_progress_timestamp_seconds{job="vacuuming", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_running{job="vacuuming", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_last_progress_timestamp_seconds{job="paused", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_running{job="paused", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_last_progress_timestamp_seconds{job="all-paused", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_running{job="all-paused", policy="logs"}', values: 1x12 }
+      - {
+          series: 'pgdrain_retention_last_progress_timestamp_seconds{job="outside-window", policy="logs"}',
+          values: 1x12,
+        }
+      - { series: 'pgdrain_retention_running{job="outside-window", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_vacuuming{job="vacuuming", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_paused{job="paused", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_paused{job="all-paused"}', values: 1x12 }
+      - { series: 'pgdrain_waiting{job="outside-window", reason="window"}', values: 1x12 }
+    alert_rule_test:
+      - { eval_time: 30m, alertname: PgDrainRetentionStalled, exp_alerts: [] }
+      - eval_time: 50m
+        alertname: PgDrainRetentionStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, job: bad, policy: logs }
+            exp_annotations:
+              summary: The run of policy logs has not moved for 30 minutes.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainretentionstalled
+
+  - name: the runbook has an address of its own
+    interval: 5m
+    external_labels: { pg_drain_runbook: "https://wiki.example/pg-drain" }
+    input_series:
+      - { series: 'pgdrain_database_up{job="bad"}', values: 0x3 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: PgDrainDatabaseUnreachable, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: PgDrainDatabaseUnreachable
+        exp_alerts:
+          - exp_labels: { severity: critical, job: bad }
+            exp_annotations:
+              summary: No worker can read the queue.
+              runbook_url: https://wiki.example/pg-drain#pgdraindatabaseunreachable

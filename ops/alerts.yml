@@ -1,5 +1,8 @@
 # Every worker reports the gauges that it reads from the database, so each rule takes one value for a job.
 # Give the workers of each database a scrape job of their own.
+#
+# A link opens the runbook at the external label pg_drain_runbook. Without that label it opens the copy that
+# Prometheus serves when it is started with --web.user-assets=<this folder>.
 groups:
   - name: pg-drain
     rules:
@@ -11,7 +14,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: No pg-drain worker answers a scrape.
-          runbook: runbook.md#pgdrainnoworker
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainnoworker'
 
       - alert: PgDrainDatabaseUnreachable
         expr: max by (job) (pgdrain_database_up) == 0
@@ -19,27 +22,29 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: No worker can read the queue.
-          runbook: runbook.md#pgdraindatabaseunreachable
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdraindatabaseunreachable'
 
       - alert: PgDrainStalled
         expr: |
           time() - max by (job) (pgdrain_oldest_due_drain_timestamp_seconds > 0) > 15 * 60
           and time() - max by (job) (pgdrain_last_progress_timestamp_seconds) > 15 * 60
           unless max by (job) (pgdrain_paused) == 1
-          unless max by (job) (pgdrain_waiting{reason="window"}) > 0
+          unless max by (job) (max_over_time(pgdrain_waiting{reason="window"}[2m])) > 0
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: Drains are due, and none has moved for 15 minutes.
-          runbook: runbook.md#pgdrainstalled
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainstalled'
 
+      # max_over_time bridges the moment between two slices.
       - alert: PgDrainBlocked
-        expr: max by (job, reason) (pgdrain_waiting{reason=~"lock|replica_lag|connection|retry"}) > 0
+        expr: |
+          max by (job, reason) (max_over_time(pgdrain_waiting{reason=~"lock|replica_lag|query|connection|retry|stalled"}[2m])) > 0
         for: 30m
         labels: { severity: warning }
         annotations:
           summary: Work has been waiting for 30 minutes ({{ $labels.reason }}).
-          runbook: runbook.md#pgdrainblocked
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainblocked'
 
       - alert: PgDrainBacklogOld
         expr: |
@@ -49,7 +54,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A drain fell due more than a day ago and has not finished.
-          runbook: runbook.md#pgdrainbacklogold
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainbacklogold'
 
       - alert: PgDrainFailed
         expr: max by (job) (pgdrain_drains{status="failed"}) > 0
@@ -57,7 +62,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Failed drains are waiting to be retried or cancelled.
-          runbook: runbook.md#pgdrainfailed
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainfailed'
 
       # Refused and partial drains stay on record until they are pruned, so these two alert on new ones.
       - alert: PgDrainRefused
@@ -68,7 +73,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A request was refused, so its rows are still there.
-          runbook: runbook.md#pgdrainrefused
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainrefused'
 
       - alert: PgDrainPartial
         expr: max by (job) (pgdrain_partial_drains) > min by (job) (min_over_time(pgdrain_partial_drains[6h]))
@@ -76,7 +81,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A drain left a row half emptied.
-          runbook: runbook.md#pgdrainpartial
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainpartial'
 
       - alert: PgDrainHooksOwed
         expr: |
@@ -86,7 +91,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A hook has been owed a call for 30 minutes.
-          runbook: runbook.md#pgdrainhooksowed
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainhooksowed'
 
       # last_over_time bridges a restart of the workers, which would otherwise start the day again.
       - alert: PgDrainLeftPaused
@@ -98,7 +103,45 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Something has been paused for a day.
-          runbook: runbook.md#pgdrainleftpaused
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainleftpaused'
+
+      - alert: PgDrainLeftThrottled
+        expr: max by (job) (last_over_time(pgdrain_throttle_rows_per_second[15m])) > 0
+        for: 1d
+        labels: { severity: warning }
+        annotations:
+          summary: A rate from pg-drain throttle has been in force for a day.
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainleftthrottled'
+
+      - alert: PgDrainPolicyInvalid
+        expr: max by (job, policy) (pgdrain_retention_invalid) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Policy {{ $labels.policy }} does not fit the database, and cannot run.
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainpolicyinvalid'
+
+      - alert: PgDrainScheduleMissing
+        expr: max by (job, policy) (pgdrain_retention_schedule_missing) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Policy {{ $labels.policy }} has no schedule in the database, so nothing starts it.
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainschedulemissing'
+
+      - alert: PgDrainRetentionStalled
+        expr: |
+          time() - max by (job, policy) (pgdrain_retention_last_progress_timestamp_seconds) > 30 * 60
+          and max by (job, policy) (pgdrain_retention_running) == 1
+          unless max by (job, policy) (pgdrain_retention_vacuuming) == 1
+          unless max by (job, policy) (pgdrain_retention_paused) == 1
+          unless on (job) max by (job) (pgdrain_paused) == 1
+          unless on (job) max by (job) (max_over_time(pgdrain_waiting{reason="window"}[2m])) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: The run of policy {{ $labels.policy }} has not moved for 30 minutes.
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainretentionstalled'
 
       - alert: PgDrainRetentionFailed
         expr: max by (job, policy) (pgdrain_retention_last_run_failed) == 1
@@ -106,7 +149,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The last run of policy {{ $labels.policy }} failed.
-          runbook: runbook.md#pgdrainretentionfailed
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainretentionfailed'
 
       - alert: PgDrainRetentionMissed
         expr: |
@@ -120,7 +163,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Policy {{ $labels.policy }} has not succeeded across two scheduled runs.
-          runbook: runbook.md#pgdrainretentionmissed
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainretentionmissed'
 
       - alert: PgDrainRetentionOverdue
         expr: max by (job, policy) (pgdrain_retention_overdue_seconds) > 24 * 3600
@@ -128,4 +171,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Policy {{ $labels.policy }} left rows that expired more than a day ago.
-          runbook: runbook.md#pgdrainretentionoverdue
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainretentionoverdue'

@@ -20,6 +20,6 @@ test("each alert links to its own runbook entry, and the operations page lists i
   const anchors = alerts.map((alert) => alert.toLowerCase());
   expect(alerts).not.toEqual([]);
   expect(captures(read("ops/runbook.md"), /^## (.+)$/gm)).toEqual(alerts);
-  expect(captures(rules, /runbook: runbook\.md#(\w+)/g)).toEqual(anchors);
+  expect(captures(rules, /runbook_url: .*\}\}#(\w+)/g)).toEqual(anchors);
   expect(captures(read("docs/operations.md"), /\(\.\.\/ops\/runbook\.md#(\w+)\)/g)).toEqual(anchors);
 });

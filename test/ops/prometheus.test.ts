@@ -65,11 +65,12 @@ test.skipIf(lacks("prometheus") || lacks("promtool"))(
     await until(async () => (await query("count(pgdrain_build_info)"))[0] === 2);
 
     await db.query("SELECT pgdrain.enqueue('mailboxes', address) FROM mailboxes");
-    await db.query("SELECT pgdrain.enqueue('letters', '1')");
+    await db.query("SELECT pgdrain.enqueue('mailboxes', 'nobody@example.com')");
     await requestRun(storeOn(db.pool), parseConfig({ retention: { visits: VISITS } }), "visits", "test");
     await allFinished(db);
     await until(async () => (await query("count(pgdrain_retention_last_run_deleted_rows == 39)"))[0] === 2);
     await until(async () => (await query("sum(pgdrain_drain_duration_seconds_count)"))[0] === 2);
+    await until(async () => (await query('count(pgdrain_drains{status="refused"} == 1)'))[0] === 2);
 
     const shown: Record<string, number[]> = {};
     for (const { title, targets = [] } of panels) {
@@ -80,6 +81,8 @@ test.skipIf(lacks("prometheus") || lacks("promtool"))(
     }
     expect(shown).toMatchObject({
       Workers: [2],
+      "Failing policies": [0],
+      Backlog: [0, 0],
       "Oldest due drain": [0],
       "Drains by status": [0, 0, 0, 0, 1],
       "Rows deleted by the last run": [39],
