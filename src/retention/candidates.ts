@@ -22,7 +22,9 @@ export function candidatesOf(
   const physical = pass.expiry.source.physicalTables.find(({ oid }) => oid === leafOid);
   if (!physical) return undefined;
   if ("list" in part) return new ListedRows(physical, part.list, state, !!pass.newestFirst);
-  const windows = new Windows(db, { ...part, ...pass, physical }, state);
+  const { time } = pass.expiry;
+  if (!time) throw new Error(`${pass.expiry.setting} has no time, so its rows must be listed.`);
+  const windows = new Windows(db, { ...part, ...pass, time, physical }, state);
   return {
     physical,
     includes: raw("true"),

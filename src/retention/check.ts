@@ -1,40 +1,55 @@
 import { from } from "../catalog/expressions.ts";
-import { createIndexStatement } from "../catalog/indexes.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
-import type { Connection } from "../db/connection.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
-import { raw, sql } from "../db/sql.ts";
+import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { canReadRows } from "../preflight/preflight.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
 import { checkChildrenFirst, standBackFindings } from "./children-first.ts";
+import { validateExpiresAt } from "./expires-at.ts";
 import { filterReads } from "./filter.ts";
-import { type Expiry, expiryRequest, expiryRequests, findPolicy, isExpired } from "./policy.ts";
+import { indexFindings } from "./index-advice.ts";
+import { validateNewest } from "./newest.ts";
+import { partitionFindings, suggestDropping } from "./partitions/find.ts";
+import { type Expiry, expiryRequest, expiryRequests, findPolicy, isExpired, resolveExpiries } from "./policy.ts";
 import type { Run } from "./types.ts";
 import { unitFindings } from "./unit.ts";
-import { orderedAccess } from "./windows.ts";
+
+/** All that `policyFindings` gives, and advice that no run needs to repeat. */
+export async function checkPolicy(engine: Engine, name: string): Promise<Finding[]> {
+  const findings = await policyFindings(engine, name);
+  const [own] = await resolveExpiries(engine, name);
+  const advice = await engine.db.readAtLength((tx) => suggestDropping(tx, own, findPolicy(engine.config, name)));
+  return [...findings, ...advice];
+}
 
 /** Checks a policy against the database. A wrong setting throws; whatever else stands in its way is a finding. */
-export async function checkPolicy(engine: Engine, name: string): Promise<Finding[]> {
+export async function policyFindings(engine: Engine, name: string): Promise<Finding[]> {
+  const policy = findPolicy(engine.config, name);
   const findings: Finding[] = [];
   for (const request of expiryRequests(engine.config, name)) {
     const schema = await engine.freshSchema(request);
     const expiry = request.resolve(schema);
-    const { source, where, link, setting, time } = expiry;
+    const { source, where, link, setting } = expiry;
     const fromCatalog = await outwaitLocks(() => schemaFindings(engine.db, schema));
     findings.push(...fromCatalog);
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));
+      await validateExpiresAt(tx, expiry);
+      await validateNewest(tx, expiry);
       if (!canReadRows(fromCatalog)) return;
       const read = await tx.rehearse(() => filterReads(tx, expiry));
       if (read instanceof Error) return void findings.push(unreadable(expiry, read));
-      if (!link && findPolicy(engine.config, name).childrenFirst) {
+      if (!link && policy.childrenFirst) {
         checkChildrenFirst(schema, expiry, read);
         findings.push(...(await standBackFindings(tx, schema, expiry)));
       }
-      findings.push(...(await unitFindings(tx, source, time)), ...(await orderFindings(tx, expiry)));
+      const order = expiry.time ?? expiry.newest?.order;
+      if (order) findings.push(...(await unitFindings(tx, source, order)));
+      findings.push(...(await indexFindings(tx, expiry)));
+      if (!link) findings.push(...(await partitionFindings(tx, { schema, expiry }, name, policy)));
     });
   }
   return findings;
@@ -46,18 +61,7 @@ function unreadable({ setting }: Expiry, error: Error): Finding {
   return { code: "missing_grant", severity: "error", problem, remedy };
 }
 
-async function orderFindings(tx: Connection, expiry: Expiry): Promise<Finding[]> {
-  const { source, time } = expiry;
-  const statements: string[] = [];
-  for (const physical of source.physicalTables) {
-    if (!(await orderedAccess(tx, expiry, physical))) statements.push(createIndexStatement(physical, [time.column]));
-  }
-  if (statements.length === 0) return [];
-  const problem = `${source.table.label}.${time.column.name} has no usable index, so each run scans the whole table.`;
-  return [{ code: "missing_index", severity: "warning", problem, remedy: statements.join(" ") }];
-}
-
-/** How long the oldest expired row has been past the cutoff: undefined if there is none, null if the search timed out. */
+/** How long the oldest expired row has been past the cutoff: undefined if there is none, null if that is unknown. */
 export async function oldestOverdue(
   engine: Engine,
   policy: string,
@@ -65,13 +69,20 @@ export async function oldestOverdue(
 ): Promise<number | null | undefined> {
   const request = expiryRequest(engine.config, policy);
   const expiry = request.resolve(await engine.currentSchema(request));
-  const oldest = expiry.time.epochOf(raw(`min(${expiry.time.column.sqlName})`));
-  const query = sql`
-    SELECT extract(epoch FROM ${cutoff}::timestamptz) - ${oldest} FROM ${from(expiry.source)}
-    WHERE ${isExpired(expiry, cutoff)} HAVING ${oldest} IS NOT NULL`;
+  const { time, newest, source } = expiry;
+  const rows = sql`FROM ${from(source)} WHERE ${isExpired(expiry, cutoff)}`;
+  // Nothing says since when a row has matched a filter, or been surplus.
+  const query =
+    time && !newest
+      ? sql`SELECT extract(epoch FROM ${cutoff}::timestamptz) - ${time.epochOf(sql`oldest`)}
+            FROM (SELECT ${time.value} AS oldest ${rows} ORDER BY 1 LIMIT 1) found`
+      : sql`SELECT NULL ${rows} LIMIT 1`;
   try {
-    const seconds = await engine.db.readAtLength((tx) => tx.value(query));
-    return seconds === undefined ? undefined : Math.ceil(Number(seconds));
+    const [[seconds] = []] = await engine.db.readAtLength((tx) => {
+      tx.set("enable_seqscan", String(!time?.column || !!newest));
+      return tx.rows<[string | null]>(query);
+    });
+    return typeof seconds === "string" ? Math.ceil(Number(seconds)) : seconds;
   } catch (error) {
     if (isTimeout(error)) return null;
     throw error;

@@ -10,10 +10,11 @@ import { type Candidates, candidatesOf } from "./candidates.ts";
 import { DryPass } from "./dry-pass.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
 import { narrowList } from "./listing.ts";
+import { countIfExpired, holdsTimeless, partitionsToDrop } from "./partitions/find.ts";
 import { startRun } from "./phases.ts";
-import { type Expiry, isCandidate, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
+import { type Expiry, findPolicy, isCandidate, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
 import { overdueSeconds } from "./run.ts";
-import type { DryRun, RunState } from "./types.ts";
+import type { DryRun, Run, RunState } from "./types.ts";
 
 /** What a run would do now. It changes nothing, and keeps a note of the rows that would have gone instead. */
 export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
@@ -29,12 +30,18 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   const phases: PhaseCounts[] = [];
   const tooMany: Finding[] = [];
 
+  const dropping = findPolicy(engine.config, policy).dropPartitions
+    ? await engine.db.readAtLength((tx) => foreseeDrops(tx, own, run))
+    : { names: [], detachedRows: 0 };
+
   for (const [i, { schema, expiry }] of all.entries()) {
     const before = Object.entries(ledger.deletedByTable).map(([table, rows]) => ({ [table]: -rows }));
+    if (i === 0 && dropping.detachedRows > 0) ledger.deletedByTable[expiry.source.table.label] = dropping.detachedRows;
     const goneBefore = ledger.gone.copy();
     const isListed = state.lists.has(expiry.setting);
     const pass = async (isRevisit: boolean): Promise<DryPass> => {
-      if (isListed && isRevisit) await narrowList(engine, state, expiry, isCandidate(expiry, run.cutoff), ledger.gone);
+      if (isListed && isRevisit)
+        await narrowList(engine, state, expiry, () => isCandidate(expiry, run.cutoff), ledger.gone);
       const candidates = allCandidates(engine, state, expiry, isRevisit);
       return new DryPass(engine, schema, expiry, run.cutoff, ledger, goneBefore).run(candidates);
     };
@@ -56,9 +63,27 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     skippedByKey: addTallies(...skipped),
     rowsWithoutTime: await engine.db.readAtLength((tx) => countTimeless(tx, own.expiry)),
     unexpiredRows,
+    partitionsToDrop: dropping.names,
     overdueSeconds: await overdueSeconds(engine, run),
     findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, phases))],
   };
+}
+
+/** The rows of an attached partition are counted like any others. One that an earlier run has detached is out of sight. */
+async function foreseeDrops(
+  tx: Connection,
+  own: Resolved,
+  run: Run,
+): Promise<{ names: string[]; detachedRows: number }> {
+  const names: string[] = [];
+  let detachedRows = 0;
+  for (const partition of await partitionsToDrop(tx, own, run)) {
+    const rows = partition.stage === "attached" ? 0 : await countIfExpired(tx, own, partition, run.cutoff);
+    if (rows === undefined || (await holdsTimeless(tx, own, partition))) continue;
+    names.push(partition.sqlName);
+    detachedRows += rows;
+  }
+  return { names, detachedRows };
 }
 
 /** One at a time, since a list is large once it is unpacked. */
@@ -71,9 +96,13 @@ function* allCandidates(engine: Engine, state: RunState, expiry: Expiry, newestF
   }
 }
 
-async function countTimeless(tx: Connection, { source, time, where }: Expiry): Promise<number> {
+async function countTimeless(tx: Connection, { source, time, newest, where }: Expiry): Promise<number> {
+  const order = time ?? newest?.order;
+  if (!order) return 0;
   return Number(
-    await tx.value(sql`SELECT count(*) FROM ${from(source)} WHERE (${time.isSet}) IS NOT TRUE AND ${condition(where)}`),
+    await tx.value(
+      sql`SELECT count(*) FROM ${from(source)} WHERE (${order.isSet}) IS NOT TRUE AND ${condition(where)}`,
+    ),
   );
 }
 
@@ -87,8 +116,8 @@ async function countUnexpired(engine: Engine, all: Resolved[], cutoff: string, {
     for (const ctids of gone.ctidsIn(physical)) {
       const query = sql`
         SELECT count(*) FROM ${fromPhysical(physical, expiry.source)}
-        WHERE ${atCtids(ctids)} AND (${isExpired(expiry, cutoff)}) IS NOT TRUE`;
-      rows += Number(await engine.db.readAtLength((tx) => tx.value(query)));
+        WHERE ${atCtids(ctids)} AND ${isExpired(expiry, cutoff)}`;
+      rows += ctids.length - Number(await engine.db.readAtLength((tx) => tx.value(query)));
     }
   }
   return rows;

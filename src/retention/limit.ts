@@ -39,7 +39,7 @@ export function foreseenSizeFindings(db: Database, run: Run, sweep: Expiry, own:
   const goesByCascade = [...own.schema.graph.doomed].some(({ oid }) =>
     source.physicalTables.some((physical) => physical.oid === oid),
   );
-  if (!link || link.parent.table.oid !== own.expiry.source.table.oid || goesByCascade)
+  if (!link || link.parent.table.oid !== own.expiry.source.table.oid || goesByCascade || own.expiry.newest)
     return sizeFindings(db, run, sweep);
   const stays = sql`(${isExpired(own.expiry, run.cutoff)}) IS NOT TRUE`;
   return excess(db, run, sweep, sql`${isCandidate(sweep, run.cutoff)} AND ${hasNoParent(link, stays)}`);

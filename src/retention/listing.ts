@@ -1,13 +1,15 @@
 import type { Connection } from "../db/connection.ts";
 import { isTimeout } from "../db/errors.ts";
-import { raw, type Sql } from "../db/sql.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { bytesIn, type KeyList, ListWriter, rowsIn } from "../drain/lists/key-list.ts";
 import { listRows } from "../drain/lists/list-rows.ts";
 import { keysWhere } from "../drain/lists/listed-rows.ts";
 import { DrainError, describeFinding } from "../errors.ts";
 import { CtidSet } from "../rows/ctid-set.ts";
-import { type Expiry, isCandidate, isExpired, type Resolved } from "./policy.ts";
+import { CTID } from "../rows/row.ts";
+import { subjectOf } from "./index-advice.ts";
+import { type Expiry, isCandidate, isExpired, isStillExpired, type Resolved } from "./policy.ts";
 import { canShift } from "./shifting.ts";
 import type { RunState } from "./types.ts";
 
@@ -20,17 +22,18 @@ export async function listAtStart(engine: Engine, state: RunState, all: readonly
   await engine.db.readAtLength(async (tx) => {
     state.lists.clear();
     for (const { expiry } of all) {
-      if (await canShift(tx, expiry, graphs))
-        await list(tx, engine, state, expiry, isCandidate(expiry, state.run.cutoff));
+      const matches = expiry.link ? isCandidate : isExpired;
+      if (await canShift(tx, expiry, graphs)) await list(tx, engine, state, expiry, matches(expiry, state.run.cutoff));
     }
   });
 }
 
 /** Lists the rows that have expired by now: among those on the expiry's list, if it has one. */
 export async function listExpired(engine: Engine, state: RunState, expiry: Expiry): Promise<KeyList[]> {
-  const where = isExpired(expiry, state.run.cutoff);
-  if (state.lists.has(expiry.setting)) return narrowList(engine, state, expiry, where);
-  return engine.db.readAtLength((tx) => list(tx, engine, state, expiry, where));
+  const { cutoff } = state.run;
+  if (state.lists.has(expiry.setting))
+    return narrowList(engine, state, expiry, (tx, each) => isStillExpired(tx, expiry, cutoff, each));
+  return engine.db.readAtLength((tx) => list(tx, engine, state, expiry, isExpired(expiry, cutoff)));
 }
 
 /** Keeps the rows that meet `where`, in as few lists as hold them: only rows of one list can go together. */
@@ -38,12 +41,12 @@ export async function narrowList(
   engine: Engine,
   state: RunState,
   { setting, source }: Expiry,
-  where: Sql,
+  where: (tx: Connection, list: KeyList) => Sql | Promise<Sql>,
   gone = new CtidSet(),
 ): Promise<KeyList[]> {
   const writer = new ListWriter();
   for (const each of state.lists.get(setting) ?? []) {
-    for (const row of await engine.db.readAtLength((tx) => keysWhere(tx, source, each, where)))
+    for (const row of await engine.db.readAtLength(async (tx) => keysWhere(tx, source, each, await where(tx, each))))
       if (!gone.has(row)) writer.add(each, row.key);
   }
   const lists = writer.flush();
@@ -52,11 +55,11 @@ export async function narrowList(
 }
 
 async function list(tx: Connection, engine: Engine, state: RunState, expiry: Expiry, where: Sql): Promise<KeyList[]> {
-  const { source, setting, time } = expiry;
+  const { source, setting } = expiry;
   const { lists, isCut } = await listRows(tx, {
     source,
     where,
-    order: raw(`${source.table.alias}.${time.column.sqlName}`),
+    order: listOrder(expiry),
     firstRows: engine.config.batchSize,
     mostBytes: MOST_MEGABYTES * 1e6 - bytesIn([...state.lists.values()].flat()),
   }).catch((error) => Promise.reject(isTimeout(error) ? tooSlow(expiry) : error));
@@ -68,9 +71,18 @@ async function list(tx: Connection, engine: Engine, state: RunState, expiry: Exp
   return lists;
 }
 
-function tooSlow({ setting, source, time }: Expiry): DrainError {
-  const problem = `${setting}: listing the rows that match timed out.`;
-  const remedy = `Index ${source.table.label}.${time.column.name} and what the filter looks up, or begin with a longer olderThan.`;
+/** Oldest first, and a group's rows together, so that a list has few groups to check. */
+function listOrder({ source, time, newest }: Expiry): Sql {
+  const columns = [...(newest?.per ?? []), (newest?.order ?? time)?.column ?? CTID];
+  return join(
+    columns.map(({ sqlName }) => sql`${raw(source.table.alias)}.${raw(sqlName)}`),
+    ", ",
+  );
+}
+
+function tooSlow(expiry: Expiry): DrainError {
+  const problem = `${expiry.setting}: listing the rows that match timed out.`;
+  const remedy = `Index ${subjectOf(expiry)} and what the filter looks up, or begin with a longer olderThan or a narrower where.`;
   const finding = { code: "listing_timed_out", severity: "error", problem, remedy } as const;
   return new DrainError("failed", finding.code, describeFinding(finding), [finding]);
 }

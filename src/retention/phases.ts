@@ -2,10 +2,11 @@ import type { Policy } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { checkPolicy, refuseOnErrors } from "./check.ts";
+import { policyFindings, refuseOnErrors } from "./check.ts";
 import { childForeignKeys } from "./children-first.ts";
 import { foreseenSizeFindings, limitOf, sizeFindings } from "./limit.ts";
 import { listAtStart, listExpired } from "./listing.ts";
+import { partitionsToDrop } from "./partitions/find.ts";
 import { expiryRequests, findPolicy, type Resolved, resolveExpiries } from "./policy.ts";
 import { planRanges } from "./ranges.ts";
 import { referenceFindings } from "./reference-sample.ts";
@@ -17,9 +18,10 @@ import { cloggedTables, tablesLabelled } from "./vacuum.ts";
 
 const NO_TABLE = "0";
 
-function stepsOf({ childrenFirst, orphans }: Policy): Phase[] {
+function stepsOf({ childrenFirst, dropPartitions, orphans }: Policy): Phase[] {
   const steps: Omit<Phase, "step">[] = [
     { name: "vacuum" },
+    ...(dropPartitions ? ([{ name: "drop" }] as const) : []),
     // Without this VACUUM, each parent's cascade would visit its dead children all over again.
     ...(childrenFirst ? ([{ name: "children" }, { name: "vacuum" }] as const) : []),
     { name: "expire" },
@@ -31,8 +33,9 @@ function stepsOf({ childrenFirst, orphans }: Policy): Phase[] {
 }
 
 async function freezeTime(tx: Connection, { olderThan }: Policy): Promise<Pick<Run, "cutoff" | "firstXid">> {
+  const age = typeof olderThan === "number" ? olderThan : 0;
   const [[cutoff, firstXid] = ["", ""]] = await tx.rows<[string, string]>(sql`
-    SELECT to_char((now() - ${olderThan}::float8 * interval '1 millisecond') AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
+    SELECT to_char((now() - ${age}::float8 * interval '1 millisecond') AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
            pg_snapshot_xmax(pg_current_snapshot())`);
   return { cutoff, firstXid };
 }
@@ -40,7 +43,7 @@ async function freezeTime(tx: Connection, { olderThan }: Policy): Promise<Pick<R
 /** Checks the policy, and freezes its cutoff and the rows that a shifting filter matches. */
 export async function startRun(engine: Engine, policy: string): Promise<RunState> {
   const settings = findPolicy(engine.config, policy);
-  const findings = await checkPolicy(engine, policy);
+  const findings = await policyFindings(engine, policy);
   refuseOnErrors({ policy }, findings);
   const { cutoff, firstXid } = await engine.db.withConnection((connection) => freezeTime(connection, settings));
   const all = await resolveExpiries(engine, policy);
@@ -102,6 +105,11 @@ async function planTasks(
   if (phase.name === "orphans") refuseOnErrors(run, await sizeFindings(db, run, expiry));
   else for (const each of all) refuseOnErrors(run, await foreseenSizeFindings(db, run, each.expiry, all[0]));
 
+  if (phase.name === "drop") {
+    const partitions = await db.readAtLength((tx) => partitionsToDrop(tx, all[0], run));
+    return partitions.length > 0 ? [{ phase, drop: true }] : [];
+  }
+
   // A filter that can shift has no list yet if an earlier release began the run, or a trigger has been added since.
   const graphs = all.map((each) => each.schema.graph);
   const needsList =
@@ -126,8 +134,11 @@ async function tablesToVacuum(
   history: readonly PhaseResult[],
 ): Promise<string[]> {
   if (phase.step > 0) {
-    const sinceVacuum = history.slice(history.findLastIndex((result) => result.phase.name === "vacuum") + 1);
-    return engine.db.read((tx) => tablesLabelled(tx, Object.keys(tallyOf(sinceVacuum).deletedByTable)));
+    const sinceVacuum = history
+      .slice(history.findLastIndex((result) => result.phase.name === "vacuum") + 1)
+      .filter((result) => result.phase.name !== "drop");
+    const partitions = sinceVacuum.flatMap((result) => result.phase.partitions ?? []);
+    return engine.db.read((tx) => tablesLabelled(tx, Object.keys(tallyOf(sinceVacuum).deletedByTable), partitions));
   }
   const oids: string[] = [];
   for (const request of expiryRequests(engine.config, run.policy)) {

@@ -1,14 +1,17 @@
 import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
-import { resolveLink } from "../catalog/settings.ts";
+import { namedColumn, resolveLink } from "../catalog/settings.ts";
 import type { ForeignKey, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
+import type { Connection } from "../db/connection.ts";
 import { condition, join, type Sql, sql } from "../db/sql.ts";
 import type { Engine, SchemaRequest } from "../drain/engine.ts";
+import type { KeyList } from "../drain/lists/key-list.ts";
 import { suggestion, usageError } from "../errors.ts";
+import { isStillSurplus, isSurplus, type Newest } from "./newest.ts";
 import { hasNoParent, isReference, requireReadable } from "./reference.ts";
-import { type TimeColumn, timeColumn } from "./time-column.ts";
+import { orderColumn, type TimeColumn, timeColumn, timeExpression } from "./time-column.ts";
 
 export function findPolicy({ retention }: Config, name: string): Policy {
   const policy = Object.hasOwn(retention, name) ? retention[name] : undefined;
@@ -26,14 +29,18 @@ export function definitionOf({
   vacuum: _vacuum,
   ...selection
 }: Policy): string {
-  return digest(selection);
+  return digest({ ...selection, dropPartitions: selection.dropPartitions || undefined });
 }
 
 /** The rows of one table that a policy removes: its expired rows, or the orphans of one entry of its list. */
 export interface Expiry {
   readonly setting: string;
   readonly source: Source;
-  readonly time: TimeColumn;
+  /** What must lie before the cutoff, unless the policy has no age. */
+  readonly time?: TimeColumn;
+  readonly newest?: Newest;
+  /** The text that `time` was made from, if it is an expression. */
+  readonly expiresAt?: string;
   readonly where: string | undefined;
   /** For orphans: the reference that must lead nowhere. */
   readonly link?: ForeignKey;
@@ -58,11 +65,28 @@ export function expiryRequest(config: Config, name: string, orphan?: number): Ex
     resolve: ({ graph, tableOf }) => ({
       setting,
       source: graph.root,
-      time: timeColumn(graph.root, entry ?? policy, setting),
+      ...(entry ? { time: timeColumn(graph.root, entry, setting) } : wayToExpire(graph.root, policy, setting)),
       where: (entry ?? policy).where,
       link: entry && requireReadable(resolveLink(entry, setting, tableOf), setting),
     }),
   };
+}
+
+function wayToExpire(source: Source, policy: Policy, setting: string): Pick<Expiry, "time" | "newest" | "expiresAt"> {
+  const { column, olderThan, keepNewest, expiresAt } = policy;
+  if (expiresAt !== undefined) return { time: timeExpression(source, expiresAt), expiresAt };
+  if (column === undefined) return {};
+  const time = olderThan === undefined ? undefined : timeColumn(source, { ...policy, column }, setting);
+  if (!keepNewest) return { time };
+  const per = new Set(keepNewest.per.map((name) => namedColumn(source.table, name, `${setting}.keepNewest.per`)));
+  const order = time ?? orderColumn(source, { ...policy, column }, setting);
+  return { time, newest: { rows: keepNewest.rows, per: [...per], order } };
+}
+
+/** All the SQL that the policy gives, as one condition to be examined and not run. */
+export function configuredSql({ where, expiresAt }: Expiry): string | undefined {
+  if (expiresAt === undefined) return where;
+  return `(${expiresAt}\n) IS NULL${where === undefined ? "" : ` AND (${where}\n)`}`;
 }
 
 export function expiryRequests(config: Config, name: string): ExpiryRequest[] {
@@ -85,12 +109,25 @@ export async function resolveExpiries(engine: Engine, name: string): Promise<[Re
   return all as [Resolved, ...Resolved[]];
 }
 
-/** Old enough, and within the filter. For orphans, the reference could be a key. */
-export function isCandidate({ time, where, link }: Expiry, cutoff: string): Sql {
-  return join([time.isBefore(cutoff), condition(where), ...(link ? [isReference(link)] : [])], " AND ");
+/** Old enough, and within the filter. For orphans, the reference could be a key. `keepNewest` has no say yet. */
+export function isCandidate({ time, newest, where, link }: Expiry, cutoff: string): Sql {
+  const terms = [time?.isBefore(cutoff) ?? newest?.order.isSet, condition(where), link && isReference(link)];
+  return join(
+    terms.filter((term) => term !== undefined),
+    " AND ",
+  );
 }
 
+/** With `keepNewest` it reads the whole table, and a batch uses `isStillExpired`. */
 export function isExpired(expiry: Expiry, cutoff: string): Sql {
+  const { link, newest } = expiry;
   const candidate = isCandidate(expiry, cutoff);
-  return expiry.link ? sql`${candidate} AND ${hasNoParent(expiry.link)}` : candidate;
+  if (newest) return sql`${candidate} AND ${isSurplus(expiry, newest)}`;
+  return link ? sql`${candidate} AND ${hasNoParent(link)}` : candidate;
+}
+
+/** The same for the rows of one list. */
+export async function isStillExpired(tx: Connection, expiry: Expiry, cutoff: string, list: KeyList): Promise<Sql> {
+  if (!expiry.newest) return isExpired(expiry, cutoff);
+  return sql`${isCandidate(expiry, cutoff)} AND ${await isStillSurplus(tx, expiry, expiry.newest, list)}`;
 }

@@ -1,18 +1,21 @@
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
+import { type Access, accessByTime } from "./access.ts";
 import type { Expiry } from "./policy.ts";
+import type { TimeColumn } from "./time-column.ts";
 import type { Phase, RangeTask } from "./types.ts";
-import { orderedAccess } from "./windows.ts";
 
 const MOST_RANGES = 16;
 
 /** Splits the rows before the cutoff into ranges of about equal size, by the planner's histogram. Reads no row. */
 export async function planRanges(tx: Connection, expiry: Expiry, cutoff: string, phase: Phase): Promise<RangeTask[]> {
   const tasks: RangeTask[] = [];
-  const { physicalTables } = expiry.source;
+  const { source, time } = expiry;
+  const { physicalTables } = source;
   for (const physical of physicalTables) {
-    const bounds = (await orderedAccess(tx, expiry, physical)) ? await histogram(tx, expiry, physical, cutoff) : [];
+    const access = time && (await accessByTime(tx, expiry, time, physical));
+    const bounds = access ? await histogram(tx, time, physical, access, cutoff) : [];
     const stride = Math.ceil((bounds.length + 1) / Math.ceil(MOST_RANGES / physicalTables.length));
     const cuts = bounds.filter((_, i) => (i + 1) % stride === 0);
     tasks.push(...[undefined, ...cuts].map((after, i) => ({ phase, leafOid: physical.oid, after, upTo: cuts[i] })));
@@ -20,14 +23,26 @@ export async function planRanges(tx: Connection, expiry: Expiry, cutoff: string,
   return tasks;
 }
 
-async function histogram(tx: Connection, { time }: Expiry, physical: Table, cutoff: string): Promise<string[]> {
-  const column = raw(time.column.sqlName);
+/**
+ * An expression, or a virtual column, has its statistics under its index. With a BRIN index, ranges of time are ranges
+ * of blocks only where the rows lie in order.
+ */
+async function histogram(
+  tx: Connection,
+  time: TimeColumn,
+  physical: Table,
+  { index, isOrdered }: Access,
+  cutoff: string,
+): Promise<string[]> {
   const bounds = await tx.rows(sql`
-    SELECT to_json(${column}) #>> '{}' FROM (
-      SELECT DISTINCT unnest(histogram_bounds::text::${raw(time.column.type)}[]) AS ${column}
-      FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-      JOIN pg_stats ON schemaname = nspname AND tablename = relname AND attname = ${time.column.name} AND NOT inherited
-      WHERE c.oid = ${physical.oid}) bounds
-    WHERE ${time.isBefore(cutoff)} ORDER BY bounds.${column}`);
+    SELECT to_json(bound) #>> '{}' FROM (
+      SELECT DISTINCT unnest(histogram_bounds::text::${raw(time.type)}[]) AS bound
+      FROM pg_class own JOIN pg_namespace n ON n.oid = own.relnamespace
+      JOIN pg_class c ON c.relnamespace = n.oid AND c.relname IN (own.relname, ${index ?? null})
+      JOIN pg_attribute a ON attrelid = c.oid AND CASE c.oid
+        WHEN own.oid THEN attname = ${time.column?.name ?? null} ELSE atttypid = ${time.type}::regtype END
+      JOIN pg_stats s ON schemaname = nspname AND tablename = c.relname AND s.attname = a.attname AND NOT inherited
+      WHERE own.oid = ${physical.oid} AND (${isOrdered} OR abs(correlation) > 0.9)) bounds
+    WHERE bound >= ${time.first} AND bound < ${time.valueAt(cutoff)} ORDER BY bound`);
   return bounds.flat();
 }

@@ -7,10 +7,13 @@ import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
 import type { Expiry } from "./policy.ts";
 import { asText, hasNoParent, isReadable, isReference } from "./reference.ts";
+import type { TimeColumn } from "./time-column.ts";
 
 const SAMPLE_ROWS = 10_000;
 /** The application may have deleted a parent or two just now. */
 const FEWEST_YOUNG_ORPHANS = 3;
+
+type Sweep = Expiry & { readonly time: TimeColumn };
 
 /** Each counts distinct references, so that one parent with many rows has one vote. */
 interface Sample {
@@ -22,9 +25,10 @@ interface Sample {
 }
 
 /** Against the wrong column every row looks like an orphan. The newest references show whether `to` is the right one. */
-export async function referenceFindings(tx: Connection, expiry: Expiry, cutoff: string): Promise<Finding[]> {
-  const { link, setting } = expiry;
-  if (!link) return [];
+export async function referenceFindings(tx: Connection, given: Expiry, cutoff: string): Promise<Finding[]> {
+  const { link, time, setting } = given;
+  if (!link || !time) return [];
+  const expiry = { ...given, time };
   const sampleAgainst = (key: ForeignKey): Promise<Sample> => takeSample(tx, expiry, key, cutoff);
   const { all, wellFormed, withParent, young, youngWithParent } = await sampleAgainst(link);
   const target = nameOfTarget(link);
@@ -78,16 +82,16 @@ function rivalsOf(link: ForeignKey): ForeignKey[] {
 }
 
 /** A FROM item with the newest rows' references, and `pgdrain_young`. An empty text is no reference, as NULL is. */
-function newestRows({ source, time, where }: Expiry, link: ForeignKey, isYoung: Sql): Sql {
+function newestRows({ source, time, where }: Sweep, link: ForeignKey, isYoung: Sql): Sql {
   const columns = link.pairs.map(({ child }) => child);
   const areSet = columns.map((column) => raw(`btrim(${asText(column)}) <> ''`));
   return sql`(
     SELECT ${columnNames(columns)}, ${isYoung} AS pgdrain_young FROM ${from(source)}
     WHERE ${time.isSet} AND ${condition(where)} AND ${join(areSet, " AND ")}
-    ORDER BY ${raw(time.column.sqlName)} DESC LIMIT ${SAMPLE_ROWS}) pgdrain_newest`;
+    ORDER BY ${time.value} DESC LIMIT ${SAMPLE_ROWS}) pgdrain_newest`;
 }
 
-async function takeSample(tx: Connection, expiry: Expiry, link: ForeignKey, cutoff: string): Promise<Sample> {
+async function takeSample(tx: Connection, expiry: Sweep, link: ForeignKey, cutoff: string): Promise<Sample> {
   const columns = columnNames(link.pairs.map(({ child }) => child));
   const rows = newestRows(expiry, link, sql`NOT (${expiry.time.isBefore(cutoff)})`);
   const [sample] = await tx.objects<Sample>(sql`
@@ -101,7 +105,7 @@ async function takeSample(tx: Connection, expiry: Expiry, link: ForeignKey, cuto
 }
 
 /** For keys that are text: the references and the keys have no form in common, such as UUIDs against numbers. */
-async function lookDifferent(tx: Connection, expiry: Expiry, link: ForeignKey): Promise<boolean> {
+async function lookDifferent(tx: Connection, expiry: Sweep, link: ForeignKey): Promise<boolean> {
   const formsIn = async (column: Column, rows: Sql): Promise<string[]> => {
     const text = raw(asText(column));
     const forms = await tx.rows(sql`

@@ -5,9 +5,10 @@ import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { rowsIn } from "../drain/lists/key-list.ts";
 import { DrainError, describeFinding, type Finding } from "../errors.ts";
+import { subjectOf } from "./index-advice.ts";
 import { listExpired } from "./listing.ts";
 import { type Expiry, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
-import { canShift } from "./shifting.ts";
+import { canShift, hasSideEffects } from "./shifting.ts";
 import type { Phase, PhaseResult, RunState } from "./types.ts";
 
 /**
@@ -17,18 +18,28 @@ import type { Phase, PhaseResult, RunState } from "./types.ts";
  */
 export async function revisitAfter(engine: Engine, state: RunState, last: PhaseResult): Promise<Phase | undefined> {
   const { phase } = last;
-  if (phase.name === "vacuum" || phase.name === "children") return undefined;
+  if (phase.name === "vacuum" || phase.name === "children" || phase.name === "drop") return undefined;
   const all = await resolveExpiries(engine, state.run.policy);
-  const { expiry } = all[(phase.orphan ?? -1) + 1] as Resolved;
+  const { expiry, schema } = all[(phase.orphan ?? -1) + 1] as Resolved;
   const isListed = state.lists.has(expiry.setting);
   // A run that began without a list cannot tell the rows that matched then from those that match because of it.
   const graphs = all.map(({ schema }) => schema.graph);
   if (!isListed && (await engine.db.readAtLength((tx) => canShift(tx, expiry, graphs)))) return undefined;
 
+  // Where only its own DELETE can take rows from the table, a pass that took as many as were listed has left none.
+  const { graph } = schema;
+  const isOnlyWay =
+    !hasSideEffects(graph) &&
+    graph.root.physicalTables.every(
+      (physical) => !graph.foreignKeysFrom(physical).some(({ role }) => role !== "clear"),
+    );
+  const taken = last.deletedByTable[expiry.source.table.label];
+  if (isOnlyWay && taken === rowsIn(state.lists.get(expiry.setting) ?? [])) return undefined;
+
   const left = isListed ? rowsIn(await listExpired(engine, state, expiry)) : await countExpired(engine, state, expiry);
   const skipped = total(last.skippedByKey);
   const hasDeleted = total(last.deletedByTable) > 0;
-  const revisit: Phase = { ...phase, name: "revisit", rowsLeft: left };
+  const revisit: Phase = { ...phase, name: "revisit", rowsLeft: left, partitions: undefined };
   if (left === undefined) return hasDeleted && skipped > 0 ? revisit : undefined;
   if (hasDeleted && left + skipped > 0 && left < (phase.rowsLeft ?? Number.POSITIVE_INFINITY)) return revisit;
   // Rows that protect each other may have been on different lists, and are on one now.
@@ -54,7 +65,7 @@ async function countExpired(engine: Engine, { run, findings }: RunState, expiry:
   } catch (error) {
     if (!isTimeout(error)) throw error;
     const problem = `${expiry.setting}: counting the expired rows that are left timed out, so some may have been missed.`;
-    const remedy = `Index ${expiry.source.table.label}.${expiry.time.column.name}, and vacuum the table.`;
+    const remedy = `Index ${subjectOf(expiry)}, and vacuum the table.`;
     findings.push({ code: "rows_not_counted", severity: "warning", problem, remedy });
     return undefined;
   }

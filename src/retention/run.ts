@@ -10,7 +10,7 @@ import { limitFindings, type PhaseCounts } from "./limit.ts";
 import { nextPhase, startRun } from "./phases.ts";
 import { addUp, tallyOf } from "./tally.ts";
 import { runTask } from "./task.ts";
-import type { PhaseResult, Run, RunResult, Task } from "./types.ts";
+import type { PhaseResult, Run, RunResult, Task, TaskReport } from "./types.ts";
 
 export interface RunOptions extends Omit<SliceOptions, "state"> {
   /** Runs between slices. */
@@ -46,9 +46,12 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
   const observerOf = (task: Task): Observer => ({
     ...options.observer,
     onNotice: notice,
-    async beforeCommit(tx, batch): Promise<void> {
+    async beforeCommit(tx, batch: TaskReport): Promise<void> {
       committing.set(task, { ...batch, phase: task.phase });
       refuseOnErrors(run, limitFindings(run, [...history, ...committing.values()]));
+      const current = history.pop() as PhaseResult;
+      const partitions = [...new Set([...(current.phase.partitions ?? []), ...(batch.partitions ?? [])])];
+      history.push({ ...current, phase: { ...current.phase, partitions } });
       await options.observer?.beforeCommit?.(tx, batch);
     },
     afterCommit(batch, seconds): void {

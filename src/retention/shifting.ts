@@ -4,13 +4,15 @@ import { deleteTriggers, withPartitionedParents } from "../catalog/tables.ts";
 import type { Column, Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, sql } from "../db/sql.ts";
-import type { Expiry } from "./policy.ts";
+import { configuredSql, type Expiry } from "./policy.ts";
 
 /** The server reads these as it parses a statement, and afterwards takes them for constants. */
 const CLOCK_LITERAL = /['$][^'$]*\b(now|today|tomorrow|yesterday)\b/i;
 
 /** Whether a row can come to match while the application leaves it alone. `graphs`: all that the run deletes from. */
 export async function canShift(tx: Connection, expiry: Expiry, graphs: readonly Graph[]): Promise<boolean> {
+  // With no cutoff to stop at, or with each new row pushing out an old one, a run could go on for ever.
+  if (!expiry.time || expiry.newest) return true;
   // An orphan's time and reference hardly decide anything; what does is in `makesOrphans`.
   if (expiry.link && expiry.where === undefined) return false;
   // Each graph has table objects of its own.
@@ -18,7 +20,9 @@ export async function canShift(tx: Connection, expiry: Expiry, graphs: readonly 
   const isItsTable = ({ physicalTables }: Source): boolean => physicalTables.some(({ oid }) => oids.has(oid));
   const clearsItsColumn = ({ foreignKeys }: Graph): boolean =>
     foreignKeys.some((key) => isItsTable(key.child) && key.setColumns.some((column) => reads(expiry, column)));
-  return graphs.some((graph) => hasSideEffects(graph) || clearsItsColumn(graph)) || !(await isImmutable(tx, expiry));
+  if (graphs.some((graph) => hasSideEffects(graph) || clearsItsColumn(graph))) return true;
+  const { source, where, expiresAt } = expiry;
+  return !(await isImmutable(tx, source, where)) || !(await isImmutable(tx, source, expiresAt));
 }
 
 /** Whether an orphan sweep can remove parents, and so make further orphans for itself. */
@@ -27,7 +31,7 @@ export function makesOrphans({ link }: Expiry, graph: Graph): boolean {
 }
 
 /** A trigger or a hook can change any row, and so can an update that is more than a plain SET NULL. */
-function hasSideEffects(graph: Graph): boolean {
+export function hasSideEffects(graph: Graph): boolean {
   return (
     deleteTriggers(withPartitionedParents(graph.doomed)).length > 0 ||
     graph.hookedTables.some((physical) => graph.doomed.has(physical)) ||
@@ -36,21 +40,22 @@ function hasSideEffects(graph: Graph): boolean {
 }
 
 /** Errs towards yes. The table's name without a column after it stands for the whole row. */
-export function reads({ source, time, where = "" }: Expiry, { name }: Column): boolean {
-  const text = where.toLowerCase().replaceAll('"', "");
+export function reads(expiry: Expiry, { name }: Column): boolean {
+  const { source, time } = expiry;
+  const text = (configuredSql(expiry) ?? "").toLowerCase().replaceAll('"', "");
   const afterTableName = text.split(source.table.alias.toLowerCase().replaceAll('"', "")).slice(1);
   return (
-    name === time.column.name ||
+    name === time?.column?.name ||
     text.includes(name.toLowerCase().replaceAll('"', "")) ||
     afterTableName.some((rest) => !/^(\w|\.\w)/.test(rest))
   );
 }
 
 /**
- * Whether the filter depends on nothing but its row. The planner sees that `x IS NULL AND x IS NOT NULL` is false only
+ * Whether a filter or expression depends on nothing but its row. The planner sees that `x IS NULL AND x IS NOT NULL` is false only
  * if x has no subquery and all its functions are immutable. That of a function written in the database is not believed.
  */
-async function isImmutable(tx: Connection, { source, where }: Expiry): Promise<boolean> {
+export async function isImmutable(tx: Connection, source: Source, where: string | undefined): Promise<boolean> {
   if (where === undefined) return true;
   if (CLOCK_LITERAL.test(where)) return false;
   await tx.script("SET LOCAL constraint_exclusion = on");

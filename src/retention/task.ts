@@ -7,12 +7,14 @@ import { Slice } from "../drain/slice.ts";
 import type { RowRange } from "../drain/sweep/ranges.ts";
 import { startSweep, sweepStateSchema } from "../drain/sweep/state.ts";
 import { Sweep, type SweepTarget } from "../drain/sweep/sweep.ts";
-import type { DrainResult, SliceOptions } from "../drain/types.ts";
+import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { candidatesOf } from "./candidates.ts";
 import { refuseOnErrors } from "./check.ts";
 import { childForeignKeys } from "./children-first.ts";
-import { type Expiry, expiryRequest, isExpired } from "./policy.ts";
-import type { ListTask, RangeTask, Run, Task, VacuumTask } from "./types.ts";
+import { dropStateSchema, PartitionDropper } from "./partitions/drop.ts";
+import { partitionsThatLostRows } from "./partitions/lost-rows.ts";
+import { type Expiry, expiryRequest, findPolicy, isExpired, isStillExpired } from "./policy.ts";
+import type { ListTask, RangeTask, Run, Task, TaskReport, VacuumTask } from "./types.ts";
 import { horizonFindings, vacuum } from "./vacuum.ts";
 import { windowStateSchema } from "./windows.ts";
 
@@ -20,6 +22,7 @@ const stateSchema = z.object({
   format: z.literal(1),
   window: windowStateSchema,
   sweep: sweepStateSchema,
+  drop: dropStateSchema.optional(),
   idleMs: z.number().optional(),
 });
 type TaskState = z.infer<typeof stateSchema>;
@@ -27,7 +30,16 @@ type TaskState = z.infer<typeof stateSchema>;
 /** Runs one slice of a task. A VACUUM cannot be sliced, and takes as long as it takes. */
 export function runTask(engine: Engine, run: Run, task: Task, options: SliceOptions = {}): Promise<DrainResult> {
   const state = stateSchema.parse(options.state ?? { format: 1, window: {}, sweep: startSweep() });
-  const slice = new Slice(engine, state, options);
+  const beforeCommit: Observer["beforeCommit"] = async (tx, batch) => {
+    const isWanted = findPolicy(engine.config, run.policy).vacuum && !("drop" in task);
+    const partitions = isWanted ? await partitionsThatLostRows(tx, slice.schema.graph, batch) : [];
+    const report: TaskReport = { ...batch, partitions };
+    await options.observer?.beforeCommit?.(tx, report);
+  };
+  const slice: Slice<TaskState> = new Slice(engine, state, {
+    ...options,
+    observer: { ...options.observer, beforeCommit },
+  });
   const request = expiryRequest(engine.config, run.policy, task.phase.orphan);
   return runSlice(slice, request, async (): Promise<Stepper> => {
     if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };
@@ -35,35 +47,54 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
     slice.notice(...findings);
     refuseOnErrors(run, findings);
     const expiry = request.resolve(slice.schema);
-    const target = "key" in task ? childTarget(slice, expiry, run, task) : expiredTarget(slice, expiry, run, task);
+    if ("drop" in task) {
+      state.drop ??= { passed: [], waitedMs: 0 };
+      return new PartitionDropper(slice, { schema: slice.schema, expiry }, run, state.drop);
+    }
+    const target =
+      "key" in task ? childTarget(slice, expiry, run, task) : await expiredTarget(slice, expiry, run, task);
     if (target) return new Sweep(slice, target, slice.state.sweep);
     // A partition that has been dropped has taken its rows with it.
     return { step: () => slice.requireCurrentSchema().then(() => true) };
   });
 }
 
-async function vacuumStep(slice: Slice, run: Run, task: VacuumTask, signal: AbortSignal | undefined): Promise<boolean> {
-  const { db } = slice.engine;
+async function vacuumStep(
+  slice: Slice<TaskState>,
+  run: Run,
+  task: VacuumTask,
+  signal: AbortSignal | undefined,
+): Promise<boolean> {
+  const { db, config } = slice.engine;
   const findings = await vacuum(db, task.vacuum, signal);
+  if (findings?.some(({ code }) => code === "vacuum_skipped")) {
+    if (task.phase.step === 0) return true;
+    // Queueing for the lock would cancel an autovacuum, however far it had come.
+    if ((slice.state.idleMs ?? 0) < config.budget.time) return slice.waitForLock().then(() => false);
+  }
   if (findings && task.phase.step > 0) findings.push(...(await db.read((tx) => horizonFindings(tx, run.firstXid))));
   for (const finding of findings ?? []) slice.notice(finding);
   return findings !== undefined;
 }
 
-function expiredTarget(
+async function expiredTarget(
   slice: Slice<TaskState>,
   expiry: Expiry,
   { cutoff }: Run,
   task: RangeTask | ListTask,
-): SweepTarget | undefined {
+): Promise<SweepTarget | undefined> {
   // Rows point at older rows, so going newest first removes the protectors before the rows that they protect.
   const pass = { expiry, cutoff, newestFirst: task.phase.name === "revisit" };
   const candidates = candidatesOf(slice.engine.db, pass, task, slice.state.window);
+  const expired =
+    "list" in task && expiry.newest
+      ? await slice.engine.db.readAtLength((tx) => isStillExpired(tx, expiry, cutoff, task.list))
+      : isExpired(expiry, cutoff);
   return (
     candidates && {
       source: expiry.source,
       physical: candidates.physical,
-      guard: { condition: sql`${candidates.includes} AND ${isExpired(expiry, cutoff)}`, text: expiry.setting },
+      guard: { condition: sql`${candidates.includes} AND ${expired}`, text: expiry.setting },
       range: (chunkRows) => candidates.range(chunkRows),
       nextRange: () => candidates.nextRange(),
     }

@@ -1,5 +1,5 @@
 import type { KeyList } from "../drain/lists/key-list.ts";
-import type { Counts } from "../drain/types.ts";
+import type { BatchReport, Counts } from "../drain/types.ts";
 import type { Finding, Progress } from "../errors.ts";
 
 // All but `RunState` is plain JSON, so that a queue can store it between jobs.
@@ -28,11 +28,13 @@ export interface RunState {
 export interface Phase {
   /** The position in the policy's list of steps. */
   readonly step: number;
-  readonly name: "vacuum" | "children" | "expire" | "revisit" | "orphans";
+  readonly name: "vacuum" | "drop" | "children" | "expire" | "revisit" | "orphans";
   /** For `orphans`: which entry of the policy's list. */
   readonly orphan?: number;
   /** For `revisit`: the expired rows that the pass before it left. */
   readonly rowsLeft?: number;
+  /** The oids of the partitions that have lost rows in it. */
+  readonly partitions?: readonly string[];
 }
 
 /** One job's share of a phase: the rows of one table whose time lies in (`after`, `upTo`]. */
@@ -57,7 +59,16 @@ export interface VacuumTask {
   readonly vacuum: string;
 }
 
-export type Task = RangeTask | ListTask | VacuumTask;
+/** All expired partitions, since the server detaches only one at a time. */
+export interface DropTask {
+  readonly phase: Phase;
+  readonly drop: true;
+}
+
+export type Task = RangeTask | ListTask | VacuumTask | DropTask;
+
+/** What a task's batch reports before it commits. */
+export type TaskReport = BatchReport & Pick<Phase, "partitions">;
 
 /** The sum of what some batches reported. */
 export interface Tally extends Counts {
@@ -82,4 +93,6 @@ export interface DryRun extends RunResult {
   readonly rowsWithoutTime: number;
   /** Rows of the policy's table that have not expired, and would go by cascade. */
   readonly unexpiredRows: number;
+  /** As SQL. Their rows are in `deletedByTable`. */
+  readonly partitionsToDrop: readonly string[];
 }

@@ -1,14 +1,13 @@
 import { from } from "../catalog/expressions.ts";
 import type { Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
-import { FIRST_YEAR, type TimeColumn } from "./time-column.ts";
+import { FIRST_YEAR, PER_SECOND, type RowOrder, type TimeColumn } from "./time-column.ts";
 
 const SAMPLE_ROWS = 10_000;
 /** So many odd values can be markers, such as 1 for "yes" and the year 9999 for "never". */
 const MOST_MARKERS = 3;
-const PER_SECOND = { seconds: 1, milliseconds: 1e3, microseconds: 1e6, nanoseconds: 1e9 };
 
 interface Value {
   readonly value: number;
@@ -19,7 +18,12 @@ const startOf = (year: number): number => Date.UTC(year, 0) / 1000;
 const rowsOf = (values: readonly Value[]): number => values.reduce((sum, { rows }) => sum + rows, 0);
 
 /** With a wrong unit no row would ever expire, or the wrong ones. The newest values vote, so outliers decide nothing. */
-export async function unitFindings(tx: Connection, source: Source, time: TimeColumn): Promise<Finding[]> {
+export async function unitFindings(
+  tx: Connection,
+  source: Source,
+  time: RowOrder & Partial<TimeColumn>,
+): Promise<Finding[]> {
+  if (time.type === "uuid") return versionFindings(tx, source, time as TimeColumn);
   const { unit } = time;
   if (!unit) return [];
   const sample = await newestValues(tx, source, time);
@@ -27,7 +31,7 @@ export async function unitFindings(tx: Connection, source: Source, time: TimeCol
     sample.filter(({ value }) => value >= startOf(first) * perSecond && value < startOf(last) * perSecond);
   const refuse = (values: readonly Value[], remedy: string): Finding[] => {
     const isEarly = values.filter(({ value }) => value < startOf(1990) * PER_SECOND[unit]).length > values.length / 2;
-    const problem = `Read as ${unit}, most of the newest ${source.table.label}.${time.column.name} lie ${isEarly ? "before 1990" : "after 2300"}.`;
+    const problem = `Read as ${unit}, most of the newest ${source.table.label}.${time.name} lie ${isEarly ? "before 1990" : "after 2300"}.`;
     return [{ code: "implausible_unit", severity: "error", problem, remedy }];
   };
 
@@ -43,9 +47,18 @@ export async function unitFindings(tx: Connection, source: Source, time: TimeCol
   return plausible === 0 && times.size > 0 ? refuse([...times], "Check column and columnUnit.") : [];
 }
 
+/** Few random UUIDs lie among those of these centuries, so the index answers quickly. */
+async function versionFindings(tx: Connection, source: Source, time: TimeColumn): Promise<Finding[]> {
+  const hasOnlyOthers = await tx.value(sql`
+    SELECT 1 WHERE NOT EXISTS (SELECT FROM ${from(source)} WHERE ${time.isBefore("2300-01-01T00:00Z")})
+      AND EXISTS (SELECT FROM ${from(source)} WHERE ${time.value} IS NOT NULL)`);
+  if (!hasOnlyOthers) return [];
+  const problem = `${source.table.label}.${time.name} holds no UUID of version 7, and other versions have no time.`;
+  return [{ code: "implausible_unit", severity: "error", problem, remedy: "Choose a column that has the row's time." }];
+}
+
 /** The largest value is read apart, since a marker for "never" can fill any sample. */
-async function newestValues(tx: Connection, source: Source, time: TimeColumn): Promise<Value[]> {
-  const column = raw(time.column.sqlName);
+async function newestValues(tx: Connection, source: Source, { value: column }: RowOrder): Promise<Value[]> {
   const positive = sql`SELECT ${column} FROM ${from(source)} WHERE ${column} > 0`;
   const found = await tx.rows<[string, string]>(sql`
     WITH pgdrain_top AS (${positive} ORDER BY 1 DESC LIMIT ${SAMPLE_ROWS}),

@@ -25,15 +25,28 @@ export async function prepareSession(connection: Connection): Promise<VacuumSess
   const before: Record<string, string> = Object.fromEntries(await connection.rows(SETTINGS));
   const isThrottled = before.vacuum_cost_delay !== "0";
   const timeouts = Object.keys(before).filter((name) => name.endsWith("_timeout") && before[name] !== "0");
-  if ((await connection.value(raw("SELECT pg_backend_pid()"))) !== announcedPid(connection.client))
-    return { isThrottled, timeouts, restore: async () => {} };
-
-  const set = (settings: Record<string, string>): Promise<unknown> =>
-    connection.rows(sql`SELECT set_config(key, value, false) FROM json_each_text(${JSON.stringify(settings)})`);
-  await set({
+  if (!(await ownsSession(connection))) return { isThrottled, timeouts, restore: async () => {} };
+  const restore = await setForSession(connection, {
     ...Object.fromEntries(timeouts.map((name) => [name, "0"])),
     ...(!isThrottled && { vacuum_cost_delay: `${COST_DELAY_MS}` }),
   });
+  return { isThrottled: true, timeouts: [], restore };
+}
+
+/** No pooler stands between us and the server. */
+export async function ownsSession(connection: Connection): Promise<boolean> {
+  return (await connection.value(raw("SELECT pg_backend_pid()"))) === announcedPid(connection.client);
+}
+
+/** Gives a function that puts the settings back. */
+export async function setForSession(
+  connection: Connection,
+  settings: Record<string, string>,
+): Promise<() => Promise<void>> {
+  const set = (values: Record<string, string>): Promise<string[][]> =>
+    connection.rows(sql`
+      SELECT key, current_setting(key), set_config(key, value, false) FROM json_each_text(${JSON.stringify(values)})`);
+  const before = Object.fromEntries(await set(settings));
   // This fails only on a connection that is lost, and the settings with it.
-  return { isThrottled: true, timeouts: [], restore: async () => void (await set(before).catch(() => {})) };
+  return async () => void (await set(before).catch(() => {}));
 }

@@ -21,11 +21,18 @@ export async function cloggedTables(tx: Connection, oids: readonly string[]): Pr
   return tables.flat();
 }
 
-/** The tables, as SQL, that counts know by these names. */
-export async function tablesLabelled(tx: Connection, labels: readonly string[]): Promise<string[]> {
+/** The tables, as SQL, that counts know by these names. Where any of `partitions` belong to one, they take its place. */
+export async function tablesLabelled(
+  tx: Connection,
+  labels: readonly string[],
+  partitions: readonly string[],
+): Promise<string[]> {
   const tables = await tx.rows(sql`
-    SELECT format('%I.%I', nspname, relname) FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p') AND nspname || '.' || relname = ANY (${labels}::text[]) ORDER BY 1`);
+    WITH parts AS (SELECT DISTINCT part, pg_partition_root(part) AS root FROM unnest(${partitions}::oid[]) part)
+    SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid IN (
+      SELECT coalesce(part, c.oid) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN parts ON root = c.oid
+      WHERE relkind IN ('r', 'p') AND nspname || '.' || relname = ANY (${labels}::text[])) ORDER BY 1`);
   return tables.flat();
 }
 
@@ -50,6 +57,16 @@ function timedOut(table: string, cause: string, timeouts: readonly string[]): Fi
   };
 }
 
+/** Its holder may only be analyzing the table, or may have begun to vacuum it before the rows went. */
+function lockedOut(table: string): Finding {
+  return {
+    code: "vacuum_skipped",
+    severity: "warning",
+    problem: `VACUUM of ${table} was skipped, since autovacuum or another session held a lock on it.`,
+    remedy: "The next run vacuums it first, if dead rows have piled up.",
+  };
+}
+
 /** Gives what went wrong, or undefined if `signal` cut it short. A VACUUM that the server refuses is only a notice. */
 export function vacuum(db: Database, table: string, signal?: AbortSignal): Promise<Finding[] | undefined> {
   const statement = `VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF, SKIP_LOCKED) ${table}`;
@@ -65,7 +82,8 @@ export function vacuum(db: Database, table: string, signal?: AbortSignal): Promi
     });
   };
   const onNotice = (notice: { code?: string; message?: string }): void => {
-    // The server skips a table with a warning. One that is locked is being vacuumed or rewritten already.
+    // The server skips a table with a warning.
+    if (notice.code === "55P03") findings.push(lockedOut(table));
     if (notice.code === "01000") refused(notice.message ?? "");
   };
   const cancel = (): void => {

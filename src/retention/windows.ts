@@ -3,10 +3,12 @@ import { fromPhysical } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import type { RowRange } from "../drain/sweep/ranges.ts";
+import { type Access, accessByTime } from "./access.ts";
 import type { Expiry } from "./policy.ts";
+import type { TimeColumn } from "./time-column.ts";
 
 export const windowStateSchema = z.object({
   /** Every row up to this time, and all its ties, has been offered. */
@@ -22,6 +24,7 @@ export type WindowState = z.infer<typeof windowStateSchema>;
 
 export interface Range {
   readonly expiry: Expiry;
+  readonly time: TimeColumn;
   readonly physical: Table;
   readonly cutoff: string;
   readonly after?: string;
@@ -32,26 +35,6 @@ export interface Range {
 const WINDOW_ROWS = 10_000;
 
 /**
- * What a query must say to read this table in order of time from an index: nothing more, or for a partial or
- * composite index the policy's filter. undefined if no index serves.
- */
-export async function orderedAccess(
-  tx: Connection,
-  { source, time, where }: Expiry,
-  physical: Table,
-): Promise<Sql | undefined> {
-  await tx.script("SET LOCAL enable_sort = off");
-  const column = raw(time.column.sqlName);
-  for (const filter of new Set([undefined, where])) {
-    const plan = await tx.value(sql`
-      EXPLAIN (FORMAT JSON) SELECT ${column} FROM ${fromPhysical(physical, source)}
-      WHERE ${column} IS NOT NULL AND ${condition(filter)} ORDER BY ${column} LIMIT 1`);
-    if (!JSON.parse(plan as string)[0].Plan.Plans[0]["Node Type"].endsWith("Sort")) return condition(filter);
-  }
-  return undefined;
-}
-
-/**
  * Cuts a range of time into windows of a bounded number of rows, spared ones included, each starting where the last
  * one ended. A window takes all ties of its last time; the sweep goes through it by ctid.
  */
@@ -59,7 +42,7 @@ export class Windows {
   readonly #db: Database;
   readonly #range: Range;
   readonly #state: WindowState;
-  #access: { filter: Sql | undefined } | undefined;
+  #access: Promise<Access | undefined> | undefined;
 
   /** Moves `state` on in place. */
   constructor(db: Database, range: Range, state: WindowState) {
@@ -70,18 +53,18 @@ export class Windows {
 
   async range(chunkRows: number): Promise<RowRange | undefined> {
     if (this.#state.isDone) return undefined;
-    const { expiry, physical, newestFirst } = this.#range;
-    this.#access ??= { filter: await this.#db.read((tx) => orderedAccess(tx, expiry, physical)) };
-    const { filter } = this.#access;
+    const { expiry, time, physical, newestFirst } = this.#range;
+    this.#access ??= this.#db.read((tx) => accessByTime(tx, expiry, time, physical));
+    const access = await this.#access;
     if (this.#state.end === undefined) {
       // Within a window the order is physical, so going newest first takes a window for each chunk.
-      this.#state.end = filter
-        ? await this.#findEnd(filter, newestFirst ? chunkRows : Math.max(chunkRows, WINDOW_ROWS))
+      this.#state.end = access?.isOrdered
+        ? await this.#findEnd(access.filter, newestFirst ? chunkRows : Math.max(chunkRows, WINDOW_ROWS))
         : null;
     }
     return {
-      where: sql`${this.#bounds(this.#state.end)} AND ${filter ?? raw("true")}`,
-      hasIndex: filter !== undefined,
+      where: sql`${this.#bounds(this.#state.end)} AND ${access?.filter ?? raw("true")}`,
+      hasIndex: access !== undefined,
     };
   }
 
@@ -91,12 +74,11 @@ export class Windows {
   }
 
   async #findEnd(filter: Sql, rows: number): Promise<string | null> {
-    const { expiry, physical, newestFirst } = this.#range;
-    const column = raw(expiry.time.column.sqlName);
+    const { expiry, time, physical, newestFirst } = this.#range;
     const query = sql`
-      SELECT to_json(${column}) #>> '{}' FROM (
-        SELECT ${column} FROM ${fromPhysical(physical, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}
-        ORDER BY ${column} ${raw(newestFirst ? "DESC" : "")} OFFSET ${rows - 1} LIMIT 1) last`;
+      SELECT to_json(pgdrain_time) #>> '{}' FROM (
+        SELECT ${time.value} AS pgdrain_time FROM ${fromPhysical(physical, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}
+        ORDER BY 1 ${raw(newestFirst ? "DESC" : "")} OFFSET ${rows - 1} LIMIT 1) last`;
     const read = async (tx: Connection): Promise<string | undefined> => {
       await tx.script("SET LOCAL enable_sort = off");
       return tx.value(query);
@@ -105,8 +87,7 @@ export class Windows {
   }
 
   #bounds(end: string | null): Sql {
-    const { expiry, cutoff, after, upTo, newestFirst } = this.#range;
-    const { column } = expiry.time;
+    const { time, cutoff, after, upTo, newestFirst } = this.#range;
     const limits: [string, string | null | undefined][] = [
       [">", after],
       ["<=", upTo],
@@ -114,8 +95,8 @@ export class Windows {
       [newestFirst ? ">=" : "<=", end],
     ];
     const terms = limits.flatMap(([operator, value]) =>
-      typeof value === "string" ? [sql`${raw(`${column.sqlName} ${operator}`)} ${value}::${raw(column.type)}`] : [],
+      typeof value === "string" ? [sql`${time.value} ${raw(operator)} ${value}::${raw(time.type)}`] : [],
     );
-    return join([expiry.time.isBefore(cutoff), ...terms], " AND ");
+    return join([time.isBefore(cutoff), ...terms], " AND ");
   }
 }

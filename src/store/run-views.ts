@@ -27,7 +27,10 @@ export interface RunView extends Omit<RunResult, "cutoff"> {
 export interface PolicyView {
   readonly name: string;
   readonly table: string;
-  readonly olderThanSeconds: number;
+  /** null for a policy with no age. */
+  readonly olderThanSeconds: number | null;
+  readonly keepNewest: Policy["keepNewest"] | null;
+  readonly expiresAt: string | null;
   readonly schedule: string | null;
   readonly timezone: string;
   readonly paused: boolean;
@@ -110,11 +113,20 @@ export function listPolicies(store: Store, { retention }: Config, request: PageR
     const latest = new Map((await runViews(store, await latestRuns(store, names))).map((run) => [run.policy, run]));
     const paused = await pausedScopes(store);
     return names.map((name) => {
-      const { table, olderThan, schedule = null, timezone } = retention[name] as Policy;
+      const {
+        table,
+        olderThan,
+        keepNewest = null,
+        expiresAt = null,
+        schedule = null,
+        timezone,
+      } = retention[name] as Policy;
       return {
         name,
         table,
-        olderThanSeconds: olderThan / 1000,
+        olderThanSeconds: typeof olderThan === "number" ? olderThan / 1000 : null,
+        keepNewest,
+        expiresAt,
         schedule,
         timezone,
         paused: pauseOf(name, paused) !== undefined,

@@ -1,5 +1,4 @@
-import type { BatchReport } from "../drain/types.ts";
-import type { Run } from "../retention/types.ts";
+import type { Run, TaskReport } from "../retention/types.ts";
 import { and, eq, getTableColumns, type SQL, sql } from "./drizzle.ts";
 import { addToOutbox } from "./outbox.ts";
 import { RUN_COLUMNS } from "./run-lists.ts";
@@ -23,18 +22,18 @@ export async function claimTask(store: Store, source: WorkSource, id: bigint): P
 }
 
 /** Runs inside the batch. Gives the run with this batch counted, or undefined if the batch may not commit. */
-export async function recordTaskBatch(
-  tx: Store,
-  task: ClaimedTask,
-  batch: BatchReport,
-): Promise<RunRecord | undefined> {
+export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: TaskReport): Promise<RunRecord | undefined> {
   const isAllowed = and(isHeld(tasks, task), sql`pgdrain.may_commit(${task.run.policy})`);
   if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return undefined;
   await addToOutbox(tx, batch.deliveries, { runId: task.runId });
   const skippedByKey = addedTally("skipped_by_key", batch.skippedByKey);
+  const partitions = sql`
+    SELECT jsonb_agg(DISTINCT oid)
+    FROM jsonb_array_elements(coalesce(phase -> 'partitions', '[]') || ${JSON.stringify(batch.partitions)}::jsonb) oid`;
+  const phase = batch.partitions?.length ? sql`jsonb_set(phase, '{partitions}', (${partitions}))` : undefined;
   const [run] = await tx
     .update(runs)
-    .set({ ...countedBatch(batch), skippedByKey })
+    .set({ ...countedBatch(batch), skippedByKey, phase })
     .where(eq(runs.id, task.runId))
     .returning(RUN_COLUMNS);
   return run;

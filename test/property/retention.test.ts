@@ -15,6 +15,50 @@ const orderFree = (shape: WorldShape) => ({
   extraKeys: shape.extraKeys.map((key) => ({ ...key, withTenant: key.withTenant && !key.action.startsWith("SET") })),
 });
 
+interface Way {
+  readonly policy: object;
+  /** What the plain DELETE asks of `t0`, besides the filter. */
+  readonly sql: string;
+  /** Gives `t0` a column `time`. */
+  readonly column?: [type: string, value: string];
+  expires?(row: Row, all: Row[]): boolean;
+}
+
+const FILTER = "id % 4 <> 0";
+const AGE = "7 days";
+const IS_OLD = "at < now() - interval '7 days'";
+const EPOCH = "extract(epoch FROM least(at, now()))";
+const BY_AGE: Way = { policy: { column: "at", olderThan: AGE }, sql: IS_OLD };
+const timeOf = (row: Row) => (row.isOld ? row.id % 5 : 5);
+const stored = (type: string, value: string, columnUnit?: string): Way => ({
+  policy: { column: "time", olderThan: AGE, columnUnit },
+  sql: IS_OLD,
+  column: [type, value],
+});
+const keepNewest = (rows: number, olderThan?: string): Way => ({
+  policy: { column: "at", keepNewest: { rows, per: ["tenant"] }, olderThan },
+  sql: `${olderThan ? IS_OLD : "true"} AND ${rows} <= (
+    SELECT count(*) FROM twin.t0 newer WHERE ${FILTER} AND newer.tenant = t0.tenant AND newer.at > t0.at)`,
+  expires: (row, all) =>
+    (row.isOld || !olderThan) &&
+    all.filter((other) => other.id % 4 !== 0 && other.tenant === row.tenant && timeOf(other) > timeOf(row)).length >=
+      rows,
+});
+
+const WAYS: Record<string, Way[]> = {
+  keepNewest: [keepNewest(1), keepNewest(2), keepNewest(5), keepNewest(3, AGE)],
+  expiresAt: ["at", "at + (SELECT tenant * interval '1 day')"].map((expiresAt) => ({
+    policy: { expiresAt },
+    sql: `${expiresAt} < now()`,
+  })),
+  "any age": [{ policy: { olderThan: "any", where: `${FILTER} AND at < '2002-01-01'` }, sql: "at < '2002-01-01'" }],
+  "UUIDv7 and small units": [
+    stored("uuid", `(lpad(to_hex((${EPOCH} * 1000)::bigint), 12, '0') || '70008' || left(md5(id::text), 15))::uuid`),
+    stored("bigint", `${EPOCH} * 1e6`, "microseconds"),
+    stored("bigint", `${EPOCH} * 1e9`, "nanoseconds"),
+  ],
+};
+
 test("retention leaves what the plain SQL leaves, but for rows that it reports and keeps whole", {
   timeout: 0,
 }, async () => {
@@ -28,23 +72,34 @@ test("so it does with triggers that allow only a cascade, or it refuses with not
   expect(await runOutcomes(guardedWorldShape, 25)).toContain("same as the plain SQL");
 });
 
-async function runOutcomes(worlds: typeof worldShape, runs: number) {
+test.for(Object.keys(WAYS))("so it does with %s", { timeout: 0 }, async (name) => {
+  expect(await runOutcomes(worldShape, 12, WAYS[name])).toContain("same as the plain SQL");
+});
+
+async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_AGE]) {
   const arena = await openArena();
   const cases = fc.tuple(
     worlds.map(orderFree),
     settingsShape,
     fc.boolean(),
     fc.array(fc.nat({ max: 10 }), { maxLength: 2 }),
+    fc.constantFrom(...ways),
   );
 
-  return outcomesOf(cases, runs, async ([shape, settings, isIndexed, crashAt]) => {
-    const world = buildWorld(shape, (row) => row.isOld && row.id % 4 !== 0);
+  return outcomesOf(cases, runs, async ([shape, settings, isIndexed, crashAt, way]) => {
+    const [all] = buildWorld(shape, () => false).rows;
+    const world = buildWorld(shape, (row) => (way.expires?.(row, all) ?? row.isOld) && row.id % 4 !== 0);
     await arena.build(world);
-    if (isIndexed) await arena.pool.query("CREATE INDEX ON ours.t0 (at); ANALYZE ours.t0");
+    const old = { table: "ours.t0", where: FILTER, vacuum: false, ...way.policy };
+    for (const schema of way.column ? ["ours", "twin"] : [])
+      await arena.pool.query(
+        `ALTER TABLE ${schema}.t0 ADD time ${way.column[0]}; ALTER TABLE ${schema}.t0 ALTER time TYPE ${way.column[0]} USING ${way.column[1].replace("now()", `'${new Date().toISOString()}'`)}`,
+      );
+    const indexed = `${"keepNewest" in old ? "tenant, " : ""}${way.column ? "time" : "at"}`;
+    if (isIndexed) await arena.pool.query(`CREATE INDEX ON ours.t0 (${indexed}); ANALYZE ours.t0`);
     const before = await arena.contents(world, "ours");
-    const objection = await arena.onTwin("DELETE FROM twin.t0 WHERE at < now() - interval '7 days' AND id % 4 <> 0");
+    const objection = await arena.onTwin(`DELETE FROM twin.t0 WHERE ${way.sql} AND ${FILTER}`);
 
-    const old = { table: "ours.t0", column: "at", olderThan: "7 days", where: "id % 4 <> 0", vacuum: false };
     const engine = new Engine(
       arena.pool,
       parseConfig({ ...settings, connections: 1, ...configFor(world), retention: { old } }),
@@ -68,7 +123,9 @@ async function runOutcomes(worlds: typeof worldShape, runs: number) {
 
     const isLeft = (row: Row) => after.has(`t${row.table} ${row.id}`);
     const gone = world.doomedBy(world.roots.filter((row) => !isLeft(row)));
-    const skipped = world.roots.filter(isLeft).length;
+    // A row has not expired any more if a cascade has taken the newer rows that pushed it out.
+    const left = world.roots.filter(isLeft);
+    const skipped = left.filter((row) => way.expires?.(row, all.filter(isLeft)) ?? true).length;
     expect(
       world.rows
         .flat()
@@ -83,6 +140,7 @@ async function runOutcomes(worlds: typeof worldShape, runs: number) {
 
     if (skipped > 0)
       return objection ? "skipped rows, and the plain SQL fails" : "skipped rows although the plain SQL succeeds";
+    if (left.length > 0) return "kept rows in the place of newer ones";
     if (objection) return "deleted all although the plain SQL fails";
     expect(after).toEqual(await arena.contents(world, "twin"));
     return "same as the plain SQL";

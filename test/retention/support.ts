@@ -35,3 +35,17 @@ export async function expectRunLike(db: TestDatabase, sql: string, policy?: Poli
   expect(result.partialRows).toEqual([]);
   return result;
 }
+
+/** For a policy with no `column` and `olderThan` unless it gives them. */
+export const only = (policy: Policy): Policy => ({ column: undefined, olderThan: undefined, ...policy });
+
+/** SQL for a UUID of this version, whose first bits are this time. */
+export const uuidAt = (time: string, version = 7) =>
+  `(lpad(to_hex((extract(epoch FROM ${time}) * 1000)::bigint), 12, '0') || '${version}0008' || left(md5(random()::text), 15))::uuid`;
+
+/** Partition n of `table` holds what is 5n to 5n + 5 days old. `as` turns a time into a value of the key. */
+export const partitions = (table: string, count: number, as = (time: string) => time) => `
+  DO $$ BEGIN FOR n IN 0..${count - 1} LOOP
+    EXECUTE format('CREATE TABLE ${table}_%s PARTITION OF ${table} FOR VALUES FROM (%L) TO (%L)', n,
+      ${as("now() - (5 * n + 5) * interval '24 hours'")}, ${as("now() - 5 * n * interval '24 hours'")});
+  END LOOP; END $$;`;

@@ -43,6 +43,29 @@ test("a VACUUM that the server refuses is a warning", async () => {
   ]);
 });
 
+test("a VACUUM that meets a lock like autovacuum's tries again, and in the end warns", async () => {
+  const db = await createDatabase(SCHEMA);
+  const lock = await db.hold("LOCK jobs IN SHARE UPDATE EXCLUSIVE MODE");
+  const { findings } = await expire(db, { olderThan: "30 days", vacuum: true }, { budget: { time: "200ms" } });
+  expect(findings).toContainEqual(expect.objectContaining({ code: "vacuum_skipped" }));
+
+  const observer = { onWait: (wait) => wait && lock.commit() };
+  const result = await expire(db, { vacuum: true }, {}, { observer });
+  expect(result.findings.map(({ code }) => code)).not.toContain("vacuum_skipped");
+  await until(async () => (await vacuumed(db)) === "jobs,steps");
+});
+
+test("only the partitions that lost rows are vacuumed", async () => {
+  const db = await createDatabase(`${jobs()}
+    CREATE TABLE steps (job_id int REFERENCES jobs ON DELETE CASCADE) PARTITION BY RANGE (job_id);
+    CREATE TABLE steps_new PARTITION OF steps FOR VALUES FROM (1) TO (10);
+    CREATE TABLE steps_old PARTITION OF steps DEFAULT;
+    INSERT INTO steps SELECT id FROM jobs`);
+  await expire(db, { vacuum: true });
+  await until(async () => (await vacuumed(db)).includes("steps_old"));
+  expect(await vacuumed(db)).toBe("jobs,steps_old");
+});
+
 const SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT";
 const naming = (pid: number) =>
   expect.objectContaining({ code: "old_snapshot", problem: expect.stringContaining(`pid ${pid} `) });

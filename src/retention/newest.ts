@@ -1,0 +1,136 @@
+import { columnNames, equalsText, from, fromPhysical } from "../catalog/expressions.ts";
+import { findColumn } from "../catalog/tables.ts";
+import type { Column, Index, Table } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
+import { messageAboutInput, sqlState } from "../db/errors.ts";
+import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
+import type { KeyList } from "../drain/lists/key-list.ts";
+import { ListedRows } from "../drain/lists/listed-rows.ts";
+import { usageError } from "../errors.ts";
+import type { Expiry } from "./policy.ts";
+import type { RowOrder } from "./time-column.ts";
+
+// `keepNewest`. A row is surplus while `rows` rows of its group are strictly newer. So ties stay or go together, and a
+// row with no time neither goes nor counts.
+
+export interface Newest {
+  readonly rows: number;
+  readonly per: readonly Column[];
+  readonly order: RowOrder;
+}
+
+/** A group's values as text. */
+type Group = (string | null)[];
+
+/** With no more listed rows than this to a group, looking up each row costs least. */
+const FEW_ROWS_A_GROUP = 4;
+
+const counts = ({ where }: Expiry, { order }: Newest): Sql => sql`${order.isSet} AND ${condition(where)}`;
+const all = (terms: Sql[]): Sql => join([raw("true"), ...terms], " AND ");
+
+/** For one statement on the whole table, and not under NOT or OR: it ranks every row. */
+export function isSurplus(expiry: Expiry, newest: Newest): Sql {
+  const { rows, per, order } = newest;
+  const partition = per.length > 0 ? sql`PARTITION BY ${columnNames(per)}` : raw("");
+  return sql`(tableoid, ctid) IN (
+    SELECT pgdrain_table, pgdrain_ctid FROM (
+      SELECT tableoid AS pgdrain_table, ctid AS pgdrain_ctid, rank() OVER (${partition} ORDER BY ${order.value} DESC)
+      FROM ${from(expiry.source)} WHERE ${counts(expiry, newest)}) pgdrain_ranked
+    WHERE rank > ${rows}::bigint)`;
+}
+
+/** For statements on the rows of one list. Each looks afresh at their groups' newest rows, and at no other group. */
+export async function isStillSurplus(tx: Connection, expiry: Expiry, newest: Newest, list: KeyList): Promise<Sql> {
+  const { source } = expiry;
+  const physical = source.physicalTables.find(({ oid }) => oid === list.leafOid);
+  const range = physical && (await new ListedRows(physical, list, {}, false).range(list.rows));
+  if (!range) return raw("false");
+  const texts = newest.per.map(({ sqlName }) => raw(`${sqlName}::text COLLATE "C"`));
+  const groups =
+    texts.length > 0
+      ? await tx.rows<Group>(sql`
+          SELECT DISTINCT ${join(texts, ", ")} FROM ${fromPhysical(physical, source)} WHERE ${range.where}`)
+      : [[]];
+  if (groups.length === 0) return raw("false");
+  const hasIndex = source.physicalTables.every((each) => hasGroupIndex(expiry, newest, each));
+  if (hasIndex && list.rows <= FEW_ROWS_A_GROUP * groups.length) return hasNewerRows(expiry, newest);
+
+  const alike = Map.groupBy(groups, (group) => String(group.map((value) => value === null)));
+  const queries = [...alike.values()].map((some) => oldestKept(expiry, newest, some, hasIndex));
+  const byGroup = sql`SELECT jsonb_object_agg(name, oldest) FROM (${join(queries, " UNION ALL ")}) pgdrain_kept (name, oldest)`;
+  return sql`${newest.order.value} < ((${byGroup}) ->> ${nameOf(texts)})::${raw(newest.order.type)}`;
+}
+
+function nameOf(texts: readonly Sql[]): Sql {
+  return sql`(ARRAY[${join(texts, ", ")}]::text[]::text COLLATE "C")`;
+}
+
+/** A query for each group's name and the time of the last row that it keeps. The groups are NULL in the same columns. */
+function oldestKept(expiry: Expiry, newest: Newest, groups: readonly Group[], hasIndex: boolean): Sql {
+  const { rows, per, order } = newest;
+  const given = per.map((_, i) => sql`(pgdrain_group ->> ${raw(String(i))})`);
+  const name = nameOf(per.map(({ type }, i) => sql`${given[i]}::${raw(type)}::text`));
+  const isMember = all([
+    counts(expiry, newest),
+    ...per.map((column, i) =>
+      groups[0]?.[i] === null ? raw(`${column.sqlName} IS NULL`) : equalsText(column, given[i] as Sql),
+    ),
+  ]);
+  const each = sql`jsonb_array_elements(${JSON.stringify(groups)}::jsonb) pgdrain_groups (pgdrain_group)`;
+  // Without an index, one scan must serve all the groups.
+  return hasIndex
+    ? sql`SELECT ${name}, (SELECT ${order.value} FROM ${from(expiry.source)} WHERE ${isMember}
+                           ORDER BY 1 DESC OFFSET ${rows - 1} LIMIT 1) FROM ${each}`
+    : sql`SELECT ${name}, (array_agg(${order.value} ORDER BY ${order.value} DESC))[${Math.min(rows, 2 ** 31 - 1)}::int]
+          FROM ${each}, ${from(expiry.source)} WHERE ${isMember} GROUP BY 1`;
+}
+
+/** Looks up the row's own group. No index serves IS NOT DISTINCT FROM, so each column that may be NULL has two cases. */
+function hasNewerRows(expiry: Expiry, newest: Newest, matches: Sql[] = []): Sql {
+  const { rows, per, order } = newest;
+  const column = per[matches.length];
+  if (column) {
+    const given = (test: string): Sql =>
+      hasNewerRows(expiry, newest, [...matches, raw(`pgdrain_${matches.length} ${test}`)]);
+    const equal = given(`= ${column.sqlName}`);
+    return column.notNull
+      ? equal
+      : sql`CASE WHEN ${raw(column.sqlName)} IS NULL THEN ${given("IS NULL")} ELSE ${equal} END`;
+  }
+  const columns = raw(per.map(({ sqlName }, i) => `, ${sqlName} AS pgdrain_${i}`).join(""));
+  return sql`${order.value} < (
+    SELECT pgdrain_time FROM (
+      SELECT ${order.value} AS pgdrain_time${columns} FROM ${from(expiry.source)} WHERE ${counts(expiry, newest)}) pgdrain_newer
+    WHERE ${all(matches)} ORDER BY 1 DESC OFFSET ${rows - 1} LIMIT 1)`;
+}
+
+/** An index leads with the group's columns, among any that the filter names, and goes on with the time. */
+export function hasGroupIndex({ where }: Expiry, { per, order }: Newest, physical: Table): boolean {
+  // A virtual column is indexed by its expression.
+  const stands = (key: string | null, { name }: Pick<Column, "name">): boolean =>
+    key === name || (key === null && !!findColumn(physical, name)?.generatedAs);
+  const serves = ({ columns, predicate }: Index): boolean => {
+    const at = columns.findLastIndex((key) => stands(key, order));
+    const leading = columns.slice(0, at);
+    return (
+      at >= 0 &&
+      (predicate === null || where !== undefined || predicate.endsWith("IS NOT NULL)")) &&
+      per.every((column) => leading.some((key) => stands(key, column))) &&
+      leading.every((key) => per.some((column) => stands(key, column)) || (key !== null && where?.includes(key)))
+    );
+  };
+  return physical.indexes.some(serves);
+}
+
+export async function validateNewest(tx: Connection, { newest, source, setting }: Expiry): Promise<void> {
+  const wrong = (message: string): Error => usageError("invalid_config", `${setting}.keepNewest.per: ${message}`);
+  for (const column of newest?.per ?? []) {
+    const label = `${source.table.label}.${column.name}`;
+    if (column.name === newest?.order.name)
+      throw wrong(`${label} is the policy's column too, so no row of a group would be newer than another. Remove it.`);
+    const query = sql`SELECT FROM ${from(source)} ORDER BY ${raw(column.sqlName)} LIMIT 0`;
+    const error = await tx.rehearse(() => tx.rows(query));
+    if (error instanceof Error && sqlState(error) !== "42501")
+      throw wrong(`${messageAboutInput(error)}. Choose another column than ${label}.`);
+  }
+}

@@ -1,0 +1,186 @@
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import type { Config } from "../../src/index.ts";
+import { checkPolicy } from "../../src/retention/check.ts";
+import { dryRun } from "../../src/retention/dry-run.ts";
+import { createDatabase, type TestDatabase } from "../support/database.ts";
+import { expectRefusal, trigger } from "../support/twin.ts";
+import { engineFor, expectRunLike, expire, type Policy, partitions, uuidAt } from "./support.ts";
+
+const same = (time: string) => time;
+/** Twelve days expire jobs 12 to 24: some of partition 2, and all of 3 and 4. */
+const jobs = (type = "timestamptz", as = same) => `
+  CREATE TABLE jobs (id int, ended ${type}, UNIQUE (ended, id)) PARTITION BY RANGE (ended);
+  ${partitions("jobs", 5, as)}
+  INSERT INTO jobs SELECT n, ${as("now() - (n + 0.5) * interval '24 hours'")} FROM generate_series(0, 24) n;`;
+const DROP: Policy = { olderThan: "12 days", dropPartitions: true };
+const EXPIRED = "DELETE FROM jobs WHERE id >= 12";
+const DEFAULT = "CREATE TABLE jobs_rest PARTITION OF jobs DEFAULT;";
+const nanos = (time: string) => `(extract(epoch FROM ${time}) * 1e9)::bigint`;
+const uuid = (time: string) => uuidAt(time).replace("random()", "0");
+
+async function tables(db: TestDatabase) {
+  const rows = await db.query("SELECT substr(relname, 6) AS n FROM pg_class WHERE relname ~ '^jobs_\\d$' ORDER BY 1");
+  return rows.map(({ n }) => n).join("");
+}
+const codes = ({ findings }) => findings.map(({ code }) => code);
+
+test.for<[string, string, Policy?]>([
+  ["timestamptz", jobs()],
+  ["beside a default partition", jobs() + DEFAULT],
+  ["timestamp", jobs("timestamp", (time) => `(${time}) AT TIME ZONE 'Asia/Tokyo'`), { columnZone: "Asia/Tokyo" }],
+  ["nanoseconds", jobs("bigint", nanos), { columnUnit: "nanoseconds" }],
+  ["UUIDv7", jobs("uuid", uuid)],
+  [
+    "expiresAt",
+    jobs("timestamptz", (time) => `${time} + interval '288 hours'`),
+    { column: undefined, olderThan: undefined, expiresAt: "ended" },
+  ],
+  [
+    "with partitions of its own, from MINVALUE",
+    `${jobs()} CREATE TABLE jobs_5 PARTITION OF jobs FOR VALUES FROM (MINVALUE) TO ('2020-01-01') PARTITION BY HASH (id);
+     CREATE TABLE jobs_6 PARTITION OF jobs_5 FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO jobs VALUES (99, '2019-01-01')`,
+  ],
+])("expired partitions are dropped and counted: %s", async ([, schema, policy]) => {
+  const db = await createDatabase(schema);
+  const { partitionsToDrop } = await dryRun(engineFor(db, { ...DROP, ...policy }), "old");
+  expect(partitionsToDrop.slice(-2)).toEqual(["public.jobs_4", "public.jobs_3"]);
+  expect((await expectRunLike(db, EXPIRED, { ...DROP, ...policy })).findings).toEqual([]);
+  expect(await tables(db)).toBe("012");
+});
+
+test("at any age, it leaves the rows that the plain SQL leaves", async () => {
+  const cases = fc.tuple(fc.integer({ min: 1, max: 27 }), fc.boolean(), fc.subarray([3, 8, 13, 18, 23]));
+  const property = fc.asyncProperty(cases, async ([days, hasDefault, timeless]) => {
+    const others = timeless.map((n) => `INSERT INTO jobs VALUES (-1, ${uuidAt(`now() - interval '${n} days'`, 4)});`);
+    const db = await createDatabase(jobs("uuid", uuid) + others.join("") + (hasDefault ? DEFAULT : ""));
+    await expectRunLike(
+      db,
+      `DELETE FROM jobs WHERE id >= ${days}`,
+      { ...DROP, olderThan: `${days} days` },
+      { batchSize: 30 },
+    );
+    expect(await tables(db)).toBe([0, 1, 2, 3, 4].filter((n) => 5 * n < days || timeless.includes(5 * n + 3)).join(""));
+  });
+  await fc.assert(property, { numRuns: 5, endOnFailure: true });
+});
+
+const STEPS = "CREATE TABLE steps AS SELECT * FROM jobs; CREATE INDEX ON steps (ended, id);";
+test.for<[string, string, Policy?, Config?]>([
+  ["has a where", "", { where: "id >= 0" }],
+  ["has keepNewest", "", { keepNewest: { rows: 1, per: [] } }],
+  [
+    "points at its rows",
+    `${STEPS} ALTER TABLE steps ADD FOREIGN KEY (ended, id) REFERENCES jobs (ended, id) ON DELETE CASCADE`,
+  ],
+  [
+    "points at its rows",
+    "CREATE TABLE steps (id int, ended timestamptz)",
+    {},
+    { links: [{ from: ["steps.ended", "steps.id"], to: ["jobs.ended", "jobs.id"] }] },
+  ],
+  ["a hook", "", {}, { hooks: { jobs: { beforeDelete: () => {} } } }],
+  [
+    "trigger audit",
+    trigger("audit", "AFTER DELETE ON jobs", "RETURN NULL", "STATEMENT"),
+    {},
+    { allowTriggers: ["jobs.audit"] },
+  ],
+  [
+    "publication feed",
+    `${["", "_0", "_1", "_2", "_3", "_4"].map((n) => `ALTER TABLE jobs${n} REPLICA IDENTITY FULL;`).join("")}
+     CREATE PUBLICATION feed FOR TABLE jobs WITH (publish_via_partition_root)`,
+  ],
+  ["depends on it", "CREATE VIEW old AS TABLE jobs_3 UNION TABLE jobs_4"],
+  ["depend on it", "CREATE TABLE copies (three jobs_3, four jobs_4)"],
+])("rows go in batches, with a warning that says: %s", async ([cause, schema, policy, config]) => {
+  const db = await createDatabase(jobs() + schema);
+  const { findings } = await expectRunLike(db, EXPIRED, { ...DROP, ...policy }, config);
+  expect(findings.find(({ code }) => code === "partition_not_dropped")?.problem).toContain(cause);
+  expect(await tables(db)).toBe("01234");
+  expect(await db.count("pg_description", "description LIKE 'pg-drain%'")).toBe(0);
+});
+
+test("a role that does not own the partitions deletes their rows", async () => {
+  const db = await createDatabase(jobs());
+  const role = await db.createRole();
+  await db.query(`GRANT SELECT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO ${role.name}`);
+  const result = await expire(role, DROP);
+  expect([codes(result), result.deletedByTable]).toEqual([["partition_not_dropped"], { "public.jobs": 13 }]);
+});
+
+test("maxRows refuses before any partition goes", async () => {
+  const db = await createDatabase(jobs());
+  expect((await expectRefusal(db, () => expire(db, { ...DROP, maxRows: 12 }))).code).toBe("too_many_rows");
+  await expectRunLike(db, EXPIRED, { ...DROP, maxRows: 13 });
+});
+
+test("doctor suggests it where it would apply", async () => {
+  const db = await createDatabase(jobs());
+  const check = async (policy: Policy) => codes({ findings: await checkPolicy(engineFor(db, policy), "old") });
+  expect(await check({})).toEqual(["could_drop_partitions"]);
+  for (const policy of [DROP, { dropPartitions: false }, { where: "id > 1" }]) expect(await check(policy)).toEqual([]);
+  expect((await expire(db)).findings).toEqual([]);
+  expect(await tables(db)).toBe("01234");
+});
+
+test.for(["", DEFAULT])("it yields to a reader, and writers go on meanwhile (%s)", async (more) => {
+  const db = await createDatabase(jobs() + more);
+  const reader = await db.hold("SELECT FROM jobs");
+  const onWait = async (wait) => {
+    if (!wait) return;
+    await db.query("SET LOCAL lock_timeout = '2s'; INSERT INTO jobs VALUES (0, now() - interval '1 hour')");
+    await reader.commit().catch(() => {});
+  };
+  const result = await expire(db, DROP, {}, { observer: { onWait } });
+  expect([result.findings, result.deletedByTable]).toEqual([[], { "public.jobs": 13 }]);
+  expect(await tables(db)).toBe("012");
+  expect(await db.count("jobs")).toBeGreaterThan(12);
+});
+
+test.for([
+  ["", "partition_detached", 8],
+  [DEFAULT, "partition_not_dropped", 13],
+] as const)("a reader that stays does not hold the run up for good (%s)", async ([more, code, rows]) => {
+  const db = await createDatabase(jobs() + more);
+  const reader = await db.hold("SELECT FROM jobs");
+  const first = await expire(db, DROP, { budget: { time: "300ms" } });
+  expect(codes(first)).toContain(code);
+  expect(first.deletedByTable).toEqual({ "public.jobs": rows });
+  await reader.commit();
+  expect((await expire(db, DROP)).deletedByTable["public.jobs"] ?? 0).toBe(13 - rows);
+  expect(await tables(db)).toBe("012");
+});
+
+async function crashedAfterDetach(more = "") {
+  const db = await createDatabase(`${jobs()} ${more} COMMENT ON TABLE jobs_4 IS 'it''s old'`);
+  const observer = {
+    async beforeCommit(_tx, { deletedByTable }) {
+      if ("public.jobs" in deletedByTable) throw new Error("crash");
+    },
+  };
+  await expect(expire(db, DROP, {}, { observer })).rejects.toThrow("crash");
+  expect([await db.count("jobs"), await db.count("jobs_4")]).toEqual([20, 5]);
+  return db;
+}
+
+test.for(["", DEFAULT])("after a crash between the two steps, the next run drops and counts it (%s)", async (more) => {
+  const db = await crashedAfterDetach(more);
+  expect(codes({ findings: await checkPolicy(engineFor(db), "old") })).toContain("partition_detached");
+  expect((await dryRun(engineFor(db, DROP), "old")).deletedByTable).toEqual({ "public.jobs": 13 });
+  expect((await expire(db, DROP)).deletedByTable).toEqual({ "public.jobs": 13 });
+  expect(await tables(db)).toBe("012");
+});
+
+test("or attaches it again, if its rows are now to be kept", async () => {
+  const db = await crashedAfterDetach();
+  await expire(db, { ...DROP, olderThan: "23 days" });
+  expect(await db.count("jobs")).toBe(23);
+  expect(await db.query("SELECT obj_description('jobs_4'::regclass) AS text")).toEqual([{ text: "it's old" }]);
+});
+
+test("a partition that somebody else has detached stays", async () => {
+  const db = await createDatabase(`${jobs()} ALTER TABLE jobs DETACH PARTITION jobs_4`);
+  await expire(db, DROP);
+  expect([await tables(db), await db.count("jobs_4")]).toEqual(["0124", 5]);
+});
