@@ -1,5 +1,6 @@
 import type { Pool } from "pg";
 import { type Dataset, RETENTION_DAYS } from "./datasets.ts";
+import { KEEP_NEWEST_METHODS } from "./keep-newest.ts";
 import { batchedCascade, blockLoop, expireAtOnce, limitLoop, nativeCascade, rangeLoop } from "./plain-sql.ts";
 import { command, library, worker } from "./product.ts";
 
@@ -49,6 +50,7 @@ const METHOD_LIST = {
     prepare: retention("--yes", { orphans: [{ from: "steps.workflow_id", to: "workflows.id", column: "created_at" }] }),
   },
   "dry-run": { title: "pg-drain, dry run", prepare: retention("--dry-run"), countsIn: "deletedByTable" },
+  ...KEEP_NEWEST_METHODS,
 } satisfies Record<string, Method>;
 
 export type MethodName = keyof typeof METHOD_LIST;

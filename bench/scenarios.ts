@@ -10,6 +10,7 @@ import {
   workflows,
   zipf,
 } from "./datasets.ts";
+import { keepNewest } from "./keep-newest.ts";
 import { largeSchema } from "./large-schema.ts";
 import type { MethodName } from "./methods.ts";
 
@@ -75,6 +76,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
       { ...withWriter(versus("delay", "27k rows in 372 tables, 1 ms away", largeSchema(27 * K), "fast")), delayMs: 1 },
       versus("small", "500 parents of 16 rows", smallParents(500 * scale), "worker"),
       retention,
+      keepNewest(200 * K),
     ],
     extra: [
       versus("direct-loops", "2M direct children, beside loops", direct.dataset, "block-loop", "limit-loop"),

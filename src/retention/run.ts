@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import { toDrainError } from "../db/errors.ts";
-import { rowsChanged } from "../drain/counts.ts";
+import { rowsChanged, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { afterChanges, DrainError, type Finding } from "../errors.ts";
@@ -8,6 +8,7 @@ import { failureOf } from "./all-protected.ts";
 import { oldestOverdue, refuseOnErrors } from "./check.ts";
 import { limitFindings, type PhaseCounts } from "./limit.ts";
 import { nextPhase, startRun } from "./phases.ts";
+import { findPolicy } from "./policy.ts";
 import { addUp, tallyOf } from "./tally.ts";
 import { runTask } from "./task.ts";
 import type { PhaseResult, Run, RunResult, Task, TaskReport } from "./types.ts";
@@ -82,11 +83,23 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
       if (signal.aborted)
         throw new DrainError("failed", "interrupted", `Policy ${policy} stopped after a batch. Run it again to go on.`);
     }
-    return outcome(await overdueSeconds(engine, run), await failureOf(engine, run, history));
+    return outcome(await overdueAfter(engine, run, history, findings), await failureOf(engine, run, history));
   } catch (cause) {
     const error = toDrainError(cause);
     return outcome(null, rowsChanged(tallyOf(history)) > 0 ? afterChanges(error) : error);
   }
+}
+
+/** For a run that is through. Where no age decides, the rows that it did not list are not overdue, so it knows already. */
+export async function overdueAfter(
+  engine: Engine,
+  run: Run,
+  history: readonly PhaseResult[],
+  findings: readonly Finding[],
+): Promise<number | null> {
+  const { keepNewest, olderThan } = findPolicy(engine.config, run.policy);
+  if (!keepNewest && olderThan !== "any") return overdueSeconds(engine, run);
+  return total(tallyOf(history).skippedByKey) > 0 || findings.some(({ code }) => code === "list_full") ? null : 0;
 }
 
 export async function overdueSeconds(engine: Engine, run: Run): Promise<number | null> {

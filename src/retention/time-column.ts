@@ -41,14 +41,15 @@ const ZONELESS_TYPES = ["timestamp without time zone", "date"];
 /** How values of one type stand for instants. */
 interface Scale extends Pick<TimeColumn, "unit" | "epochOf"> {
   readonly first: string;
-  at(instant: Sql): Sql;
+  /** A batch compares each of its rows with this, and the server would work out a stable expression for each. */
+  at(instant: string): Sql;
   /** What else a value must meet to be a time. */
   holdsTime?(value: Sql): Sql;
 }
 
 const INSTANTS: Scale = {
   first: `${FIRST_YEAR}-01-01 00:00Z`,
-  at: (instant) => instant,
+  at: (instant) => sql`${instant}::timestamptz`,
   epochOf: (value) => sql`extract(epoch FROM ${value})`,
 };
 
@@ -57,9 +58,15 @@ function localTimes(type: string, zone: string): Scale {
   const end = raw(type === "date" ? " + interval '1 day'" : "");
   return {
     first: `${FIRST_YEAR}-01-01`,
-    at: (instant) => sql`(${instant} AT TIME ZONE ${zone}::text)::${raw(type)}`,
+    at: (instant) => sql`(${instant}::timestamptz AT TIME ZONE ${zone}::text)::${raw(type)}`,
     epochOf: (value) => sql`extract(epoch FROM (${value}::timestamp${end}) AT TIME ZONE ${zone}::text)`,
   };
+}
+
+/** Whole units since 1970, and none before it: centuries ago, nanoseconds would not fit a bigint. */
+function unitsAt(instant: string, unit: keyof typeof PER_SECOND): bigint {
+  const microseconds = BigInt(Date.parse(instant)) * 1000n + BigInt(/\.\d{3}(\d{3})/.exec(instant)?.[1] ?? 0);
+  return microseconds > 0n ? (microseconds * BigInt(PER_SECOND[unit])) / 1_000_000n : 0n;
 }
 
 function numbers(unit: keyof typeof PER_SECOND): Scale {
@@ -67,25 +74,29 @@ function numbers(unit: keyof typeof PER_SECOND): Scale {
   return {
     unit,
     first: String((Date.UTC(FIRST_YEAR, 0) / 1000) * PER_SECOND[unit]),
-    // Centuries ago, nanoseconds would not fit.
-    at: (instant) => sql`greatest(0, floor(extract(epoch FROM ${instant}) * ${perSecond}))::bigint`,
+    at: (instant) => sql`${String(unitsAt(instant, unit))}::bigint`,
     epochOf: (value) => sql`(${value})::numeric / ${perSecond}`,
   };
 }
 
 /** A UUID of version 7 starts with 48 bits of milliseconds. */
+const leastUuid = (milliseconds: number | bigint): string =>
+  milliseconds.toString(16).padStart(12, "0").padEnd(32, "0");
+
 const UUIDS: Scale = {
-  first: Date.UTC(FIRST_YEAR, 0).toString(16).padStart(12, "0").padEnd(32, "0"),
-  at: (instant) => sql`rpad(lpad(to_hex(${numbers("milliseconds").at(instant)}), 12, '0'), 32, '0')::uuid`,
+  first: leastUuid(Date.UTC(FIRST_YEAR, 0)),
+  at: (instant) => sql`${leastUuid(unitsAt(instant, "milliseconds"))}::uuid`,
   epochOf: (value) => sql`('x' || left(replace(${value}::text, '-', ''), 12))::bit(48)::bigint / 1000.0`,
   holdsTime: (value) => sql`get_byte(uuid_send(${value}), 6) >> 4 = 7`,
 };
 
-function onScale(order: Omit<RowOrder, "isSet">, { unit, epochOf, at, holdsTime, ...scale }: Scale): TimeColumn {
+function onScale(
+  order: Omit<RowOrder, "isSet">,
+  { unit, epochOf, at: valueAt, holdsTime, ...scale }: Scale,
+): TimeColumn {
   const { value } = order;
   const first = raw(unit ? scale.first : `'${scale.first}'::${order.type}`);
   const isSet = holdsTime ? sql`${value} >= ${first} AND ${holdsTime(value)}` : sql`${value} >= ${first}`;
-  const valueAt = (instant: string): Sql => at(sql`${instant}::timestamptz`);
   const isBefore = (instant: string): Sql => sql`${isSet} AND ${value} < ${valueAt(instant)}`;
   return { ...order, unit, first, isSet, valueAt, isBefore, epochOf };
 }

@@ -5,7 +5,7 @@ import { refuseOnErrors } from "../retention/check.ts";
 import { limitFindings } from "../retention/limit.ts";
 import { nextPhase, startRun } from "../retention/phases.ts";
 import { definitionOf } from "../retention/policy.ts";
-import { overdueSeconds } from "../retention/run.ts";
+import { overdueAfter } from "../retention/run.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
 import { loadLists } from "../store/run-lists.ts";
@@ -76,7 +76,7 @@ export function runWork({ engine, store }: WorkerContext): Work<RunRecord> {
       const summary = {
         frozen: run,
         findings,
-        overdueSeconds: await overdueSeconds(engine, run),
+        overdueSeconds: await overdueAfter(engine, run, history, findings),
         error: error && storedError(error),
       };
       const finish = async (tx: Store): Promise<StoredWait | undefined> => {
