@@ -27,7 +27,7 @@ interface Way {
 const FILTER = "id % 4 <> 0";
 const AGE = "7 days";
 const IS_OLD = "at < now() - interval '7 days'";
-const EPOCH = "extract(epoch FROM least(at, now()))";
+const EPOCH = "extract(epoch FROM least(at, '2100-01-01'))";
 const BY_AGE: Way = { policy: { column: "at", olderThan: AGE }, sql: IS_OLD };
 const timeOf = (row: Row) => (row.isOld ? row.id % 5 : 5);
 const stored = (type: string, value: string, columnUnit?: string): Way => ({
@@ -93,7 +93,7 @@ async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_A
     const old = { table: "ours.t0", where: FILTER, vacuum: false, ...way.policy };
     for (const schema of way.column ? ["ours", "twin"] : [])
       await arena.pool.query(
-        `ALTER TABLE ${schema}.t0 ADD time ${way.column[0]}; ALTER TABLE ${schema}.t0 ALTER time TYPE ${way.column[0]} USING ${way.column[1].replace("now()", `'${new Date().toISOString()}'`)}`,
+        `ALTER TABLE ${schema}.t0 ADD time ${way.column[0]}; ALTER TABLE ${schema}.t0 ALTER time TYPE ${way.column[0]} USING ${way.column[1]}`,
       );
     const indexed = `${"keepNewest" in old ? "tenant, " : ""}${way.column ? "time" : "at"}`;
     if (isIndexed) await arena.pool.query(`CREATE INDEX ON ours.t0 (${indexed}); ANALYZE ours.t0`);
