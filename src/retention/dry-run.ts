@@ -101,7 +101,7 @@ async function countTimeless(tx: Connection, { source, time, newest, where }: Ex
   if (!order) return 0;
   return Number(
     await tx.value(
-      sql`SELECT count(*) FROM ${from(source)} WHERE (${order.isSet}) IS NOT TRUE AND ${condition(where)}`,
+      sql`SELECT count(*) FROM ${from(source)} WHERE ${condition(where)} AND (${order.isSet}) IS NOT TRUE`,
     ),
   );
 }

@@ -45,11 +45,16 @@ async function missingIndex(tx: Connection, expiry: Expiry, physical: Table): Pr
     const values = [...newest.per.map(({ sqlName }) => raw(sqlName)), newest.order.value];
     return hasGroupIndex(expiry, newest, physical) ? undefined : keysFor(values);
   }
-  if (time) return (await accessByTime(tx, expiry, time, physical)) ? undefined : keysFor([time.value]);
-
   const matching = sql`${rows} WHERE ${condition(where)}`;
-  if ((await planOf(tx, matching, BY_BITMAP))["Node Type"] !== "Seq Scan") return undefined;
-  const { Filter: predicate } = await planOf(tx, matching, BY_SCAN);
+  const predicate = async (): Promise<string | undefined> =>
+    (await isImmutable(tx, source, where)) ? (await planOf(tx, matching, BY_SCAN)).Filter : undefined;
+  if (time) {
+    if (await accessByTime(tx, expiry, time, physical)) return undefined;
+    // An expression can fail on the rows that the filter leaves out.
+    const partial = !time.column && (await predicate());
+    return `${await keysFor([time.value])}${partial ? ` WHERE ${partial}` : ""}`;
+  }
+  const partial = (await planOf(tx, matching, BY_BITMAP))["Node Type"] === "Seq Scan" && (await predicate());
   // The predicate does all the work, and a constant key makes the smallest index.
-  return predicate && `((true)) WHERE ${predicate}`;
+  return partial ? `((true)) WHERE ${partial}` : undefined;
 }

@@ -1,5 +1,5 @@
 import type { Connection } from "../db/connection.ts";
-import { isTimeout } from "../db/errors.ts";
+import { isTimeout, messageOf, sqlState } from "../db/errors.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { bytesIn, type KeyList, ListWriter, rowsIn } from "../drain/lists/key-list.ts";
@@ -62,7 +62,7 @@ async function list(tx: Connection, engine: Engine, state: RunState, expiry: Exp
     order: listOrder(expiry),
     firstRows: engine.config.batchSize,
     mostBytes: MOST_MEGABYTES * 1e6 - bytesIn([...state.lists.values()].flat()),
-  }).catch((error) => Promise.reject(isTimeout(error) ? tooSlow(expiry) : error));
+  }).catch((error) => Promise.reject(explained(expiry, error)));
   state.lists.set(setting, lists);
   if (isCut) {
     const problem = `${setting} matches more rows than a run can list in ${MOST_MEGABYTES} MB, so this run is limited to ${rowsIn(lists)} of them.`;
@@ -78,6 +78,13 @@ function listOrder({ source, time, newest }: Expiry): Sql {
     columns.map(({ sqlName }) => sql`${raw(source.table.alias)}.${raw(sqlName)}`),
     ", ",
   );
+}
+
+function explained(expiry: Expiry, error: unknown): unknown {
+  if (isTimeout(error)) return tooSlow(expiry);
+  if (expiry.expiresAt === undefined || !sqlState(error)?.startsWith("22")) return error;
+  const problem = `${expiry.setting} fails on a row of ${expiry.source.table.label}: ${messageOf(error)}.`;
+  return new DrainError("failed", "database_error", `${problem} Correct that row, or have expiresAt give NULL for it.`);
 }
 
 function tooSlow(expiry: Expiry): DrainError {

@@ -111,7 +111,9 @@ export async function resolveExpiries(engine: Engine, name: string): Promise<[Re
 
 /** Old enough, and within the filter. For orphans, the reference could be a key. `keepNewest` has no say yet. */
 export function isCandidate({ time, newest, where, link }: Expiry, cutoff: string): Sql {
-  const terms = [time?.isBefore(cutoff) ?? newest?.order.isSet, condition(where), link && isReference(link)];
+  const own = [time?.isBefore(cutoff) ?? newest?.order.isSet, condition(where)];
+  // An expression can fail on the rows that the filter leaves out.
+  const terms = [...(time?.column ? own : own.toReversed()), link && isReference(link)];
   return join(
     terms.filter((term) => term !== undefined),
     " AND ",

@@ -3,7 +3,7 @@ import { fromPhysical } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import type { RowRange } from "../drain/sweep/ranges.ts";
 import { type Access, accessByTime } from "./access.ts";
@@ -62,10 +62,9 @@ export class Windows {
         ? await this.#findEnd(access.filter, newestFirst ? chunkRows : Math.max(chunkRows, WINDOW_ROWS))
         : null;
     }
-    return {
-      where: sql`${this.#bounds(this.#state.end)} AND ${access?.filter ?? raw("true")}`,
-      hasIndex: access !== undefined,
-    };
+    // An expression can fail on the rows that the filter leaves out.
+    const filter = access?.filter ?? condition(time.column ? undefined : expiry.where);
+    return { where: sql`${filter} AND ${this.#bounds(this.#state.end)}`, hasIndex: access !== undefined };
   }
 
   nextRange(): void {

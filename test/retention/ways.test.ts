@@ -58,6 +58,17 @@ test.for<Policy>([
   await expectIndexAdvice(jobs(150) + columns, policy);
 });
 
+test("an expression may fail on the rows that the filter leaves out, and on no other", async () => {
+  const schema = `${jobs(150)} ALTER TABLE jobs ADD due text;
+    UPDATE jobs SET due = CASE WHEN id < 5 THEN 'never' ELSE (seconds + 864000)::text END;`;
+  const policy = only({ expiresAt: "to_timestamp(due::float8)", where: "id >= 5" });
+  await expectIndexAdvice(schema, policy);
+  const db = await createDatabase(schema);
+  const error = await expectRefusal(db, () => expire(db, only({ expiresAt: "due::timestamptz" })), "failed");
+  expect(error.message).toMatch(/retention.old fails on a row of public.jobs.*have expiresAt give NULL/);
+  await expectRunLike(db, DELETE_EXPIRED, policy);
+});
+
 test("a BRIN index is used, and none is missed", async () => {
   const db = await createDatabase(`${jobs(150)} CREATE INDEX by_block ON jobs USING brin (ended)`);
   const pool = db.openPool();
