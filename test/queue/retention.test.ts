@@ -132,19 +132,17 @@ overlapping("retention that is stuck in all its slots does not starve a drain", 
   expect(await queue.runFinished(run)).toMatchObject(ALL_EXPIRED);
 });
 
-overlapping("a worker names every bad policy at its start, and deletes nothing", async () => {
+overlapping("a worker names every bad policy at its start, and runs the others", async () => {
   const queue = await createQueue(EVENTS);
-  await queue.requestRun("events");
+  const id = await queue.requestRun("events");
   const bad = {
     typo: { ...POLICY, column: "att" },
     unit: { ...POLICY, column: "id" },
     filter: { ...POLICY, where: "x =" },
   };
-  await expect(queue.worker({ parents: {}, retention: { ...retention, ...bad } })).rejects.toMatchObject({
-    kind: "usage",
-    message: expect.stringMatching(/retention\.typo.*retention\.unit.*retention\.filter/),
-  });
-  expect(await queue.allRuns()).toMatchObject([{ status: "queued" }]);
+  const { log } = await queue.worker({ parents: {}, retention: { ...retention, ...bad } });
+  expect(JSON.stringify(log)).toMatch(/retention\.typo.*retention\.unit.*retention\.filter/);
+  expect(await queue.runFinished(id)).toMatchObject(ALL_EXPIRED);
 });
 
 overlapping("pruning removes old records, but not failures, owed calls or what the metrics need", async () => {
