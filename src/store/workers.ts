@@ -15,7 +15,9 @@ export async function registerWorker(
   store: Store,
   known: Pick<WorkerRecord, "parents" | "policies">,
 ): Promise<WorkerRecord> {
-  await store.delete(workers).where(sql`alive_until < now() - interval '1 day'`);
+  // The first worker with each set of policies stays on record, since it tells which version is the newer.
+  await store.delete(workers).where(sql`
+    alive_until < now() - interval '1 day' AND id NOT IN (SELECT min(id) FROM pgdrain.workers GROUP BY policies)`);
   const [worker] = await store
     .insert(workers)
     .values({ ...known, aliveUntil: ALIVE_UNTIL })
@@ -51,10 +53,8 @@ const HAS_RUNS_DEFINITION = hasDefinition(sql`runs.definition`);
 
 /** Another worker that `allows` the row is running or may be restarting, or the first such one may be about to start. */
 function awaitsAnother({ id }: WorkerRecord, allows: SQL): SQL {
-  return sql`coalesce(
-    (SELECT bool_or(alive_until > CASE WHEN workers.id > ${id} THEN ${ROLLOUT_BEGAN} ELSE now() END)
-     FROM pgdrain.workers WHERE workers.id <> ${id} AND ${allows}),
-    false) OR requested_at > ${ROLLOUT_BEGAN}`;
+  return sql`requested_at > ${ROLLOUT_BEGAN} OR EXISTS (
+    SELECT FROM pgdrain.workers WHERE workers.id <> ${id} AND alive_until > ${ROLLOUT_BEGAN} AND ${allows})`;
 }
 
 /** For a statement on `drains` whose table this worker does not list. Workers that start together get their time too. */
@@ -79,19 +79,19 @@ export async function isForAnotherWorker(
 
 /**
  * Requests again each policy whose latest run a change of configuration has just cancelled, unless this worker's
- * version of it is the outdated one: that could delete what the new one keeps. Gives the policies.
+ * version of it appeared earlier than the run's: that could delete what the newer one keeps. Gives the policies.
  */
-export async function requestCancelledRuns(store: Store, { id, policies }: WorkerRecord): Promise<string[]> {
+export async function requestCancelledRuns(store: Store, { policies }: WorkerRecord): Promise<string[]> {
   const own = sql`own.value ->> 'definition'`;
+  const firstSeen = (definition: SQL): SQL =>
+    sql`(SELECT min(workers.started_at) FROM pgdrain.workers WHERE ${hasDefinition(definition)})`;
   const { rows } = await store.execute<{ policy: string }>(sql`
     INSERT INTO pgdrain.runs (policy, definition, requested_by)
     SELECT policy, ${own}, requested_by
     FROM jsonb_each(${JSON.stringify(policies)}) own,
          LATERAL (SELECT * FROM pgdrain.runs WHERE policy = own.key ORDER BY id DESC LIMIT 1) runs
     WHERE error ->> 'code' = 'policy_changed' AND finished_at > now() - interval '1 hour'
-      AND (definition = ${own}
-           OR EXISTS (SELECT FROM pgdrain.workers WHERE workers.id < ${id} AND ${HAS_RUNS_DEFINITION})
-           OR NOT EXISTS (SELECT FROM pgdrain.workers WHERE workers.started_at < requested_at AND ${hasDefinition(own)}))
+      AND (definition = ${own} OR ${firstSeen(own)} > least(${firstSeen(sql`runs.definition`)}, requested_at))
     ON CONFLICT DO NOTHING RETURNING policy`);
   return rows.map(({ policy }) => policy);
 }

@@ -108,6 +108,9 @@ overlapping(
     expect(await requestCancelledRuns(store, old)).toEqual([]);
     expect(await requestCancelledRuns(store, await start("old"))).toEqual([]);
     const current = await start("new");
+    // A day on, and with an old worker that started after the new one.
+    await db.query("UPDATE pgdrain.workers SET alive_until = now() - interval '2 days' WHERE policies::text ~ 'old'");
+    expect(await requestCancelledRuns(store, await start("old"))).toEqual([]);
     expect(await requestCancelledRuns(store, current)).toEqual(["events"]);
     expect(await requestCancelledRuns(store, current)).toEqual([]);
   },
