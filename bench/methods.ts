@@ -1,4 +1,5 @@
 import type { Pool } from "pg";
+import { BULK_METHODS } from "./bulk.ts";
 import { type Dataset, RETENTION_DAYS } from "./datasets.ts";
 import { KEEP_NEWEST_METHODS } from "./keep-newest.ts";
 import { batchedCascade, blockLoop, expireAtOnce, limitLoop, nativeCascade, rangeLoop } from "./plain-sql.ts";
@@ -51,6 +52,7 @@ const METHOD_LIST = {
   },
   "dry-run": { title: "pg-drain, dry run", prepare: retention("--dry-run"), countsIn: "deletedByTable" },
   ...KEEP_NEWEST_METHODS,
+  ...BULK_METHODS,
 } satisfies Record<string, Method>;
 
 export type MethodName = keyof typeof METHOD_LIST;

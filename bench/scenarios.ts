@@ -1,3 +1,4 @@
+import { bulkScenario } from "./bulk.ts";
 import {
   type Dataset,
   directChildren,
@@ -75,6 +76,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
       versus("large-graph", "270k rows in 372 tables", largeSchema(270 * K), "fast"),
       { ...withWriter(versus("delay", "27k rows in 372 tables, 1 ms away", largeSchema(27 * K), "fast")), delayMs: 1 },
       versus("small", "500 parents of 16 rows", smallParents(500 * scale), "worker"),
+      bulkScenario(50 * K),
       retention,
       keepNewest(200 * K),
     ],

@@ -9,7 +9,7 @@ export { type ConfigInput as Config, defineConfig } from "./config/schema.ts";
 export type { BatchReport as Batch, Counts, DrainResult, Observer, SavedState, Wait } from "./drain/types.ts";
 export { DrainError, type ErrorKind, type Finding, type Progress } from "./errors.ts";
 export type { Parent, ParentKey } from "./rows/parent.ts";
-export { type Enqueued, type Executor, enqueue, type RequestOptions } from "./store/enqueue.ts";
+export { type Enqueued, type Executor, enqueue, enqueueBulk, type RequestOptions } from "./store/enqueue.ts";
 
 /** Any settings of the configuration, and those of this one call. */
 export type DrainOptions = ConfigInput & DrainSliceOptions;

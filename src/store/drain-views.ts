@@ -11,7 +11,11 @@ import type { Store } from "./store.ts";
 export interface DrainView extends Progress {
   readonly id: string;
   readonly table: string;
+  /** Empty for a bulk job, which alone has the next three. */
   readonly key: string | Record<string, string>;
+  readonly matchedRows?: number;
+  readonly missingKeys?: number;
+  readonly skippedByKey?: Record<string, number>;
   readonly status: DrainStatus;
   readonly slices: number;
   readonly waiting: StoredWait | null;
@@ -33,13 +37,16 @@ export function describeKey(key: DrainView["key"]): string {
 }
 
 function drainView(drain: DrainRecord, paused: readonly string[]): DrainView {
-  const values = Object.values(drain.key);
-  const key = values.length === 1 ? (values[0] as string) : drain.key;
-  const partialRows = [...drain.partialRows, ...(drain.isHalfDone ? [`${drain.table} ${describeKey(key)}`] : [])];
+  const { bulk, skippedByKey } = drain;
+  const values = Object.values(drain.key ?? {});
+  const key = values.length === 1 ? (values[0] as string) : (drain.key ?? {});
+  const inHand = drain.halfEmptied ?? `${drain.table} ${describeKey(key)}`;
+  const partialRows = [...drain.partialRows, ...(drain.isHalfDone ? [inHand] : [])];
   return {
     id: String(drain.id),
     table: drain.table,
     key,
+    ...(bulk && { matchedRows: bulk.matchedRows, missingKeys: bulk.missingKeys, skippedByKey }),
     status: drain.status,
     slices: drain.slices,
     ...progressOf(drain, partialRows),

@@ -67,7 +67,8 @@ export async function admitDrains(store: Store, table: string, delayMs: number, 
   // A row that a policy hides must be an error, and not a row that has gone.
   if (parent) await store.execute(sql`SET LOCAL lock_timeout = '1s'; SET LOCAL row_security = off`);
   const grace = sql`greatest(delay, ${delayMs}::float8 * interval '1 millisecond')`;
-  const exists = parent && sql`(${requestedRowExists(parent)})`;
+  // A bulk job lists only rows that were there, and looks for each in its turn.
+  const exists = parent && sql`(bulk IS NOT NULL OR ${requestedRowExists(parent)})`;
   const next = store
     .select({ id: drains.id })
     .from(drains)
@@ -87,7 +88,8 @@ export async function admitDrains(store: Store, table: string, delayMs: number, 
 /** The requests that name their row by `key` and have a delay, their own or the configured one. */
 export function isDelayedBy(key: readonly Column[], delayMs: number): SQL {
   const names = sql`${sql.param(key.map(({ name }) => name))}::text[]`;
-  return sql`NOT is_parent_gone AND parent_key ?& ${names} AND parent_key - ${names} = '{}' AND (delay > '0' OR ${delayMs > 0})`;
+  const given = sql`coalesce(parent_key, bulk -> 'columns')`;
+  return sql`NOT is_parent_gone AND ${given} ?& ${names} AND ${given} - ${names} IN ('{}', '[]') AND (delay > '0' OR ${delayMs > 0})`;
 }
 
 /** Gives how many there were. */
@@ -122,6 +124,7 @@ export async function recordDrainBatch(
   claim: Claim,
   batch: BatchReport,
   completes: boolean,
+  halfEmptied?: string | null,
 ): Promise<boolean> {
   const { rowCount } = await tx
     .update(drains)
@@ -129,6 +132,7 @@ export async function recordDrainBatch(
       ...afterBatch(batch),
       ...countedBatch(batch),
       isParentGone: batch.isParentGone,
+      halfEmptied,
       ...(completes ? COMPLETED : {}),
     })
     .where(and(isHeld(drains, claim), sql`pgdrain.may_commit(NULL)`));
@@ -136,7 +140,7 @@ export async function recordDrainBatch(
   return rowCount === 1;
 }
 
-const COMPLETED = { ...ENDED, status: "completed", state: null, error: null } as const;
+const COMPLETED = { ...ENDED, status: "completed", state: null, error: null, skippedByKey: {} } as const;
 
 /** Says whether it did: a drain that still owes a hook some rows is not complete. */
 export async function completeDrain(tx: Store, claim: Claim): Promise<boolean> {
@@ -148,18 +152,18 @@ export async function completeDrain(tx: Store, claim: Claim): Promise<boolean> {
 }
 
 const HAS_CHANGED_ROWS = sql<boolean>`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
-export const IS_HALF_DONE = sql<boolean>`${HAS_CHANGED_ROWS} AND NOT is_parent_gone`;
+export const IS_HALF_DONE = sql<boolean>`${HAS_CHANGED_ROWS} AND NOT is_parent_gone AND (bulk IS NULL OR half_emptied IS NOT NULL)`;
 
 /** A drain that has changed rows is never `refused`. Gives the status, or undefined if it had ended already. */
 export async function failDrain(
   tx: Store,
   id: bigint,
-  { kind, code, message }: DrainError,
+  { kind, code, message, skippedByKey }: DrainError & { skippedByKey?: Record<string, number> },
 ): Promise<DrainRecord["status"] | undefined> {
   const status = kind === "failed" ? "failed" : sql`CASE WHEN ${HAS_CHANGED_ROWS} THEN 'failed' ELSE 'refused' END`;
   const [ended] = await tx
     .update(drains)
-    .set({ ...ENDED, status, error: { code, message }, isHalfDone: IS_HALF_DONE })
+    .set({ ...ENDED, status, error: { code, message }, isHalfDone: IS_HALF_DONE, skippedByKey })
     .where(and(eq(drains.id, id), isNull(drains.finishedAt)))
     .returning({ status: drains.status });
   return ended?.status;

@@ -27,6 +27,7 @@ export const {
   interval,
   jsonb,
   pgSchema,
+  primaryKey,
   text,
   timestamp,
   uniqueIndex,

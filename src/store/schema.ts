@@ -12,6 +12,7 @@ import {
   interval,
   jsonb,
   pgSchema,
+  primaryKey,
   sql,
   text,
   timestamp,
@@ -31,6 +32,14 @@ export interface StoredError {
 
 export interface StoredWait extends Omit<Wait, "reason" | "retryInMs"> {
   readonly reason: Wait["reason"] | "hook" | "retry" | "paused" | "delay";
+}
+
+/** What the request for a bulk job found. */
+export interface BulkRequest {
+  /** Those of the key, in the order of each key's values. */
+  readonly columns: readonly string[];
+  readonly matchedRows: number;
+  readonly missingKeys: number;
 }
 
 // These are functions because each table needs column builders of its own; their types are drizzle's to infer.
@@ -70,8 +79,13 @@ export const drains = pgdrain.table(
     ...work(),
     /** As SQL, with its schema. */
     table: text("parent_table").notNull(),
-    /** By column, each value in its canonical text. */
-    key: jsonb("parent_key").$type<Record<string, string>>().notNull(),
+    /** By column, each value in its canonical text. null for a bulk job, whose keys are in `drain_keys`. */
+    key: jsonb("parent_key").$type<Record<string, string>>(),
+    bulk: jsonb("bulk").$type<BulkRequest>(),
+    /** The rows that a bulk job has had to leave in the end, by cause. */
+    skippedByKey: tally("skipped_by_key"),
+    /** The heavy row that a bulk job has in hand, once that has lost rows. */
+    halfEmptied: text("half_emptied"),
     status: text("status").$type<DrainStatus>().notNull().default("queued"),
     slices: integer("slices").notNull().default(0),
     /** The request's own grace period. The configured one applies if it is longer. */
@@ -100,6 +114,20 @@ export const drains = pgdrain.table(
     index("drains_by_end").on(table.finishedAt).where(sql`finished_at IS NOT NULL`),
     index("drains_partial").on(table.id).where(sql`is_half_done OR partial_rows <> '[]'`),
   ],
+);
+
+/** The keys of a bulk job's rows, some thousands a record. */
+export const drainKeys = pgdrain.table(
+  "drain_keys",
+  {
+    drainId: bigint("drain_id", { mode: "bigint" })
+      .notNull()
+      .references(() => drains.id, { onDelete: "cascade" }),
+    /** The position of the first of `keys` in the job, from 0. */
+    first: integer("first").notNull(),
+    keys: jsonb("keys").$type<string[][]>().notNull(),
+  },
+  (table) => [primaryKey({ columns: [table.drainId, table.first] })],
 );
 
 /** One run of a retention policy. Its counts are those of the current phase; `history` holds the earlier ones. */

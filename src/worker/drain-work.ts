@@ -1,10 +1,13 @@
 import type { Schema } from "../catalog/load.ts";
+import { bulkSlice } from "../drain/bulk/bulk.ts";
+import { halfEmptiedInBulk } from "../drain/bulk/state.ts";
 import { NO_COUNTS, progressOf, rowsChanged } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import { hasAfterDelete } from "../drain/hook-calls.ts";
-import type { BatchReport, DrainResult } from "../drain/types.ts";
+import type { BatchReport, DrainResult, SliceOptions } from "../drain/types.ts";
 import { DrainError, isStaleSetting, refusal } from "../errors.ts";
+import { storedKeys } from "../store/bulk.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
@@ -32,7 +35,7 @@ function withoutRow({ table, key, mayBeGone }: DrainRecord): DrainResult {
   if (mayBeGone) return { status: "completed", ...progressOf(NO_COUNTS, []) };
   const problem = "There was no such row when it was requested.";
   const remedy = "Check the key. If a row has been created with it since, request that one.";
-  const subject = `drain ${table} ${Object.values(key).join(", ")}`;
+  const subject = `drain ${table} ${Object.values(key ?? {}).join(", ")}`;
   throw refusal(subject, [{ code: "not_found", severity: "error", problem, remedy }]);
 }
 
@@ -43,28 +46,33 @@ function hasWaitedOutDelay({ dueAt, requestedAt }: DrainRecord): boolean {
 export function drainWork({ engine, store, metrics }: WorkerContext): Work<DrainRecord> {
   // Without hooks to wait for, the parent's DELETE commits together with the drain's completion.
   const completes = (batch: BatchReport): boolean => batch.isLast && !hasAfterDelete(engine.config);
+  const runDrainSlice = async (drain: DrainRecord, options: SliceOptions): Promise<DrainResult> => {
+    const { id, table, key, bulk, isParentGone } = drain;
+    if (bulk) return bulkSlice(engine, { table, keys: storedKeys(store, id, bulk) }, options);
+    if (!key || (isParentGone && !drain.state)) return withoutRow(drain);
+    // An older release noted only in the record that the parent has gone.
+    const state = options.state && { isParentGone, ...options.state };
+    return drainSlice(engine, { table, key }, { ...options, state, ifExists: drain.mayBeGone });
+  };
   return {
     kind: "drain",
     source: WORK.drains,
     claim: (id) => claimDrain(store, id),
     logFields: ({ id, table, slices }) => ({ drainId: String(id), table, slice: slices }),
-    record: (tx, drain, batch) => recordDrainBatch(tx, drain, batch, completes(batch)),
+    record: (tx, drain, batch) =>
+      recordDrainBatch(tx, drain, batch, completes(batch), drain.bulk && (halfEmptiedInBulk(batch.state)[0] ?? null)),
 
     async run(drain, { observer, ...options }, logger) {
       const schema = await listedParent(engine, drain.table);
-      const isMissing = drain.isParentGone && !drain.state;
       // The guard can have been removed since the request was admitted.
       if (!drain.isParentGone && !options.state && hasWaitedOutDelay(drain))
-        requireSafeDelay(schema, Object.keys(drain.key));
+        requireSafeDelay(schema, drain.bulk?.columns ?? Object.keys(drain.key ?? {}));
       let isRecorded = false;
       const afterCommit = (batch: BatchReport, seconds: number): void => {
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      // An older release noted only in the record that the parent has gone.
-      const state = options.state && { isParentGone: drain.isParentGone, ...options.state };
-      const sliceOptions = { ...options, state, ifExists: drain.mayBeGone, observer: { ...observer, afterCommit } };
-      const result = isMissing ? withoutRow(drain) : await drainSlice(engine, drain, sliceOptions);
+      const result = await runDrainSlice(drain, { ...options, observer: { ...observer, afterCommit } });
       const completed = (): undefined => {
         metrics.drainCompleted(drain.startedAt as Date);
         logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");

@@ -19,7 +19,7 @@ test("bad input gets one line with its cause and remedy, and deletes nothing", a
   const cases: [command: string, code: number, message: RegExp, config?: object | string][] = [
     ["rnu projects 1", 2, /unknown command 'rnu'\. Did you mean run\?/],
     ["run projects 1 --yse", 2, /unknown option '--yse'\. Did you mean --yes\?/],
-    ["run projects", 2, /missing required argument 'key'\. See --help/],
+    ["run projects", 2, /Say which rows in one way: by key, with --where or with --keys-from/],
     ["run projects 1", 2, /no terminal.*Add --yes/],
     ["run project 1 -y", 2, /no table project\. Did you mean projects\?/],
     ["run Boards 1 -y", 2, /Did you mean "Boards"\?/],

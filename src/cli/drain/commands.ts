@@ -5,39 +5,62 @@ import { examples, handledBy, program } from "../program.ts";
 
 const TABLE = "the parent's table, named as in SQL";
 
+const where = () =>
+  new Option("--where <sql>", "every row that meets this condition, as one job").conflicts("keysFrom");
+const keysFrom = () =>
+  new Option("--keys-from <file>", "the rows whose keys are in this file, or with - on stdin, as one job");
+
 program
   .command("plan")
   .description("Show what a drain would do and what stops it")
   .argument("<table>", TABLE)
   .argument("[key...]", "with a key, count the rows and check them too")
+  .addOption(where())
+  .addOption(keysFrom())
   .addOption(new Option("--format <format>", "how to draw the tables").choices(["tree", "mermaid"] as const))
   .addOption(new Option("--sql", "print the statements that lock and change rows").conflicts("format"))
-  .addHelpText("after", examples("plan projects 42", "plan projects --sql", "plan projects --format mermaid"))
+  .addHelpText(
+    "after",
+    examples("plan projects 42", "plan users --where is_spam", "plan projects --sql", "plan projects --format mermaid"),
+  )
   .action(handledBy(async () => (await import("./plan.ts")).plan));
 
 program
   .command("run")
-  .description("Drain one row now, in the foreground")
+  .description("Drain a row, or many, now, in the foreground")
   .argument("<table>", TABLE)
-  .argument("<key...>", "its key; column=value for each column of a composite key")
+  .argument("[key...]", "its key; column=value for each column of a composite key")
+  .addOption(where())
+  .addOption(keysFrom())
   .option("-y, --yes", "do not ask")
   .option("--if-exists", "succeed if the row is already gone")
-  .option("--keep-parent", "remove all below the row, and leave the row itself")
+  .addOption(
+    new Option("--keep-parent", "remove all below the row, and leave the row itself").conflicts(["where", "keysFrom"]),
+  )
   .option("--now", "do not heed the parent's configured delay")
-  .addHelpText("after", examples("run projects 42", "run boards tenant=a id=1 --yes --json"))
+  .addHelpText(
+    "after",
+    examples("run projects 42", "run boards tenant=a id=1 --yes --json", "run users --where is_spam"),
+  )
   .action(handledBy(async () => (await import("./run.ts")).run));
 
 program
   .command("enqueue")
   .description("Request drains, for a worker to carry out")
   .argument("<table>", "the parents' table, which the configuration must list")
-  .argument("<keys...>", "one or more keys; column=value for each column of a composite key")
+  .argument("[keys...]", "a key for each drain; column=value for each column of a composite key")
+  .addOption(where())
+  .addOption(keysFrom())
   .option("-y, --yes", "do not ask")
   .option("--if-exists", "accept a row that is already gone")
   .option("--delay <duration>", "wait at least this long, such as '7 days'")
   .option("--requested-by <name>", "who asked (default: the database user)")
   .addHelpText(
     "after",
-    examples("enqueue projects 42", "enqueue projects 7 8 9 --delay '2 hours' --requested-by ticket-1234 --yes"),
+    examples(
+      "enqueue projects 42",
+      "enqueue projects 7 8 9 --delay '2 hours' --requested-by ticket-1234 --yes",
+      "enqueue users --keys-from ids.csv",
+    ),
   )
   .action(handledBy(async () => (await import("./enqueue.ts")).enqueue));

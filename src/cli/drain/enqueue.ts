@@ -11,9 +11,11 @@ import { requireSafeDelay } from "../../worker/reusable-keys.ts";
 import { drainsText, drainText } from "../output/drain-text.ts";
 import { printable } from "../output/format.ts";
 import type { Session } from "../session.ts";
+import { type ChoiceOptions, choosesMany } from "./choice.ts";
+import { enqueueMany } from "./enqueue-many.ts";
 import { parseKeys } from "./keys.ts";
 
-interface EnqueueOptions {
+interface EnqueueOptions extends ChoiceOptions {
   readonly yes?: boolean;
   readonly ifExists?: boolean;
   readonly delay?: string;
@@ -27,15 +29,18 @@ export async function enqueue(
   options: EnqueueOptions,
 ): Promise<void> {
   const { yes, ifExists, delay, requestedBy } = options;
+  const isBulk = choosesMany(words, options, true);
   // A mistake should come out before the question does.
   const delayMs = delay === undefined ? 0 : parseDuration(delay, "--delay");
   const engine = await session.engine();
   const schema = await outwaitLocks(() => listedParent(engine, table));
+  const isDelayed = delayMs > 0 || !!schema.parentSettings?.delay;
+  if (isBulk) return enqueueMany(session, engine, schema, { ...options, isDelayed });
   const parent = schema.graph.root.table;
   const keys = parseKeys(parent, words);
   const roots = keys.map((key) => ({ ...parentRoot(schema, key), guard: undefined }));
   for (const root of roots) {
-    if (delayMs > 0 || schema.parentSettings?.delay) requireSafeDelay(schema, Object.keys(root.values));
+    if (isDelayed) requireSafeDelay(schema, Object.keys(root.values));
     await checkKey(engine.db, parent, root.values);
     if (!ifExists && (await engine.db.readAtLength((tx) => findRoot(tx, root))).rows.length === 0) throw notFound(root);
   }

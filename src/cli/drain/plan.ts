@@ -1,25 +1,28 @@
+import { planBulk } from "../../drain/bulk/plan.ts";
 import { total } from "../../drain/counts.ts";
 import { describeStatements } from "../../drain/statements.ts";
 import { describeFindings, errorsAmong, type Finding } from "../../errors.ts";
 import { type Plan, type PlanEdge, planDrain } from "../../preflight/plan.ts";
 import { EXIT_CODES } from "../exit.ts";
-import { counted, findingsText, printable, sections } from "../output/format.ts";
+import { type BulkCounts, bulkText, counted, findingsText, printable, sections } from "../output/format.ts";
 import type { Session } from "../session.ts";
+import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
 import { parseKey } from "./keys.ts";
 
-interface PlanOptions {
+interface PlanOptions extends ChoiceOptions {
   readonly format?: "tree" | "mermaid";
   readonly sql?: true;
 }
 
 export async function plan(session: Session, table: string, words: string[], options: PlanOptions): Promise<void> {
+  const isBulk = choosesMany(words, options, false);
   const engine = await session.engine();
   const schema = await engine.schema({ table: [table] });
-  const found = await planDrain(
-    engine.db,
-    schema,
-    words.length > 0 ? parseKey(schema.graph.root.table, words) : undefined,
-  );
+  const key = words.length > 0 ? parseKey(schema.graph.root.table, words) : undefined;
+  const bulk = isBulk ? await bulkJob(engine, schema, options) : undefined;
+  const found: Plan & Partial<BulkCounts> = bulk
+    ? { ...(await planBulk(engine.db, schema, bulk.job)), ...bulk.counts }
+    : await planDrain(engine.db, schema, key);
 
   const sql = options.sql && describeStatements(schema);
   const diagram = options.format === "mermaid" ? mermaid(found) : undefined;
@@ -28,11 +31,12 @@ export async function plan(session: Session, table: string, words: string[], opt
   const sum = found.rowsByTable && `${counted(total(found.rowsByTable), "row")} would be deleted${outlook(errors)}.`;
   session.print(
     { ...found, sql, mermaid: diagram, error },
-    sql ?? diagram ?? sections(tree(found), sum, findingsText(found.findings)),
+    sql ?? diagram ?? sections(tree(found), bulkText(found), sum, findingsText(found.findings)),
   );
   if ((sql || diagram) && !session.wantsJson && found.findings.length > 0)
     console.error(findingsText(found.findings, process.stderr));
   if (error) process.exitCode = EXIT_CODES.refused;
+  else if (total(found.skippedByKey ?? {}) > 0) process.exitCode = EXIT_CODES.failed;
 }
 
 /** A native DELETE does not meet these. */

@@ -2,22 +2,27 @@ import type { Schema } from "../../catalog/load.ts";
 import { overlaps, wholeTable } from "../../catalog/tables.ts";
 import type { Config } from "../../config/schema.ts";
 import type { Database } from "../../db/database.ts";
+import { RowsSkipped } from "../../drain/bulk/skipped.ts";
+import { halfEmptiedInBulk } from "../../drain/bulk/state.ts";
 import { progressOf, rowsChanged } from "../../drain/counts.ts";
 import { halfEmptied } from "../../drain/drain.ts";
-import { DrainError, type Finding } from "../../errors.ts";
-import { drainInForeground } from "../../foreground/drain.ts";
+import type { Engine } from "../../drain/engine.ts";
+import type { DrainResult, SavedState } from "../../drain/types.ts";
+import { DrainError, type Finding, refusal } from "../../errors.ts";
+import { bulkInForeground, drainInForeground, type ForegroundOptions } from "../../foreground/drain.ts";
 import { installation } from "../../foreground/open.ts";
 import { logFinding } from "../../observe/log.ts";
 import { estimateRows } from "../../preflight/estimate.ts";
 import { unlinkedColumns } from "../../preflight/unlinked.ts";
 import { checkKey } from "../../rows/parent.ts";
-import { parentRoot, type Root, refusalOf } from "../../rows/root.ts";
-import { counted, duration, findingsText, printable, progressText, sections } from "../output/format.ts";
+import { parentRoot } from "../../rows/root.ts";
+import { bulkText, counted, duration, findingsText, printable, progressText, sections } from "../output/format.ts";
 import { reportProgress } from "../output/progress.ts";
 import type { Session } from "../session.ts";
+import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
 import { parseKey } from "./keys.ts";
 
-interface RunOptions {
+interface RunOptions extends ChoiceOptions {
   readonly yes?: boolean;
   readonly ifExists?: boolean;
   readonly keepParent?: boolean;
@@ -25,12 +30,12 @@ interface RunOptions {
 }
 
 /** A partition's name for the same rows must not get around a delay. */
-function refuseDelayed({ parents }: Config, { graph, tableOf }: Schema, root: Root): void {
+function refuseDelayed({ parents }: Config, { graph, tableOf }: Schema, subject: string): void {
   for (const [name, { delay }] of Object.entries(parents)) {
     if (!delay || !overlaps(wholeTable(tableOf(name)), graph.root)) continue;
     const problem = `parents.${name} has a delay of ${duration(delay / 1000)}, in which a drain can be cancelled.`;
     const remedy = "Request it with pg-drain enqueue, or add --now to delete it at once.";
-    throw refusalOf(root, [{ code: "has_delay", severity: "error", problem, remedy }]);
+    throw refusal(`drain ${subject}`, [{ code: "has_delay", severity: "error", problem, remedy }]);
   }
 }
 
@@ -45,12 +50,8 @@ async function warnOfUnlinked(session: Session, db: Database, { graph, allForeig
   return findings;
 }
 
-export async function run(
-  session: Session,
-  table: string,
-  words: string[],
-  { yes, ifExists, keepParent, now }: RunOptions,
-): Promise<void> {
+export async function run(session: Session, table: string, words: string[], options: RunOptions): Promise<void> {
+  const isBulk = choosesMany(words, options, true);
   const engine = await session.engine();
   if ((await installation(engine)) !== "absent") {
     session.requireConfigChoice(
@@ -58,10 +59,22 @@ export async function run(
     );
   }
   const schema = await engine.schema({ table: [table] });
+  await (isBulk
+    ? runMany(session, engine, schema, options)
+    : runOne(session, engine, schema, { table, words }, options));
+}
+
+async function runOne(
+  session: Session,
+  engine: Engine,
+  schema: Schema,
+  { table, words }: { table: string; words: string[] },
+  { yes, ifExists, keepParent, now }: RunOptions,
+): Promise<void> {
   const key = parseKey(schema.graph.root.table, words);
   await checkKey(engine.db, schema.graph.root.table, key);
   const root = parentRoot(schema, key);
-  if (!now) refuseDelayed(engine.config, schema, root);
+  if (!now) refuseDelayed(engine.config, schema, root.description);
   const findings = await warnOfUnlinked(session, engine.db, schema);
   const name = printable(root.description);
   const estimate = (): Promise<number> => engine.db.read((tx) => estimateRows(tx, schema.graph, root));
@@ -75,21 +88,54 @@ export async function run(
     return `Delete ${keepParent ? `everything below ${name}` : `${name} and everything below it`}${size} for good?`;
   });
 
-  const signal = session.interruption();
-  const observer = await reportProgress(session.logger.child({ table: schema.graph.root.table.label }), estimate);
-  const options = { ifExists, keepParent, signal, observer, goOn: () => !signal.aborted };
-  const result = await drainInForeground(engine, { table, key }, options).finally(observer.end);
-  if (result.status === "over_budget") {
-    const error = new DrainError(
-      "failed",
-      "interrupted",
-      `Stopped after a batch. Run the same command again to finish ${name}.`,
-    );
-    throw Object.assign(error, { progress: progressOf(result, halfEmptied(result.state)) });
-  }
+  const result = await toTheEnd(session, schema, { name, estimate, halfEmptied }, (options) =>
+    drainInForeground(engine, { table, key }, { ...options, ifExists, keepParent }),
+  );
   const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
   session.print(
     { ...result, ...(findings.length > 0 && { findings }) },
     sections(rowsChanged(result) > 0 ? outcome : `Nothing to delete for ${name}.`, progressText(result)),
   );
+}
+
+async function runMany(session: Session, engine: Engine, schema: Schema, options: RunOptions): Promise<void> {
+  const { label } = schema.graph.root.table;
+  if (!options.now) refuseDelayed(engine.config, schema, `rows of ${label}`);
+  const { job, counts } = await bulkJob(engine, schema, options);
+  const findings = await warnOfUnlinked(session, engine.db, schema);
+  const name = `${counted(counts.matchedRows, "row")} of ${printable(label)}`;
+  await session.confirm(options.yes, () => `${bulkText(counts)} Delete ${name} and everything below for good?`);
+
+  const facts = { ...counts, skippedByKey: {}, ...(findings.length > 0 && { findings }) };
+  const result = await toTheEnd(session, schema, { name, halfEmptied: halfEmptiedInBulk }, (each) =>
+    bulkInForeground(engine, job, each),
+  ).catch((error) => {
+    if (!(error instanceof DrainError) || !error.progress) throw error;
+    if (!session.wantsJson) console.log(`${bulkText(counts)}\n`);
+    Object.assign(error.progress, facts, error instanceof RowsSkipped && { skippedByKey: error.skippedByKey });
+    throw error;
+  });
+  session.print({ ...result, ...facts }, sections(bulkText(counts), progressText(result)));
+}
+
+interface Subject {
+  readonly name: string;
+  readonly estimate?: () => Promise<number>;
+  halfEmptied(state: SavedState): string[];
+}
+
+/** Shows the progress of `work`, and stops it at Ctrl-C. */
+async function toTheEnd(
+  session: Session,
+  { graph }: Schema,
+  subject: Subject,
+  work: (options: ForegroundOptions) => Promise<DrainResult>,
+): Promise<DrainResult> {
+  const signal = session.interruption();
+  const observer = await reportProgress(session.logger.child({ table: graph.root.table.label }), subject.estimate);
+  const result = await work({ signal, observer, goOn: () => !signal.aborted }).finally(observer.end);
+  if (result.status === "completed") return result;
+  const message = `Stopped after a batch. Run the same command again to finish ${subject.name}.`;
+  const progress = progressOf(result, [...result.partialRows, ...subject.halfEmptied(result.state)]);
+  throw Object.assign(new DrainError("failed", "interrupted", message), { progress });
 }

@@ -1,11 +1,16 @@
 import { total } from "../../drain/counts.ts";
 import { type DrainView, describeKey } from "../../store/drain-views.ts";
-import { progressText, sections, table } from "./format.ts";
+import { counted, number, progressText, sections, table } from "./format.ts";
+
+function subjectOf({ key, matchedRows }: DrainView): string {
+  return matchedRows === undefined ? describeKey(key) : `(${counted(matchedRows, "row")})`;
+}
 
 export function drainText(drain: DrainView): string {
   const facts = [
     ["Drain", drain.id],
-    ["Parent", `${drain.table} ${describeKey(drain.key)}`],
+    ["Parent", `${drain.table} ${subjectOf(drain)}`],
+    ["Keys with no row", drain.missingKeys && number(drain.missingKeys)],
     ["Status", drain.status],
     ["Waiting", drain.waiting?.detail],
     ["Error", drain.error?.message],
@@ -34,7 +39,7 @@ export function drainsText(drains: readonly DrainView[]): string {
     drains.map((drain) => [
       drain.id,
       drain.table,
-      describeKey(drain.key),
+      subjectOf(drain),
       drain.status,
       total(drain.deletedByTable),
       drain.requestedAt,

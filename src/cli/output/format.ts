@@ -70,6 +70,20 @@ export function progressText(progress: Progress): string {
   return sections(countsTable(progress), partial.join("\n"));
 }
 
+/** What a bulk job adds to a drain's counts. */
+export interface BulkCounts {
+  readonly matchedRows: number;
+  readonly missingKeys: number;
+  readonly skippedByKey: Record<string, number>;
+}
+
+/** Empty for a drain of one row. */
+export function bulkText({ matchedRows, missingKeys }: Partial<BulkCounts>): string {
+  if (matchedRows === undefined) return "";
+  const missing = missingKeys ? `, and ${counted(missingKeys, "key has", "keys have")} no row` : "";
+  return `${counted(matchedRows, "row matches", "rows match")}${missing}.`;
+}
+
 export function findingsText(findings: readonly Finding[], stream: NodeJS.WriteStream = process.stdout): string {
   const label = ({ severity }: Finding): string =>
     styleText(severity === "error" ? "red" : "yellow", `${severity}:`, { stream });

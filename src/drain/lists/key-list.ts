@@ -54,7 +54,7 @@ const MOST_OPEN_BYTES = 2_000_000;
 /** Without a key, a row goes by its version, so that no other row is taken for it once its ctid is used again. */
 export const VERSION: readonly Column[] = [CTID, { ...CTID, name: "xmin", sqlName: "xmin", type: "xid" }];
 
-/** The text of a two-dimensional text[], with a row for each key. Only the server ever takes it apart. */
+/** The text of a two-dimensional text[], with a row for each key. */
 export function keysOf(list: KeyList): string {
   return inflateRawSync(bytesOf(list)).toString();
 }
@@ -81,8 +81,8 @@ export class ListWriter {
   }
 
   add(heading: Heading, key: RowKey): void {
-    const open = this.#open.get(heading.leafOid) ?? { heading, text: Buffer.alloc(0), length: 0, rows: 0 };
-    this.#open.set(heading.leafOid, open);
+    const open = this.#open.get(idOf(heading)) ?? { heading, text: Buffer.alloc(0), length: 0, rows: 0 };
+    this.#open.set(idOf(heading), open);
     const entry = `${open.rows++ === 0 ? "{" : ","}{${key.map((value) => `"${value.replace(/["\\]/g, "\\$&")}"`)}}`;
     const size = Buffer.byteLength(entry);
     if (open.length + size >= open.text.length) open.text = Buffer.concat([open.text], 2 * (open.length + size));
@@ -99,16 +99,21 @@ export class ListWriter {
     return this.#lists;
   }
 
-  #close({ heading: { leafOid, columns, filenode }, text, length, rows }: OpenList): void {
+  #close({ heading, text, length, rows }: OpenList): void {
+    const { leafOid, columns, filenode } = heading;
     text.write("}", length);
     // A copy, since a short result is a view of a far larger buffer.
     const bytes = Buffer.from(deflateRawSync(text.subarray(0, length + 1), { level: 3 }));
     this.#lists.push({ leafOid, columns, filenode, rows, keys: new PackedKeys(bytes) });
-    this.#open.delete(leafOid);
+    this.#open.delete(idOf(heading));
     this.#openBytes -= length;
     this.#rows += rows;
     this.bytes += bytes.length;
   }
+}
+
+function idOf({ leafOid, filenode }: Heading): string {
+  return filenode ? `${leafOid} by ctid` : leafOid;
 }
 
 export function tableChanged({ label }: Table): DrainError {

@@ -28,7 +28,7 @@ export class ListedRows {
     this.#list = list;
     this.#state = state;
     this.#backwards = backwards;
-    this.includes = isListed(physical, list, keysIn(list));
+    this.includes = isListed(columnsOf(physical, list), keysIn(list), list.filenode);
   }
 
   async range(chunkRows: number): Promise<RowRange | undefined> {
@@ -60,7 +60,7 @@ export async function keysWhere(
   const isRewritten = async (): Promise<boolean> =>
     list.filenode !== (await tx.value(sql`SELECT pg_relation_filenode(${list.leafOid}::oid)`));
   if (!physical || (list.filenode && (await isRewritten()))) throw tableChanged(source.table);
-  const { table, matches } = lookup(physical, list, keysIn(list));
+  const { table, matches } = lookup(columnsOf(physical, list), keysIn(list));
   const found = await tx.rows<[string, ...string[]]>(sql`
     SELECT pgdrain_ctid, pgdrain_listed.* FROM ${table}, LATERAL (
       SELECT ctid AS pgdrain_ctid FROM ${fromPhysical(physical, source)} WHERE ${matches} AND (${where}) IS TRUE OFFSET 0) pgdrain_found
@@ -71,21 +71,20 @@ export async function keysWhere(
 /** For a statement on `physical`: finds the rows with these keys through an index. */
 function atKeys(physical: Table, list: KeyList, keys: Keys): Sql {
   if (list.filenode) return sql`ctid = ANY (${keys(0)}::tid[])`;
-  const { table, matches } = lookup(physical, list, keys);
+  const { table, matches } = lookup(columnsOf(physical, list), keys);
   return sql`EXISTS (SELECT FROM ${table} WHERE ${matches})`;
 }
 
-/** For a statement on `physical`: tests a row that has been found some other way. Text can be hashed whatever the type. */
-function isListed(physical: Table, list: KeyList, keys: Keys): Sql {
-  const columns = columnsOf(physical, list);
+/** Tests a row that has been found some other way. Text can be hashed whatever the type. */
+export function isListed(columns: readonly Column[], keys: Keys, filenode?: string): Sql {
   const own = columns.map(({ sqlName }) => `${sqlName}::text COLLATE "C"`);
   const listed = columns.map(({ type }, i) => `pgdrain_${i}::${type}::text COLLATE "C"`);
-  const isSameFile = list.filenode ? sql` AND pg_relation_filenode(tableoid) = ${list.filenode}::oid` : raw("");
-  return sql`(${raw(own.join(", "))}) IN (SELECT ${raw(listed.join(", "))} FROM ${lookup(physical, list, keys).table})${isSameFile}`;
+  const isSameFile = filenode ? sql` AND pg_relation_filenode(tableoid) = ${filenode}::oid` : raw("");
+  return sql`(${raw(own.join(", "))}) IN (SELECT ${raw(listed.join(", "))} FROM ${lookup(columns, keys).table})${isSameFile}`;
 }
 
-function lookup(physical: Table, list: KeyList, keys: Keys): { table: Sql; matches: Sql } {
-  const columns = columnsOf(physical, list);
+/** The keys as a FROM item, and the condition that a row has the one in hand. */
+export function lookup(columns: readonly Column[], keys: Keys): { table: Sql; matches: Sql } {
   const arrays = columns.map((_, i) => keys(i));
   const names = columns.map((_, i) => raw(`pgdrain_${i}`));
   const matches = columns.map((column, i) => equalsText(column, names[i] as Sql));
@@ -96,7 +95,7 @@ function lookup(physical: Table, list: KeyList, keys: Keys): { table: Sql; match
 }
 
 /** Gives one column of some keys, as a text[]. */
-type Keys = (column: number) => Sql;
+export type Keys = (column: number) => Sql;
 
 /** Counts from 1, as the server does. */
 function keysIn(list: KeyList, first = 1, last = list.rows): Keys {
@@ -104,7 +103,10 @@ function keysIn(list: KeyList, first = 1, last = list.rows): Keys {
   return (column) => sql`((${keys}::text[])${raw(`[${first}:${last}][${column + 1}:${column + 1}]`)})`;
 }
 
-function columnsOf(physical: Table, { columns, filenode }: KeyList): readonly Column[] {
+export function columnsOf(
+  physical: Table,
+  { columns, filenode }: Pick<KeyList, "columns" | "filenode">,
+): readonly Column[] {
   if (filenode) return VERSION;
   const key = uniqueKeys(physical).find((each) => String(each.map(({ name }) => name)) === String(columns));
   if (!key) throw tableChanged(physical);

@@ -1,13 +1,12 @@
 import { z } from "zod";
-import { columnNames, parentsOfRow, pointsAt } from "../../catalog/expressions.ts";
+import { columnNames, parentsOfRow, pointsAtAny } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { isIndexed } from "../../catalog/indexes.ts";
 import { overlaps } from "../../catalog/tables.ts";
 import type { ForeignKey } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
-import { raw, type Sql, sql } from "../../db/sql.ts";
-import type { Root } from "../../rows/root.ts";
-import { fromSelection } from "../../rows/select.ts";
+import { type Sql, sql } from "../../db/sql.ts";
+import { fromSelection, type Selection } from "../../rows/select.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import type { RowRange } from "./ranges.ts";
@@ -17,14 +16,15 @@ import { Sweep } from "./sweep.ts";
 // No foreign key stops the application from linking a new row to the parent while its last batch commits,
 // so the parent's links are swept once more after it has gone.
 
-export const leftoverSchema = z.object({
-  link: z.string(),
-  leafOid: z.string(),
-  /** What the parent held in the link's target columns. */
-  values: z.array(z.string().nullable()),
-  isSwept: z.boolean(),
-  sweep: sweepStateSchema,
-});
+const valuesSchema = z.array(z.string().nullable());
+const sweptSchema = z.object({ link: z.string(), leafOid: z.string(), isSwept: z.boolean(), sweep: sweepStateSchema });
+
+export const leftoverSchema = z.union([
+  /** `parents`: what each held in the link's target columns. */
+  sweptSchema.extend({ parents: z.array(valuesSchema) }),
+  // As 0.1 saved it.
+  sweptSchema.extend({ values: valuesSchema }).transform(({ values, ...rest }) => ({ ...rest, parents: [values] })),
+]);
 export type Leftover = z.infer<typeof leftoverSchema>;
 
 function linkId(foreignKey: ForeignKey): string {
@@ -37,18 +37,18 @@ function linksToRoot(graph: Graph): ForeignKey[] {
   );
 }
 
-function leftoversOf(foreignKey: ForeignKey, values: Leftover["values"]): Leftover[] {
+function leftoversOf(foreignKey: ForeignKey, parents: Leftover["parents"]): Leftover[] {
   return foreignKey.child.physicalTables.map(({ oid }) => ({
     link: linkId(foreignKey),
     leafOid: oid,
-    values,
+    parents,
     isSwept: false,
     sweep: startSweep(),
   }));
 }
 
-/** Queries for what the root holds in its links' target columns, to run while its row is still there. */
-export function leftoverQueries(graph: Graph, root: Root): Sql[] {
+/** Queries for what some roots hold in their links' target columns, to run while their rows are still there. */
+export function leftoverQueries(graph: Graph, root: Selection): Sql[] {
   return linksToRoot(graph).map(
     (foreignKey) => sql`
       SELECT ${columnNames(foreignKey.pairs.map(({ parent }) => parent))} FROM ${fromSelection(root)}
@@ -56,23 +56,39 @@ export function leftoverQueries(graph: Graph, root: Root): Sql[] {
   );
 }
 
-/** Takes the results of `leftoverQueries`. */
-export function planLeftovers(graph: Graph, results: readonly string[][][]): Leftover[] {
-  return linksToRoot(graph).flatMap(
-    (foreignKey, i) => results[i]?.flatMap((values) => leftoversOf(foreignKey, values)) ?? [],
+/** Takes the results of `leftoverQueries`, and adds them to `known` leftovers whose sweep has not begun. */
+export function planLeftovers(
+  graph: Graph,
+  results: readonly string[][][],
+  known: readonly Leftover[] = [],
+): Leftover[] {
+  const found = linksToRoot(graph).flatMap((foreignKey, i) =>
+    results[i]?.length ? leftoversOf(foreignKey, results[i]) : [],
   );
+  return [...Map.groupBy([...known, ...found], ({ link, leafOid }) => link + leafOid).values()].map((same) => ({
+    ...(same[0] as Leftover),
+    parents: [
+      ...new Map(same.flatMap(({ parents }) => parents).map((values) => [JSON.stringify(values), values])).values(),
+    ],
+  }));
 }
 
 /** The application may delete the parent itself halfway, which no link prevents. Its values must be known by then. */
-export async function foreseeLeftovers(db: Database, graph: Graph, root: Root): Promise<Leftover[]> {
-  if (linksToRoot(graph).length === 0) return [];
+export async function foreseeLeftovers(
+  db: Database,
+  graph: Graph,
+  root: Selection,
+  known: Leftover[] = [],
+): Promise<Leftover[]> {
+  if (linksToRoot(graph).length === 0) return known;
   // A root that cannot be read is the preflight's to refuse.
   const results = await db.read((tx) => tx.rehearse(() => tx.all(leftoverQueries(graph, root))));
   return results instanceof Error
-    ? []
+    ? known
     : planLeftovers(
         graph,
         results.map(({ rows }) => rows),
+        known,
       );
 }
 
@@ -82,15 +98,16 @@ export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
   const foreignKey = linksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
   const physical = foreignKey?.child.physicalTables.find(({ oid }) => oid === leftover.leafOid);
   if (!foreignKey || !physical)
-    return { step: () => replace(slice, leftovers, foreignKey ? leftoversOf(foreignKey, leftover.values) : []) };
-  const where = pointsAt(foreignKey, ({ type }, i) => sql`${leftover.values[i]}::${raw(type)}`);
+    return { step: () => replace(slice, leftovers, foreignKey ? leftoversOf(foreignKey, leftover.parents) : []) };
+  const hasIndex = isIndexed(foreignKey, physical);
+  const arrays = foreignKey.pairs.map((_, i) => sql`${leftover.parents.map((values) => values[i])}`);
+  const where = pointsAtAny(foreignKey, arrays, hasIndex);
   // The key may have been given to a new row since.
   const guard = {
     condition: sql`${where} AND NOT EXISTS (SELECT ${parentsOfRow(foreignKey)})`,
     text: `${foreignKey.label} has no parent`,
   };
-  const range = async (): Promise<RowRange | undefined> =>
-    leftover.isSwept ? undefined : { where, hasIndex: isIndexed(foreignKey, physical) };
+  const range = async (): Promise<RowRange | undefined> => (leftover.isSwept ? undefined : { where, hasIndex });
   const nextRange = (): void => {
     leftover.isSwept = true;
   };
@@ -100,7 +117,7 @@ export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
 /** A table that is unknown has been dropped, or restored under another oid. The link's present tables take its place. */
 async function replace(slice: Slice, leftovers: Leftover[], present: readonly Leftover[]): Promise<true> {
   await slice.requireCurrentSchema();
-  const idOf = ({ link, leafOid, values }: Leftover): string => JSON.stringify([link, leafOid, values]);
+  const idOf = ({ link, leafOid, parents }: Leftover): string => JSON.stringify([link, leafOid, parents]);
   const listed = new Set(leftovers.map(idOf));
   leftovers.push(...present.filter((leftover) => !listed.has(idOf(leftover))));
   return true;

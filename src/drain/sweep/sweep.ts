@@ -1,12 +1,12 @@
 import { canKeepRows } from "../../catalog/tables.ts";
 import type { Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import type { Sql } from "../../db/sql.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError, errorsAmong } from "../../errors.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atCtids, atRows, isInSets, type Row } from "../../rows/row.ts";
 import type { Chunk, Target } from "../../rows/scanner.ts";
-import { inTable, narrowed, type PhysicalSelection, selectKey, selectRows } from "../../rows/select.ts";
+import { inTable, narrowed, type PhysicalSelection, type Selection, selectKey, selectRows } from "../../rows/select.ts";
 import { attempt, type Care, type Draft, lookBelow, report } from "../attempt.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Remarks } from "../batch/run.ts";
@@ -27,6 +27,25 @@ export interface SweepTarget extends RowRanges {
   readonly guard: { readonly condition: Sql; readonly text: string };
 }
 
+/** How a sweep's owner takes part in its batches, to keep its own part of the state in step with them. */
+export interface Witness<Part> {
+  readonly part: Part;
+  /** Queries to run while the rows that are about to go are still there. */
+  before(rows: Selection): Sql[];
+  /** A query for which of the owner's rows stay: those that are there and meet `where`. */
+  staying(where: Sql): Sql;
+  note(part: Part, seen: Seen): void;
+}
+
+/** The results of a witness's queries are absent if the batch deleted nothing. */
+export interface Seen {
+  readonly before?: string[][][];
+  readonly staying?: string[][];
+  readonly skippedByKey?: Record<string, number>;
+}
+
+type Parts<Part> = readonly [SweepState, Part];
+
 const MOST_POSTPONED = 100;
 
 /** A run sweeps one table in many tasks. Each starts at the pace that the one before has found. */
@@ -44,17 +63,19 @@ const ROW_FINDINGS = new Set([
 ]);
 
 /** Deletes every row of one table that meets a condition, each with all that lies below it, or else not at all. */
-export class Sweep implements Stepper {
+export class Sweep<Part = undefined> implements Stepper {
   readonly #slice: Slice;
   readonly #target: SweepTarget;
   readonly #state: SweepState;
   readonly #scanner: RangeScanner;
+  readonly #witness: Witness<Part> | undefined;
   #descent: Stepper | undefined;
   /** The last count found rows that block, so the next chunk is counted too. */
   #hasBlockers = false;
 
-  constructor(slice: Slice, target: SweepTarget, state: SweepState) {
+  constructor(slice: Slice, target: SweepTarget, state: SweepState, witness?: Witness<Part>) {
     this.#slice = slice;
+    this.#witness = witness;
     this.#target = target;
     this.#state = state;
     state.pace ??= latestPaces.get(target.source.table);
@@ -104,14 +125,29 @@ export class Sweep implements Stepper {
     const free = verdict?.going.levels[0]?.flatMap(({ sets }) => sets) ?? [];
     const rows = verdict ? this.#rootsAt(atCtids(free.flatMap(({ ctids }) => ctids))) : candidates;
     const mustGo = canKeepRows(physical) ? inTable(physical, isInSets(physical, free)) : undefined;
-    const apply = (state: SweepState): Remarks => {
+    const byKey = Map.groupBy(verdict?.spared.values() ?? [], (foreignKey) => foreignKey.label);
+    const skippedByKey = Object.fromEntries([...byKey].map(([label, foreignKeys]) => [label, foreignKeys.length]));
+    const reads = this.#witness && { before: this.#witness.before(rows), after: [this.#witness.staying(raw("true"))] };
+    const next = this.#next((state, { reads: { before, after } }: Applied) => {
       state.cursor = chunk.after();
-      const byKey = Map.groupBy(verdict?.spared.values() ?? [], (foreignKey) => foreignKey.label);
-      return {
-        skippedByKey: Object.fromEntries([...byKey].map(([label, foreignKeys]) => [label, foreignKeys.length])),
-      };
+      return { remarks: { skippedByKey }, before, staying: after[0] };
+    });
+    return attempt(this.#slice, { ...draftFor(rows), mustGo, reads }, care, verdict?.going, next);
+  }
+
+  /** Moves the sweep's state and its witness's on together. */
+  #next<Outcome>(change: (state: SweepState, outcome: Outcome) => Seen & { remarks?: Remarks }): {
+    part: Parts<Part>;
+    apply(parts: Parts<Part>, outcome: Outcome): Remarks | undefined;
+  } {
+    return {
+      part: [this.#state, this.#witness?.part as Part],
+      apply: ([state, part], outcome) => {
+        const { remarks, ...seen } = change(state, outcome);
+        this.#witness?.note(part, { ...seen, skippedByKey: remarks?.skippedByKey });
+        return remarks;
+      },
     };
-    return attempt(this.#slice, { ...draftFor(rows), mustGo }, care, verdict?.going, { part: this.#state, apply });
   }
 
   /** A row that does not go in a batch of its own is drained, at once or, if it is locked, at the end. */
@@ -132,11 +168,20 @@ export class Sweep implements Stepper {
   async #drainSingle({ values, descent }: NonNullable<SweepState["single"]>): Promise<void> {
     const { source, physical, guard } = this.#target;
     const root = rowRoot(source, physical, values, guard);
-    const end = (state: SweepState): undefined => {
+    const end = (state: SweepState): void => {
       state.guarded = [...new Set([...(state.guarded ?? []), ...(descent.guarded ?? [])])];
       state.single = undefined;
     };
-    this.#descent ??= new Descent(this.#slice, root, descent, { part: this.#state, apply: end });
+    this.#descent ??= new Descent(this.#slice, root, descent, {
+      reads: this.#witness && [
+        this.#witness.staying(sql`(tableoid = ${physical.oid}::oid AND ${root.where}) IS NOT TRUE`),
+        ...this.#witness.before(root),
+      ],
+      ...this.#next((state, results: string[][][] | undefined) => {
+        end(state);
+        return { staying: results?.[0], before: results?.slice(1) };
+      }),
+    });
     try {
       await this.#descent.step();
     } catch (error) {
@@ -146,7 +191,11 @@ export class Sweep implements Stepper {
       if (isSpared && !finding.key) this.#slice.notice({ ...finding, severity: "warning" });
       const skippedByKey = isSpared ? { [finding.key ?? finding.code]: 1 } : {};
       const remarks = { skippedByKey, partialRows: descent.commits > 0 ? [root.description] : [] };
-      await report(this.#slice, { part: this.#state, apply: (state) => end(state) ?? remarks });
+      const next = this.#next((state) => {
+        end(state);
+        return { remarks };
+      });
+      await report(this.#slice, next);
     }
   }
 }

@@ -1,0 +1,40 @@
+import type { Schema } from "../../catalog/load.ts";
+import type { Table } from "../../catalog/types.ts";
+import type { Database } from "../../db/database.ts";
+import { type Choice, chooseRows } from "../../drain/bulk/choose.ts";
+import type { BulkJob } from "../../drain/bulk/key-range.ts";
+import { keysInMemory } from "../../drain/bulk/keys.ts";
+import type { Engine } from "../../drain/engine.ts";
+import { usageError } from "../../errors.ts";
+import { holdsStill } from "../../foreground/recheck.ts";
+import type { BulkCounts } from "../output/format.ts";
+
+export interface ChoiceOptions {
+  readonly where?: string;
+  readonly keysFrom?: string;
+}
+
+/** Says whether the options choose the rows, and not keys on the command line. */
+export function choosesMany(words: readonly string[], { where, keysFrom }: ChoiceOptions, needsRows: boolean): boolean {
+  const isBulk = where !== undefined || keysFrom !== undefined;
+  if (isBulk ? words.length === 0 : words.length > 0 || !needsRows) return isBulk;
+  const hint = isBulk ? " Quote a condition that holds spaces." : "";
+  throw usageError("invalid_usage", `Say which rows in one way: by key, with --where or with --keys-from.${hint}`);
+}
+
+export async function readChoice(db: Database, table: Table, { where, keysFrom = "" }: ChoiceOptions): Promise<Choice> {
+  return where === undefined ? (await import("./key-file.ts")).readKeyFile(db, table, keysFrom) : { where };
+}
+
+/** Lists the rows now, for a job in this process. */
+export async function bulkJob(
+  { db }: Engine,
+  { graph }: Schema,
+  options: ChoiceOptions,
+): Promise<{ job: BulkJob; counts: Omit<BulkCounts, "skippedByKey"> }> {
+  const { table } = graph.root;
+  const { lists, ...counts } = await chooseRows(db, graph.root, await readChoice(db, table, options));
+  const { where } = options;
+  const isChecked = where !== undefined && (await db.readAtLength((tx) => holdsStill(tx, graph, where)));
+  return { job: { table: table.sqlName, keys: keysInMemory(lists), where: isChecked ? where : undefined }, counts };
+}

@@ -1,0 +1,180 @@
+import { createReadStream } from "node:fs";
+import { stat } from "node:fs/promises";
+import { pipeline } from "node:stream/promises";
+import { CsvError, parse } from "csv-parse";
+import { isText } from "../../catalog/tables.ts";
+import type { Table } from "../../catalog/types.ts";
+import type { Database } from "../../db/database.ts";
+import { isConnectionLoss, sqlState } from "../../db/errors.ts";
+import { join, raw, sql } from "../../db/sql.ts";
+import type { GivenKeys } from "../../drain/bulk/choose.ts";
+import { requireFewEnough } from "../../drain/bulk/limits.ts";
+import { ListWriter } from "../../drain/lists/key-list.ts";
+import { DrainError, usageError } from "../../errors.ts";
+import { checkKey, keyAsText } from "../../rows/parent.ts";
+import { DELIMITERS, headerAdvice, type Layout, layoutOf } from "./key-layout.ts";
+
+const MOST_MEGABYTES = 500;
+const HEADER_BYTES = 65_536;
+const KEYS_A_CHECK = 2_000;
+/** In characters. A shorter key cannot be past the limit in bytes. */
+const LONG_KEY = 2_000;
+
+interface Line {
+  readonly number: number;
+  readonly key: string[];
+}
+
+/** Reads all of a file, or with `-` of stdin, and has the server parse each key. */
+export async function readKeyFile(db: Database, table: Table, path: string): Promise<GivenKeys> {
+  const file = path === "-" ? "stdin" : path;
+  try {
+    if (path !== "-" && (await stat(path)).size > MOST_MEGABYTES * 1e6) throw tooLarge(file);
+    const chunks = upToLimit(path === "-" ? process.stdin : createReadStream(path), file);
+    const { value: start = Buffer.alloc(0) } = await chunks.next();
+    const reader = new KeyReader(db, table, file, layoutOf(table, start, file));
+    const whole = async function* (): AsyncGenerator<Buffer> {
+      yield start;
+      yield* chunks;
+    };
+    await pipeline(whole, reader.parser, (lines: AsyncIterable<Line>) => reader.take(lines));
+    return reader.end();
+  } catch (error) {
+    if (error instanceof CsvError)
+      throw usageError(
+        "invalid_key",
+        `${file}, line ${error.lines}: this is not CSV (${error.code}). Check the quotes there and above.`,
+      );
+    if (
+      !(
+        error instanceof Error &&
+        "syscall" in error &&
+        /^(open|stat|read)$/.test(String(error.syscall)) &&
+        !isConnectionLoss(error)
+      )
+    )
+      throw error;
+    throw usageError("invalid_usage", `Cannot read the keys: ${error.message}. Give a file, or - for stdin.`);
+  }
+}
+
+/** The first chunk is large enough for a header. */
+async function* upToLimit(source: AsyncIterable<Buffer>, file: string): AsyncGenerator<Buffer, undefined> {
+  const held: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of source) {
+    bytes += chunk.length;
+    if (bytes > MOST_MEGABYTES * 1e6) throw tooLarge(file);
+    held.push(chunk);
+    if (bytes >= HEADER_BYTES) yield Buffer.concat(held.splice(0));
+  }
+  if (held.length > 0) yield Buffer.concat(held);
+}
+
+function tooLarge(file: string): DrainError {
+  return usageError(
+    "too_many_keys",
+    `${file} is past the limit of ${MOST_MEGABYTES} MB. Keep only the key's columns, or split it.`,
+  );
+}
+
+class KeyReader {
+  readonly parser: ReturnType<typeof parse>;
+  readonly #db: Database;
+  readonly #table: Table;
+  readonly #file: string;
+  readonly #layout: Layout;
+  readonly #writer = new ListWriter();
+  #keys = 0;
+  /** Those that every line so far has. */
+  #delimiters = DELIMITERS;
+
+  constructor(db: Database, table: Table, file: string, layout: Layout) {
+    this.#db = db;
+    this.#table = table;
+    this.#file = file;
+    this.#layout = layout;
+    const on_record = (fields: string[], { lines, records }: { lines: number; records: number }): Line | null =>
+      layout.hasHeader && records === 1 ? null : { number: lines, key: this.#keyIn(fields, lines) };
+    this.parser = parse({ ...layout.options, on_record: on_record as never });
+  }
+
+  async take(all: AsyncIterable<Line>): Promise<void> {
+    const lines: Line[] = [];
+    for await (const line of all) if (lines.push(line) >= KEYS_A_CHECK) await this.#add(lines.splice(0));
+    await this.#add(lines);
+  }
+
+  end(): GivenKeys {
+    if (this.#keys === 0)
+      throw usageError("invalid_key", `${this.#file} has no keys. Give one a line, or CSV with a header.`);
+    if (!this.#layout.hasHeader && this.#keys > 1 && this.#delimiters.length > 0)
+      throw this.#malformed(
+        1,
+        `every line has several fields, and the first does not name the key. ${headerAdvice(this.#table)}`,
+      );
+    return { columns: this.#layout.columns, lists: this.#writer.flush() };
+  }
+
+  #keyIn(fields: string[], line: number): string[] {
+    const { columns, positions, width } = this.#layout;
+    if (fields.length !== width)
+      throw this.#malformed(
+        line,
+        `it has ${fields.length} fields, and the header ${width}. Quote a value that holds the separator.`,
+      );
+    if (this.#delimiters.length > 0) this.#delimiters = this.#delimiters.filter((each) => fields[0]?.includes(each));
+    return columns.map((column, i) => {
+      const field = fields[positions[i] as number] as string;
+      if (field.trim() === "") throw this.#malformed(line, `${column.name} is empty. Fill it in, or remove the line.`);
+      if (/[\0\uFFFD]/.test(field))
+        throw this.#malformed(line, "this is not UTF-8 text. Save the file as CSV in UTF-8.");
+      return isText(column) ? field : field.trim();
+    });
+  }
+
+  async #add(lines: readonly Line[]): Promise<void> {
+    await this.#check(lines);
+    const heading = { leafOid: this.#table.oid, columns: this.#layout.columns.map(({ name }) => name) };
+    for (const { key } of lines) this.#writer.add(heading, key);
+    this.#keys += lines.length;
+    requireFewEnough(this.#keys, this.#writer.bytes);
+  }
+
+  /** The server parses them all at once, and halving finds the first that it rejects. */
+  async #check(lines: readonly Line[]): Promise<void> {
+    const [first, second] = lines;
+    if (first && !second) return this.#checkLine(first);
+    for (const line of lines) if (line.key.join("").length > LONG_KEY) await this.#checkLine(line);
+    const counts = this.#layout.columns.map(
+      ({ type }, i) =>
+        sql`(SELECT count(value::${raw(type)}) FROM unnest(${lines.map(({ key }) => key[i])}::text[]) value)`,
+    );
+    try {
+      await this.#db.withConnection((connection) => connection.rows(sql`SELECT ${join(counts, ", ")}`));
+    } catch (error) {
+      if (!/^(22|42)/.test(sqlState(error) ?? "") || !first) throw error;
+      await this.#check(lines.slice(0, lines.length >> 1));
+      await this.#check(lines.slice(lines.length >> 1));
+      throw error;
+    }
+  }
+
+  async #checkLine({ number, key }: Line): Promise<void> {
+    const values = Object.fromEntries(this.#layout.columns.map(({ name }, i) => [name, key[i] as string]));
+    try {
+      keyAsText(values);
+      await checkKey(this.#db, this.#table, values);
+    } catch (error) {
+      if (!(error instanceof DrainError)) throw error;
+      throw this.#malformed(
+        number,
+        `${error.message} ${this.#layout.hasHeader ? "" : headerAdvice(this.#table)}`.trim(),
+      );
+    }
+  }
+
+  #malformed(line: number, problem: string): DrainError {
+    return usageError("invalid_key", `${this.#file}, line ${line}: ${problem}`);
+  }
+}

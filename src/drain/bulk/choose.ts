@@ -1,0 +1,106 @@
+import { equalsText, from } from "../../catalog/expressions.ts";
+import { namingKeys } from "../../catalog/indexes.ts";
+import type { Column, Source, Table } from "../../catalog/types.ts";
+import { validateWhere } from "../../catalog/validate.ts";
+import type { Connection } from "../../db/connection.ts";
+import type { Database } from "../../db/database.ts";
+import { isTimeout, messageOf, sqlState } from "../../db/errors.ts";
+import { condition, join, raw, type Sql, sql } from "../../db/sql.ts";
+import { DrainError, usageError } from "../../errors.ts";
+import { CTID, identityOf } from "../../rows/row.ts";
+import { type KeyList, keysOf, rowsIn } from "../lists/key-list.ts";
+import { listRows } from "../lists/list-rows.ts";
+import { MOST_LIST_BYTES, requireFewEnough } from "./limits.ts";
+
+/** Keys as someone gave them: they may repeat, and have no row. */
+export interface GivenKeys {
+  readonly columns: readonly Column[];
+  readonly lists: readonly KeyList[];
+}
+
+export type Choice = { readonly where: string } | GivenKeys;
+
+/** The rows that a choice means, on one snapshot. */
+export interface Chosen {
+  readonly lists: readonly KeyList[];
+  readonly matchedRows: number;
+  readonly missingKeys: number;
+}
+
+/** Unlike a ctid, even a key that allows NULL outlives an update. */
+function bestKey(table: Table): Column[] {
+  const identity = identityOf(table);
+  return identity.includes(CTID) ? (namingKeys(table)[0] ?? identity) : identity;
+}
+
+/** Lists the rows in physical order, so that a batch's rows lie together. */
+export function chooseRows(
+  db: Database,
+  source: Source,
+  choice: Choice,
+  keyOf: (physical: Table) => readonly Column[] = bestKey,
+): Promise<Chosen> {
+  const choose = async (tx: Connection): Promise<Chosen> => {
+    const { where, missing } =
+      "where" in choice ? await byCondition(tx, source, choice.where) : await byKeys(tx, source, choice);
+    const order = raw(`${source.table.alias}.tableoid, ${source.table.alias}.ctid`);
+    const listing = { source, where, order, keyOf, firstRows: Number.POSITIVE_INFINITY, mostBytes: MOST_LIST_BYTES };
+    const { lists, isCut } = await listRows(tx, listing);
+    requireFewEnough(rowsIn(lists), isCut ? Number.POSITIVE_INFINITY : 0);
+    return { lists, matchedRows: rowsIn(lists), missingKeys: missing ? Number(await tx.value(missing)) : 0 };
+  };
+  return db.readAtLength(choose).catch((error) => Promise.reject(explain(error, source)));
+}
+
+async function byCondition(tx: Connection, source: Source, where: string): Promise<{ where: Sql; missing?: Sql }> {
+  if (where.trim() === "")
+    throw usageError(
+      "invalid_where",
+      "--where is empty. Give an SQL condition; to delete every row, say --where true.",
+    );
+  await validateWhere(tx, source, where, "--where").catch((error) =>
+    Promise.reject(error instanceof DrainError ? usageError("invalid_where", error.message) : error),
+  );
+  return { where: condition(where) };
+}
+
+async function byKeys(tx: Connection, source: Source, given: GivenKeys): Promise<{ where: Sql; missing?: Sql }> {
+  const keys = await shareKeys(tx, given);
+  const matches = join(
+    given.columns.map((column, i) => equalsText(column, raw(`pgdrain_${i}`))),
+    " AND ",
+  );
+  const values = raw(given.columns.map(({ type }, i) => `pgdrain_${i}::${type}`).join(", "));
+  return {
+    where: sql`EXISTS (SELECT FROM ${keys} WHERE ${matches})`,
+    missing: sql`SELECT count(*) FROM (
+      SELECT DISTINCT ${values} FROM ${keys} WHERE NOT EXISTS (SELECT FROM ${from(source)} WHERE ${matches})) missing`,
+  };
+}
+
+/** Sends the keys list by list, for the server to keep until the transaction ends. Gives a FROM item of `pgdrain_0`, …. */
+export async function shareKeys(tx: Connection, { columns, lists }: GivenKeys): Promise<Sql> {
+  for (const [i, list] of lists.entries())
+    await tx.rows(sql`SELECT set_config(${`pgdrain.list_${i}`}, ${keysOf(list)}, true) IS NULL`);
+  const values = columns.map((_, i) => `unnest(keys[:][${i + 1}:${i + 1}]) AS pgdrain_${i}`);
+  return raw(`(
+    SELECT ${values.join(", ")} FROM (
+      SELECT current_setting('pgdrain.list_' || n)::text[] AS keys FROM generate_series(0, ${lists.length - 1}) n OFFSET 0) lists
+    ) pgdrain_given`);
+}
+
+function explain(error: unknown, { table }: Source): unknown {
+  if (isTimeout(error)) {
+    const remedy = "Index what the condition looks up, or choose fewer rows.";
+    return new DrainError("failed", "listing_timed_out", `Listing the rows of ${table.label} timed out. ${remedy}`);
+  }
+  if (sqlState(error) === "42501")
+    return new DrainError(
+      "refused",
+      "missing_grant",
+      `Cannot list the rows of ${table.label}: ${messageOf(error)}. Use a role that may read them all.`,
+    );
+  if (!/^(2[125]|P0)/.test(sqlState(error) ?? "")) return error;
+  const remedy = "Make it safe for every row, and have it change nothing.";
+  return usageError("invalid_where", `--where fails on ${table.label}: ${messageOf(error)}. ${remedy}`);
+}

@@ -1,0 +1,35 @@
+import { DrainError, describeFindings, type Finding } from "../../errors.ts";
+import { total } from "../counts.ts";
+
+const CAUSES: Record<string, [problem: string, remedy: string]> = {
+  guard_fails: ["the table's guard does not hold", "Make it true for them, or change the guard."],
+  rows_left: ["they outlasted every pass", "Look for a trigger or hook that keeps them or puts them back."],
+};
+
+/** One finding for each cause: a foreign key, or else a code. */
+export function skipFindings(skippedByKey: Record<string, number>, severity: Finding["severity"]): Finding[] {
+  return Object.entries(skippedByKey).map(([cause, rows]) => {
+    const isKey = cause.includes(".");
+    const [problem, remedy] = isKey
+      ? [`${cause} protects them`, "Remove the rows that point at them, or add that key to follow."]
+      : (CAUSES[cause] ?? [`of ${cause}`, "Run pg-drain plan on one of them for the details."]);
+    const finding = {
+      code: isKey ? "protected" : cause,
+      severity,
+      problem: `Rows that stay because ${problem}: ${rows}.`,
+    };
+    return { ...finding, remedy, ...(isKey && { key: cause }) };
+  });
+}
+
+/** A bulk job has taken all the rows that it could, and others stay. */
+export class RowsSkipped extends DrainError {
+  readonly skippedByKey: Record<string, number>;
+
+  constructor(table: string, skippedByKey: Record<string, number>) {
+    const findings = skipFindings(skippedByKey, "error");
+    const message = `Skipped ${total(skippedByKey)} of the chosen rows of ${table}. ${describeFindings(findings)}`;
+    super("failed", "rows_skipped", message, findings);
+    this.skippedByKey = skippedByKey;
+  }
+}

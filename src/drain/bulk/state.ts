@@ -1,0 +1,41 @@
+import { z } from "zod";
+import type { Table } from "../../catalog/types.ts";
+import { describeRow } from "../../rows/row.ts";
+import { leftoverSchema } from "../sweep/leftovers.ts";
+import { startSweep, sweepStateSchema } from "../sweep/state.ts";
+import type { SavedState } from "../types.ts";
+import { passesSchema, startPasses } from "./passes.ts";
+
+const stateSchema = z.object({
+  format: z.literal(1),
+  passes: passesSchema,
+  /** The keys in hand, and the physical tables that have been swept for them. */
+  range: z.object({ end: z.number(), swept: z.array(z.string()), isSwept: z.boolean() }).optional(),
+  /** The table of `sweep`. */
+  table: z.object({ oid: z.string(), label: z.string() }).optional(),
+  sweep: sweepStateSchema,
+  /** The links of the range's rows, to sweep once those have gone. */
+  leftovers: z.array(leftoverSchema),
+  isDone: z.boolean().optional(),
+  /** Whoever keeps the state adds this after a pause or a failure. */
+  hasStoodStill: z.boolean().optional(),
+  idleMs: z.number().optional(),
+});
+export type BulkState = z.infer<typeof stateSchema>;
+
+export function openBulkState(saved: SavedState | undefined, keys: number): BulkState {
+  if (!saved) return { format: 1, passes: startPasses(keys), sweep: startSweep(), leftovers: [] };
+  const { hasStoodStill, ...state } = stateSchema.parse(saved);
+  if (hasStoodStill) {
+    // Much may have changed, so a preflight is due, and a further pass over the rows that were skipped.
+    if (state.sweep.single) state.sweep.single.descent.version = undefined;
+    state.passes.openAtStart = keys + 1;
+  }
+  return state;
+}
+
+/** The heavy row in hand, if it has lost rows. Light rows go whole. */
+export function halfEmptiedInBulk(state: SavedState): string[] {
+  const { table, sweep } = state as BulkState;
+  return table && sweep.single?.descent.commits ? [describeRow(table as Table, sweep.single.values)] : [];
+}

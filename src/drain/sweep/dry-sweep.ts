@@ -1,0 +1,147 @@
+import type { Schema } from "../../catalog/load.ts";
+import type { Source } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import type { Database } from "../../db/database.ts";
+import { outwaitLocks } from "../../db/locks.ts";
+import type { Sql } from "../../db/sql.ts";
+import { errorsAmong } from "../../errors.ts";
+import type { Ledger } from "../../preflight/ledger.ts";
+import { preflightFindings } from "../../preflight/preflight.ts";
+import { rehearseUpdate } from "../../preflight/rehearse-update.ts";
+import { rowRoot } from "../../rows/root.ts";
+import { atRows, type Row, rowsOf } from "../../rows/row.ts";
+import { type Chunk, startCursor } from "../../rows/scanner.ts";
+import { inTable, keyOfRow, narrowed, selectRows } from "../../rows/select.ts";
+import type { Walk } from "../../rows/walk.ts";
+import { asRollback, Rollback } from "../batch/rollback.ts";
+import type { Applied } from "../batch/types.ts";
+import type { Position } from "../chunks.ts";
+import { RangeScanner, type RowRanges } from "./ranges.ts";
+import { judge, type Verdict } from "./verdict.ts";
+
+export interface DryTarget {
+  readonly source: Source;
+  readonly ranges: RowRanges;
+  /** Which rows would go. */
+  readonly condition: Sql;
+  /** Picks among those, where that depends on what would have gone before. */
+  readonly narrow?: (tx: Connection, rows: Row[]) => Promise<Row[]>;
+}
+
+type Taken = Pick<Applied, "picked" | "load" | "milliseconds">;
+
+const ROWS_A_STEP = 50_000;
+
+function increment(tally: Record<string, number>, name: string): void {
+  tally[name] = (tally[name] ?? 0) + 1;
+}
+
+/** A sweep that changes nothing, and enters the rows that would go in a ledger. */
+export class DrySweep {
+  /** How many of the targets' own rows would go. */
+  freed = 0;
+  readonly skippedByKey: Record<string, number> = {};
+  readonly #db: Database;
+  readonly #schema: Schema;
+  readonly #ledger: Ledger;
+  readonly #startsAfresh: boolean;
+  readonly #position: Position = { cursor: startCursor() };
+
+  /** The ledger must remember the targets' rows. */
+  constructor(db: Database, schema: Schema, ledger: Ledger) {
+    this.#db = db;
+    this.#schema = schema;
+    this.#ledger = ledger;
+    this.#startsAfresh = Object.keys(ledger.deletedByTable).length === 0;
+  }
+
+  async sweep(target: DryTarget): Promise<void> {
+    const [db, position, { graph }] = [this.#db, this.#position, this.#schema];
+    const take = (chunk: Chunk): Promise<Taken | Rollback> =>
+      db
+        .read((tx) => this.#enterChunk(tx, target, chunk), "REPEATABLE READ")
+        .catch((error) => asRollback(error, graph));
+    const work = { rows: ROWS_A_STEP, connections: 1, take, notice: (): void => {} };
+    const scanner = new RangeScanner(db, graph, target.source, target.ranges);
+    for (;;) {
+      const outcome = await outwaitLocks(() => scanner.takeChunk(position, work));
+      if (outcome === "end") return;
+      if (outcome === "more") continue;
+      await this.#enterSingle(target, outcome.chunk);
+      position.cursor = outcome.chunk.after();
+    }
+  }
+
+  /** The rows in some place that a sweep would take by now. */
+  async #roots(tx: Connection, { source, ranges, condition, narrow }: DryTarget, place: Sql): Promise<Row[]> {
+    const found = await selectRows(tx, narrowed({ source, physical: ranges.physical, where: condition }, place));
+    const rows = found.filter((row) => !this.#ledger.gone.has(row));
+    return narrow ? narrow(tx, rows) : rows;
+  }
+
+  async #judge(tx: Connection, target: DryTarget, { parts }: Chunk): Promise<Verdict> {
+    const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => this.#roots(tx, target, atRows(rows));
+    const hearing = { tx, graph: this.#schema.graph, rules: { limit: ROWS_A_STEP, ...this.#ledger.rules }, rootsAmong };
+    const { source, ranges, condition, narrow } = target;
+    const { physical } = ranges;
+    const place = parts[0]?.place as Sql;
+    // Where no row can have gone before its turn, the rows need not be read twice.
+    const isUntouched = this.#startsAfresh && !narrow && hearing.graph.foreignKeysFrom(physical).length === 0;
+    if (isUntouched) return judge(hearing, narrowed({ source, physical, where: condition }, place));
+    return judge(hearing, inTable(physical, atRows(await this.#roots(tx, target, place))));
+  }
+
+  /** It locks no row, so its time is no reason to take fewer. */
+  async #enterChunk(tx: Connection, target: DryTarget, chunk: Chunk): Promise<Taken> {
+    const { graph } = this.#schema;
+    const { going, spared } = await this.#judge(tx, target, chunk);
+    if (going.dependsOnOrder || (await this.#updatesFail(tx, going))) throw new Rollback("violation");
+    this.#ledger.enter(graph, going.found);
+    const picked = going.levels[0]?.[0]?.count ?? 0;
+    this.freed += picked;
+    for (const foreignKey of spared.values()) increment(this.skippedByKey, foreignKey.label);
+    return { picked, load: going.size, milliseconds: 0 };
+  }
+
+  async #updatesFail(tx: Connection, going: Walk): Promise<boolean> {
+    const rewrites = going.blockers.filter(({ foreignKey, row }) => foreignKey.role === "rewrite" && !going.has(row));
+    for (const [foreignKey, blockers] of Map.groupBy(rewrites, (blocker) => blocker.foreignKey)) {
+      const roots = going.levels[0]?.flatMap(({ sets }) => sets.flatMap(rowsOf)) ?? [];
+      const rehearsal = { tx, graph: this.#schema.graph, roots, foreignKey, canWrite: await tx.canWrite() };
+      if (
+        await rehearseUpdate(
+          rehearsal,
+          blockers.map(({ row }) => row),
+        )
+      )
+        return true;
+    }
+    return false;
+  }
+
+  /** A row that is too heavy to count at once, or whose fate takes a preflight to tell. */
+  async #enterSingle(target: DryTarget, chunk: Chunk): Promise<void> {
+    const db = this.#db;
+    const name = await db.readAtLength(async (tx) => {
+      const [row] = await this.#roots(tx, target, chunk.parts[0]?.place as Sql);
+      return row && keyOfRow(tx, row);
+    });
+    if (!name) return;
+    const root = rowRoot(target.source, target.ranges.physical, name.values, undefined);
+    const errors = errorsAmong(await preflightFindings(db, this.#schema, root));
+    // The preflight also sees protecting rows that would have gone by now.
+    const isFree = errors.some(({ code }) => code === "protected") && (await this.#isUnprotected(target, chunk));
+    const obstacle = errors.find(({ code }) => code !== "protected" || !isFree);
+    if (obstacle) return increment(this.skippedByKey, obstacle.key ?? obstacle.code);
+    await this.#ledger.enterAll(db, this.#schema.graph, root);
+    this.freed++;
+  }
+
+  /** False also for a row that is too heavy to tell. */
+  async #isUnprotected(target: DryTarget, chunk: Chunk): Promise<boolean> {
+    const verdict = await this.#db
+      .readAtLength((tx) => this.#judge(tx, target, chunk))
+      .catch((error) => asRollback(error, this.#schema.graph));
+    return !(verdict instanceof Rollback) && verdict.spared.size === 0 && verdict.going.levels[0]?.[0]?.count === 1;
+  }
+}
