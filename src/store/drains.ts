@@ -40,11 +40,6 @@ export async function requestedEarlier(tx: Store, ids: readonly bigint[]): Promi
 
 const isNew = and(isNull(drains.dueAt), isNull(drains.finishedAt), sql`NOT dispatched`) as SQL;
 
-/** The tables that have requests which no worker has looked at yet. */
-export async function newlyRequestedTables(store: Store): Promise<string[]> {
-  return (await store.selectDistinct({ table: drains.table }).from(drains).where(isNew)).map(({ table }) => table);
-}
-
 interface ParentTable {
   readonly table: Table;
   readonly keys: readonly (readonly Column[])[];

@@ -37,7 +37,7 @@ test.for([0, 300])("a burst costs the same for each request, with statistics of 
     "INSERT INTO pgdrain_boss.job (name, policy, singleton_key) SELECT 'drain', 'exclusive', unnest($1::text[])",
     [sent.map(String)],
   );
-  expect(await rowsRead(() => forgetLostJobs(store, WORK.drains))).toBeLessThan(10 * REQUESTS);
+  expect(await rowsRead(() => forgetLostJobs(store))).toBeLessThan(10 * REQUESTS);
   expect(await db.query("SELECT id FROM pgdrain.drains WHERE NOT dispatched")).toEqual([{ id: String(lost) }]);
   expect(await rowsRead(() => claimDrain(store, lost as bigint))).toBeLessThan(20);
   expect(await rowsRead(() => failDrain(store, lost as bigint, usageError("code", "text")))).toBeLessThan(20);
