@@ -5,7 +5,7 @@ import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { tableFindings } from "../preflight/plan.ts";
 import { checkPolicy } from "../retention/check.ts";
-import { expiryRequests } from "../retention/policy.ts";
+import { configuredSql, expiryRequests } from "../retention/policy.ts";
 import { canGrantVacuum } from "../retention/vacuum.ts";
 import { requireKeys } from "../rows/parent.ts";
 import type { Filter } from "./filter-reads.ts";
@@ -23,7 +23,7 @@ export interface Diagnosis {
   readonly graphs: readonly Graph[];
   /** The references of the policies' orphans. */
   readonly orphanLinks: readonly ForeignKey[];
-  /** Every `where`: of a parent, a link, a policy or an entry of its orphans. */
+  /** Every `where`: of a parent, a link, a policy or an entry of its orphans. A policy's includes its `expiresAt`. */
   readonly filters: readonly Filter[];
   /** The tables that policies vacuum. Empty before PostgreSQL 17, where no grant allows that. */
   readonly maintained: readonly Table[];
@@ -57,10 +57,10 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
       findings.push(...(await checkPolicy(engine, policy)));
       for (const request of expiryRequests(config, policy)) {
         const schema = await engine.schema(request);
-        const { link, source, where } = request.resolve(schema);
-        filters.push({ source, where });
+        const expiry = request.resolve(schema);
+        filters.push({ source: expiry.source, where: configuredSql(expiry) });
         graphs.push(schema.graph);
-        if (link) orphanLinks.push(link);
+        if (expiry.link) orphanLinks.push(expiry.link);
         if (vacuum)
           vacuumed.push(...[...schema.graph.doomed].flatMap((physical) => [physical, ...physical.partitionOf]));
       }

@@ -69,3 +69,17 @@ test("doctor --grants covers the tables of a view that has its caller's privileg
   const { stdout } = await runCommand(["doctor", "--grants"], { url: db.url, config });
   expect(stdout).toContain("GRANT SELECT ON public.behind_view TO");
 });
+
+test("doctor --grants covers the tables that an expiresAt reads", async () => {
+  const db = await createMigratedDatabase(
+    `${SCHEMA} CREATE TABLE plans (keep interval); INSERT INTO plans VALUES ('7 days');`,
+  );
+  const config = { retention: { old: { table: "jobs", expiresAt: "ended + (SELECT keep FROM plans)" } } };
+  const role = await db.createRole();
+  const { stdout } = await runCommand(["doctor", "--grants", "--role", role.name], { url: db.url, config });
+  expect(stdout).toContain("GRANT SELECT ON public.plans TO");
+  await db.query(stdout);
+
+  expect(await runCommand(["retention", "run", "old", "--yes"], { url: role.url, config })).toMatchObject({ code: 0 });
+  expect(await db.query("SELECT id FROM jobs")).toEqual([{ id: 2 }]);
+});
