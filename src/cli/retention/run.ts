@@ -6,7 +6,7 @@ import { runPolicies } from "../../foreground/policies.ts";
 import { dryRun } from "../../retention/dry-run.ts";
 import { findPolicy } from "../../retention/policy.ts";
 import type { RunResult } from "../../retention/types.ts";
-import { duration, findingsText, number, progressText, sections, table } from "../output/format.ts";
+import { duration, findingsText, number, printable, progressText, sections, table } from "../output/format.ts";
 import { type ProgressReport, reportProgress } from "../output/progress.ts";
 import type { Session } from "../session.ts";
 import { concludeAll, concludeOne, type Report } from "./conclude.ts";
@@ -47,6 +47,7 @@ async function rehearse(engine: Engine, policy: string): Promise<Report> {
   const text = sections(
     `Dry run of policy ${policy}: nothing was changed.`,
     resultText(result),
+    result.partitionsToDrop.length > 0 && printable(`Partitions to drop: ${result.partitionsToDrop.join(", ")}.`),
     timeless,
     findingsText(result.findings),
   );
