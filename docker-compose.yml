@@ -50,10 +50,17 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      # The alerts link to the runbook in this folder, at this address.
+      - --web.user-assets=/etc/prometheus/ops
+      - --web.external-url=http://127.0.0.1:${PROMETHEUS_PORT:-9090}
     ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
     volumes:
       - ./docker/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./ops/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - ./ops:/etc/prometheus/ops:ro
 
   grafana:
     image: grafana/grafana:12.1.0
