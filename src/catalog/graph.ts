@@ -1,4 +1,5 @@
 import { childrenFirst, reach } from "./order.ts";
+import { canKeepRows } from "./tables.ts";
 import type { ForeignKey, Hook, Source, Table } from "./types.ts";
 
 /** A foreign key, and one of the physical tables whose rows hold it. */
@@ -36,6 +37,10 @@ export class Graph {
   readonly tables: ReadonlySet<Table>;
   /** The doomed tables, each after those that point at it; a cycle is one group, as are the partitions of a table. */
   readonly groups: readonly (readonly Table[])[];
+  /** The doomed tables with a BEFORE DELETE trigger, which must find the rows below its own still in place. */
+  readonly triggeredParents: ReadonlySet<Table>;
+  /** The tables that can lose rows below those. */
+  readonly belowTriggers: ReadonlySet<Table>;
   readonly #byOid: Map<string, Table>;
   readonly #hooks = new Map<Table, Hook[]>();
   readonly #foreignKeysTo: Map<Table, ForeignKey[]>;
@@ -53,6 +58,10 @@ export class Graph {
       foreignKey.parent.physicalTables.some((physical) => this.doomed.has(physical)),
     );
     this.#foreignKeysFrom = groupByTable(this.foreignKeys, "child");
+    const triggered = [...this.doomed].filter((table) => canKeepRows(table) && this.foreignKeysTo(table).length > 0);
+    const cascades = this.#reach(triggered).foreignKeys.filter(({ role }) => role === "cascade");
+    this.triggeredParents = new Set(triggered);
+    this.belowTriggers = new Set(cascades.flatMap(({ child }) => child.physicalTables));
     const sources = [root, ...this.foreignKeys.map((foreignKey) => foreignKey.child)];
     const tables = sources.flatMap(({ table, physicalTables }) => [table, ...physicalTables]);
     this.tables = new Set(tables.flatMap((table) => [table, ...table.partitionOf]));

@@ -59,11 +59,16 @@ const ACTS_AS_REPLICA = raw(`
           AND (tgenabled = 'R' OR tgenabled = 'A' AND tgconstrrelid <> 0))
   OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4' AND ev_enabled = 'R')`);
 
+/** A RAISE of an error, or a call of a function that could hold one. */
+const MAY_RAISE = raw(
+  "'assert|raise(?![[:space:]]+(debug|log|info|notice|warning))|(perform|call)[[:space:]](?![[:space:]]*pg_notify)'",
+);
+
 const TRIGGERS = sql`
   SELECT tgname AS name, quote_ident(tgname) AS "sqlName", tgtype & 8 > 0 AS "onDelete", tgtype & 16 > 0 AS "onUpdate",
          tgtype & 1 > 0 AS "perRow", tgtype & 2 > 0 AS "isBefore", tgparentid <> 0 AS "isCopy",
          tgenabled = 'A' AS "isAlways", quote_ident(proname) AS "functionName",
-         prosrc ~* 'raise|assert' OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql') AS "mayRaise"
+         prosrc ~* ${MAY_RAISE} OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql') AS "mayRaise"
   FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgconstrrelid = 0 AND tgconstrindid = 0)
     AND tgenabled ${FIRES} ORDER BY tgname`;
 

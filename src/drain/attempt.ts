@@ -1,6 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import type { Connection } from "../db/connection.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
+import { fellBack } from "../preflight/replication-role.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { Walk } from "../rows/walk.ts";
 import { asRollback, Rollback } from "./batch/rollback.ts";
@@ -90,9 +91,11 @@ export async function attempt<Part>(
     outcome.details.message &&
     chooseExecutor(slice.schema, batch, slice.isFast) === bySetsAsReplica
   ) {
+    const { message } = outcome.details;
     slice.isFast = false;
     outcome = await runBatch(slice, batch, next);
     slice.isFast = outcome instanceof Rollback;
+    if (!slice.isFast) slice.notice(fellBack(message));
   }
   const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;
   const isUnsplittable = care.level === "lastResort" || (isOneRow && counted.size <= FEW_ROWS);

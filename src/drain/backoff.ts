@@ -32,7 +32,10 @@ export class Backoff {
 
   async wait(wait: Wait, atMostMs: number): Promise<void> {
     this.#since ??= performance.now();
-    const isNews = wait.reason !== this.reported?.reason || wait.blockingPid !== this.reported.blockingPid;
+    const isNews =
+      wait.reason !== this.reported?.reason ||
+      wait.blockingPid !== this.reported.blockingPid ||
+      (wait.reason === "query" && wait.detail !== this.reported.detail);
     if (isNews && performance.now() + wait.retryInMs - this.#since >= REPORT_AFTER_MS) await this.#report(wait);
     await pause(Math.min(wait.retryInMs, atMostMs), this.#signal);
   }

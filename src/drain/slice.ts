@@ -72,7 +72,8 @@ export class Slice<State extends SavedState = SavedState> {
 
   /** How many rows the next chunk should aim to change. */
   get chunkRows(): number {
-    const { batchSize, throttle } = this.engine.config;
+    const { config, throttle } = this.engine;
+    const { batchSize } = config;
     // A sliver of a chunk at the end of the budget would cost a whole batch's overhead.
     return Math.min(batchSize, Math.max(this.#rowsLeft, this.lightRows / 4), throttle.rowsPerSecond ?? batchSize);
   }

@@ -32,6 +32,12 @@ export function grantStatement(role: string): string {
   return `GRANT SET ON PARAMETER session_replication_role TO ${role};`;
 }
 
+export function fellBack(cause: string): Finding {
+  const problem = `A batch went through only without fastCascade (${cause}), so the rest of this slice does without it.`;
+  const remedy = "The result is the same. Remove that cause to get the speed back.";
+  return { code: "fast_cascade_held_back", severity: "warning", problem, remedy };
+}
+
 /** The tables whose foreign keys the server still checks row by row under `fastCascade`, those with the most first. */
 export function heldBackFindings(graph: Graph): Finding[] {
   const pointedAt = [...graph.doomed].filter(
@@ -51,7 +57,7 @@ export function heldBackFindings(graph: Graph): Finding[] {
       const remedy = obstacles.every(({ trigger }) => trigger && !trigger.isBefore)
         ? `${statements.join(" ")} If this database subscribes to that table, a row trigger then fires for replicated DELETEs too.`
         : "Only AFTER triggers that are ENABLE ALWAYS can fire on the fast path.";
-      const problem = `fastCascade leaves ${physical.label} to the server, because of ${[...new Set(names)].join(", ")}: each row costs ${graph.foreignKeysTo(physical).length} queries.`;
+      const problem = `fastCascade leaves ${physical.label}${graph.triggeredParents.has(physical) ? " and the tables above it" : ""} to the server, because of ${[...new Set(names)].join(", ")}: each row costs ${graph.foreignKeysTo(physical).length} queries.`;
       return { code: "fast_cascade_held_back", severity: "warning", problem, remedy };
     });
 }

@@ -73,7 +73,10 @@ export function hasValues(table: Table, values: Record<string, string>): Sql {
 
 /** For a statement on `table`: the row is one of some, given as a list of values for each column of its identity. */
 export function hasIdentity(table: Table, values: readonly (readonly (string | null)[])[]): Sql {
-  const columns = identityOf(table);
+  return isListed(identityOf(table), values);
+}
+
+function isListed(columns: readonly Column[], values: readonly (readonly (string | null)[])[]): Sql {
   const [first, second] = columns;
   if (first && !second && isScalar(first)) return equalsAny(first, values[0] ?? []);
   const lists = columns.map((_, i) => sql`${values[i] ?? []}::text[]`);
@@ -102,9 +105,9 @@ export function filterSet({ table, values, ctids }: RowSet, keeps: (ctid: string
 }
 
 /** For a statement on the sets' table. Unlike their ctids, this finds the rows after an update too. */
-export function isInSets(table: Table, sets: readonly RowSet[]): Sql {
-  const values = identityOf(table).map(({ name }) => sets.flatMap((set) => set.values.get(name) ?? []));
-  return hasIdentity(table, values);
+export function isInSets(table: Table, sets: readonly RowSet[], columns = identityOf(table)): Sql {
+  const values = columns.map(({ name }) => sets.flatMap((set) => set.values.get(name) ?? []));
+  return isListed(columns, values);
 }
 
 export function keyInSet({ table, values }: RowSet, position: number): RowKey {

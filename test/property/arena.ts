@@ -109,7 +109,7 @@ export async function openArena() {
     await database.query(schemas.map((schema) => script(world, schema)).join(";\n"));
     // Triggers fire in the text order of their oids, which is not the order of creation where those gain a digit.
     const [{ lengths }] = await database.query(
-      "SELECT count(DISTINCT length(tgname))::int AS lengths FROM pg_trigger WHERE tgisinternal",
+      "SELECT count(DISTINCT length(tgname))::int AS lengths FROM pg_trigger WHERE tgisinternal AND tgconstraint <> 0",
     );
     if (lengths > 1) await build(world, schemas);
   }

@@ -104,8 +104,14 @@ export class Descent<Part> implements Stepper {
   #targets({ name }: Frame): ChildTarget[] {
     const graph = this.#graph;
     const edges = graph.edgesTo(tableOf(graph, name.tableOid));
+    const waiting = {
+      cascade: this.#state.cascadeOnly,
+      protect: this.#state.guarded,
+      clear: [],
+      rewrite: [] as string[],
+    };
     const direct = edges.filter(
-      ({ foreignKey, physical }) => foreignKey.role !== "cascade" || !this.#state.cascadeOnly?.includes(physical.label),
+      ({ foreignKey, physical }) => !waiting[foreignKey.role]?.some((label) => label === physical.label),
     );
     return childTargets(graph, direct, name).map((target) => ({
       ...target,

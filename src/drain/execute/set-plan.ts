@@ -1,11 +1,12 @@
 import { canBlock } from "../../catalog/foreign-keys.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { whyOrigin } from "../../catalog/replica-role.ts";
-import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
+import { hasDeleteTriggers } from "../../catalog/tables.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Sql } from "../../db/sql.ts";
 import { goes, type Manner, type Step } from "../../rows/level-query.ts";
 import { type Selection, tablesOf } from "../../rows/select.ts";
+import type { Blocker } from "../../rows/walk.ts";
 import { deleteTogether, updateStatement } from "../../rows/write.ts";
 import type { Batch } from "../batch/types.ts";
 
@@ -48,16 +49,19 @@ export class SetPlan {
     );
   }
 
-  /** A trigger may allow only a cascade, so its rows are left to the server wherever their order does not matter. */
+  /**
+   * A trigger may allow only a cascade, and one that fires BEFORE may read the rows below.
+   * So such rows are left to the server wherever their order does not matter.
+   */
   isLeftToCascade(physical: Table, blocking: ReadonlySet<Table>): boolean {
-    if (!hasDeleteTriggers(physical) || this.#batch.changes.some(({ rows }) => tablesOf(rows).includes(physical)))
+    if (!this.#meetsTrigger(physical) || this.#batch.changes.some(({ rows }) => tablesOf(rows).includes(physical)))
       return false;
     const ways = this.#graph.foreignKeysFrom(physical).filter(({ role }) => role === "cascade");
     if (ways.some((foreignKey) => this.#isGuarded(foreignKey))) return true;
     return !this.isFast && !blocking.has(physical) && ways.every(({ origin }) => origin === "server");
   }
 
-  /** The DELETE for one group of tables. As `replica` the server would skip SET NULL and SET DEFAULT, so they follow it. */
+  /** The DELETE for one group of tables. As `replica` the server would skip SET NULL and SET DEFAULT, so they come with it. */
   writes(going: readonly Selection[], tables: readonly Table[], updates: readonly Step[]): Write[] {
     const isReplica = tables.every((physical) => this.isReplica(physical));
     const switchesBack = isReplica && tables.some(hasDeleteTriggers);
@@ -66,19 +70,30 @@ export class SetPlan {
       ({ foreignKey }) =>
         isReplica && tables.some((physical) => foreignKey && this.#graph.foreignKeysTo(physical).includes(foreignKey)),
     );
+    // A row's second UPDATE has all its foreign keys checked again, so a plain SET NULL is safer while the parents exist.
+    const isEarly = ({ foreignKey, rows }: Step): boolean =>
+      foreignKey?.role === "clear" && !tablesOf(rows).some((physical) => tables.includes(physical));
+    const update = ({ rows, foreignKey }: Step): Write => ({
+      role: "origin",
+      statement: updateStatement(rows, [foreignKey as ForeignKey]),
+    });
     return [
+      ...own.filter(isEarly).map(update),
       {
         role: isReplica ? "replica" : "origin",
         statement: deleteTogether(going, switchesBack),
         endsAs: switchesBack ? "origin" : undefined,
       },
-      ...own.map(
-        ({ rows, foreignKey }): Write => ({
-          role: "origin",
-          statement: updateStatement(rows, [foreignKey as ForeignKey]),
-        }),
-      ),
+      ...own.filter((step) => !isEarly(step)).map(update),
     ];
+  }
+
+  protectsUntilCascade({ foreignKey }: Blocker): boolean {
+    return foreignKey.role === "protect" && !!this.#batch.guarded?.includes(foreignKey.child.table.label);
+  }
+
+  #meetsTrigger(physical: Table): boolean {
+    return hasDeleteTriggers(physical) || (!this.isFast && this.#graph.belowTriggers.has(physical));
   }
 
   #isGuarded(foreignKey: ForeignKey): boolean {
@@ -98,11 +113,9 @@ export class SetPlan {
       this.#atOnce.set(physical, false);
       const isFree =
         graph.hooksOn(physical).length === 0 &&
-        !hasDeleteTriggers(physical) &&
+        !this.#meetsTrigger(physical) &&
         (!this.isFast || this.isReplica(physical)) &&
-        !graph
-          .foreignKeysFrom(physical)
-          .some((foreignKey) => canBlock(foreignKey) || foreignKey.parent.physicalTables.some(canKeepRows));
+        !graph.foreignKeysFrom(physical).some(canBlock);
       this.#atOnce.set(physical, isFree && graph.foreignKeysTo(physical).every(cascadesAtOnce));
     }
     return this.#atOnce.get(physical) as boolean;

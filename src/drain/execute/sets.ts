@@ -4,9 +4,9 @@ import type { ForeignKey } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql } from "../../db/sql.ts";
 import { goes, levelQuery, mustList, type Step, stepsDown } from "../../rows/level-query.ts";
-import { atRows, byTable, isInSets } from "../../rows/row.ts";
+import { atRows, byTable, isInSets, type Row } from "../../rows/row.ts";
 import { inTable, tablesOf } from "../../rows/select.ts";
-import { Walk } from "../../rows/walk.ts";
+import { type Blocker, Walk } from "../../rows/walk.ts";
 import { updateStatement } from "../../rows/write.ts";
 import type { AncestorPath } from "../batch/anchor.ts";
 import { Rollback } from "../batch/rollback.ts";
@@ -25,7 +25,7 @@ function setsExecutor(isFast: boolean): Executor {
   return {
     async run(tx, schema, batch, path): Promise<Executed> {
       const plan = new SetPlan(schema.graph, batch, isFast);
-      const repeats = ({ role }: ForeignKey): boolean => role === "cascade" || (!!path && role !== "clear");
+      const repeats = ({ role }: ForeignKey): boolean => role === "cascade" || (!!path && role === "protect");
       const walk = new Walk(tx, schema.graph, {
         limit: batch.limits.rows,
         repeats,
@@ -33,14 +33,29 @@ function setsExecutor(isFast: boolean): Executor {
       });
       const wayUp = new WayUp(tx, schema.graph, batch, plan, walk);
       if (isFast) wayUp.actAs("replica");
-      await goDown(tx, schema, walk.start(stepsOf(batch.changes)), path);
+      const adopt = async (strangers: readonly Blocker[]): Promise<Row[]> => {
+        // A row that goes only by cascade cannot go ahead of the one that it protects.
+        if (!path?.takesRoot && strangers.some((each) => plan.protectsUntilCascade(each))) throw new Rollback("waits");
+        // Triggers are rehearsed on the way, and must fire.
+        wayUp.actAs("origin");
+        const adopted = (await path?.adopt(tx, strangers)) ?? [];
+        if (isFast) wayUp.actAs("replica");
+        return adopted;
+      };
+      await goDown(tx, schema, walk.start(stepsOf(batch.changes)), path, adopt);
       return wayUp.run();
     },
     explain: ({ graph }, batch) => explain(graph, batch, new SetPlan(graph, batch, isFast)),
   };
 }
 
-async function goDown(tx: Connection, { graph }: Schema, walk: Walk, path: AncestorPath | undefined): Promise<void> {
+async function goDown(
+  tx: Connection,
+  { graph }: Schema,
+  walk: Walk,
+  path: AncestorPath | undefined,
+  adopt: (strangers: readonly Blocker[]) => Promise<Row[]>,
+): Promise<void> {
   for (let heard = 0; ; ) {
     if (!(await walk.toEnd())) throw await tooHeavy(tx, graph, walk);
     const { blockers } = walk;
@@ -49,7 +64,7 @@ async function goDown(tx: Connection, { graph }: Schema, walk: Walk, path: Ances
     // A sweep has had no preflight, so it takes a closer look at whatever the server might refuse.
     if (!path && (walk.dependsOnOrder || strangers.some(({ foreignKey }) => foreignKey.role === "protect")))
       throw new Rollback("violation");
-    const adopted = path && strangers.length > 0 ? await path.adopt(tx, strangers) : [];
+    const adopted = path && strangers.length > 0 ? await adopt(strangers) : [];
     if (adopted.length === 0) break;
     walk.start([...byTable(adopted)].map(([physical, rows]) => ({ rows: inTable(physical, atRows(rows)) })));
   }

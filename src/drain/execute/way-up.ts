@@ -1,15 +1,15 @@
 import { canBlock } from "../../catalog/foreign-keys.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
-import type { ForeignKey } from "../../catalog/types.ts";
+import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { sql } from "../../db/sql.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { keptRow } from "../../preflight/probe.ts";
 import { childRows } from "../../rows/children.ts";
 import { goes } from "../../rows/level-query.ts";
 import { findParents } from "../../rows/references.ts";
-import { atCtids, filterSet, isInSets, type RowKey, type RowSet, rowsOf } from "../../rows/row.ts";
-import { inTable, narrowed, type PhysicalSelection, rowsQuery, type Selection } from "../../rows/select.ts";
+import { atCtids, filterSet, identityOf, isInSets, type RowKey, type RowSet, rowsOf } from "../../rows/row.ts";
+import { inTable, narrowed, type PhysicalSelection, rowsQuery, type Selection, tablesOf } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { updateStatement } from "../../rows/write.ts";
 import { Rollback } from "../batch/rollback.ts";
@@ -66,10 +66,15 @@ export class WayUp {
         const own = sets.get(physical) ?? [];
         // A ctid is the quicker way to a row that nothing can have updated.
         const isStill = !runsCode && !updates.some((found) => found.sets.some(({ table }) => table === physical));
-        return inTable(physical, isStill ? atCtids(own.flatMap(({ ctids }) => ctids)) : isInSets(physical, own));
+        return inTable(
+          physical,
+          isStill ? atCtids(own.flatMap(({ ctids }) => ctids)) : this.#afterUpdates(physical, own),
+        );
       });
       const left = await hooks.call(selections, () => this.actAs("origin"));
       const going = left.filter(({ physical }) => !plan.isLeftToCascade(physical, blocking));
+      for (const rows of runsCode ? going : [])
+        if (plan.isReplica(rows.physical)) this.#requireSameTargets(rows, sets.get(rows.physical) ?? []);
       for (const { role, statement, endsAs = role } of plan.writes(going, tables, updates)) {
         this.actAs(role);
         this.#tx.queue(statement);
@@ -80,11 +85,41 @@ export class WayUp {
     this.actAs("origin");
     this.#finishOwnRows();
     for (const set of parents) this.#requireNone(inTable(set.table, isInSets(set.table, [set])), keptRow(set.table));
-    // With its triggers off, the server would not notice a row that other code has pointed at these since.
-    for (const { foreignKey, rows } of plan.isFast && runsCode ? walk.steps : [])
-      if (foreignKey?.parent.physicalTables.some((physical) => plan.isReplica(physical)))
+    // A trigger above may have handed a row to another parent, after its hook or link had acted.
+    for (const [physical, own] of sets)
+      if (graph.belowTriggers.has(physical) && !canKeepRows(physical) && !graph.serverCascades(physical))
+        this.#requireNone(
+          inTable(physical, isInSets(physical, own)),
+          `a trigger moves rows of ${physical.label} that have a hook or link`,
+        );
+    // With its triggers off, the server would not notice a row that other code has pointed at these, or a partition attached since.
+    for (const { foreignKey, rows } of plan.isFast ? walk.steps : [])
+      if (
+        (runsCode || rows.source.table.kind === "partitioned") &&
+        foreignKey?.parent.physicalTables.some((physical) => plan.isReplica(physical))
+      )
         this.#requireNone(rows, `rows still point through ${foreignKey.label}`);
     return this.#executed;
+  }
+
+  /** An update takes its ctid from a row without a key. The server's cascade would find it again, so a link must too. */
+  #afterUpdates(physical: Table, sets: readonly RowSet[]): Sql {
+    const below = identityOf(physical)[0]?.name === "ctid" ? this.#walk.levels.slice(1).flat() : [];
+    const linked = below.filter(
+      (found) => goes(found) && found.foreignKey?.origin === "link" && tablesOf(found.rows).includes(physical),
+    );
+    return sql`(${join([isInSets(physical, sets), ...linked.map(({ rows }) => rows.where)], " OR ")})`;
+  }
+
+  /** The walk has looked for children by the values that these rows had then. */
+  #requireSameTargets(rows: PhysicalSelection, sets: readonly RowSet[]): void {
+    const namesOf = (columns: readonly Column[]): string => columns.map(({ sqlName }) => sqlName).join(", ");
+    const targets = this.#graph.foreignKeysTo(rows.physical).map(({ pairs }) => pairs.map(({ parent }) => parent));
+    for (const [names, columns] of new Map(targets.map((each) => [namesOf(each), each]))) {
+      if (names === namesOf(identityOf(rows.physical))) continue;
+      const isNew = sql`(${raw(names)}) IS NOT NULL AND (${isInSets(rows.physical, sets, columns)}) IS NOT TRUE`;
+      this.#requireNone(narrowed(rows, isNew), `a hook or trigger changes ${names} of ${rows.physical.label}`);
+    }
   }
 
   /** The rows that are about to lose a child, and that a trigger could keep after all. */
