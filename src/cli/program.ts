@@ -6,6 +6,8 @@ type Handler<Inputs extends unknown[]> = (session: Session, ...inputs: Inputs) =
 
 export const PAGE_SIZE = "the size of a page: 100 unless given, and 1000 at most";
 
+export const FAST_CASCADE = "cascade set by set, with the server's foreign key triggers off";
+
 export function examples(...lines: string[]): string {
   return `\nExample${lines.length > 1 ? "s" : ""}:\n${lines.map((line) => `  pg-drain ${line}`).join("\n")}`;
 }

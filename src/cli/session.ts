@@ -15,6 +15,11 @@ export interface GlobalOptions {
   readonly json?: boolean;
 }
 
+/** The settings that a command's flags override. */
+export interface EngineFlags {
+  readonly fastCascade?: true;
+}
+
 const FOREGROUND_SPARE_CONNECTIONS = 2;
 
 /** What one run of the command has to hand. Nothing is opened until it is asked for. */
@@ -71,8 +76,8 @@ export class Session {
     return this.#pool;
   }
 
-  async engine(): Promise<Engine> {
-    const config = await this.config();
+  async engine({ fastCascade }: EngineFlags = {}): Promise<Engine> {
+    const config = { ...(await this.config()), ...(fastCascade && { fastCascade }) };
     return new Engine(this.pool(config.connections + FOREGROUND_SPARE_CONNECTIONS), config);
   }
 

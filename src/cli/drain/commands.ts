@@ -1,5 +1,5 @@
 import { Option } from "@commander-js/extra-typings";
-import { examples, handledBy, program } from "../program.ts";
+import { examples, FAST_CASCADE, handledBy, program } from "../program.ts";
 
 // The commands that delete rows, or show what would go.
 
@@ -19,6 +19,7 @@ program
   .addOption(keysFrom())
   .addOption(new Option("--format <format>", "how to draw the tables").choices(["tree", "mermaid"] as const))
   .addOption(new Option("--sql", "print the statements that lock and change rows").conflicts("format"))
+  .option("--fast-cascade", FAST_CASCADE)
   .addHelpText(
     "after",
     examples("plan projects 42", "plan users --where is_spam", "plan projects --sql", "plan projects --format mermaid"),
@@ -38,6 +39,7 @@ program
     new Option("--keep-parent", "remove all below the row, and leave the row itself").conflicts(["where", "keysFrom"]),
   )
   .option("--now", "do not heed the parent's configured delay")
+  .option("--fast-cascade", FAST_CASCADE)
   .addHelpText(
     "after",
     examples("run projects 42", "run boards tenant=a id=1 --yes --json", "run users --where is_spam"),

@@ -5,18 +5,18 @@ import { describeFindings, errorsAmong, type Finding } from "../../errors.ts";
 import { type Plan, type PlanEdge, planDrain } from "../../preflight/plan.ts";
 import { EXIT_CODES } from "../exit.ts";
 import { type BulkCounts, bulkText, counted, findingsText, printable, sections } from "../output/format.ts";
-import type { Session } from "../session.ts";
+import type { EngineFlags, Session } from "../session.ts";
 import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
 import { parseKey } from "./keys.ts";
 
-interface PlanOptions extends ChoiceOptions {
+interface PlanOptions extends ChoiceOptions, EngineFlags {
   readonly format?: "tree" | "mermaid";
   readonly sql?: true;
 }
 
 export async function plan(session: Session, table: string, words: string[], options: PlanOptions): Promise<void> {
   const isBulk = choosesMany(words, options, false);
-  const engine = await session.engine();
+  const engine = await session.engine(options);
   const schema = await engine.schema({ table: [table] });
   const key = words.length > 0 ? parseKey(schema.graph.root.table, words) : undefined;
   const bulk = isBulk ? await bulkJob(engine, schema, options) : undefined;

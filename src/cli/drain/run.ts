@@ -18,11 +18,11 @@ import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
 import { bulkText, counted, duration, findingsText, printable, progressText, sections } from "../output/format.ts";
 import { reportProgress } from "../output/progress.ts";
-import type { Session } from "../session.ts";
+import type { EngineFlags, Session } from "../session.ts";
 import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
 import { parseKey } from "./keys.ts";
 
-interface RunOptions extends ChoiceOptions {
+interface RunOptions extends ChoiceOptions, EngineFlags {
   readonly yes?: boolean;
   readonly ifExists?: boolean;
   readonly keepParent?: boolean;
@@ -52,7 +52,7 @@ async function warnOfUnlinked(session: Session, db: Database, { graph, allForeig
 
 export async function run(session: Session, table: string, words: string[], options: RunOptions): Promise<void> {
   const isBulk = choosesMany(words, options, true);
-  const engine = await session.engine();
+  const engine = await session.engine(options);
   if ((await installation(engine)) !== "absent") {
     session.requireConfigChoice(
       "This database uses pg-drain, and without its configuration no guard or hook would apply.",

@@ -1,4 +1,4 @@
-import { examples, handledBy, PAGE_SIZE, program } from "../program.ts";
+import { examples, FAST_CASCADE, handledBy, PAGE_SIZE, program } from "../program.ts";
 
 // The commands for retention policies.
 
@@ -17,6 +17,7 @@ retention
   .option("--max-time <duration>", "stop after this long, such as 9m, and exit with 0")
   .option("-y, --yes", "do not ask")
   .option("--dry-run", "change nothing, and show what would go")
+  .option("--fast-cascade", FAST_CASCADE)
   .addHelpText(
     "after",
     examples(

@@ -8,11 +8,11 @@ import { findPolicy } from "../../retention/policy.ts";
 import type { RunResult } from "../../retention/types.ts";
 import { duration, findingsText, number, printable, progressText, sections, table } from "../output/format.ts";
 import { type ProgressReport, reportProgress } from "../output/progress.ts";
-import type { Session } from "../session.ts";
+import type { EngineFlags, Session } from "../session.ts";
 import { concludeAll, concludeOne, type Report } from "./conclude.ts";
 import { policyQuestion } from "./question.ts";
 
-interface RunOptions {
+interface RunOptions extends EngineFlags {
   readonly all?: boolean;
   readonly maxTime?: string;
   readonly yes?: boolean;
@@ -32,7 +32,7 @@ export async function retentionRun(session: Session, policy: string | undefined,
   const maxTimeMs = options.maxTime === undefined ? undefined : parseDuration(options.maxTime, "--max-time");
   if (maxTimeMs === 0) throw usageError("invalid_usage", "--max-time must be longer than zero.");
 
-  const engine = await session.engine();
+  const engine = await session.engine(options);
   const policies = policy === undefined ? Object.keys(engine.config.retention) : [policy];
   const reports: Report[] = [];
   if (options.dryRun) for (const name of policies) reports.push(await rehearse(engine, name));
