@@ -24,7 +24,7 @@ export function equalsText(column: Column, text: Sql): Sql {
 }
 
 /** The same for any of several values. */
-export function equalsAny(column: Column, texts: readonly (string | null)[]): Sql {
+export function equalsAny(column: Column, texts: readonly (string | null)[] | Sql): Sql {
   const type = raw(`${column.type}[]`);
   return sql`${equals(column)} ANY ((SELECT ${texts}::${type})::${type})`;
 }

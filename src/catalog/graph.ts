@@ -1,3 +1,4 @@
+import { canBlock } from "./foreign-keys.ts";
 import { childrenFirst, reach } from "./order.ts";
 import { canKeepRows } from "./tables.ts";
 import type { ForeignKey, Hook, Source, Table } from "./types.ts";
@@ -138,6 +139,13 @@ export class Graph {
     return (
       this.hasBeforeDeleteBelow(physical) || this.below(physical).foreignKeys.some(({ origin }) => origin !== "server")
     );
+  }
+
+  /** Whether a batch on this table can delete from `triggeredParents`. A doomed row that blocks joins it, from any table. */
+  reachesTrigger(physical: Table): boolean {
+    const { doomed, foreignKeys } = this.below(physical);
+    const adopts = foreignKeys.some((foreignKey) => canBlock(foreignKey) && this.canBeDoomed(foreignKey));
+    return !this.triggeredParents.isDisjointFrom(adopts ? this.doomed : doomed);
   }
 
   /** Whether the rows that hold this foreign key can be among the doomed. */

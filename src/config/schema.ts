@@ -12,7 +12,7 @@ const parent = section({
 });
 
 const budget = section({
-  rows: count.default(100_000).describe("The rows after which a slice ends."),
+  rows: count.default(250_000).describe("The rows after which a slice ends."),
   time: positiveDuration.prefault("30s").describe("The time after which a slice ends."),
 });
 
@@ -39,7 +39,7 @@ const http = section({
 export const configSchema = section({
   $schema: z.string().optional(),
   parents: z.record(text, parent).default({}).describe("The tables whose rows the queue may drain."),
-  batchSize: count.max(100_000).default(10_000).describe("The most rows that one commit changes."),
+  batchSize: count.max(100_000).default(25_000).describe("The most rows that one commit changes."),
   budget: budget.prefault({}).describe("The size of one slice, after which other work gets a turn."),
   concurrency: count.max(64).default(4).describe("The slices that one worker runs at once."),
   connections: count.max(16).default(1).describe("The connections that one slice deletes on."),

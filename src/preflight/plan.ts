@@ -7,6 +7,7 @@ import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
 import { Ledger } from "./ledger.ts";
 import { canReadRows, preflightFindings } from "./preflight.ts";
+import { heldBackFindings, type KeyQueries, keyQueries } from "./replication-role.ts";
 import { schemaFindings } from "./schema-findings.ts";
 import { unlinkedColumns } from "./unlinked.ts";
 
@@ -28,6 +29,8 @@ export interface Plan {
   readonly edges: readonly PlanEdge[];
   /** With a key: the rows that would be deleted, the parent included. */
   readonly rowsByTable?: Record<string, number>;
+  /** With a key. */
+  readonly foreignKeyQueries?: KeyQueries;
   readonly findings: readonly Finding[];
 }
 
@@ -40,6 +43,7 @@ export async function tableFindings(
   const links = [...schema.allForeignKeys.filter(({ origin }) => origin === "link"), ...otherLinks];
   return [
     ...(await outwaitLocks(() => schemaFindings(db, schema))),
+    ...(schema.isFast ? heldBackFindings(schema.graph) : []),
     ...(await db.read((tx) => unlinkedColumns(tx, schema.graph, links))),
   ];
 }
@@ -67,7 +71,9 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
     }),
   );
   const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
-  return { table: table.label, status, edges, rowsByTable: counted?.deletedByTable, findings };
+  const rowsByTable = counted?.deletedByTable;
+  const foreignKeyQueries = rowsByTable && keyQueries(graph, rowsByTable);
+  return { table: table.label, status, edges, rowsByTable, foreignKeyQueries, findings };
 }
 
 async function rowFindings(db: Database, schema: Schema, root: Root): Promise<Finding[]> {

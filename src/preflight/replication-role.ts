@@ -1,6 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import type { Schema } from "../catalog/load.ts";
 import { whyOrigin } from "../catalog/replica-role.ts";
+import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
@@ -30,6 +31,24 @@ export async function roleFindings(tx: Connection, { isFast }: Schema): Promise<
 /** `role` is quoted already. */
 export function grantStatement(role: string): string {
   return `GRANT SET ON PARAMETER session_replication_role TO ${role};`;
+}
+
+/** The server runs one query for each deleted row and each foreign key that points at its table. */
+export interface KeyQueries {
+  readonly total: number;
+  /** Those that `fastCascade` does without. */
+  readonly savedByFastCascade: number;
+}
+
+export function keyQueries(graph: Graph, rowsByTable: Record<string, number>): KeyQueries {
+  const tables = [...new Map([...graph.doomed].map((physical) => [physical.label, physical])).values()];
+  const sum = (some: Table[]): number =>
+    some.reduce((queries, physical) => {
+      const foreignKeys = graph.foreignKeysTo(physical).filter(({ origin }) => origin !== "link");
+      return queries + (rowsByTable[physical.label] ?? 0) * foreignKeys.length;
+    }, 0);
+  const fast = tables.filter((physical) => whyOrigin(physical).length === 0 && !graph.reachesTrigger(physical));
+  return { total: sum(tables), savedByFastCascade: sum(fast) };
 }
 
 export function fellBack(cause: string): Finding {

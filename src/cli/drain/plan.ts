@@ -31,12 +31,24 @@ export async function plan(session: Session, table: string, words: string[], opt
   const sum = found.rowsByTable && `${counted(total(found.rowsByTable), "row")} would be deleted${outlook(errors)}.`;
   session.print(
     { ...found, sql, mermaid: diagram, error },
-    sql ?? diagram ?? sections(tree(found), bulkText(found), sum, findingsText(found.findings)),
+    sql ??
+      diagram ??
+      sections(tree(found), bulkText(found), sum, gainText(found, schema.isFast), findingsText(found.findings)),
   );
   if ((sql || diagram) && !session.wantsJson && found.findings.length > 0)
     console.error(findingsText(found.findings, process.stderr));
   if (error) process.exitCode = EXIT_CODES.refused;
   else if (total(found.skippedByKey ?? {}) > 0) process.exitCode = EXIT_CODES.failed;
+}
+
+/** Fewer take the server under a second. */
+const QUERIES_WORTH_SAVING = 100_000;
+
+function gainText({ foreignKeyQueries }: Plan, isFast: boolean): string | undefined {
+  if (!foreignKeyQueries) return undefined;
+  const { total: all, savedByFastCascade: saved } = foreignKeyQueries;
+  if (!isFast && saved < QUERIES_WORTH_SAVING) return undefined;
+  return `fastCascade ${isFast ? "saves" : "would save"} ${saved.toLocaleString("en-US")} of the server's ${counted(all, "foreign key lookup")}.`;
 }
 
 /** A native DELETE does not meet these. */

@@ -20,17 +20,11 @@ export function chooseExecutor({ graph }: Schema, { changes, anchor, hasBlockers
     deleted.some((physical) => !graph.serverCascades(physical)) ||
     (isPart && (hasBlockers || deleted.some(rewritesDoomed)));
 
-  // A doomed row that blocks joins the batch, so then any table may lose rows.
-  const meetsTrigger = (physical: Table): boolean => {
-    const { doomed, foreignKeys } = graph.below(physical);
-    const adopts = foreignKeys.some((foreignKey) => canBlock(foreignKey) && graph.canBeDoomed(foreignKey));
-    return !graph.triggeredParents.isDisjointFrom(adopts ? graph.doomed : doomed);
-  };
   // Where a whole cascade has blocking rows, the server is the judge of whether they go in time.
   const gains =
     isFast &&
     deleted.some((physical) => graph.foreignKeysTo(physical).length > 0) &&
-    !deleted.some(meetsTrigger) &&
+    !deleted.some((physical) => graph.reachesTrigger(physical)) &&
     (needsSets || !hasBlockers);
   if (gains) return bySetsAsReplica;
   return needsSets ? bySets : byCascade;

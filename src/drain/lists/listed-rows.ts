@@ -1,4 +1,4 @@
-import { equalsText, fromPhysical } from "../../catalog/expressions.ts";
+import { equalsAny, equalsText, fromPhysical, isScalar } from "../../catalog/expressions.ts";
 import { uniqueKeys } from "../../catalog/indexes.ts";
 import type { Column, Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -71,7 +71,10 @@ export async function keysWhere(
 /** For a statement on `physical`: finds the rows with these keys through an index. */
 function atKeys(physical: Table, list: KeyList, keys: Keys): Sql {
   if (list.filenode) return sql`ctid = ANY (${keys(0)}::tid[])`;
-  const { table, matches } = lookup(columnsOf(physical, list), keys);
+  const columns = columnsOf(physical, list);
+  // One index scan for all the keys, in place of one each.
+  if (columns.length === 1 && columns[0] && isScalar(columns[0])) return equalsAny(columns[0], keys(0));
+  const { table, matches } = lookup(columns, keys);
   return sql`EXISTS (SELECT FROM ${table} WHERE ${matches})`;
 }
 
