@@ -93,11 +93,14 @@ export function parentsOfRow(foreignKey: ForeignKey, filter: Sql = raw("true")):
   return sql`FROM (SELECT ${columns} FROM ${from(foreignKey.parent)} WHERE ${filter}) pgdrain_parent WHERE ${match}`;
 }
 
-/** The SET list of a SET NULL or SET DEFAULT. */
+/** The SET list of a SET NULL, SET DEFAULT or `detach`. */
 export function assignments(foreignKeys: readonly ForeignKey[]): Sql {
   const values = new Map(
-    foreignKeys.flatMap((foreignKey) =>
-      foreignKey.setColumns.map((column) => [column.sqlName, foreignKey.action.slice(4)]),
+    foreignKeys.flatMap(({ setColumns, placeholder, action }) =>
+      setColumns.map((column, i) => [
+        column.sqlName,
+        placeholder?.[i] ?? (action === "SET DEFAULT" ? "DEFAULT" : "NULL"),
+      ]),
     ),
   );
   return raw([...values].map(([column, value]) => `${column} = ${value}`).join(", "));

@@ -49,6 +49,7 @@ export function shapeOf({ tables, foreignKeys }: Graph): string[] {
       foreignKey.role,
       foreignKey.isDeferred,
       foreignKey.where,
+      ...(foreignKey.placeholder ?? []),
     ]),
   ];
   return [...new Set(parts.map((part) => JSON.stringify(part)))].sort();

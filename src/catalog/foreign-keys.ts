@@ -1,6 +1,6 @@
 import { digest } from "../config/digest.ts";
 import type { Constraint } from "./read-foreign-keys.ts";
-import { findColumn, isText, overlaps, ownRows, wholeTable } from "./tables.ts";
+import { canKeepRows, findColumn, isText, overlaps, ownRows, wholeTable } from "./tables.ts";
 import type { Column, ColumnPair, ForeignKey, ForeignKeyRole, Table } from "./types.ts";
 
 /** Columns of one table, as a setting names them. */
@@ -118,8 +118,13 @@ export function roleAmong(foreignKey: ForeignKey, all: readonly ForeignKey[]): F
     table.columns.some((column) => column.isConstrained && sets(foreignKey, column)) ||
     table.triggers.some((trigger) => trigger.onUpdate) ||
     table.rules.some((rule) => rule.event === "UPDATE");
+  // Rows are detached ahead of the DELETE, which a trigger may then skip.
+  const setsNull =
+    foreignKey.action === "detach"
+      ? !foreignKey.placeholder && !foreignKey.parent.physicalTables.some(canKeepRows)
+      : foreignKey.action === "SET NULL";
   const isPlain =
-    foreignKey.action === "SET NULL" &&
+    setsNull &&
     !movesRows(foreignKey) &&
     !updatedTables(foreignKey).some(couldObject) &&
     !all.some((other) => cuts(foreignKey, other) || changesTargetOf(foreignKey, other));

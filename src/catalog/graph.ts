@@ -153,7 +153,7 @@ export class Graph {
     return foreignKey.child.physicalTables.some((physical) => this.doomed.has(physical));
   }
 
-  /** Whether a plain DELETE from this table does all that is needed: no `follow`, link or hook lies below. */
+  /** Whether a plain DELETE from this table does all that is needed: no `follow`, `detach`, link or hook lies below. */
   serverCascades(physical: Table): boolean {
     const { doomed, foreignKeys } = this.below(physical);
     return doomed.isDisjointFrom(this.#hooks) && foreignKeys.every((foreignKey) => foreignKey.origin === "server");

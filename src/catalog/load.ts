@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { digest } from "../config/digest.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
@@ -5,6 +6,7 @@ import type { Database } from "../db/database.ts";
 import { sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
+import { validatePlaceholder } from "./detach.ts";
 import { type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
 import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import { Graph } from "./graph.ts";
@@ -22,6 +24,7 @@ import {
 import { overlaps, wholeTable } from "./tables.ts";
 import type { ForeignKey, Table } from "./types.ts";
 import { validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
+import { expandLinks, isWildcard } from "./wildcards.ts";
 
 /** The catalog and the configuration, resolved for one table at one moment. */
 export interface Schema {
@@ -38,17 +41,20 @@ export interface Schema {
   /** Also the keys beyond the graph, which a longer `follow` would bring in. */
   readonly allForeignKeys: readonly ForeignKey[];
   readonly tableOf: TableLookup;
+  /** Whether wildcard links still stand for the same tables. A new one has no foreign key, so no fingerprint shows it. */
+  hasSameLinks(): Promise<boolean>;
 }
 
 /** `others` are further tables for `tableOf`, each with the setting that names it. */
 export function loadSchema(
   db: Database,
-  config: Config,
+  written: Config,
   table: [name: string, setting?: string],
   others: [name: string, setting: string][] = [],
 ): Promise<Schema> {
   const load = async (tx: Connection): Promise<Schema> => {
     tx.set("enable_seqscan", "on");
+    const config = { ...written, links: await expandLinks(tx, written.links) };
     const oids = new Map<string, string>();
     for (const [name, setting] of [table, ...others, ...namedTables(config)]) {
       if (!oids.has(name)) oids.set(name, await findTable(tx, name, setting));
@@ -69,6 +75,7 @@ export function loadSchema(
     const parentSettings = await checkedParentSettings(tx, config, graph, tableOf);
     for (const foreignKey of allForeignKeys)
       if (foreignKey.origin === "link") await validateLink(tx, foreignKey, "links");
+    for (const foreignKey of allForeignKeys) if (foreignKey.placeholder) await validatePlaceholder(tx, foreignKey);
     for (const foreignKey of graph.foreignKeys)
       if (foreignKey.where !== undefined) await validateLinkOrder(tx, graph, foreignKey);
     const fingerprints = new Map(await tx.rows<[string, string]>(fingerprintQuery([...graph.tables])));
@@ -83,15 +90,21 @@ export function loadSchema(
       acceptsTrigger: triggerPolicy(config, tableOf),
       allForeignKeys,
       tableOf,
+      hasSameLinks: async () =>
+        !written.links.some(isWildcard) ||
+        isDeepStrictEqual(
+          config.links,
+          await db.read((later) => expandLinks(later, written.links), undefined, LONG_READ_LIMITS),
+        ),
     };
   };
   return db.read(load, undefined, LONG_READ_LIMITS);
 }
 
-/** A `follow` entry names a key by its child, and can be checked only once its parent is loaded too. */
+/** A `follow` or `detach` entry names a key by its child, and can be checked only once its parent is loaded too. */
 async function withReferencedTables(tx: Connection, config: Config, oids: Map<string, string>): Promise<string[]> {
   const named = [...oids.values()];
-  if (config.follow.length === 0) return named;
+  if (config.follow.length + config.detach.length === 0) return named;
   const referenced = await tx.rows(sql`
     SELECT DISTINCT confrelid FROM pg_constraint
     WHERE contype = 'f' AND (conrelid = ANY (${named}::oid[]) OR pg_partition_root(conrelid) = ANY (${named}::oid[]))`);

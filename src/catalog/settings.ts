@@ -1,10 +1,12 @@
 import type { Config, Link } from "../config/schema.ts";
 import { type Finding, suggestion, usageError } from "../errors.ts";
+import { detached } from "./detach.ts";
 import { type ColumnList, followed, isForeignKeyOn, link } from "./foreign-keys.ts";
 import { namingKeys, uniqueKeys } from "./indexes.ts";
 import { splitMember, splitName } from "./names.ts";
 import { deleteTriggers, findColumn, overlaps, wholeTable } from "./tables.ts";
 import type { Column, ForeignKey, Hook, Table, Trigger } from "./types.ts";
+import { isWildcard } from "./wildcards.ts";
 
 /** Gives the table for a name that `namedTables` listed. */
 export type TableLookup = (name: string) => Table;
@@ -22,8 +24,12 @@ export function namedTables(config: Config): [name: string, setting: string][] {
     ...tables("hooks", Object.keys(config.hooks)),
     ...members("follow", config.follow),
     ...members(
+      "detach",
+      config.detach.map((entry) => detachEntry(entry).from),
+    ),
+    ...members(
       "links",
-      config.links.flatMap(({ from, to }) => [from, to]),
+      config.links.flatMap((entry) => (isWildcard(entry) ? [entry.to] : [entry.from, entry.to])),
     ),
     ...tables(
       "allowTriggers",
@@ -76,7 +82,7 @@ function requireUniqueTarget(foreignKey: ForeignKey): ForeignKey {
   throw usageError("invalid_config", `links: ${problem} ${remedy}`);
 }
 
-/** The foreign keys with `follow` applied, and then the links. */
+/** The foreign keys with `follow` applied, and then the links; `detach` applies to both. Wildcards must have been expanded. */
 export function configuredForeignKeys(
   foreignKeys: readonly ForeignKey[],
   config: Config,
@@ -88,12 +94,31 @@ export function configuredForeignKeys(
     const remedy = "List all columns of a composite key in an array, or use links where there is no foreign key.";
     throw usageError("invalid_config", `follow: there is no foreign key on ${names}. ${remedy}`);
   });
-  return [
+  const all = [
     ...foreignKeys.map((foreignKey) =>
       follow.some((list) => isForeignKeyOn(foreignKey, list)) ? followed(foreignKey) : foreignKey,
     ),
     ...config.links.map((entry) => requireUniqueTarget(resolveLink(entry, "links", tableOf))),
   ];
+  const detach = config.detach.map(detachEntry).map(({ from, values }) => {
+    const list = columnList(from, "detach", tableOf);
+    if (all.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return { list, values };
+    const remedy = "List all columns of a composite key in an array, or add the reference to links first.";
+    throw usageError("invalid_config", `detach: there is no foreign key or link on ${from}. ${remedy}`);
+  });
+  return all.map((foreignKey) => {
+    const [entry, twin] = detach.filter(({ list }) => isForeignKeyOn(foreignKey, list));
+    if (!entry) return foreignKey;
+    const isFollowed = follow.some((list) => isForeignKeyOn(foreignKey, list));
+    if (!twin && !isFollowed) return detached(foreignKey, entry.list, entry.values);
+    const problem = `${foreignKey.label} is ${isFollowed ? "in follow too" : "listed twice"}.`;
+    throw usageError("invalid_config", `detach: ${problem} Keep one of the entries.`);
+  });
+}
+
+function detachEntry(entry: Config["detach"][number]): { from: string | string[]; values?: string[] } {
+  if (typeof entry === "string" || Array.isArray(entry)) return { from: entry };
+  return { from: entry.from, values: entry.value === undefined ? undefined : [entry.value].flat().map(String) };
 }
 
 export function configuredHooks(config: Config, tableOf: TableLookup): Hook[] {

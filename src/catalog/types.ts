@@ -112,12 +112,15 @@ export interface ForeignKey {
   readonly parent: Source;
   readonly pairs: readonly ColumnPair[];
   /** Who carries out the action: the server, or pg-drain because of the configuration. */
-  readonly origin: "server" | "follow" | "link";
-  readonly action: OnDelete;
+  readonly origin: "server" | "follow" | "detach" | "link";
+  /** `detach`: pg-drain updates the rows that stay, before the row that they point at goes. */
+  readonly action: OnDelete | "detach";
   readonly role: ForeignKeyRole;
   readonly isDeferred: boolean;
-  /** The columns that SET NULL or SET DEFAULT changes. */
+  /** The columns that SET NULL, SET DEFAULT or `detach` changes. */
   readonly setColumns: readonly Column[];
+  /** What `detach` sets them to instead of NULL, as quoted literals. */
+  readonly placeholder?: readonly string[];
   readonly where?: string;
   /** The action's trigger, by the oid of the parent's physical table. The server fires a row's triggers in order of name. */
   readonly triggerNames: ReadonlyMap<string, string>;

@@ -7,7 +7,7 @@ import type { Graph } from "./graph.ts";
 import type { ForeignKey, Source, Table } from "./types.ts";
 
 /** Has the server parse `query`, which reads no row. A missing grant passes: the preflight names it, with its cure. */
-async function parse(tx: Connection, query: Sql, complain: (cause: string) => string): Promise<void> {
+export async function parse(tx: Connection, query: Sql, complain: (cause: string) => string): Promise<void> {
   const result = await tx.rehearse(() => tx.rows(query));
   if (result instanceof Error && sqlState(result) !== "42501")
     throw usageError("invalid_config", complain(messageAboutInput(result)));

@@ -29,6 +29,19 @@ const hook = section({
     .describe("How long one call may take."),
 });
 
+const keyValue = z.union([
+  z.int(),
+  z.string().refine((value) => !value.includes("\0"), "Must not hold a NUL character"),
+]);
+
+const handOver = section({
+  from: columns.describe("The foreign key or link, as table.column; an array for a composite key."),
+  value: z
+    .union([z.array(keyValue).min(1), keyValue])
+    .optional()
+    .describe("The key of the row that takes over its rows; NULL unless given."),
+});
+
 const http = section({
   host: text.default("127.0.0.1").describe("The address to listen on."),
   port: z.int().min(0).max(65_535).default(9464).describe("The port; 0 picks a free one."),
@@ -47,7 +60,14 @@ export const configSchema = section({
   throttle: throttle.prefault({}).describe("When to slow down or wait."),
   allowTriggers: z.array(text).default([]).describe("DELETE triggers that may fire in batches, as table.trigger."),
   follow: z.array(columns).default([]).describe("Foreign keys to treat as CASCADE, as table.column."),
-  links: z.array(section(link)).default([]).describe("References that have no foreign key."),
+  detach: z
+    .array(z.union([columns, handOver]))
+    .default([])
+    .describe("Foreign keys and links whose rows stay: set to NULL, or handed to a placeholder."),
+  links: z
+    .array(section(link))
+    .default([])
+    .describe("References that have no foreign key; *.column stands for every table."),
   hooks: z.record(text, hook).default({}).describe("Functions to call with a table's deleted rows (.ts or .mjs)."),
   onFinished: callback<OnFinished>().optional().describe("A function to call when a drain ends (.ts or .mjs)."),
   retention: z.record(policyName, policy).default({}).describe("Retention policies, by name."),

@@ -56,10 +56,10 @@ export class Engine {
     return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
   }
 
-  async isCurrent({ graph, fingerprints }: Schema): Promise<boolean> {
+  async isCurrent({ graph, fingerprints, hasSameLinks }: Schema): Promise<boolean> {
     const tables = [...graph.tables];
     const rows = await this.db.withConnection((connection) => connection.rows(fingerprintQuery(tables, tables)));
-    return areUnchanged(fingerprints, tables, rows);
+    return areUnchanged(fingerprints, tables, rows) && hasSameLinks();
   }
 }
 

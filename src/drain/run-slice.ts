@@ -32,7 +32,8 @@ export async function runSlice(
 
   const step = async (): Promise<boolean | "throttled"> => {
     if (!work) {
-      slice.schema = (!needsSchema && engine.knownSchema(request)) || (await engine.tryLoadSchema(request));
+      const known = needsSchema ? undefined : engine.knownSchema(request);
+      slice.schema = known && (await known.hasSameLinks()) ? known : await engine.tryLoadSchema(request);
       needsSchema = false;
       work = await start();
     }

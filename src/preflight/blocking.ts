@@ -9,7 +9,7 @@ import { findParents } from "../rows/references.ts";
 import { describeRow, type Row, uniqueRows } from "../rows/row.ts";
 import { keyOfRow } from "../rows/select.ts";
 import { lingering } from "./firing-order.ts";
-import { followAdvice } from "./follow.ts";
+import { detachAdvice, followAdvice } from "./follow.ts";
 import { rehearseUpdate } from "./rehearse-update.ts";
 
 const SMALL_TABLE_BYTES = 2 ** 20;
@@ -55,6 +55,6 @@ export async function protection(
     severity: "error",
     key: foreignKey.label,
     problem: `${foreignKey.label} (${foreignKey.action}) protects ${name ? describeRow(row.table, name.values) : foreignKey.parent.table.label}.`,
-    remedy: `Delete those rows of ${foreignKey.child.table.label} first, or ${followAdvice(foreignKey, schema.allForeignKeys)}.`,
+    remedy: `Delete those rows of ${foreignKey.child.table.label} first, or ${detachAdvice(foreignKey)}, or ${followAdvice(foreignKey, schema.allForeignKeys)}.`,
   };
 }

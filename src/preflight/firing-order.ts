@@ -1,4 +1,5 @@
 import type { Graph } from "../catalog/graph.ts";
+import { hasDeleteTriggers } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { type Ancestry, traceAncestry } from "../rows/ancestry.ts";
@@ -20,11 +21,15 @@ export async function lingering(
   depth: number,
 ): Promise<readonly Reference[]> {
   if (!graph.canBeDoomed(foreignKey)) return references;
+  const isDetached = foreignKey.action === "detach";
+  // A trigger may leave a doomed row to the server's cascade, which comes after the update.
+  if (isDetached && foreignKey.child.physicalTables.some(hasDeleteTriggers)) return references;
+  const sparesDoomed = foreignKey.isDeferred || isDetached;
   const holders = references.map(({ child }) => child);
   const ancestry = await traceAncestry(tx, graph, roots, holders, {
-    exactUpTo: foreignKey.isDeferred ? undefined : depth + 1,
+    exactUpTo: sparesDoomed ? undefined : depth + 1,
   });
-  if (foreignKey.isDeferred) return references.filter(({ child }) => !ancestry.isDoomed(child));
+  if (sparesDoomed) return references.filter(({ child }) => !ancestry.isDoomed(child));
 
   const late = references.filter(({ child }) => ancestry.depthOf(child) > depth);
   if (!late.some(({ child }) => ancestry.depthOf(child) === depth + 1)) return late;

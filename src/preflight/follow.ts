@@ -7,16 +7,25 @@ export function columnsSetting(table: Table, columns: readonly Column[]): string
   return names.length === 1 ? (names[0] as string) : names;
 }
 
-export function followSetting(foreignKeys: readonly ForeignKey[]): string {
-  const entries = foreignKeys.map((foreignKey) =>
-    JSON.stringify(
-      columnsSetting(
-        foreignKey.child.table,
-        foreignKey.pairs.map((pair) => pair.child),
-      ),
+function keySetting({ child, pairs }: ForeignKey): string {
+  return JSON.stringify(
+    columnsSetting(
+      child.table,
+      pairs.map((pair) => pair.child),
     ),
   );
-  return `"follow": [${[...new Set(entries)].join(", ")}]`;
+}
+
+export function followSetting(foreignKeys: readonly ForeignKey[]): string {
+  return `"follow": [${[...new Set(foreignKeys.map(keySetting))].join(", ")}]`;
+}
+
+/** Completes "…, or ". A key that cannot be NULL needs a placeholder. */
+export function detachAdvice(foreignKey: ForeignKey): string {
+  const { pairs, parent } = foreignKey;
+  if (pairs.some(({ child }) => !child.notNull)) return `keep them with "detach": [${keySetting(foreignKey)}]`;
+  const value = JSON.stringify(pairs.length === 1 ? "<key>" : pairs.map(() => "<key>"));
+  return `hand them to another row of ${parent.table.label} with "detach": [{ "from": ${keySetting(foreignKey)}, "value": ${value} }]`;
 }
 
 /** `foreignKey`, and the keys that could in turn protect what following it would delete. */

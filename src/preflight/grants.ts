@@ -22,6 +22,7 @@ export function neededPrivileges(graph: Graph): Map<Table, Set<Privilege>> {
   );
   for (const foreignKey of graph.foreignKeys) {
     need([foreignKey.parent.table, foreignKey.child.table, ...foreignKey.child.physicalTables]);
+    if (foreignKey.placeholder) need([foreignKey.parent.table], "UPDATE");
     if (foreignKey.setColumns.length === 0) continue;
     need(
       [

@@ -16,7 +16,7 @@ export interface PlanEdge {
   readonly key: string;
   readonly child: string;
   readonly parent: string;
-  /** The foreign key's own action, or `follow` or `link` where the configuration decides. */
+  /** The foreign key's own action, or `follow`, `detach` or `link` where the configuration decides. */
   readonly action: string;
   readonly deletesRows: boolean;
   /** With a key: the rows that it reaches. A row that several keys delete counts under the first to reach it. */
@@ -65,7 +65,7 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
       key: foreignKey.label,
       child: foreignKey.child.table.label,
       parent: foreignKey.parent.table.label,
-      action: foreignKey.origin === "server" ? foreignKey.action : foreignKey.origin,
+      action: foreignKey.origin === "server" || foreignKey.action === "detach" ? foreignKey.action : foreignKey.origin,
       deletesRows: foreignKey.role === "cascade",
       rows: counted && (counted.byKey.get(foreignKey) ?? 0),
     }),

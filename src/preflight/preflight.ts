@@ -19,6 +19,7 @@ import { tablesOf } from "../rows/select.ts";
 import { blockingFinding, mayBeHeldQuery } from "./blocking.ts";
 import { Census, censusStateSchema, type Level } from "./census.ts";
 import { type GoesAfterWork, Guards, guardsSchema } from "./guards.ts";
+import { keysWithPlaceholder, placeholderFindings } from "./placeholders.ts";
 import { probeDelete, probeFindings } from "./probe.ts";
 
 const findingSchema = z.object({
@@ -59,6 +60,7 @@ const OBSTACLES = [
   "replica_session",
   "compressed_chunks",
   "citus_table",
+  "no_placeholder",
 ];
 
 /** Whether the rows can be read and their changes rehearsed, given what the catalog showed. */
@@ -111,6 +113,7 @@ export class Preflight {
       !foreignKeys.some((foreignKey) => canBlock(foreignKey) || foreignKey.child.physicalTables.some(hasDeleteTriggers))
     )
       return true;
+    if (!this.#facts && (await this.#lacksPlaceholder())) return true;
     this.#facts ??= await this.#readFacts();
 
     this.#follow(this.#facts.foreignKeysWithRows.filter((foreignKey) => this.#isOpen(foreignKey)));
@@ -135,6 +138,16 @@ export class Preflight {
     }
     if (rootHasTriggers) findings.push(...(await this.#db.read((tx) => this.#probeRoot(tx), "READ COMMITTED")));
     return true;
+  }
+
+  async #lacksPlaceholder(): Promise<boolean> {
+    const { graph } = this.#schema;
+    if (keysWithPlaceholder(graph).length === 0) return false;
+    const findings = await this.#db.readAtLength(async (tx) =>
+      placeholderFindings(tx, graph, (await findRoot(tx, this.#root)).rows),
+    );
+    this.#state.findings.push(...findings);
+    return findings.length > 0;
   }
 
   async #readFacts(): Promise<{ canWrite: boolean; foreignKeysWithRows: ForeignKey[] }> {

@@ -20,15 +20,16 @@ export interface Rehearsal {
   readonly canWrite: boolean;
 }
 
-/** Finds out whether the foreign key's SET NULL or SET DEFAULT would work on these rows, and changes nothing. */
+/** Finds out whether the foreign key's SET NULL, SET DEFAULT or `detach` would work on these rows, and changes nothing. */
 export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[]): Promise<Finding | undefined> {
   const { tx, graph, roots, foreignKey } = rehearsal;
+  const isDetached = foreignKey.action === "detach";
   const finding = (code: string, problem: string, remedy: string): Finding => ({
     code,
     severity: "error",
     key: foreignKey.label,
     problem: `${foreignKey.action} on ${foreignKey.label} ${problem}.`,
-    remedy: `${remedy}, or ${followAdvice(foreignKey, [foreignKey])}.`,
+    remedy: `${remedy}, or ${isDetached ? "change its entry in detach" : followAdvice(foreignKey, [foreignKey])}.`,
   });
 
   for (const [physical, group] of byTable(rows)) {
@@ -44,7 +45,8 @@ export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[])
       hits.find((hit) => cuts(foreignKey, hit.foreignKey))?.foreignKey ?? (isCutFromBelow ? target : undefined);
     if (cut) {
       const problem = `changes a column that ${cut.label} uses too, so what a DELETE leaves depends on the order of its cascade`;
-      return finding("order_dependent", problem, "Name the key's own columns in ON DELETE SET NULL (…)");
+      const remedy = isDetached ? "Update those rows first" : "Name the key's own columns in ON DELETE SET NULL (…)";
+      return finding("order_dependent", problem, remedy);
     }
     if (!rehearsal.canWrite) continue;
 

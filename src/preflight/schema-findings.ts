@@ -12,6 +12,8 @@ import { inTable } from "../rows/select.ts";
 import { deleteStatement, updateStatement } from "../rows/write.ts";
 import { extensionFindings } from "./extensions.ts";
 import { accessFindings } from "./grants.ts";
+import { placeholderFindings } from "./placeholders.ts";
+import { canReadRows } from "./preflight.ts";
 import { roleFindings } from "./replication-role.ts";
 
 export const TRACK_COUNTS_OFF: Finding = {
@@ -21,20 +23,23 @@ export const TRACK_COUNTS_OFF: Finding = {
   remedy: "SET track_counts = on for the server, this database and this role.",
 };
 
-/** The findings that hold whichever row is drained. Reads only the catalog. */
+/** The findings that hold whichever row is drained. Reads only the catalog, and the placeholders of `detach`. */
 export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]> {
   const { graph } = schema;
-  return db.read(async (tx) => [
-    ...((await tx.value(raw("SHOW track_counts"))) === "on" ? [] : [TRACK_COUNTS_OFF]),
-    ...(await roleFindings(tx, schema)),
-    ...(await extensionFindings(tx, graph)),
-    ...triggerFindings(schema),
-    ...ruleFindings(graph),
-    ...foreignTableFindings(graph),
-    ...(await accessFindings(tx, graph)),
-    ...(await replicaIdentityFindings(tx, graph)),
-    ...indexFindings(graph.foreignKeys),
-  ]);
+  return db.read(async (tx) => {
+    const findings = [
+      ...((await tx.value(raw("SHOW track_counts"))) === "on" ? [] : [TRACK_COUNTS_OFF]),
+      ...(await roleFindings(tx, schema)),
+      ...(await extensionFindings(tx, graph)),
+      ...triggerFindings(schema),
+      ...ruleFindings(graph),
+      ...foreignTableFindings(graph),
+      ...(await accessFindings(tx, graph)),
+      ...(await replicaIdentityFindings(tx, graph)),
+      ...indexFindings(graph.foreignKeys),
+    ];
+    return canReadRows(findings) ? [...findings, ...(await placeholderFindings(tx, graph, []))] : findings;
+  });
 }
 
 function triggerFindings({ graph, acceptsTrigger }: Schema): Finding[] {

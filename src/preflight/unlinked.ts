@@ -23,6 +23,9 @@ interface Candidate extends Pick<Column, "type" | "typeCategory"> {
   readonly name: string;
   readonly label: string;
   readonly setting: string;
+  /** `*.column`, and the schema whose tables that would stand for. */
+  readonly wildcard: string;
+  readonly schema: string;
   /** Another table of its schema is named like the column, as `users` is for `user_id`. */
   readonly namesOtherTable: boolean;
 }
@@ -75,10 +78,11 @@ function readCandidates(tx: Connection, targets: readonly Target[]): Promise<Can
   const names = [...new Set(targets.map(({ reference }) => reference))];
   return tx.objects(sql`
     WITH tables AS MATERIALIZED (
-      SELECT c.oid, relnamespace, ${plainSql("relname")} AS plain, nspname || '.' || relname AS label, ${raw(SETTING_NAME)} AS setting
+      SELECT c.oid, relnamespace, quote_ident(nspname) AS schema, ${plainSql("relname")} AS plain, nspname || '.' || relname AS label, ${raw(SETTING_NAME)} AS setting
       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
       WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)})
     SELECT c.oid AS "tableOid", name, label || '.' || attname AS label, setting || '.' || quote_ident(attname) AS setting,
+           '*.' || quote_ident(attname) AS wildcard, c.schema,
            format_type(coalesce(nullif(typbasetype, 0), t.oid), -1) AS type, typcategory AS "typeCategory",
            EXISTS (SELECT FROM tables other WHERE other.relnamespace = c.relnamespace AND other.oid <> c.oid
                    AND other.plain IN (stem, stem || 's', stem || 'es', left(stem, -1) || 'ies')) AS "namesOtherTable"
@@ -94,8 +98,11 @@ function hasTypeOf({ type, typeCategory }: Candidate, column: Column): boolean {
   return type === column.type || (typeCategory === column.typeCategory && ["N", "S"].includes(typeCategory));
 }
 
-function unlinked({ label, setting }: Candidate, { table, column }: Target): Finding {
-  const entry = `{ "from": ${JSON.stringify(setting)}, "to": ${JSON.stringify(columnsSetting(table, [column]))} }`;
+/** From this many tables with one column, a single link by its name is the better advice. */
+const MANY_TABLES = 3;
+
+function unlinked({ label }: Candidate, { table, column }: Target, from: string): Finding {
+  const entry = `{ "from": ${JSON.stringify(from)}, "to": ${JSON.stringify(columnsSetting(table, [column]))} }`;
   return {
     code: "unlinked_column",
     severity: "warning",
@@ -121,11 +128,24 @@ export async function unlinkedColumns(tx: Connection, graph: Graph, links: reado
   const owners = new Set(candidates.filter(({ namesOtherTable }) => !namesOtherTable).map(({ label }) => label));
   const owned = bySameName.filter(({ table, column }) => owners.has(`${table.label}.${column.name}`));
   const targets = Map.groupBy([...owned, ...byTableName], ({ reference }) => reference);
-  return candidates.flatMap((candidate): Finding[] => {
+  const found = candidates.flatMap((candidate) => {
     const named = targets.get(candidate.name) ?? [];
     const target =
       named.find(({ column }) => hasTypeOf(candidate, column)) ??
       named.find(({ maybeAsText }) => maybeAsText && isText(candidate));
-    return target && target.table.oid !== candidate.tableOid ? [unlinked(candidate, target)] : [];
+    return target && target.table.oid !== candidate.tableOid ? [{ candidate, target }] : [];
+  });
+
+  // A wildcard takes every such column in the parent's schema, so it is offered only where each of them fits.
+  const namesakes = Map.groupBy(candidates, ({ schema, wildcard }) => `${schema}.${wildcard}`);
+  const targetOf = new Map(found.map(({ candidate, target }) => [candidate, target]));
+  return found.map(({ candidate, target }) => {
+    const own = `${target.table.label}.${target.column.name}`;
+    const all = namesakes.get(`${candidate.schema}.${candidate.wildcard}`)?.filter(({ label }) => label !== own) ?? [];
+    const isShared =
+      all.length >= MANY_TABLES &&
+      target.table.sqlName.startsWith(`${candidate.schema}.`) &&
+      all.every((other) => targetOf.get(other)?.column === target.column);
+    return unlinked(candidate, target, isShared ? candidate.wildcard : candidate.setting);
   });
 }

@@ -20,9 +20,13 @@ export async function failureOf(
 
   const schemas = (await resolveExpiries(engine, run.policy)).map(({ schema }) => schema);
   const followable = Object.keys(skippedByKey).filter((label) => isSafeToFollow(label, schemas));
+  const protecting = schemas
+    .flatMap(({ graph }) => graph.foreignKeys)
+    .filter(({ role, label }) => role === "protect" && label in skippedByKey);
   const remedies = [
     "Delete the protecting rows",
     ...(followable.length > 0 ? [`follow ${followable.join(" and ")}`] : []),
+    ...(protecting.length > 0 ? ["keep those rows with detach"] : []),
     "or leave these rows out with the policy's where.",
   ];
   const keys = Object.entries(skippedByKey).map(([key, rows]) => `${rows} by ${key}`);

@@ -17,7 +17,7 @@ export interface PhysicalSelection extends Selection {
   readonly physical: Table;
 }
 
-export type LockMode = "FOR SHARE" | "FOR UPDATE";
+export type LockMode = "FOR KEY SHARE" | "FOR SHARE" | "FOR UPDATE";
 
 /** The graph no longer describes the database. Whoever catches this loads it again. */
 export class SchemaChanged extends Error {}
@@ -82,4 +82,15 @@ export async function selectKey(tx: Connection, selection: PhysicalSelection): P
 
 export function keyOfRow(tx: Connection, row: Row): Promise<RowKey | undefined> {
   return selectKey(tx, inTable(row.table, atRows([row])));
+}
+
+/** The rows of a selection that are in none of `others`. */
+export function without(selection: Selection, others: readonly PhysicalSelection[]): Selection {
+  const where = others
+    .filter(({ physical }) => tablesOf(selection).includes(physical))
+    .reduce(
+      (kept, other) => sql`${kept} AND (tableoid = ${raw(other.physical.oid)} AND ${other.where}) IS NOT TRUE`,
+      selection.where,
+    );
+  return { ...selection, where };
 }

@@ -40,7 +40,7 @@ export function deleteTogether(selections: readonly Selection[], switchesBack: b
   return sql`WITH ${join(parts, ", ")} SELECT count(*)${role} FROM (${gone}) gone`;
 }
 
-/** Does what the keys' SET NULL or SET DEFAULT would. */
+/** Does what the keys' SET NULL, SET DEFAULT or `detach` asks for. */
 export function updateStatement(selection: Selection, foreignKeys: readonly ForeignKey[]): Sql {
   const { table, where } = writeTarget(selection, foreignKeys.some(movesRows));
   return sql`UPDATE ${table} SET ${assignments(foreignKeys)} WHERE ${where}`;

@@ -3,6 +3,10 @@ import { total } from "../counts.ts";
 
 const CAUSES: Record<string, [problem: string, remedy: string]> = {
   guard_fails: ["the table's guard does not hold", "Make it true for them, or change the guard."],
+  placeholder_goes: [
+    "detach needs them, or a row below them, as a placeholder",
+    "Leave them out, or name another value.",
+  ],
   rows_left: ["they outlasted every pass", "Look for a trigger or hook that keeps them or puts them back."],
 };
 
@@ -11,7 +15,7 @@ export function skipFindings(skippedByKey: Record<string, number>, severity: Fin
   return Object.entries(skippedByKey).map(([cause, rows]) => {
     const isKey = cause.includes(".");
     const [problem, remedy] = isKey
-      ? [`${cause} protects them`, "Remove the rows that point at them, or add that key to follow."]
+      ? [`${cause} protects them`, "Remove the rows that point at them, or add that key to follow or detach."]
       : (CAUSES[cause] ?? [`of ${cause}`, "Run pg-drain plan on one of them for the details."]);
     const finding = {
       code: isKey ? "protected" : cause,

@@ -5,7 +5,7 @@ import { hasDeleteTriggers } from "../../catalog/tables.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Sql } from "../../db/sql.ts";
 import { goes, type Manner, type Step } from "../../rows/level-query.ts";
-import { type Selection, tablesOf } from "../../rows/select.ts";
+import { type PhysicalSelection, type Selection, tablesOf, without } from "../../rows/select.ts";
 import type { Blocker } from "../../rows/walk.ts";
 import { deleteTogether, updateStatement } from "../../rows/write.ts";
 import type { Batch } from "../batch/types.ts";
@@ -61,14 +61,20 @@ export class SetPlan {
     return !this.isFast && !blocking.has(physical) && ways.every(({ origin }) => origin === "server");
   }
 
+  /** The rows to detach from a group of tables before its DELETE. Those that go in that DELETE need no update. */
+  detaches(going: readonly PhysicalSelection[], tables: readonly Table[], updates: readonly Step[]): Required<Step>[] {
+    return this.#pointingAt(tables, updates)
+      .filter(({ foreignKey }) => foreignKey.action === "detach")
+      .map(({ rows, foreignKey }) => ({ rows: without(rows, going), foreignKey }));
+  }
+
   /** The DELETE for one group of tables. As `replica` the server would skip SET NULL and SET DEFAULT, so they come with it. */
   writes(going: readonly Selection[], tables: readonly Table[], updates: readonly Step[]): Write[] {
     const isReplica = tables.every((physical) => this.isReplica(physical));
     const switchesBack = isReplica && tables.some(hasDeleteTriggers);
     if (going.length === 0) return [];
-    const own = updates.filter(
-      ({ foreignKey }) =>
-        isReplica && tables.some((physical) => foreignKey && this.#graph.foreignKeysTo(physical).includes(foreignKey)),
+    const own = this.#pointingAt(tables, updates).filter(
+      ({ foreignKey }) => isReplica && foreignKey.action !== "detach",
     );
     // A row's second UPDATE has all its foreign keys checked again, so a plain SET NULL is safer while the parents exist.
     const isEarly = ({ foreignKey, rows }: Step): boolean =>
@@ -94,6 +100,14 @@ export class SetPlan {
 
   #meetsTrigger(physical: Table): boolean {
     return hasDeleteTriggers(physical) || (!this.isFast && this.#graph.belowTriggers.has(physical));
+  }
+
+  #pointingAt(tables: readonly Table[], steps: readonly Step[]): Required<Step>[] {
+    return steps.flatMap(({ rows, foreignKey }) =>
+      foreignKey && tables.some((physical) => this.#graph.foreignKeysTo(physical).includes(foreignKey))
+        ? [{ rows, foreignKey }]
+        : [],
+    );
   }
 
   #isGuarded(foreignKey: ForeignKey): boolean {

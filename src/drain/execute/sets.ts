@@ -12,7 +12,7 @@ import type { AncestorPath } from "../batch/anchor.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Batch, Executed, Executor } from "../batch/types.ts";
 import { stepsOf, tooHeavy } from "../count.ts";
-import { type Role, SetPlan } from "./set-plan.ts";
+import { type Role, SetPlan, type Write } from "./set-plan.ts";
 import { WayUp } from "./way-up.ts";
 
 /** Goes down level by level, locking what it finds, and then deletes on the way up. */
@@ -92,12 +92,13 @@ function explain(graph: Graph, { changes, limits }: Batch, plan: SetPlan): Sql[]
   const updates = steps.filter(({ foreignKey }) => foreignKey?.setColumns.length);
   const writes = graph.groups.flatMap((group) => {
     const tables = group.filter((physical) => locked.has(physical));
-    const going = tables.filter((physical) => !plan.isLeftToCascade(physical, new Set()));
-    return plan.writes(
-      going.map((physical) => inTable(physical, isInSets(physical, []))),
-      tables,
-      updates,
-    );
+    const going = tables
+      .filter((physical) => !plan.isLeftToCascade(physical, new Set()))
+      .map((physical) => inTable(physical, isInSets(physical, [])));
+    const detaches = plan
+      .detaches(going, tables, updates)
+      .map(({ rows, foreignKey }): Write => ({ role: "origin", statement: updateStatement(rows, [foreignKey]) }));
+    return [...detaches, ...plan.writes(going, tables, updates)];
   });
   const actAs = (role: Role): Sql[] => (plan.isFast ? [raw(`SET LOCAL session_replication_role = ${role}`)] : []);
   return [

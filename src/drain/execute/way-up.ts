@@ -1,3 +1,4 @@
+import { describePlaceholder, placeholderRow } from "../../catalog/detach.ts";
 import { canBlock } from "../../catalog/foreign-keys.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
@@ -71,8 +72,14 @@ export class WayUp {
           isStill ? atCtids(own.flatMap(({ ctids }) => ctids)) : this.#afterUpdates(physical, own),
         );
       });
-      const left = await hooks.call(selections, () => this.actAs("origin"));
-      const going = left.filter(({ physical }) => !plan.isLeftToCascade(physical, blocking));
+      const isOurs = ({ physical }: PhysicalSelection): boolean => !plan.isLeftToCascade(physical, blocking);
+      // Ahead of the hooks, which may send the DELETE themselves. As `origin`, the server checks the new values.
+      for (const { rows, foreignKey } of plan.detaches(selections.filter(isOurs), tables, updates)) {
+        this.actAs("origin");
+        this.#tx.queue(updateStatement(rows, [foreignKey]));
+        if (canBlock(foreignKey)) this.#requireNone(rows, `detach on ${foreignKey.label} leaves the key as it was`);
+      }
+      const going = (await hooks.call(selections, () => this.actAs("origin"))).filter(isOurs);
       for (const rows of runsCode ? going : [])
         if (plan.isReplica(rows.physical)) this.#requireSameTargets(rows, sets.get(rows.physical) ?? []);
       for (const { role, statement, endsAs = role } of plan.writes(going, tables, updates)) {
@@ -99,6 +106,8 @@ export class WayUp {
         foreignKey?.parent.physicalTables.some((physical) => plan.isReplica(physical))
       )
         this.#requireNone(rows, `rows still point through ${foreignKey.label}`);
+    for (const foreignKey of new Set(walk.steps.map((step) => step.foreignKey)))
+      if (foreignKey?.placeholder) this.#requirePlaceholder(foreignKey);
     return this.#executed;
   }
 
@@ -125,7 +134,8 @@ export class WayUp {
   /** The rows that are about to lose a child, and that a trigger could keep after all. */
   async #parentsThatCanBeKept(): Promise<RowSet[]> {
     const lookups = this.#walk.found.flatMap(({ foreignKey, sets }) =>
-      foreignKey?.role === "cascade" && foreignKey.parent.physicalTables.some(canKeepRows)
+      (foreignKey?.role === "cascade" || foreignKey?.action === "detach") &&
+      foreignKey.parent.physicalTables.some(canKeepRows)
         ? [{ foreignKey, rows: sets.flatMap(rowsOf) }]
         : [],
     );
@@ -166,6 +176,14 @@ export class WayUp {
           });
       },
     );
+  }
+
+  /** Nothing else would notice that this batch has deleted it, where the key is a link or its triggers are off. */
+  #requirePlaceholder(foreignKey: ForeignKey): void {
+    this.#tx.queue(rowsQuery(placeholderRow(foreignKey), "FOR KEY SHARE"), ({ rowCount }) => {
+      if (rowCount === 0)
+        throw new Rollback("rejected", { message: `${describePlaceholder(foreignKey)} would be gone` });
+    });
   }
 
   #requireNone(rows: Selection, message: string): void {

@@ -1,3 +1,4 @@
+import { placeholderRow } from "../../catalog/detach.ts";
 import type { Schema } from "../../catalog/load.ts";
 import type { Source } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -6,6 +7,7 @@ import { outwaitLocks } from "../../db/locks.ts";
 import type { Sql } from "../../db/sql.ts";
 import { errorsAmong } from "../../errors.ts";
 import type { Ledger } from "../../preflight/ledger.ts";
+import { keysWithPlaceholder } from "../../preflight/placeholders.ts";
 import { preflightFindings } from "../../preflight/preflight.ts";
 import { rehearseUpdate } from "../../preflight/rehearse-update.ts";
 import { rowRoot } from "../../rows/root.ts";
@@ -104,6 +106,8 @@ export class DrySweep {
   }
 
   async #updatesFail(tx: Connection, going: Walk): Promise<boolean> {
+    for (const foreignKey of keysWithPlaceholder(this.#schema.graph))
+      if ((await selectRows(tx, placeholderRow(foreignKey))).some((row) => going.has(row))) return true;
     const rewrites = going.blockers.filter(({ foreignKey, row }) => foreignKey.role === "rewrite" && !going.has(row));
     for (const [foreignKey, blockers] of Map.groupBy(rewrites, (blocker) => blocker.foreignKey)) {
       const roots = going.levels[0]?.flatMap(({ sets }) => sets.flatMap(rowsOf)) ?? [];

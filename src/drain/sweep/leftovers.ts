@@ -33,7 +33,8 @@ function linkId(foreignKey: ForeignKey): string {
 
 function linksToRoot(graph: Graph): ForeignKey[] {
   return graph.foreignKeys.filter(
-    (foreignKey) => foreignKey.origin === "link" && overlaps(foreignKey.parent, graph.root),
+    (foreignKey) =>
+      foreignKey.origin === "link" && foreignKey.role === "cascade" && overlaps(foreignKey.parent, graph.root),
   );
 }
 

@@ -58,6 +58,7 @@ const ROW_FINDINGS = new Set([
   "protected",
   "order_dependent",
   "update_fails",
+  "placeholder_goes",
   "delete_rejected",
   "cascade_only",
 ]);
