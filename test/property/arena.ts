@@ -2,7 +2,7 @@ import { expect, onTestFailed } from "vitest";
 import { createDatabase } from "../support/database.ts";
 import { expectNoOrphans } from "../support/orphans.ts";
 import { acceptedTriggers, listenForReports, TRIGGER_FUNCTIONS, triggerScripts } from "./triggers.ts";
-import type { World } from "./world.ts";
+import type { Row, World } from "./world.ts";
 
 export type Contents = Map<string, string>;
 export type Arena = Awaited<ReturnType<typeof openArena>>;
@@ -67,9 +67,11 @@ function script(world: World, schema: "ours" | "twin") {
   const links = schema === "twin" ? keys.filter((key) => key.configured === "link") : [];
   const keyScripts = [...links, ...keys.filter((key) => key.configured !== "link")].map((key) => {
     const tenant = key.withTenant ? "tenant, " : "";
+    const action = schema === "twin" && key.cascades ? "CASCADE" : key.action;
+    const isByHand = schema === "twin" && key.detach;
     return `ALTER TABLE ${schema}.t${key.child} ADD CONSTRAINT ${key.configured === "link" ? "link" : "key"}_${key.number}
             FOREIGN KEY (${tenant}k${key.number}) REFERENCES ${schema}.t${key.parent} (${tenant}id)
-            ON DELETE ${schema === "twin" && key.cascades ? "CASCADE" : key.action} ${key.deferred ? "DEFERRABLE INITIALLY DEFERRED" : ""}`;
+            ON DELETE ${isByHand ? "NO ACTION" : action} ${key.deferred || isByHand ? "DEFERRABLE INITIALLY DEFERRED" : ""}`;
   });
   return [
     `DROP SCHEMA IF EXISTS ${schema} CASCADE`,
@@ -88,10 +90,28 @@ export function configFor(world: World) {
   return {
     allowTriggers: acceptedTriggers(world),
     follow: keys.filter((key) => key.configured === "follow").map(from),
+    detach: keys
+      .filter((key) => key.detach)
+      .map((key) => (key.detach === "to null" ? from(key) : { from: from(key), value: "2" })),
     links: keys
       .filter((key) => key.configured === "link")
       .map((key) => ({ from: from(key), to: columns(key.parent, "id", key.withTenant) })),
   };
+}
+
+/** What `detach` stands for in the twin: an UPDATE of each row that stays and points at one that goes. */
+export function detachByHand({ keys, rows, roots, doomedBy }: World) {
+  const doomed = doomedBy(roots);
+  return keys
+    .filter((key) => key.detach)
+    .map((key) => {
+      const staying = rows[key.child].filter(
+        (row) => !doomed.has(row) && doomed.has(row.targets.get(key.number) as Row),
+      );
+      return `UPDATE twin.t${key.child} SET k${key.number} = ${key.detach === "to null" ? "NULL" : 2}
+              WHERE id = ANY ('{${staying.map(({ id }) => id)}}');`;
+    })
+    .join("");
 }
 
 /** One database in which world after world is built twice. */

@@ -6,9 +6,17 @@ import { Engine } from "../../src/drain/engine.ts";
 import type { SavedState } from "../../src/drain/types.ts";
 import { DrainError, errorsAmong } from "../../src/errors.ts";
 import { planDrain } from "../../src/preflight/plan.ts";
-import { changedRows, configFor, deletedByTable, goneRows, openArena } from "./arena.ts";
+import { changedRows, configFor, deletedByTable, detachByHand, goneRows, openArena } from "./arena.ts";
 import { Crash, outcomesOf, referee, settingsShape } from "./referee.ts";
-import { buildWorld, guardedWorldShape, hasRing, type Row, tripsOverItself, worldShape } from "./world.ts";
+import {
+  buildWorld,
+  detachingWorldShape,
+  guardedWorldShape,
+  hasRing,
+  type Row,
+  tripsOverItself,
+  worldShape,
+} from "./world.ts";
 
 const interruptions = fc.record({
   crashAt: fc.array(fc.nat({ max: 15 }), { maxLength: 3 }),
@@ -26,6 +34,11 @@ test("so does one that meets triggers that allow only a cascade", { timeout: 0 }
   expect(outcomes).toEqual(expect.arrayContaining(["drained in batches, guarded rows too", "refused for a guard"]));
 });
 
+test("so does one with detach, against an UPDATE and then the DELETE", { timeout: 0 }, async () => {
+  const outcomes = await drainOutcomes(detachingWorldShape, 60);
+  expect(outcomes).toEqual(expect.arrayContaining(["drained in batches, rows detached", "refused for a placeholder"]));
+});
+
 async function drainOutcomes(worlds: typeof worldShape, runs: number) {
   const arena = await openArena();
   const cases = fc.tuple(worlds, settingsShape, interruptions, fc.nat({ max: 9 }));
@@ -34,7 +47,7 @@ async function drainOutcomes(worlds: typeof worldShape, runs: number) {
     const world = buildWorld(shape, (row) => row.id === 1);
     await arena.build(world);
     const before = await arena.contents(world, "ours");
-    const objection = await arena.onTwin("DELETE FROM twin.t0 WHERE id = 1");
+    const objection = await arena.onTwin(`${detachByHand(world)} DELETE FROM twin.t0 WHERE id = 1`);
     const native = await arena.contents(world, "twin");
 
     const hooks =
@@ -67,11 +80,20 @@ async function drainOutcomes(worlds: typeof worldShape, runs: number) {
     const after = await arena.contents(world, "ours");
     await arena.expectSound(world, goneRows(before, after));
 
+    const doomed = world.doomedBy(world.roots);
+    const losesPlaceholder = world.keys.some(
+      (key) => key.detach === "to row 2" && doomed.has(world.rows[key.parent][1]),
+    );
+    expect(error?.findings.some(({ code }) => code === "placeholder_goes") ?? false, error?.message).toBe(
+      losesPlaceholder,
+    );
+
     if (error) {
       expect(error.kind, error.message).toBe("refused");
       expect(after, error.message).toEqual(before);
       const isForeseeable = !(objection && tripsOverItself(world, objection));
       if (plan && isForeseeable) expect(plan.status, error.message).toBe("refused");
+      if (losesPlaceholder) return "refused for a placeholder";
       if (!objection && error.message.includes("only_by_cascade")) {
         const isOneDelete = world.keys.every((key) => key.configured === "no");
         const isOnlyCause = errorsAmong(error.findings).every(({ problem }) => problem.includes("only_by_cascade"));
@@ -84,7 +106,6 @@ async function drainOutcomes(worlds: typeof worldShape, runs: number) {
     // A link has no say in an update of its target, but the foreign key that stands for it in the twin has.
     const isTwinsOwn = /^update .* constraint "link_/.test(objection?.message ?? "");
     if (objection && (isTwinsOwn || tripsOverItself(world, objection))) {
-      const doomed = world.doomedBy(world.roots);
       expect(after.size).toBe(before.size - doomed.size);
       return isTwinsOwn
         ? "drained, with no twin to compare"
@@ -97,7 +118,8 @@ async function drainOutcomes(worlds: typeof worldShape, runs: number) {
     const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
     expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
     const isGuarded = ({ table, id }: Row) => id % (world.tables[table].guard?.every ?? Number.NaN) === 0;
-    const guarded = [...world.doomedBy(world.roots).keys()].some(isGuarded) ? ", guarded rows too" : "";
-    return `drained ${seen.commits.length > 1 ? "in batches" : "at once"}${guarded}`;
+    const guarded = [...doomed.keys()].some(isGuarded) ? ", guarded rows too" : "";
+    const detached = /\{\d/.test(detachByHand(world)) ? ", rows detached" : "";
+    return `drained ${seen.commits.length > 1 ? "in batches" : "at once"}${guarded}${detached}`;
   });
 }

@@ -29,19 +29,21 @@ const guardShape = fc.record({
   isAlways: sometimes(3),
 });
 
-const keyShape = fc.record({
-  child: index,
-  parent: index,
-  action: weighted(["CASCADE", 8], ["SET NULL", 4], ["NO ACTION", 4], ["RESTRICT", 2], ["SET DEFAULT", 1]),
-  deferred: sometimes(2),
-  indexed: sometimes(8),
-  notNull: sometimes(2),
-  /** The key includes the tenant column, which other keys may share. */
-  withTenant: sometimes(2),
-  configured: weighted(["no", 16], ["follow", 2], ["link", 1]),
-  filled: weighted([1, 4], [0.6, 3], [0.15, 2]),
-  aim: weighted(["anywhere", 2], ["few", 4], ["previous", 2]),
-});
+const keyShape = fc
+  .record({
+    child: index,
+    parent: index,
+    action: weighted(["CASCADE", 8], ["SET NULL", 4], ["NO ACTION", 4], ["RESTRICT", 2], ["SET DEFAULT", 1]),
+    deferred: sometimes(2),
+    indexed: sometimes(8),
+    notNull: sometimes(2),
+    /** The key includes the tenant column, which other keys may share. */
+    withTenant: sometimes(2),
+    configured: weighted(["no", 16], ["follow", 2], ["link", 1]),
+    filled: weighted([1, 4], [0.6, 3], [0.15, 2]),
+    aim: weighted(["anywhere", 2], ["few", 4], ["previous", 2]),
+  })
+  .map((key): typeof key & { detach?: string } => key);
 
 export const worldShape = fc.record({
   tables: fc.array(tableShape, { minLength: 1, maxLength: 5, size: "max" }),
@@ -60,6 +62,20 @@ export const guardedWorldShape = fc
     fc.array(guardShape, { minLength: 1, maxLength: 2 }),
   )
   .map(([shape, guards]) => ({ ...shape, guards }));
+
+/** Each key beyond the spine is detached, with its rows set to NULL or handed to row 2, or is left as it is. */
+export const detachingWorldShape = fc
+  .tuple(
+    worldShape.filter(({ extraKeys }) => extraKeys.length > 0),
+    fc.array(weighted(["to null", 3], ["to row 2", 2], [undefined, 1]), { minLength: 5, maxLength: 5 }),
+  )
+  .map(([shape, ways]) => ({
+    ...shape,
+    extraKeys: shape.extraKeys.map((key, i) => {
+      const detach = key.configured === "follow" ? undefined : ways[i];
+      return detach ? { ...key, detach, withTenant: false, notNull: key.notNull && detach !== "to null" } : key;
+    }),
+  }));
 
 export type ValueOf<Shape> = Shape extends fc.Arbitrary<infer Value> ? Value : never;
 export type WorldShape = ValueOf<typeof worldShape>;
@@ -84,7 +100,7 @@ export function buildWorld(shape: WorldShape, isRoot: (row: Row) => boolean) {
   const keys = [...extra.slice(0, 2), ...spine, ...extra.slice(2)].map((key, number) => ({
     ...key,
     number,
-    cascades: key.action === "CASCADE" || key.configured !== "no",
+    cascades: !key.detach && (key.action === "CASCADE" || key.configured !== "no"),
   }));
 
   const rows = shape.tables.map((table, number) =>
@@ -119,7 +135,7 @@ export function buildWorld(shape: WorldShape, isRoot: (row: Row) => boolean) {
   const depths = doomedBy(roots);
   for (const key of shape.lenience === "none"
     ? []
-    : keys.filter((each) => !each.cascades && !each.action.startsWith("SET"))) {
+    : keys.filter((each) => !each.cascades && !each.detach && !each.action.startsWith("SET"))) {
     for (const row of rows[key.child]) {
       const targetDepth = depths.get(row.targets.get(key.number) as Row) ?? Number.POSITIVE_INFINITY;
       const latest = shape.lenience === "shallow" ? targetDepth : targetDepth + 1;
@@ -149,7 +165,8 @@ export function tripsOverItself({ doomedBy, roots, keys, rows }: World, objectio
   const doomed = doomedBy(roots);
   const updates = (row: Row) =>
     [...row.targets].filter(
-      ([number, target]) => !keys[number].cascades && keys[number].action.startsWith("SET") && doomed.has(target),
+      ([number, target]) =>
+        !keys[number].cascades && (keys[number].detach || keys[number].action.startsWith("SET")) && doomed.has(target),
     );
   return objection.message.startsWith("insert or update") && rows.flat().some((row) => updates(row).length > 1);
 }
