@@ -1,5 +1,6 @@
 import type { ClientBase } from "pg";
 import { failedStatements, isRejection, TimeIsUp } from "./errors.ts";
+import { currentComment } from "./label.ts";
 import { Pipeline, type Result } from "./pipeline.ts";
 import { raw, type Sql, sql } from "./sql.ts";
 import { beginStatements, type Limits, type TransactionMode } from "./transaction.ts";
@@ -10,6 +11,8 @@ export const AS_TEXT = { getTypeParser: (): ((value: string) => string) => (valu
 /** One connection, on which every value arrives as text. Statements can be queued, to share a round trip. */
 export class Connection {
   readonly client: ClientBase;
+  /** Goes before each statement, to say in pg_stat_activity what it is for. */
+  readonly comment = currentComment();
   inTransaction = false;
   #queued: { statement: Sql; onResult?: (result: Result) => void }[] = [];
   #begunAt = 0;
@@ -68,7 +71,10 @@ export class Connection {
   async flush(): Promise<void> {
     const queued = this.#queued.splice(0);
     if (queued.length === 0) return;
-    const pipeline = new Pipeline(queued.map(({ statement }) => statement));
+    const pipeline = new Pipeline(
+      queued.map(({ statement }) => statement),
+      this.comment,
+    );
     const [outcome] = await Promise.allSettled([this.client.query(pipeline)]);
     for (const [i, result] of pipeline.results.entries()) queued[i]?.onResult?.(result);
     if (outcome.status === "fulfilled") return;
@@ -104,7 +110,7 @@ export class Connection {
   async script(text: string): Promise<string[][][]> {
     await this.flush();
     this.inTransaction ||= /^\s*BEGIN/.test(text);
-    const results = [await this.client.query({ text, rowMode: "array", types: AS_TEXT })].flat();
+    const results = [await this.client.query({ text: this.comment + text, rowMode: "array", types: AS_TEXT })].flat();
     if (results.at(-1)?.command === "COMMIT") this.inTransaction = false;
     return results.map((result) => result.rows);
   }

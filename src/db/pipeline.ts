@@ -30,11 +30,12 @@ export class Pipeline extends pg.Query {
   readonly answered: Promise<unknown>;
   #rows: string[][] = [];
 
-  constructor(statements: readonly Sql[]) {
+  /** `comment` goes before each statement, and is no part of `texts`. */
+  constructor(statements: readonly Sql[], comment = "") {
     const { promise, resolve, reject } = Promise.withResolvers();
     const queries = statements.map((statement) => statement.toQuery());
     const texts = queries.map(({ text }) => text);
-    super(texts.join(";\n"), (error) => (error ? reject(error) : resolve(undefined)));
+    super(texts.map((text) => comment + text).join(";\n"), (error) => (error ? reject(error) : resolve(undefined)));
     this.texts = texts;
     this.answered = promise;
     const values = queries.map((query) => query.values.map((value) => prepareValue(value)));
@@ -42,7 +43,7 @@ export class Pipeline extends pg.Query {
       const wire = connection as unknown as Wire;
       wire.stream.cork?.();
       for (const [i, text] of texts.entries()) {
-        wire.parse({ text });
+        wire.parse({ text: comment + text });
         wire.bind({ values: values[i] ?? [] });
         wire.execute({});
       }

@@ -1,4 +1,5 @@
 import { isConnectionLoss, isLockConflict, sqlState, toDrainError } from "../db/errors.ts";
+import { labelled } from "../db/label.ts";
 import { DrainError } from "../errors.ts";
 import { RowChanged, SchemaChanged } from "../rows/select.ts";
 import { suggestsNewSchema } from "./batch/rollback.ts";
@@ -63,7 +64,7 @@ export async function runSlice(
   // Even the smallest budget gets one step, so that a caller who loops always gets to the end.
   for (let isFirst = !slice.isAborted; isFirst || !slice.isOver; isFirst = false) {
     const [rows, startedAt] = [rowsChanged(slice.progress), performance.now()];
-    const outcome = await step().catch(recover);
+    const outcome = await labelled({ table: request.table[0] }, () => step().catch(recover));
     if (outcome === true) return { status: "completed", ...slice.progress };
     if (outcome === "throttled") continue;
     state.idleMs =

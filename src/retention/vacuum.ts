@@ -8,6 +8,7 @@ import {
   messageOf,
   sqlState,
 } from "../db/errors.ts";
+import { currentComment } from "../db/label.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
 import { pause } from "../timers.ts";
@@ -86,10 +87,11 @@ export function vacuum(db: Database, table: string, signal?: AbortSignal): Promi
     if (notice.code === "55P03") findings.push(lockedOut(table));
     if (notice.code === "01000") refused(notice.message ?? "");
   };
+  const asSent = currentComment() + statement;
   const cancel = (): void => {
     const query =
       "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE query = $1 AND datname = current_database() AND usename = session_user";
-    db.pool?.query(query, [statement]).catch(() => {});
+    db.pool?.query(query, [asSent]).catch(() => {});
   };
 
   let timeouts: readonly string[] = [];
