@@ -1,4 +1,5 @@
 import { toDrainError } from "../db/errors.ts";
+import { labelled } from "../db/label.ts";
 import { progressOf } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Observer } from "../drain/types.ts";
@@ -20,7 +21,7 @@ export interface PoliciesOptions {
   readonly signal: AbortSignal;
   /** For all of them together. */
   readonly maxTimeMs?: number;
-  observe(policy: string): Promise<Observer & { end(): void }>;
+  observe(policy: string): Observer & { end(): Promise<void> };
 }
 
 /** A later turn is not worth its checks with less time than this. */
@@ -40,9 +41,11 @@ export async function runPolicies(
   const outcomes = new Map<string, PolicyOutcome>(policies.map((policy) => [policy, { policy, isOverBudget: true }]));
 
   const takeTurn = async (policy: string, shareMs: number): Promise<void> => {
-    const observer = await observe(policy);
+    const observer = observe(policy);
     const timeIsUp = shareMs < LONGEST_TIMER_MS ? AbortSignal.timeout(Math.ceil(shareMs)) : undefined;
-    const { result, error } = await runInForeground(engine, policy, { signal, observer, timeIsUp })
+    const { result, error } = await labelled({ policy }, () =>
+      runInForeground(engine, policy, { signal, observer, timeIsUp }),
+    )
       .catch((cause) => ({ result: undefined, error: toDrainError(cause) }))
       .finally(observer.end);
     const sum = withEarlier(outcomes.get(policy)?.result, result);

@@ -1,6 +1,7 @@
 import { CronExpressionParser } from "cron-parser";
 import type { Config } from "../config/schema.ts";
 import { total } from "../drain/counts.ts";
+import type { Forecast } from "../drain/forecast/rate.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { type Backlog, unscheduledPolicies } from "../store/backlog.ts";
 import { EVERYTHING } from "../store/pauses.ts";
@@ -47,6 +48,22 @@ function perPolicy(
 ): GaugeDefinition {
   return stored(`retention_${name}`, help, ["policy"], (backlog, { retention }) =>
     byLabel(Object.keys(retention), (policy) => read(backlog[runs].find((run) => run.policy === policy))),
+  );
+}
+
+/** A gauge for each kind of work, from what is running. It is 0 with nothing, and absent while nothing has a figure. */
+function forecast(
+  name: string,
+  help: string,
+  read: (each: Forecast) => number | null,
+  combine: (one: number, other: number) => number,
+): GaugeDefinition {
+  return stored(name, help, ["kind"], ({ forecasts }) =>
+    byLabel(Object.keys(forecasts), (kind) => {
+      const running = forecasts[kind] ?? [];
+      const known = running.flatMap((each) => read(each) ?? []);
+      return running.length > 0 && known.length === 0 ? undefined : known.reduce((all, each) => combine(all, each), 0);
+    }),
   );
 }
 
@@ -105,6 +122,18 @@ export const GAUGES: readonly GaugeDefinition[] = [
   ),
   stored("backlog", "Drains that are due, and the jobs that are left of retention runs.", ["kind"], ({ due }) =>
     byLabel(["drain", "retention"], (kind) => due[kind]),
+  ),
+  forecast(
+    "remaining_rows",
+    "The estimated rows that running drains and retention runs have yet to change.",
+    ({ rows, estimatedRows }) => (estimatedRows === null ? null : estimatedRows - rows),
+    (one, other) => one + other,
+  ),
+  forecast(
+    "eta_seconds",
+    "The longest estimated time left among running drains and retention runs.",
+    ({ etaSeconds }) => etaSeconds,
+    Math.max,
   ),
   {
     name: "replica_lag_seconds",

@@ -1,9 +1,16 @@
-import { from, fromPhysical, pointsAt } from "../catalog/expressions.ts";
+import { from, pointsAt } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import type { Root } from "../rows/root.ts";
+import { fromSelection, type Selection } from "../rows/select.ts";
+
+/** How many rows the planner expects. */
+export async function plannedRows(tx: Connection, rows: Selection): Promise<number> {
+  const plan = await tx.value(sql`EXPLAIN (FORMAT JSON) SELECT FROM ${fromSelection(rows)} WHERE ${rows.where}`);
+  return JSON.parse(plan as string)[0].Plan["Plan Rows"];
+}
 
 /**
  * A guess at how many rows a drain deletes, from the planner's statistics alone: its estimate for the root's own
@@ -20,10 +27,7 @@ export async function estimateRows(tx: Connection, graph: Graph, root: Root): Pr
     const targets = raw(foreignKey.pairs.map(({ parent }) => parent.sqlName).join(", "));
     const [values = []] = await tx.rows(sql`SELECT ${targets} FROM ${from(root.source)} WHERE ${root.where}`);
     const where = pointsAt(foreignKey, ({ type }, i) => sql`${values[i] ?? null}::${raw(type)}`);
-    const plan = await tx.value(
-      sql`EXPLAIN (FORMAT JSON) SELECT FROM ${fromPhysical(physical, foreignKey.child)} WHERE ${where}`,
-    );
-    return JSON.parse(plan as string)[0].Plan["Plan Rows"] / size(physical);
+    return (await plannedRows(tx, { source: foreignKey.child, physical, where })) / size(physical);
   };
 
   const shares = new Map<Table, number>();

@@ -1,8 +1,11 @@
 import type { Config } from "../config/schema.ts";
-import { sql } from "./drizzle.ts";
+import type { Forecast } from "../drain/forecast/rate.ts";
+import { measuredDrain } from "./drain-views.ts";
+import { eq, sql } from "./drizzle.ts";
 import { pausedScopes } from "./pauses.ts";
-import { latestRuns } from "./run-views.ts";
-import type { RunRecord } from "./schema.ts";
+import { forecastsOf } from "./progress.ts";
+import { latestRuns, measuredRun } from "./run-views.ts";
+import { drains, type RunRecord } from "./schema.ts";
 import type { Store } from "./store.ts";
 
 /** The state of the whole queue. Times are seconds since 1970. */
@@ -25,6 +28,8 @@ export interface Backlog {
   /** By policy: when a worker first registered its schedule. */
   readonly scheduledSince: Record<string, number>;
   readonly paused: readonly string[];
+  /** By kind: of the drains and runs that are running. */
+  readonly forecasts: Record<string, readonly Forecast[]>;
   readonly latestRuns: readonly RunRecord[];
   readonly latestFinishedRuns: readonly RunRecord[];
   readonly latestSuccesses: readonly RunRecord[];
@@ -68,13 +73,37 @@ const SUMMARY = sql`
     'oldestHookAt', (SELECT extract(epoch FROM min(created_at)) FROM pgdrain.deliveries),
     'scheduledSince', (${SCHEDULED_SINCE})) AS summary`;
 
+const MOST_FORECASTS = 1_000;
+
+async function runningForecasts(
+  store: Store,
+  latest: readonly RunRecord[],
+  paused: readonly string[],
+): Promise<Backlog["forecasts"]> {
+  const { id, status, deletedByTable, updatedByTable, startedAt, finishedAt } = drains;
+  const running = await store
+    .select({ id, status, deletedByTable, updatedByTable, startedAt, finishedAt })
+    .from(drains)
+    .where(eq(status, "running"))
+    .orderBy(id)
+    .limit(MOST_FORECASTS);
+  const all = await forecastsOf(store, [
+    ...running.map((drain) => measuredDrain(drain, paused)),
+    ...latest.filter((run) => run.status === "running").map((run) => measuredRun(run, paused)),
+  ]);
+  return { drain: all.slice(0, running.length), retention: all.slice(running.length) };
+}
+
 /** A fixed number of queries, whatever the queue holds. */
 export async function readBacklog(store: Store, policies: readonly string[]): Promise<Backlog> {
   const { rows } = await store.execute<{ summary: Backlog }>(SUMMARY);
+  const paused = await pausedScopes(store);
+  const latest = await latestRuns(store, policies);
   return {
     ...(rows[0]?.summary as Backlog),
-    paused: await pausedScopes(store),
-    latestRuns: await latestRuns(store, policies),
+    paused,
+    forecasts: await runningForecasts(store, latest, paused),
+    latestRuns: latest,
     latestFinishedRuns: await latestRuns(store, policies, sql`finished_at IS NOT NULL`),
     latestSuccesses: await latestRuns(store, policies, sql`status = 'completed'`),
   };

@@ -1,9 +1,11 @@
-import { progressOf } from "../drain/counts.ts";
+import { progressOf, rowsChanged } from "../drain/counts.ts";
+import type { Forecast } from "../drain/forecast/rate.ts";
 import type { Progress } from "../errors.ts";
 import { findDrain } from "./drains.ts";
 import { and, desc, eq, lt } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
+import { forecastsOf, type Measured } from "./progress.ts";
 import { type DrainRecord, type DrainStatus, drains, type StoredError, type StoredWait } from "./schema.ts";
 import type { Store } from "./store.ts";
 
@@ -18,6 +20,7 @@ export interface DrainView extends Progress {
   readonly skippedByKey?: Record<string, number>;
   readonly status: DrainStatus;
   readonly slices: number;
+  readonly progress: Forecast;
   readonly waiting: StoredWait | null;
   readonly error: StoredError | null;
   readonly requestedBy: string;
@@ -36,7 +39,7 @@ export function describeKey(key: DrainView["key"]): string {
         .join(" ");
 }
 
-function drainView(drain: DrainRecord, paused: readonly string[]): DrainView {
+function drainView(drain: DrainRecord, paused: readonly string[], progress: Forecast): DrainView {
   const { bulk, skippedByKey } = drain;
   const values = Object.values(drain.key ?? {});
   const key = values.length === 1 ? (values[0] as string) : (drain.key ?? {});
@@ -50,6 +53,7 @@ function drainView(drain: DrainRecord, paused: readonly string[]): DrainView {
     status: drain.status,
     slices: drain.slices,
     ...progressOf(drain, partialRows),
+    progress,
     waiting: waitOf(drain, paused),
     error: drain.error,
     requestedBy: drain.requestedBy,
@@ -70,8 +74,33 @@ function waitOf({ status, delay, dueAt, waiting }: DrainRecord, paused: readonly
   return waiting;
 }
 
+export function measuredDrain(
+  drain: Pick<DrainRecord, "id" | "status" | "deletedByTable" | "updatedByTable" | "startedAt" | "finishedAt">,
+  paused: readonly string[] = [],
+): Measured {
+  const { id, status, startedAt, finishedAt } = drain;
+  return {
+    work: `drain ${id}`,
+    rows: rowsChanged(drain),
+    status,
+    startedAt,
+    finishedAt,
+    isPaused: paused.includes(EVERYTHING),
+  };
+}
+
+/** Two queries, however many drains there are. */
+export async function drainViews(store: Store, records: readonly DrainRecord[]): Promise<DrainView[]> {
+  const paused = await pausedScopes(store);
+  const forecasts = await forecastsOf(
+    store,
+    records.map((record) => measuredDrain(record, paused)),
+  );
+  return records.map((record, i) => drainView(record, paused, forecasts[i] as Forecast));
+}
+
 export async function showDrain(store: Store, id: bigint): Promise<DrainView> {
-  return drainView(await findDrain(store, id), await pausedScopes(store));
+  return (await drainViews(store, [await findDrain(store, id)]))[0] as DrainView;
 }
 
 /** Newest first. */
@@ -79,8 +108,7 @@ export async function listDrains(store: Store, request: PageRequest, status?: Dr
   const read = async (after: string | undefined, limit: number): Promise<DrainView[]> => {
     const filter = and(after ? lt(drains.id, BigInt(after)) : undefined, status && eq(drains.status, status));
     const records = await store.select().from(drains).where(filter).orderBy(desc(drains.id)).limit(limit);
-    const paused = await pausedScopes(store);
-    return records.map((record) => drainView(record, paused));
+    return drainViews(store, records);
   };
   return readPage(store, `drains ${status ?? ""}`, request, read, ({ id }) => id);
 }

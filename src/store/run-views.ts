@@ -1,9 +1,12 @@
 import type { Config, Policy } from "../config/schema.ts";
+import { rowsChanged } from "../drain/counts.ts";
+import type { Forecast } from "../drain/forecast/rate.ts";
 import { tallyOf } from "../retention/tally.ts";
 import type { Phase, RunResult } from "../retention/types.ts";
 import { and, desc, eq, inArray, lt, sql } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
+import { forecastsOf, type Measured } from "./progress.ts";
 import { RUN_COLUMNS } from "./run-lists.ts";
 import { historyOf } from "./runs.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, type StoredWait, tasks } from "./schema.ts";
@@ -16,6 +19,7 @@ export interface RunView extends Omit<RunResult, "cutoff"> {
   readonly phase: Phase["name"] | null;
   /** The ranges or VACUUMs of the current phase that are not done yet. */
   readonly tasksLeft: number;
+  readonly progress: Forecast;
   readonly waiting: StoredWait | null;
   readonly error: StoredError | null;
   readonly requestedBy: string;
@@ -42,6 +46,12 @@ function pauseOf(policy: string, paused: readonly string[]): StoredWait | undefi
   return paused.includes(policy) ? { reason: "paused", detail: "its policy is paused" } : undefined;
 }
 
+export function measuredRun(run: RunRecord, paused: readonly string[] = []): Measured {
+  const { id, policy, status, startedAt, finishedAt } = run;
+  const rows = rowsChanged(tallyOf(historyOf(run)));
+  return { work: `run ${id}`, rows, status, startedAt, finishedAt, isPaused: pauseOf(policy, paused) !== undefined };
+}
+
 /** Loads what the runs' tasks are doing in one query, however many runs there are. */
 export async function runViews(store: Store, records: readonly RunRecord[]): Promise<RunView[]> {
   const open = await store
@@ -60,7 +70,11 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
     .groupBy(tasks.runId);
   const tasksOf = new Map(open.map((row) => [row.runId, row]));
   const paused = await pausedScopes(store);
-  return records.map((run) => {
+  const forecasts = await forecastsOf(
+    store,
+    records.map((run) => measuredRun(run, paused)),
+  );
+  return records.map((run, i) => {
     const { policy, status, overdueSeconds, findings, error, requestedBy, requestedAt, startedAt, finishedAt } = run;
     const current = tasksOf.get(run.id);
     return {
@@ -72,6 +86,7 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
       overdueSeconds,
       phase: finishedAt ? null : (run.phase?.name ?? null),
       tasksLeft: current?.left ?? 0,
+      progress: forecasts[i] as Forecast,
       waiting: finishedAt ? null : (pauseOf(policy, paused) ?? current?.waiting ?? run.waiting),
       findings,
       error,

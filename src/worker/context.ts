@@ -14,6 +14,8 @@ export interface WorkerContext {
   readonly self: WorkerRecord;
   readonly logger: Logger;
   readonly metrics: Metrics;
+  /** How many it is running, and when the last one ended, by `performance.now()`. */
+  readonly slices: { running: number; endedAt: number };
   /** Aborts when the worker is told to stop. */
   readonly stopping: AbortSignal;
 }

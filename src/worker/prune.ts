@@ -2,6 +2,8 @@ import type { Pool } from "pg";
 import { type Config, parseConfig } from "../config/schema.ts";
 import { Engine } from "../drain/engine.ts";
 import { runPolicy } from "../retention/run.ts";
+import { pruneProgress } from "../store/progress.ts";
+import { storeOn } from "../store/store.ts";
 
 const NEWER_RUN = `SELECT FROM pgdrain.runs newer
   WHERE newer.policy = runs.policy AND (newer.finished_at, newer.id) > (runs.finished_at, runs.id)`;
@@ -34,4 +36,5 @@ export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config
     const { error } = await runPolicy(engine, policy, { signal });
     if (error) throw error;
   }
+  await pruneProgress(storeOn(pool));
 }

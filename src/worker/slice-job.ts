@@ -1,6 +1,7 @@
 import type { Job } from "pg-boss";
 import type { Logger } from "pino";
 import { isLockConflict, toDrainError } from "../db/errors.ts";
+import { labelled } from "../db/label.ts";
 import type { Observer, SavedState, Wait } from "../drain/types.ts";
 import { logFinding, logWait } from "../observe/log.ts";
 import type { SliceOutcome } from "../observe/metrics.ts";
@@ -54,17 +55,23 @@ export class SliceJob<Item extends WorkRecord> {
   async run(): Promise<void> {
     const item = await this.#work.claim(BigInt(this.#job.data.id));
     if (!item) return this.#letGo();
-    const logger = this.#context.logger.child(this.#work.logFields(item));
+    const fields = this.#work.logFields(item);
+    const label = { drain: fields.drainId, run: fields.runId, policy: fields.policy };
+    const logger = this.#context.logger.child(fields);
+    const { slices } = this.#context;
+    slices.running++;
     const ended = this.#context.metrics.sliceStarted(this.#work.kind);
     let outcome: SliceOutcome = "error";
     try {
-      const ending = await this.#slice(item, logger);
+      const ending = await labelled(label, () => this.#slice(item, logger));
       await this.#follow(item, ending);
       outcome = ending.status === "over_budget" ? "over_budget" : "completed";
     } catch (error) {
       if (error instanceof Vetoed) outcome = "stopped";
       await (error instanceof Vetoed ? this.#letGo() : this.#afterError(item, error, logger));
     } finally {
+      slices.running--;
+      slices.endedAt = performance.now();
       ended(outcome);
     }
   }

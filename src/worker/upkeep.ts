@@ -4,6 +4,7 @@ import { forgetLostJobs } from "../store/work.ts";
 import { keepAlive, requestCancelledRuns } from "../store/workers.ts";
 import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";
+import { FORECAST_MS, keepForecasts } from "./forecasts.ts";
 import { syncSchedules } from "./schedules.ts";
 
 const RECOVERY_MS = 4_000;
@@ -52,5 +53,6 @@ export async function keepUp(context: WorkerContext): Promise<void> {
   await Promise.all([
     every(RECOVERY_MS, "recover jobs", recoverJobs),
     every(ROLLOUT_MS, "keep schedules", followRollout),
+    every(FORECAST_MS, "estimate progress", keepForecasts),
   ]);
 }

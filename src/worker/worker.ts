@@ -44,7 +44,7 @@ export interface Worker {
   stop(): Promise<void>;
 }
 
-/** A VACUUM, a run's planning, the dispatcher, pg-boss, a scrape, and a look at who holds a lock. */
+/** A VACUUM, a run's planning, the dispatcher, pg-boss, a scrape, and an estimate or a look at who holds a lock. */
 const SPARE_CONNECTIONS = 6;
 const STOP_TIMEOUT_MS = 70_000;
 
@@ -131,7 +131,8 @@ async function launch(
   const invalid = { policies: [...invalidPolicies.keys()], since: self.startedAt };
   const metrics = new Metrics(registry, () => readGauges(store, engine, { invalid, logger }));
   metrics.expectTables(graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label)));
-  const context: WorkerContext = { engine, store, boss, self, logger, metrics, stopping };
+  const slices = { running: 0, endedAt: Number.NEGATIVE_INFINITY };
+  const context: WorkerContext = { engine, store, boss, self, logger, metrics, slices, stopping };
 
   let closeHttp: (() => void) | undefined;
   let loops: Promise<unknown> | undefined;

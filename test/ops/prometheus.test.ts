@@ -83,6 +83,8 @@ test.skipIf(lacks("prometheus") || lacks("promtool"))(
       Workers: [2],
       "Failing policies": [0],
       Backlog: [0, 0],
+      "Rows left": [0, 0],
+      ETA: [0, 0],
       "Oldest due drain": [0],
       "Drains by status": [0, 0, 0, 0, 1],
       "Rows deleted by the last run": [39],

@@ -7,6 +7,8 @@ import { halfEmptiedInBulk } from "../../drain/bulk/state.ts";
 import { progressOf, rowsChanged } from "../../drain/counts.ts";
 import { halfEmptied } from "../../drain/drain.ts";
 import type { Engine } from "../../drain/engine.ts";
+import type { Workload } from "../../drain/forecast/estimate.ts";
+import { bulkWorkload, drainWorkload } from "../../drain/forecast/workloads.ts";
 import type { DrainResult, SavedState } from "../../drain/types.ts";
 import { DrainError, type Finding, refusal } from "../../errors.ts";
 import { bulkInForeground, drainInForeground, type ForegroundOptions } from "../../foreground/drain.ts";
@@ -88,7 +90,8 @@ async function runOne(
     return `Delete ${keepParent ? `everything below ${name}` : `${name} and everything below it`}${size} for good?`;
   });
 
-  const result = await toTheEnd(session, schema, { name, estimate, halfEmptied }, (options) =>
+  const workload = drainWorkload(schema, key);
+  const result = await toTheEnd(session, engine, schema, { name, workload, halfEmptied }, (options) =>
     drainInForeground(engine, { table, key }, { ...options, ifExists, keepParent }),
   );
   const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
@@ -107,7 +110,8 @@ async function runMany(session: Session, engine: Engine, schema: Schema, options
   await session.confirm(options.yes, () => `${bulkText(counts)} Delete ${name} and everything below for good?`);
 
   const facts = { ...counts, skippedByKey: {}, ...(findings.length > 0 && { findings }) };
-  const result = await toTheEnd(session, schema, { name, halfEmptied: halfEmptiedInBulk }, (each) =>
+  const workload = bulkWorkload(schema, () => job);
+  const result = await toTheEnd(session, engine, schema, { name, workload, halfEmptied: halfEmptiedInBulk }, (each) =>
     bulkInForeground(engine, job, each),
   ).catch((error) => {
     if (!(error instanceof DrainError) || !error.progress) throw error;
@@ -120,19 +124,21 @@ async function runMany(session: Session, engine: Engine, schema: Schema, options
 
 interface Subject {
   readonly name: string;
-  readonly estimate?: () => Promise<number>;
+  readonly workload: Workload;
   halfEmptied(state: SavedState): string[];
 }
 
 /** Shows the progress of `work`, and stops it at Ctrl-C. */
 async function toTheEnd(
   session: Session,
+  engine: Engine,
   { graph }: Schema,
   subject: Subject,
   work: (options: ForegroundOptions) => Promise<DrainResult>,
 ): Promise<DrainResult> {
   const signal = session.interruption();
-  const observer = await reportProgress(session.logger.child({ table: graph.root.table.label }), subject.estimate);
+  const { label: table } = graph.root.table;
+  const observer = reportProgress(session.logger.child({ table }), engine, { table, workload: subject.workload });
   const result = await work({ signal, observer, goOn: () => !signal.aborted }).finally(observer.end);
   if (result.status === "completed") return result;
   const message = `Stopped after a batch. Run the same command again to finish ${subject.name}.`;

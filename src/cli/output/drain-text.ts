@@ -1,8 +1,8 @@
 import { total } from "../../drain/counts.ts";
 import { type DrainView, describeKey } from "../../store/drain-views.ts";
-import { counted, number, progressText, sections, table } from "./format.ts";
+import { counted, forecastText, number, progressText, sections, table } from "./format.ts";
 
-function subjectOf({ key, matchedRows }: DrainView): string {
+export function subjectOf({ key, matchedRows }: DrainView): string {
   return matchedRows === undefined ? describeKey(key) : `(${counted(matchedRows, "row")})`;
 }
 
@@ -12,6 +12,7 @@ export function drainText(drain: DrainView): string {
     ["Parent", `${drain.table} ${subjectOf(drain)}`],
     ["Keys with no row", drain.missingKeys && number(drain.missingKeys)],
     ["Status", drain.status],
+    ["Progress", drain.startedAt && drain.status !== "completed" ? forecastText(drain.progress) : null],
     ["Waiting", drain.waiting?.detail],
     ["Error", drain.error?.message],
     ["Slices", String(drain.slices)],

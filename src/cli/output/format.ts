@@ -1,5 +1,6 @@
 import { styleText } from "node:util";
 import Table from "cli-table3";
+import type { Forecast } from "../../drain/forecast/rate.ts";
 import type { Counts } from "../../drain/types.ts";
 import type { Finding, Progress } from "../../errors.ts";
 
@@ -68,6 +69,15 @@ export function progressText(progress: Progress): string {
     (row) => `Partial: ${printable(row)} stays, but some of the rows below it have gone.`,
   );
   return sections(countsTable(progress), partial.join("\n"));
+}
+
+export function forecastText({ rows, estimatedRows, rowsPerSecond, etaSeconds }: Forecast): string {
+  const parts = [
+    estimatedRows === null ? counted(rows, "row") : `${number(rows)} of about ${counted(estimatedRows, "row")}`,
+    rowsPerSecond > 0 && `${number(Math.ceil(rowsPerSecond))} a second`,
+    etaSeconds && `${duration(etaSeconds)} left`,
+  ];
+  return parts.filter(Boolean).join(", ");
 }
 
 /** What a bulk job adds to a drain's counts. */

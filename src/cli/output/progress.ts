@@ -1,63 +1,85 @@
 import { SingleBar } from "cli-progress";
 import type { Logger } from "pino";
-import { total } from "../../drain/counts.ts";
+import type { Engine } from "../../drain/engine.ts";
 import type { Observer } from "../../drain/types.ts";
 import { logFinding, logWait } from "../../observe/log.ts";
-import { findingsText, number, printable } from "./format.ts";
+import { Meter, type Metered } from "../../observe/meter.ts";
+import { findingsText, forecastText, printable } from "./format.ts";
 
 export interface ProgressReport extends Observer {
+  end(): Promise<void>;
+}
+
+interface Display extends Observer {
   end(): void;
 }
 
 const LOG_EVERY_MS = 10_000;
+const REDRAW_MS = 1_000;
+const BAR_WIDTH = 16;
 
-/** A bar on a terminal, and log lines elsewhere. `estimate` gives the expected rows, where there is a guess. */
-export async function reportProgress(logger: Logger, estimate?: () => Promise<number>): Promise<ProgressReport> {
-  return process.stderr.isTTY ? progressBar(await estimate?.().catch(() => undefined)) : progressLog(logger);
+/** A bar on a terminal, and log lines elsewhere. */
+export function reportProgress(logger: Logger, engine: Engine, subject: Metered): ProgressReport {
+  const meter = new Meter(engine, subject);
+  const display = process.stderr.isTTY ? progressBar(meter) : progressLog(logger, meter);
+  return {
+    onNotice: display.onNotice,
+    afterCommit(batch, seconds): void {
+      meter.committed(batch);
+      display.afterCommit?.(batch, seconds);
+    },
+    onWait(wait): void | Promise<void> {
+      meter.waits(wait);
+      return display.onWait?.(wait);
+    },
+    end(): Promise<void> {
+      display.end();
+      return meter.end();
+    },
+  };
 }
 
-function progressBar(expected: number | undefined): ProgressReport {
-  const format = expected
-    ? "{bar} about {percentage}%  {rows} rows  {duration_formatted}  {note}"
-    : "{rows} rows  {duration_formatted}  {note}";
+function progressBar(meter: Meter): Display {
   const bar = new SingleBar({
-    format,
-    barsize: 24,
+    format: (_options, _values, { line }) => line,
     clearOnComplete: true,
     gracefulExit: false,
-    barCompleteChar: "█",
-    barIncompleteChar: "░",
   });
-  let rows = 0;
-  const show = (note: string): void => {
+  let note = "checking";
+  const line = (): string => {
+    const { forecast } = meter;
     // The estimate can be low, and the bar must not say that it is done.
-    bar.setTotal(Math.max(expected ?? 1, Math.ceil(rows / 0.99)));
-    bar.update(rows, { rows: number(rows), note: printable(note) });
+    const filled = Math.min(BAR_WIDTH - 1, Math.ceil((BAR_WIDTH * forecast.rows) / (forecast.estimatedRows ?? 1)));
+    const gauge = forecast.estimatedRows && "█".repeat(filled).padEnd(BAR_WIDTH, "░");
+    return [gauge, forecastText(forecast), printable(note)].filter(Boolean).join("  ");
   };
-  bar.start(expected ?? 1, 0, { rows: 0, note: "checking" });
+  const show = (latest = note): void => {
+    note = latest;
+    bar.update(0, { line: line() });
+  };
+  bar.start(1, 0, { line: line() });
+  const timer = setInterval(show, REDRAW_MS);
   return {
-    afterCommit(batch): void {
-      rows += total(batch.deletedByTable);
-      show(batch.table);
-    },
+    afterCommit: (batch) => show(batch.table),
     onWait: (wait) => show(wait ? `waiting: ${wait.detail}` : ""),
     onNotice(finding): void {
       process.stderr.clearLine(0);
       process.stderr.write(`\r${findingsText([finding], process.stderr)}\n`);
     },
-    end: () => bar.stop(),
+    end(): void {
+      clearInterval(timer);
+      bar.stop();
+    },
   };
 }
 
-function progressLog(logger: Logger): ProgressReport {
-  let rows = 0;
+function progressLog(logger: Logger, meter: Meter): Display {
   let loggedAt = performance.now();
   return {
     afterCommit(batch, seconds): void {
-      rows += total(batch.deletedByTable);
       const isDue = performance.now() - loggedAt > LOG_EVERY_MS;
       if (isDue) loggedAt = performance.now();
-      logger[isDue ? "info" : "debug"]({ batchTable: batch.table, rows, seconds }, "batch committed");
+      logger[isDue ? "info" : "debug"]({ batchTable: batch.table, ...meter.forecast, seconds }, "batch committed");
     },
     onWait: (wait) => logWait(logger, wait),
     onNotice: (finding) => logFinding(logger, finding),

@@ -3,6 +3,13 @@ import { examples, handledBy, PAGE_SIZE, program } from "../program.ts";
 // The commands that look at queued work and steer it.
 
 program
+  .command("status")
+  .description("Show all that runs, waits, is paused or has failed")
+  .option("--watch", "show it again every 2 seconds, until Ctrl-C")
+  .addHelpText("after", examples("status", "status --watch"))
+  .action(handledBy(async () => (await import("./status.ts")).status));
+
+program
   .command("list")
   .description("List drains, newest first")
   .option("--status <status>", "only those with this status, such as queued or failed")

@@ -12,7 +12,9 @@ export async function list(session: Session, { status, ...request }: PageRequest
   const more = page.nextPageToken && `There are more. Add: --page-token ${page.nextPageToken}`;
   session.print(
     pageBody("drains", page),
-    page.items.length > 0 ? sections(drainsText(page.items), more) : "No drains.",
+    page.items.length > 0
+      ? sections(drainsText(page.items), more)
+      : "No drains. For retention runs and foreground work, see pg-drain status.",
   );
 }
 

@@ -2,7 +2,7 @@ import { total } from "../../drain/counts.ts";
 import { describeFinding } from "../../errors.ts";
 import { type PageRequest, pageBody } from "../../store/pages.ts";
 import { listPolicies, type PolicyView } from "../../store/run-views.ts";
-import { counted, duration, printable, sections, table } from "../output/format.ts";
+import { counted, duration, forecastText, printable, sections, table } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
 export async function retentionList(session: Session, request: PageRequest): Promise<void> {
@@ -28,6 +28,7 @@ function policiesText(policies: readonly PolicyView[]): string {
   const notes = policies.flatMap(({ name, latestRun: run }) =>
     [
       run?.error?.message,
+      run?.status === "running" && forecastText(run.progress),
       run?.waiting && `waiting: ${run.waiting.detail}`,
       ...Object.entries(run?.skippedByKey ?? {}).map(
         ([key, skipped]) => `${key} protects ${counted(skipped, "expired row")}.`,

@@ -6,6 +6,7 @@ import { runPolicies } from "../../foreground/policies.ts";
 import { dryRun } from "../../retention/dry-run.ts";
 import { findPolicy } from "../../retention/policy.ts";
 import type { RunResult } from "../../retention/types.ts";
+import { runWorkload } from "../../retention/workload.ts";
 import { duration, findingsText, number, printable, progressText, sections, table } from "../output/format.ts";
 import { type ProgressReport, reportProgress } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
@@ -64,7 +65,13 @@ async function run(
   for (const settings of policies.map((policy) => findPolicy(engine.config, policy)))
     await session.confirm(yes, () => policyQuestion(settings));
   const signal = session.interruption();
-  const observe = (policy: string): Promise<ProgressReport> => reportProgress(session.logger.child({ policy }));
+  const observe = (policy: string): ProgressReport => {
+    const settings = findPolicy(engine.config, policy);
+    // The run takes its own cutoff from the server in a moment. This one is near enough for an estimate.
+    const cutoff = new Date(Date.now() - (typeof settings.olderThan === "number" ? settings.olderThan : 0));
+    const workload = runWorkload(engine, policy, cutoff.toISOString());
+    return reportProgress(session.logger.child({ policy }), engine, { policy, table: settings.table, workload });
+  };
   const outcomes = await runPolicies(engine, policies, { signal, maxTimeMs, observe });
   return outcomes.map(({ result, ...outcome }) => ({
     ...outcome,
