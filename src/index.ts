@@ -1,7 +1,8 @@
 import type { ClientBase, Pool } from "pg";
 import { type ConfigInput, configSchema, parseConfig } from "./config/schema.ts";
-import type { DrainResult, DrainSliceOptions } from "./drain/types.ts";
+import type { DrainSliceOptions } from "./drain/types.ts";
 import { rejectUnknownKeys } from "./errors.ts";
+import type { ForegroundResult } from "./foreground/drain.ts";
 import type { Parent } from "./rows/parent.ts";
 
 export type { AfterDelete, BeforeDelete, FinishedDrain, HookRow, HookTransaction, OnFinished } from "./config/hooks.ts";
@@ -18,7 +19,11 @@ export type DrainOptions = ConfigInput & DrainSliceOptions;
  * Deletes a row and all that lies below it, in batches that each commit alone, until the budget is spent.
  * On `over_budget`, call it again with the result's `state`. Throws a `DrainError`.
  */
-export async function drain(db: Pool | ClientBase, parent: Parent, options: DrainOptions = {}): Promise<DrainResult> {
+export async function drain(
+  db: Pool | ClientBase,
+  parent: Parent,
+  options: DrainOptions = {},
+): Promise<ForegroundResult> {
   rejectUnknownKeys(parent, ["table", "key"], "drain()'s parent");
   const { state, signal, observer, keepParent, ifExists, ...config } = options;
   const slice = { state, signal, observer, keepParent, ifExists };

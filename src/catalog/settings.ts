@@ -165,6 +165,6 @@ export function unknownTriggers({ allowTriggers }: Config, tableOf: TableLookup)
   });
 }
 
-function triggerEntry(entry: string): { table: string; member: string } {
+export function triggerEntry(entry: string): { table: string; member: string } {
   return splitMember(entry === "*" ? "*.*" : entry, "allowTriggers");
 }

@@ -2,6 +2,7 @@
 import "./drain/commands.ts";
 import "./retention/commands.ts";
 import "./queue/commands.ts";
+import "./archive/commands.ts";
 import "./setup/commands.ts";
 
 export { program } from "./program.ts";

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { duration } from "./duration.ts";
+import { duration, positiveDuration } from "./duration.ts";
 import { count, cron, link, section, text, timeZone } from "./values.ts";
 
 const timeColumn = {
@@ -56,6 +56,7 @@ const settings = section({
   dropPartitions: z.boolean().optional().describe("Drop a partition whose whole range has expired."),
   vacuum: z.boolean().default(true).describe("Vacuum the tables that a run deletes from."),
   maxRows: count.optional().describe("The most rows that a run may take from the table, and from each in orphans."),
+  archive: positiveDuration.optional().describe("Keep what a run deletes for this long, so that restore can undo it."),
 });
 type Settings = z.output<typeof settings>;
 

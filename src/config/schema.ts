@@ -9,6 +9,9 @@ import { callback, columns, count, link, section, text } from "./values.ts";
 const parent = section({
   where: text.optional().describe("A guard: SQL that must hold for the row in every batch."),
   delay: duration.optional().describe("A grace period between a request and its drain, such as 7 days."),
+  archive: positiveDuration
+    .optional()
+    .describe("Keep what a drain deletes for this long, so that restore can undo it."),
 });
 
 const budget = section({

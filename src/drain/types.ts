@@ -45,6 +45,8 @@ export interface Wait {
 }
 
 export interface Observer {
+  /** @internal The archive to which each batch copies its rows. The `archive` setting supplies it. */
+  readonly archiveId?: string;
   /** Runs inside the batch's transaction. A throw rolls the batch back and ends the slice with that error. */
   beforeCommit?(tx: ClientBase, batch: BatchReport): Promise<void>;
   afterCommit?(batch: BatchReport, seconds: number): void;

@@ -1,7 +1,7 @@
 import { raw } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { hasAfterDelete } from "../drain/hook-calls.ts";
-import { usageError } from "../errors.ts";
+import { type DrainError, usageError } from "../errors.ts";
 import type { ForegroundStore } from "./store.ts";
 
 const INSTALLATION = raw(`
@@ -20,9 +20,10 @@ export async function openForeground(engine: Engine, policy: string | null): Pro
   await engine.db.requireUsable();
   if ((await installation(engine)) === "open") return (await import("./store.ts")).ForegroundStore.open(engine, policy);
   if (!hasAfterDelete(engine.config)) return undefined;
+  throw needsSchema("afterDelete hooks need pg-drain's tables, so that a crash loses no call.");
+}
+
+export function needsSchema(problem: string): DrainError {
   const remedy = "Run pg-drain migrate, and give this role the grants that doctor --grants prints.";
-  throw usageError(
-    "not_migrated",
-    `afterDelete hooks need pg-drain's tables, so that a crash loses no call. ${remedy}`,
-  );
+  return usageError("not_migrated", `${problem} ${remedy}`);
 }

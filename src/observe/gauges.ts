@@ -146,6 +146,7 @@ export const GAUGES: readonly GaugeDefinition[] = [
     "The rate that pg-drain throttle has set; 0 with none.",
     (backlog) => backlog.rowsPerSecond ?? 0,
   ),
+  single("archive_bytes", "The disk space of all archives.", (backlog) => backlog.archiveBytes),
   single("partial_drains", "Drains on record that left a row half emptied.", (backlog) => backlog.partialDrains),
   single(
     "oldest_due_drain_timestamp_seconds",

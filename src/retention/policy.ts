@@ -44,6 +44,7 @@ export interface Expiry {
   readonly where: string | undefined;
   /** For orphans: the reference that must lead nowhere. */
   readonly link?: ForeignKey;
+  readonly isArchived?: boolean;
 }
 
 /** How to load the schema for an expiry, and to find the expiry in it. */
@@ -67,6 +68,7 @@ export function expiryRequest(config: Config, name: string, orphan?: number): Ex
       source: graph.root,
       ...(entry ? { time: timeColumn(graph.root, entry, setting) } : wayToExpire(graph.root, policy, setting)),
       where: (entry ?? policy).where,
+      isArchived: policy.archive !== undefined,
       link: entry && requireReadable(resolveLink(entry, setting, tableOf), setting),
     }),
   };

@@ -81,6 +81,8 @@ export interface PhaseResult extends Tally {
 }
 
 export interface RunResult extends Tally, Progress {
+  /** Its record's, if the run was archived. */
+  readonly id?: string;
   readonly policy: string;
   readonly cutoff: string;
   /** How long the oldest row that the policy selects has been past the cutoff; 0 with none, null if unknown. */

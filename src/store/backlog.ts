@@ -21,6 +21,7 @@ export interface Backlog {
   /** The policies whose runs have only VACUUMs left in their phase. */
   readonly vacuuming: readonly string[];
   readonly partialDrains: number;
+  readonly archiveBytes: number;
   readonly oldestDueAt: number | null;
   readonly lastProgressAt: number | null;
   readonly pendingHooks: number;
@@ -60,6 +61,7 @@ const SUMMARY = sql`
     'due', json_build_object(
              'drain', (SELECT count(*) FROM pgdrain.drains WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
              'retention', (SELECT count(*) FROM pgdrain.runs LEFT JOIN pgdrain.tasks ON run_id = runs.id WHERE finished_at IS NULL)),
+    'archiveBytes', pg_total_relation_size('pgdrain.archive_rows'),
     'rowsPerSecond', (SELECT rows_per_second FROM pgdrain.throttle),
     'vacuuming', ARRAY(SELECT policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id
                        GROUP BY 1 HAVING bool_and(task ? 'vacuum')),

@@ -134,14 +134,15 @@ export async function addFinding(store: Store, id: bigint, finding: Finding): Pr
     .where(and(eq(runs.id, id), isNew));
 }
 
-/** Keeps the record of a run that a foreground process carried out. */
+/** Keeps the record of a run that a foreground process carried out. With `id`, it has had one from its start. */
 export async function recordForegroundRun(
   store: Store,
   definition: string,
   startedAt: Date,
   { run, history, result, error }: RunOutcome,
+  id?: bigint,
 ): Promise<void> {
-  await store.insert(runs).values({
+  const values = {
     policy: run.policy,
     definition,
     frozen: run,
@@ -149,10 +150,11 @@ export async function recordForegroundRun(
     overdueSeconds: result.overdueSeconds,
     findings: [...result.findings],
     status: statusAfter(error),
-    error: error && storedError(error),
+    error: error ? storedError(error) : null,
     requestedBy: "foreground",
     requestedAt: startedAt,
     startedAt,
     finishedAt: sql`now()`,
-  });
+  };
+  await (id ? store.update(runs).set(values).where(eq(runs.id, id)) : store.insert(runs).values(values));
 }

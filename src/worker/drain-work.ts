@@ -1,3 +1,4 @@
+import { configuredArchive, openArchive } from "../archive/archives.ts";
 import type { Schema } from "../catalog/load.ts";
 import { bulkSlice } from "../drain/bulk/bulk.ts";
 import { halfEmptiedInBulk } from "../drain/bulk/state.ts";
@@ -67,12 +68,14 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
       // The guard can have been removed since the request was admitted.
       if (!drain.isParentGone && !options.state && hasWaitedOutDelay(drain))
         requireSafeDelay(schema, drain.bulk?.columns ?? Object.keys(drain.key ?? {}));
+      const owner = { kind: "drain", id: String(drain.id) } as const;
+      const archiveId = await openArchive(engine.db, owner, configuredArchive(engine.config, schema));
       let isRecorded = false;
       const afterCommit = (batch: BatchReport, seconds: number): void => {
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      const result = await runDrainSlice(drain, { ...options, observer: { ...observer, afterCommit } });
+      const result = await runDrainSlice(drain, { ...options, observer: { ...observer, afterCommit, archiveId } });
       const completed = (): undefined => {
         metrics.drainCompleted(drain.startedAt as Date);
         logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");

@@ -1,12 +1,31 @@
 import type { Pool } from "pg";
+import { pruneArchives } from "../archive/archives.ts";
 import { type Config, parseConfig } from "../config/schema.ts";
 import { Engine } from "../drain/engine.ts";
 import { runPolicy } from "../retention/run.ts";
 import { pruneProgress } from "../store/progress.ts";
 import { storeOn } from "../store/store.ts";
+import { pause } from "../timers.ts";
 
 const NEWER_RUN = `SELECT FROM pgdrain.runs newer
   WHERE newer.policy = runs.policy AND (newer.finished_at, newer.id) > (runs.finished_at, runs.id)`;
+
+/** An archive needs its record for as long as it can be restored. */
+function hasNoArchive(owner: "drain" | "run"): string {
+  return `NOT EXISTS (SELECT FROM pgdrain.archives WHERE ${owner}_id = ${owner}s.id AND archives.status IN ('kept', 'restoring'))`;
+}
+
+/** Waits for the throttle between two batches. */
+export function pruneExpiredArchives({ db, throttle }: Engine, signal: AbortSignal): Promise<void> {
+  return pruneArchives(db, async () => {
+    for (let wait = await throttle.check(); wait && !signal.aborted; wait = await throttle.check()) {
+      // The next round starts again, so nothing has to wait for a window to open.
+      if (wait.reason !== "rate") return false;
+      await pause(wait.retryInMs, signal);
+    }
+    return !signal.aborted;
+  });
+}
 
 /** Deletes finished records by retention policies of our own. A failed drain stays until it is retried or cancelled. */
 export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config, signal?: AbortSignal): Promise<void> {
@@ -15,14 +34,13 @@ export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config
     drains: {
       ...common,
       table: "pgdrain.drains",
-      where:
-        "status <> 'failed' AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id)",
+      where: `status <> 'failed' AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id) AND ${hasNoArchive("drain")}`,
     },
     // A policy's latest run and latest success feed its metrics.
     runs: {
       ...common,
       table: "pgdrain.runs",
-      where: `EXISTS (${NEWER_RUN} AND (newer.status = 'completed' OR runs.status <> 'completed'))`,
+      where: `EXISTS (${NEWER_RUN} AND (newer.status = 'completed' OR runs.status <> 'completed')) AND ${hasNoArchive("run")}`,
     },
   };
   // With the default throttle it would wait for ever for a standby that the user has excluded.

@@ -1,10 +1,11 @@
+import { openArchive } from "../archive/archives.ts";
 import type { Config } from "../config/schema.ts";
 import { DrainError } from "../errors.ts";
 import { failureOf } from "../retention/all-protected.ts";
 import { refuseOnErrors } from "../retention/check.ts";
 import { limitFindings } from "../retention/limit.ts";
 import { nextPhase, startRun } from "../retention/phases.ts";
-import { definitionOf } from "../retention/policy.ts";
+import { definitionOf, findPolicy } from "../retention/policy.ts";
 import { overdueAfter } from "../retention/run.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
@@ -112,7 +113,13 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
 
     async run(claimed, options) {
       requireUnchanged(engine.config, claimed.run.policy, claimed.definition);
-      const result = await runTask(engine, claimed.run, claimed.task, options);
+      const { archive } = findPolicy(engine.config, claimed.run.policy);
+      const owner = { kind: "run", id: String(claimed.runId) } as const;
+      const observer = {
+        ...options.observer,
+        archiveId: archive ? await openArchive(engine.db, owner, archive) : undefined,
+      };
+      const result = await runTask(engine, claimed.run, claimed.task, { ...options, observer });
       if (result.status === "over_budget") return result;
       return { status: "completed", finish: (tx) => removeTask(tx, claimed).then(() => undefined) };
     },

@@ -6,7 +6,7 @@ import { requestDefinedRun, requestRun } from "../store/runs.ts";
 import { runningSchedules } from "../store/workers.ts";
 import { PRUNE_QUEUE, TICK_QUEUE, WOKEN_ONLY } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
-import { pruneRecords } from "./prune.ts";
+import { pruneExpiredArchives, pruneRecords } from "./prune.ts";
 
 const HOURLY = "17 * * * *";
 /** pg-boss gives a new schedule a tick that is no older than this. */
@@ -31,11 +31,14 @@ export async function syncSchedules({ boss, store, logger }: WorkerContext): Pro
 }
 
 export function prune({ store, engine, logger, stopping }: WorkerContext): Promise<void> {
-  return pruneRecords(store.$client as Pool, engine.config, stopping).catch((cause) => {
-    const error = toDrainError(cause);
-    if (!stopping.aborted) logger.error({ code: error.code }, `cannot prune records: ${error.message}`);
-    throw error;
-  });
+  const records = (): Promise<void> => pruneRecords(store.$client as Pool, engine.config, stopping);
+  return pruneExpiredArchives(engine, stopping)
+    .then(records)
+    .catch((cause) => {
+      const error = toDrainError(cause);
+      if (!stopping.aborted) logger.error({ code: error.code }, `cannot prune records: ${error.message}`);
+      throw error;
+    });
 }
 
 /** Turns each tick into a run, also for a policy that only another worker has. Gives the slots by queue. */

@@ -5,10 +5,12 @@ import { keepAlive, requestCancelledRuns } from "../store/workers.ts";
 import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";
 import { FORECAST_MS, keepForecasts } from "./forecasts.ts";
+import { pruneExpiredArchives } from "./prune.ts";
 import { syncSchedules } from "./schedules.ts";
 
 const RECOVERY_MS = 4_000;
 const ROLLOUT_MS = 10_000;
+const ARCHIVES_MS = 60_000;
 
 /** Does `step` until the worker stops, and logs a problem once for as long as it lasts. `rest` waits between two. */
 export async function repeat(
@@ -54,5 +56,6 @@ export async function keepUp(context: WorkerContext): Promise<void> {
     every(RECOVERY_MS, "recover jobs", recoverJobs),
     every(ROLLOUT_MS, "keep schedules", followRollout),
     every(FORECAST_MS, "estimate progress", keepForecasts),
+    every(ARCHIVES_MS, "prune archives", ({ engine, stopping }) => pruneExpiredArchives(engine, stopping)),
   ]);
 }

@@ -39,6 +39,7 @@ program
     new Option("--keep-parent", "remove all below the row, and leave the row itself").conflicts(["where", "keysFrom"]),
   )
   .option("--now", "do not heed the parent's configured delay")
+  .option("--archive <duration>", "keep the rows for this long, such as '30 days', so that restore can undo it")
   .option("--fast-cascade", FAST_CASCADE)
   .addHelpText(
     "after",

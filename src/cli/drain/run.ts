@@ -1,5 +1,7 @@
+import { configuredArchive, findArchive } from "../../archive/archives.ts";
 import type { Schema } from "../../catalog/load.ts";
 import { overlaps, wholeTable } from "../../catalog/tables.ts";
+import { parseDuration } from "../../config/duration.ts";
 import type { Config } from "../../config/schema.ts";
 import type { Database } from "../../db/database.ts";
 import { RowsSkipped } from "../../drain/bulk/skipped.ts";
@@ -9,15 +11,21 @@ import { halfEmptied } from "../../drain/drain.ts";
 import type { Engine } from "../../drain/engine.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
 import { bulkWorkload, drainWorkload } from "../../drain/forecast/workloads.ts";
-import type { DrainResult, SavedState } from "../../drain/types.ts";
-import { DrainError, type Finding, refusal } from "../../errors.ts";
-import { bulkInForeground, drainInForeground, type ForegroundOptions } from "../../foreground/drain.ts";
+import type { SavedState } from "../../drain/types.ts";
+import { DrainError, type Finding, refusal, usageError } from "../../errors.ts";
+import {
+  bulkInForeground,
+  drainInForeground,
+  type ForegroundOptions,
+  type ForegroundResult,
+} from "../../foreground/drain.ts";
 import { installation } from "../../foreground/open.ts";
 import { logFinding } from "../../observe/log.ts";
 import { estimateRows } from "../../preflight/estimate.ts";
 import { unlinkedColumns } from "../../preflight/unlinked.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
+import { archiveText } from "../output/archive-text.ts";
 import { bulkText, counted, duration, findingsText, printable, progressText, sections } from "../output/format.ts";
 import { reportProgress } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
@@ -29,6 +37,24 @@ interface RunOptions extends ChoiceOptions, EngineFlags {
   readonly ifExists?: boolean;
   readonly keepParent?: boolean;
   readonly now?: boolean;
+  readonly archive?: string;
+}
+
+/** How long the rows are archived, if they are. */
+function archiveTime({ config }: Engine, schema: Schema, flag: string | undefined): number | undefined {
+  const milliseconds = flag === undefined ? configuredArchive(config, schema) : parseDuration(flag, "--archive");
+  if (milliseconds === 0) throw usageError("invalid_duration", "--archive: Must be longer than zero");
+  return milliseconds;
+}
+
+function forHowLong(archiveMs: number | undefined): string {
+  return archiveMs ? `, with an archive for ${duration(archiveMs / 1000)}` : " for good";
+}
+
+/** Prints a result together with its archive. */
+async function conclude(session: Session, { db }: Engine, result: ForegroundResult, text: string): Promise<void> {
+  const archive = result.id ? await findArchive(db, { kind: "drain", id: result.id }) : undefined;
+  session.print({ ...result, archive }, sections(text, archiveText(archive)));
 }
 
 /** A partition's name for the same rows must not get around a delay. */
@@ -71,8 +97,9 @@ async function runOne(
   engine: Engine,
   schema: Schema,
   { table, words }: { table: string; words: string[] },
-  { yes, ifExists, keepParent, now }: RunOptions,
+  { yes, ifExists, keepParent, now, archive }: RunOptions,
 ): Promise<void> {
+  const archiveMs = archiveTime(engine, schema, archive);
   const key = parseKey(schema.graph.root.table, words);
   await checkKey(engine.db, schema.graph.root.table, key);
   const root = parentRoot(schema, key);
@@ -87,15 +114,17 @@ async function runOne(
       (rows) => ` (about ${counted(rows, "row")} in up to ${counted(tables, "table")})`,
       () => "",
     );
-    return `Delete ${keepParent ? `everything below ${name}` : `${name} and everything below it`}${size} for good?`;
+    return `Delete ${keepParent ? `everything below ${name}` : `${name} and everything below it`}${size}${forHowLong(archiveMs)}?`;
   });
 
   const workload = drainWorkload(schema, key);
   const result = await toTheEnd(session, engine, schema, { name, workload, halfEmptied }, (options) =>
-    drainInForeground(engine, { table, key }, { ...options, ifExists, keepParent }),
+    drainInForeground(engine, { table, key }, { ...options, ifExists, keepParent, archiveMs }),
   );
   const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
-  session.print(
+  await conclude(
+    session,
+    engine,
     { ...result, ...(findings.length > 0 && { findings }) },
     sections(rowsChanged(result) > 0 ? outcome : `Nothing to delete for ${name}.`, progressText(result)),
   );
@@ -104,22 +133,26 @@ async function runOne(
 async function runMany(session: Session, engine: Engine, schema: Schema, options: RunOptions): Promise<void> {
   const { label } = schema.graph.root.table;
   if (!options.now) refuseDelayed(engine.config, schema, `rows of ${label}`);
+  const archiveMs = archiveTime(engine, schema, options.archive);
   const { job, counts } = await bulkJob(engine, schema, options);
   const findings = await warnOfUnlinked(session, engine.db, schema);
   const name = `${counted(counts.matchedRows, "row")} of ${printable(label)}`;
-  await session.confirm(options.yes, () => `${bulkText(counts)} Delete ${name} and everything below for good?`);
+  await session.confirm(
+    options.yes,
+    () => `${bulkText(counts)} Delete ${name} and everything below${forHowLong(archiveMs)}?`,
+  );
 
   const facts = { ...counts, skippedByKey: {}, ...(findings.length > 0 && { findings }) };
   const workload = bulkWorkload(schema, () => job);
   const result = await toTheEnd(session, engine, schema, { name, workload, halfEmptied: halfEmptiedInBulk }, (each) =>
-    bulkInForeground(engine, job, each),
+    bulkInForeground(engine, job, { ...each, archiveMs }),
   ).catch((error) => {
     if (!(error instanceof DrainError) || !error.progress) throw error;
     if (!session.wantsJson) console.log(`${bulkText(counts)}\n`);
     Object.assign(error.progress, facts, error instanceof RowsSkipped && { skippedByKey: error.skippedByKey });
     throw error;
   });
-  session.print({ ...result, ...facts }, sections(bulkText(counts), progressText(result)));
+  await conclude(session, engine, { ...result, ...facts }, sections(bulkText(counts), progressText(result)));
 }
 
 interface Subject {
@@ -134,14 +167,15 @@ async function toTheEnd(
   engine: Engine,
   { graph }: Schema,
   subject: Subject,
-  work: (options: ForegroundOptions) => Promise<DrainResult>,
-): Promise<DrainResult> {
+  work: (options: ForegroundOptions) => Promise<ForegroundResult>,
+): Promise<ForegroundResult> {
   const signal = session.interruption();
   const { label: table } = graph.root.table;
   const observer = reportProgress(session.logger.child({ table }), engine, { table, workload: subject.workload });
   const result = await work({ signal, observer, goOn: () => !signal.aborted }).finally(observer.end);
   if (result.status === "completed") return result;
-  const message = `Stopped after a batch. Run the same command again to finish ${subject.name}.`;
+  const undo = result.id ? ` To undo it: pg-drain restore ${result.id}` : "";
+  const message = `Stopped after a batch. Run the same command again to finish ${subject.name}.${undo}`;
   const progress = progressOf(result, [...result.partialRows, ...subject.halfEmptied(result.state)]);
-  throw Object.assign(new DrainError("failed", "interrupted", message), { progress });
+  throw Object.assign(new DrainError("failed", "interrupted", message), { progress: { ...progress, id: result.id } });
 }

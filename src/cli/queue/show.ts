@@ -1,7 +1,11 @@
+import { findArchive } from "../../archive/archives.ts";
+import { Database } from "../../db/database.ts";
 import { showDrain } from "../../store/drain-views.ts";
 import { parseId } from "../../store/drains.ts";
 import type { Store } from "../../store/store.ts";
+import { archiveText } from "../output/archive-text.ts";
 import { drainText } from "../output/drain-text.ts";
+import { sections } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
 export function show(session: Session, id: string): Promise<void> {
@@ -18,5 +22,6 @@ export async function steerDrain(
   const store = await session.store();
   await change?.(store, id);
   const drain = await showDrain(store, id);
-  session.print(drain, drainText(drain));
+  const archive = await findArchive(new Database(session.pool()), { kind: "drain", id: drain.id });
+  session.print({ ...drain, archive }, sections(drainText(drain), archiveText(archive)));
 }

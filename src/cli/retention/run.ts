@@ -90,6 +90,7 @@ function resultText(result: RunResult): string {
   return sections(
     `Cutoff: ${cutoff}`,
     progressText(result),
+    result.id && `Its rows are archived. Undo it with: pg-drain restore --run ${result.id}`,
     skipped.length > 0 && table(["Protected by", "Skipped"], skipped),
     overdue || false,
   );

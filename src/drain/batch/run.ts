@@ -1,3 +1,4 @@
+import { Capture } from "../../archive/capture.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isConnectionLoss } from "../../db/errors.ts";
 import { raw } from "../../db/sql.ts";
@@ -32,7 +33,9 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
   const scope = new Scope(schema, batch);
   const counters = new Counters(schema.graph, scope);
   const path = anchor && new AncestorPath(schema, anchor, counters);
-  const executor = chooseExecutor(schema, batch, slice.isFast);
+  const { archiveId } = slice.observer;
+  const capture = archiveId && batch.changes.length > 0 ? new Capture(archiveId, schema.graph) : undefined;
+  const executor = chooseExecutor(schema, { ...batch, capture }, slice.isFast);
   const startedAt = performance.now();
   let isCheckingDeferred = false;
   let accepted: { applied: Applied; report: BatchReport; transactionId: string; isSent?: true } | undefined;
@@ -53,7 +56,7 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
     const reads: Applied["reads"] = { before: [], after: [] };
     for (const query of batch.reads?.before ?? []) tx.queue(query, ({ rows }) => reads.before.push(rows));
     if (limits.lockMs) tx.set("lock_timeout", limits.lockMs);
-    const executed = await executor.run(tx, schema, batch, path);
+    const executed = await executor.run(tx, schema, { ...batch, capture }, path);
     tx.queue(raw("SELECT"), () => (isCheckingDeferred = true));
     tx.queue(raw("SET CONSTRAINTS ALL IMMEDIATE"), () => (isCheckingDeferred = false));
     tx.limitTime(undefined);
@@ -81,6 +84,7 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
       await scope.requireKnown(tx, counters.changedTables);
       const { rows, ...counts } = counters.require(limits.committedRows, executed.hooked);
       if (batch.isRehearsal) throw new Rollback("rehearsed");
+      await capture?.seal(tx, counts);
 
       // 4. Record it, with the state that follows from it, and commit.
       const load = Math.max(rows, (executed.hookBytes / limits.hookBytes) * engine.config.batchSize);

@@ -1,3 +1,4 @@
+import type { Capture } from "../../archive/capture.ts";
 import type { Schema } from "../../catalog/load.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -24,6 +25,8 @@ export interface Batch {
   readonly reads?: { readonly before: readonly Sql[]; readonly after: readonly Sql[] };
   /** It is rolled back however it goes. */
   readonly isRehearsal?: boolean;
+  /** Takes a copy of every row before it changes. */
+  readonly capture?: Capture;
 }
 
 export interface Change {

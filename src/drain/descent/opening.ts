@@ -42,6 +42,8 @@ export class Opening {
       (await obstacles().then((all) => all.length > 0 && all.every(({ code }) => code !== "fast_cascade_denied")));
     if (
       deleteWhole &&
+      // An archive needs the rows, as a hook does.
+      !this.#slice.observer.archiveId &&
       tablesOf(this.#root).every((physical) => graph.serverCascades(physical)) &&
       (await isWorthIt())
     ) {

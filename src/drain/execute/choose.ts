@@ -7,7 +7,11 @@ import { byCascade } from "./cascade.ts";
 import { bySets, bySetsAsReplica } from "./sets.ts";
 
 /** The one place that decides how a batch deletes its rows. */
-export function chooseExecutor({ graph }: Schema, { changes, anchor, hasBlockers }: Batch, isFast: boolean): Executor {
+export function chooseExecutor(
+  { graph }: Schema,
+  { changes, anchor, hasBlockers, capture }: Batch,
+  isFast: boolean,
+): Executor {
   const deleted = changes.flatMap(({ rows, action }) => (action === "delete" ? tablesOf(rows) : []));
   // A part of a drain must not update, or stop at, a row that the whole would have deleted first.
   const isPart = !!anchor?.path.length;
@@ -27,5 +31,5 @@ export function chooseExecutor({ graph }: Schema, { changes, anchor, hasBlockers
     !deleted.some((physical) => graph.reachesTrigger(physical)) &&
     (needsSets || !hasBlockers);
   if (gains) return bySetsAsReplica;
-  return needsSets ? bySets : byCascade;
+  return needsSets || capture ? bySets : byCascade;
 }

@@ -36,6 +36,7 @@ export class SetPlan {
   /** On the way down, rows are deleted at once or else locked, so that what has been found cannot go stale. */
   manner(step: Step): Partial<Manner> {
     const tables = tablesOf(step.rows);
+    if (this.#batch.capture) return { action: "FOR UPDATE", lists: true };
     if (!goes(step)) return { action: step.foreignKey && canBlock(step.foreignKey) ? "FOR UPDATE" : undefined };
     if (!tables.every((physical) => this.#goesAtOnce(physical))) return { action: "FOR UPDATE", lists: true };
     return { action: "DELETE", lists: tables.some((physical) => this.#graph.foreignKeysTo(physical).length > 0) };

@@ -43,7 +43,10 @@ function setsExecutor(isFast: boolean): Executor {
         return adopted;
       };
       await goDown(tx, schema, walk.start(stepsOf(batch.changes)), path, adopt);
-      return wayUp.run();
+      await batch.capture?.copy(tx, walk);
+      const executed = await wayUp.run();
+      await batch.capture?.dropKeptRows(tx);
+      return executed;
     },
     explain: ({ graph }, batch) => explain(graph, batch, new SetPlan(graph, batch, isFast)),
   };

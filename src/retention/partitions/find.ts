@@ -67,6 +67,7 @@ function obstacleTo({ schema: { graph }, expiry }: Resolved, table: Table, recor
   return [
     expiry.where !== undefined && "the policy has a where",
     expiry.newest && "the policy has keepNewest",
+    expiry.isArchived && "the policy's archive needs its rows",
     ...physicalTables.flatMap((each) => graph.foreignKeysTo(each)).map(({ label }) => `${label} points at its rows`),
     physicalTables.some((each) => graph.hooksOn(each).length > 0) && "a hook needs its rows",
     ...deleteTriggers(involved).map(({ sqlName }) => `DELETE trigger ${sqlName} needs its rows`),

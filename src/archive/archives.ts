@@ -1,0 +1,135 @@
+import type { Schema } from "../catalog/load.ts";
+import { overlaps, wholeTable } from "../catalog/tables.ts";
+import type { Config } from "../config/schema.ts";
+import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
+import { raw, type Sql, sql } from "../db/sql.ts";
+import { LONG_READ_LIMITS } from "../db/transaction.ts";
+import { DrainError } from "../errors.ts";
+
+/** The work that an archive belongs to. */
+export interface Owner {
+  readonly kind: "drain" | "run";
+  readonly id: string;
+}
+
+/** An archive as the commands show it. It holds no value of any row. */
+export interface Archive extends Owner {
+  readonly archiveId: string;
+  /** The parent's table, or the policy. */
+  readonly subject: string;
+  readonly status: "kept" | "restoring" | "restored" | "dropped";
+  readonly rows: number;
+  readonly bytes: number;
+  readonly unarchivedByTable: Record<string, number>;
+  readonly isFinished: boolean;
+  /** null while the work goes on, and once its rows have gone. */
+  readonly expiresAt: string | null;
+}
+
+const OWNERS = raw(`pgdrain.archives a
+  LEFT JOIN pgdrain.drains d ON d.id = a.drain_id LEFT JOIN pgdrain.runs r ON r.id = a.run_id`);
+const IS_FINISHED = raw("coalesce(d.finished_at, r.finished_at) IS NOT NULL OR coalesce(d.id, r.id) IS NULL");
+const EXPIRY = sql`CASE WHEN (${IS_FINISHED}) AND a.status IN ('kept', 'restoring')
+  THEN greatest(a.written_at, d.finished_at, r.finished_at) + a.keep END`;
+const RECORDS_A_BATCH = 32;
+
+export function inTransaction<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
+  return db.withConnection(async (tx) => {
+    tx.begin("READ COMMITTED", { ...LONG_READ_LIMITS, lockMs: 50 });
+    const result = await work(tx);
+    await tx.commit();
+    return result;
+  });
+}
+
+/** How long to keep the rows of this table's drains. A partition's name for the same rows does not get around it. */
+export function configuredArchive({ parents }: Config, { graph, tableOf }: Schema): number | undefined {
+  const times = Object.entries(parents).flatMap(([name, { archive }]) =>
+    archive && overlaps(wholeTable(tableOf(name)), graph.root) ? [archive] : [],
+  );
+  return times.length > 0 ? Math.max(...times) : undefined;
+}
+
+/** Gives the id of the work's archive, which `keepMs` creates. Work that has one keeps it, whatever the setting is by now. */
+export function openArchive(
+  db: Database,
+  { kind, id }: Owner,
+  keepMs: number | undefined,
+): Promise<string | undefined> {
+  const column = raw(`${kind}_id`);
+  return db.withConnection(async (connection) => {
+    if (keepMs)
+      connection.queue(sql`
+        INSERT INTO pgdrain.archives (${column}, keep) VALUES (${id}, ${keepMs}::float8 * interval '1 millisecond')
+        ON CONFLICT DO NOTHING`);
+    return connection.value(sql`SELECT id FROM pgdrain.archives WHERE ${column} = ${id}`);
+  });
+}
+
+function readArchives(db: Database, where: Sql): Promise<Archive[]> {
+  return db.readAtLength((tx) =>
+    tx.objects(sql`
+      SELECT CASE WHEN a.run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(a.drain_id, a.run_id)::text AS id,
+             a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, '') AS subject, a.status, size.*,
+             a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${EXPIRY} AS "expiresAt"
+      FROM ${OWNERS}, LATERAL (
+        SELECT coalesce(sum(row_count), 0) AS rows, coalesce(sum(bytes), 0) AS bytes
+        FROM pgdrain.archive_rows WHERE archive_id = a.id) size
+      WHERE ${where} ORDER BY a.id DESC`),
+  );
+}
+
+/** Those that hold rows or still may, newest first. */
+export function listArchives(db: Database): Promise<Archive[]> {
+  return readArchives(db, raw("a.status IN ('kept', 'restoring') OR size.rows > 0"));
+}
+
+export async function findArchive(db: Database, { kind, id }: Owner): Promise<Archive | undefined> {
+  return (await readArchives(db, sql`${raw(`a.${kind}_id`)} = ${id}`))[0];
+}
+
+export async function requireArchive(db: Database, owner: Owner): Promise<Archive> {
+  const archive = await findArchive(db, owner);
+  if (archive) return archive;
+  const problem = `There is no archive of ${owner.kind} ${owner.id}.`;
+  throw new DrainError("refused", "no_archive", `${problem} See pg-drain archive list.`);
+}
+
+/** Refuses an archive whose rows have gone. */
+export function requireRows(archive: Archive): void {
+  if (archive.status === "kept" || archive.status === "restoring") return;
+  const fate = archive.status === "restored" ? "been restored already" : "expired or been dropped";
+  const problem = `The archive of ${archive.kind} ${archive.id} has ${fate}.`;
+  throw new DrainError("refused", "no_archive", `${problem} See pg-drain archive list.`);
+}
+
+/** Refuses work that the queue has not finished. */
+export function requireFinished({ kind, id, subject, isFinished }: Archive): void {
+  if (isFinished) return;
+  const command = kind === "drain" ? `cancel ${id} --force` : `cancel --policy ${subject}`;
+  const remedy = `Wait for its end, or end it with: pg-drain ${command}`;
+  throw new DrainError("refused", "unfinished", `The ${kind} ${id} has not ended. ${remedy}`);
+}
+
+/** It is closed first, so that nothing restores half of it. `rest` comes between two batches, and says whether to go on. */
+export async function dropArchive(db: Database, id: string, rest = async (): Promise<boolean> => true): Promise<void> {
+  const run = (statement: Sql): Promise<string[][]> => db.withConnection((connection) => connection.rows(statement));
+  await run(sql`UPDATE pgdrain.archives SET status = 'dropped' WHERE id = ${id} AND status <> 'restored'`);
+  const some = sql`SELECT id FROM pgdrain.archive_rows WHERE archive_id = ${id} LIMIT ${RECORDS_A_BATCH}`;
+  const dropSome = sql`DELETE FROM pgdrain.archive_rows WHERE id = ANY (ARRAY(${some})) RETURNING 1`;
+  while ((await run(dropSome)).length > 0 && (await rest()));
+}
+
+/** Drops what has expired, finishes any drop that was cut short, and forgets the empty archives of pruned records. */
+export async function pruneArchives(db: Database, rest: () => Promise<boolean>): Promise<void> {
+  const hasRows = raw("EXISTS (SELECT FROM pgdrain.archive_rows WHERE archive_id = a.id)");
+  const due = await db.withConnection((connection) => {
+    connection.queue(sql`
+      DELETE FROM pgdrain.archives WHERE id IN (
+        SELECT a.id FROM ${OWNERS} WHERE coalesce(d.id, r.id) IS NULL AND a.status IN ('restored', 'dropped') AND NOT ${hasRows})`);
+    return connection.rows(sql`
+      SELECT a.id FROM ${OWNERS} WHERE ${EXPIRY} < now() OR (a.status = 'dropped' AND ${hasRows}) ORDER BY a.id`);
+  });
+  for (const [id = ""] of due) if (await rest()) await dropArchive(db, id, rest);
+}

@@ -1,0 +1,201 @@
+import { equalsText } from "../catalog/expressions.ts";
+import type { Graph } from "../catalog/graph.ts";
+import { uniqueKeys } from "../catalog/indexes.ts";
+import { canKeepRows, withPartitionedParents } from "../catalog/tables.ts";
+import type { Column, ForeignKey, Table } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
+import { join, raw, sql } from "../db/sql.ts";
+import { Rollback } from "../drain/batch/rollback.ts";
+import { addTallies } from "../drain/counts.ts";
+import type { Counts } from "../drain/types.ts";
+import { DrainError } from "../errors.ts";
+import { atCtids, CTID, identityOf } from "../rows/row.ts";
+import type { Walk } from "../rows/walk.ts";
+import { asText, type Shape, useExactText } from "./shape.ts";
+
+const RECORD_BYTES = 2 ** 20;
+
+interface Copy {
+  readonly physical: Table;
+  readonly ctids: readonly string[];
+  readonly shape: Shape;
+  /** The SQL for each value. */
+  readonly values: readonly string[];
+  /** The records that it has written, by id, each with its number of rows. */
+  readonly records: Map<string, number>;
+}
+
+const rootOf = (physical: Table): Table => physical.partitionOf.at(-1) ?? physical;
+const namesOf = (columns: readonly Column[]): string[] => columns.map(({ name }) => name);
+
+function copyOf(physical: Table, ctids: readonly string[], columns: readonly Column[], update?: Shape["update"]): Copy {
+  const { sqlName: table, label } = rootOf(physical);
+  const shape: Shape = { format: 1, table, label, columns: namesOf(columns), update };
+  return { physical, ctids, shape, values: columns.map(({ sqlName }) => asText(sqlName)), records: new Map() };
+}
+
+/** Writes one batch's rows to an archive, in that batch's transaction. No value leaves the server. */
+export class Capture {
+  readonly #archiveId: string;
+  readonly #graph: Graph;
+  readonly #copies: Copy[] = [];
+  /** A row counts once for each foreign key that may update it, also if it goes afterwards. */
+  #mostUpdates: Record<string, number> = {};
+
+  constructor(archiveId: string, graph: Graph) {
+    this.#archiveId = archiveId;
+    this.#graph = graph;
+  }
+
+  /** Queues the copies. The walk has locked and listed every row, and none has changed yet. */
+  async copy(tx: Connection, walk: Walk): Promise<void> {
+    for (const [physical, sets] of Map.groupBy(walk.sets, ({ table }) => table)) {
+      const place = this.#canStay(physical) && identityOf(physical).includes(CTID) ? [CTID] : [];
+      const ctids = sets.flatMap((set) => set.ctids);
+      this.#copies.push(copyOf(physical, ctids, [...physical.columns, ...place]));
+    }
+    await this.#planUpdates(tx, walk);
+    if (this.#copies.length === 0) return;
+    // With no schema in the path, a regclass is written with its own.
+    const end = useExactText(tx, { search_path: "pg_catalog" });
+    for (const { physical, ctids, shape, values, records } of this.#copies)
+      tx.queue(
+        sql`
+          INSERT INTO pgdrain.archive_rows (archive_id, shape, row_count, bytes, rows)
+          SELECT ${this.#archiveId}::int8, ${JSON.stringify(shape)}::jsonb, count(*), sum(octet_length(line)), array_agg(line)
+          FROM (SELECT line, sum(octet_length(line)) OVER (ROWS UNBOUNDED PRECEDING) / ${raw(String(RECORD_BYTES))} AS record
+                FROM (SELECT ARRAY[${raw(values.join(", "))}]::text[]::text AS line
+                      FROM ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)} OFFSET 0) lines) numbered
+          GROUP BY record RETURNING id, row_count`,
+        ({ rows }) => note(records, rows),
+      );
+    end();
+  }
+
+  /** Once the rows have changed: takes out those that a trigger has kept. */
+  async dropKeptRows(tx: Connection): Promise<void> {
+    const doubtful = this.#copies.filter(({ physical, shape }) => !shape.update && this.#canStay(physical));
+    if (doubtful.length === 0) return;
+    await tx.flush();
+    const end = useExactText(tx);
+    for (const { physical, shape, records } of doubtful) {
+      const matches = identityOf(physical).map((column) =>
+        equalsText(column, raw(`(pgdrain_line::text[])[${shape.columns.indexOf(column.name) + 1}]`)),
+      );
+      tx.queue(
+        sql`
+          UPDATE pgdrain.archive_rows SET (rows, row_count, bytes) = (
+            SELECT coalesce(array_agg(pgdrain_line), '{}'), count(*), coalesce(sum(octet_length(pgdrain_line)), 0)
+            FROM unnest(rows) pgdrain_line
+            WHERE NOT EXISTS (SELECT FROM ONLY ${raw(physical.sqlName)} WHERE ${join(matches, " AND ")}))
+          WHERE id = ANY (${[...records.keys()]}::int8[]) RETURNING id, row_count`,
+        ({ rows }) => note(records, rows),
+      );
+    }
+    end();
+  }
+
+  /**
+   * Holds the copies against the server's counts, and gives the batch its number. That locks the archive's row until
+   * the commit, so the numbers follow the commits of all workers.
+   */
+  async seal(tx: Connection, counts: Counts): Promise<void> {
+    const unarchived = JSON.stringify(this.#unarchived(counts));
+    const ids = this.#copies.flatMap(({ records }) => [...records.keys()]);
+    tx.set("lock_timeout", 5_000);
+    const isOpen = await tx.value(sql`
+      WITH archive AS (
+        UPDATE pgdrain.archives SET batches = batches + 1, written_at = now(),
+          unarchived_by_table = pgdrain.add_tallies(unarchived_by_table, ${unarchived}::jsonb)
+        WHERE id = ${this.#archiveId} AND status = 'kept' RETURNING batches),
+      numbered AS (UPDATE pgdrain.archive_rows SET batch = (TABLE archive) WHERE id = ANY (${ids}::int8[]))
+      TABLE archive`);
+    if (isOpen) return;
+    const problem = "Its archive has been restored or dropped, so it may delete no more.";
+    throw new DrainError("refused", "archive_closed", `${problem} Make a new request if the rows should go.`);
+  }
+
+  #unarchived({ deletedByTable, updatedByTable }: Counts): Record<string, number> {
+    const copied = this.#copies.flatMap(({ shape, records }) =>
+      shape.update ? [] : [...records.values()].map((rows) => ({ [shape.label]: -rows })),
+    );
+    const deleted = Object.entries(addTallies(deletedByTable, ...copied));
+    const updated = Object.entries(updatedByTable)
+      .map(([label, rows]): [string, number] => [label, rows - (this.#mostUpdates[label] ?? 0)])
+      .filter(([, rows]) => rows > 0);
+    const graph = this.#graph;
+    const runsCode = (table: Table): boolean =>
+      table.triggers.length + table.rules.length + graph.hooksOn(table).length > 0;
+    const hasCode = [...withPartitionedParents(this.#copies.map(({ physical }) => physical))].some(runsCode);
+    const [wrong] = [...deleted, ...updated].find(([, rows]) => rows < 0 || (rows > 0 && !hasCode)) ?? [];
+    if (wrong === undefined)
+      return addTallies(Object.fromEntries(deleted.filter(([, rows]) => rows > 0)), Object.fromEntries(updated));
+    const problem = `A batch would change other rows of ${wrong} than those that it has archived.`;
+    const remedy = "Look for an ON UPDATE action, or a trigger that keeps rows there; or work without an archive.";
+    throw new Rollback("overflow", { finding: { code: "archive_bypassed", severity: "error", problem, remedy } });
+  }
+
+  #canStay(physical: Table): boolean {
+    return canKeepRows(physical) || this.#graph.belowTriggers.has(physical);
+  }
+
+  /** A row that stays is copied once, however many of its foreign keys are set. */
+  async #planUpdates(tx: Connection, walk: Walk): Promise<void> {
+    const staying = new Map<string, { table: Table; ctid: string; foreignKeys: Set<ForeignKey> }>();
+    for (const [{ foreignKey, rows, sets, count }] of walk.updates) {
+      this.#mostUpdates = addTallies(this.#mostUpdates, { [rows.source.table.label]: count });
+      for (const { table, ctids } of sets)
+        for (const ctid of ctids.filter((each) => !walk.has({ table, ctid: each }))) {
+          const row = staying.get(table.oid + ctid) ?? { table, ctid, foreignKeys: new Set() };
+          row.foreignKeys.add(foreignKey as ForeignKey);
+          staying.set(table.oid + ctid, row);
+        }
+    }
+    const alike = Map.groupBy(staying.values(), ({ table, foreignKeys }) =>
+      [table.oid, ...[...foreignKeys].map(({ id }) => id)].join(),
+    );
+    for (const rows of alike.values()) {
+      const { table, foreignKeys } = rows[0] as (typeof rows)[number];
+      const newValues = await valuesSetBy(tx, [...foreignKeys]);
+      const isSame = ({ name, generatedAs }: Column): boolean => !newValues.has(name) && generatedAs === null;
+      const key = uniqueKeys(rootOf(table)).find((columns) => columns.every((each) => each.notNull && isSame(each)));
+      const set = table.columns.filter(({ name }) => newValues.has(name));
+      const references = [...foreignKeys].map(({ setColumns }) => namesOf(setColumns));
+      const copy = copyOf(
+        table,
+        rows.map(({ ctid }) => ctid),
+        [...(key ?? table.columns.filter(isSame)), ...set],
+        { set: namesOf(set), references, hasKey: key !== undefined },
+      );
+      this.#copies.push({ ...copy, values: [...copy.values, ...set.map(({ name }) => newValues.get(name) as string)] });
+    }
+  }
+}
+
+function note(records: Map<string, number>, rows: readonly string[][]): void {
+  for (const [id = "", count] of rows) records.set(id, Number(count));
+}
+
+/** By column: the SQL for the text of its new value. */
+async function valuesSetBy(tx: Connection, foreignKeys: readonly ForeignKey[]): Promise<Map<string, string>> {
+  const values = new Map<string, string>();
+  for (const { setColumns, action, placeholder, child } of foreignKeys)
+    for (const [i, { name }] of setColumns.entries()) {
+      const byDefault = action === "SET DEFAULT" && (await defaultOf(tx, child.table, name));
+      values.set(name, placeholder?.[i] ?? (byDefault ? asText(byDefault) : "NULL"));
+    }
+  return values;
+}
+
+function defaultOf(tx: Connection, table: Table, column: string): Promise<string | undefined> {
+  const end = useExactText(tx, { search_path: "pg_catalog" });
+  return tx
+    .value(sql`
+      SELECT '(' || coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) || ')::' || format_type(atttypid, atttypmod)
+      FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+      WHERE attrelid = ${table.oid} AND attname = ${column}`)
+    .then((expression) => {
+      end();
+      return expression;
+    });
+}

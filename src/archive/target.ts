@@ -1,0 +1,54 @@
+import pg from "pg";
+import type { Connection } from "../db/connection.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { type Shape, storedRows } from "./shape.ts";
+
+/** A table as it is today, for archived rows to go back into. */
+export interface Target {
+  readonly oid: string;
+  readonly table: string;
+  readonly isPartitioned: boolean;
+  readonly columns: readonly {
+    readonly name: string;
+    /** Without a length, so that a value that no longer fits is an error and is not cut off. */
+    readonly type: string;
+    readonly isGenerated: boolean;
+    readonly needsValue: boolean;
+  }[];
+}
+
+/** By `Shape.table`. A table that has gone is absent. */
+export async function readTargets(tx: Connection, shapes: readonly Shape[]): Promise<Map<string, Target>> {
+  const targets = await tx.objects<Target>(sql`
+    SELECT c.oid::text, name AS table, relkind = 'p' AS "isPartitioned", ARRAY(
+      SELECT json_build_object('name', attname, 'type', format_type(atttypid, -1), 'isGenerated', attgenerated <> '',
+        'needsValue', attnotnull AND NOT atthasdef AND attidentity = '' AND typdefault IS NULL)
+      FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid AND attnum > 0) AS columns
+    FROM unnest(${[...new Set(shapes.map(({ table }) => table))]}::text[]) name
+    JOIN pg_class c ON c.oid = to_regclass(name) AND relkind IN ('r', 'p')`);
+  return new Map(targets.map((target) => [target.table, target]));
+}
+
+export const quoted = (name: string): string => pg.escapeIdentifier(name);
+
+/** Without the tables that inherit from it. */
+export function ownRowsOf({ table, isPartitioned }: Pick<Target, "table" | "isPartitioned">): Sql {
+  return raw(`${isPartitioned ? "" : "ONLY "}${table}`);
+}
+
+export function storedColumns({ columns }: Shape): string[] {
+  return columns.filter((name) => name !== "ctid");
+}
+
+/** The SQL for the value at a position of `pgdrain_values`, in the type that its column has today. */
+export function typedValue(target: Target, name: string, position: number): string {
+  return `pgdrain_values[${position + 1}]::${target.columns.find((column) => column.name === name)?.type}`;
+}
+
+/** A query for archived rows as they were, with these of their columns. */
+export function typedRows(target: Target, shape: Shape, where: Sql, names: readonly string[]): Sql {
+  const values = names.map((name) =>
+    raw(`${typedValue(target, name, shape.columns.indexOf(name))} AS ${quoted(name)}`),
+  );
+  return sql`SELECT ${join(values, ", ")} FROM ${storedRows(shape, where)} stored`;
+}

@@ -1,0 +1,48 @@
+import { checkRestore, restore } from "../../archive/restore.ts";
+import { addTallies } from "../../drain/counts.ts";
+import { usageError } from "../../errors.ts";
+import { rateLedger } from "../../store/live-rate.ts";
+import { archiveGaps } from "../output/archive-text.ts";
+import { counted, findingsText, sections, table } from "../output/format.ts";
+import type { Session } from "../session.ts";
+import { type ArchiveOptions, namedArchive } from "./manage.ts";
+import { reportRestore } from "./progress.ts";
+
+export async function restoreRows(session: Session, id: string | undefined, options: ArchiveOptions): Promise<void> {
+  const engine = await session.engine();
+  const archive = await namedArchive(session, id, options);
+  const name = `${archive.kind} ${archive.id}`;
+  session.requireConfigChoice(
+    "Without the configuration, a restore cannot tell which policy would take its rows again.",
+  );
+  if (!options.yes && !process.stdin.isTTY)
+    throw usageError(
+      "needs_confirmation",
+      "This puts deleted rows back, and there is no terminal to ask on. Add --yes.",
+    );
+  const findings = await checkRestore(engine, archive);
+  const warnings = findings.length > 0 && findingsText(findings);
+  await session.confirm(options.yes, () => sections(warnings, `Put back ${counted(archive.rows, "row")} of ${name}?`));
+
+  engine.throttle.heed(rateLedger(await session.store()));
+  const progress = reportRestore(session.logger.child({ restore: name }), archive.rows);
+  const restored = await restore(engine, archive, { ...progress, signal: session.interruption() }).finally(
+    progress.end,
+  );
+  await engine.throttle.settle();
+
+  const tallies = [restored.insertedByTable, restored.updatedByTable, restored.skippedByTable];
+  const rows = Object.keys(addTallies(...tallies))
+    .sort()
+    .map((label) => [label, ...tallies.map((tally) => tally[label] ?? 0)]);
+  const { kind, unarchivedByTable } = archive;
+  session.print(
+    { status: "restored", kind, id: archive.id, ...restored, unarchivedByTable, findings },
+    sections(
+      `Restored ${name}.`,
+      table(["Table", "Inserted", "Updated", "Skipped"], rows),
+      archiveGaps(archive),
+      warnings,
+    ),
+  );
+}

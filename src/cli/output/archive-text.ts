@@ -1,0 +1,20 @@
+import type { Archive } from "../../archive/archives.ts";
+import { counted, printable, sections } from "./format.ts";
+
+export function archiveGaps({ unarchivedByTable }: Archive): string | false {
+  const gaps = Object.entries(unarchivedByTable).map(
+    ([label, rows]) => `${counted(rows, "row")} of ${printable(label)}`,
+  );
+  return gaps.length > 0 && `Not archived, since triggers or hooks changed them: ${gaps.join(", ")}.`;
+}
+
+/** What has become of the work's rows, if they were archived. */
+export function archiveText(archive: Archive | undefined): string | undefined {
+  if (!archive) return undefined;
+  const { kind, id, status, rows, expiresAt } = archive;
+  if (status === "restored") return "Its rows have been restored.";
+  if (status === "dropped") return `Its archive ${rows > 0 ? "is being" : "has been"} erased.`;
+  const until = expiresAt ? ` until ${new Date(expiresAt).toISOString()}` : "";
+  const command = `pg-drain restore ${kind === "run" ? "--run " : ""}${id}`;
+  return sections(`Its archive holds ${counted(rows, "row")}${until}. Undo it with: ${command}`, archiveGaps(archive));
+}

@@ -1,0 +1,46 @@
+import type { Shape } from "../archive/shape.ts";
+import { bigint, check, index, integer, interval, jsonb, sql, text, timestamp, uniqueIndex } from "./drizzle.ts";
+import { pgdrain } from "./schema.ts";
+
+// No foreign key leads to `drains`: adding one would lock that table against a request that overlaps the migration.
+
+const id = (name: string) => bigint(name, { mode: "bigint" });
+
+/** The undo log of one drain or retention run. It outlasts its rows, so that the record can say what became of them. */
+export const archives = pgdrain.table(
+  "archives",
+  {
+    id: id("id").primaryKey().generatedAlwaysAsIdentity(),
+    drainId: id("drain_id"),
+    runId: id("run_id"),
+    status: text("status").notNull().default("kept"),
+    keep: interval("keep").notNull(),
+    batches: integer("batches").notNull().default(0),
+    /** The rows that triggers and hooks changed, which it does not hold. */
+    unarchivedByTable: jsonb("unarchived_by_table").notNull().default({}),
+    writtenAt: timestamp("written_at", { withTimezone: true }).notNull().defaultNow(),
+  },
+  (table) => [
+    check("archives_one_owner", sql`num_nonnulls(drain_id, run_id) = 1`),
+    check("archives_status", sql`status IN ('kept', 'restoring', 'restored', 'dropped')`),
+    uniqueIndex("archives_by_drain").on(table.drainId),
+    uniqueIndex("archives_by_run").on(table.runId),
+  ],
+);
+
+/** Rows of one table from one batch, about a megabyte a record. */
+export const archiveRows = pgdrain.table(
+  "archive_rows",
+  {
+    id: id("id").primaryKey().generatedAlwaysAsIdentity(),
+    archiveId: id("archive_id").notNull(),
+    /** In the order of the commits. null only until its own transaction ends. */
+    batch: integer("batch"),
+    shape: jsonb("shape").$type<Shape>().notNull(),
+    rowCount: integer("row_count").notNull(),
+    bytes: id("bytes").notNull(),
+    /** Each is the text of a text[], with the values that `shape` describes. */
+    rows: text("rows").array().notNull(),
+  },
+  (table) => [index("archive_rows_by_batch").on(table.archiveId, table.batch)],
+);

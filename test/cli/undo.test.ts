@@ -1,0 +1,214 @@
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { listArchives, requireArchive } from "../../src/archive/archives.ts";
+import { checkRestore, restore } from "../../src/archive/restore.ts";
+import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
+import { Engine } from "../../src/drain/engine.ts";
+import { runInForeground } from "../../src/foreground/retention.ts";
+import { drain, type SavedState } from "../../src/index.ts";
+import { pruneExpiredArchives } from "../../src/worker/prune.ts";
+import { runCommand } from "../support/command.ts";
+import { createDatabase, createMigratedDatabase, type TestDatabase } from "../support/database.ts";
+
+const SCHEMA = `
+  CREATE TABLE users (id int PRIMARY KEY);
+  CREATE TABLE projects (id int PRIMARY KEY, name text, owner int REFERENCES users);
+  CREATE UNIQUE INDEX ON projects (lower(name));
+  CREATE TABLE issues (id int PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE, title text);
+  CREATE TABLE pins (id int PRIMARY KEY, a int REFERENCES projects ON DELETE SET NULL, b int DEFAULT 2 REFERENCES projects ON DELETE SET DEFAULT);
+  CREATE TABLE visits (project_id int REFERENCES projects ON DELETE SET NULL, note json);
+  CREATE INDEX ON issues (project_id);
+  INSERT INTO users VALUES (1);
+  INSERT INTO projects VALUES (1, 'a', 1), (2, 'b', NULL), (3, 'c', NULL);
+  INSERT INTO issues SELECT n, 1 + n % 2, 'secret' FROM generate_series(1, 40) n;
+  INSERT INTO pins VALUES (1, 1, 1), (2, 1, 3), (3, 3, 1);
+  INSERT INTO visits VALUES (1, '{}'), (1, '{}'), (NULL, '{}'), (1, NULL), (2, '{}');`;
+const ARCHIVED = { parents: { projects: { archive: "1 day" } }, batchSize: 8 };
+const DRAIN = { kind: "drain", id: "1" } as const;
+
+async function contents(db: TestDatabase) {
+  const tables = await db.query("SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1");
+  return db.query(
+    `${tables.map(({ tablename }) => `SELECT '${tablename}' || t::text AS row FROM ${tablename} t`).join(" UNION ALL ")} ORDER BY 1`,
+  );
+}
+
+async function drained(more = "", config: ConfigInput = {}) {
+  const db = await createMigratedDatabase(SCHEMA + more);
+  const before = await contents(db);
+  const result = await drain(db.pool, { table: "projects", key: 1 }, { ...ARCHIVED, ...config });
+  expect(result).toMatchObject({ status: "completed", id: "1" });
+  return { db, before };
+}
+
+async function undo(db: TestDatabase, config: ConfigInput = {}, owner: { kind: "drain" | "run"; id: string } = DRAIN) {
+  const engine = new Engine(db.pool, parseConfig(config));
+  const archive = await requireArchive(engine.db, owner);
+  await checkRestore(engine, archive);
+  return { ...(await restore(engine, archive)), unarchivedByTable: archive.unarchivedByTable };
+}
+
+const trigger = (event: string, table: string, body: string) => `
+  CREATE FUNCTION act() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN ${body}; END $$;
+  CREATE TRIGGER act ${event} ON ${table} FOR EACH ROW EXECUTE FUNCTION act();`;
+
+test("the commands archive, list, export, restore and drop", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const before = await contents(db);
+  const cli = (line: string) => runCommand([...line.split(" "), "--json"], { url: db.url, config: {} });
+  const folder = mkdtempSync(join(tmpdir(), "export-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+
+  expect(await cli("run projects --where id<>2 --archive 1d --yes")).toMatchObject({ code: 0, json: { id: "1" } });
+  expect((await cli("archive list")).json.archives).toMatchObject([
+    { ...DRAIN, status: "kept", expiresAt: expect.any(String) },
+  ]);
+  expect((await cli(`archive export 1 --to ${folder}`)).json.rowsByFile["public.issues.jsonl"]).toBe(20);
+  expect(readFileSync(join(folder, "public.projects.jsonl"), "utf8")).toContain(
+    '{"change":"delete","row":{"id":"3","name":"c","owner":null}}\n',
+  );
+  expect(await cli(`archive export 1 --to ${folder}`)).toMatchObject({ code: 2 });
+  expect(await cli("restore 1 --yes")).toMatchObject({ code: 0, json: { insertedByTable: { "public.issues": 20 } } });
+  expect(await contents(db)).toEqual(before);
+  expect((await cli("show 1")).json).toMatchObject({ status: "completed", archive: { status: "restored", rows: 0 } });
+
+  await cli("run projects 1 --archive 1d --yes");
+  expect(await cli("archive drop 2 --yes")).toMatchObject({ code: 0 });
+  expect(await db.count("pgdrain.archive_rows")).toBe(0);
+  expect(await cli("restore 2 --yes")).toMatchObject({ code: 3, json: { error: { code: "no_archive" } } });
+});
+
+test("workers archive queued drains and runs, and a run's policy must not take its rows again", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const before = await contents(db);
+  const old = { table: "issues", olderThan: "any", where: "project_id = 2", archive: "1 day" };
+  const config = { ...ARCHIVED, retention: { old }, http: { port: 0 } };
+  for (const line of ["enqueue projects 1 --yes", "retention enqueue old --yes", "worker --once"])
+    expect(await runCommand(line.split(" "), { url: db.url, config })).toMatchObject({ code: 0 });
+  expect(await db.count("issues")).toBe(0);
+  const run = { kind: "run", id: "1" } as const;
+  await expect(undo(db, config, run)).rejects.toMatchObject({ code: "deleted_again" });
+  await db.query("INSERT INTO pgdrain.pauses VALUES ('old')");
+  await undo(db, config, run);
+  await undo(db, config);
+  expect(await contents(db)).toEqual(before);
+});
+
+test("the slices of drain() share one archive, which a restore closes", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const before = await contents(db);
+  const slice = (state?: SavedState) =>
+    drain(db.pool, { table: "projects", key: 1 }, { ...ARCHIVED, budget: { rows: 4 }, state });
+  const first = await slice();
+  const second = await slice(first.status === "over_budget" ? first.state : undefined);
+  expect(second).toMatchObject({ status: "over_budget", id: "1" });
+  await undo(db);
+  await expect(slice(second.status === "over_budget" ? second.state : undefined)).rejects.toMatchObject({
+    code: "archive_closed",
+  });
+  expect(await contents(db)).toEqual(before);
+});
+
+test("without our tables, an archived drain deletes nothing", async () => {
+  const db = await createDatabase(SCHEMA);
+  await expect(drain(db.pool, { table: "projects", key: 1 }, ARCHIVED)).rejects.toMatchObject({ code: "not_migrated" });
+  expect(await db.count("issues")).toBe(40);
+});
+
+test("values come back as they were, under other session settings", async () => {
+  const { db, before } = await drained(`
+    CREATE TYPE pair AS (a int, b text);
+    CREATE TABLE odd (project_id int REFERENCES projects ON DELETE CASCADE, "a ""b" interval, p pair, c bpchar, m money, x xml,
+      t text, u text, bits bit(3), r regclass, list text[], f float8, twice int GENERATED ALWAYS AS (project_id * 2) STORED);
+    INSERT INTO odd VALUES (1, '-1 day -2 hours', '(,)', 'a  ', 1.5, 'a<b/>', 'NULL', '', '101', 'users', '{NULL,"NULL","\\\\"}', 0.1::float8 + 0.2);
+    DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET intervalstyle = sql_standard', current_database()); END $$`);
+  const client = await db.connect();
+  await client.query(
+    "SET intervalstyle = iso_8601; SET xmloption = document; SET array_nulls = off; SET extra_float_digits = -3",
+  );
+  const engine = new Engine(client, parseConfig({}));
+  await restore(engine, await requireArchive(engine.db, DRAIN));
+  expect(await contents(db)).toEqual(before);
+});
+
+test("a reference that the application has changed stays, and a new column takes its default", async () => {
+  const { db } = await drained();
+  await db.query("UPDATE pins SET a = 3 WHERE id IN (1, 2); ALTER TABLE issues ADD state text NOT NULL DEFAULT 'open'");
+  expect((await undo(db)).skippedByTable).toEqual({ "public.pins": 2 });
+  expect(await db.query("SELECT a, b FROM pins ORDER BY id")).toEqual([
+    { a: 3, b: 1 },
+    { a: 3, b: 3 },
+    { a: 3, b: 1 },
+  ]);
+  expect(await db.count("issues", "state = 'open'")).toBe(40);
+});
+
+test.for([
+  ["key_taken", "INSERT INTO issues VALUES (2, 2)"],
+  ["key_taken", "INSERT INTO projects VALUES (9, 'A')"],
+  ["parent_gone", "DELETE FROM users"],
+  ["table_gone", "DROP TABLE issues"],
+  ["column_gone", "ALTER TABLE issues DROP title"],
+  ["column_added", "DELETE FROM issues; ALTER TABLE issues ADD state text NOT NULL"],
+  ["type_changed", "ALTER TABLE issues ALTER title TYPE int USING 0"],
+  ["check_fails", "ALTER TABLE issues ADD CHECK (project_id > 1)"],
+  ["insert_trigger", trigger("AFTER INSERT", "issues", "RETURN NULL")],
+  [
+    "deleted_again",
+    `INSERT INTO pgdrain.drains (parent_table, parent_key, requested_by) VALUES ('public.projects', '{"id": "1"}', '')`,
+  ],
+])("a restore refuses with %s, and changes nothing", async ([code, change]) => {
+  const { db } = await drained();
+  await db.query(change);
+  const before = await contents(db);
+  const error = await undo(db).catch((cause) => cause);
+  expect(error).toMatchObject({ kind: "refused", code });
+  expect(error.message).not.toContain("secret");
+  expect(await contents(db)).toEqual(before);
+});
+
+test("what a trigger changes elsewhere is counted, and an accepted INSERT trigger fires", async () => {
+  const config = { allowTriggers: ["issues.act"] };
+  const count = trigger(
+    "AFTER INSERT OR DELETE",
+    "issues",
+    "UPDATE totals SET n = n + CASE TG_OP WHEN 'INSERT' THEN 1 ELSE -1 END; RETURN NULL",
+  );
+  const { db, before } = await drained(`CREATE TABLE totals AS SELECT 40 AS n; ${count}`, config);
+  expect((await undo(db, config)).unarchivedByTable).toEqual({ "public.totals": 20 });
+  expect(await contents(db)).toEqual(before);
+});
+
+test("a row that a trigger keeps is not archived, and no partition is dropped past the archive", async () => {
+  const db = await createMigratedDatabase(`
+    CREATE TABLE events (id int, at timestamptz) PARTITION BY RANGE (at);
+    CREATE TABLE events_1 PARTITION OF events FOR VALUES FROM ('2001-01-01Z') TO ('2002-01-01Z');
+    CREATE TABLE events_2 PARTITION OF events FOR VALUES FROM ('2002-01-01Z') TO ('2003-01-01Z');
+    CREATE INDEX ON events (at);
+    INSERT INTO events SELECT n, '2001-01-01Z'::timestamptz + n * interval '1 month' FROM generate_series(1, 20) n;
+    ${trigger("BEFORE DELETE", "events_2", "RETURN CASE WHEN OLD.id <> 15 THEN OLD END")}`);
+  const before = await contents(db);
+  const old = { table: "events", column: "at", olderThan: "1 day", dropPartitions: true, archive: "1 day" };
+  const engine = new Engine(db.pool, parseConfig({ retention: { old }, allowTriggers: ["events_2.act"] }));
+  expect((await runInForeground(engine, "old", {})).result).toMatchObject({
+    id: "1",
+    deletedByTable: { "public.events": 19 },
+  });
+  await undo(db, {}, { kind: "run", id: "1" });
+  expect(await contents(db)).toEqual(before);
+});
+
+test("an archive is pruned once its time has passed since the work ended", async () => {
+  const { db } = await drained();
+  const engine = new Engine(db.pool, parseConfig({}));
+  const prune = async (change: string) => {
+    await db.query(change);
+    await pruneExpiredArchives(engine, new AbortController().signal);
+    return [(await listArchives(engine.db)).length, (await db.count("pgdrain.archive_rows")) > 0];
+  };
+  expect(await prune("UPDATE pgdrain.archives SET written_at = now() - interval '2 days'")).toEqual([1, true]);
+  expect(await prune("UPDATE pgdrain.drains SET finished_at = NULL")).toEqual([1, true]);
+  expect(await prune("UPDATE pgdrain.drains SET finished_at = now() - interval '2 days'")).toEqual([0, false]);
+});
