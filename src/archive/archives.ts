@@ -34,6 +34,9 @@ const EXPIRY = sql`CASE WHEN (${IS_FINISHED}) AND a.status IN ('kept', 'restorin
   THEN greatest(a.written_at, d.finished_at, r.finished_at) + a.keep END`;
 const RECORDS_A_BATCH = 32;
 
+/** For a check that reads a whole archive, or a table without an index, in one statement. */
+export const WHOLE_READ_LIMITS = { ...LONG_READ_LIMITS, statementMs: 3_600_000 };
+
 export function inTransaction<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
   return db.withConnection(async (tx) => {
     tx.begin("READ COMMITTED", { ...LONG_READ_LIMITS, lockMs: 50 });

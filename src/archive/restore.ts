@@ -3,14 +3,13 @@ import type { Connection } from "../db/connection.ts";
 import { isConnectionLoss, isLockConflict, sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { sql } from "../db/sql.ts";
-import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { Backoff } from "../drain/backoff.ts";
 import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
 import { definitionOf } from "../retention/policy.ts";
-import { type Archive, inTransaction, requireFinished, requireRows } from "./archives.ts";
+import { type Archive, inTransaction, requireFinished, requireRows, WHOLE_READ_LIMITS } from "./archives.ts";
 import { findObstacles } from "./obstacles.ts";
 import { addRestored, type Restored, replayBatch } from "./replay.ts";
 import { readParts, type Shape, useExactText } from "./shape.ts";
@@ -21,9 +20,6 @@ export interface RestoreOptions extends Pick<Observer, "onWait"> {
   beforeCommit?(): void;
   afterCommit?(batch: Restored, seconds: number): void;
 }
-
-/** A check reads all the archived rows of a table in one statement. */
-const CHECK_LIMITS = { ...LONG_READ_LIMITS, statementMs: 3_600_000 };
 
 /** Throws a refusal if the restore would not get through, and otherwise gives its warnings. Changes nothing. */
 export async function checkRestore(engine: Engine, archive: Archive): Promise<Finding[]> {
@@ -39,7 +35,7 @@ export async function checkRestore(engine: Engine, archive: Archive): Promise<Fi
       ...(await threats(tx, engine, archive, shapes)),
     ];
   };
-  const findings = await outwaitLocks(() => engine.db.read(check, undefined, CHECK_LIMITS));
+  const findings = await outwaitLocks(() => engine.db.read(check, undefined, WHOLE_READ_LIMITS));
   if (errorsAmong(findings).length > 0) throw refusal(`restore ${archive.kind} ${archive.id}`, findings);
   return findings;
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { DrainError, usageError } from "../errors.ts";
+import { DrainError, errorsAmong, usageError } from "../errors.ts";
 import { checkKey, keyAsText, keyValues, type Parent } from "../rows/parent.ts";
-import { findRoot, parentRoot, type Root } from "../rows/root.ts";
+import { findRoot, parentRoot, type Root, refusalOf } from "../rows/root.ts";
 import type { Remarks } from "./batch/run.ts";
 import { progressOf } from "./counts.ts";
 import { Descent } from "./descent/descent.ts";
@@ -9,7 +9,14 @@ import { descentStateSchema, startDescent } from "./descent/state.ts";
 import type { Engine } from "./engine.ts";
 import { runSlice, type Stepper } from "./run-slice.ts";
 import { Slice } from "./slice.ts";
-import { foreseeLeftovers, leftoverQueries, leftoverSchema, leftoverSweep, planLeftovers } from "./sweep/leftovers.ts";
+import {
+  foreseeLeftovers,
+  leftoverQueries,
+  leftoverSchema,
+  leftoverSweep,
+  leftoversByKey,
+  planLeftovers,
+} from "./sweep/leftovers.ts";
 import type { DrainResult, DrainSliceOptions, SavedState } from "./types.ts";
 
 const stateSchema = z.object({
@@ -65,6 +72,7 @@ export async function drainSlice(
     if (slice.state.parent === undefined) {
       await checkKey(engine.db, table, root.values);
       slice.state.leftovers = await foreseeLeftovers(engine.db, slice.schema.graph, root);
+      if (options.ifExists && !options.keepParent) await startAtLinks(slice, root);
     }
     slice.state.parent ??= root.description;
     if (slice.state.parent !== root.description)
@@ -88,6 +96,16 @@ export async function drainSlice(
     if (partialRows.length > 0) error.progress = progressOf(slice.progress, partialRows);
     throw error;
   }
+}
+
+/** Where the row has gone already, the rows that link to it are all that is left to do. */
+async function startAtLinks(slice: Slice<DrainState>, root: Root): Promise<void> {
+  const leftovers = leftoversByKey(slice.schema.graph, root.values);
+  if (leftovers.length === 0 || slice.state.leftovers.length > 0) return;
+  const findings = await slice.schemaFindings();
+  if (errorsAmong(findings).length > 0) throw refusalOf(root, findings);
+  if ((await slice.engine.db.read((tx) => findRoot(tx, { ...root, guard: undefined }))).rows.length === 0)
+    Object.assign(slice.state, { descent: undefined, isParentGone: true, leftovers });
 }
 
 /** The parent and all below it; then its links once more. */

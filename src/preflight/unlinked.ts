@@ -20,6 +20,10 @@ interface Target {
 /** A column that has no foreign key. */
 interface Candidate extends Pick<Column, "type" | "typeCategory"> {
   readonly tableOid: string;
+  readonly tableLabel: string;
+  readonly tableSqlName: string;
+  /** As it is spelled, where `name` is plain. */
+  readonly column: string;
   readonly name: string;
   readonly label: string;
   readonly setting: string;
@@ -81,7 +85,8 @@ function readCandidates(tx: Connection, targets: readonly Target[]): Promise<Can
       SELECT c.oid, relnamespace, quote_ident(nspname) AS schema, ${plainSql("relname")} AS plain, nspname || '.' || relname AS label, ${raw(SETTING_NAME)} AS setting
       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
       WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)})
-    SELECT c.oid AS "tableOid", name, label || '.' || attname AS label, setting || '.' || quote_ident(attname) AS setting,
+    SELECT c.oid AS "tableOid", c.label AS "tableLabel", c.oid::regclass AS "tableSqlName", attname AS column,
+           name, label || '.' || attname AS label, setting || '.' || quote_ident(attname) AS setting,
            '*.' || quote_ident(attname) AS wildcard, c.schema,
            format_type(coalesce(nullif(typbasetype, 0), t.oid), -1) AS type, typcategory AS "typeCategory",
            EXISTS (SELECT FROM tables other WHERE other.relnamespace = c.relnamespace AND other.oid <> c.oid
@@ -90,7 +95,7 @@ function readCandidates(tx: Connection, targets: readonly Target[]): Promise<Can
          ${plainSql("attname")} name, regexp_replace(name, ${ID_ENDING}, '') stem
     WHERE ${plainSql("attname")} = ANY (${names}::text[]) AND attnum > 0 AND attinhcount = 0
       AND (c.oid, attnum) NOT IN (SELECT conrelid, unnest(conkey) FROM pg_constraint WHERE contype = 'f')
-    ORDER BY 3`);
+    ORDER BY label`);
 }
 
 /** Numbers of any size compare, and so do all kinds of text. */
@@ -113,7 +118,11 @@ function unlinked({ label }: Candidate, { table, column }: Target, from: string)
 }
 
 /** Columns named like a key to a doomed table that neither a foreign key nor a link covers. Their rows would stay. */
-export async function unlinkedColumns(tx: Connection, graph: Graph, links: readonly ForeignKey[]): Promise<Finding[]> {
+export async function unlinkedReferences(
+  tx: Connection,
+  graph: Graph,
+  links: readonly ForeignKey[],
+): Promise<{ candidates: Candidate[]; found: { candidate: Candidate; target: Target }[] }> {
   const tables = [...new Set([...graph.doomed].map((physical) => physical.partitionOf.at(-1) ?? physical))];
   const [bySameName, byTableName] = [tables.flatMap(sameNameTargets), tables.flatMap(tableNameTargets)];
   const linked = new Set(
@@ -135,7 +144,12 @@ export async function unlinkedColumns(tx: Connection, graph: Graph, links: reado
       named.find(({ maybeAsText }) => maybeAsText && isText(candidate));
     return target && target.table.oid !== candidate.tableOid ? [{ candidate, target }] : [];
   });
+  return { candidates, found };
+}
 
+/** A warning for each of those. */
+export async function unlinkedColumns(tx: Connection, graph: Graph, links: readonly ForeignKey[]): Promise<Finding[]> {
+  const { candidates, found } = await unlinkedReferences(tx, graph, links);
   // A wildcard takes every such column in the parent's schema, so it is offered only where each of them fits.
   const namesakes = Map.groupBy(candidates, ({ schema, wildcard }) => `${schema}.${wildcard}`);
   const targetOf = new Map(found.map(({ candidate, target }) => [candidate, target]));

@@ -11,7 +11,7 @@ import { migrateStore } from "../../src/store/migrations.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { configFor, openArena } from "./arena.ts";
 import { Crash, outcomesOf, referee, settingsShape } from "./referee.ts";
-import { buildWorld, guardedWorldShape, worldShape } from "./world.ts";
+import { buildWorld, detachingWorldShape, guardedWorldShape, worldShape } from "./world.ts";
 
 const crashes = fc.array(fc.nat({ max: 10 }), { maxLength: 3 });
 const faults = fc.record({ draining: crashes, restoring: crashes, givesUp: fc.boolean() });
@@ -20,7 +20,7 @@ const retention = { old: { table: "ours.t0", olderThan: "any", where: "id % 3 = 
 test.each(["drain", "run"] as const)("a restore undoes a %s, wherever either crashes", { timeout: 0 }, async (kind) => {
   const arena = await openArena();
   await migrateStore(storeOn(arena.pool));
-  const cases = fc.tuple(fc.oneof(worldShape, worldShape, guardedWorldShape), settingsShape, faults);
+  const cases = fc.tuple(fc.oneof(worldShape, detachingWorldShape, guardedWorldShape), settingsShape, faults);
 
   const outcomes = await outcomesOf(cases, 25, async ([shape, settings, { draining, restoring, givesUp }]) => {
     const world = buildWorld(shape, (row) => (kind === "drain" ? row.id === 1 : row.id % 3 === 1));

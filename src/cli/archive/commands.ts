@@ -14,6 +14,14 @@ program
   .addHelpText("after", examples("restore 17", "restore --run 4 --yes"))
   .action(handledBy(async () => (await import("./restore.ts")).restoreRows));
 
+program
+  .command("verify")
+  .description("Count what still holds a row's key, also after the row has gone")
+  .argument("<table>", "the parent's table, named as in SQL")
+  .argument("<key...>", "its key; column=value for each column of a composite key")
+  .addHelpText("after", examples("verify users 7", "verify users 7 --json"))
+  .action(handledBy(async () => (await import("./verify.ts")).verify));
+
 const archive = program
   .command("archive")
   .description("List, export or erase the archives that restore reads")

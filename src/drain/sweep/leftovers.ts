@@ -74,6 +74,15 @@ export function planLeftovers(
   }));
 }
 
+/** For a row that has gone. Only the links that point at its key can be told from that. */
+export function leftoversByKey(graph: Graph, key: Record<string, string>): Leftover[] {
+  return linksToRoot(graph).flatMap((foreignKey) => {
+    const names = foreignKey.pairs.map(({ parent }) => parent.name);
+    const isKnown = names.every((name) => Object.hasOwn(key, name));
+    return isKnown ? leftoversOf(foreignKey, [names.map((name) => key[name] as string)]) : [];
+  });
+}
+
 /** The application may delete the parent itself halfway, which no link prevents. Its values must be known by then. */
 export async function foreseeLeftovers(
   db: Database,
