@@ -33,8 +33,8 @@ test.each([
 
 test("an empty configuration lists nothing to delete, and has the documented defaults", () => {
   expect(parseConfig({})).toMatchObject({
-    batchSize: 10_000,
-    budget: { rows: 100_000, time: 30_000 },
+    batchSize: 25_000,
+    budget: { rows: 250_000, time: 30_000 },
     concurrency: 4,
     connections: 1,
     throttle: { replicaLag: 10_000 },

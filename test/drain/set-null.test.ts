@@ -91,3 +91,10 @@ testCases({
     updated: { "public.visits": 50 },
   },
 });
+
+testCases({
+  "a checked SET NULL from a table that stays, and that has children of its own": {
+    schema: `${PROJECTS + below("projects", "issues", 50) + below("projects", "pins", 30, "SET NULL") + below("pins", "marks", 1)}
+      ALTER TABLE pins ADD CHECK (project_id > 0);`,
+  },
+});

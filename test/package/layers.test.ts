@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { checkout, startShell, temporaryFolder } from "./consumer.ts";
 
 test("the linter lets a folder of src import only those above it in CONTRIBUTING.md", async () => {
-  const layers = [...readFileSync(join(checkout, "CONTRIBUTING.md"), "utf8").matchAll(/^\| `(\w+)` \|/gm)].map(
+  const layers = [...readFileSync(join(checkout, "CONTRIBUTING.md"), "utf8").matchAll(/^\| `([a-z]+)` \|/gm)].map(
     (match) => match[1] as string,
   );
   const folders = readdirSync(join(checkout, "src")).filter((name) => !name.includes("."));

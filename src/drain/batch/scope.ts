@@ -20,7 +20,8 @@ export class Scope {
     const { graph } = schema;
     const named = changes.flatMap(({ rows }) => tablesOf(rows));
     const losing = changes.filter(({ action }) => action === "delete" || canBlock(action));
-    const below = losing.flatMap(({ rows }) => tablesOf(rows).map((physical) => graph.below(physical)));
+    const doomed = losing.flatMap(({ rows }) => tablesOf(rows)).filter((physical) => graph.doomed.has(physical));
+    const below = doomed.map((physical) => graph.below(physical));
     const foreignKeys = [...new Set(below.flatMap((each) => each.foreignKeys))];
     const actions = changes.flatMap(({ action }) => (action === "delete" ? [] : [action]));
     this.#schema = schema;
