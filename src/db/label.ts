@@ -3,7 +3,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 /** What a statement is for. The server logs statements and shows them to other roles, so a row's key has no place here. */
 export type Label = Partial<Record<(typeof FIELDS)[number], unknown>>;
 
-const FIELDS = ["drain", "run", "policy", "table", "task"] as const;
+const FIELDS = ["drain", "run", "restore", "policy", "table", "task"] as const;
 /** pg_stat_activity keeps 1 kB of a statement, and most of that should be the statement. */
 const LONGEST_VALUE = 130;
 

@@ -5,15 +5,16 @@ import { addCounts, NO_COUNTS, rowsChanged } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { type Done, type Estimate, estimateWork, nextEstimateInMs, type Workload } from "../drain/forecast/estimate.ts";
 import { type Forecast, firstSample, forecastOf, nextSample } from "../drain/forecast/rate.ts";
-import type { BatchReport, Wait } from "../drain/types.ts";
+import type { Wait } from "../drain/types.ts";
 import { installation } from "../foreground/open.ts";
 import type { ForegroundNote } from "../store/progress-schema.ts";
 import type { Store } from "../store/store.ts";
 import { pause } from "../timers.ts";
 
 export interface Metered {
-  readonly table: string;
+  readonly table?: string;
   readonly policy?: string;
+  readonly restore?: string;
   readonly workload: Workload;
 }
 
@@ -45,7 +46,7 @@ export class Meter {
     return forecastOf(this.#sample, this.#estimate?.rows);
   }
 
-  committed(batch: BatchReport): void {
+  committed(batch: Done): void {
     this.#done = { ...addCounts(this.#done, batch), state: batch.state };
   }
 
@@ -78,10 +79,18 @@ export class Meter {
   }
 
   get #note(): ForegroundNote {
-    const { table, policy = null } = this.#subject;
+    const { table = null, policy = null, restore = null } = this.#subject;
     const wait = this.#wait;
     const waiting = wait ? { reason: wait.reason, detail: wait.detail, blockingPid: wait.blockingPid } : null;
-    return { table, policy, host: hostname(), pid: process.pid, startedAt: this.#startedAt.toISOString(), waiting };
+    return {
+      table,
+      policy,
+      restore,
+      host: hostname(),
+      pid: process.pid,
+      startedAt: this.#startedAt.toISOString(),
+      waiting,
+    };
   }
 }
 

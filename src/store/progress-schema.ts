@@ -7,8 +7,11 @@ const time = (name: string) => timestamp(name, { withTimezone: true }).notNull()
 
 /** What a command that works in the foreground says of itself. It names no row. */
 export interface ForegroundNote {
-  readonly table: string;
+  /** null for a restore. */
+  readonly table: string | null;
   readonly policy: string | null;
+  /** What it restores, such as `drain 17`. */
+  readonly restore: string | null;
   readonly host: string;
   readonly pid: number;
   readonly startedAt: string;

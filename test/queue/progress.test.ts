@@ -1,6 +1,6 @@
 import { expect, vi } from "vitest";
 import { startDescent } from "../../src/drain/descent/state.ts";
-import { enqueueBulk } from "../../src/index.ts";
+import { drain, enqueueBulk } from "../../src/index.ts";
 import { pauseDrain, pauseScope } from "../../src/store/pauses.ts";
 import { pruneProgress } from "../../src/store/progress.ts";
 import { readStatus } from "../../src/store/status.ts";
@@ -123,4 +123,16 @@ overlapping("a drain that has changed no row for a minute is stalled, in the log
   expect(waiting).toMatchObject({ reason: "stalled", detail: expect.stringContaining("no row has changed") });
   expect(log).toContainEqual(expect.objectContaining({ reason: "stalled", drainId: String(id), level: 40 }));
   expect(await queue.finished(id)).toMatchObject({ status: "completed", waiting: null });
+});
+
+overlapping("status lists a restore, with its ETA", async () => {
+  const { db, store } = await createQueue();
+  const config = { parents: { projects: { archive: "1 day" } }, batchSize: 20 };
+  const { id } = await drain(db.pool, { table: "projects", key: 1 }, config);
+  startCommand(["restore", id, "--yes"], { url: db.url, config: { ...config, ...SLOW } });
+  const work = await eventually(async () =>
+    (await readStatus(store)).foreground.find(({ progress }) => progress.etaSeconds),
+  );
+  expect(work).toMatchObject({ restore: `drain ${id}`, progress: { estimatedRows: PROJECT_ROWS } });
+  expect((await runCommand(["status"], { url: db.url })).stdout).toContain(`restore of drain ${id}`);
 });

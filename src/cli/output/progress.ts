@@ -1,16 +1,21 @@
 import { SingleBar } from "cli-progress";
 import type { Logger } from "pino";
 import type { Engine } from "../../drain/engine.ts";
+import type { Done } from "../../drain/forecast/estimate.ts";
 import type { Observer } from "../../drain/types.ts";
 import { logFinding, logWait } from "../../observe/log.ts";
 import { Meter, type Metered } from "../../observe/meter.ts";
 import { findingsText, forecastText, printable } from "./format.ts";
 
-export interface ProgressReport extends Observer {
+interface Watcher extends Pick<Observer, "onWait" | "onNotice"> {
+  afterCommit(batch: Done & { readonly table?: string }, seconds: number): void;
+}
+
+export interface ProgressReport extends Watcher {
   end(): Promise<void>;
 }
 
-interface Display extends Observer {
+interface Display extends Watcher {
   end(): void;
 }
 
@@ -26,7 +31,7 @@ export function reportProgress(logger: Logger, engine: Engine, subject: Metered)
     onNotice: display.onNotice,
     afterCommit(batch, seconds): void {
       meter.committed(batch);
-      display.afterCommit?.(batch, seconds);
+      display.afterCommit(batch, seconds);
     },
     onWait(wait): void | Promise<void> {
       meter.waits(wait);
@@ -60,7 +65,7 @@ function progressBar(meter: Meter): Display {
   bar.start(1, 0, { line: line() });
   const timer = setInterval(show, REDRAW_MS);
   return {
-    afterCommit: (batch) => show(batch.table),
+    afterCommit: (batch) => show(batch.table ?? ""),
     onWait: (wait) => show(wait ? `waiting: ${wait.detail}` : ""),
     onNotice(finding): void {
       process.stderr.clearLine(0);

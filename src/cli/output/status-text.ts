@@ -50,7 +50,7 @@ export function statusText(status: Status): string {
     ]),
     ...status.foreground.map((work) => [
       `pid ${work.pid} on ${work.host}`,
-      work.policy === null ? work.table : `policy ${work.policy}`,
+      work.restore ? `restore of ${work.restore}` : work.policy === null ? work.table : `policy ${work.policy}`,
       "foreground",
       ...figures(work),
     ]),
