@@ -12,6 +12,7 @@ import { DrainError } from "../errors.ts";
 import { atCtids, CTID, identityOf } from "../rows/row.ts";
 import type { Walk } from "../rows/walk.ts";
 import { asText, type Shape, useExactText } from "./shape.ts";
+import { quoted } from "./target.ts";
 
 const RECORD_BYTES = 2 ** 20;
 
@@ -72,8 +73,36 @@ export class Capture {
     end();
   }
 
-  /** Once the rows have changed: takes out those that a trigger has kept. */
-  async dropKeptRows(tx: Connection): Promise<void> {
+  /** Once the rows have changed: mends the copies of those that did not change as the walk foresaw. */
+  async review(tx: Connection): Promise<void> {
+    await this.#dropKeptRows(tx);
+    await this.#readNewValues(tx);
+  }
+
+  /**
+   * A row without a key is found again by all its values, and the update for one foreign key can make that for another
+   * pass it over. currtid2 follows a row to its latest version, unless that is in another partition.
+   */
+  async #readNewValues(tx: Connection): Promise<void> {
+    const keyless = this.#copies.filter(({ shape }) => shape.update?.hasKey === false);
+    if (keyless.length === 0) return;
+    await tx.flush();
+    const end = useExactText(tx, { search_path: "pg_catalog" });
+    for (const { physical, shape, records } of keyless) {
+      const newValues = shape.update?.set.map((name) => asText(quoted(name))).join(", ");
+      tx.queue(sql`
+        UPDATE pgdrain.archive_rows SET rows = ARRAY(
+          SELECT coalesce((SELECT (${raw(`(pgdrain_line::text[])[:${shape.columns.length}] || ARRAY[${newValues}]`)})::text
+                           FROM ONLY ${raw(physical.sqlName)} WHERE ctid = pgdrain_ctid), pgdrain_line)
+          FROM (SELECT line AS pgdrain_line, currtid2(${physical.sqlName}, (line::text[])[1]::tid) AS pgdrain_ctid
+                FROM unnest(rows) line OFFSET 0) lines)
+        WHERE id = ANY (${[...records.keys()]}::int8[])`);
+    }
+    end();
+  }
+
+  /** A trigger can keep a row, and with it the rows below. */
+  async #dropKeptRows(tx: Connection): Promise<void> {
     const doubtful = this.#copies.filter(({ physical, shape }) => !shape.update && this.#canStay(physical));
     if (doubtful.length === 0) return;
     await tx.flush();
@@ -164,7 +193,7 @@ export class Capture {
       const copy = copyOf(
         table,
         rows.map(({ ctid }) => ctid),
-        [...(key ?? table.columns.filter(isSame)), ...set],
+        [...(key ?? [CTID, ...table.columns.filter(isSame)]), ...set],
         { set: namesOf(set), references, hasKey: key !== undefined },
       );
       this.#copies.push({ ...copy, values: [...copy.values, ...set.map(({ name }) => newValues.get(name) as string)] });

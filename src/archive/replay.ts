@@ -96,7 +96,7 @@ function updateByKey(target: Target, shape: Shape, { set, references }: Update, 
 
 /** Rows that are equal in every column are as good as each other, so the nth such row takes the nth old value. */
 function updateByContents(target: Target, shape: Shape, { set }: Update, where: Sql): Sql {
-  const others = shape.columns.filter((name) => !set.includes(name));
+  const others = storedColumns(shape).filter((name) => !set.includes(name));
   const newValues = set.map((name, i) => typedValue(target, name, shape.columns.length + i));
   const numbered = (texts: string[]): Sql => {
     const contents = `ARRAY[${texts.join(", ")}]::text[]::text COLLATE "C"`;

@@ -64,7 +64,9 @@ export async function recordDrain(
     }),
     async end(partialRows, error): Promise<void> {
       // `failed` is for drains that wait for a retry, and is never pruned.
-      const status = !error ? "completed" : error.kind === "failed" ? "cancelled" : "refused";
+      const isRefused = sql`${error?.kind !== "failed"} AND deleted_by_table = '{}' AND updated_by_table = '{}'`;
+      const status = error ? sql`CASE WHEN ${isRefused} THEN 'refused' ELSE 'cancelled' END` : "completed";
+      if (error) await store.execute(sql`DELETE FROM pgdrain.archives WHERE drain_id = ${id} AND batches = 0`);
       await store
         .update(drains)
         .set({

@@ -109,6 +109,29 @@ test("the slices of drain() share one archive, which a restore closes", async ()
     code: "archive_closed",
   });
   expect(await contents(db)).toEqual(before);
+  expect(await db.query("SELECT status FROM pgdrain.drains")).toEqual([{ status: "cancelled" }]);
+});
+
+test("a row without a key gets back its references, where the update of one made that of another miss it", async () => {
+  const db = await createMigratedDatabase(`
+    CREATE TABLE projects (id int PRIMARY KEY);
+    CREATE TABLE notes (id int UNIQUE, reply_to int REFERENCES notes (id), project_id int REFERENCES projects ON DELETE CASCADE,
+      mentions int REFERENCES projects);
+    INSERT INTO projects VALUES (1), (2);
+    INSERT INTO notes VALUES (1, NULL, 1, 1), (2, 1, 2, 1), (3, 1, 2, 1), (4, NULL, 2, 1), (5, NULL, 2, 1);
+    INSERT INTO notes SELECT n, NULL, 1, NULL FROM generate_series(6, 30) n`);
+  const before = await contents(db);
+  const detach = ["notes.reply_to", { from: "notes.mentions", value: "2" }];
+  await drain(db.pool, { table: "projects", key: 1 }, { ...ARCHIVED, batchSize: 20, detach });
+  expect((await undo(db)).skippedByTable).toEqual({});
+  expect(await contents(db)).toEqual(before);
+});
+
+test("a refused drain leaves no archive", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await expect(drain(db.pool, { table: "projects", key: 9 }, ARCHIVED)).rejects.toMatchObject({ code: "not_found" });
+  expect(await db.query("SELECT status FROM pgdrain.drains")).toEqual([{ status: "refused" }]);
+  expect(await db.count("pgdrain.archives")).toBe(0);
 });
 
 test("without our tables, an archived drain deletes nothing", async () => {

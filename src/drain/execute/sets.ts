@@ -45,7 +45,7 @@ function setsExecutor(isFast: boolean): Executor {
       await goDown(tx, schema, walk.start(stepsOf(batch.changes)), path, adopt);
       await batch.capture?.copy(tx, walk);
       const executed = await wayUp.run();
-      await batch.capture?.dropKeptRows(tx);
+      await batch.capture?.review(tx);
       return executed;
     },
     explain: ({ graph }, batch) => explain(graph, batch, new SetPlan(graph, batch, isFast)),
