@@ -116,15 +116,17 @@ test("a row without a key gets back its references, where the update of one made
   const db = await createMigratedDatabase(`
     CREATE TABLE projects (id int PRIMARY KEY);
     CREATE TABLE notes (id int UNIQUE, reply_to int REFERENCES notes (id), project_id int REFERENCES projects ON DELETE CASCADE,
-      mentions int REFERENCES projects);
+      mentions int REFERENCES projects, watched int REFERENCES projects);
     INSERT INTO projects VALUES (1), (2);
-    INSERT INTO notes VALUES (1, NULL, 1, 1), (2, 1, 2, 1), (3, 1, 2, 1), (4, NULL, 2, 1), (5, NULL, 2, 1);
-    INSERT INTO notes SELECT n, NULL, 1, NULL FROM generate_series(6, 30) n`);
+    INSERT INTO notes VALUES (1, 1, NULL, 1, 1), (2, 1, 1, 2, 1), (3, 1, NULL, NULL, 1), (5, 2, NULL, 1, 1), (7, 2, NULL, 1, 1);
+    INSERT INTO notes SELECT n, 2, n % 2 + 1, 1, 1 FROM generate_series(10, 30) n`);
   const before = await contents(db);
-  const detach = ["notes.reply_to", { from: "notes.mentions", value: "2" }];
-  await drain(db.pool, { table: "projects", key: 1 }, { ...ARCHIVED, batchSize: 20, detach });
-  expect((await undo(db)).skippedByTable).toEqual({});
-  expect(await contents(db)).toEqual(before);
+  const detach = ["notes.reply_to", { from: "notes.mentions", value: "2" }, "notes.watched"];
+  for (const batchSize of [3, 6, 12, 24, 40]) {
+    const { id = "" } = await drain(db.pool, { table: "projects", key: 1 }, { ...ARCHIVED, batchSize, detach });
+    expect((await undo(db, {}, { kind: "drain", id })).skippedByTable).toEqual({});
+    expect(await contents(db)).toEqual(before);
+  }
 });
 
 test("a refused drain leaves no archive", async () => {
