@@ -4,8 +4,8 @@ import type { Database } from "../db/database.ts";
 import { messageOf } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import { DrainError, usageError } from "../errors.ts";
+import type { Shape } from "../rows/shape.ts";
 import { type Archive, requireFinished, requireRows } from "./archives.ts";
-import type { Shape } from "./shape.ts";
 
 type Values = (string | null)[];
 

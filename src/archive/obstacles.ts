@@ -5,8 +5,9 @@ import type { Connection } from "../db/connection.ts";
 import { sqlState } from "../db/errors.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
-import type { Shape } from "./shape.ts";
-import { ownRowsOf, quoted, readTargets, storedColumns, type Target, typedRows } from "./target.ts";
+import type { Shape } from "../rows/shape.ts";
+import { quoted } from "../rows/shape.ts";
+import { ownRowsOf, readTargets, storedColumns, type Target, typedRows } from "./target.ts";
 
 // What would stop a restore halfway. No finding shows a value, since errors end up in logs.
 

@@ -2,9 +2,9 @@ import type { Connection } from "../db/connection.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { addTallies } from "../drain/counts.ts";
 import { DrainError, refusal } from "../errors.ts";
+import { asText, type Part, quoted, readParts, type Shape, storedRows } from "../rows/shape.ts";
 import { columnFindings } from "./obstacles.ts";
-import { asText, type Part, readParts, type Shape, storedRows } from "./shape.ts";
-import { ownRowsOf, quoted, readTargets, storedColumns, type Target, typedRows, typedValue } from "./target.ts";
+import { ownRowsOf, readTargets, storedColumns, type Target, typedRows, typedValue } from "./target.ts";
 
 export interface Restored {
   readonly insertedByTable: Record<string, number>;

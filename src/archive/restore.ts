@@ -9,10 +9,10 @@ import type { Engine } from "../drain/engine.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
 import { definitionOf } from "../retention/policy.ts";
+import { readParts, type Shape, useExactText } from "../rows/shape.ts";
 import { type Archive, inTransaction, requireFinished, requireRows, WHOLE_READ_LIMITS } from "./archives.ts";
 import { findObstacles } from "./obstacles.ts";
 import { addRestored, type Restored, replayBatch } from "./replay.ts";
-import { readParts, type Shape, useExactText } from "./shape.ts";
 
 export interface RestoreOptions extends Pick<Observer, "onWait"> {
   readonly signal?: AbortSignal;

@@ -1,7 +1,6 @@
-import pg from "pg";
 import type { Connection } from "../db/connection.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { type Shape, storedRows } from "./shape.ts";
+import { quoted, type Shape, storedRows } from "../rows/shape.ts";
 
 /** A table as it is today, for archived rows to go back into. */
 export interface Target {
@@ -28,8 +27,6 @@ export async function readTargets(tx: Connection, shapes: readonly Shape[]): Pro
     JOIN pg_class c ON c.oid = to_regclass(name) AND relkind IN ('r', 'p')`);
   return new Map(targets.map((target) => [target.table, target]));
 }
-
-export const quoted = (name: string): string => pg.escapeIdentifier(name);
 
 /** Without the tables that inherit from it. */
 export function ownRowsOf({ table, isPartitioned }: Pick<Target, "table" | "isPartitioned">): Sql {

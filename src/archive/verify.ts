@@ -10,9 +10,8 @@ import { join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Finding } from "../errors.ts";
 import { unlinkedReferences } from "../preflight/unlinked.ts";
 import { hasValues } from "../rows/row.ts";
+import { quoted, readParts, storedRows, useExactText } from "../rows/shape.ts";
 import { type Owner, WHOLE_READ_LIMITS } from "./archives.ts";
-import { readParts, storedRows, useExactText } from "./shape.ts";
-import { quoted } from "./target.ts";
 
 /** What still holds a key. */
 export interface Traces {

@@ -1,4 +1,4 @@
-import type { Shape } from "../archive/shape.ts";
+import type { Shape } from "../rows/shape.ts";
 import { bigint, check, index, integer, interval, jsonb, sql, text, timestamp, uniqueIndex } from "./drizzle.ts";
 import { pgdrain } from "./schema.ts";
 

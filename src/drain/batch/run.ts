@@ -1,4 +1,3 @@
-import { Capture } from "../../archive/capture.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isConnectionLoss } from "../../db/errors.ts";
 import { raw } from "../../db/sql.ts";
@@ -10,6 +9,7 @@ import { chooseExecutor } from "../execute/choose.ts";
 import type { Slice } from "../slice.ts";
 import type { BatchReport } from "../types.ts";
 import { AncestorPath } from "./anchor.ts";
+import { Capture } from "./capture.ts";
 import { asRollback, Rollback } from "./rollback.ts";
 import { Scope } from "./scope.ts";
 import { Counters } from "./tuple-counters.ts";

@@ -1,4 +1,3 @@
-import type { Capture } from "../../archive/capture.ts";
 import type { Schema } from "../../catalog/load.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -8,6 +7,7 @@ import type { RowKey } from "../../rows/row.ts";
 import type { Selection } from "../../rows/select.ts";
 import type { HookCall } from "../types.ts";
 import type { AncestorPath } from "./anchor.ts";
+import type { Capture } from "./capture.ts";
 
 /** What one transaction is to do. */
 export interface Batch {

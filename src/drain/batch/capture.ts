@@ -1,18 +1,17 @@
-import { equalsText } from "../catalog/expressions.ts";
-import type { Graph } from "../catalog/graph.ts";
-import { uniqueKeys } from "../catalog/indexes.ts";
-import { canKeepRows, withPartitionedParents } from "../catalog/tables.ts";
-import type { Column, ForeignKey, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
-import { join, raw, sql } from "../db/sql.ts";
-import { Rollback } from "../drain/batch/rollback.ts";
-import { addTallies } from "../drain/counts.ts";
-import type { Counts } from "../drain/types.ts";
-import { DrainError } from "../errors.ts";
-import { atCtids, CTID, identityOf } from "../rows/row.ts";
-import type { Walk } from "../rows/walk.ts";
-import { asText, type Shape, useExactText } from "./shape.ts";
-import { quoted } from "./target.ts";
+import { equalsText } from "../../catalog/expressions.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { uniqueKeys } from "../../catalog/indexes.ts";
+import { canKeepRows, withPartitionedParents } from "../../catalog/tables.ts";
+import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { join, raw, sql } from "../../db/sql.ts";
+import { DrainError } from "../../errors.ts";
+import { atCtids, CTID, identityOf } from "../../rows/row.ts";
+import { asText, quoted, type Shape, useExactText } from "../../rows/shape.ts";
+import type { Walk } from "../../rows/walk.ts";
+import { addTallies } from "../counts.ts";
+import type { Counts } from "../types.ts";
+import { Rollback } from "./rollback.ts";
 
 const RECORD_BYTES = 2 ** 20;
 

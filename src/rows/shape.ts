@@ -1,3 +1,4 @@
+import pg from "pg";
 import type { Connection } from "../db/connection.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 
@@ -60,3 +61,5 @@ export function readParts(tx: Connection, where: Sql): Promise<Part[]> {
     sql`SELECT shape, sum(row_count) AS rows FROM pgdrain.archive_rows WHERE ${where} GROUP BY shape ORDER BY shape ->> 'label'`,
   );
 }
+
+export const quoted = (name: string): string => pg.escapeIdentifier(name);
