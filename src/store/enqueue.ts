@@ -1,8 +1,8 @@
 import { splitName } from "../catalog/names.ts";
 import { parseDuration } from "../config/duration.ts";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
-import { requireFewEnough } from "../drain/bulk/limits.ts";
 import { DrainError, rejectUnknownKeys, usageError } from "../errors.ts";
+import { requireFewEnough } from "../rows/key-limits.ts";
 import { keyAsText, type ParentKey } from "../rows/parent.ts";
 
 export interface RequestOptions {

@@ -8,9 +8,9 @@ import type { Database } from "../../db/database.ts";
 import { isConnectionLoss, sqlState } from "../../db/errors.ts";
 import { join, raw, sql } from "../../db/sql.ts";
 import type { GivenKeys } from "../../drain/bulk/choose.ts";
-import { requireFewEnough } from "../../drain/bulk/limits.ts";
 import { ListWriter } from "../../drain/lists/key-list.ts";
 import { DrainError, usageError } from "../../errors.ts";
+import { requireFewEnough } from "../../rows/key-limits.ts";
 import { checkKey, keyAsText } from "../../rows/parent.ts";
 import { DELIMITERS, headerAdvice, type Layout, layoutOf } from "./key-layout.ts";
 

@@ -7,10 +7,10 @@ import type { Database } from "../../db/database.ts";
 import { isTimeout, messageOf, sqlState } from "../../db/errors.ts";
 import { condition, join, raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError, usageError } from "../../errors.ts";
+import { MOST_LIST_BYTES, requireFewEnough } from "../../rows/key-limits.ts";
 import { CTID, identityOf } from "../../rows/row.ts";
 import { type KeyList, keysOf, rowsIn } from "../lists/key-list.ts";
 import { listRows } from "../lists/list-rows.ts";
-import { MOST_LIST_BYTES, requireFewEnough } from "./limits.ts";
 
 /** Keys as someone gave them: they may repeat, and have no row. */
 export interface GivenKeys {

@@ -1,4 +1,4 @@
-import { usageError } from "../../errors.ts";
+import { usageError } from "../errors.ts";
 
 /** The SQL function `request_bulk` has the same limit. */
 const MOST_KEYS = 5_000_000;
