@@ -16,7 +16,9 @@ export function silence(message: string): Error {
 
 /** Closes the socket with no goodbye, which fails every query that waits on it. */
 export function destroy(client: Client, error: Error): void {
-  client.on("error", () => {}).connection?.stream.destroy(error);
+  const ignore = (): void => {};
+  // The socket of a client that never connected has no listener, and its error would end the process.
+  client.on("error", ignore).connection?.stream.on("error", ignore).destroy(error);
 }
 
 export interface Server {
