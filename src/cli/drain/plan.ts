@@ -1,10 +1,10 @@
-import { planBulk } from "../../drain/bulk/plan.ts";
 import { total } from "../../drain/counts.ts";
 import { describeStatements } from "../../drain/statements.ts";
-import { describeFindings, errorsAmong, type Finding } from "../../errors.ts";
-import { type Plan, type PlanEdge, planDrain } from "../../preflight/plan.ts";
+import { errorsAmong, type Finding } from "../../errors.ts";
+import { makePlan } from "../../library/planner.ts";
+import type { Plan, PlanEdge } from "../../preflight/plan.ts";
 import { EXIT_CODES } from "../exit.ts";
-import { type BulkCounts, bulkText, counted, findingsText, printable, sections } from "../output/format.ts";
+import { bulkText, counted, findingsText, printable, sections } from "../output/format.ts";
 import type { EngineFlags, Session } from "../session.ts";
 import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
 import { parseKey } from "./keys.ts";
@@ -20,24 +20,21 @@ export async function plan(session: Session, table: string, words: string[], opt
   const schema = await engine.schema({ table: [table] });
   const key = words.length > 0 ? parseKey(schema.graph.root.table, words) : undefined;
   const bulk = isBulk ? await bulkJob(engine, schema, options) : undefined;
-  const found: Plan & Partial<BulkCounts> = bulk
-    ? { ...(await planBulk(engine.db, schema, bulk.job)), ...bulk.counts }
-    : await planDrain(engine.db, schema, key);
+  const found = { ...(await makePlan(engine, schema, { key, job: bulk?.job })), ...bulk?.counts };
 
   const sql = options.sql && describeStatements(schema);
   const diagram = options.format === "mermaid" ? mermaid(found) : undefined;
   const errors = errorsAmong(found.findings);
-  const error = errors[0] && { code: errors[0].code, message: describeFindings(errors) };
   const sum = found.rowsByTable && `${counted(total(found.rowsByTable), "row")} would be deleted${outlook(errors)}.`;
   session.print(
-    { ...found, sql, mermaid: diagram, error },
+    { ...found, sql, mermaid: diagram },
     sql ??
       diagram ??
       sections(tree(found), bulkText(found), sum, gainText(found, schema.isFast), findingsText(found.findings)),
   );
   if ((sql || diagram) && !session.wantsJson && found.findings.length > 0)
     console.error(findingsText(found.findings, process.stderr));
-  if (error) process.exitCode = EXIT_CODES.refused;
+  if (found.error) process.exitCode = EXIT_CODES.refused;
   else if (total(found.skippedByKey ?? {}) > 0) process.exitCode = EXIT_CODES.failed;
 }
 

@@ -1,0 +1,29 @@
+import type { ClientBase, Pool } from "pg";
+import { type ConfigInput, configSchema, parseConfig } from "../config/schema.ts";
+import { rejectUnknownKeys } from "../errors.ts";
+import type { Parent } from "../rows/parent.ts";
+import type { PlanResult } from "./planner.ts";
+
+export type { PlanResult };
+
+/**
+ * What a drain of `parent` would delete and what would stop it, as `pg-drain plan --json` prints it. Changes nothing.
+ * Without a key it checks only the schema. A refusal is a result; a missing row or a wrong setting throws a `DrainError`.
+ */
+export async function plan(
+  db: Pool | ClientBase,
+  parent: Pick<Parent, "table"> & Partial<Parent>,
+  options: ConfigInput = {},
+): Promise<PlanResult> {
+  rejectUnknownKeys(parent, ["table", "key"], "plan()'s parent");
+  rejectUnknownKeys(options, Object.keys(configSchema.shape), "plan()'s last argument", "invalid_config");
+  // Loaded here, so that a producer that only enqueues does not pay for it.
+  const [{ Engine }, { makePlan }] = await Promise.all([import("../drain/engine.ts"), import("./planner.ts")]);
+  const engine = new Engine(db, parseConfig(options, "plan()'s options"));
+  const result = await engine.db.reserve(async () => {
+    await engine.db.requireUsable();
+    return makePlan(engine, await engine.schema({ table: [parent.table] }), { key: parent.key });
+  });
+  // As in JSON, a field that does not apply is absent.
+  return JSON.parse(JSON.stringify(result));
+}
