@@ -9,8 +9,12 @@ export type { AfterDelete, BeforeDelete, FinishedDrain, HookRow, HookTransaction
 export { type ConfigInput as Config, defineConfig } from "./config/schema.ts";
 export type { BatchReport as Batch, Counts, DrainResult, Observer, SavedState, Wait } from "./drain/types.ts";
 export { DrainError, type ErrorKind, type Finding, type Progress } from "./errors.ts";
+export { cancelDrain, getDrain, waitForDrain } from "./library/drains.ts";
+export type { CancelOptions, Drain, DrainId, WaitOptions } from "./library/types.ts";
 export type { Parent, ParentKey } from "./rows/parent.ts";
-export { type Enqueued, type Executor, enqueue, enqueueBulk, type RequestOptions } from "./store/enqueue.ts";
+export { type Enqueued, enqueue, enqueueBulk, type RequestOptions } from "./store/enqueue.ts";
+export type { Executor, Queryable } from "./store/executor.ts";
+export type { DrainStatus } from "./store/types.ts";
 
 /** Any settings of the configuration, and those of this one call. */
 export type DrainOptions = ConfigInput & DrainSliceOptions;
@@ -37,3 +41,4 @@ export async function drain(
   const engine = engineForSlice(db, parseConfig(config, "drain()'s options"), state !== undefined);
   return engine.db.reserve(() => drainInForeground(engine, parent, slice));
 }
+export { type PlanResult, plan } from "./library/plan.ts";

@@ -70,26 +70,33 @@ export function openArchive(
   });
 }
 
-function readArchives(db: Database, where: Sql): Promise<Archive[]> {
-  return db.readAtLength((tx) =>
-    tx.objects(sql`
+function archivesWhere(where: Sql): Sql {
+  return sql`
       SELECT CASE WHEN a.run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(a.drain_id, a.run_id)::text AS id,
              a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, '') AS subject, a.status, size.*,
              a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${EXPIRY} AS "expiresAt"
       FROM ${OWNERS}, LATERAL (
         SELECT coalesce(sum(row_count), 0) AS rows, coalesce(sum(bytes), 0) AS bytes
         FROM pgdrain.archive_rows WHERE archive_id = a.id) size
-      WHERE ${where} ORDER BY a.id DESC`),
-  );
+      WHERE ${where} ORDER BY a.id DESC`;
+}
+
+/** A query for the work's `Archive`, if it has one. */
+export function archiveOf({ kind, id }: Owner): Sql {
+  return archivesWhere(sql`${raw(`a.${kind}_id`)} = ${id}`);
+}
+
+function readArchives(db: Database, query: Sql): Promise<Archive[]> {
+  return db.readAtLength((tx) => tx.objects(query));
 }
 
 /** Those that hold rows or still may, newest first. */
 export function listArchives(db: Database): Promise<Archive[]> {
-  return readArchives(db, raw("a.status IN ('kept', 'restoring') OR size.rows > 0"));
+  return readArchives(db, archivesWhere(raw("a.status IN ('kept', 'restoring') OR size.rows > 0")));
 }
 
-export async function findArchive(db: Database, { kind, id }: Owner): Promise<Archive | undefined> {
-  return (await readArchives(db, sql`${raw(`a.${kind}_id`)} = ${id}`))[0];
+export async function findArchive(db: Database, owner: Owner): Promise<Archive | undefined> {
+  return (await readArchives(db, archiveOf(owner)))[0];
 }
 
 export async function requireArchive(db: Database, owner: Owner): Promise<Archive> {

@@ -1,35 +1,15 @@
 import { progressOf, rowsChanged } from "../drain/counts.ts";
 import type { Forecast } from "../drain/forecast/rate.ts";
-import type { Progress } from "../errors.ts";
 import { findDrain } from "./drains.ts";
 import { and, desc, eq, lt } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
 import { forecastsOf, type Measured } from "./progress.ts";
-import { type DrainRecord, type DrainStatus, drains, type StoredError, type StoredWait } from "./schema.ts";
+import { type DrainRecord, type DrainStatus, drains, type StoredWait } from "./schema.ts";
 import type { Store } from "./store.ts";
+import type { DrainView } from "./types.ts";
 
-/** A queued drain, as the commands and the API show it. */
-export interface DrainView extends Progress {
-  readonly id: string;
-  readonly table: string;
-  /** Empty for a bulk job, which alone has the next three. */
-  readonly key: string | Record<string, string>;
-  readonly matchedRows?: number;
-  readonly missingKeys?: number;
-  readonly skippedByKey?: Record<string, number>;
-  readonly status: DrainStatus;
-  readonly slices: number;
-  readonly progress: Forecast;
-  readonly waiting: StoredWait | null;
-  readonly error: StoredError | null;
-  readonly requestedBy: string;
-  readonly requestedAt: Date;
-  readonly dueAt: Date | null;
-  readonly startedAt: Date | null;
-  readonly progressAt: Date | null;
-  readonly finishedAt: Date | null;
-}
+export type { DrainView };
 
 export function describeKey(key: DrainView["key"]): string {
   return typeof key === "string"

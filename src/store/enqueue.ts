@@ -1,9 +1,9 @@
 import { splitName } from "../catalog/names.ts";
 import { parseDuration } from "../config/duration.ts";
-import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { DrainError, rejectUnknownKeys, usageError } from "../errors.ts";
 import { requireFewEnough } from "../rows/key-limits.ts";
 import { keyAsText, type ParentKey } from "../rows/parent.ts";
+import { type Executor, execute, serverError } from "./executor.ts";
 
 export interface RequestOptions {
   /** As in SQL: `projects`, `"My App"."Org"`. */
@@ -17,20 +17,6 @@ export interface RequestOptions {
 export interface Enqueued {
   readonly id: string;
 }
-
-interface PrismaError {
-  readonly meta?: { driverAdapterError?: { cause?: { originalCode?: string; originalMessage?: string } } };
-}
-
-type Method = (...parameters: never[]) => unknown;
-
-/** A transaction, client or pool of pg, drizzle, Kysely or Knex, or an interactive transaction of Prisma. */
-export type Executor =
-  | { query: Method }
-  | { execute: Method }
-  | { $queryRawUnsafe: Method; $connect?: never }
-  | { executeQuery: Method }
-  | { raw: Method };
 
 // Every value travels as text, which each driver passes on unchanged.
 const STATEMENT = `
@@ -85,7 +71,9 @@ async function send(
   splitName(table);
   refusePrismaClient(tx);
   const values = [table, requestedBy, delayInterval(delay), JSON.stringify(keys.map(keyAsText))];
-  return (await run(tx, statement, values).catch(explainEnqueueError)).map(({ id }) => ({ id }));
+  return (await execute<Enqueued>("enqueue", tx, statement, values).catch(explainEnqueueError)).map(({ id }) => ({
+    id,
+  }));
 }
 
 /** In `$transaction([…])` the request would run on a connection of its own, and commit whatever the others do. */
@@ -94,40 +82,6 @@ function refusePrismaClient(tx: Executor): void {
   if (typeof $queryRawUnsafe !== "function" || typeof $connect !== "function") return;
   const remedy = "Write prisma.$transaction(async (tx) => enqueue(tx, …)).";
   throw usageError("invalid_connection", `enqueue takes a Prisma transaction, not the client itself. ${remedy}`);
-}
-
-async function run(tx: Executor, statement: string, values: (string | null)[]): Promise<Enqueued[]> {
-  const pieces = statement.split("?");
-  const numbered = pieces.reduce((text, piece, i) => `${text}$${i}${piece}`);
-  const argumentsFor: Record<string, () => unknown[] | Promise<unknown[]>> = {
-    $queryRawUnsafe: () => [numbered, ...values],
-    executeQuery: () => [
-      { sql: numbered, parameters: values, query: { kind: "RawNode", sqlFragments: [numbered], parameters: [] } },
-    ],
-    raw: () => [statement, values],
-    query: () => [numbered, values],
-    // Loaded here, since it is slow to load and only its own users need it.
-    execute: async () => [(await import("drizzle-orm")).sql(Object.assign(pieces, { raw: pieces }), ...values)],
-  };
-  for (const [name, parameters] of Object.entries(argumentsFor)) {
-    const method: unknown = Reflect.get(Object(tx), name);
-    if (typeof method !== "function") continue;
-    const result = await method.apply(tx, await parameters());
-    return Array.isArray(result) ? result : result.rows;
-  }
-  throw usageError(
-    "invalid_connection",
-    "enqueue needs a transaction or client of pg, drizzle, Prisma, Kysely or Knex.",
-  );
-}
-
-/** What the server said. Prisma wraps that in its own error, and Knex puts the statement before the message. */
-function serverError(error: unknown): { state: string; message: string } {
-  const prisma = (error as PrismaError | undefined)?.meta?.driverAdapterError?.cause;
-  return {
-    state: prisma?.originalCode ?? sqlState(error) ?? "",
-    message: prisma?.originalMessage ?? messageAboutInput(error).replace(/^.*?(ORDER BY position|AS id) - /s, ""),
-  };
 }
 
 export function explainEnqueueError(error: unknown): never {

@@ -2,7 +2,7 @@ import { sqlState } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import { DrainError } from "../errors.ts";
 import { findDrain, IS_HALF_DONE } from "./drains.ts";
-import { desc, eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
+import { and, desc, eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
 import { restartHookCalls } from "./outbox.ts";
 import { type DrainRecord, type DrainStatus, drains, pauses } from "./schema.ts";
 import { inTransaction, type Store, takeLock } from "./store.ts";
@@ -43,19 +43,28 @@ interface Move {
 }
 
 /** Each move takes a new attempt number, so a slice that is under way commits no further batch. */
-function steer(store: Store, id: bigint, { verb, from, already, change, prepare }: Move): Promise<void> {
+async function move(store: Store, id: bigint, wanted: Move): Promise<void> {
+  const { verb, from, already, change } = wanted;
+  const drain = await findDrain(store, id, "update");
+  if (already.includes(drain.status)) return;
+  if (!from.includes(drain.status)) {
+    const problem = `Cannot ${verb} drain ${id}: it is ${drain.status}, and only one that is ${from.join(" or ")} can be.`;
+    throw new DrainError("refused", "wrong_status", problem);
+  }
+  // Outside a transaction the lock has gone again, and the drain may have ended or lost its first rows since.
+  const isStillWhole = rowsChanged(drain) === 0 ? eq(drains.batches, drain.batches) : undefined;
+  const moved = await store
+    .update(drains)
+    .set({ attempt: sql`attempt + 1`, waiting: null, ...change(drain) })
+    .where(and(eq(drains.id, id), eq(drains.status, drain.status), isStillWhole))
+    .returning({ id: drains.id });
+  if (moved.length === 0) await move(store, id, wanted);
+}
+
+function steer(store: Store, id: bigint, wanted: Move): Promise<void> {
   return inTransaction(store, async (tx) => {
-    await prepare?.(tx, id);
-    const drain = await findDrain(tx, id, "update");
-    if (already.includes(drain.status)) return;
-    if (!from.includes(drain.status)) {
-      const problem = `Cannot ${verb} drain ${id}: it is ${drain.status}, and only one that is ${from.join(" or ")} can be.`;
-      throw new DrainError("refused", "wrong_status", problem);
-    }
-    await tx
-      .update(drains)
-      .set({ attempt: sql`attempt + 1`, waiting: null, ...change(drain) })
-      .where(eq(drains.id, id));
+    await wanted.prepare?.(tx, id);
+    await move(tx, id, wanted);
   });
 }
 
@@ -83,6 +92,7 @@ export function resumeDrain(store: Store, id: bigint): Promise<void> {
   return steer(store, id, { verb: "resume", from: ["paused"], already: ["queued", "running"], change: restarted });
 }
 
+/** Begins no transaction, so that it can join an application's. */
 export function cancelDrain(store: Store, id: bigint, force: boolean): Promise<void> {
   const change = (drain: DrainRecord): PgUpdateSetSource<typeof drains> => {
     if (force || rowsChanged(drain) === 0)
@@ -91,10 +101,10 @@ export function cancelDrain(store: Store, id: bigint, force: boolean): Promise<v
     throw new DrainError(
       "refused",
       "needs_force",
-      `${problem} Add --force to leave its parent half emptied, or pause it.`,
+      `${problem} Add --force, or in code { force: true }, to leave its parent half emptied, or pause it.`,
     );
   };
-  return steer(store, id, {
+  return move(store, id, {
     verb: "cancel",
     from: ["queued", "running", "paused", "failed"],
     already: ["cancelled"],

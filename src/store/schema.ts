@@ -1,5 +1,5 @@
 import type { HookRow } from "../config/hooks.ts";
-import type { SavedState, Wait } from "../drain/types.ts";
+import type { SavedState } from "../drain/types.ts";
 import type { Finding } from "../errors.ts";
 import type { Phase, PhaseResult, Run, Task } from "../retention/types.ts";
 import {
@@ -18,21 +18,11 @@ import {
   timestamp,
   uniqueIndex,
 } from "./drizzle.ts";
+import { DRAIN_STATUSES, type DrainStatus, type RunStatus, type StoredError, type StoredWait } from "./types.ts";
+
+export { DRAIN_STATUSES, type DrainStatus, type RunStatus, type StoredError, type StoredWait };
 
 export const pgdrain = pgSchema("pgdrain");
-
-export const DRAIN_STATUSES = ["queued", "running", "paused", "completed", "refused", "failed", "cancelled"] as const;
-export type DrainStatus = (typeof DRAIN_STATUSES)[number];
-export type RunStatus = Exclude<DrainStatus, "paused">;
-
-export interface StoredError {
-  readonly code: string;
-  readonly message: string;
-}
-
-export interface StoredWait extends Omit<Wait, "reason" | "retryInMs"> {
-  readonly reason: Wait["reason"] | "hook" | "retry" | "paused" | "delay";
-}
 
 /** What the request for a bulk job found. */
 export interface BulkRequest {

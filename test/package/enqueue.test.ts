@@ -1,36 +1,14 @@
-import { drizzle } from "drizzle-orm/node-postgres";
-import knex from "knex";
-import { Kysely, PostgresDialect } from "kysely";
 import { describe, expect, test } from "vitest";
-import { DrainError, type Executor, enqueue } from "../../src/index.ts";
+import { DrainError, enqueue } from "../../src/index.ts";
 import { migrate } from "../../src/worker/index.ts";
-import { createDatabase, createMigratedDatabase, type TestDatabase } from "../support/database.ts";
+import { createDatabase, createMigratedDatabase } from "../support/database.ts";
+import { LIBRARIES, type Login } from "./libraries.ts";
 
 const SCHEMA = `
   CREATE TABLE projects (id bigint PRIMARY KEY);
   CREATE TABLE "Boards" (tenant text, id int, PRIMARY KEY (tenant, id));
   INSERT INTO projects SELECT generate_series(1, 300);
   CREATE VIEW recent AS SELECT * FROM projects;`;
-
-type Login = Pick<TestDatabase, "url" | "pool">;
-type Work = (tx: Executor) => Promise<unknown>;
-
-/** Each runs `work` in one of the library's own transactions, which rolls back if it throws. */
-const LIBRARIES: Record<string, (login: Login, work: Work) => Promise<unknown>> = {
-  async pg({ pool }, work) {
-    const client = await pool.connect();
-    await client.query("BEGIN");
-    return work(client)
-      .then(async (result) => (await client.query("COMMIT")) && result)
-      .finally(() => client.release(true));
-  },
-  drizzle: ({ pool }, work) => drizzle({ client: pool }).transaction(work),
-  Kysely: ({ pool }, work) => new Kysely({ dialect: new PostgresDialect({ pool }) }).transaction().execute(work),
-  Knex({ url }, work) {
-    const db = knex({ client: "pg", connection: url });
-    return db.transaction(work).finally(() => db.destroy());
-  },
-};
 
 describe.each(Object.entries(LIBRARIES))("in a transaction of %s", (_, transaction) => {
   test("a request is made by the commit, and by nothing else", async () => {

@@ -1,35 +1,13 @@
-import { PrismaPg } from "@prisma/adapter-pg";
-// Installed under another name, since drizzle's optional peer dependency would pull it into a production install.
-import { getPrismaClient } from "prisma-client/runtime/client";
-import * as compiler from "prisma-client/runtime/query_compiler_fast_bg.postgresql.mjs";
-import { wasm } from "prisma-client/runtime/query_compiler_fast_bg.postgresql.wasm-base64.mjs";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { enqueue } from "../../src/index.ts";
 import { createMigratedDatabase } from "../support/database.ts";
-
-/** What `prisma generate` writes for a schema without models. */
-const PrismaClient = getPrismaClient({
-  previewFeatures: [],
-  clientVersion: "7",
-  engineVersion: "",
-  activeProvider: "postgresql",
-  inlineSchema: 'datasource db {\n  provider = "postgresql"\n}\n',
-  runtimeDataModel: { models: {}, enums: {}, types: {} },
-  parameterizationSchema: { strings: [], graph: "AAAA" },
-  compilerWasm: {
-    getRuntime: async () => compiler,
-    getQueryCompilerWasmModule: async () => new WebAssembly.Module(Buffer.from(wasm, "base64")),
-    importName: "./query_compiler_fast_bg.js",
-  },
-});
+import { openPrisma } from "./prisma-client.ts";
 
 async function setUp() {
   const db = await createMigratedDatabase(
     "CREATE TABLE projects (id bigint PRIMARY KEY); INSERT INTO projects VALUES (1), (9007199254740993)",
   );
-  const prisma = new PrismaClient({ adapter: new PrismaPg({ connectionString: db.url }) });
-  onTestFinished(() => prisma.$disconnect());
-  return { db, prisma };
+  return { db, prisma: openPrisma(db.url) };
 }
 
 test("a request in a Prisma transaction is made by the commit, and by nothing else", async () => {

@@ -18,7 +18,8 @@ export async function cancel(
 ): Promise<void> {
   if ((id === undefined) === (policy === undefined))
     throw usageError("invalid_usage", "Say what to cancel: a drain's id, or --policy <name>.");
-  if (id !== undefined) return steerDrain(session, id, (store, drain) => cancelDrain(store, drain, force));
+  if (id !== undefined)
+    return steerDrain(session, id, (store, drain) => inTransaction(store, (tx) => cancelDrain(tx, drain, force)));
 
   const store = await session.store();
   await requireKnownPolicy(session, policy as string);

@@ -1,6 +1,4 @@
-import { findArchive } from "../../archive/archives.ts";
-import { Database } from "../../db/database.ts";
-import { showDrain } from "../../store/drain-views.ts";
+import { readDrain } from "../../library/records.ts";
 import { parseId } from "../../store/drains.ts";
 import type { Store } from "../../store/store.ts";
 import { archiveText } from "../output/archive-text.ts";
@@ -21,7 +19,6 @@ export async function steerDrain(
   const id = parseId(idText);
   const store = await session.store();
   await change?.(store, id);
-  const drain = await showDrain(store, id);
-  const archive = await findArchive(new Database(session.pool()), { kind: "drain", id: drain.id });
-  session.print({ ...drain, archive }, sections(drainText(drain), archiveText(archive)));
+  const drain = await readDrain(store, id);
+  session.print(drain, sections(drainText(drain), archiveText(drain.archive)));
 }

@@ -1,5 +1,19 @@
 import pg from "pg";
-import { type Config, DrainError, type DrainResult, defineConfig, drain, enqueue } from "pg-drain";
+import {
+  type Config,
+  cancelDrain,
+  type Drain,
+  DrainError,
+  type DrainResult,
+  type DrainStatus,
+  defineConfig,
+  drain,
+  enqueue,
+  getDrain,
+  type PlanResult,
+  plan,
+  waitForDrain,
+} from "pg-drain";
 
 const pool = new pg.Pool();
 const config: Config = defineConfig({
@@ -19,3 +33,11 @@ try {
 } catch (error) {
   if (error instanceof DrainError) console.log(error.code, error.progress?.deletedByTable);
 }
+
+export const planned: PlanResult = await plan(pool, { table: "projects", key: 1 }, config);
+export const shown: Drain = await getDrain(pool, one);
+export const requestedAt: string = shown.requestedAt;
+export const finishedAt: string | null = (await waitForDrain(pool, 1n, { timeout: "1 minute" })).finishedAt;
+export const status: DrainStatus = (await cancelDrain(pool, one, { force: true })).status;
+// @ts-expect-error: a duration needs a unit
+await waitForDrain(pool, one, { timeout: 1_000 });
