@@ -38,6 +38,15 @@ export function directChildren(rows: number, owners: number): Dataset {
   return { sql: projects() + child("events", "projects", part(rows, owners), `1 + g % ${owners}`), path: ["events"] };
 }
 
+/** `rows` children, each with 100 kB of text that does not compress. */
+export function largeValues(rows: number): Dataset {
+  const text = "SELECT string_agg(md5(n::text), '') FROM generate_series(1, 3125) n";
+  const sql = `${projects()} ${child("files", "projects", 0, "1")}
+    ALTER TABLE files ADD body text, ALTER body SET STORAGE EXTERNAL;
+    INSERT INTO files SELECT g, 1, 0, g || (${text}) FROM generate_series(1, ${part(rows, 1)}) g;`;
+  return { sql, path: ["files"] };
+}
+
 function levels(issues: number, notes: number, reactions: number, lastLacks?: "foreign key"): Dataset {
   const sql = [
     projects(),

@@ -3,7 +3,7 @@ import { BULK_METHODS } from "./bulk.ts";
 import { type Dataset, RETENTION_DAYS } from "./datasets.ts";
 import { KEEP_NEWEST_METHODS } from "./keep-newest.ts";
 import { batchedCascade, blockLoop, expireAtOnce, limitLoop, nativeCascade, rangeLoop } from "./plain-sql.ts";
-import { command, library, worker } from "./product.ts";
+import { archived, command, library, worker } from "./product.ts";
 
 /** What a method knows better than the clock. */
 export interface Outcome {
@@ -38,6 +38,7 @@ const METHOD_LIST = {
     title: "pg-drain, with a link",
     prepare: library({ links: [{ from: "reactions.parent_id", to: "notes.id" }] }),
   },
+  archive: { title: "pg-drain, with an archive", prepare: archived },
   worker: { title: "pg-drain, worker", prepare: worker },
   plan: { title: "`pg-drain plan` with a key", prepare: command("plan projects 1"), countsIn: "rowsByTable" },
 

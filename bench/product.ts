@@ -1,7 +1,9 @@
 // pg-drain, through the three entry points of its package. They are loaded from dist/, and only by the methods that use
 // them, so that the memory figures are their own.
+import { execFileSync } from "node:child_process";
 import { writeFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
 import type { Config } from "../src/index.ts";
 import type { Prepare } from "./methods.ts";
 
@@ -22,6 +24,12 @@ export function library(settings: Config = {}): Prepare {
     };
   };
 }
+
+export const archived: Prepare = async (pool, dataset) => {
+  // In a process of its own, so that the worker's modules are not in the memory figure.
+  execFileSync(process.execPath, [fileURLToPath(built("cli/main.js")), "migrate"], { stdio: "ignore" });
+  return library({ parents: { projects: { archive: "1 day" } } })(pool, dataset);
+};
 
 /** Timed by the drains' own records, from the first slice to the end, which leaves out the wait for the next poll. */
 export const worker: Prepare = async (pool, { config, parents = 1 }) => {

@@ -2,6 +2,7 @@ import { bulkScenario } from "./bulk.ts";
 import {
   type Dataset,
   directChildren,
+  largeValues,
   manyKeys,
   mostlyEmpty,
   noIndex,
@@ -48,12 +49,12 @@ function underOldSnapshot({ name, title, dataset }: Scenario): Scenario {
 /** `usual` is what a run takes unless told otherwise, and `extra` what would make it too long. */
 export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[] } {
   const [K, M] = [1000 * scale, 1_000_000 * scale];
-  const direct = versus("direct", "2M direct children", directChildren(2 * M, 2), "worker");
+  const direct = versus("direct", "2M direct children", directChildren(2 * M, 2), "worker", "archive");
   const levels: Scenario = {
     name: "levels",
     title: "1M rows in three levels",
     dataset: threeLevels(M),
-    methods: ["native", "drain", "fast", "two-connections", "worker", "hook", "link", "plan", "limit-loop"],
+    methods: ["native", "drain", "fast", "two-connections", "worker", "hook", "link", "archive", "plan", "limit-loop"],
     keyless: { dataset: threeLevels(M, "foreign key"), methods: ["link"] },
   };
   const retention: Scenario = {
@@ -73,7 +74,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
       withWriter(versus("zipf", "1M grandchildren, by Zipf's law", zipf(M))),
       versus("many-keys", "130k rows, tables with 40 and 12 keys", manyKeys(130 * K), "fast"),
       versus("no-index", "100k rows behind a key with no index", noIndex(100 * K), "fast"),
-      versus("large-graph", "270k rows in 372 tables", largeSchema(270 * K), "fast"),
+      versus("large-graph", "270k rows in 372 tables", largeSchema(270 * K), "fast", "archive"),
       { ...withWriter(versus("delay", "27k rows in 372 tables, 1 ms away", largeSchema(27 * K), "fast")), delayMs: 1 },
       versus("small", "500 parents of 16 rows", smallParents(500 * scale), "worker"),
       bulkScenario(50 * K),
@@ -83,6 +84,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
     extra: [
       versus("direct-loops", "2M direct children, beside loops", direct.dataset, "block-loop", "limit-loop"),
       underOldSnapshot(levels),
+      versus("large-values", "10k children of 100 kB", largeValues(10 * K), "archive"),
       withWriter(versus("sparse", "1M children, 5% of their table", directChildren(M, 20))),
       withWriter(versus("heavy-child", "One child holds most of 1M grandchildren", oneHeavyChild(M))),
       withWriter(versus("mostly-empty", "1M rows, 300 mostly empty tables", mostlyEmpty(M))),

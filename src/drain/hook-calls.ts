@@ -1,8 +1,11 @@
+import type { Graph } from "../catalog/graph.ts";
+import type { Table } from "../catalog/types.ts";
 import type { FinishedDrain } from "../config/hooks.ts";
 import type { Config } from "../config/schema.ts";
 import { messageOf } from "../db/errors.ts";
 import { DrainError } from "../errors.ts";
 import { withTimeout } from "../timers.ts";
+import { addTallies } from "./counts.ts";
 import type { HookCall } from "./types.ts";
 
 const HOOK_TIMEOUT_MS = 60_000;
@@ -14,6 +17,14 @@ export function afterDeleteHooks({ hooks }: Config): string[] {
 
 export function hasAfterDelete(config: Config): boolean {
   return afterDeleteHooks(config).length > 0;
+}
+
+/** What a batch adds to its work's receipt, from the rows that went in each table with a hook. */
+export function rowsByHook(graph: Graph, hooked: ReadonlyMap<Table, number>): Record<string, number> {
+  const tallies = [...hooked].flatMap(([physical, rows]) =>
+    graph.hooksOn(physical).map(({ name, beforeDelete }) => (beforeDelete ? { [`beforeDelete ${name}`]: rows } : {})),
+  );
+  return addTallies(...tallies);
 }
 
 async function call(subject: string, hook: (() => unknown) | undefined, timeout = HOOK_TIMEOUT_MS): Promise<void> {

@@ -22,6 +22,7 @@ export class Slice<State extends SavedState = SavedState> {
   readonly engine: Engine;
   readonly backoff: Backoff;
   readonly observer: Observer;
+  readonly archiveId: string | undefined;
   /** The work moves this on in place, and never ahead of what has been committed. */
   readonly state: State;
   schema!: Schema;
@@ -39,10 +40,11 @@ export class Slice<State extends SavedState = SavedState> {
   readonly #deadline: number;
   readonly #noticed = new Set<string>();
 
-  constructor(engine: Engine, state: State, { observer = {}, signal }: SliceOptions) {
+  constructor(engine: Engine, state: State, { observer = {}, signal, archiveId }: SliceOptions) {
     this.engine = engine;
     this.state = state;
     this.observer = observer;
+    this.archiveId = archiveId;
     this.isFast = engine.config.fastCascade;
     this.#signal = signal;
     this.#deadline = performance.now() + engine.config.budget.time;

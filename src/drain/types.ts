@@ -28,6 +28,8 @@ export interface BatchReport extends Counts {
   /** The batch deleted the parent, or found it gone. Only its links may be left to sweep. */
   readonly isParentGone?: boolean;
   readonly deliveries: readonly HookCall[];
+  /** @internal The rows that hooks were given inside the batch, by `beforeDelete <table>`. */
+  readonly hookRows?: Record<string, number>;
   /** Retention only: expired rows that this batch passed over, by the foreign key that protects them. */
   readonly skippedByKey: Record<string, number>;
   /** Rows that turned out to stay, after some of what lay below them had gone. */
@@ -45,8 +47,6 @@ export interface Wait {
 }
 
 export interface Observer {
-  /** @internal The archive to which each batch copies its rows. The `archive` setting supplies it. */
-  readonly archiveId?: string;
   /** Runs inside the batch's transaction. A throw rolls the batch back and ends the slice with that error. */
   beforeCommit?(tx: ClientBase, batch: BatchReport): Promise<void>;
   afterCommit?(batch: BatchReport, seconds: number): void;
@@ -61,6 +61,8 @@ export interface SliceOptions {
   /** Ends the slice after the current batch, as `over_budget`. */
   readonly signal?: AbortSignal;
   readonly observer?: Observer;
+  /** @internal The archive to which each batch copies its rows. The `archive` setting supplies it. */
+  readonly archiveId?: string;
 }
 
 export type SliceEnd =

@@ -55,15 +55,17 @@ export function bulkInForeground(engine: Engine, job: BulkJob, options: Foregrou
 async function inForeground(engine: Engine, subject: Subject, options: ForegroundOptions): Promise<ForegroundResult> {
   const record = await openRecord(engine, subject, options).catch((error) => Promise.reject(toDrainError(error)));
   if (!record) return runSlices(engine, subject, options);
-  const { id } = record;
-  const result = await runSlices(engine, subject, { ...options, observer: record.observing(options.observer) }).catch(
-    async (error) => {
-      if (!(error instanceof DrainError)) throw error;
-      if (error.progress) Object.assign(error.progress, { id });
-      await record.end(error.progress?.partialRows ?? [], error).catch(() => {});
-      throw error;
-    },
-  );
+  const { id, archiveId } = record;
+  const result = await runSlices(engine, subject, {
+    ...options,
+    archiveId,
+    observer: record.observing(options.observer),
+  }).catch(async (error) => {
+    if (!(error instanceof DrainError)) throw error;
+    if (error.progress) Object.assign(error.progress, { id });
+    await record.end(error.progress?.partialRows ?? [], error).catch(() => {});
+    throw error;
+  });
   if (result.status === "over_budget") return { ...result, id, state: { ...result.state, recordId: id } };
   await record.end(result.partialRows);
   return { ...result, id };

@@ -23,6 +23,7 @@ const UNFINISHED = {
 /** The record of an archived drain in the foreground. Its id is what `restore` takes. */
 export interface ForegroundRecord {
   readonly id: string;
+  readonly archiveId?: string;
   observing(observer: Observer | undefined): Observer;
   end(partialRows: readonly string[], error?: DrainError): Promise<void>;
 }
@@ -50,9 +51,9 @@ export async function recordDrain(
   const withId = (batch: BatchReport): BatchReport => ({ ...batch, state: { ...batch.state, recordId: String(id) } });
   return {
     id: String(id),
+    archiveId,
     observing: (observer) => ({
       ...observer,
-      archiveId,
       afterCommit: (batch, seconds) => observer?.afterCommit?.(withId(batch), seconds),
       async beforeCommit(client, batch): Promise<void> {
         await storeOn(client)

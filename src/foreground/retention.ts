@@ -31,7 +31,8 @@ export async function runInForeground(
   const ended = await runPolicy(engine, policy, {
     ...options,
     signal: AbortSignal.any([options.signal, timeIsUp].filter((signal) => signal !== undefined)),
-    observer: { ...(foreground?.observing(options.observer) ?? options.observer), archiveId },
+    observer: foreground?.observing(options.observer) ?? options.observer,
+    archiveId,
     afterSlice: async () => foreground?.deliver(),
   }).catch(async (cause) => {
     // It was refused before its first phase.

@@ -64,7 +64,7 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
   });
   const finish = async (task: Task): Promise<void> => {
     for (let slice: DrainResult | undefined; slice?.status !== "completed" && !signal.aborted; ) {
-      slice = await runTask(engine, run, task, { state: slice?.state, signal, observer: observerOf(task) });
+      slice = await runTask(engine, run, task, { ...options, state: slice?.state, signal, observer: observerOf(task) });
       await options.afterSlice?.();
     }
   };

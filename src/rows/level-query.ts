@@ -4,6 +4,7 @@ import type { Graph } from "../catalog/graph.ts";
 import { isIndexed } from "../catalog/indexes.ts";
 import type { Column, ForeignKey, Source } from "../catalog/types.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { copyOfDeleted } from "./records.ts";
 import { CTID, identityOf, type RowSet } from "./row.ts";
 import { fromSelection, type LockMode, type Selection, tableOf, tablesOf } from "./select.ts";
 import { deleteStatement } from "./write.ts";
@@ -20,6 +21,8 @@ export interface Manner {
   /** It gives the rows, and not only their number. */
   readonly lists: boolean;
   readonly action?: LockMode | "DELETE";
+  /** The archive to which a DELETE copies its rows. */
+  readonly archiveId?: string;
   /** The foreign key leads back into its own table, and the statement follows it to the end. */
   readonly repeats?: boolean;
 }
@@ -116,7 +119,8 @@ export function levelQuery(graph: Graph, step: Step, manner: Manner): [Sql, (row
     sql`SELECT ${outputs} FROM ${fromSelection(step.rows)} WHERE ${where} ${limit} ${raw(manner.action ?? "")}`;
   const lastFound = ({ name, type }: Column): Sql =>
     raw(`pgdrain_found.pgdrain_value_${columns.findIndex((column) => column.name === name)}::${type}`);
-  let found = isDelete ? sql`${deleteStatement(step.rows)} RETURNING ${outputs}` : select(step.rows.where);
+  const [line, copy] = copyOfDeleted(manner.archiveId, step.rows.physical ?? step.rows.source.table);
+  let found = isDelete ? sql`${deleteStatement(step.rows)} RETURNING ${outputs}${line}` : select(step.rows.where);
   if (manner.repeats && step.foreignKey) {
     const next = select(pointsAt(step.foreignKey, lastFound));
     found = sql`SELECT * FROM (${found}) first UNION SELECT next.* FROM pgdrain_found, LATERAL (${next}) next`;
@@ -124,7 +128,7 @@ export function levelQuery(graph: Graph, step: Step, manner: Manner): [Sql, (row
   const lists = columns.map((_, i) => raw(`, json_agg(pgdrain_value_${i})`));
   const ctids = raw(manner.lists ? "array_to_string(array_agg(pgdrain_ctid), ' ')" : "NULL");
   const query = sql`
-    WITH ${raw(manner.repeats ? "RECURSIVE " : "")}pgdrain_found AS (${found})
+    WITH ${raw(manner.repeats ? "RECURSIVE " : "")}pgdrain_found AS (${found})${copy}
     SELECT ${raw(tables.length === 1 && step.rows.physical ? `${tables[0]?.oid}` : "pgdrain_table")}, count(*), sum(pgdrain_bytes), ${ctids}${join(lists, "")}
     FROM (SELECT * FROM pgdrain_found ${manner.repeats ? limit : raw("")}) found ${raw(step.rows.physical ? "" : "GROUP BY 1")}`;
 

@@ -75,7 +75,7 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      const result = await runDrainSlice(drain, { ...options, observer: { ...observer, afterCommit, archiveId } });
+      const result = await runDrainSlice(drain, { ...options, archiveId, observer: { ...observer, afterCommit } });
       const completed = (): undefined => {
         metrics.drainCompleted(drain.startedAt as Date);
         logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");

@@ -115,11 +115,8 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
       requireUnchanged(engine.config, claimed.run.policy, claimed.definition);
       const { archive } = findPolicy(engine.config, claimed.run.policy);
       const owner = { kind: "run", id: String(claimed.runId) } as const;
-      const observer = {
-        ...options.observer,
-        archiveId: archive ? await openArchive(engine.db, owner, archive) : undefined,
-      };
-      const result = await runTask(engine, claimed.run, claimed.task, { ...options, observer });
+      const archiveId = archive ? await openArchive(engine.db, owner, archive) : undefined;
+      const result = await runTask(engine, claimed.run, claimed.task, { ...options, archiveId });
       if (result.status === "over_budget") return result;
       return { status: "completed", finish: (tx) => removeTask(tx, claimed).then(() => undefined) };
     },

@@ -4,8 +4,10 @@ import { uniqueKeys } from "../../catalog/indexes.ts";
 import { canKeepRows, withPartitionedParents } from "../../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { join, raw, sql } from "../../db/sql.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError } from "../../errors.ts";
+import { goes, type Step } from "../../rows/level-query.ts";
+import { insertRecords, lineOf, printsAlike, rootOf, shapeOf, textOf } from "../../rows/records.ts";
 import { atCtids, CTID, identityOf } from "../../rows/row.ts";
 import { asText, quoted, type Shape, useExactText } from "../../rows/shape.ts";
 import type { Walk } from "../../rows/walk.ts";
@@ -13,43 +15,47 @@ import { addTallies } from "../counts.ts";
 import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
 
-const RECORD_BYTES = 2 ** 20;
-
 interface Copy {
   readonly physical: Table;
   readonly ctids: readonly string[];
   readonly shape: Shape;
-  /** The SQL for each value. */
-  readonly values: readonly string[];
-  /** The records that it has written, by id, each with its number of rows. */
-  readonly records: Map<string, number>;
+  readonly columns: readonly Column[];
+  /** The SQL for the text of what `shape.update.set` is set to. */
+  readonly newValues: readonly string[];
+  /** The ids of the records that it has written. */
+  readonly records: string[];
 }
 
-const rootOf = (physical: Table): Table => physical.partitionOf.at(-1) ?? physical;
 const namesOf = (columns: readonly Column[]): string[] => columns.map(({ name }) => name);
 
 function copyOf(physical: Table, ctids: readonly string[], columns: readonly Column[], update?: Shape["update"]): Copy {
-  const { sqlName: table, label } = rootOf(physical);
-  const shape: Shape = { format: 1, table, label, columns: namesOf(columns), update };
-  return { physical, ctids, shape, values: columns.map(({ sqlName }) => asText(sqlName)), records: new Map() };
+  return { physical, ctids, columns, shape: shapeOf(physical, columns, update), newValues: [], records: [] };
 }
 
 /** Writes one batch's rows to an archive, in that batch's transaction. No value leaves the server. */
 export class Capture {
-  readonly #archiveId: string;
+  readonly archiveId: string;
   readonly #graph: Graph;
   readonly #copies: Copy[] = [];
   /** A row counts once for each foreign key that may update it, also if it goes afterwards. */
   #mostUpdates: Record<string, number> = {};
+  /** By table: the deleted rows that the archive has from this batch. */
+  #stored: Record<string, number> = {};
 
   constructor(archiveId: string, graph: Graph) {
-    this.#archiveId = archiveId;
+    this.archiveId = archiveId;
     this.#graph = graph;
   }
 
-  /** Queues the copies. The walk has locked and listed every row, and none has changed yet. */
-  async copy(tx: Connection, walk: Walk): Promise<void> {
-    for (const [physical, sets] of Map.groupBy(walk.sets, ({ table }) => table)) {
+  /** Whether a walk's DELETE may copy this table's rows itself. It runs under the settings that the user's SQL expects. */
+  copiesOnDelete(physical: Table): boolean {
+    return physical.columns.every(printsAlike);
+  }
+
+  /** Queues the copies of the rows that the walk has locked. None of them has changed yet. */
+  async copy(tx: Connection, walk: Walk, isCopied: (step: Step) => boolean): Promise<void> {
+    const locked = walk.found.filter((found) => goes(found) && !isCopied(found)).flatMap(({ sets }) => sets);
+    for (const [physical, sets] of Map.groupBy(locked, ({ table }) => table)) {
       const place = this.#canStay(physical) && identityOf(physical).includes(CTID) ? [CTID] : [];
       const ctids = sets.flatMap((set) => set.ctids);
       this.#copies.push(copyOf(physical, ctids, [...physical.columns, ...place]));
@@ -58,24 +64,29 @@ export class Capture {
     if (this.#copies.length === 0) return;
     // With no schema in the path, a regclass is written with its own.
     const end = useExactText(tx, { search_path: "pg_catalog" });
-    for (const { physical, ctids, shape, values, records } of this.#copies)
-      tx.queue(
-        sql`
-          INSERT INTO pgdrain.archive_rows (archive_id, shape, row_count, bytes, rows)
-          SELECT ${this.#archiveId}::int8, ${JSON.stringify(shape)}::jsonb, count(*), sum(octet_length(line)), array_agg(line)
-          FROM (SELECT line, sum(octet_length(line)) OVER (ROWS UNBOUNDED PRECEDING) / ${raw(String(RECORD_BYTES))} AS record
-                FROM (SELECT ARRAY[${raw(values.join(", "))}]::text[]::text AS line
-                      FROM ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)} OFFSET 0) lines) numbered
-          GROUP BY record RETURNING id, row_count`,
-        ({ rows }) => note(records, rows),
+    for (const { physical, ctids, shape, columns, newValues, records } of this.#copies) {
+      const line = lineOf([...columns.map(textOf), ...newValues]);
+      const lines = sql`(SELECT ${line} FROM ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)} OFFSET 0) lines`;
+      tx.queue(sql`${insertRecords(this.archiveId, shape, columns, lines)} RETURNING id`, ({ rows }) =>
+        records.push(...rows.flat()),
       );
+    }
     end();
+  }
+
+  /** This batch's records, which have no number until it is sealed. */
+  get #isOwn(): Sql {
+    return sql`archive_id = ${this.archiveId} AND batch IS NULL`;
   }
 
   /** Once the rows have changed: mends the copies of those that did not change as the walk foresaw. */
   async review(tx: Connection): Promise<void> {
     await this.#dropKeptRows(tx);
     await this.#readNewValues(tx);
+    tx.queue(
+      sql`SELECT shape ->> 'label', sum(row_count) FROM pgdrain.archive_rows WHERE ${this.#isOwn} AND NOT shape ? 'update' GROUP BY 1`,
+      ({ rows }) => (this.#stored = Object.fromEntries(rows.map(([label, count]) => [label, Number(count)]))),
+    );
   }
 
   /**
@@ -95,7 +106,7 @@ export class Capture {
                            FROM ONLY ${raw(physical.sqlName)} WHERE ctid = pgdrain_ctid), pgdrain_line)
           FROM (SELECT line AS pgdrain_line, currtid2(${physical.sqlName}, (line::text[])[1]::tid) AS pgdrain_ctid
                 FROM unnest(rows) line OFFSET 0) lines)
-        WHERE id = ANY (${[...records.keys()]}::int8[])`);
+        WHERE id = ANY (${records}::int8[])`);
     }
     end();
   }
@@ -116,8 +127,7 @@ export class Capture {
             SELECT coalesce(array_agg(pgdrain_line), '{}'), count(*), coalesce(sum(octet_length(pgdrain_line)), 0)
             FROM unnest(rows) pgdrain_line
             WHERE NOT EXISTS (SELECT FROM ONLY ${raw(physical.sqlName)} WHERE ${join(matches, " AND ")}))
-          WHERE id = ANY (${[...records.keys()]}::int8[]) RETURNING id, row_count`,
-        ({ rows }) => note(records, rows),
+          WHERE id = ANY (${records}::int8[])`,
       );
     }
     end();
@@ -129,14 +139,13 @@ export class Capture {
    */
   async seal(tx: Connection, counts: Counts): Promise<void> {
     const unarchived = JSON.stringify(this.#unarchived(counts));
-    const ids = this.#copies.flatMap(({ records }) => [...records.keys()]);
     tx.set("lock_timeout", 5_000);
     const isOpen = await tx.value(sql`
       WITH archive AS (
         UPDATE pgdrain.archives SET batches = batches + 1, written_at = now(),
           unarchived_by_table = pgdrain.add_tallies(unarchived_by_table, ${unarchived}::jsonb)
-        WHERE id = ${this.#archiveId} AND status = 'kept' RETURNING batches),
-      numbered AS (UPDATE pgdrain.archive_rows SET batch = (TABLE archive) WHERE id = ANY (${ids}::int8[]))
+        WHERE id = ${this.archiveId} AND status = 'kept' RETURNING batches),
+      numbered AS (UPDATE pgdrain.archive_rows SET batch = (TABLE archive) WHERE ${this.#isOwn})
       TABLE archive`);
     if (isOpen) return;
     const problem = "Its archive has been restored or dropped, so it may delete no more.";
@@ -144,9 +153,7 @@ export class Capture {
   }
 
   #unarchived({ deletedByTable, updatedByTable }: Counts): Record<string, number> {
-    const copied = this.#copies.flatMap(({ shape, records }) =>
-      shape.update ? [] : [...records.values()].map((rows) => ({ [shape.label]: -rows })),
-    );
+    const copied = Object.entries(this.#stored).map(([label, rows]) => ({ [label]: -rows }));
     const deleted = Object.entries(addTallies(deletedByTable, ...copied));
     const updated = Object.entries(updatedByTable)
       .map(([label, rows]): [string, number] => [label, rows - (this.#mostUpdates[label] ?? 0)])
@@ -195,13 +202,9 @@ export class Capture {
         [...(key ?? [CTID, ...table.columns.filter(isSame)]), ...set],
         { set: namesOf(set), references, hasKey: key !== undefined },
       );
-      this.#copies.push({ ...copy, values: [...copy.values, ...set.map(({ name }) => newValues.get(name) as string)] });
+      this.#copies.push({ ...copy, newValues: set.map(({ name }) => newValues.get(name) as string) });
     }
   }
-}
-
-function note(records: Map<string, number>, rows: readonly string[][]): void {
-  for (const [id = "", count] of rows) records.set(id, Number(count));
 }
 
 /** By column: the SQL for the text of its new value. */

@@ -6,6 +6,7 @@ import { keptRow } from "../../preflight/probe.ts";
 import { takeTurnForLocks } from "../../rows/lock-table.ts";
 import { rowsQuery } from "../../rows/select.ts";
 import { chooseExecutor } from "../execute/choose.ts";
+import { rowsByHook } from "../hook-calls.ts";
 import type { Slice } from "../slice.ts";
 import type { BatchReport } from "../types.ts";
 import { AncestorPath } from "./anchor.ts";
@@ -28,12 +29,11 @@ export interface Next<Part> {
  * Statements are queued until a result is needed, so a plain batch is one round trip and its COMMIT another.
  */
 export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part>): Promise<Applied | Rollback> {
-  const { schema, engine } = slice;
+  const { schema, engine, archiveId } = slice;
   const { limits, anchor, mustGo } = batch;
   const scope = new Scope(schema, batch);
   const counters = new Counters(schema.graph, scope);
   const path = anchor && new AncestorPath(schema, anchor, counters);
-  const { archiveId } = slice.observer;
   const capture = archiveId && batch.changes.length > 0 ? new Capture(archiveId, schema.graph) : undefined;
   const executor = chooseExecutor(schema, { ...batch, capture }, slice.isFast);
   const startedAt = performance.now();
@@ -93,7 +93,8 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
       const [state, part] = structuredClone([slice.state, next.part] as const);
       const remarks = { isLast: false, skippedByKey: {}, partialRows: [], ...next.apply(part, applied) };
       const { label: table } = batch.changes[0]?.rows.source.table ?? schema.graph.root.table;
-      const report = { ...remarks, ...counts, table, deliveries: executed.deliveries, state };
+      const hookRows = rowsByHook(schema.graph, executed.hooked);
+      const report = { ...remarks, ...counts, table, deliveries: executed.deliveries, hookRows, state };
       accepted = { applied, report, transactionId };
       await slice.observer.beforeCommit?.(tx.client, report);
       accepted.isSent = true;

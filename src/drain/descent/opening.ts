@@ -43,7 +43,7 @@ export class Opening {
     if (
       deleteWhole &&
       // An archive needs the rows, as a hook does.
-      !this.#slice.observer.archiveId &&
+      !this.#slice.archiveId &&
       tablesOf(this.#root).every((physical) => graph.serverCascades(physical)) &&
       (await isWorthIt())
     ) {

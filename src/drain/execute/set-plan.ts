@@ -36,10 +36,15 @@ export class SetPlan {
   /** On the way down, rows are deleted at once or else locked, so that what has been found cannot go stale. */
   manner(step: Step): Partial<Manner> {
     const tables = tablesOf(step.rows);
-    if (this.#batch.capture) return { action: "FOR UPDATE", lists: true };
+    const archiveId = this.#batch.capture?.archiveId;
+    if (archiveId && !goes(step)) return { action: "FOR UPDATE", lists: true };
     if (!goes(step)) return { action: step.foreignKey && canBlock(step.foreignKey) ? "FOR UPDATE" : undefined };
     if (!tables.every((physical) => this.#goesAtOnce(physical))) return { action: "FOR UPDATE", lists: true };
-    return { action: "DELETE", lists: tables.some((physical) => this.#graph.foreignKeysTo(physical).length > 0) };
+    return {
+      action: "DELETE",
+      archiveId,
+      lists: tables.some((physical) => this.#graph.foreignKeysTo(physical).length > 0),
+    };
   }
 
   isReplica(physical: Table): boolean {
@@ -129,6 +134,7 @@ export class SetPlan {
       const isFree =
         graph.hooksOn(physical).length === 0 &&
         !this.#meetsTrigger(physical) &&
+        this.#batch.capture?.copiesOnDelete(physical) !== false &&
         (!this.isFast || this.isReplica(physical)) &&
         !graph.foreignKeysFrom(physical).some(canBlock);
       this.#atOnce.set(physical, isFree && graph.foreignKeysTo(physical).every(cascadesAtOnce));

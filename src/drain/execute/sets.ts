@@ -43,7 +43,7 @@ function setsExecutor(isFast: boolean): Executor {
         return adopted;
       };
       await goDown(tx, schema, walk.start(stepsOf(batch.changes)), path, adopt);
-      await batch.capture?.copy(tx, walk);
+      await batch.capture?.copy(tx, walk, (step) => plan.manner(step).action === "DELETE");
       const executed = await wayUp.run();
       await batch.capture?.review(tx);
       return executed;
