@@ -55,6 +55,10 @@ testCases({
     options: on("hits", archive),
     sql: `INSERT INTO archive SELECT generate_series(1, 30); ${DELETE_PROJECT}`,
   },
+  "a hook that takes its rows out of the cascade's way": {
+    schema: TREE,
+    options: on("notes", running("UPDATE notes SET issue_id = NULL WHERE id = ANY ($1)")),
+  },
   "a hook that deletes its rows": {
     schema: TREE,
     options: on("notes", running("DELETE FROM notes WHERE id = ANY ($1)")),

@@ -3,9 +3,9 @@ import type { Graph } from "../../catalog/graph.ts";
 import { whyOrigin } from "../../catalog/replica-role.ts";
 import { hasDeleteTriggers } from "../../catalog/tables.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
-import type { Sql } from "../../db/sql.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
 import { goes, type Manner, type Step } from "../../rows/level-query.ts";
-import { type PhysicalSelection, type Selection, tablesOf, without } from "../../rows/select.ts";
+import { type PhysicalSelection, tablesOf, without } from "../../rows/select.ts";
 import type { Blocker } from "../../rows/walk.ts";
 import { deleteTogether, updateStatement } from "../../rows/write.ts";
 import type { Batch } from "../batch/types.ts";
@@ -60,8 +60,7 @@ export class SetPlan {
    * So such rows are left to the server wherever their order does not matter.
    */
   isLeftToCascade(physical: Table, blocking: ReadonlySet<Table>): boolean {
-    if (!this.#meetsTrigger(physical) || this.#batch.changes.some(({ rows }) => tablesOf(rows).includes(physical)))
-      return false;
+    if (!this.#meetsTrigger(physical) || this.#isOwn(physical)) return false;
     const ways = this.#graph.foreignKeysFrom(physical).filter(({ role }) => role === "cascade");
     if (ways.some((foreignKey) => this.#isGuarded(foreignKey))) return true;
     return !this.isFast && !blocking.has(physical) && ways.every(({ origin }) => origin === "server");
@@ -75,7 +74,7 @@ export class SetPlan {
   }
 
   /** The DELETE for one group of tables. As `replica` the server would skip SET NULL and SET DEFAULT, so they come with it. */
-  writes(going: readonly Selection[], tables: readonly Table[], updates: readonly Step[]): Write[] {
+  writes(going: readonly PhysicalSelection[], tables: readonly Table[], updates: readonly Step[]): Write[] {
     const isReplica = tables.every((physical) => this.isReplica(physical));
     const switchesBack = isReplica && tables.some(hasDeleteTriggers);
     if (going.length === 0) return [];
@@ -93,7 +92,10 @@ export class SetPlan {
       ...own.filter(isEarly).map(update),
       {
         role: isReplica ? "replica" : "origin",
-        statement: deleteTogether(going, switchesBack),
+        statement: deleteTogether(
+          going.map((rows) => this.#unlessCascaded(rows)),
+          switchesBack,
+        ),
         endsAs: switchesBack ? "origin" : undefined,
       },
       ...own.filter((step) => !isEarly(step)).map(update),
@@ -102,6 +104,28 @@ export class SetPlan {
 
   protectsUntilCascade({ foreignKey }: Blocker): boolean {
     return foreignKey.role === "protect" && !!this.#batch.guarded?.includes(foreignKey.child.table.label);
+  }
+
+  /**
+   * The server's cascade looks for these rows anyway, so a DELETE of our own would be a second visit. It is needed only
+   * if an UPDATE may have taken some out of the cascade's way, or a hook above expects them to have gone.
+   */
+  #unlessCascaded(rows: PhysicalSelection): PhysicalSelection {
+    const { physical } = rows;
+    const graph = this.#graph;
+    const cascades = ({ role, origin }: ForeignKey): boolean => role === "cascade" && origin === "server";
+    const isAbove = (hooked: Table): boolean =>
+      graph.below(hooked).foreignKeys.some((foreignKey) => graph.foreignKeysFrom(physical).includes(foreignKey));
+    if (this.isFast || this.#isOwn(physical) || !graph.foreignKeysFrom(physical).every(cascades)) return rows;
+    if (graph.hookedTables.some(isAbove)) return rows;
+    return {
+      ...rows,
+      where: sql`(SELECT pg_stat_get_xact_tuples_updated(${raw(physical.oid)}) > 0) AND ${rows.where}`,
+    };
+  }
+
+  #isOwn(physical: Table): boolean {
+    return this.#batch.changes.some(({ rows }) => tablesOf(rows).includes(physical));
   }
 
   #meetsTrigger(physical: Table): boolean {
