@@ -65,15 +65,18 @@ function hasIndex(foreignKey: ForeignKey): boolean {
   return indexed.get(foreignKey) as boolean;
 }
 
-/** Whether one statement can follow this step's foreign key from level to level. */
-export function canRepeat({ foreignKey, rows }: Step): boolean {
+/** Without an index each row costs a scan of its own, which beats a round trip a level only in a thin chain. */
+const THIN_CHAIN = 4;
+
+/** Whether one statement can follow this step's foreign key from level to level. `width` is the rows of the last one. */
+export function canRepeat({ foreignKey, rows }: Step, width: number): boolean {
   if (
     !foreignKey ||
     foreignKey.parent.table !== foreignKey.child.table ||
     foreignKey.parent.physicalTables.length !== tablesOf(rows).length
   )
     return false;
-  return hasIndex(foreignKey) && foreignKey.pairs.every(({ parent }) => isScalar(parent));
+  return (hasIndex(foreignKey) || width <= THIN_CHAIN) && foreignKey.pairs.every(({ parent }) => isScalar(parent));
 }
 
 /** A row must be listed to go on from it, to look into what it blocks, or to tell that it has been reached before. */

@@ -47,6 +47,7 @@ export class Walk {
   readonly #graph: Graph;
   readonly #rules: WalkRules;
   readonly #ctids = new Map<Table, Set<string>>();
+  readonly #updated: Found[] = [];
   #waiting: Step[] = [];
   #doomed = 0;
   #isCutOff = false;
@@ -76,8 +77,7 @@ export class Walk {
   /** For each statement that found rows for SET NULL or SET DEFAULT, how many of them are not doomed. */
   get updates(): [Found, number][] {
     const doomedIn = ({ table, ctids }: RowSet): number => ctids.filter((ctid) => this.has({ table, ctid })).length;
-    const updated = this.found.filter(({ foreignKey }) => foreignKey?.setColumns.length);
-    return updated.map((found) => [found, found.sets.reduce((rows, set) => rows - doomedIn(set), found.count)]);
+    return this.#updated.map((found) => [found, found.sets.reduce((rows, set) => rows - doomedIn(set), found.count)]);
   }
 
   /** The rows that would be deleted or updated. */
@@ -125,14 +125,16 @@ export class Walk {
     if (steps.length === 0) return false;
     this.steps.push(...steps);
     const level: Found[] = [];
+    const width = this.levels.at(-1)?.reduce((rows, found) => rows + (goes(found) ? found.count : 0), 0) ?? 0;
     for (const step of steps) {
       const repeats =
-        depth >= DEEP - 1 && !!step.foreignKey && !!this.#rules.repeats?.(step.foreignKey) && canRepeat(step);
+        depth >= DEEP - 1 && !!step.foreignKey && !!this.#rules.repeats?.(step.foreignKey) && canRepeat(step, width);
       const [query, read] = levelQuery(this.#graph, step, { ...this.#manner(step), repeats });
       this.#tx.queue(query, ({ rows }) => level.push(...this.#withoutSeen(read(rows))));
     }
     await this.#tx.flush();
     this.levels.push(level);
+    this.#updated.push(...level.filter(({ foreignKey }) => foreignKey?.setColumns.length));
     return true;
   }
 

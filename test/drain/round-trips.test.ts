@@ -49,6 +49,22 @@ test("a small parent in a wide graph with a hook takes 100 round trips at most",
   expect((await measure(wide(40), HOOK)).roundTrips).toBeLessThanOrEqual(100);
 });
 
+test("a second drain on a pool does not read the catalog again", async () => {
+  const relay = await openRelay(await createDatabase(wide(1)));
+  await drain(relay.pool, PROJECT);
+  const first = relay.roundTrips;
+  await drain(relay.pool, { table: "projects", key: 2 });
+  expect(relay.roundTrips - first).toBeLessThanOrEqual(first - 4);
+});
+
+test("a long chain with no index does not take a round trip for each row", async () => {
+  const chain = `${PROJECTS}
+    CREATE TABLE versions (id int PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE,
+                           previous_id int REFERENCES versions ON DELETE CASCADE);
+    INSERT INTO versions SELECT n, CASE n WHEN 1 THEN 1 END, nullif(n - 1, 0) FROM generate_series(1, 300) n`;
+  expect((await measure(chain, {})).roundTrips).toBeLessThan(150);
+});
+
 test.for<[string, action: string | null, Config]>([
   ["the server's cascade", "CASCADE", {}],
   ["fastCascade", "CASCADE", { fastCascade: true }],
