@@ -10,7 +10,7 @@ import { validatePlaceholder } from "./detach.ts";
 import { type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
 import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import { Graph } from "./graph.ts";
-import { findTable } from "./names.ts";
+import { findTable, resolutionQuery } from "./names.ts";
 import { readConstraints } from "./read-foreign-keys.ts";
 import { readTables } from "./read-tables.ts";
 import {
@@ -41,8 +41,8 @@ export interface Schema {
   /** Also the keys beyond the graph, which a longer `follow` would bring in. */
   readonly allForeignKeys: readonly ForeignKey[];
   readonly tableOf: TableLookup;
-  /** Whether wildcard links still stand for the same tables. A new one has no foreign key, so no fingerprint shows it. */
-  hasSameLinks(): Promise<boolean>;
+  /** Whether its names and wildcard links still stand for the same tables, which no fingerprint shows. */
+  hasSameNames(): Promise<boolean>;
 }
 
 /** `others` are further tables for `tableOf`, each with the setting that names it. */
@@ -78,7 +78,16 @@ export function loadSchema(
     for (const foreignKey of allForeignKeys) if (foreignKey.placeholder) await validatePlaceholder(tx, foreignKey);
     for (const foreignKey of graph.foreignKeys)
       if (foreignKey.where !== undefined) await validateLinkOrder(tx, graph, foreignKey);
-    const fingerprints = new Map(await tx.rows<[string, string]>(fingerprintQuery([...graph.tables])));
+    const namesQuery = resolutionQuery([...oids.keys()]);
+    const [versions, resolved] = await tx.all([fingerprintQuery([...graph.tables]), namesQuery], true);
+    const fingerprints = new Map(versions?.rows as [string, string][]);
+    const names = resolved?.rows[0]?.[0];
+    const hasSameLinks = async (): Promise<boolean> =>
+      !written.links.some(isWildcard) ||
+      isDeepStrictEqual(
+        config.links,
+        await db.read((later) => expandLinks(later, written.links), undefined, LONG_READ_LIMITS),
+      );
     const version = digest([shapeOf(graph), config.allowTriggers, Object.keys(config.hooks)]);
     return {
       graph,
@@ -90,12 +99,8 @@ export function loadSchema(
       acceptsTrigger: triggerPolicy(config, tableOf),
       allForeignKeys,
       tableOf,
-      hasSameLinks: async () =>
-        !written.links.some(isWildcard) ||
-        isDeepStrictEqual(
-          config.links,
-          await db.read((later) => expandLinks(later, written.links), undefined, LONG_READ_LIMITS),
-        ),
+      hasSameNames: async () =>
+        (await db.withConnection((later) => later.value(namesQuery))) === names && (await hasSameLinks()),
     };
   };
   return db.read(load, undefined, LONG_READ_LIMITS);

@@ -1,6 +1,6 @@
 import pg from "pg";
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { raw, type Sql, sql } from "../db/sql.ts";
 import { urlSchemaOf } from "../db/url-schema.ts";
 import { suggestion, usageError } from "../errors.ts";
 
@@ -70,6 +70,13 @@ export async function findTable(tx: Connection, name: string, setting?: string):
     throw wrong("not_a_table", `${name} is ${NOT_TABLES[kind] ?? "not a table"}. Name the table that holds the rows.`);
   const hint = (await suggestTable(tx, name)) || " Check the name, its schema and the database.";
   throw wrong("unknown_table", `There is no table ${name}${schema ? ` in schema ${schema}` : ""}.${hint}`);
+}
+
+/** Its one value changes when a name would find another table, or a type or function could be another. */
+export function resolutionQuery(names: readonly string[]): Sql {
+  const quoted = names.map((name) => splitName(name).map(pg.escapeIdentifier).join("."));
+  return sql`
+    SELECT (current_user, current_schemas(false), array_agg(to_regclass(name)::oid))::text FROM unnest(${quoted}::text[]) name`;
 }
 
 async function suggestTable(tx: Connection, name: string): Promise<string> {

@@ -1,7 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
 import type { Connection } from "../db/connection.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
-import { fellBack } from "../preflight/replication-role.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { Walk } from "../rows/walk.ts";
 import { asRollback, Rollback } from "./batch/rollback.ts";
@@ -28,9 +27,11 @@ export interface Care {
   readonly fixedMs?: number;
   /** Only rows that had to wait for the parent may take its batch past `batchSize`. */
   readonly isUnbounded?: boolean;
+  /** It has had no preflight, so the server must be the judge, even with `fastCascade`. */
+  readonly isNative?: boolean;
 }
 
-export type Draft = Omit<Batch, "limits">;
+export type Draft = Omit<Batch, "limits" | "isFast">;
 
 const MOST_HOOK_BYTES = 8 * 2 ** 20;
 /** Too few rows to be worth splitting. */
@@ -55,7 +56,7 @@ export async function lookBelow<Result>(
 ): Promise<Result | Rollback> {
   const limits = limitsFor(slice, care);
   const read = (tx: Connection): Promise<Result> => {
-    takeTurnForLocks(tx, new Scope(slice.schema, { ...draft, limits }).locked);
+    takeTurnForLocks(tx, new Scope(slice.schema, draft).locked);
     tx.limitTime(
       care.level === "lastResort" ? TIMEOUTS.lastResort : DEFAULT_LIMITS.statementMs + 2 * (care.fixedMs ?? 0),
     );
@@ -83,19 +84,15 @@ export async function attempt<Part>(
   const hasBlockers = counted?.blockers.some(
     ({ foreignKey }) => foreignKey.role === "protect" || graph.canBeDoomed(foreignKey),
   );
-  const batch = { ...draft, hasBlockers: hasBlockers ?? care.isUnbounded, limits: limitsFor(slice, care) };
+  const isFast = slice.isFast && !care.isNative;
+  let batch = { ...draft, isFast, hasBlockers: hasBlockers ?? care.isUnbounded, limits: limitsFor(slice, care) };
   let outcome = await runBatch(slice, batch, next);
   // What the server objects to may be the fast path's doing, so the usual one has the last word.
-  if (
-    outcome instanceof Rollback &&
-    outcome.details.message &&
-    chooseExecutor(slice.schema, batch, slice.isFast) === bySetsAsReplica
-  ) {
-    const { message } = outcome.details;
-    slice.isFast = false;
+  const objection = outcome instanceof Rollback && outcome.details.message;
+  if (objection && chooseExecutor(slice.schema, batch) === bySetsAsReplica) {
+    batch = { ...batch, isFast: false };
     outcome = await runBatch(slice, batch, next);
-    slice.isFast = outcome instanceof Rollback;
-    if (!slice.isFast) slice.notice(fellBack(message));
+    if (!(outcome instanceof Rollback)) slice.giveUpFastCascade(objection);
   }
   const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;
   const isUnsplittable = care.level === "lastResort" || (isOneRow && counted.size <= FEW_ROWS);

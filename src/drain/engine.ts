@@ -5,6 +5,8 @@ import { loadSchema, type Schema } from "../catalog/load.ts";
 import type { Config } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
+import { errorsAmong, type Finding } from "../errors.ts";
+import { schemaFindings } from "../preflight/schema-findings.ts";
 import { Throttle } from "./throttle.ts";
 
 /** A table to load the schema for, and further tables that the same work names. Each comes with its setting. */
@@ -20,9 +22,12 @@ export class Engine {
   readonly throttle: Throttle;
   /** Once it has, an unreachable database is an outage to sit out, and not a wrong address. */
   hasConnected = false;
-  readonly #schemas = new Map<string, Schema>();
+  readonly #schemas: Map<string, Schema>;
+  readonly #findings = new WeakMap<Schema, Finding[]>();
 
-  constructor(source: Pool | ClientBase, config: Config) {
+  /** `earlier` had the same source and configuration, and saves reading the catalog again. */
+  constructor(source: Pool | ClientBase, config: Config, earlier?: Engine) {
+    this.#schemas = earlier ? earlier.#schemas : new Map();
     this.db = new Database(source);
     this.config = config;
     this.throttle = new Throttle(this.db, config.throttle);
@@ -33,8 +38,23 @@ export class Engine {
     return this.#schemas.get(JSON.stringify(request));
   }
 
+  /** The known schema, unless the request would now mean other tables: no batch could tell that. */
+  async keptSchema(request: SchemaRequest): Promise<Schema | undefined> {
+    const known = this.knownSchema(request);
+    if (!(await known?.hasSameNames())) return undefined;
+    this.hasConnected = true;
+    return known;
+  }
+
   async schema(request: SchemaRequest): Promise<Schema> {
-    return this.knownSchema(request) ?? this.freshSchema(request);
+    return (await this.keptSchema(request)) ?? this.freshSchema(request);
+  }
+
+  /** What the catalog has against draining from a schema's table. An error can be cured with no change of schema, so none is kept. */
+  async findings(schema: Schema): Promise<Finding[]> {
+    const findings = this.#findings.get(schema) ?? (await schemaFindings(this.db, schema));
+    if (errorsAmong(findings).length === 0) this.#findings.set(schema, findings);
+    return findings;
   }
 
   freshSchema(request: SchemaRequest): Promise<Schema> {
@@ -56,19 +76,20 @@ export class Engine {
     return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
   }
 
-  async isCurrent({ graph, fingerprints, hasSameLinks }: Schema): Promise<boolean> {
+  async isCurrent({ graph, fingerprints, hasSameNames }: Schema): Promise<boolean> {
     const tables = [...graph.tables];
     const rows = await this.db.withConnection((connection) => connection.rows(fingerprintQuery(tables, tables)));
-    return areUnchanged(fingerprints, tables, rows) && hasSameLinks();
+    return areUnchanged(fingerprints, tables, rows) && hasSameNames();
   }
 }
 
 const latestEngines = new WeakMap<object, Engine>();
 
-/** For one slice of the library's `drain()`. A slice that goes on keeps the catalog of the one before. */
+/** For one slice of the library's `drain()`. A slice that goes on keeps the engine, and a new drain only its catalog. */
 export function engineForSlice(source: Pool | ClientBase, config: Config, goesOn: boolean): Engine {
-  const latest = goesOn ? latestEngines.get(source) : undefined;
-  const engine = latest && isDeepStrictEqual(latest.config, config) ? latest : new Engine(source, config);
+  const latest = latestEngines.get(source);
+  const earlier = isDeepStrictEqual(latest?.config, config) ? latest : undefined;
+  const engine = goesOn && earlier ? earlier : new Engine(source, config, earlier);
   latestEngines.set(source, engine);
   return engine;
 }

@@ -33,8 +33,7 @@ export async function runSlice(
 
   const step = async (): Promise<boolean | "throttled"> => {
     if (!work) {
-      const known = needsSchema ? undefined : engine.knownSchema(request);
-      slice.schema = known && (await known.hasSameLinks()) ? known : await engine.tryLoadSchema(request);
+      slice.schema = (!needsSchema && (await engine.keptSchema(request))) || (await engine.tryLoadSchema(request));
       needsSchema = false;
       work = await start();
     }

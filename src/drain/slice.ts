@@ -1,8 +1,8 @@
 import pLimit from "p-limit";
 import type { Schema } from "../catalog/load.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
-import { errorsAmong, type Finding, type Progress } from "../errors.ts";
-import { schemaFindings } from "../preflight/schema-findings.ts";
+import type { Finding, Progress } from "../errors.ts";
+import { fellBack } from "../preflight/replication-role.ts";
 import { SchemaChanged } from "../rows/select.ts";
 import { Backoff } from "./backoff.ts";
 import { awaitOutcome } from "./batch/lost-commit.ts";
@@ -13,9 +13,6 @@ import type { BatchReport, Counts, Observer, SavedState, SliceOptions } from "./
 
 const LONGEST_ROOT_WAIT_MS = 2_000;
 const SCHEMA_CHECK_MS = 1_000;
-
-/** An error may be cured without a change of schema, so only findings without one are kept. */
-const knownFindings = new WeakMap<Schema, Finding[]>();
 
 /** One budget's worth of work: its counts, the state to go on from, and what its batches have learnt. */
 export class Slice<State extends SavedState = SavedState> {
@@ -88,11 +85,8 @@ export class Slice<State extends SavedState = SavedState> {
     return this.engine.config.budget.rows - rowsChanged(this.#counts);
   }
 
-  /** What the catalog has against draining from this schema's table. */
-  async schemaFindings(): Promise<Finding[]> {
-    const findings = knownFindings.get(this.schema) ?? (await schemaFindings(this.engine.db, this.schema));
-    if (errorsAmong(findings).length === 0) knownFindings.set(this.schema, findings);
-    return findings;
+  schemaFindings(): Promise<Finding[]> {
+    return this.engine.findings(this.schema);
   }
 
   /** For work that finds its table gone: it may just be newer than the schema, and no batch would notice that. */
@@ -105,6 +99,12 @@ export class Slice<State extends SavedState = SavedState> {
     const isDue = performance.now() - this.#schemaCheckedAt > SCHEMA_CHECK_MS;
     if (isDue) this.#schemaCheckedAt = performance.now();
     return isDue;
+  }
+
+  /** For the rest of the slice, since the server had this objection to a batch that then went without it. */
+  giveUpFastCascade(objection: string): void {
+    this.isFast = false;
+    this.notice(fellBack(objection));
   }
 
   /** Passes each warning to the observer, once. */

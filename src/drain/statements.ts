@@ -17,8 +17,8 @@ export function describeStatements(schema: Schema): string {
   const root = parentRoot(schema, placeholders(requireKeys(graph.root.table)[0]));
   const limits = { rows: batchSize, committedRows: batchSize, hookBytes: 0, milliseconds: 0 };
   const explain = (change: Change, path: NonNullable<Batch["anchor"]>["path"]): Sql[] => {
-    const batch = { changes: [change], anchor: { root, path, released: new Set<string>() }, limits };
-    return chooseExecutor(schema, batch, isFast).explain(schema, batch);
+    const batch = { changes: [change], anchor: { root, path, released: new Set<string>() }, limits, isFast };
+    return chooseExecutor(schema, batch).explain(schema, batch);
   };
   const chunks = [...graph.doomed].flatMap((parent) =>
     graph.edgesTo(parent).map((edge): [string, Sql[]] => {

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { drainSlice } from "../../src/drain/drain.ts";
+import { drain } from "../../src/index.ts";
 import { createDatabase } from "../support/database.ts";
 import { below, drainAround, engineOn, errorOf, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
 
@@ -82,4 +83,30 @@ test("a schema that takes another's name is read anew, so that its rows are coun
   await db.query("ALTER SCHEMA public RENAME TO former; ALTER SCHEMA next RENAME TO public");
   expect((await drainSlice(engine, PROJECT)).deletedByTable).toEqual(ALL);
   expect(await engine.isCurrent(schema)).toBe(false);
+});
+
+test.for([
+  ["a new search path", "SET search_path = tenant"],
+  ["a table that hides the first", "ALTER TABLE tenant.projects SET SCHEMA first"],
+])("a second drain on a client goes by %s", async ([, change]) => {
+  const db = await createDatabase(
+    `${SCHEMA} CREATE SCHEMA first; CREATE SCHEMA tenant; SET search_path = tenant; ${SCHEMA}`,
+  );
+  const client = await db.connect();
+  await client.query("SET search_path = first, public");
+  await drain(client, { table: "projects", key: 2 });
+  await client.query(change as string);
+  expect((await drain(client, PROJECT)).deletedByTable["tenant.issues"]).toBe(3);
+  expect(await db.count("public.issues")).toBe(3);
+});
+
+test("a second drain on a pool sees a foreign key that has been added since", async () => {
+  const db = await createDatabase(SCHEMA);
+  await drain(db.pool, { table: "projects", key: 2 }, { batchSize: 20 });
+  await db.query(below("issues", "invoices", 1, "RESTRICT"));
+  expect(await errorOf(drain(db.pool, PROJECT, { batchSize: 20 }))).toMatchObject({
+    kind: "refused",
+    code: "protected",
+  });
+  expect(await db.count("notes")).toBe(150);
 });

@@ -35,7 +35,7 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
   const counters = new Counters(schema.graph, scope);
   const path = anchor && new AncestorPath(schema, anchor, counters);
   const capture = archiveId && batch.changes.length > 0 ? new Capture(archiveId, schema.graph) : undefined;
-  const executor = chooseExecutor(schema, { ...batch, capture }, slice.isFast);
+  const executor = chooseExecutor(schema, { ...batch, capture });
   const startedAt = performance.now();
   let isCheckingDeferred = false;
   let accepted: { applied: Applied; report: BatchReport; transactionId: string; isSent?: true } | undefined;

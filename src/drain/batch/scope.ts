@@ -16,7 +16,7 @@ export class Scope {
   readonly #schema: Schema;
   readonly #checked: Set<Table>;
 
-  constructor(schema: Schema, { changes, anchor }: Batch) {
+  constructor(schema: Schema, { changes, anchor }: Pick<Batch, "changes" | "anchor">) {
     const { graph } = schema;
     const named = changes.flatMap(({ rows }) => tablesOf(rows));
     const losing = changes.filter(({ action }) => action === "delete" || canBlock(action));

@@ -15,6 +15,8 @@ export interface Batch {
   /** Absent in a sweep, whose rows answer for themselves. */
   readonly anchor?: Anchor;
   readonly limits: Limits;
+  /** It may turn the server's foreign key triggers off, for `fastCascade`. */
+  readonly isFast: boolean;
   /** Rows of which a trigger must keep none. */
   readonly mustGo?: Selection;
   /** A count has found rows below that block, or there was no count of a batch without a bound. */

@@ -76,7 +76,8 @@ export class Descent<Part> implements Stepper {
   }
 
   async #open(): Promise<boolean> {
-    const deleteWhole = (): Promise<Rollback | undefined> => this.#batches.deleteRoot({ level: "counted" });
+    const deleteWhole = (): Promise<Rollback | undefined> =>
+      this.#batches.deleteRoot({ level: "counted", isNative: true });
     const outcome = await this.#opening.step(this.#keepsRoot ? undefined : deleteWhole);
     if (outcome !== "cleared") return outcome === "drained";
     const root = this.#chain.enter((await this.#rootKeys())[0] as RowKey);

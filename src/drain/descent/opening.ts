@@ -47,8 +47,7 @@ export class Opening {
       tablesOf(this.#root).every((physical) => graph.serverCascades(physical)) &&
       (await isWorthIt())
     ) {
-      this.#slice.isFast = false;
-      const rollback = await deleteWhole().finally(() => (this.#slice.isFast = isFast));
+      const rollback = await deleteWhole();
       if (!rollback) return "drained";
       const mustWait = async (): Promise<boolean> =>
         rollback.reason === "busy" || ++this.#conflicts < MOST_CONFLICTS || (await obstacles()).length > 0;

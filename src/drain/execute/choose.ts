@@ -7,11 +7,7 @@ import { byCascade } from "./cascade.ts";
 import { bySets, bySetsAsReplica } from "./sets.ts";
 
 /** The one place that decides how a batch deletes its rows. */
-export function chooseExecutor(
-  { graph }: Schema,
-  { changes, anchor, hasBlockers, capture }: Batch,
-  isFast: boolean,
-): Executor {
+export function chooseExecutor({ graph }: Schema, { changes, anchor, hasBlockers, capture, isFast }: Batch): Executor {
   const deleted = changes.flatMap(({ rows, action }) => (action === "delete" ? tablesOf(rows) : []));
   // A part of a drain must not update, or stop at, a row that the whole would have deleted first.
   const isPart = !!anchor?.path.length;
