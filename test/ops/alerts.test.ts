@@ -16,10 +16,10 @@ test("each alert has a firing case and a silent one", () => {
   expect(new Set(captures(cases, /alertname: (\w+), exp_alerts: \[\]/g))).toEqual(new Set(alerts));
 });
 
-test("each alert links to its own runbook entry, and the operations page lists it", () => {
+test("each alert links to its own runbook entry, and the monitoring page lists it", () => {
   const anchors = alerts.map((alert) => alert.toLowerCase());
   expect(alerts).not.toEqual([]);
   expect(captures(read("ops/runbook.md"), /^## (.+)$/gm)).toEqual(alerts);
   expect(captures(rules, /runbook_url: .*\}\}#(\w+)/g)).toEqual(anchors);
-  expect(captures(read("docs/operations.md"), /\(\.\.\/ops\/runbook\.md#(\w+)\)/g)).toEqual(anchors);
+  expect(captures(read("docs/monitoring.md"), /\(\.\.\/ops\/runbook\.md#(\w+)\)/g)).toEqual(anchors);
 });

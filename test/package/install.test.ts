@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
@@ -17,12 +17,12 @@ import {
 // npm builds a git dependency by installing all of its devDependencies, which takes as long as a tenth of the suite.
 const source = process.env.TEST_INSTALL_FROM === "git" ? "a git URL" : "the tarball";
 
-test(`installed from ${source} in an empty folder, the package does what the README says`, {
+test(`installed from ${source} in an empty folder, the package does what the manual says`, {
   timeout: 400_000,
 }, async () => {
   const db = await createDatabase();
   const folder = temporaryFolder();
-  await followReadme(folder, db);
+  await followGettingStarted(folder, db);
   expect(await db.query("SELECT id FROM projects ORDER BY id")).toEqual([{ id: 45 }, { id: 46 }]);
   expect(await db.count("comments")).toBe(20_000);
 
@@ -32,6 +32,7 @@ test(`installed from ${source} in an empty folder, the package does what the REA
   await expectEmbeddedWorker(folder, db);
   await expectTypeScriptConfig(folder, db);
   await expectLightProducer(folder, db);
+  await followReadme(folder);
 });
 
 test("pg-boss is pinned, since it refuses a schema that a newer one has migrated", () => {
@@ -44,11 +45,10 @@ async function pack(clone: string) {
   return join(clone, (await shell("npm pack --silent", clone)).stdout.trim());
 }
 
-async function followReadme(folder: string, db: TestDatabase) {
+async function followGettingStarted(folder: string, db: TestDatabase) {
   const env = { DATABASE_URL: db.url, npm_config_allow_git: "all" };
   const clone = await cloneCheckout();
-  const steps = readme
-    .slice(readme.indexOf("## Step by step"))
+  const steps = readFileSync(join(checkout, "docs/getting-started.md"), "utf8")
     .replace("git+file:///path/to/pg-drain", source === "the tarball" ? await pack(clone) : "$&")
     .replaceAll("/path/to/pg-drain", clone);
   let worker: ReturnType<typeof startShell> | undefined;
@@ -66,6 +66,18 @@ async function followReadme(folder: string, db: TestDatabase) {
   }
   worker?.signal("SIGINT");
   expect((await worker?.done)?.stderr).toContain("worker stopped");
+}
+
+/** The README's first commands, on fresh sample tables. With no terminal to ask on, `--yes` stands for the answer. */
+async function followReadme(folder: string) {
+  const db = await createDatabase(readFileSync(join(checkout, "examples/quickstart/schema.sql"), "utf8"));
+  rmSync(join(folder, "pg-drain.config.mjs"));
+  const steps = codeBlocks(readme).find(({ code }) => code.startsWith("npx pg-drain plan"))?.code ?? "";
+  await shell(steps.replace(/^(npx pg-drain (?:run|restore) .*?) +#/gm, "$1 --yes #"), folder, {
+    DATABASE_URL: db.url,
+  });
+  expect(await db.query("SELECT id FROM projects ORDER BY id")).toEqual([43, 44, 45, 46].map((id) => ({ id })));
+  expect([await db.count("comments"), await db.count("events")]).toEqual([40_000, 90 * 24]);
 }
 
 async function expectEmbeddedWorker(folder: string, db: TestDatabase) {
