@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { expect, vi } from "vitest";
 import type { ConfigInput } from "../../src/config/schema.ts";
@@ -8,6 +7,7 @@ import { runOnce, startWorker } from "../../src/worker/index.ts";
 import { runCommand } from "../support/command.ts";
 import { afterTest, overlapping } from "../support/overlap.ts";
 import { openRelay } from "../support/round-trips.ts";
+import { trigger } from "../support/twin.ts";
 import { createQueue, EVENTS, eventually, expectDrained, POLICY, PROJECTS, type Queue, SETTINGS } from "./queue.ts";
 
 vi.setConfig({ maxConcurrency: 6 });
@@ -156,15 +156,29 @@ overlapping("retention run --all gives each policy its turn, and running out of 
 });
 
 overlapping("two idle workers make fewer than ten round trips a second, and still take a request", async () => {
-  const queue = await createQueue(PROJECTS + EVENTS);
+  // No schedule may fall due: the hourly pruning is work, of some 80 round trips.
+  const never = "NEW.cron = '0 0 29 2 *'; RETURN NEW";
+  const queue = await createQueue(
+    PROJECTS + EVENTS + trigger("never", "BEFORE INSERT ON pgdrain_boss.schedule", never),
+  );
   const relay = await openRelay(queue.db);
+  const { pool } = relay;
   const config = { parents: { projects: {} }, retention: { events: { ...POLICY, schedule: "0 0 29 2 *" } } };
-  for (const _ of [1, 2]) afterTest((await startWorker({ pool: relay.pool, config, logger })).stop);
-  await sleep(3_000);
-  const [before, startedAt] = [relay.roundTrips, performance.now()];
-  await sleep(10_000);
-  expect((relay.roundTrips - before) / ((performance.now() - startedAt) / 1000)).toBeLessThan(10);
+  for (const _ of [1, 2]) afterTest((await startWorker({ pool, config, logger })).stop);
+  // Each statement of the first upkeep follows the last at once, so it is over when none is under way.
+  await eventually(() => pool.idleCount === pool.totalCount && pool.waitingCount === 0);
 
-  const drain = await expectDrained(queue, await queue.request(1));
-  expect(Number(drain.startedAt) - Number(drain.requestedAt)).toBeLessThan(10_000);
+  // A busy machine can only make them take longer.
+  const [before, startedAt] = [relay.roundTrips, performance.now()];
+  await eventually(() => relay.roundTrips - before >= 100);
+  expect(performance.now() - startedAt).toBeGreaterThan(10_000);
+
+  const id = await queue.request(1);
+  let untilStarted = 0;
+  relay.before = async () => {
+    if (await queue.db.count("pgdrain.drains", "started_at IS NULL")) untilStarted++;
+  };
+  await expectDrained(queue, id);
+  // Ten idle seconds would take more.
+  expect(untilStarted).toBeLessThan(60);
 });
