@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type pg from "pg";
-import { startDelayProxy } from "../scripts/delay-proxy.ts";
+import { startProxy } from "../scripts/proxy.ts";
 import { type Contents, connect, contentsOf, type Databases } from "./databases.ts";
 import type { Dataset } from "./datasets.ts";
 import { METHODS, type MethodName } from "./methods.ts";
@@ -47,7 +47,7 @@ export function measure(
   return databases.withCopy(dataset, async (url) => {
     const client = await connect(url);
     const reader = scenario.holdsOldSnapshot ? await connect(url) : undefined;
-    const proxy = scenario.delayMs === undefined ? undefined : await startDelayProxy(url, scenario.delayMs);
+    const proxy = scenario.delayMs === undefined ? undefined : await startProxy(url, { delayMs: scenario.delayMs });
     let subject: Subject | undefined;
     try {
       if (!scenario.isColdCache) await client.query(PREWARM);

@@ -8,7 +8,7 @@ import { inTransaction, storeOn, takeLock } from "../../src/store/store.ts";
 import { migrate } from "../../src/worker/index.ts";
 import { createDatabase, createMigratedDatabase, type TestDatabase, until } from "../support/database.ts";
 import { overlapping } from "../support/overlap.ts";
-import { startRelay } from "../support/relay.ts";
+import { openRelay } from "../support/relay.ts";
 
 /** At this role's pace, a VACUUM of the table takes some seconds. */
 async function slowVacuum(timeout?: string) {
@@ -54,7 +54,7 @@ overlapping("a VACUUM outlasts the role's timeouts, which then come back", async
 for (const timeout of ["statement_timeout", "transaction_timeout"]) {
   overlapping(`behind a pooler, a VACUUM that the role's ${timeout} ends is a warning that names it`, async () => {
     const { db, role, timeouts } = await slowVacuum(timeout);
-    const pool = (await startRelay(db, { url: role.url, hidesPids: true })).openPool();
+    const pool = (await openRelay(db, { url: role.url, hidesPids: true })).openPool();
     const warning = {
       code: "vacuum_timeout",
       severity: "warning",

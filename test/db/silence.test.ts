@@ -9,7 +9,7 @@ import { startWorker } from "../../src/worker/index.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
 import { afterTest, overlapping } from "../support/overlap.ts";
-import { startRelay } from "../support/relay.ts";
+import { openRelay } from "../support/relay.ts";
 import { below, DELETE_PROJECT, drainAll, duringBatch, expectLikeSql, PROJECTS } from "../support/twin.ts";
 
 // These tests mostly wait.
@@ -26,13 +26,13 @@ for (const hidesPids of [false, true]) {
   const where = hidesPids ? "behind a pooler" : "on a direct connection";
 
   overlapping(`a slow query is left to finish ${where}, though the pool is full`, async () => {
-    const relay = await startRelay(await createDatabase(), { hidesPids });
+    const relay = await openRelay(await createDatabase(), { hidesPids });
     expect(await ask(new Database(relay.openPool({ max: 1 })), SLOW)).toBe("done");
     expect(relay.connections).toBeGreaterThan(1);
   });
 
   overlapping(`a slow query whose answer is lost fails ${where}`, async () => {
-    const relay = await startRelay(await createDatabase(), { hidesPids });
+    const relay = await openRelay(await createDatabase(), { hidesPids });
     relay.silenceAfter = "pg_sleep";
     const error = await failure(ask(new Database(relay.openPool()), SLOW));
     expect(toDrainError(error)).toMatchObject({
@@ -56,7 +56,7 @@ overlapping("a slow query is left to finish in a session that has set another ro
 });
 
 overlapping("a query fails when new connections are silent too", async () => {
-  const relay = await startRelay(await createDatabase());
+  const relay = await openRelay(await createDatabase());
   const db = new Database(relay.openPool());
   await ask(db, "SELECT 1");
   relay.isAway = true;
@@ -65,7 +65,7 @@ overlapping("a query fails when new connections are silent too", async () => {
 });
 
 overlapping("one silent connection clears the pool of the others, and spares its other users", async () => {
-  const relay = await startRelay(await createDatabase());
+  const relay = await openRelay(await createDatabase());
   const pool = relay.openPool({ max: 20, idleTimeoutMillis: 0 });
   const idle = await Promise.all(Array.from({ length: 15 }, () => pool.connect()));
   relay.silence();
@@ -82,7 +82,7 @@ overlapping("one silent connection clears the pool of the others, and spares its
 });
 
 overlapping("a ROLLBACK that gets no answer ends", async () => {
-  const relay = await startRelay(await createDatabase());
+  const relay = await openRelay(await createDatabase());
   const pool = relay.openPool();
   relay.silenceAfter = "ROLLBACK";
   expect(await new Database(pool).read((tx) => tx.value(raw("SELECT 1")))).toBe("1");
@@ -91,7 +91,7 @@ overlapping("a ROLLBACK that gets no answer ends", async () => {
 
 overlapping("a COMMIT that is met with silence counts once", async () => {
   const db = await createDatabase(TREE);
-  const relay = await startRelay(db);
+  const relay = await openRelay(db);
   const observer = duringBatch(
     () => Object.assign(relay, { silenceAfter: "COMMIT\0" }),
     (batch) => "public.notes" in batch.deletedByTable,
@@ -102,7 +102,7 @@ overlapping("a COMMIT that is met with silence counts once", async () => {
 
 overlapping("a drain goes on after a hook's query is met with silence", async () => {
   const db = await createDatabase(TREE);
-  const relay = await startRelay(db);
+  const relay = await openRelay(db);
   relay.silenceAfter = "from the hook";
   await expectLikeSql(db, DELETE_PROJECT, () =>
     drainAll(
@@ -119,7 +119,7 @@ overlapping("a drain goes on after a hook's query is met with silence", async ()
 
 overlapping("a worker goes on after all of its connections fall silent", async () => {
   const db = await createMigratedDatabase(TREE);
-  const relay = await startRelay(db);
+  const relay = await openRelay(db);
   const pool = relay.openPool({ idleTimeoutMillis: 0 });
   const worker = await startWorker({ pool, config: { parents: { projects: {} } }, logger: pino({ level: "silent" }) });
   afterTest(worker.stop);
@@ -145,7 +145,7 @@ overlapping("a COMMIT that waits for a synchronous standby is left to finish", a
 overlapping("a command whose connection falls silent goes on if it drains, and otherwise ends", async () => {
   const db = await createMigratedDatabase(TREE);
   const run = async (silenceAfter: string, ...args: string[]) => {
-    const relay = Object.assign(await startRelay(db), { silenceAfter });
+    const relay = Object.assign(await openRelay(db), { silenceAfter });
     return {
       ...(await runCommand([...args, "--json", "--no-config"], { url: relay.url })),
       silenceAfter: relay.silenceAfter,

@@ -3,7 +3,7 @@ import { drain, type Observer } from "../../src/index.ts";
 import { createDatabase, type TestDatabase, until } from "../support/database.ts";
 import { FAST, inEachShape, likeSql, tree } from "../support/fast-cascade.ts";
 import { expectNoOrphans } from "../support/orphans.ts";
-import { openRelay } from "../support/round-trips.ts";
+import { openRelay } from "../support/relay.ts";
 import {
   below,
   DELETE_PROJECT,

@@ -3,7 +3,7 @@ import { type Config, drain, type Finding, type HookRow, type Observer } from ".
 import { runPolicy } from "../../src/retention/run.ts";
 import { engineFor, jobs } from "../retention/support.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
-import { openRelay } from "../support/round-trips.ts";
+import { openRelay } from "../support/relay.ts";
 import { below, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
 
 // Work that makes no headway is stopped after a number of round trips or batches, and then is not `completed`.

@@ -1,33 +1,9 @@
-import { once } from "node:events";
-import { type AddressInfo, connect, createServer } from "node:net";
-import pg from "pg";
-import { expect, onTestFinished, test } from "vitest";
-import { createDatabase, type TestDatabase } from "../support/database.ts";
+import { expect, test } from "vitest";
+import { createDatabase } from "../support/database.ts";
+import { openRelay } from "../support/relay.ts";
 import { below, DELETE_PROJECT, drainAll, duringBatch, expectLikeSql, PROJECTS, trigger } from "../support/twin.ts";
 
 const TREE = PROJECTS + below("projects", "issues", 3) + below("issues", "notes", 30);
-
-/** A pool whose connections pass through a relay, which can lose the answer to the next COMMIT. */
-async function relayTo(db: TestDatabase) {
-  const target = new URL(db.url);
-  const relay = { losesNextCommit: false, lost: 0 };
-  const server = createServer((client) => {
-    const upstream = connect(Number(target.port || 5432), target.hostname);
-    client.setNoDelay().pipe(upstream.setNoDelay());
-    upstream.on("data", (answer) => {
-      if (!relay.losesNextCommit || !answer.includes("COMMIT\0")) return void client.write(answer);
-      Object.assign(relay, { losesNextCommit: false, lost: relay.lost + 1 });
-      upstream.destroy();
-    });
-    upstream.on("error", () => {}).on("close", () => client.destroy());
-    client.on("error", () => {}).on("close", () => upstream.destroy());
-  }).listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const pool = new pg.Pool({ connectionString: Object.assign(new URL(db.url), { host }).href }).on("error", () => {});
-  onTestFinished(() => pool.end().then(() => void server.close()));
-  return Object.assign(relay, { pool });
-}
 
 test("a connection that dies in the middle of a DELETE", async () => {
   // A sequence is not rolled back, so this strikes once.
@@ -52,11 +28,12 @@ test.for(["public.notes", "public.projects"])("a connection that dies before the
 
 test.for(["public.notes", "public.projects"])("a COMMIT of %s whose answer is lost counts once", async (table) => {
   const db = await createDatabase(TREE);
-  const relay = await relayTo(db);
+  const relay = await openRelay(db);
   const observer = duringBatch(
-    () => Object.assign(relay, { losesNextCommit: true }),
+    () => Object.assign(relay, { cutAtAnswer: "COMMIT\0" }),
     (batch) => table in batch.deletedByTable,
   );
   await expectLikeSql(db, DELETE_PROJECT, () => drainAll(relay, { observer }));
-  expect(relay.lost).toBe(1);
+  expect(relay.cutAtAnswer).toBeUndefined();
+  expect(relay.connections).toBeGreaterThan(1);
 });

@@ -2,7 +2,7 @@ import type pg from "pg";
 import { expect, test } from "vitest";
 import { type Config, type DrainOptions, drain, type Observer } from "../../src/index.ts";
 import { createDatabase } from "../support/database.ts";
-import { openRelay } from "../support/round-trips.ts";
+import { openRelay } from "../support/relay.ts";
 import { below, DELETE_PROJECT, PROJECT, PROJECTS } from "../support/twin.ts";
 
 /** The lock table has this many entries for each connection, unless max_locks_per_transaction is raised. */

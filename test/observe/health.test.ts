@@ -8,7 +8,7 @@ import { storeOn } from "../../src/store/store.ts";
 import { startWorker } from "../../src/worker/index.ts";
 import { freePort } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
-import { startRelay } from "../support/relay.ts";
+import { openRelay } from "../support/relay.ts";
 
 function statusOn(pool: Parameters<typeof storeOn>[0]) {
   const context = { store: storeOn(pool), config: parseConfig({}), registry: new Registry() };
@@ -17,7 +17,7 @@ function statusOn(pool: Parameters<typeof storeOn>[0]) {
 }
 
 test("/healthz fails while no query comes back, and recovers with the first that does", async () => {
-  const relay = await startRelay(await createDatabase());
+  const relay = await openRelay(await createDatabase());
   const status = statusOn(relay.openPool());
   expect([await status("/readyz"), await status("/healthz")]).toEqual([200, 200]);
   relay.silence();

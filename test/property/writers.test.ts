@@ -7,7 +7,7 @@ import { drainSlice } from "../../src/drain/drain.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import type { Observer, SavedState } from "../../src/index.ts";
 import { runPolicy } from "../../src/retention/run.ts";
-import { openRelay } from "../support/round-trips.ts";
+import { openRelay } from "../support/relay.ts";
 import { configFor, deletedByTable, goneRows, openArena } from "./arena.ts";
 import { ENDLESS_MS, outcomesOf, settingsShape } from "./referee.ts";
 import { doomedIn, hasRingAmong, referencesOf, type Snapshot, snapshotOf, withAncestors } from "./snapshot.ts";

@@ -6,7 +6,7 @@ import { resetLiveRate, setLiveRate } from "../../src/store/live-rate.ts";
 import { runOnce, startWorker } from "../../src/worker/index.ts";
 import { runCommand } from "../support/command.ts";
 import { afterTest, overlapping } from "../support/overlap.ts";
-import { openRelay } from "../support/round-trips.ts";
+import { openRelay } from "../support/relay.ts";
 import { trigger } from "../support/twin.ts";
 import { createQueue, EVENTS, eventually, expectDrained, POLICY, PROJECTS, type Queue, SETTINGS } from "./queue.ts";
 

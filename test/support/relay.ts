@@ -1,52 +1,66 @@
-import { once } from "node:events";
-import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import type pg from "pg";
+import { type Link, startProxy } from "../../scripts/proxy.ts";
 import type { TestDatabase } from "./database.ts";
 import { afterTest } from "./overlap.ts";
 
 const BACKEND_KEY_DATA = Buffer.from("K\0\0\0\x0c");
 
-/** A relay to the test's database, whose connections can go silent: they stay open, and nothing passes. */
-export async function startRelay(db: TestDatabase, { url = db.url, hidesPids = false } = {}) {
-  const target = new URL(url);
-  const sockets = new Set<Socket>();
-  const silent = new WeakSet<Socket>();
-  const state = { connections: 0, isAway: false, silenceAfter: undefined as string | undefined };
-  /** New connections still work, as after a failover. */
-  const silence = () => {
-    for (const socket of sockets) silent.add(socket);
-  };
+/** A proxy before the test's database, which counts round trips, and can hold them back or play a faulty network. */
+export async function openRelay(db: Pick<TestDatabase, "url" | "openPool">, { url = db.url, hidesPids = false } = {}) {
+  const links: Link[] = [];
+  const failures: unknown[] = [];
 
-  const server = createServer((client) => {
-    const upstream = connect(Number(target.port || 5432), target.hostname);
-    state.connections++;
-    for (const [from, to] of [
-      [client, upstream],
-      [upstream, client],
-    ] as const) {
-      sockets.add(from.setNoDelay());
-      if (state.isAway) silent.add(from);
-      from.on("error", () => {}).on("close", () => (from === upstream && silent.has(from)) || to.end());
-      from.on("data", (data: Buffer) => {
-        if (silent.has(from)) return;
-        // A pooler gives its clients pids of its own making.
-        const keyAt = hidesPids && from === upstream ? data.indexOf(BACKEND_KEY_DATA) : -1;
-        if (keyAt >= 0) data.writeInt32BE(2 ** 30 + state.connections, keyAt + BACKEND_KEY_DATA.length);
-        to.write(data);
-        if (from !== client || !state.silenceAfter || !data.includes(state.silenceAfter)) return;
-        state.silenceAfter = undefined;
-        silence();
-      });
-    }
-  }).listen(0, "127.0.0.1");
-  await once(server, "listening");
-  afterTest(() => {
-    server.close();
-    for (const socket of sockets) socket.destroy();
+  const proxy = await startProxy(url, {
+    onConnect(link) {
+      links.push(link);
+      link.isSilent = relay.isAway;
+    },
+    beforeRoundTrip: () =>
+      Promise.resolve()
+        .then(relay.before)
+        .catch((error) => failures.push(error)),
+    afterRequest(chunk) {
+      if (!relay.silenceAfter || !chunk.includes(relay.silenceAfter)) return;
+      relay.silenceAfter = undefined;
+      relay.silence();
+    },
+    beforeAnswer(chunk, link) {
+      // A pooler gives its clients pids of its own making.
+      const keyAt = hidesPids ? chunk.indexOf(BACKEND_KEY_DATA) : -1;
+      if (keyAt >= 0) chunk.writeInt32BE(2 ** 30 + links.indexOf(link), keyAt + BACKEND_KEY_DATA.length);
+      if (!relay.cutAtAnswer || !chunk.includes(relay.cutAtAnswer)) return;
+      relay.cutAtAnswer = undefined;
+      link.cut();
+    },
+  });
+  afterTest(async () => {
+    await proxy.close();
+    if (failures.length > 0) throw failures[0];
   });
 
-  const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const connectionString = Object.assign(new URL(url), { host }).href;
-  const openPool = (settings: pg.PoolConfig = {}) => db.openPool({ connectionString, ...settings });
-  return Object.assign(state, { url: connectionString, openPool, silence });
+  const openPool = (settings: pg.PoolConfig = {}) => db.openPool({ connectionString: proxy.url, ...settings });
+  const relay = {
+    url: proxy.url,
+    pool: openPool(),
+    openPool,
+    get roundTrips() {
+      return proxy.roundTrips();
+    },
+    get connections() {
+      return links.length;
+    },
+    /** Each round trip is held back until this has ended. */
+    before: (): unknown => undefined,
+    /** The open connections stay open, and nothing passes. New ones still work, as after a failover. */
+    silence() {
+      for (const link of links) link.isSilent = true;
+    },
+    /** While set, new connections are silent too. */
+    isAway: false,
+    /** The next request with this text is the last to pass before `silence`, and unsets it. */
+    silenceAfter: undefined as string | undefined,
+    /** The next answer with this text is lost with its connection, and unsets it. */
+    cutAtAnswer: undefined as string | undefined,
+  };
+  return relay;
 }
