@@ -5,7 +5,7 @@ import { hasDeleteTriggers } from "../../catalog/tables.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import { goes, type Manner, type Step } from "../../rows/level-query.ts";
-import { type PhysicalSelection, tablesOf, without } from "../../rows/select.ts";
+import { type PhysicalSelection, type Selection, tablesOf, without } from "../../rows/select.ts";
 import type { Blocker } from "../../rows/walk.ts";
 import { deleteTogether, updateStatement } from "../../rows/write.ts";
 import type { Batch } from "../batch/types.ts";
@@ -82,14 +82,13 @@ export class SetPlan {
       ({ foreignKey }) => isReplica && foreignKey.action !== "detach",
     );
     // A row's second UPDATE has all its foreign keys checked again, so a plain SET NULL is safer while the parents exist.
-    const isEarly = ({ foreignKey, rows }: Step): boolean =>
-      foreignKey?.role === "clear" && !tablesOf(rows).some((physical) => tables.includes(physical));
-    const update = ({ rows, foreignKey }: Step): Write => ({
+    const isEarly = ({ foreignKey }: Required<Step>): boolean => foreignKey.role === "clear";
+    const update = (rows: Selection, foreignKey: ForeignKey): Write => ({
       role: "origin",
-      statement: updateStatement(rows, [foreignKey as ForeignKey]),
+      statement: updateStatement(rows, [foreignKey]),
     });
     return [
-      ...own.filter(isEarly).map(update),
+      ...own.filter(isEarly).map(({ rows, foreignKey }) => update(without(rows, going), foreignKey)),
       {
         role: isReplica ? "replica" : "origin",
         statement: deleteTogether(
@@ -98,7 +97,7 @@ export class SetPlan {
         ),
         endsAs: switchesBack ? "origin" : undefined,
       },
-      ...own.filter((step) => !isEarly(step)).map(update),
+      ...own.filter((step) => !isEarly(step)).map(({ rows, foreignKey }) => update(rows, foreignKey)),
     ];
   }
 
