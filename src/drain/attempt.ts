@@ -1,6 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import type { Connection } from "../db/connection.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
+import { fellBack } from "../preflight/replication-role.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { Walk } from "../rows/walk.ts";
 import { asRollback, Rollback } from "./batch/rollback.ts";
@@ -84,7 +85,8 @@ export async function attempt<Part>(
   const hasBlockers = counted?.blockers.some(
     ({ foreignKey }) => foreignKey.role === "protect" || graph.canBeDoomed(foreignKey),
   );
-  const isFast = slice.isFast && !care.isNative;
+  const tables = draft.changes.map(({ rows }) => rows.source.table.label);
+  const isFast = slice.schema.isFast && !care.isNative && !tables.some((label) => slice.heldBack.has(label));
   let batch = { ...draft, isFast, hasBlockers: hasBlockers ?? care.isUnbounded, limits: limitsFor(slice, care) };
   let outcome = await runBatch(slice, batch, next);
   // What the server objects to may be the fast path's doing, so the usual one has the last word.
@@ -92,7 +94,10 @@ export async function attempt<Part>(
   if (objection && chooseExecutor(slice.schema, batch) === bySetsAsReplica) {
     batch = { ...batch, isFast: false };
     outcome = await runBatch(slice, batch, next);
-    if (!(outcome instanceof Rollback)) slice.giveUpFastCascade(objection);
+    if (!(outcome instanceof Rollback)) {
+      for (const label of tables) slice.heldBack.add(label);
+      slice.notice(fellBack(objection));
+    }
   }
   const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;
   const isUnsplittable = care.level === "lastResort" || (isOneRow && counted.size <= FEW_ROWS);

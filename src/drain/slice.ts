@@ -2,7 +2,6 @@ import pLimit from "p-limit";
 import type { Schema } from "../catalog/load.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
 import type { Finding, Progress } from "../errors.ts";
-import { fellBack } from "../preflight/replication-role.ts";
 import { SchemaChanged } from "../rows/select.ts";
 import { Backoff } from "./backoff.ts";
 import { awaitOutcome } from "./batch/lost-commit.ts";
@@ -25,8 +24,8 @@ export class Slice<State extends SavedState = SavedState> {
   schema!: Schema;
   /** What the work is busy with, for the report that no row has changed in a long time. */
   activity = "it is looking for rows";
-  /** `fastCascade`, until the server objects to a batch that used it. */
-  isFast: boolean;
+  /** By label: the server has objected to a batch on these tables that used `fastCascade`, and not to one without. */
+  readonly heldBack = new Set<string>();
   /** How long to wait for the parent's lock, once the usual time has proved too short. */
   rootWaitMs: number | undefined;
   readonly inTurn = pLimit(1);
@@ -42,7 +41,6 @@ export class Slice<State extends SavedState = SavedState> {
     this.state = state;
     this.observer = observer;
     this.archiveId = archiveId;
-    this.isFast = engine.config.fastCascade;
     this.#signal = signal;
     this.#deadline = performance.now() + engine.config.budget.time;
     this.backoff = new Backoff(observer, signal);
@@ -99,12 +97,6 @@ export class Slice<State extends SavedState = SavedState> {
     const isDue = performance.now() - this.#schemaCheckedAt > SCHEMA_CHECK_MS;
     if (isDue) this.#schemaCheckedAt = performance.now();
     return isDue;
-  }
-
-  /** For the rest of the slice, since the server had this objection to a batch that then went without it. */
-  giveUpFastCascade(objection: string): void {
-    this.isFast = false;
-    this.notice(fellBack(objection));
   }
 
   /** Passes each warning to the observer, once. */
