@@ -59,6 +59,8 @@ export async function outcomesOf<Inputs>(
     counts[outcome] = (counts[outcome] ?? 0) + 1;
   });
   await fc.assert(property, {
+    // Work that takes no signal could otherwise hang the suite, and not say with which case.
+    plugins: [fc.timeout(2 * ENDLESS_MS)],
     seed: Number(process.env.PROPERTY_SEED ?? 1),
     numRuns: Number(process.env.PROPERTY_RUNS) || runs,
     path: process.env.PROPERTY_PATH,
