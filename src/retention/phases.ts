@@ -34,9 +34,10 @@ function stepsOf({ childrenFirst, dropPartitions, orphans }: Policy): Phase[] {
 
 async function freezeTime(tx: Connection, { olderThan }: Policy): Promise<Pick<Run, "cutoff" | "firstXid">> {
   const age = typeof olderThan === "number" ? olderThan : 0;
+  // A snapshot's xmax only follows the last transaction that has ended. age() adds those that have begun since.
   const [[cutoff, firstXid] = ["", ""]] = await tx.rows<[string, string]>(sql`
     SELECT to_char((now() - ${age}::float8 * interval '1 millisecond') AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
-           pg_snapshot_xmax(pg_current_snapshot())`);
+           xmax::text::bigint + age(xmax::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) xmax`);
   return { cutoff, firstXid };
 }
 

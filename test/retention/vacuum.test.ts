@@ -27,7 +27,7 @@ test("a table in which dead rows have piled up is vacuumed before the first batc
   await client.query("INSERT INTO logs SELECT n, 1 FROM generate_series(1, 3000) n; DELETE FROM logs");
   await client.end();
   await until(() => db.count("pg_stat_user_tables", "n_dead_tup >= 3000"));
-  const observer = duringBatch(() => until(async () => (await vacuumed(db)) === "logs", 10_000));
+  const observer = duringBatch(() => until(async () => (await vacuumed(db)) === "logs"));
   expect((await expire(db, { vacuum: true }, {}, { observer })).deletedByTable["public.jobs"]).toBe(51);
 });
 
@@ -93,4 +93,11 @@ test("an old snapshot is named when its transaction has begun to write since", a
   await client.query(`BEGIN; ${SNAPSHOT}`);
   const observer = duringBatch(() => client.query("SELECT pg_current_xact_id()"));
   expect((await expire(db, { vacuum: true }, {}, { observer })).findings).toContainEqual(naming(pid));
+});
+
+test("a writing transaction is named although no later one has ended", async () => {
+  const [db, other] = [await createDatabase(SCHEMA), await createDatabase()];
+  await other.hold("SELECT pg_current_xact_id()");
+  const { pid } = await db.hold("SELECT pg_current_xact_id()");
+  expect((await expire(db, { vacuum: true })).findings).toContainEqual(naming(pid));
 });
