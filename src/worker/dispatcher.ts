@@ -47,6 +47,7 @@ export class Dispatcher {
   }
 
   #wake(queue: string): void {
+    if (this.#context.stopping.aborted) return;
     for (const slot of this.slots.get(queue) ?? []) this.#context.boss.notifyWorker(slot);
   }
 

@@ -36,7 +36,8 @@ export async function startSlots(context: WorkerContext): Promise<Dispatcher> {
           logger.warn({ queue, code: error.code }, error.message);
           throw error;
         }
-        boss.notifyWorker(id);
+        // A worker that is stopping would fetch the job that it has just handed over.
+        if (!context.stopping.aborted) boss.notifyWorker(id);
         if (work.kind === "retention") dispatcher.nudge();
       });
       ids.push(id);

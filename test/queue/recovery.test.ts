@@ -59,6 +59,20 @@ overlapping("SIGTERM ends the slice at the next batch, and hands it over", async
   await expectDrained(queue, id);
 });
 
+overlapping("a worker that is slow to stop does not take back what it has handed over", async () => {
+  const queue = await createQueue();
+  const id = await queue.request(1);
+  const worker = await queue.worker({ ...SLOW, budget: PROCESS.budget });
+  await queue.underWay(id);
+  const holder = await queue.db.hold("LOCK pgdrain.progress");
+  await eventually(() => queue.db.count("pg_stat_activity", `${holder.pid} = ANY (pg_blocking_pids(pid))`));
+  const stopped = worker.stop();
+  await eventually(() => queue.db.count("pgdrain_boss.job", "name = 'drain' AND state = 'completed'"));
+  await holder.rollback();
+  await stopped;
+  expect((await queue.show(id)).slices).toBe(1);
+});
+
 overlapping("after SIGKILL another worker goes on", async () => {
   const queue = await createQueue();
   const id = await queue.request(1);
