@@ -32,6 +32,7 @@ interface ClusterPlan {
   bin: string;
   password: string;
   settings: Settings;
+  parentDirectory?: string;
   /** Fills the data directory. Its parent is private to this server and is removed with it. */
   initialize(dataDirectory: string): Promise<void>;
 }
@@ -50,9 +51,10 @@ export async function runProgram(bin: string, program: string, args: string[]): 
 }
 
 /** Starts a server in a temporary directory, on a free loopback port. */
-export async function startCluster({ bin, password, settings, initialize }: ClusterPlan): Promise<LocalServer> {
+export async function startCluster(plan: ClusterPlan): Promise<LocalServer> {
   // Root's own TMPDIR is often closed to other users.
-  const directory = await mkdtemp(join(isRoot ? "/tmp" : tmpdir(), "pg-drain-server-"));
+  const { bin, password, settings, initialize, parentDirectory = isRoot ? "/tmp" : tmpdir() } = plan;
+  const directory = await mkdtemp(join(parentDirectory, "pg-drain-server-"));
   if (serverAccount) await chown(directory, serverAccount.uid, serverAccount.gid);
   const dataDirectory = join(directory, "data");
   const logFile = join(directory, "server.log");

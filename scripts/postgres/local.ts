@@ -9,10 +9,13 @@ export interface ServerOptions {
   settings?: Settings;
   /** 14 to 18. Defaults to PG_MAJOR, else to whichever is at hand. */
   major?: number;
+  /** Where a local server keeps its files. Defaults to the temporary directory. */
+  parentDirectory?: string;
 }
 
 /** Starts an empty throwaway server from local binaries. It ends with this process at the latest. */
-export async function startLocalServer({ settings = {}, major }: ServerOptions = {}): Promise<LocalServer> {
+export async function startLocalServer(options: ServerOptions = {}): Promise<LocalServer> {
+  const { settings = {}, major, parentDirectory } = options;
   const bin = await findBinaries(chosenMajor(major));
   // Without a password, anyone on this machine could run programs as the server's user.
   const password = randomUUID();
@@ -33,5 +36,5 @@ export async function startLocalServer({ settings = {}, major }: ServerOptions =
     ]);
   }
 
-  return startCluster({ bin, password, settings, initialize });
+  return startCluster({ bin, password, settings, parentDirectory, initialize });
 }

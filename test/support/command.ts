@@ -22,7 +22,10 @@ const entryPoint = resolve(import.meta.dirname, "../../dist/cli/main.js");
 const NODE_COMPILE_CACHE = resolve(import.meta.dirname, "../../node_modules/.cache/pg-drain");
 
 // The developer's own connection variables must never point a test at a real database.
-const inheritedEnv = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(PG|DATABASE_)/.test(name)));
+// Extra certificates are read at each start, which can take longer than the rest of Node's start-up.
+const inheritedEnv = Object.fromEntries(
+  Object.entries(process.env).filter(([name]) => !/^(PG|DATABASE_|NODE_EXTRA_CA_CERTS)/.test(name)),
+);
 
 /** Starts the built command. It is killed when the test ends. */
 export function startCommand(args: string[], { url, config, env, cwd = temporaryDirectory() }: CommandOptions = {}) {
