@@ -13,7 +13,7 @@ const databases = new Databases(inject("serverUrl"));
 afterAll(() => databases.keepOnly());
 
 describe.concurrent("at a tiny scale, every method ends as the plain SQL does", () => {
-  it.for(all)("$name", { timeout: 180_000 }, async (scenario, { expect }) => {
+  it.for(all)("$name", async (scenario, { expect }) => {
     const hasWriter = scenario.name === "direct-snapshot";
     const comparison = await compare(databases, scenario, { runs: 1, writer: hasWriter });
     const { results } = comparison;

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { checkout, codeBlocks, readme, shell } from "./package/consumer.ts";
 import { createDatabase } from "./support/database.ts";
 
-test("the demo prints what the README shows, and leaves DATABASE_URL alone", { timeout: 180_000 }, async () => {
+test("the demo prints what the README shows, and leaves DATABASE_URL alone", async () => {
   const db = await createDatabase();
   const { stdout } = await shell("npm run --silent demo", checkout, { DATABASE_URL: db.url });
   const shown = codeBlocks(readme).find(({ code }) => code.startsWith("$ npm run demo\n"))?.code ?? "";

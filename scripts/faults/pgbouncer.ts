@@ -51,7 +51,7 @@ export async function withPgBouncer<Result>(
   const url = Object.assign(new URL(serverUrl), { hostname: "127.0.0.1", port: String(port) }).href;
   const probe = createPool(1, url);
   try {
-    await until("PgBouncer to answer", () => probe.query("SELECT"), 20_000).finally(() => probe.end());
+    await until("PgBouncer to answer", () => probe.query("SELECT")).finally(() => probe.end());
     return await work(url);
   } finally {
     child.kill("SIGKILL");

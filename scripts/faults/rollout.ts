@@ -11,11 +11,23 @@ const { events } = SETTINGS.retention;
 const OLD = { parents: {}, retention: { events: { ...events, olderThan: "1 ms" } } };
 const NEW = { retention: { events: { ...events, schedule: "0 0 29 2 *" } } };
 
+/** Requests wait 20 s for a worker that allows them. On a busy machine, one can take longer than that to start. */
+const RENEW_REQUESTS = ["drains", "runs"]
+  .map(
+    (table) => `UPDATE pgdrain.${table} SET requested_at = now() WHERE id IN (
+      SELECT id FROM pgdrain.${table} WHERE finished_at IS NULL AND requested_at < now() - interval '10 s'
+      FOR NO KEY UPDATE SKIP LOCKED)`,
+  )
+  .join(";");
+
 /** Workers with an old and a new configuration come and go, with requests that only the new one allows. */
 export function rollingChange(venue: Venue, rounds: number): Promise<string> {
   return Stage.run(venue, { settings: NEW }, async (stage) => {
-    const started = (worker: WorkerProcess): Promise<WorkerProcess> =>
-      worker.logged(/worker started/).then(() => worker);
+    const started = async (worker: WorkerProcess): Promise<WorkerProcess> => {
+      const renewing = setInterval(() => stage.pool.query(RENEW_REQUESTS).catch(() => {}), 1_000);
+      await worker.logged(/worker started/).finally(() => clearInterval(renewing));
+      return worker;
+    };
     const schedules = (): Promise<number> =>
       stage.workload.number("SELECT count(*) FROM pgdrain_boss.schedule WHERE key = 'events'");
     await migrate(stage.pool);

@@ -48,7 +48,7 @@ test("bad input gets one line with its cause and remedy, and deletes nothing", a
     expectOneLine(command, { url: db.url, config }, code, message),
   );
   expect(await db.contents()).toEqual(before);
-}, 180_000);
+});
 
 test("two configuration files are not chosen between", async () => {
   const { url } = await projectsDatabase();

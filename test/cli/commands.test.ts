@@ -133,7 +133,7 @@ test("a queued drain is printed in one shape by each command that steers it", as
   expect(table.stdout).toMatch(
     /^Id +Table +Key +Status +Deleted +Requested +Note\n(\d +public.projects +\d +queued +0 .*\n){2}$/,
   );
-}, 120_000);
+});
 
 test("retention shows what would go, deletes it, and keeps the record", async () => {
   const { db, json } = await setUp({ config: CONFIG });

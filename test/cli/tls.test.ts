@@ -20,7 +20,7 @@ function selfSigned(folder: string, name: string) {
 
 const IS_ENCRYPTED = "SELECT ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
 
-test("each sslmode, in the URL or the environment, connects as psql does", { timeout: 120_000 }, async () => {
+test("each sslmode, in the URL or the environment, connects as psql does", async () => {
   const server = await startLocalServer({ settings: { fsync: "off" } });
   onTestFinished(() => server.stop());
   const [own, other] = [selfSigned(server.dataDirectory, "server"), selfSigned(temporaryFolder(), "other")];

@@ -125,7 +125,7 @@ overlapping("a worker goes on after all of its connections fall silent", async (
   afterTest(worker.stop);
   relay.silence();
   await db.query("SELECT pgdrain.enqueue('projects', '1')");
-  await until(() => db.count("pgdrain.drains", "status = 'completed'"), 90_000);
+  await until(() => db.count("pgdrain.drains", "status = 'completed'"));
   expect(await db.count("projects", "id = 1")).toBe(0);
 });
 

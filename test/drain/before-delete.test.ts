@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import type { BeforeDelete, HookRow, HookTransaction } from "../../src/index.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase } from "../support/database.ts";
 import {
   BATCH_SIZE,
@@ -85,6 +86,7 @@ testCases({
 });
 
 test("hooks get the columns they asked for, in batches, leaves first", async () => {
+  stopClock();
   const db = await createDatabase(TREE);
   const calls: HookRow[][] = [];
   const issues: BeforeDelete = async (rows, tx) => {
@@ -99,6 +101,7 @@ test("hooks get the columns they asked for, in batches, leaves first", async () 
 });
 
 test("a batch takes as many queries for many rows as for few", async () => {
+  stopClock();
   const queriesFor = async (each: number) => {
     const db = await createDatabase(PROJECTS + below("projects", "issues", each) + below("issues", "notes", 2));
     let queries = 0;

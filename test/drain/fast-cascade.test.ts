@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { drain, type Observer } from "../../src/index.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase, type TestDatabase, until } from "../support/database.ts";
 import { FAST, inEachShape, likeSql, tree } from "../support/fast-cascade.ts";
 import { expectNoOrphans } from "../support/orphans.ts";
@@ -21,6 +22,7 @@ import {
 // With fastCascade the server checks no foreign key, so every test ends with a check of them all.
 
 test("a table is read once for a chunk of the rows that it points at, and not once for each", async () => {
+  stopClock();
   const db = await createDatabase(tree(300, 10) + below("notes", "flags", 0));
   let mostScans = 0;
   const observer: Observer = {

@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { type Config, drain, type Finding, type HookRow, type Observer } from "../../src/index.ts";
 import { runPolicy } from "../../src/retention/run.ts";
 import { engineFor, jobs } from "../retention/support.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
 import { openRelay } from "../support/relay.ts";
 import { below, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
@@ -15,6 +16,7 @@ test.for<[string, action: string | null, Config]>([
   ["a link", null, { links: [{ from: "notes.issue_id", to: "issues.id" }] }],
   ["a followed key", "RESTRICT", { follow: ["notes.issue_id"] }],
 ])("a drain with %s finishes although children are updated before each round trip", async ([, action, config]) => {
+  stopClock();
   const db = await createDatabase(PROJECTS + below("projects", "issues", 30) + below("issues", "notes", 10, action));
   const relay = await openRelay(db);
   const stop = new AbortController();
@@ -49,6 +51,7 @@ test.for([
 });
 
 test("a drain with a long preflight finishes although new partitions keep coming", async () => {
+  stopClock();
   const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 40_000)}
     ${below("issues", "invoices", 0, "RESTRICT")}
     INSERT INTO invoices SELECT id, id FROM issues WHERE project_id = 2;

@@ -209,7 +209,7 @@ test("a client that is not connected, and a pool that reads binary, are named as
     [binary, /binary/],
   ] as const)
     expect((await expectRefusal(db, () => drain(source, PROJECT), "usage")).message).toMatch(remedy);
-}, 20_000);
+});
 
 test("a mistyped option is an error that suggests the right one", async () => {
   const db = await createDatabase(TREE);

@@ -1,9 +1,12 @@
 import type pg from "pg";
-import { expect, test } from "vitest";
+import { beforeEach, expect, test } from "vitest";
 import { type Config, type DrainOptions, drain, type Observer } from "../../src/index.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase } from "../support/database.ts";
 import { openRelay } from "../support/relay.ts";
 import { below, DELETE_PROJECT, PROJECT, PROJECTS } from "../support/twin.ts";
+
+beforeEach(stopClock);
 
 /** The lock table has this many entries for each connection, unless max_locks_per_transaction is raised. */
 const DEFAULT_LOCKS = 64;
@@ -85,7 +88,6 @@ test.for<[string, Config]>([
 ])("neither round trips nor batches grow with the number of partitions (%s)", async ([, config]) => {
   const few = await measure(partitioned(4), { ...config, batchSize: 500 });
   const many = await measure(partitioned(200), { ...config, batchSize: 500 });
-  // Batches are sized by the clock, so a busy machine takes some more.
   expect(many.batches).toBeLessThanOrEqual(few.batches + 15);
   expect(many.roundTrips / many.batches).toBeLessThanOrEqual(few.roundTrips / few.batches + 10);
 });

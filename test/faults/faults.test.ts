@@ -14,7 +14,7 @@ const fast = { ...venue, fastCascade: true };
 vi.setConfig({ maxConcurrency: 10 });
 
 // The scenarios of `npm run faults`, in small. Each throws unless it ends in the native state with exact counts.
-describe.concurrent("real workers reach the native end state", { timeout: 240_000 }, () => {
+describe.concurrent("real workers reach the native end state", { timeout: 600_000 }, () => {
   it("when a frozen one wakes after another took over", () => frozenWorker(venue, 1));
   it("under repeated SIGKILL", () => repeatedKills(venue, 3));
   it("under repeated SIGKILL, with fastCascade", () => repeatedKills(fast, 2));

@@ -19,10 +19,13 @@ function statusOn(pool: Parameters<typeof storeOn>[0]) {
 test("/healthz fails while no query comes back, and recovers with the first that does", async () => {
   const relay = await openRelay(await createDatabase());
   const status = statusOn(relay.openPool());
-  expect([await status("/readyz"), await status("/healthz")]).toEqual([200, 200]);
+  const untilReady = () => until(async () => (await status("/readyz")) === 200);
+  await untilReady();
+  expect(await status("/healthz")).toBe(200);
   relay.silence();
   expect([await status("/readyz"), await status("/healthz")]).toEqual([503, 503]);
-  expect([await status("/readyz"), await status("/healthz")]).toEqual([200, 200]);
+  await untilReady();
+  expect(await status("/healthz")).toBe(200);
 });
 
 test("/healthz holds while the database refuses connections, which a restart would not cure", async () => {

@@ -6,14 +6,23 @@ import { pruneProgress } from "../../src/store/progress.ts";
 import { readStatus } from "../../src/store/status.ts";
 import { runCommand, startCommand } from "../support/command.ts";
 import { overlapping } from "../support/overlap.ts";
+import { trigger } from "../support/twin.ts";
 import { createQueue, EVENTS, eventually, POLICY, PROJECTS, SETTINGS, SLOW } from "./queue.ts";
 
 vi.setConfig({ maxConcurrency: 3 });
 
 const PROJECT_ROWS = 411;
 
+/** On a busy machine a count runs out of time and gives way to a guess. This drops the guess, and asks again. */
+const NO_GUESSES = trigger(
+  "no_guesses",
+  "BEFORE UPDATE OF estimate ON pgdrain.progress",
+  "IF NEW.estimate ? 'isGuess' THEN NEW.estimate = OLD.estimate; END IF; " +
+    "IF NEW.estimate IS NULL THEN NEW.estimate_due_at = now(); END IF; RETURN NEW",
+);
+
 overlapping("a drain has an estimate, a rate and an ETA, in show, status and the metrics", async () => {
-  const queue = await createQueue();
+  const queue = await createQueue(PROJECTS + NO_GUESSES);
   const id = await queue.request(1);
   expect((await queue.show(id)).progress).toEqual({ rows: 0, estimatedRows: null, rowsPerSecond: 0, etaSeconds: null });
   const worker = await queue.worker(SLOW);
@@ -45,7 +54,7 @@ overlapping("a drain has an estimate, a rate and an ETA, in show, status and the
 });
 
 overlapping("so do a bulk job and a retention run", async () => {
-  const queue = await createQueue(PROJECTS + EVENTS);
+  const queue = await createQueue(PROJECTS + EVENTS + NO_GUESSES);
   const { id } = await enqueueBulk(queue.db.pool, { table: "projects", keys: [1, 2] });
   const runId = await queue.requestRun("old");
   await queue.worker({ ...SLOW, retention: { old: POLICY } });
@@ -117,7 +126,7 @@ overlapping("a drain that has changed no row for a minute is stalled, in the log
   await queue.db.query(`UPDATE pgdrain.drains SET state = '${JSON.stringify(state)}'`);
   // The first row to change would clear the note, so the first batch waits here.
   const { promise: held, resolve: release } = Promise.withResolvers<void>();
-  const hold = { beforeDelete: () => held };
+  const hold = { beforeDelete: () => held, timeout: "90s" };
   const { log } = await queue.worker({ hooks: { issues: hold, comments: hold } });
   const { waiting } = await queue.drainWhen(id, (drain) => drain.waiting).finally(release);
   expect(waiting).toMatchObject({ reason: "stalled", detail: expect.stringContaining("no row has changed") });

@@ -1,5 +1,5 @@
 import { pino } from "pino";
-import { expect, vi } from "vitest";
+import { expect } from "vitest";
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
 import { type DrainView, showDrain } from "../../src/store/drain-views.ts";
 import { enqueue, type RequestOptions } from "../../src/store/enqueue.ts";
@@ -8,7 +8,7 @@ import { requestRun } from "../../src/store/runs.ts";
 import { runs } from "../../src/store/schema.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { startWorker } from "../../src/worker/index.ts";
-import { createMigratedDatabase } from "../support/database.ts";
+import { createMigratedDatabase, until } from "../support/database.ts";
 import { afterTest } from "../support/overlap.ts";
 
 /** Projects 1 to 3 each have 100 issues, 300 comments and 10 bookmarks. */
@@ -47,11 +47,8 @@ export const SETTINGS = { parents: { projects: {} }, batchSize: 50, concurrency:
 /** Commits a batch about twice a second, and so stays in the middle of its work for as long as a test needs. */
 export const SLOW = { batchSize: 5, throttle: { rowsPerSecond: 10 } };
 
-/** Like `until`, but patient enough for a missed heartbeat on a busy machine. */
-export function eventually<T>(check: () => T | Promise<T>) {
-  const checked = async () => (await check()) || Promise.reject(new Error(`Still waiting for ${check}`));
-  return vi.waitFor(checked, { timeout: 90_000, interval: 100 }) as Promise<NonNullable<T>>;
-}
+/** Like `until`, at the slower pace of workers. */
+export const eventually = <T>(check: () => T | Promise<T>) => until(check, { interval: 100 });
 
 export type Queue = Awaited<ReturnType<typeof createQueue>>;
 

@@ -54,11 +54,14 @@ overlapping("an old worker leaves a newly listed parent to a new one, however lo
   const queue = await createQueue();
   const old = await queue.worker({ parents: { issues: {} } });
   const id = await queue.request(1);
+  // The 20 seconds that a request waits for a new worker must not run out before that one has started.
+  await queue.db.query("UPDATE pgdrain.drains SET requested_at = now() + '1 hour'");
   // Once a later request has been worked, the old worker has seen this one.
   await queue.finished(await queue.request(300, { table: "issues" }));
   expect((await queue.show(id)).status).toBe("queued");
 
   await queue.worker({ throttle: { rowsPerSecond: 15 }, budget: { rows: 20 }, batchSize: 10 });
+  await queue.db.query("UPDATE pgdrain.drains SET requested_at = now() - interval '1 minute'");
   const drain = await queue.finished(id);
   expect(drain).toMatchObject({ status: "completed", deletedByTable: { "public.comments": 300 } });
   expect(old.log.filter(({ level }) => Number(level) >= 50)).toEqual([]);

@@ -1,7 +1,10 @@
-import { expect, test } from "vitest";
+import { beforeEach, expect, test } from "vitest";
 import type { Observer } from "../../src/index.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
 import { expire, type Policy } from "./support.ts";
+
+beforeEach(stopClock);
 
 const BATCH_SIZE = 500;
 

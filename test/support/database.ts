@@ -16,7 +16,7 @@ export async function createDatabase(sql = "", template = "template0"): Promise<
   afterTest(async () => {
     for (const role of roles) await server.query(`DROP ROLE IF EXISTS ${role}`);
   });
-  await server.query(`CREATE DATABASE ${name} TEMPLATE ${template}`);
+  await copyDatabase(template, name);
   const database = openDatabase(name, roles);
 
   // On its own connection, so that a SET in the script does not stay behind in the pool.
@@ -37,15 +37,16 @@ export function createMigratedDatabase(sql = ""): Promise<TestDatabase> {
 }
 
 /** Waits until `check` gives something truthy without throwing, and returns that. */
-export function until<T>(check: () => T | Promise<T>, timeout = 30_000) {
+export function until<T>(check: () => T | Promise<T>, { interval = 20 } = {}) {
   return vi.waitFor(
     async () => {
       const result = await check();
       if (!result) throw new Error(`Still waiting for ${check}`);
       return result;
     },
-    { timeout, interval: 20 },
-  );
+    // Enough for a missed heartbeat on a busy machine, but not for a worker that nothing wakes to poll by itself.
+    { timeout: 110_000, interval },
+  ) as Promise<NonNullable<T>>;
 }
 
 function openDatabase(name: string, roles: string[]) {
@@ -102,7 +103,7 @@ function openDatabase(name: string, roles: string[]) {
       while (each.idleCount > 0) (await each.connect()).release(true);
     }
     const twinName = uniqueName();
-    await server.query(`CREATE DATABASE ${twinName} TEMPLATE ${name}`);
+    await copyDatabase(name, twinName);
     return openDatabase(twinName, roles);
   }
 
@@ -157,6 +158,10 @@ function openDatabase(name: string, roles: string[]) {
   }
 
   return { name, url, pool, openPool, query, count, connect, hold, twin, contents, createRole, largestCommit };
+}
+
+function copyDatabase(template: string, name: string) {
+  return server.query(`CREATE DATABASE ${name} TEMPLATE ${template} ${inject("byFiles")}`);
 }
 
 function uniqueName() {

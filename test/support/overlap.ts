@@ -5,7 +5,7 @@ const running = new AsyncLocalStorage<TestContext>();
 
 /** A test that runs beside its neighbours, for those that mostly wait. The support's clean-ups still follow it. */
 export function overlapping(name: string, test: () => Promise<void>) {
-  it.concurrent(name, { timeout: 180_000 }, (context) => running.run(context, test));
+  it.concurrent(name, (context) => running.run(context, test));
 }
 
 /** vitest's own `onTestFinished` cannot tell overlapping tests apart. */
