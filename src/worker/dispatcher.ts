@@ -9,7 +9,7 @@ import { closeSuperseded } from "../store/pauses.ts";
 import { storedError } from "../store/runs.ts";
 import { inTransaction } from "../store/store.ts";
 import { takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
-import { isUnwantedByAll } from "../store/workers.ts";
+import { isUnwantedByAll, ROLLOUT_SECONDS } from "../store/workers.ts";
 import { pause } from "../timers.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
@@ -28,6 +28,7 @@ export class Dispatcher {
   /** The ids of pg-boss's workers, by queue. */
   readonly slots = new Map<string, string[]>();
   readonly #context: WorkerContext;
+  readonly #unlisted = new Set<string>();
   #nudge = new AbortController();
 
   constructor(context: WorkerContext) {
@@ -87,8 +88,18 @@ export class Dispatcher {
       );
     } catch (error) {
       if (!(error instanceof DrainError) || error.kind === "failed" || isStaleSetting(error)) throw error;
-      await this.#refuse(table, error, error.code === "unlisted_parent" ? isUnwantedByAll(self) : undefined);
+      const isUnlisted = error.code === "unlisted_parent";
+      if (isUnlisted) this.#warnOfUnlisted(table, error);
+      await this.#refuse(table, error, isUnlisted ? isUnwantedByAll(self) : undefined);
     }
+  }
+
+  /** The refusal itself comes only after a while, which looks like a hang to someone who has forgotten the entry. */
+  #warnOfUnlisted(table: string, { code, message }: DrainError): void {
+    if (this.#unlisted.has(table)) return;
+    this.#unlisted.add(table);
+    const wait = `Its requests wait ${ROLLOUT_SECONDS} s for a worker that lists it.`;
+    this.#context.logger.warn({ table, code }, `${message} ${wait}`);
   }
 
   async #refuse(table: string, error: DrainError, only?: SQL): Promise<void> {

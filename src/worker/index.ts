@@ -1,4 +1,6 @@
-export { migrate } from "./boss.ts";
+export type { Failure } from "../store/failures.ts";
+export { type MigrateOptions, migrate } from "./boss.ts";
+export type { RunOnceResult } from "./once.ts";
 export {
   connectionsFor,
   type RunOnceOptions,

@@ -1,11 +1,13 @@
 import type { Pool } from "pg";
 import { pruneArchives } from "../archive/archives.ts";
 import { type Config, parseConfig } from "../config/schema.ts";
+import { toDrainError } from "../db/errors.ts";
 import { Engine } from "../drain/engine.ts";
 import { runPolicy } from "../retention/run.ts";
 import { pruneProgress } from "../store/progress.ts";
 import { storeOn } from "../store/store.ts";
 import { pause } from "../timers.ts";
+import type { WorkerContext } from "./context.ts";
 
 const NEWER_RUN = `SELECT FROM pgdrain.runs newer
   WHERE newer.policy = runs.policy AND (newer.finished_at, newer.id) > (runs.finished_at, runs.id)`;
@@ -55,4 +57,16 @@ export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config
     if (error) throw error;
   }
   await pruneProgress(storeOn(pool));
+}
+
+/** Expired archives first, since each keeps its record. */
+export async function prune({ store, engine, logger, stopping }: WorkerContext): Promise<void> {
+  try {
+    await pruneExpiredArchives(engine, stopping);
+    await pruneRecords(store.$client as Pool, engine.config, stopping);
+  } catch (cause) {
+    const error = toDrainError(cause);
+    if (!stopping.aborted) logger.error({ code: error.code }, `cannot prune records: ${error.message}`);
+    throw error;
+  }
 }

@@ -1,12 +1,10 @@
 import { CronExpressionParser } from "cron-parser";
-import type { Pool } from "pg";
-import { toDrainError } from "../db/errors.ts";
 import { latestRuns } from "../store/run-views.ts";
 import { requestDefinedRun, requestRun } from "../store/runs.ts";
 import { runningSchedules } from "../store/workers.ts";
 import { PRUNE_QUEUE, TICK_QUEUE, WOKEN_ONLY } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
-import { pruneExpiredArchives, pruneRecords } from "./prune.ts";
+import { prune } from "./prune.ts";
 
 const HOURLY = "17 * * * *";
 /** pg-boss gives a new schedule a tick that is no older than this. */
@@ -28,17 +26,6 @@ export async function syncSchedules({ boss, store, logger }: WorkerContext): Pro
     await boss.schedule(TICK_QUEUE, schedule, { policy }, options);
     logger.info({ policy, schedule, timezone }, "schedule set");
   }
-}
-
-export function prune({ store, engine, logger, stopping }: WorkerContext): Promise<void> {
-  const records = (): Promise<void> => pruneRecords(store.$client as Pool, engine.config, stopping);
-  return pruneExpiredArchives(engine, stopping)
-    .then(records)
-    .catch((cause) => {
-      const error = toDrainError(cause);
-      if (!stopping.aborted) logger.error({ code: error.code }, `cannot prune records: ${error.message}`);
-      throw error;
-    });
 }
 
 /** Turns each tick into a run, also for a policy that only another worker has. Gives the slots by queue. */

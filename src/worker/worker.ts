@@ -4,7 +4,7 @@ import { type Logger, pino } from "pino";
 import { type Config, type ConfigInput, type Policy, parseConfig } from "../config/schema.ts";
 import { messageOf, toDrainError } from "../db/errors.ts";
 import { Engine } from "../drain/engine.ts";
-import { rejectUnknownKeys } from "../errors.ts";
+import { rejectUnknownKeys, usageError } from "../errors.ts";
 import { serveHttp } from "../observe/http.ts";
 import { logFinding, queueWarningLogger } from "../observe/log.ts";
 import { Metrics, Registry } from "../observe/metrics.ts";
@@ -18,7 +18,8 @@ import { registerWorker, retireWorker } from "../store/workers.ts";
 import { createBoss } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { type Diagnosis, diagnose, requireSound } from "./diagnosis.ts";
-import { finishDueWork } from "./once.ts";
+import type { Dispatcher } from "./dispatcher.ts";
+import { finishDueWork, outcomeOf, type RunOnceResult } from "./once.ts";
 import { serveTicks, syncSchedules } from "./schedules.ts";
 import { startSlots } from "./slots.ts";
 import { keepUp } from "./upkeep.ts";
@@ -59,19 +60,19 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
   return launchWorker(new Engine(options.pool, parseConfig(options.config)), options);
 }
 
-/** Does all that is due, and ends: for a scheduled job in place of a worker that stays. */
-export async function runOnce(options: RunOnceOptions): Promise<void> {
+/** Does all that is due, and ends: for a scheduled job or a test. Work that fails is in the result, and does not throw. */
+export async function runOnce(options: RunOnceOptions): Promise<RunOnceResult> {
   rejectUnknownKeys(options, ["pool", "config", "logger", "registry", "signal"], "runOnce()'s argument");
-  await workOnce(new Engine(options.pool, parseConfig(options.config)), options);
+  const engine = new Engine(options.pool, parseConfig(options.config));
+  return workOnce(engine, options).catch((error) => Promise.reject(toDrainError(error)));
 }
 
 type Launch = Omit<WorkerOptions & RunOnceOptions, "pool" | "config">;
 
-export async function workOnce(engine: Engine, options: Launch): Promise<void> {
-  const { context, stop } = await launch(engine, options, false);
-  await finishDueWork(context)
-    .catch((error) => Promise.reject(toDrainError(error)))
-    .finally(stop);
+export async function workOnce(engine: Engine, options: Launch): Promise<RunOnceResult> {
+  const { context, dispatcher, stop } = await launch(engine, options, false);
+  const isDone = await finishDueWork(context, dispatcher).finally(stop);
+  return outcomeOf(context, isDone);
 }
 
 export async function launchWorker(engine: Engine, options: Launch): Promise<Worker> {
@@ -81,6 +82,8 @@ export async function launchWorker(engine: Engine, options: Launch): Promise<Wor
 
 /** Throws unless a worker can start. A wrong policy does not keep it from its other work. */
 async function examine(engine: Engine, store: Store, logger: Logger): Promise<Diagnosis> {
+  if (!engine.db.pool)
+    throw usageError("invalid_connection", "A worker runs several transactions at once. Pass a pg Pool, not a client.");
   await engine.db.requireUsable();
   await requireMigrated(store);
   await requireIsoDates(store);
@@ -104,7 +107,7 @@ async function launch(
   engine: Engine,
   options: Launch,
   stays: boolean,
-): Promise<{ context: WorkerContext; stop(): Promise<void> }> {
+): Promise<{ context: WorkerContext; dispatcher: Dispatcher; stop(): Promise<void> }> {
   const { logger = pino({ name: "pg-drain" }, process.stderr), registry = new Registry(), signal } = options;
   const { config } = engine;
   const store = storeOn(engine.db.source);
@@ -132,7 +135,7 @@ async function launch(
   const metrics = new Metrics(registry, () => readGauges(store, engine, { invalid, logger }));
   metrics.expectTables(graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label)));
   const slices = { running: 0, endedAt: Number.NEGATIVE_INFINITY };
-  const context: WorkerContext = { engine, store, boss, self, logger, metrics, slices, stopping };
+  const context: WorkerContext = { engine, store, boss, self, invalidPolicies, logger, metrics, slices, stopping };
 
   let closeHttp: (() => void) | undefined;
   let loops: Promise<unknown> | undefined;
@@ -153,10 +156,10 @@ async function launch(
     if (stays) for (const [queue, slots] of await serveTicks(context)) dispatcher.slots.set(queue, slots);
     // pg-boss's own first pass, which also clears finished jobs away, could come after this worker has ended.
     loops = Promise.all([dispatcher.run(), keepUp(context), boss.supervise().catch(warn)]);
+    logger.info({ concurrency: config.concurrency }, "worker started");
+    return { context, dispatcher, stop: shutDown };
   } catch (error) {
     await shutDown();
     throw error;
   }
-  logger.info({ concurrency: config.concurrency }, "worker started");
-  return { context, stop: shutDown };
 }

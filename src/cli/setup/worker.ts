@@ -1,6 +1,10 @@
 import { once } from "node:events";
 import { Engine } from "../../drain/engine.ts";
+import { DrainError } from "../../errors.ts";
+import type { Failure } from "../../store/failures.ts";
+import type { RunOnceResult } from "../../worker/once.ts";
 import { connectionsFor, launchWorker, workOnce } from "../../worker/worker.ts";
+import { reportError } from "../exit.ts";
 import type { Session } from "../session.ts";
 
 export async function worker(session: Session, options: { once?: boolean }): Promise<void> {
@@ -18,13 +22,25 @@ export async function worker(session: Session, options: { once?: boolean }): Pro
 
   const { logger } = session;
   const engine = new Engine(session.pool(connectionsFor(config)), config);
-  if (options.once) {
-    await workOnce(engine, { logger, signal });
-    return logger.info(signal.aborted ? "worker stopped" : "nothing more is due");
-  }
+  if (options.once) return report(session, await workOnce(engine, { logger, signal }));
   const running = await launchWorker(engine, { logger, http: true });
   await stopped;
   logger.info("stopping after the current batches");
   await running.stop();
   logger.info("worker stopped");
+}
+
+/** Nothing scrapes a worker that ends, so its exit code is the only alert. */
+function report(session: Session, result: RunOnceResult): void {
+  const [first, ...others] = result.failures;
+  for (const failure of others) session.logger.error({ code: failure.error.code }, describe(failure));
+  if (first) {
+    const more = others.length > 0 ? ` The log has ${others.length} more.` : "";
+    reportError(new DrainError("failed", "work_failed", describe(first) + more), session.wantsJson, result);
+  } else session.print(result, result.status === "completed" ? "Nothing more is due." : "Stopped with work left.");
+}
+
+function describe({ drainId, policy, status, error }: Failure): string {
+  const outcome = { refused: "was refused", failed: "failed", retrying: "will be tried again" }[status];
+  return `${drainId ? `Drain ${drainId}` : `Policy ${policy}`} ${outcome}: ${error.message}`;
 }
