@@ -1,32 +1,111 @@
-import { cpSync, readdirSync, readFileSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { parseAllDocuments } from "yaml";
 import { checkout, codeBlocks, shell, temporaryFolder } from "./package/consumer.ts";
+import { runCommand } from "./support/command.ts";
 import { createDatabase } from "./support/database.ts";
 
-/** Runs the commands of an example's README in a copy of its folder. */
+const NODE_COMPILE_CACHE = join(checkout, "node_modules/.cache/pg-drain");
+
+const GENERATED_CLIENT = `
+  import { readFileSync } from "node:fs";
+  import { generateClient } from "${checkout}/test/package/prisma-client.ts";
+  export const PrismaClient = generateClient(readFileSync("schema.prisma", "utf8"));`;
+
+/** Runs the commands of an example's README in a copy of its folder, and compares the output that it shows. */
 async function runExample(name: string) {
   const db = await createDatabase();
   const folder = temporaryFolder();
   cpSync(join(checkout, "examples", name), folder, { recursive: true });
-  const commands = codeBlocks(readFileSync(join(folder, "README.md"), "utf8"))
-    .map(({ code }) => code)
-    .join("");
-  const script = commands.replaceAll("npx pg-drain", `node "${checkout}/dist/cli/main.js"`);
-  await shell(script, folder, { DATABASE_URL: db.url });
-  return { db, folder };
+  mkdirSync(join(folder, "node_modules"));
+  symlinkSync(checkout, join(folder, "node_modules/pg-drain"));
+  for (const name of ["pg", "@prisma"])
+    symlinkSync(join(checkout, "node_modules", name), join(folder, "node_modules", name));
+  const read = (file: string) => readFileSync(join(folder, file), "utf8");
+
+  const run = async (commands: string) => {
+    const script = commands
+      .replaceAll("npx pg-drain", `node "${checkout}/dist/cli/main.js"`)
+      .replace("npx prisma generate", `mkdir -p generated; echo '${GENERATED_CLIENT}' > generated/client.ts`);
+    return (await shell(script, folder, { DATABASE_URL: db.url, NODE_COMPILE_CACHE })).stdout;
+  };
+  let output = "";
+  for (const { language, code } of codeBlocks(read("README.md"))) {
+    if (language === "sh") output += await run(code);
+    for (const [, command = "", shown] of code.matchAll(/^\$ (.*)\n((?:(?!\$ ).*\n)*)/gm))
+      expect(await run(command), command).toBe(shown);
+  }
+  return { db, folder, read, run, output };
 }
 
-test("workflow retention keeps each class for its own time, and a running workflow's old steps", async () => {
+test("the index lists every example", () => {
+  const index = readFileSync(join(checkout, "examples/README.md"), "utf8");
+  const listed = [...index.matchAll(/^\| \[.*?\]\((.*?)\)/gm)].map(([, folder]) => folder);
+  expect([...listed, "README.md"].sort()).toEqual(readdirSync(join(checkout, "examples")).sort());
+});
+
+test("a Prisma application's tenant goes whole, and one that changes its mind stays whole", async () => {
+  const { db, run } = await runExample("prisma-tenant");
+  expect(await db.query('SELECT * FROM "Tenant"')).toEqual([{ id: "globex", deletedAt: null }]);
+  const counts = await Promise.all(['"User"', '"Document"', '"AuditEvent"'].map((table) => db.count(table)));
+  expect(counts).toEqual([50, 2_500, 500]);
+  expect(await db.count("pgdrain.drains", "status = 'cancelled'")).toBe(1);
+
+  // The record of a drain that is under way.
+  await db.query(`
+    UPDATE pgdrain.drains SET status = 'running', finished_at = NULL, deleted_by_table = '{"public.Document": 430}' WHERE id = 1;
+    DELETE FROM pgdrain.progress;
+    INSERT INTO pgdrain.progress (work, sample, estimate)
+    VALUES ('drain 1', '{"atMs": 0, "rows": 0, "recentRows": 0, "recentSeconds": 0}', '{"rows": 1000, "planned": {}}')`);
+  const program = 'const app = await import("./tenants.ts"); console.log(await app.progressOf("acme")); process.exit()';
+  expect(await run(`node --input-type=module -e '${program}'`)).toBe("43% deleted\n");
+});
+
+test("an erased user leaves a receipt and proof, and their invoices without their key", async () => {
+  const { db, read, output } = await runExample("erase-a-user");
+  expect(output).toContain("Exit code 1: the user is still there.");
+  expect(JSON.parse(read("receipt.json"))).toMatchObject({
+    status: "completed",
+    requestedBy: "ticket-4711",
+    deletedByTable: { "public.users": 1, "public.sessions": 5, "public.page_views": 2_000 },
+    updatedByTable: { "public.invoices": 3 },
+  });
+  const { rowsByTable, checked } = JSON.parse(read("proof.json"));
+  expect(rowsByTable).toEqual({});
+  for (const table of ["sessions", "invoices", "page_views"]) expect(JSON.stringify(checked)).toContain(table);
+  expect([await db.count("invoices", "user_id IS NULL"), await db.count("page_views")]).toEqual([3, 2_000]);
+});
+
+test("the application's own tests of its delete flow pass", async () => {
+  const { db, output } = await runExample("test-your-flow");
+  expect(output).toMatch(/pass 3\n/);
+  expect(await db.query("SELECT project_id FROM uploads")).toEqual([{ project_id: 2 }]);
+});
+
+test("workflow retention keeps each status for its own time, and a running workflow's old payloads", async () => {
   const { db } = await runExample("workflow-retention");
-  const left = await db.query(`
-    SELECT status, count(DISTINCT w.id)::int AS workflows, count(s.id)::int AS steps
-    FROM workflows w FULL JOIN steps s ON s.workflow_id = w.id GROUP BY status ORDER BY status`);
-  expect(left).toEqual([
-    { status: "ERROR", workflows: 90, steps: 450 },
-    { status: "RUNNING", workflows: 120, steps: 600 },
-    { status: "SUCCESS", workflows: 7, steps: 35 },
-  ]);
+  for (const [table, each] of Object.entries({ signals: 1, inputs: 1, steps: 5 })) {
+    const left = await db.query(`
+      SELECT status, count(workflow_id)::int AS rows, count(DISTINCT id)::int AS workflows
+      FROM workflows FULL JOIN ${table} ON workflow_id = id GROUP BY status ORDER BY status`);
+    const kept = Object.entries({ ERROR: 90, RUNNING: 120, SUCCESS: 7 });
+    expect(left).toEqual(kept.map(([status, workflows]) => ({ status, workflows, rows: each * workflows })));
+  }
+});
+
+test("the CronJob's command runs both policies of its ConfigMap, on a database that was never migrated", async () => {
+  const read = (file: string) => readFileSync(join(checkout, "examples/kubernetes-cronjob", file), "utf8");
+  const [configMap, cronJob] = parseAllDocuments(read("cronjob.yaml")).map((document) => document.toJS());
+  const { containers, volumes } = cronJob.spec.jobTemplate.spec.template.spec;
+  const [{ args, workingDir, volumeMounts, env }] = containers;
+  expect(volumes).toMatchObject([{ name: volumeMounts[0].name, configMap: { name: configMap.metadata.name } }]);
+  expect([volumeMounts[0].mountPath, env[0].name]).toEqual([workingDir, "DATABASE_URL"]);
+
+  const [db, cwd] = [await createDatabase(read("schema.sql")), temporaryFolder()];
+  for (const [file, text] of Object.entries<string>(configMap.data)) writeFileSync(join(cwd, file), text);
+  expect(await runCommand(args, { url: db.url, cwd })).toMatchObject({ code: 0, json: { status: "completed" } });
+  expect([await db.count("events"), await db.count("sessions")]).toEqual([720, 40]);
 });
 
 test("a soft-deleted run goes with its rows and its files, and the others stay whole", async () => {

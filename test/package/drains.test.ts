@@ -6,8 +6,7 @@ import { cancelDrain, type Drain, enqueue, enqueueBulk, getDrain, waitForDrain }
 import { createQueue, SLOW, WHOLE_PROJECT } from "../queue/queue.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
-import { LIBRARIES } from "./libraries.ts";
-import { openPrisma } from "./prisma-client.ts";
+import { LIBRARIES, openPrisma } from "./libraries.ts";
 
 const TRANSACTIONS: typeof LIBRARIES = {
   ...LIBRARIES,

@@ -1,8 +1,11 @@
+import { PrismaPg } from "@prisma/adapter-pg";
 import { drizzle } from "drizzle-orm/node-postgres";
 import knex from "knex";
 import { Kysely, PostgresDialect } from "kysely";
+import { onTestFinished } from "vitest";
 import type { Executor } from "../../src/index.ts";
 import type { TestDatabase } from "../support/database.ts";
+import { generateClient } from "./prisma-client.ts";
 
 export type Login = Pick<TestDatabase, "url" | "pool">;
 type Work = (tx: Executor) => Promise<unknown>;
@@ -23,3 +26,11 @@ export const LIBRARIES: Record<string, (login: Login, work: Work) => Promise<unk
     return db.transaction(work).finally(() => db.destroy());
   },
 };
+
+const PrismaClient = generateClient();
+
+export function openPrisma(url: string) {
+  const prisma = new PrismaClient({ adapter: new PrismaPg({ connectionString: url }) });
+  onTestFinished(() => prisma.$disconnect());
+  return prisma;
+}

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { enqueue } from "../../src/index.ts";
 import { createMigratedDatabase } from "../support/database.ts";
-import { openPrisma } from "./prisma-client.ts";
+import { openPrisma } from "./libraries.ts";
 
 async function setUp() {
   const db = await createMigratedDatabase(

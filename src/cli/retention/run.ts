@@ -30,7 +30,9 @@ export async function retentionRun(session: Session, policy: string | undefined,
     session.requireConfigChoice(
       "--all takes the policies from the configuration, and there is no such file here or above.",
     );
-  const maxTimeMs = options.maxTime === undefined ? undefined : parseDuration(options.maxTime, "--max-time");
+  // For an age, 9m could mean months. Nobody limits a run to months.
+  const maxTime = options.maxTime?.replace(/(?<=\d ?)m$/, "min");
+  const maxTimeMs = maxTime === undefined ? undefined : parseDuration(maxTime, "--max-time");
   if (maxTimeMs === 0) throw usageError("invalid_usage", "--max-time must be longer than zero.");
 
   const engine = await session.engine(options);
