@@ -32,7 +32,7 @@ export default defineConfig({
     include: ["test/**/*.test.ts"],
     exclude: hasPath ? [] : SLOW,
     globalSetup: "test/support/global-setup.ts",
-    // The files share one server, and many start worker processes of their own. Some mostly wait.
+    // Each has a server, and many files start worker processes of their own. Some mostly wait.
     maxWorkers: 4,
     // No test mocks a module or leaves a global changed, so files can share what a process has loaded.
     isolate: false,

@@ -1,4 +1,4 @@
-import { afterAll, describe, expect, inject, it } from "vitest";
+import { afterAll, describe, expect, it } from "vitest";
 import { chart } from "../bench/chart.ts";
 import { compare, rowsLost } from "../bench/compare.ts";
 import { Databases } from "../bench/databases.ts";
@@ -6,10 +6,11 @@ import { largeGraph } from "../bench/large-graph.ts";
 import { METHODS } from "../bench/methods.ts";
 import { headlines, tableRows } from "../bench/report.ts";
 import { scenarios } from "../bench/scenarios.ts";
+import { serverUrl } from "./support/database.ts";
 
 const { usual, extra } = scenarios(0.0005);
 const all = [...usual, ...extra];
-const databases = new Databases(inject("serverUrl"));
+const databases = new Databases(serverUrl);
 afterAll(() => databases.keepOnly());
 
 describe.concurrent("at a tiny scale, every method ends as the plain SQL does", () => {

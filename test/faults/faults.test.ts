@@ -1,12 +1,13 @@
-import { describe, inject, it, vi } from "vitest";
+import { describe, it, vi } from "vitest";
 import { smallBehindHuge } from "../../scripts/faults/backlog.ts";
 import { databaseCrashes, killedConnections } from "../../scripts/faults/database-faults.ts";
 import { leastPrivileges, throughPgBouncer } from "../../scripts/faults/deployments.ts";
 import { PGBOUNCER } from "../../scripts/faults/pgbouncer.ts";
 import { frozenWorker, repeatedKills } from "../../scripts/faults/process-faults.ts";
 import { rollingChange } from "../../scripts/faults/rollout.ts";
+import { serverUrl } from "../support/database.ts";
 
-const venue = { serverUrl: inject("serverUrl"), issues: 100, fastCascade: false };
+const venue = { serverUrl, issues: 100, fastCascade: false };
 // Only two scenarios run in both modes here, to keep the suite short. `npm run faults -- --fast-cascade` runs all.
 const fast = { ...venue, fastCascade: true };
 

@@ -5,11 +5,15 @@ import { afterTest } from "./overlap.ts";
 
 export type TestDatabase = ReturnType<typeof openDatabase>;
 
-const serverUrl = inject("serverUrl");
+const servers = inject("servers");
+const { url: serverUrl, major, templates } = servers[Number(process.env.VITEST_POOL_ID) % servers.length];
+
+export { serverUrl };
+
 const server = new pg.Pool({ connectionString: serverUrl, allowExitOnIdle: true }).on("error", ignoreLostConnection);
 
 /** Makes a database from `sql` for the running test. It goes when the test ends, with all that was made from it. */
-export async function createDatabase(sql = "", template = "template0"): Promise<TestDatabase> {
+export async function createDatabase(sql = "", template = templates.empty): Promise<TestDatabase> {
   const name = uniqueName();
   const roles: string[] = [];
   // Clean-ups run last to first, so roles outlive the databases in which they hold privileges.
@@ -33,7 +37,7 @@ export async function createDatabase(sql = "", template = "template0"): Promise<
 
 /** The same with our schemas installed, which is quicker to copy than to migrate. */
 export function createMigratedDatabase(sql = ""): Promise<TestDatabase> {
-  return createDatabase(sql, inject("migratedTemplate"));
+  return createDatabase(sql, templates.migrated);
 }
 
 /** Waits until `check` gives something truthy without throwing, and returns that. */
@@ -161,7 +165,8 @@ function openDatabase(name: string, roles: string[]) {
 }
 
 function copyDatabase(template: string, name: string) {
-  return server.query(`CREATE DATABASE ${name} TEMPLATE ${template} ${inject("byFiles")}`);
+  // The default from 15 on writes the whole copy to the WAL, which costs more, and then has to be decoded.
+  return server.query(`CREATE DATABASE ${name} TEMPLATE ${template} ${major >= 15 ? "STRATEGY file_copy" : ""}`);
 }
 
 function uniqueName() {

@@ -1,5 +1,5 @@
 import pg from "pg";
-import { expect, inject, test } from "vitest";
+import { expect, test } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { addCounts } from "../../src/drain/counts.ts";
 import { drainSlice } from "../../src/drain/drain.ts";
@@ -15,7 +15,7 @@ import {
   type Progress,
   type SavedState,
 } from "../../src/index.ts";
-import { createDatabase, type TestDatabase } from "./database.ts";
+import { createDatabase, serverUrl, type TestDatabase } from "./database.ts";
 
 export const BATCH_SIZE = 20;
 
@@ -131,7 +131,7 @@ async function expectCase({ schema, parent, options, sql = DELETE_PROJECT, updat
 }
 
 const server = await (async () => {
-  const client = new pg.Client(inject("serverUrl"));
+  const client = new pg.Client(serverUrl);
   await client.connect();
   const { rows } = await client
     .query(`SELECT current_setting('server_version_num')::int / 10000 AS major,
