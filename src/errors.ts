@@ -1,31 +1,11 @@
 import { closest, distance } from "fastest-levenshtein";
+import { errorsAmong, type Finding } from "./findings/catalogue.ts";
+import { describeFinding, describeFindings } from "./findings/summary.ts";
+
+export { describeFinding, describeFindings, errorsAmong, type Finding };
 
 /** `usage`: the input or configuration is wrong. `refused`: nothing was changed. `failed`: the work stopped on its way. */
 export type ErrorKind = "usage" | "refused" | "failed";
-
-/** One thing that a check found, with the SQL or configuration that cures it. */
-export interface Finding {
-  readonly code: string;
-  /** An error refuses the drain; a warning lets it go on. */
-  readonly severity: "error" | "warning";
-  readonly problem: string;
-  readonly remedy: string;
-  /** The foreign key or link concerned, as `schema.table.column`. */
-  readonly key?: string;
-}
-
-export function describeFinding({ problem, remedy }: Finding): string {
-  return `${problem} ${remedy}`;
-}
-
-export function describeFindings(findings: readonly Finding[]): string {
-  const texts = findings.map(describeFinding);
-  return texts.map((text, i) => (texts.length > 1 ? `(${i + 1}) ${text}` : text)).join(" ");
-}
-
-export function errorsAmong(findings: readonly Finding[]): Finding[] {
-  return findings.filter(({ severity }) => severity === "error");
-}
 
 /** `subject` completes "Cannot …". */
 export function refusal(subject: string, findings: readonly Finding[]): DrainError {

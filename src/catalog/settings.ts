@@ -1,10 +1,11 @@
 import type { Config, Link } from "../config/schema.ts";
-import { type Finding, suggestion, usageError } from "../errors.ts";
+import { suggestion, usageError } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { detached } from "./detach.ts";
 import { type ColumnList, followed, isForeignKeyOn, link } from "./foreign-keys.ts";
 import { namingKeys, uniqueKeys } from "./indexes.ts";
 import { splitMember, splitName } from "./names.ts";
-import { deleteTriggers, findColumn, overlaps, wholeTable } from "./tables.ts";
+import { findColumn, overlaps, wholeTable } from "./tables.ts";
 import type { Column, ForeignKey, Hook, Table, Trigger } from "./types.ts";
 import { isWildcard } from "./wildcards.ts";
 
@@ -151,17 +152,13 @@ export function unknownTriggers({ allowTriggers }: Config, tableOf: TableLookup)
     if (table === "*" || member === "*") return [];
     const named = tableOf(table);
     const tables = [named, ...named.partitionOf, ...wholeTable(named).physicalTables];
-    const known = deleteTriggers(tables).map(({ name }) => name);
+    // A restore asks for INSERT triggers to be accepted here too.
+    const known = tables.flatMap(({ triggers }) =>
+      triggers.filter((each) => each.onDelete || each.onInsert).map(({ name }) => name),
+    );
     if (known.includes(member)) return [];
-    const problem = `allowTriggers: ${named.label} has no enabled DELETE trigger ${member}.`;
-    return [
-      {
-        code: "unknown_trigger",
-        severity: "warning",
-        problem,
-        remedy: suggestion(member, known).trim() || "Remove the entry.",
-      },
-    ];
+    const problem = `allowTriggers: ${named.label} has no enabled DELETE or INSERT trigger ${member}.`;
+    return [finding("unknown_trigger", { problem, remedy: suggestion(member, known).trim() || "Remove the entry." })];
   });
 }
 

@@ -39,6 +39,7 @@ export interface Trigger {
   readonly name: string;
   readonly sqlName: string;
   readonly onDelete: boolean;
+  readonly onInsert: boolean;
   readonly onUpdate: boolean;
   readonly perRow: boolean;
   readonly isBefore: boolean;

@@ -1,8 +1,8 @@
 import { createInterface } from "node:readline/promises";
 import type { Pool } from "pg";
 import { type Logger, pino } from "pino";
-import { findConfigFile, loadConfig } from "../config/load.ts";
-import { type Config, parseConfig } from "../config/schema.ts";
+import { findConfigFile, loadConfig, readConfig } from "../config/load.ts";
+import { type Config, type ConfigInput, parseConfig } from "../config/schema.ts";
 import { createPool } from "../db/pool.ts";
 import { Engine } from "../drain/engine.ts";
 import { DrainError, usageError } from "../errors.ts";
@@ -40,17 +40,14 @@ export class Session {
     return this.#options.config || undefined;
   }
 
-  get hasConfigFile(): boolean {
-    return Boolean(this.#configFile);
-  }
-
-  get #configFile(): GlobalOptions["config"] {
+  /** A path, false for --no-config, or undefined where there is none. */
+  get configFile(): GlobalOptions["config"] {
     return this.#options.config ?? findConfigFile();
   }
 
   /** Throws unless a file or --no-config says which configuration is meant. */
   requireConfigChoice(problem: string): void {
-    if (this.#configFile !== undefined) return;
+    if (this.configFile !== undefined) return;
     throw usageError("needs_config", `${problem} Name the file with --config, or say --no-config.`);
   }
 
@@ -67,8 +64,14 @@ export class Session {
   }
 
   async config(): Promise<Config> {
-    const file = this.#configFile;
+    const file = this.configFile;
     return file ? loadConfig(file) : parseConfig({});
+  }
+
+  /** Without defaults. Call `config` first, which checks it. */
+  async writtenConfig(): Promise<ConfigInput> {
+    const file = this.configFile;
+    return file ? ((await readConfig(file)) as ConfigInput) : {};
   }
 
   pool(size: number = FOREGROUND_SPARE_CONNECTIONS): Pool {

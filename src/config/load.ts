@@ -40,14 +40,18 @@ function requireTrusted(file: string): void {
 }
 
 export async function loadConfig(file: string): Promise<Config> {
+  return parseConfig(await readConfig(file), file);
+}
+
+/** The file's value as it is written, not yet checked. */
+export async function readConfig(file: string): Promise<unknown> {
   if (!existsSync(file)) throw usageError("invalid_config", `There is no configuration file ${file}. Check --config.`);
-  const input = await read(file).catch((error: unknown) => {
+  return read(file).catch((error: unknown) => {
     throw usageError(
       "invalid_config",
       `Cannot read ${file}: ${error instanceof Error ? error.message : String(error)}`,
     );
   });
-  return parseConfig(input, file);
 }
 
 async function read(file: string): Promise<unknown> {

@@ -4,7 +4,7 @@ import type { Schema } from "../catalog/load.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { findParents } from "../rows/references.ts";
 import { describeRow, type Row, uniqueRows } from "../rows/row.ts";
 import { keyOfRow } from "../rows/select.ts";
@@ -50,11 +50,11 @@ export async function protection(
   row: Row | undefined,
 ): Promise<Finding> {
   const name = row && (await keyOfRow(tx, row));
-  return {
-    code: "protected",
-    severity: "error",
+  return finding("protected", {
     key: foreignKey.label,
-    problem: `${foreignKey.label} (${foreignKey.action}) protects ${name ? describeRow(row.table, name.values) : foreignKey.parent.table.label}.`,
-    remedy: `Delete those rows of ${foreignKey.child.table.label} first, or ${detachAdvice(foreignKey)}, or ${followAdvice(foreignKey, schema.allForeignKeys)}.`,
-  };
+    action: foreignKey.action,
+    row: name ? describeRow(row.table, name.values) : foreignKey.parent.table.label,
+    child: foreignKey.child.table.label,
+    alternatives: [detachAdvice(foreignKey), followAdvice(foreignKey, schema.allForeignKeys)],
+  });
 }

@@ -12,6 +12,15 @@ export async function plannedRows(tx: Connection, rows: Selection): Promise<numb
   return JSON.parse(plan as string)[0].Plan["Plan Rows"];
 }
 
+/** Roughly how many rows each has. A table that was never analyzed is taken to have 100 in a block. */
+export async function tableSizes(tx: Connection, physicalTables: readonly Table[]): Promise<Map<Table, number>> {
+  const rows = await tx.rows<[string, string]>(sql`
+    SELECT oid, CASE WHEN reltuples > 0 THEN reltuples::bigint ELSE 100 * pg_relation_size(oid) / 8192 END
+    FROM pg_class WHERE oid = ANY (${physicalTables.map(({ oid }) => oid)}::oid[])`);
+  const sizes = new Map(rows);
+  return new Map(physicalTables.map((physical) => [physical, Number(sizes.get(physical.oid) ?? 0)]));
+}
+
 /**
  * A guess at how many rows a drain deletes, from the planner's statistics alone: its estimate for the root's own
  * children, and for each table further down the same share as of the table above.

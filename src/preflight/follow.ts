@@ -7,16 +7,19 @@ export function columnsSetting(table: Table, columns: readonly Column[]): string
   return names.length === 1 ? (names[0] as string) : names;
 }
 
-function keySetting({ child, pairs }: ForeignKey): string {
-  return JSON.stringify(
-    columnsSetting(
-      child.table,
-      pairs.map((pair) => pair.child),
-    ),
+/** How `follow` and `detach` name a foreign key. */
+export function keyEntry({ child, pairs }: ForeignKey): string | string[] {
+  return columnsSetting(
+    child.table,
+    pairs.map((pair) => pair.child),
   );
 }
 
-export function followSetting(foreignKeys: readonly ForeignKey[]): string {
+function keySetting(foreignKey: ForeignKey): string {
+  return JSON.stringify(keyEntry(foreignKey));
+}
+
+function followSetting(foreignKeys: readonly ForeignKey[]): string {
   return `"follow": [${[...new Set(foreignKeys.map(keySetting))].join(", ")}]`;
 }
 
@@ -29,7 +32,7 @@ export function detachAdvice(foreignKey: ForeignKey): string {
 }
 
 /** `foreignKey`, and the keys that could in turn protect what following it would delete. */
-export function foreignKeysToFollow(foreignKey: ForeignKey, allForeignKeys: readonly ForeignKey[]): ForeignKey[] {
+function foreignKeysToFollow(foreignKey: ForeignKey, allForeignKeys: readonly ForeignKey[]): ForeignKey[] {
   const deleting = allForeignKeys.filter(({ role }) => role === "cascade" || role === "protect");
   const below = reach([foreignKey], ({ child }) => deleting.filter(({ parent }) => overlaps(parent, child)));
   return [...below].filter(({ role }) => role === "protect");

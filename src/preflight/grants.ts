@@ -1,9 +1,10 @@
 import { movesRows } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
+import { hasDeleteTriggers } from "../catalog/tables.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { writtenThrough } from "../rows/write.ts";
 
 export type Privilege = "SELECT" | "UPDATE" | "DELETE" | "MAINTAIN";
@@ -56,7 +57,7 @@ export async function accessFindings(tx: Connection, graph: Graph): Promise<Find
            ARRAY(SELECT p FROM unnest(privileges) p WHERE NOT has_table_privilege(oid, p)) AS missing,
            has_schema_privilege(relnamespace, 'USAGE') AS "hasUsage", row_security_active(oid) AS "hidesRows"
     FROM json_to_recordset(${JSON.stringify(needs)}) need (oid oid, "sqlName" text, privileges text[]) JOIN pg_class USING (oid)`);
-  const role = tables[0]?.role;
+  const role = tables[0]?.role ?? "";
   const names = (some: Access[]): string => some.map(({ sqlName }) => sqlName).join(", ");
 
   const lacking = tables.filter(({ missing }) => missing.length > 0);
@@ -69,14 +70,28 @@ export async function accessFindings(tx: Connection, graph: Graph): Promise<Find
     ),
   ];
   const hidden = tables.filter(({ hidesRows }) => hidesRows);
-  const findings: Finding[] = [];
-  if (grants.length > 0) {
-    const problem = `Role ${role} lacks privileges: a drain reads, locks (which takes UPDATE) and deletes rows itself.`;
-    findings.push({ code: "missing_grant", severity: "error", problem, remedy: grants.join(" ") });
-  }
-  if (hidden.length > 0) {
-    const problem = `Row security on ${names(hidden)} can hide rows from ${role}, which a cascade would still reach.`;
-    findings.push({ code: "row_security", severity: "error", problem, remedy: `ALTER ROLE ${role} BYPASSRLS;` });
-  }
-  return findings;
+  const need = "a drain reads, locks (which takes UPDATE) and deletes rows itself";
+  return [
+    ...(grants.length > 0 ? [finding("missing_grant", { role, need, grants })] : []),
+    ...(hidden.length > 0 ? [finding("row_security", { role, tables: names(hidden) })] : []),
+  ];
+}
+
+/** Whether a drain may have to rehearse a cascade, which takes a temporary table. */
+export function needsTemp(graph: Graph): boolean {
+  return graph.foreignKeys.some(
+    ({ role, child }) => role === "cascade" && child.physicalTables.some(hasDeleteTriggers),
+  );
+}
+
+/** `role` is quoted already. */
+export async function tempGrant(tx: Connection, role: string): Promise<string> {
+  return `GRANT TEMPORARY ON DATABASE ${await tx.value(sql`SELECT quote_ident(current_database())`)} TO ${role};`;
+}
+
+export async function missingTemp(tx: Connection): Promise<Finding | undefined> {
+  const role = await tx.value(sql`
+    SELECT quote_ident(current_user) WHERE NOT has_database_privilege(current_database(), 'TEMP')`);
+  const need = "a trigger rejects a direct DELETE, and it takes a temporary table to rehearse a cascade";
+  return role ? finding("missing_grant", { role, need, grants: [await tempGrant(tx, role)] }) : undefined;
 }

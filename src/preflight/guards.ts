@@ -4,10 +4,11 @@ import { deleteTriggers, hasDeleteTriggers } from "../catalog/tables.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { atCtids, filterSet, type RowKey, type RowSet, rowKeySchema } from "../rows/row.ts";
 import { inTable, rowByKey } from "../rows/select.ts";
 import { Walk } from "../rows/walk.ts";
+import { missingTemp } from "./grants.ts";
 import { rejectedDelete } from "./probe.ts";
 import { goesByCascade, REHEARSAL_LIMITS, type Rehearsed, rehearseDeletes } from "./rehearse-delete.ts";
 
@@ -97,6 +98,8 @@ export class Guards {
     const { table, via, row, message, isBefore } = state.objections[state.heard] as z.infer<typeof objectionSchema>;
     const selection = rowByKey(graph, row);
     const isCured = graph.hasWorkBefore(selection.physical) && (await goesAfterWork(row));
+    const denied = isCured ? undefined : await db.read(missingTemp);
+    if (denied) return this.#giveUp(denied);
     const weigh = async (tx: Connection): Promise<number | undefined> => {
       if (!(await goesByCascade(tx, graph, row, via, isBefore))) return undefined;
       const walk = new Walk(tx, graph, { limit: this.#batchSize }).start([{ rows: selection }]);
@@ -109,15 +112,17 @@ export class Guards {
       .foreignKeysFrom(selection.physical)
       .some(({ role, origin }) => role === "cascade" && origin !== "server");
     if (isCured || (isCured === undefined && rows === undefined && !isLinked)) return undefined;
-    if (rows === undefined || isLinked) {
-      state.heard = state.objections.length;
-      return rejectedDelete(message);
-    }
+    if (rows === undefined || isLinked) return this.#giveUp(rejectedDelete(message));
     state.waitingRows += rows;
     if (!state.guarded.includes(table)) state.guarded.push(table);
     const isMany = state.objections.filter((each) => each.table === table).length >= MOST_OBJECTIONS;
     if (isMany || state.waitingRows >= this.#batchSize) state.cascadeOnly[table] = message;
     return undefined;
+  }
+
+  #giveUp(cause: Finding): Finding {
+    this.#state.heard = this.#state.objections.length;
+    return cause;
   }
 
   /** Gives a finding if one of these doomed rows is too heavy for a batch even when only what must wait for it is left. */
@@ -130,12 +135,7 @@ export class Guards {
     if (half > 0)
       return (await this.weigh(tx, table, ctids.slice(0, half))) ?? this.weigh(tx, table, ctids.slice(half));
     const label = walk.levels[1]?.toSorted((one, other) => other.count - one.count)[0]?.rows.source.table.label ?? "";
-    return {
-      code: "cascade_only",
-      severity: "error",
-      problem: `Rows of ${label} can go only with the row of ${table.label} above them (${this.#state.cascadeOnly[label]}), and one has more than a batch of ${this.#batchSize}.`,
-      remedy:
-        "Raise batchSize, change the trigger, or delete those rows as it allows in a beforeDelete hook, which plan does not call.",
-    };
+    const cause = this.#state.cascadeOnly[label] ?? "";
+    return finding("cascade_only", { child: label, parent: table.label, cause, batchSize: this.#batchSize });
   }
 }

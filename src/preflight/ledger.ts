@@ -17,6 +17,8 @@ export class Ledger {
   readonly updatedByTable: Record<string, number> = {};
   /** A row that several foreign keys delete counts under the first to reach it. */
   readonly byKey = new Map<ForeignKey, number>();
+  /** The updated rows that could yet go, for each foreign key that updates them. */
+  readonly #updated = new Map<ForeignKey, CtidSet>();
   readonly #remembers: (physical: Table) => boolean;
 
   /** Rows that can be reached twice are remembered anyway. */
@@ -46,8 +48,24 @@ export class Ledger {
       if (found.foreignKey) this.byKey.set(found.foreignKey, (this.byKey.get(found.foreignKey) ?? 0) + found.count);
       if (!found.foreignKey?.setColumns.length) continue;
       const ids = found.sets.flatMap(({ table, ctids }) => ctids.map((ctid) => table.oid + ctid));
-      add(this.updatedByTable, found, found.count - ids.filter(this.rules.isGone).length);
+      const staying = ids.filter((id) => !this.rules.isGone(id));
+      add(this.updatedByTable, found, found.count - ids.length + staying.length);
+      if (!graph.canBeDoomed(found.foreignKey)) continue;
+      const updated = this.#updated.get(found.foreignKey) ?? new CtidSet();
+      for (const id of staying) updated.add({ id });
+      this.#updated.set(found.foreignKey, updated);
     }
+  }
+
+  /** `updatedByTable`, without the rows that were found to go after their update was entered. */
+  lastingUpdates(): Record<string, number> {
+    const tally = { ...this.updatedByTable };
+    for (const [{ child }, updated] of this.#updated)
+      for (const table of child.physicalTables)
+        for (const ctids of updated.ctidsIn(table))
+          tally[table.label] =
+            (tally[table.label] ?? 0) - ctids.filter((ctid) => this.rules.isGone(table.oid + ctid)).length;
+    return Object.fromEntries(Object.entries(tally).filter(([, rows]) => rows > 0));
   }
 
   /** Enters a root with all that lies below it, however much that is. */

@@ -2,7 +2,7 @@ import { describePlaceholder, placeholderRow } from "../catalog/detach.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import type { Row } from "../rows/row.ts";
 import { selectRows } from "../rows/select.ts";
@@ -15,17 +15,11 @@ export function keysWithPlaceholder({ foreignKeys }: Graph): ForeignKey[] {
 export async function placeholderFindings(tx: Connection, graph: Graph, roots: readonly Row[]): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const foreignKey of keysWithPlaceholder(graph)) {
-    const note = (code: string, problem: string, remedy: string): unknown =>
-      findings.push({
-        code,
-        severity: "error",
-        problem: `${describePlaceholder(foreignKey)} ${problem}.`,
-        remedy: `${remedy}, or give that key another value in detach.`,
-      });
+    const facts = { placeholder: describePlaceholder(foreignKey) };
     const [row] = await selectRows(tx, placeholderRow(foreignKey));
-    if (!row) note("no_placeholder", "does not exist", "Insert that row");
+    if (!row) findings.push(finding("no_placeholder", facts));
     else if (roots.length > 0 && (await traceAncestry(tx, graph, roots, [row])).isDoomed(row))
-      note("placeholder_goes", "would itself be deleted", "Leave that row out");
+      findings.push(finding("placeholder_goes", facts));
   }
   return findings;
 }

@@ -29,6 +29,8 @@ export interface Plan {
   readonly edges: readonly PlanEdge[];
   /** With a key: the rows that would be deleted, the parent included. */
   readonly rowsByTable?: Record<string, number>;
+  /** With a key: the rows that would be set to NULL, to a default or to a placeholder. */
+  readonly updatedByTable?: Record<string, number>;
   /** With a key. */
   readonly foreignKeyQueries?: KeyQueries;
   readonly findings: readonly Finding[];
@@ -73,7 +75,8 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
   const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
   const rowsByTable = counted?.deletedByTable;
   const foreignKeyQueries = rowsByTable && keyQueries(graph, rowsByTable);
-  return { table: table.label, status, edges, rowsByTable, foreignKeyQueries, findings };
+  const updatedByTable = counted?.lastingUpdates();
+  return { table: table.label, status, edges, rowsByTable, updatedByTable, foreignKeyQueries, findings };
 }
 
 async function rowFindings(db: Database, schema: Schema, root: Root): Promise<Finding[]> {

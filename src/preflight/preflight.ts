@@ -10,7 +10,7 @@ import type { Database } from "../db/database.ts";
 import { isTimeout } from "../db/errors.ts";
 import { stepToEnd } from "../db/locks.ts";
 import { sql } from "../db/sql.ts";
-import { errorsAmong, type Finding } from "../errors.ts";
+import { errorsAmong, type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
 import { goes, type Manner, type Step } from "../rows/level-query.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { findRoot, type Root } from "../rows/root.ts";
@@ -45,14 +45,7 @@ export function startPreflight(): PreflightState {
 
 const ROWS_A_STEP = 5_000;
 
-const READ_ONLY: Finding = {
-  code: "read_only",
-  severity: "warning",
-  problem: "The connection is read-only, so no DELETE, SET NULL or SET DEFAULT was rehearsed.",
-  remedy: "A drain rehearses them before it deletes anything.",
-};
-
-const OBSTACLES = [
+const OBSTACLES: readonly string[] = [
   "missing_grant",
   "row_security",
   "rule",
@@ -61,7 +54,7 @@ const OBSTACLES = [
   "compressed_chunks",
   "citus_table",
   "no_placeholder",
-];
+] satisfies FindingCode[];
 
 /** Whether the rows can be read and their changes rehearsed, given what the catalog showed. */
 export function canReadRows(schemaFindings: readonly Finding[]): boolean {
@@ -123,7 +116,7 @@ export class Preflight {
         rootHasTriggers ||
         foreignKeys.some((foreignKey) => foreignKey.role === "rewrite" || this.#guards.wantsRowsOf(foreignKey))
       )
-        findings.push(READ_ONLY);
+        findings.push(finding("read_only"));
       return true;
     }
     if (this.#guards.hasObjectionsToHear) {
@@ -172,7 +165,7 @@ export class Preflight {
   }
 
   #isOpen(foreignKey: ForeignKey): boolean {
-    if (canBlock(foreignKey)) return !this.#state.findings.some((finding) => finding.key === foreignKey.label);
+    if (canBlock(foreignKey)) return !this.#state.findings.some(({ key }) => key === foreignKey.label);
     return this.#facts?.canWrite !== false && this.#guards.wantsRowsOf(foreignKey);
   }
 
@@ -228,8 +221,8 @@ export class Preflight {
     return probeFindings(await probeDelete(tx, this.#root, rows.length), this.#schema.graph, this.#root.source.table);
   }
 
-  #note(finding: Finding | undefined): void {
-    if (finding) this.#state.findings.push(finding);
+  #note(found: Finding | undefined): void {
+    if (found) this.#state.findings.push(found);
   }
 }
 

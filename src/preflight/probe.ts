@@ -5,7 +5,7 @@ import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { isRejection, isTimeout } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { identityOf } from "../rows/row.ts";
 import { fromSelection, type PhysicalSelection, type Selection } from "../rows/select.ts";
 import { deleteStatement } from "../rows/write.ts";
@@ -14,8 +14,7 @@ import { deleteStatement } from "../rows/write.ts";
 export const MARK = "pgdrain_probe_";
 
 export function rejectedDelete(cause: string): Finding {
-  const remedy = "Remove that obstacle, and drain it again.";
-  return { code: "delete_rejected", severity: "error", problem: `The server rejects the DELETE: ${cause}.`, remedy };
+  return finding("delete_rejected", { cause });
 }
 
 export function keptRow(table: Table): string {

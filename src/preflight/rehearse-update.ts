@@ -4,7 +4,7 @@ import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { messageOf } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { findParents, type Reference } from "../rows/references.ts";
 import { atRows, byTable, type Row } from "../rows/row.ts";
@@ -23,14 +23,9 @@ export interface Rehearsal {
 /** Finds out whether the foreign key's SET NULL, SET DEFAULT or `detach` would work on these rows, and changes nothing. */
 export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[]): Promise<Finding | undefined> {
   const { tx, graph, roots, foreignKey } = rehearsal;
-  const isDetached = foreignKey.action === "detach";
-  const finding = (code: string, problem: string, remedy: string): Finding => ({
-    code,
-    severity: "error",
-    key: foreignKey.label,
-    problem: `${foreignKey.action} on ${foreignKey.label} ${problem}.`,
-    remedy: `${remedy}, or ${isDetached ? "change its entry in detach" : followAdvice(foreignKey, [foreignKey])}.`,
-  });
+  const { label: key, action } = foreignKey;
+  const otherwise = action === "detach" ? "change its entry in detach" : followAdvice(foreignKey, [foreignKey]);
+  const facts = { key, action, otherwise };
 
   for (const [physical, group] of byTable(rows)) {
     const others = graph
@@ -43,11 +38,7 @@ export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[])
       (await traceAncestry(tx, graph, roots, group).then((found) => group.some((row) => found.isDoomed(row))));
     const cut =
       hits.find((hit) => cuts(foreignKey, hit.foreignKey))?.foreignKey ?? (isCutFromBelow ? target : undefined);
-    if (cut) {
-      const problem = `changes a column that ${cut.label} uses too, so what a DELETE leaves depends on the order of its cascade`;
-      const remedy = isDetached ? "Update those rows first" : "Name the key's own columns in ON DELETE SET NULL (…)";
-      return finding("order_dependent", problem, remedy);
-    }
+    if (cut) return finding("order_dependent", { ...facts, other: cut.label });
     if (!rehearsal.canWrite) continue;
 
     // A constraint can accept each of a row's updates alone, and reject them together.
@@ -69,10 +60,8 @@ export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[])
     ];
     for (const update of updates) {
       const outcome = await tx.rehearse(() => tryUpdate(rehearsal, physical, update.foreignKeys, update.rows));
-      if (outcome instanceof Error)
-        return finding("update_fails", `would fail: ${messageOf(outcome)}`, "Lift that constraint");
       if (outcome)
-        return finding("update_fails", "would leave rows pointing at a row that goes", "Point them elsewhere");
+        return finding("update_fails", { ...facts, cause: outcome === true ? undefined : messageOf(outcome) });
     }
   }
   return undefined;

@@ -4,7 +4,7 @@ import { whyOrigin } from "../catalog/replica-role.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 
 const SESSION = raw(`
   SELECT current_setting('session_replication_role'), quote_ident(current_user), current_setting('server_version_num')::int >= 150000`);
@@ -15,22 +15,8 @@ export async function roleFindings(tx: Connection, { isFast }: Schema): Promise<
   if (setting !== "replica" && !isFast) return [];
   const outcome = await tx.rehearse(() => tx.rows(raw("SET LOCAL session_replication_role = origin")));
   if (!(outcome instanceof Error)) return [];
-  if (setting === "replica") {
-    const problem = `This session has session_replication_role = replica, under which the server enforces no foreign key, and ${role} may not change that.`;
-    const remedy = `Take it out of the connection's options, or: ALTER ROLE ${role} SET session_replication_role = origin;`;
-    return [{ code: "replica_session", severity: "error", problem, remedy }];
-  }
-  const problem = `fastCascade sets session_replication_role, which ${role} may not.`;
-  const remedy =
-    canGrant === "t"
-      ? `Turn fastCascade off, or: ${grantStatement(role)}`
-      : "Turn fastCascade off: before PostgreSQL 15 it takes a superuser.";
-  return [{ code: "fast_cascade_denied", severity: "error", problem, remedy }];
-}
-
-/** `role` is quoted already. */
-export function grantStatement(role: string): string {
-  return `GRANT SET ON PARAMETER session_replication_role TO ${role};`;
+  if (setting === "replica") return [finding("replica_session", { role })];
+  return [finding("fast_cascade_denied", { role, canGrant: canGrant === "t" })];
 }
 
 /** The server runs one query for each deleted row and each foreign key that points at its table. */
@@ -52,9 +38,7 @@ export function keyQueries(graph: Graph, rowsByTable: Record<string, number>): K
 }
 
 export function fellBack(cause: string): Finding {
-  const problem = `A batch went through only without fastCascade (${cause}), so the rest of this slice does without it.`;
-  const remedy = "The result is the same. Remove that cause to get the speed back.";
-  return { code: "fast_cascade_held_back", severity: "warning", problem, remedy };
+  return finding("fast_cascade_held_back", { cause });
 }
 
 /** The tables whose foreign keys the server still checks row by row under `fastCascade`, those with the most first. */
@@ -73,10 +57,11 @@ export function heldBackFindings(graph: Graph): Finding[] {
       const statements = obstacles.map(
         ({ table, trigger }) => `ALTER TABLE ${table.sqlName} ENABLE ALWAYS TRIGGER ${trigger?.sqlName};`,
       );
-      const remedy = obstacles.every(({ trigger }) => trigger && !trigger.isBefore)
-        ? `${statements.join(" ")} If this database subscribes to that table, a row trigger then fires for replicated DELETEs too.`
-        : "Only AFTER triggers that are ENABLE ALWAYS can fire on the fast path.";
-      const problem = `fastCascade leaves ${physical.label}${graph.triggeredParents.has(physical) ? " and the tables above it" : ""} to the server, because of ${[...new Set(names)].join(", ")}: each row costs ${graph.foreignKeysTo(physical).length} queries.`;
-      return { code: "fast_cascade_held_back", severity: "warning", problem, remedy };
+      return finding("fast_cascade_held_back", {
+        tables: `${physical.label}${graph.triggeredParents.has(physical) ? " and the tables above it" : ""}`,
+        obstacles: [...new Set(names)],
+        queries: graph.foreignKeysTo(physical).length,
+        statements: obstacles.every(({ trigger }) => trigger && !trigger.isBefore) ? statements : undefined,
+      });
     });
 }

@@ -1,13 +1,14 @@
 import type { Graph } from "../catalog/graph.ts";
 import { createIndexStatement, isIndexed } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
+import { firedTriggers, readTriggerFacts, summarizeTrigger, type TableTrigger } from "../catalog/read-triggers.ts";
 import { withPartitionedParents } from "../catalog/tables.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { inTable } from "../rows/select.ts";
 import { deleteStatement, updateStatement } from "../rows/write.ts";
 import { extensionFindings } from "./extensions.ts";
@@ -16,12 +17,7 @@ import { placeholderFindings } from "./placeholders.ts";
 import { canReadRows } from "./preflight.ts";
 import { roleFindings } from "./replication-role.ts";
 
-export const TRACK_COUNTS_OFF: Finding = {
-  code: "track_counts_off",
-  severity: "error",
-  problem: "track_counts is off, so the rows that a batch changes cannot be counted or bounded.",
-  remedy: "SET track_counts = on for the server, this database and this role.",
-};
+export const TRACK_COUNTS_OFF: Finding = finding("track_counts_off");
 
 /** The findings that hold whichever row is drained. Reads only the catalog, and the placeholders of `detach`. */
 export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]> {
@@ -31,36 +27,45 @@ export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]>
       ...((await tx.value(raw("SHOW track_counts"))) === "on" ? [] : [TRACK_COUNTS_OFF]),
       ...(await roleFindings(tx, schema)),
       ...(await extensionFindings(tx, graph)),
-      ...triggerFindings(schema),
+      ...(await triggerFindings(tx, schema)),
       ...ruleFindings(graph),
       ...foreignTableFindings(graph),
       ...(await accessFindings(tx, graph)),
       ...(await replicaIdentityFindings(tx, graph)),
+      ...(await largeObjectFindings(tx, graph)),
       ...indexFindings(graph.foreignKeys),
     ];
     return canReadRows(findings) ? [...findings, ...(await placeholderFindings(tx, graph, []))] : findings;
   });
 }
 
-function triggerFindings({ graph, acceptsTrigger }: Schema): Finding[] {
-  const parentTables = withPartitionedParents(graph.root.physicalTables);
-  return [...withPartitionedParents(graph.doomed)].flatMap((table) =>
-    table.triggers
-      .filter(
-        (trigger) => trigger.onDelete && !trigger.isCopy && !acceptsTrigger(table, trigger, parentTables.has(table)),
-      )
-      .map((trigger): Finding => {
-        const entry = JSON.stringify(`${table.settingName}.${trigger.sqlName}`);
-        const risk = parentTables.has(table)
-          ? "would fire after the rows below have gone, too late to veto or to read them"
-          : "would see ancestors that one DELETE has already removed, and could leave another state";
-        return {
-          code: "trigger_not_accepted",
-          severity: "error",
-          problem: `DELETE trigger ${trigger.sqlName} on ${table.sqlName} ${risk}.`,
-          remedy: `If that is harmless, accept it with "allowTriggers": [${entry}].`,
-        };
-      }),
+async function triggerFindings(tx: Connection, { graph, acceptsTrigger }: Schema): Promise<Finding[]> {
+  const triggers = firedTriggers(graph).filter((each) => !acceptsTrigger(each.table, each.trigger, each.isOnParent));
+  return (await readTriggerFacts(tx, graph, triggers)).map((facts, i) => {
+    const { table, trigger, isOnParent } = triggers[i] as TableTrigger;
+    const names = { table: table.sqlName, name: trigger.sqlName, entry: facts.name };
+    return finding("trigger_not_accepted", { ...names, isOnParent, summary: summarizeTrigger(facts) });
+  });
+}
+
+/** Columns of type `oid` or `lo` whose objects no trigger unlinks. A hook that gets the column is trusted to. */
+async function largeObjectFindings(tx: Connection, graph: Graph): Promise<Finding[]> {
+  const holders = [...graph.doomed].flatMap((physical) => {
+    const hooked = graph.hooksOn(physical).flatMap(({ columns }) => columns.map(({ name }) => name));
+    const columns = physical.columns.filter(
+      ({ name, type }) => /^(oid|oid\[]|lo\[])$/.test(type) && !hooked.includes(name),
+    );
+    return columns.map(({ name }) => ({ table: physical.label, name }));
+  });
+  const triggers = firedTriggers(graph).filter(({ table }) => holders.some((holder) => holder.table === table.label));
+  const unlinking = (await readTriggerFacts(tx, graph, triggers)).filter(({ source }) =>
+    /lo_(unlink|manage)/i.test(source),
+  );
+  const left = holders.filter(
+    ({ table, name }) => !unlinking.some((each) => each.table === table && each.source.includes(name)),
+  );
+  return [...new Set(left.map(({ table, name }) => `${table}.${name}`))].map((column) =>
+    finding("large_objects", { column }),
   );
 }
 
@@ -72,26 +77,14 @@ function ruleFindings(graph: Graph): Finding[] {
   return [...graph.tables].flatMap((table) =>
     table.rules
       .filter(({ event }) => written[event].has(table))
-      .map(
-        ({ sqlName, event }): Finding => ({
-          code: "rule",
-          severity: "error",
-          problem: `Rule ${sqlName} rewrites each ${event} on ${table.sqlName}, so batches would not do what a cascade does.`,
-          remedy: `Replace it with a trigger, or: ALTER TABLE ${table.sqlName} DISABLE RULE ${sqlName};`,
-        }),
-      ),
+      .map(({ sqlName, event }) => finding("rule", { table: table.sqlName, name: sqlName, event })),
   );
 }
 
 function foreignTableFindings(graph: Graph): Finding[] {
   return [...graph.tables]
     .filter(({ kind }) => kind === "foreign")
-    .map((table) => ({
-      code: "foreign_table",
-      severity: "error",
-      problem: `${table.sqlName} is a foreign table, whose rows cannot be locked or counted here.`,
-      remedy: "Detach it, or name the local tables one by one in the configuration.",
-    }));
+    .map(({ sqlName }) => finding("foreign_table", { table: sqlName }));
 }
 
 /** Their locks last until the rehearsal ends. */
@@ -122,12 +115,7 @@ async function replicaIdentityFindings(tx: Connection, graph: Graph): Promise<Fi
     });
     const physical = writes[outcome instanceof Error ? passed : --passed]?.physical as Table;
     if (!["55000", "42P10"].includes(sqlState(outcome) ?? "")) continue;
-    findings.set(physical, {
-      code: "replica_identity",
-      severity: "error",
-      problem: `${physical.sqlName} is published, and the server objects: ${messageOf(outcome)}.`,
-      remedy: `Give it a primary key, or: ALTER TABLE ${physical.sqlName} REPLICA IDENTITY FULL;`,
-    });
+    findings.set(physical, finding("replica_identity", { table: physical.sqlName, cause: messageOf(outcome) }));
   }
   return [...findings.values()];
 }
@@ -136,15 +124,8 @@ export function indexFindings(foreignKeys: readonly ForeignKey[]): Finding[] {
   return foreignKeys.flatMap((foreignKey): Finding[] => {
     const physicalTables = foreignKey.child.physicalTables.filter((physical) => !isIndexed(foreignKey, physical));
     if (physicalTables.length === 0) return [];
-    const problem = `${foreignKey.label} has no usable index, so each row deleted from ${foreignKey.parent.table.label} scans its table.`;
-    const remedy = physicalTables
-      .map((physical) =>
-        createIndexStatement(
-          physical,
-          foreignKey.pairs.map((pair) => pair.child),
-        ),
-      )
-      .join(" ");
-    return [{ code: "missing_index", severity: "warning", key: foreignKey.label, problem, remedy }];
+    const columns = foreignKey.pairs.map((pair) => pair.child);
+    const statements = physicalTables.map((physical) => createIndexStatement(physical, columns));
+    return [finding("missing_index", { key: foreignKey.label, parent: foreignKey.parent.table.label, statements })];
   });
 }

@@ -5,7 +5,7 @@ import { isText } from "../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { columnsSetting } from "./follow.ts";
 
 /** A unique column of a doomed table, and one name that a reference to it could have. */
@@ -32,6 +32,8 @@ interface Candidate extends Pick<Column, "type" | "typeCategory"> {
   readonly schema: string;
   /** Another table of its schema is named like the column, as `users` is for `user_id`. */
   readonly namesOtherTable: boolean;
+  /** A column beside it that may say which table it refers to, as `source_type` does for `source_id`. */
+  readonly typeColumn: string | null;
 }
 
 const ID_ENDING = "(uuid|guid|id|key)$";
@@ -59,7 +61,11 @@ function sameNameTargets(table: Table): Target[] {
   return singleKeys(table).flatMap((column): Target[] => {
     const reference = plain(column.name);
     const stem = reference.replace(new RegExp(ID_ENDING), "");
-    const namesTable = stem !== "" && singulars(table).some((name) => name.startsWith(stem) || name.endsWith(stem));
+    // `login_tokens.token` is no more the target of every `token` than `tokens.name` is of every `name`.
+    const namesTable =
+      stem !== "" &&
+      !COMMON_NAME.test(reference) &&
+      singulars(table).some((name) => name.startsWith(stem) || name.endsWith(stem));
     const isPrimary = table.indexes.some((index) => index.isPrimary && index.columns.join() === column.name);
     return namesTable || (isPrimary && !COMMON_NAME.test(stem))
       ? [{ table, column, reference, maybeAsText: true }]
@@ -90,7 +96,9 @@ function readCandidates(tx: Connection, targets: readonly Target[]): Promise<Can
            '*.' || quote_ident(attname) AS wildcard, c.schema,
            format_type(coalesce(nullif(typbasetype, 0), t.oid), -1) AS type, typcategory AS "typeCategory",
            EXISTS (SELECT FROM tables other WHERE other.relnamespace = c.relnamespace AND other.oid <> c.oid
-                   AND other.plain IN (stem, stem || 's', stem || 'es', left(stem, -1) || 'ies')) AS "namesOtherTable"
+                   AND other.plain IN (stem, stem || 's', stem || 'es', left(stem, -1) || 'ies')) AS "namesOtherTable",
+           (SELECT min(beside.attname::text) FROM pg_attribute beside
+            WHERE beside.attrelid = c.oid AND ${plainSql("beside.attname")} = stem || 'type') AS "typeColumn"
     FROM pg_attribute JOIN tables c ON c.oid = attrelid JOIN pg_type t ON t.oid = atttypid,
          ${plainSql("attname")} name, regexp_replace(name, ${ID_ENDING}, '') stem
     WHERE ${plainSql("attname")} = ANY (${names}::text[]) AND attnum > 0 AND attinhcount = 0
@@ -103,19 +111,12 @@ function hasTypeOf({ type, typeCategory }: Candidate, column: Column): boolean {
   return type === column.type || (typeCategory === column.typeCategory && ["N", "S"].includes(typeCategory));
 }
 
+function isInSchema({ sqlName }: Table, { schema }: Candidate): boolean {
+  return sqlName.startsWith(`${schema}.`);
+}
+
 /** From this many tables with one column, a single link by its name is the better advice. */
 const MANY_TABLES = 3;
-
-function unlinked({ label }: Candidate, { table, column }: Target, from: string): Finding {
-  const entry = `{ "from": ${JSON.stringify(from)}, "to": ${JSON.stringify(columnsSetting(table, [column]))} }`;
-  return {
-    code: "unlinked_column",
-    severity: "warning",
-    key: label,
-    problem: `${label} is named like a key to ${table.label} but has no foreign key, so its rows would stay.`,
-    remedy: `To delete them too: "links": [${entry}].`,
-  };
-}
 
 /** Columns named like a key to a doomed table that neither a foreign key nor a link covers. Their rows would stay. */
 export async function unlinkedReferences(
@@ -137,8 +138,16 @@ export async function unlinkedReferences(
   const owners = new Set(candidates.filter(({ namesOtherTable }) => !namesOtherTable).map(({ label }) => label));
   const owned = bySameName.filter(({ table, column }) => owners.has(`${table.label}.${column.name}`));
   const targets = Map.groupBy([...owned, ...byTableName], ({ reference }) => reference);
+  const aliases = tables.map(({ alias }) => alias);
+  const twins = await tx.rows(sql`
+    SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class
+    WHERE relkind IN ('r', 'p') AND quote_ident(relname) IN (SELECT unnest(${aliases}::text[]))`);
+  const namesakes = new Set(twins.flat());
   const found = candidates.flatMap((candidate) => {
-    const named = targets.get(candidate.name) ?? [];
+    // With a schema for each tenant, a column means the table in its own.
+    const named = (targets.get(candidate.name) ?? []).filter(
+      ({ table }) => isInSchema(table, candidate) || !namesakes.has(`${candidate.schema}.${table.alias}`),
+    );
     const target =
       named.find(({ column }) => hasTypeOf(candidate, column)) ??
       named.find(({ maybeAsText }) => maybeAsText && isText(candidate));
@@ -147,8 +156,19 @@ export async function unlinkedReferences(
   return { candidates, found };
 }
 
-/** A warning for each of those. */
-export async function unlinkedColumns(tx: Connection, graph: Graph, links: readonly ForeignKey[]): Promise<Finding[]> {
+/** A link that would cover one such column, and maybe its namesakes. */
+export interface LinkOffer {
+  readonly link: { readonly from: string; readonly to: string };
+  /** The link for this column alone. */
+  readonly own: string;
+  readonly column: string;
+  readonly target: string;
+  readonly typeColumn: string | null;
+  /** Its name is evidence enough to put it in a suggested configuration. */
+  readonly isLikely: boolean;
+}
+
+export async function linkOffers(tx: Connection, graph: Graph, links: readonly ForeignKey[]): Promise<LinkOffer[]> {
   const { candidates, found } = await unlinkedReferences(tx, graph, links);
   // A wildcard takes every such column in the parent's schema, so it is offered only where each of them fits.
   const namesakes = Map.groupBy(candidates, ({ schema, wildcard }) => `${schema}.${wildcard}`);
@@ -158,8 +178,24 @@ export async function unlinkedColumns(tx: Connection, graph: Graph, links: reado
     const all = namesakes.get(`${candidate.schema}.${candidate.wildcard}`)?.filter(({ label }) => label !== own) ?? [];
     const isShared =
       all.length >= MANY_TABLES &&
-      target.table.sqlName.startsWith(`${candidate.schema}.`) &&
-      all.every((other) => targetOf.get(other)?.column === target.column);
-    return unlinked(candidate, target, isShared ? candidate.wildcard : candidate.setting);
+      isInSchema(target.table, candidate) &&
+      all.every((other) => !other.typeColumn && targetOf.get(other)?.column === target.column);
+    const { wildcard, setting, label, typeColumn } = candidate;
+    const link = { from: isShared ? wildcard : setting, to: columnsSetting(target.table, [target.column]) as string };
+    // Far below the parent, a table that is keyed by `email` does not own every other `email`.
+    const isMereNamesake = candidate.name === plain(target.column.name) && !new RegExp(ID_ENDING).test(candidate.name);
+    // A polymorphic column needs a `where`, which no name gives away.
+    const isLikely = !typeColumn && (!isMereNamesake || target.table.label === graph.root.table.label);
+    return { link, own: setting, column: label, target: target.table.label, typeColumn, isLikely };
   });
+}
+
+/** A warning for each such column. */
+export async function unlinkedColumns(tx: Connection, graph: Graph, links: readonly ForeignKey[]): Promise<Finding[]> {
+  return (await linkOffers(tx, graph, links)).map(({ link, ...facts }) =>
+    finding("unlinked_column", {
+      ...facts,
+      entry: `{ "from": ${JSON.stringify(link.from)}, "to": ${JSON.stringify(link.to)} }`,
+    }),
+  );
 }

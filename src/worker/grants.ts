@@ -1,7 +1,7 @@
 import type { Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
-import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
-import { grantStatement } from "../preflight/replication-role.ts";
+import { replicaRoleGrant } from "../findings/schema.ts";
+import { neededPrivileges, needsTemp, type Privilege, tempGrant } from "../preflight/grants.ts";
 import type { Diagnosis } from "./diagnosis.ts";
 import { filterReads } from "./filter-reads.ts";
 
@@ -32,7 +32,8 @@ export async function grantStatements(
     ...functions.map((name) => `GRANT EXECUTE ON FUNCTION ${name} TO ${role};`),
     `GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA pgdrain, pgdrain_boss TO ${role};`,
     `GRANT EXECUTE ON FUNCTION pgdrain.add_tallies, pgdrain.may_commit TO ${role};`,
-    ...(fastCascade ? [grantStatement(role)] : []),
+    ...(fastCascade ? [replicaRoleGrant(role)] : []),
+    ...(graphs.some(needsTemp) ? [await db.read((tx) => tempGrant(tx, role))] : []),
     ...(throttle.replicaLag === false ? [] : [`GRANT pg_read_all_stats TO ${role};`]),
   ];
 }

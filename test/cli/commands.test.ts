@@ -17,7 +17,7 @@ test("plan draws the tree as text, Mermaid, SQL and JSON, and changes nothing", 
   const { db, text, json } = await setUp();
   const before = await db.contents();
   const [tree, mermaid, sql, ready, refused] = await Promise.all([
-    text("plan projects 1"),
+    text("plan projects 1 --all"),
     text("plan projects --format mermaid"),
     text("plan projects --sql"),
     json("plan projects 1"),
@@ -91,7 +91,10 @@ test("init writes a file that doctor accepts, also with its suggestions taken, a
 });
 
 test("doctor warns of an accepted trigger that does not exist", async () => {
-  const { db, json } = await setUp({ config: { allowTriggers: ["issues.audit", "issues.audti", "comments.*"] } });
+  const { db, json } = await setUp({
+    config: { allowTriggers: ["issues.audit", "issues.audti", "issues.stamp", "comments.*"] },
+  });
+  await db.query(trigger("stamp", "BEFORE INSERT ON issues", "RETURN NEW"));
   await db.query(trigger("audit", "AFTER DELETE ON issues", "RETURN NULL"));
   expect((await json("doctor")).json.findings).toMatchObject([
     { code: "unknown_trigger", problem: expect.stringContaining("audti"), remedy: expect.stringContaining("audit?") },

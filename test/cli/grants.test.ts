@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { runCommand } from "../support/command.ts";
 import { createMigratedDatabase } from "../support/database.ts";
+import { below, PROJECTS, trigger } from "../support/twin.ts";
 
 const SCHEMA = `
   ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
@@ -82,4 +83,18 @@ test("doctor --grants covers the tables that an expiresAt reads", async () => {
 
   expect(await runCommand(["retention", "run", "old", "--yes"], { url: role.url, config })).toMatchObject({ code: 0 });
   expect(await db.query("SELECT id FROM jobs")).toEqual([{ id: 2 }]);
+});
+
+test("doctor --grants covers the temporary table with which a trigger's objection is rehearsed", async () => {
+  const guard = "IF pg_trigger_depth() < 2 THEN RAISE 'No'; END IF; RETURN OLD";
+  const db = await createMigratedDatabase(PROJECTS + below("projects", "issues", 30) + below("projects", "members", 2));
+  const role = await db.createRole();
+  const config = { parents: { projects: {} }, allowTriggers: ["*"], batchSize: 20 };
+  const grants = async () => (await runCommand(["doctor", "--role", role.name], { url: db.url, config })).stdout;
+  expect(await grants()).not.toContain("TEMP");
+  await db.query(
+    `REVOKE TEMP ON DATABASE ${db.name} FROM PUBLIC; ${trigger("guard", "BEFORE DELETE ON members", guard)}`,
+  );
+  await db.query(await grants());
+  expect(await runCommand(["run", "projects", "1", "-y"], { url: role.url, config })).toMatchObject({ code: 0 });
 });

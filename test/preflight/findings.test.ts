@@ -261,3 +261,20 @@ test("a remedy keeps the schema where the bare name would find another table", a
   await client.query("SET search_path = app, public");
   await expect(drain(client, PROJECT)).rejects.toThrow('"follow": ["public.invoices.project_id"]');
 });
+
+test("a role that cannot rehearse a cascade is told to get TEMPORARY", async () => {
+  const guard = "IF pg_trigger_depth() < 2 THEN RAISE 'No'; END IF; RETURN OLD";
+  const db = await createDatabase(
+    TREE + below("projects", "members", 2) + trigger("guard", "BEFORE DELETE ON members", guard),
+  );
+  const role = await db.createRole();
+  await db.query(
+    `REVOKE TEMP ON DATABASE ${db.name} FROM PUBLIC; GRANT ALL ON ALL TABLES IN SCHEMA public TO ${role.name}`,
+  );
+  const config = { allowTriggers: ["members.guard"] };
+  const error = await expectRefusal(db, () => drainAll(role, config));
+  expect(error).toMatchObject({ code: "missing_grant", message: expect.stringContaining("GRANT TEMPORARY") });
+  await applyRemedies(db, error.findings);
+  await drainAll(role, config);
+  expect(await db.count("members")).toBe(2);
+});

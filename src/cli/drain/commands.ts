@@ -17,12 +17,21 @@ program
   .argument("[key...]", "with a key, count the rows and check them too")
   .addOption(where())
   .addOption(keysFrom())
-  .addOption(new Option("--format <format>", "how to draw the tables").choices(["tree", "mermaid"] as const))
+  .addOption(
+    new Option("--all", "print every table and finding, and each trigger's source").conflicts(["format", "sql"]),
+  )
+  .addOption(new Option("--format <format>", "only draw the tables").choices(["tree", "mermaid"] as const))
   .addOption(new Option("--sql", "print the statements that lock and change rows").conflicts("format"))
   .option("--fast-cascade", FAST_CASCADE)
   .addHelpText(
     "after",
-    examples("plan projects 42", "plan users --where is_spam", "plan projects --sql", "plan projects --format mermaid"),
+    examples(
+      "plan projects 42",
+      "plan projects 42 --all",
+      "plan users --where is_spam",
+      "plan projects --sql",
+      "plan projects --format mermaid",
+    ),
   )
   .action(handledBy(async () => (await import("./plan.ts")).plan));
 

@@ -20,14 +20,13 @@ import {
   type ForegroundResult,
 } from "../../foreground/drain.ts";
 import { installation } from "../../foreground/open.ts";
-import { logFinding } from "../../observe/log.ts";
 import { estimateRows } from "../../preflight/estimate.ts";
 import { unlinkedColumns } from "../../preflight/unlinked.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
 import { archiveText } from "../output/archive-text.ts";
-import { bulkText, counted, duration, findingsText, printable, progressText, sections } from "../output/format.ts";
-import { reportProgress } from "../output/progress.ts";
+import { bulkText, counted, duration, printable, progressText, sections } from "../output/format.ts";
+import { reportProgress, warn } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
 import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
 import { parseKey } from "./keys.ts";
@@ -71,10 +70,7 @@ function refuseDelayed({ parents }: Config, { graph, tableOf }: Schema, subject:
 async function warnOfUnlinked(session: Session, db: Database, { graph, allForeignKeys }: Schema): Promise<Finding[]> {
   const links = allForeignKeys.filter(({ origin }) => origin === "link");
   const findings = await db.readAtLength((tx) => unlinkedColumns(tx, graph, links));
-  for (const finding of findings) {
-    if (process.stderr.isTTY) console.error(findingsText([finding], process.stderr));
-    else logFinding(session.logger, finding);
-  }
+  warn(session.logger, findings);
   return findings;
 }
 

@@ -2,26 +2,14 @@ import { styleText } from "node:util";
 import Table from "cli-table3";
 import type { Forecast } from "../../drain/forecast/rate.ts";
 import type { Counts } from "../../drain/types.ts";
-import type { Finding, Progress } from "../../errors.ts";
+import type { Progress } from "../../errors.ts";
+import { clip } from "../../findings/summary.ts";
+import { counted, number, printable, sections } from "./text.ts";
+
+export { findingsText } from "./findings-text.ts";
+export { counted, number, printable, sections };
 
 type Cell = string | number | Date | null | undefined;
-
-export function number(value: number): string {
-  return value.toLocaleString("en-US");
-}
-
-export function counted(value: number, one: string, many = `${one}s`): string {
-  return `${number(value)} ${value === 1 ? one : many}`;
-}
-
-/** Keys and names come from outside, and must not steer the terminal. */
-export function printable(text: string): string {
-  return text.replace(/\p{Cc}/gu, (character) =>
-    JSON.stringify(character)
-      .slice(1, -1)
-      .replace(/\p{Cc}/u, "?"),
-  );
-}
 
 function cell(value: Cell): Table.Cell {
   if (typeof value === "number") return { content: number(value), hAlign: "right" };
@@ -55,19 +43,41 @@ export function table(head: string[], rows: readonly Cell[][]): string {
   return lines.toString().replace(/ +$/gm, "");
 }
 
-export function countsTable({ deletedByTable, updatedByTable }: Counts): string {
-  const names = [...new Set([...Object.keys(deletedByTable), ...Object.keys(updatedByTable)])].sort();
-  if (names.length === 0) return "No rows changed.";
-  return table(
-    ["Table", "Deleted", "Updated"],
-    names.map((name) => [name, deletedByTable[name] ?? 0, updatedByTable[name] ?? 0]),
-  );
+/** Rows by table in each of some columns, without the tables that have none. Those past `most` share a line. */
+export function largestFirst(columns: Record<string, Record<string, number>>, most: number): string {
+  const tallies = Object.values(columns);
+  const sum = (rows: number[]): number => rows.reduce((all, each) => all + each, 0);
+  const lines = [...new Set(tallies.flatMap(Object.keys))]
+    .sort()
+    .map((name) => ({ name, rows: tallies.map((tally) => tally[name] ?? 0) }))
+    .filter(({ rows }) => sum(rows) > 0)
+    .sort((one, other) => sum(other.rows) - sum(one.rows));
+  const rest = lines.length > most + 1 ? lines.splice(most) : [];
+  if (rest.length > 0) {
+    const rows = tallies.map((_, i) => sum(rest.map((line) => line.rows[i] ?? 0)));
+    lines.push({ name: `… and ${number(rest.length)} more tables`, rows });
+  }
+  return lines.length === 0
+    ? ""
+    : table(
+        ["Table", ...Object.keys(columns)],
+        lines.map(({ name, rows }) => [name, ...rows]),
+      );
 }
 
+export function countsTable({ deletedByTable, updatedByTable }: Counts, most = 15): string {
+  return largestFirst({ Deleted: deletedByTable, Updated: updatedByTable }, most) || "No rows changed.";
+}
+
+const MOST_PARTIAL_ROWS = 3;
+
 export function progressText(progress: Progress): string {
-  const partial = progress.partialRows.map(
-    (row) => `Partial: ${printable(row)} stays, but some of the rows below it have gone.`,
-  );
+  const { partialRows } = progress;
+  const partial = partialRows
+    .slice(0, MOST_PARTIAL_ROWS)
+    .map((row) => `Partial: ${clip(printable(row), 100)} stays, but some of the rows below it have gone.`);
+  const rest = partialRows.length - partial.length;
+  if (rest > 0) partial.push(`… and ${counted(rest, "more partial row")}, which --json lists.`);
   return sections(countsTable(progress), partial.join("\n"));
 }
 
@@ -92,18 +102,6 @@ export function bulkText({ matchedRows, missingKeys }: Partial<BulkCounts>): str
   if (matchedRows === undefined) return "";
   const missing = missingKeys ? `, and ${counted(missingKeys, "key has", "keys have")} no row` : "";
   return `${counted(matchedRows, "row matches", "rows match")}${missing}.`;
-}
-
-export function findingsText(findings: readonly Finding[], stream: NodeJS.WriteStream = process.stdout): string {
-  const label = ({ severity }: Finding): string =>
-    styleText(severity === "error" ? "red" : "yellow", `${severity}:`, { stream });
-  return findings
-    .map((finding) => `${label(finding)} ${printable(finding.problem)}\n  ${printable(finding.remedy)}`)
-    .join("\n");
-}
-
-export function sections(...parts: (string | false | null | undefined)[]): string {
-  return parts.filter(Boolean).join("\n\n");
 }
 
 export function duration(seconds: number): string {

@@ -3,9 +3,11 @@ import type { Logger } from "pino";
 import type { Engine } from "../../drain/engine.ts";
 import type { Done } from "../../drain/forecast/estimate.ts";
 import type { Observer } from "../../drain/types.ts";
+import type { Finding } from "../../errors.ts";
+import { groupFindings, WHERE_TO_LOOK } from "../../findings/summary.ts";
 import { logFinding, logWait } from "../../observe/log.ts";
 import { Meter, type Metered } from "../../observe/meter.ts";
-import { findingsText, forecastText, printable } from "./format.ts";
+import { counted, findingsText, forecastText, printable } from "./format.ts";
 
 interface Watcher extends Pick<Observer, "onWait" | "onNotice"> {
   afterCommit(batch: Done & { readonly table?: string }, seconds: number): void;
@@ -16,6 +18,7 @@ export interface ProgressReport extends Watcher {
 }
 
 interface Display extends Watcher {
+  onNotice(finding: Finding): void;
   end(): void;
 }
 
@@ -23,12 +26,51 @@ const LOG_EVERY_MS = 10_000;
 const REDRAW_MS = 1_000;
 const BAR_WIDTH = 16;
 
+const NOTICES_A_KIND = 2;
+
+/** Passes on the first few warnings of each kind, and at the end how many more there were. */
+class Notices {
+  readonly #show: (finding: Finding) => void;
+  readonly #seen: Finding[] = [];
+
+  constructor(show: (finding: Finding) => void) {
+    this.#show = show;
+  }
+
+  add(finding: Finding): void {
+    const same = this.#seen.filter(({ code }) => code === finding.code);
+    if (same.some(({ problem }) => problem === finding.problem)) return;
+    if (same.length < NOTICES_A_KIND) this.#show(finding);
+    this.#seen.push(finding);
+  }
+
+  end(): void {
+    for (const { findings } of groupFindings(this.#seen)) {
+      const [next, ...others] = findings.slice(NOTICES_A_KIND);
+      const problem = `${counted(others.length + 1, "more warning")} of this kind, ${next?.code}.`;
+      if (next) this.#show(others.length > 0 ? { ...next, problem, remedy: WHERE_TO_LOOK } : next);
+    }
+  }
+}
+
+/** For warnings that come before the work starts. */
+export function warn(logger: Logger, findings: readonly Finding[]): void {
+  const notices = new Notices((finding) =>
+    process.stderr.isTTY
+      ? console.error(findingsText([finding], { stream: process.stderr }))
+      : logFinding(logger, finding),
+  );
+  for (const finding of findings) notices.add(finding);
+  notices.end();
+}
+
 /** A bar on a terminal, and log lines elsewhere. */
 export function reportProgress(logger: Logger, engine: Engine, subject: Metered): ProgressReport {
   const meter = new Meter(engine, subject);
   const display = process.stderr.isTTY ? progressBar(meter) : progressLog(logger, meter);
+  const notices = new Notices(display.onNotice);
   return {
-    onNotice: display.onNotice,
+    onNotice: (finding) => notices.add(finding),
     afterCommit(batch, seconds): void {
       meter.committed(batch);
       display.afterCommit(batch, seconds);
@@ -38,6 +80,7 @@ export function reportProgress(logger: Logger, engine: Engine, subject: Metered)
       return display.onWait?.(wait);
     },
     end(): Promise<void> {
+      notices.end();
       display.end();
       return meter.end();
     },
@@ -69,7 +112,7 @@ function progressBar(meter: Meter): Display {
     onWait: (wait) => show(wait ? `waiting: ${wait.detail}` : ""),
     onNotice(finding): void {
       process.stderr.clearLine(0);
-      process.stderr.write(`\r${findingsText([finding], process.stderr)}\n`);
+      process.stderr.write(`\r${findingsText([finding], { stream: process.stderr })}\n`);
     },
     end(): void {
       clearInterval(timer);

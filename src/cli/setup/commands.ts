@@ -6,12 +6,14 @@ import { examples, handledBy, program } from "../program.ts";
 program
   .command("init")
   .description("Write a starting configuration that deletes nothing")
-  .addHelpText("after", examples("init"))
+  .argument("[table]", "a parent's table, whose suggested entries are written commented out")
+  .addHelpText("after", examples("init", "init projects"))
   .action(handledBy(async () => (await import("./init.ts")).init));
 
 program
   .command("doctor")
   .description("Check the configuration against the database")
+  .option("--all", "print every finding")
   .option("--grants", "print the least privileges that a worker needs")
   .addOption(new Option("--role <name>", "print them for this role, not the current one").implies({ grants: true }))
   .addHelpText("after", examples("doctor", "doctor --grants --role drain_worker"))

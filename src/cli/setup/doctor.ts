@@ -2,6 +2,7 @@ import pg from "pg";
 import type { Config } from "../../config/schema.ts";
 import { raw } from "../../db/sql.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../../errors.ts";
+import { finding } from "../../findings/catalogue.ts";
 import { scheduledSince, unscheduledPolicies } from "../../store/backlog.ts";
 import { diagnose, requireSound } from "../../worker/diagnosis.ts";
 import { grantStatements } from "../../worker/grants.ts";
@@ -9,7 +10,13 @@ import { EXIT_CODES, reportError } from "../exit.ts";
 import { counted, findingsText, sections } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
-export async function doctor(session: Session, { grants, role }: { grants?: boolean; role?: string }): Promise<void> {
+interface DoctorOptions {
+  readonly grants?: boolean;
+  readonly role?: string;
+  readonly all?: boolean;
+}
+
+export async function doctor(session: Session, { grants, role, all }: DoctorOptions): Promise<void> {
   const engine = await session.engine();
   const currentRole = await engine.db.withConnection((connection) =>
     connection.value(raw("SELECT quote_ident(current_user)")),
@@ -38,8 +45,8 @@ export async function doctor(session: Session, { grants, role }: { grants?: bool
   session.print(
     { status: "ready", findings },
     sections(
-      findingsText(findings),
-      !session.hasConfigFile && "There is no configuration file. Write one with: pg-drain init",
+      findingsText(findings, { lines: all ? Number.POSITIVE_INFINITY : 44, hint: "--all prints every finding" }),
+      !session.configFile && "There is no configuration file. Write one with: pg-drain init",
       verdict,
     ),
   );
@@ -50,21 +57,8 @@ export async function doctor(session: Session, { grants, role }: { grants?: bool
 async function queueFindings(session: Session, config: Config): Promise<Finding[]> {
   try {
     const scheduled = await scheduledSince(await session.store());
-    return unscheduledPolicies(config, scheduled).map((policy) => ({
-      code: "no_schedule",
-      severity: "warning",
-      problem: `Policy ${policy} has a schedule here and none in the database, so nothing starts it.`,
-      remedy: "Start a worker with this configuration.",
-    }));
+    return unscheduledPolicies(config, scheduled).map((policy) => finding("no_schedule", { policy }));
   } catch (error) {
-    const remedy = error instanceof DrainError ? "Run: pg-drain migrate" : "Apply what doctor --grants prints.";
-    return [
-      {
-        code: "no_queue",
-        severity: "warning",
-        problem: "The queue's tables are missing, out of date or closed to this role.",
-        remedy,
-      },
-    ];
+    return [finding("no_queue", { isClosed: !(error instanceof DrainError) })];
   }
 }

@@ -1,0 +1,175 @@
+import { summarizeTrigger } from "../../catalog/read-triggers.ts";
+import { total } from "../../drain/counts.ts";
+import { errorsAmong, type Finding } from "../../errors.ts";
+import { groupFindings } from "../../findings/summary.ts";
+import type { Suggestion } from "../../plan/entries.ts";
+import type { PlanResult } from "../../plan/plan.ts";
+import { configLines } from "./config-text.ts";
+import { DETAILS, type Detail, groupLines, IN_FULL, wrap } from "./findings-text.ts";
+import { type BulkCounts, bulkText, countsTable, largestFirst } from "./format.ts";
+import { tree } from "./graph-text.ts";
+import { counted, number, printable, sections } from "./text.ts";
+
+export interface PlanView extends PlanResult, Partial<Omit<BulkCounts, "skippedByKey">> {
+  /** The row, the rows or the table. */
+  readonly subject: string;
+  readonly isFast: boolean;
+  /** The configuration in use. */
+  readonly file: string | undefined;
+}
+
+/** With the prompt that follows, that makes 50. */
+const MOST_LINES = 49;
+
+interface Layout {
+  readonly tables: number;
+  readonly detail: Detail;
+  /** A comment for each entry; for those with one reason; for those of one sort; or no configuration. */
+  readonly config: "spacious" | "tight" | "dense" | "none";
+}
+
+/** From the fullest to the shortest. The configuration is the last thing to give way. */
+const LAYOUTS: readonly Layout[] = (["spacious", "tight", "dense", "none"] as const).flatMap((config) => [
+  ...DETAILS.slice(0, -1).map((detail) => ({ tables: 10, detail, config })),
+  ...DETAILS.slice(-2).flatMap((detail) => [5, 3].map((tables) => ({ tables, detail, config }))),
+]);
+
+/** One screen: the verdict, the largest tables, the findings by kind, and the configuration to paste. */
+export function planText(plan: PlanView): string {
+  let text = "";
+  for (const layout of LAYOUTS) {
+    const { tables, findings, config } = parts(plan, layout);
+    text = sections(verdict(plan), tables, findings, config);
+    if (text.split("\n").length <= MOST_LINES) break;
+  }
+  return text;
+}
+
+export function wholePlanText(plan: PlanView): string {
+  const { tables, findings, config } = parts(
+    plan,
+    { tables: Number.POSITIVE_INFINITY, detail: IN_FULL, config: "spacious" },
+    true,
+  );
+  const triggers = plan.triggers.map((each) =>
+    [
+      `Trigger ${each.name}: ${summarizeTrigger(each)}${each.isAccepted ? " (accepted)" : ""}`,
+      ...each.source.split(/\r?\n/).map((line) => `  ${line.replaceAll("\t", "    ")}`.trimEnd()),
+    ]
+      .map(printable)
+      .join("\n"),
+  );
+  return sections(verdict(plan), tables, tree(plan), findings, ...triggers, config);
+}
+
+function parts(plan: PlanView, layout: Layout, isWhole = false): Record<"tables" | "findings" | "config", string> {
+  return {
+    tables: tablesText(plan, layout.tables),
+    findings: findingsPart(plan, layout, isWhole),
+    config: configText(plan, layout),
+  };
+}
+
+/** A native DELETE does not meet these. */
+const ONLY_IN_BATCHES = ["trigger_not_accepted", "rule", "order_dependent"];
+/** Fewer take the server under a second. */
+const QUERIES_WORTH_SAVING = 100_000;
+
+function verdict(plan: PlanView): string {
+  const { subject, rowsByTable, updatedByTable = {}, skippedByKey = {}, foreignKeyQueries, isFast, edges } = plan;
+  const errors = errorsAmong(plan.findings);
+  const mayGoWhole = errors.every(({ code }) => ONLY_IN_BATCHES.includes(code));
+  const refused = `Refused: ${subject} cannot be drained yet${mayGoWhole ? ", unless in one native DELETE" : ""} (${counted(errors.length, "error")}).`;
+  const ready = rowsByTable
+    ? `Ready: ${subject} can be drained.`
+    : `Ready: nothing in the schema stops a drain of ${subject}.`;
+  const tables = new Set(edges.map(({ child }) => child).filter((child) => child !== plan.table)).size;
+  const size = [
+    bulkText(plan),
+    rowsByTable
+      ? `${counted(total(rowsByTable), "row")} would be deleted.`
+      : `It reaches ${counted(tables, "other table")} by ${counted(edges.length, "foreign key or link", "foreign keys and links")}.`,
+    total(updatedByTable) > 0 && `${number(total(updatedByTable))} would be updated.`,
+    total(skippedByKey) > 0 && `${number(total(skippedByKey))} of the chosen rows would stay.`,
+    plan.tableSizes && "Give a key to count its rows and check them.",
+  ];
+  const { total: lookups = 0, savedByFastCascade: saved = 0 } = foreignKeyQueries ?? {};
+  const gain = `fastCascade ${isFast ? "saves" : "would save"} ${number(saved)} of the server's ${counted(lookups, "foreign key lookup")}.`;
+  return [
+    errors.length > 0 ? refused : ready,
+    size.filter(Boolean).join(" "),
+    foreignKeyQueries && (isFast || saved >= QUERIES_WORTH_SAVING) && gain,
+  ]
+    .flatMap((line) => (line ? wrap(line) : []))
+    .join("\n");
+}
+
+function tablesText({ rowsByTable, updatedByTable = {}, tableSizes = {} }: PlanView, most: number): string {
+  if (rowsByTable)
+    return total(rowsByTable) > 0 ? countsTable({ deletedByTable: rowsByTable, updatedByTable }, most) : "";
+  return largestFirst({ "Rows in all, about": tableSizes }, most);
+}
+
+/** The configuration's comments say the same of each, in less room. */
+function isCovered({ code }: Pick<Finding, "code">, { withSuggestedConfig }: PlanView): boolean {
+  const isListed = code === "trigger_not_accepted" || code === "unlinked_column";
+  return isListed && !!withSuggestedConfig?.findings.every((other) => other.code !== code);
+}
+
+function findingsPart(plan: PlanView, { detail, config }: Layout, isWhole: boolean): string {
+  const staying = new Set(plan.withSuggestedConfig?.findings.map(({ problem }) => problem));
+  const stays = ({ problem }: Finding): boolean => staying.has(problem);
+  const lines = (findings: readonly Finding[]): string[] =>
+    groupFindings(findings.toSorted((one, other) => Number(stays(other)) - Number(stays(one)))).flatMap((group) => {
+      const isBrief = !isWhole && config !== "none" && isCovered(group, plan);
+      return groupLines(group, isBrief ? { examples: 0, length: 0 } : detail, process.stdout);
+    });
+  const known = new Set(plan.findings.map(({ problem }) => problem));
+  const later = (plan.withSuggestedConfig?.findings ?? []).filter(
+    ({ problem, severity }) => !known.has(problem) && (isWhole || severity === "error"),
+  );
+  return [
+    ...lines(plan.findings),
+    ...(later.length > 0 ? ["With the configuration below, also:", ...lines(later)] : []),
+  ].join("\n");
+}
+
+/** A reason that many entries share. */
+function withGist(suggestion: Suggestion, { triggers }: PlanView): Suggestion {
+  const trigger = triggers.find(({ name }) => suggestion.setting === "allowTriggers" && name === suggestion.entry);
+  const gist = !trigger
+    ? `each of these ${suggestion.setting === "detach" ? "sets its column to NULL" : "also deletes rows of the tables that it names"}`
+    : trigger.isOnParent || trigger.opaque || trigger.mentions.length > 0
+      ? "these are on the parent, or may read an ancestor"
+      : "these mention no ancestor";
+  return { ...suggestion, reason: gist };
+}
+
+function configText(plan: PlanView, { config, detail, tables }: Layout): string {
+  const { withSuggestedConfig: then, suggestedConfig, suggestions, file } = plan;
+  if (!then) return detail === IN_FULL || tables === Number.POSITIVE_INFINITY ? "" : "--all prints everything.";
+  const errors = errorsAmong(then.findings).length;
+  const more = total(then.rowsByTable ?? {}) - total(plan.rowsByTable ?? {});
+  const outcome = [
+    errors > 0
+      ? `${counted(errors, "error stays", "errors stay")}`
+      : plan.error && `nothing ${plan.tableSizes ? "in the schema " : ""}stops the drain`,
+    plan.rowsByTable && more > 0 && `${counted(more, "more row")} would go`,
+  ].filter(Boolean);
+  const effect = outcome.length > 0 ? [`With the suggested configuration, ${outcome.join(" and ")}.`] : [];
+  if (config === "none")
+    return [
+      ...effect,
+      `The ${number(suggestions.length)} suggested entries do not fit a screen: --all prints them.`,
+    ].join("\n");
+  const where = file
+    ? `Check these settings, and put them in ${file} in place of any of the same name.`
+    : "Check this configuration, and save it as pg-drain.config.json.";
+  const hint = tables === Number.POSITIVE_INFINITY ? "" : " --all prints more detail.";
+  const lines = configLines(
+    suggestedConfig,
+    config === "dense" ? suggestions.map((each) => withGist(each, plan)) : suggestions,
+    { isWholeFile: !file, isTight: config !== "spacious" },
+  );
+  return [...effect, ...wrap(where + hint), ...lines].join("\n");
+}

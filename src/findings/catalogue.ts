@@ -1,0 +1,35 @@
+import type { Kind, Severity, Words } from "./kind.ts";
+import { ARCHIVE_FINDINGS, RETENTION_FINDINGS, WORKER_FINDINGS } from "./operations.ts";
+import { ROW_FINDINGS } from "./rows.ts";
+import { SCHEMA_FINDINGS } from "./schema.ts";
+
+/** Every kind of finding, by its code. A test holds the tables of docs/plan.md to it. */
+export const CATALOGUE = {
+  ...SCHEMA_FINDINGS,
+  ...ROW_FINDINGS,
+  ...RETENTION_FINDINGS,
+  ...ARCHIVE_FINDINGS,
+  ...WORKER_FINDINGS,
+};
+
+export type FindingCode = keyof typeof CATALOGUE;
+
+/** One thing that a check found, with the SQL or configuration that cures it. */
+export interface Finding extends Words {
+  readonly code: string;
+  /** An error refuses the drain; a warning lets it go on. */
+  readonly severity: Severity;
+}
+
+export function finding<Code extends FindingCode>(
+  code: Code,
+  ...[facts]: Parameters<(typeof CATALOGUE)[Code]["say"]>
+): Finding {
+  const { severity, advice, say } = CATALOGUE[code] as Kind<unknown>;
+  const { problem, remedy = advice, key } = say(facts);
+  return { code, severity, problem, remedy, ...(key !== undefined && { key }) };
+}
+
+export function errorsAmong(findings: readonly Finding[]): Finding[] {
+  return findings.filter(({ severity }) => severity === "error");
+}

@@ -1,0 +1,96 @@
+import { error, type Words, warning } from "./kind.ts";
+
+/** A foreign key whose rows are updated. `otherwise` completes "…, or ". */
+export interface Update {
+  readonly key: string;
+  readonly action: string;
+  readonly otherwise: string;
+}
+
+function ofUpdate({ key, action, otherwise }: Update, problem: string, remedy: string): Words {
+  return { key, problem: `${action} on ${key} ${problem}.`, remedy: `${remedy}, or ${otherwise}.` };
+}
+
+/** What the rows of one drain show, before it starts or on its way. */
+export const ROW_FINDINGS = {
+  not_found: error("A row that does not exist", "Check the key, or add --if-exists."),
+  guard_fails: error("A guard that does not hold", "Make the parent's where true for the row, or change it."),
+  has_delay: error("A parent with a delay", "Request it with enqueue, or add --now."),
+  protected: error(
+    "Foreign keys that protect rows",
+    "Delete the rows that hold the key first, or list it in follow or detach.",
+    (facts: { key: string; action: string; row: string; child: string; alternatives: string[] }) => ({
+      key: facts.key,
+      problem: `${facts.key} (${facts.action}) protects ${facts.row}.`,
+      remedy: `Delete those rows of ${facts.child} first, or ${facts.alternatives.join(", or ")}.`,
+    }),
+  ),
+  update_fails: error(
+    "A SET NULL, SET DEFAULT or detach that would fail",
+    "Lift the constraint, or list the key in follow.",
+    (facts: Update & { cause?: string }) =>
+      facts.cause === undefined
+        ? ofUpdate(facts, "would leave rows pointing at a row that goes", "Point them elsewhere")
+        : ofUpdate(facts, `would fail: ${facts.cause}`, "Lift that constraint"),
+  ),
+  order_dependent: error(
+    "Foreign keys that share a column",
+    "Name the key's own columns in ON DELETE SET NULL (…), or list it in follow.",
+    (facts: Update & { other: string }) =>
+      ofUpdate(
+        facts,
+        `changes a column that ${facts.other} uses too, so what a DELETE leaves depends on the order of its cascade`,
+        facts.action === "detach" ? "Update those rows first" : "Name the key's own columns in ON DELETE SET NULL (…)",
+      ),
+  ),
+  no_placeholder: error(
+    "A placeholder that does not exist",
+    "Insert that row, or give that key another value in detach.",
+    ({ placeholder }: { placeholder: string }) => ({ problem: `${placeholder} does not exist.` }),
+  ),
+  placeholder_goes: error(
+    "A placeholder that would be deleted",
+    "Leave that row out, or give that key another value in detach.",
+    ({ placeholder }: { placeholder: string }) => ({ problem: `${placeholder} would itself be deleted.` }),
+  ),
+  delete_rejected: error(
+    "A DELETE that the server rejects",
+    "Remove that obstacle, and drain it again.",
+    ({ cause }: { cause: string }) => ({ problem: `The server rejects the DELETE: ${cause}.` }),
+  ),
+  cascade_only: error(
+    "Too many rows that go only by cascade",
+    "Raise batchSize, change the trigger, or delete those rows as it allows in a beforeDelete hook, which plan does not call.",
+    (facts: { child: string; parent: string; cause: string; batchSize: number }) => ({
+      problem: `Rows of ${facts.child} can go only with the row of ${facts.parent} above them (${facts.cause}), and one has more than a batch of ${facts.batchSize}.`,
+    }),
+  ),
+  read_only: warning(
+    "A read-only connection, on which nothing is rehearsed",
+    "A drain rehearses its changes before it deletes anything.",
+    () => ({
+      problem: "The connection is read-only, so no DELETE, SET NULL or SET DEFAULT was rehearsed.",
+    }),
+  ),
+  batch_too_small: error("A row whose DELETE changes more than a batch", "Raise batchSize."),
+  too_slow: error(
+    "An emptied row whose DELETE times out",
+    "Index the keys that point at it, or look for a slow trigger.",
+  ),
+  fixed_cost: warning(
+    "Batches that are slow at any size",
+    "Look at the filter, statement triggers, hooks and indexes.",
+  ),
+  rows_remain: error("Rows that keep coming back", "Look for a trigger that keeps rows, or puts them back."),
+  rows_left: error(
+    "Chosen rows that outlast every pass",
+    "Look for a trigger or hook that keeps them or puts them back.",
+  ),
+  hook_timeout: error("A hook that takes too long", "Move slow work to afterDelete, or raise the hook's timeout."),
+  hook_bypassed: error("Rows that would get past their hook", "Describe what the trigger deletes with links instead."),
+  archive_bypassed: error(
+    "Rows that would get past the archive",
+    "Look for an ON UPDATE action, or a trigger that keeps rows.",
+  ),
+  table_changed: error("A table that changed after its rows were listed", "Start the work again."),
+};

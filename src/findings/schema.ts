@@ -1,0 +1,143 @@
+import { error, warning } from "./kind.ts";
+
+export interface OfTable {
+  readonly table: string;
+}
+
+/** `role` is quoted already. */
+export function replicaRoleGrant(role: string): string {
+  return `GRANT SET ON PARAMETER session_replication_role TO ${role};`;
+}
+
+/** What the catalog shows, whichever row is drained. */
+export const SCHEMA_FINDINGS = {
+  trigger_not_accepted: error(
+    "DELETE triggers that are not accepted",
+    "Read each one, and list it in allowTriggers if it may fire in batches.",
+    (facts: OfTable & { name: string; entry: string; summary: string; isOnParent: boolean }) => ({
+      problem: `DELETE trigger ${facts.name} on ${facts.table} (${facts.summary}) ${
+        facts.isOnParent
+          ? "would fire after the rows below have gone, too late to veto or to read them"
+          : "would see ancestors that one DELETE has already removed, and could leave another state"
+      }.`,
+      remedy: `If that is harmless, accept it with "allowTriggers": [${JSON.stringify(facts.entry)}].`,
+    }),
+  ),
+  unknown_trigger: warning("Accepted triggers that do not exist", "Correct or remove the entry in allowTriggers."),
+  rule: error(
+    "Rules that rewrite a DELETE or UPDATE",
+    "Replace the rule with a trigger, or disable it.",
+    ({ table, name, event }: OfTable & { name: string; event: string }) => ({
+      problem: `Rule ${name} rewrites each ${event} on ${table}, so batches would not do what a cascade does.`,
+      remedy: `Replace it with a trigger, or: ALTER TABLE ${table} DISABLE RULE ${name};`,
+    }),
+  ),
+  unlinked_column: warning(
+    "Columns that look like references and have no foreign key",
+    "Their rows stay unless links lists them.",
+    (facts: { column: string; target: string; entry: string; typeColumn: string | null }) => ({
+      key: facts.column,
+      problem: `${facts.column} is named like a key to ${facts.target} but has no foreign key, so its rows would stay.`,
+      remedy: `To delete them too: "links": [${facts.entry}].${
+        facts.typeColumn ? ` If ${facts.typeColumn} says which table is meant, give the link a where.` : ""
+      }`,
+    }),
+  ),
+  large_objects: warning(
+    "Large objects that would be left behind",
+    "Unlink them with a lo_manage trigger or a beforeDelete hook, or run vacuumlo afterwards.",
+    ({ column }: { column: string }) => ({
+      problem: `${column} can hold large objects, which stay in pg_largeobject when its rows go.`,
+    }),
+  ),
+  missing_index: warning(
+    "Lookups without an index",
+    "Create the index, or each lookup scans the table.",
+    ({ key, parent, statements }: { key: string; parent: string; statements: string[] }) => ({
+      key,
+      problem: `${key} has no usable index, so each row deleted from ${parent} scans its table.`,
+      remedy: statements.join(" "),
+    }),
+  ),
+  missing_grant: error(
+    "Missing privileges",
+    "Apply what doctor --grants prints.",
+    ({ role, need, grants }: { role: string; need: string; grants: string[] }) => ({
+      problem: `Role ${role} lacks privileges: ${need}.`,
+      remedy: grants.join(" "),
+    }),
+  ),
+  row_security: error(
+    "Row security that hides rows",
+    "Give the role BYPASSRLS.",
+    ({ role, tables }: { role: string; tables: string }) => ({
+      problem: `Row security on ${tables} can hide rows from ${role}, which a cascade would still reach.`,
+      remedy: `ALTER ROLE ${role} BYPASSRLS;`,
+    }),
+  ),
+  replica_identity: error(
+    "Published tables without a replica identity",
+    "Give the table a primary key or REPLICA IDENTITY FULL.",
+    ({ table, cause }: OfTable & { cause: string }) => ({
+      problem: `${table} is published, and the server objects: ${cause}.`,
+      remedy: `Give it a primary key, or: ALTER TABLE ${table} REPLICA IDENTITY FULL;`,
+    }),
+  ),
+  foreign_table: error(
+    "Foreign tables",
+    "Detach it, or name the local tables one by one in the configuration.",
+    ({ table }: OfTable) => ({ problem: `${table} is a foreign table, whose rows cannot be locked or counted here.` }),
+  ),
+  compressed_chunks: error(
+    "Compressed TimescaleDB chunks",
+    "Remove old chunks with TimescaleDB's drop_chunks, or decompress them with decompress_chunk.",
+    ({ table }: OfTable) => ({
+      problem: `${table} has compressed TimescaleDB chunks, whose rows cannot be deleted in batches.`,
+    }),
+  ),
+  citus_table: error(
+    "Citus tables",
+    "Delete its rows with plain SQL, or make it a local table with undistribute_table.",
+    ({ table }: OfTable) => ({
+      problem: `${table} is a Citus table, whose rows lie in shards where a batch can neither find nor count them.`,
+    }),
+  ),
+  track_counts_off: error(
+    "track_counts is off",
+    "SET track_counts = on for the server, this database and this role.",
+    () => ({ problem: "track_counts is off, so the rows that a batch changes cannot be counted or bounded." }),
+  ),
+  replica_session: error(
+    "A session that enforces no foreign key",
+    "Set session_replication_role to origin for the role.",
+    ({ role }: { role: string }) => ({
+      problem: `This session has session_replication_role = replica, under which the server enforces no foreign key, and ${role} may not change that.`,
+      remedy: `Take it out of the connection's options, or: ALTER ROLE ${role} SET session_replication_role = origin;`,
+    }),
+  ),
+  fast_cascade_denied: error(
+    "A role that may not use fastCascade",
+    "Turn fastCascade off, or grant SET on session_replication_role.",
+    ({ role, canGrant }: { role: string; canGrant: boolean }) => ({
+      problem: `fastCascade sets session_replication_role, which ${role} may not.`,
+      remedy: canGrant
+        ? `Turn fastCascade off, or: ${replicaRoleGrant(role)}`
+        : "Turn fastCascade off: before PostgreSQL 15 it takes a superuser.",
+    }),
+  ),
+  fast_cascade_held_back: warning(
+    "Tables that fastCascade leaves to the server",
+    "The result is the same. Remove that cause to get the speed back.",
+    (facts: { cause: string } | { tables: string; obstacles: string[]; queries: number; statements?: string[] }) =>
+      "cause" in facts
+        ? {
+            problem: `A batch went through only without fastCascade (${facts.cause}), so the rest of this slice does without it.`,
+          }
+        : {
+            problem: `fastCascade leaves ${facts.tables} to the server, because of ${facts.obstacles.join(", ")}: each row costs ${facts.queries} queries.`,
+            remedy: facts.statements
+              ? `${facts.statements.join(" ")} If this database subscribes to that table, a row trigger then fires for replicated DELETEs too.`
+              : "Only AFTER triggers that are ENABLE ALWAYS can fire on the fast path.",
+          },
+  ),
+};

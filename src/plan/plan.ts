@@ -1,0 +1,69 @@
+import type { Schema } from "../catalog/load.ts";
+import { firedTriggers, readTriggerFacts, type TriggerFacts } from "../catalog/read-triggers.ts";
+import type { ConfigInput } from "../config/schema.ts";
+import type { BulkJob } from "../drain/bulk/key-range.ts";
+import { type BulkPlan, planBulk } from "../drain/bulk/plan.ts";
+import { addTallies } from "../drain/counts.ts";
+import type { Engine } from "../drain/engine.ts";
+import { errorsAmong } from "../findings/catalogue.ts";
+import { describeFindings } from "../findings/summary.ts";
+import { tableSizes } from "../preflight/estimate.ts";
+import { type Plan, planDrain } from "../preflight/plan.ts";
+import type { ParentKey } from "../rows/parent.ts";
+import { acceptTriggers, explain, type Suggestion, withEntries } from "./entries.ts";
+import { Widening } from "./widening.ts";
+
+export interface PlanResult extends Plan, Partial<Pick<BulkPlan, "skippedByKey">> {
+  /** Without a key: roughly how many rows each of the tables has in all. */
+  readonly tableSizes?: Record<string, number>;
+  /** The DELETE triggers that would fire, with the suggested configuration. */
+  readonly triggers: readonly (TriggerFacts & { readonly isAccepted: boolean })[];
+  /** The given settings with all of `suggestions`. It leaves out `hooks`, `onFinished` and `http`: code and a secret. */
+  readonly suggestedConfig: ConfigInput;
+  readonly suggestions: readonly Suggestion[];
+  /** What a plan would say with that configuration. Absent if there is nothing to suggest. */
+  readonly withSuggestedConfig?: Pick<Plan, "status" | "rowsByTable" | "findings">;
+  /** Why the drain would be refused. */
+  readonly error?: { readonly code: string; readonly message: string };
+}
+
+/** The rows to plan for: one, many, or with neither just their table. */
+export interface Subject {
+  readonly key?: ParentKey;
+  readonly job?: BulkJob;
+}
+
+/** What the command `plan` and the library's `plan()` give. `written` is the engine's configuration as its user wrote it. */
+export async function makePlan(
+  { db, config }: Engine,
+  schema: Schema,
+  { key, job }: Subject,
+  written: ConfigInput,
+): Promise<PlanResult> {
+  const assess = (each: Schema): Promise<Plan> => (job ? planBulk(db, each, job) : planDrain(db, each, key));
+  const plan = await assess(schema);
+  const hasRows = key !== undefined || job !== undefined;
+  const widened = await new Widening(db, config, schema, assess).settle(plan, hasRows);
+
+  const { graph, acceptsTrigger } = widened.schema;
+  const fired = firedTriggers(graph);
+  const accepted = fired.map(({ table, trigger, isOnParent }) => acceptsTrigger(table, trigger, isOnParent));
+  const facts = await db.readAtLength((tx) => readTriggerFacts(tx, graph, fired));
+  const triggers = facts.map((each, i) => ({ ...each, isAccepted: accepted[i] === true }));
+  const suggestions = [...widened.entries.map((entry) => explain(entry, widened)), ...acceptTriggers(triggers)];
+  const findings = widened.findings.filter(({ code }) => code !== "trigger_not_accepted");
+  const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
+
+  const { hooks: _hooks, onFinished: _onFinished, http: _http, ...settings } = written;
+  const errors = errorsAmong(plan.findings);
+  const sizes = hasRows ? undefined : await db.readAtLength((tx) => tableSizes(tx, [...schema.graph.doomed]));
+  return {
+    ...plan,
+    tableSizes: sizes && addTallies(...[...sizes].map(([{ label }, rows]) => ({ [label]: rows }))),
+    triggers,
+    suggestedConfig: withEntries(settings, suggestions),
+    suggestions,
+    withSuggestedConfig: suggestions.length > 0 ? { status, rowsByTable: widened.rowsByTable, findings } : undefined,
+    error: errors[0] && { code: errors[0].code, message: describeFindings(errors) },
+  };
+}

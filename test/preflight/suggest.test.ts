@@ -1,0 +1,177 @@
+import { expect, test } from "vitest";
+import { plan } from "../../src/library/plan.ts";
+import { createDatabase } from "../support/database.ts";
+import { below, drainAll, expectLikeSql, PROJECT, PROJECTS, pointer, trigger } from "../support/twin.ts";
+
+const audit = (table: string) => trigger(`audit_${table}`, `AFTER DELETE ON ${table}`, "RETURN NULL");
+
+test("one round covers what each entry opens up, and keeps the given settings", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "invoices", 15, "RESTRICT")}
+    ${below("invoices", "uploads", 2, null)} ${below("uploads", "scans", 1, "NO ACTION")} ${audit("scans")}
+    ${below("scans", "thumbnails", 1, null)} ${below("thumbnails", "views", 1, "SET NULL")}
+    ALTER TABLE views ALTER thumbnail_id SET NOT NULL; ${audit("views")} ${below("projects", "bills", 1, "RESTRICT")}`);
+  const given = { follow: ["bills.project_id"], parents: { projects: { where: "doomed", delay: "7 days" } } };
+  const { status, suggestedConfig, suggestions, withSuggestedConfig } = await plan(db.pool, PROJECT, given);
+  expect(status).toBe("refused");
+  expect(suggestedConfig).toEqual({
+    parents: given.parents,
+    follow: ["bills.project_id", "invoices.project_id", "scans.upload_id", "views.thumbnail_id"],
+    links: [
+      { from: "uploads.invoice_id", to: "invoices.id" },
+      { from: "thumbnails.scan_id", to: "scans.id" },
+    ],
+    allowTriggers: ["scans.audit_scans", "views.audit_views"],
+  });
+  expect(suggestions[0]?.reason).toBe("also deletes 15 rows there (the key is RESTRICT)");
+  expect(await plan(db.pool, PROJECT, suggestedConfig)).toMatchObject({
+    status: "ready",
+    suggestedConfig,
+    suggestions: [],
+  });
+
+  const sql = ["views", "thumbnails", "scans", "uploads"]
+    .map((table) => `DELETE FROM ${table} WHERE id <= 30;`)
+    .join("");
+  const rest = "DELETE FROM invoices WHERE id <= 15; DELETE FROM bills WHERE id = 1; DELETE FROM projects WHERE id = 1";
+  const { deletedByTable } = await expectLikeSql(db, sql + rest, () => drainAll(db, suggestedConfig));
+  expect(withSuggestedConfig).toEqual({ status: "ready", rowsByTable: deletedByTable, findings: [] });
+});
+
+test("a key is followed only if it blocks this row, and without a row if it could block any", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "invoices", 1, "RESTRICT")}
+    ${below("invoices", "refunds", 1, "RESTRICT")} DELETE FROM refunds WHERE id = 1`);
+  const follow = async (key?: number) => (await plan(db.pool, { table: "projects", key })).suggestedConfig.follow;
+  expect(await follow(1)).toEqual(["invoices.project_id"]);
+  for (const key of [2, undefined]) expect(await follow(key)).toEqual(["invoices.project_id", "refunds.invoice_id"]);
+});
+
+const USERS = "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1);";
+
+test.for([
+  ["another parent", pointer("projects", "template", "projects", "NO ACTION", "nullif(1, id)"), "projects.template"],
+  ...["CASCADE", "RESTRICT", "SET NULL"].map((action) => [
+    `the parent's owner by ${action}`,
+    USERS +
+      pointer("projects", "owner", "users", action, "1") +
+      pointer("users", "pinned", "projects", "RESTRICT", "1"),
+    "users.pinned",
+  ]),
+])("a key from %s is detached, and not followed", async ([, schema, key]) => {
+  const db = await createDatabase(PROJECTS + schema);
+  const { suggestedConfig } = await plan(db.pool, PROJECT);
+  expect(suggestedConfig).toEqual({ detach: [key] });
+  expect((await drainAll(db, suggestedConfig)).deletedByTable).toEqual({ "public.projects": 1 });
+});
+
+test("where each cure would delete other parents, none is suggested and the plan says what stays", async () => {
+  const db = await createDatabase(`${PROJECTS} ${pointer("projects", "template", "projects", "RESTRICT", "1")}
+    ALTER TABLE projects ALTER template SET NOT NULL; ${audit("projects")}`);
+  const { suggestedConfig, withSuggestedConfig } = await plan(db.pool, PROJECT);
+  expect(suggestedConfig).toEqual({ allowTriggers: ["projects.audit_projects"] });
+  expect(withSuggestedConfig).toMatchObject({ status: "refused", findings: [{ code: "protected" }] });
+});
+
+const FILES = ["files", "logs", "tags"].map((table) => below("projects", table, 1, null)).join("");
+
+test.for<[string, string, string[]]>([
+  [
+    "an owner",
+    `${USERS} ALTER TABLE users ADD project_id int; ${pointer("projects", "owner", "users", "CASCADE", "1")}`,
+    [],
+  ],
+  ["a polymorphic column", "CREATE TABLE members (project_id int, project_type text)", []],
+  ["a type that does not compare", "CREATE TABLE prices (project_id money)", []],
+  [
+    "another tenant's schema",
+    "CREATE SCHEMA b; CREATE TABLE b.projects (id int); CREATE TABLE b.files (project_id int)",
+    [],
+  ],
+  ["a schema without such a table", "CREATE SCHEMA b; CREATE TABLE b.files (project_id int)", ["b.files.project_id"]],
+  [
+    "the namesake of a key far below",
+    `CREATE TABLE login_tokens (token text PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE);
+     CREATE TABLE invites (email text PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE);
+     CREATE TABLE resets (token text, email text)`,
+    [],
+  ],
+  ["many tables", FILES, ["*.project_id"]],
+  [
+    "many tables, of which one does not fit",
+    `${FILES} CREATE TABLE prices (project_id money)`,
+    ["files.project_id", "logs.project_id", "tags.project_id"],
+  ],
+])("links for %s", async ([, schema, links]) => {
+  const db = await createDatabase(PROJECTS + schema);
+  const { suggestedConfig } = await plan(db.pool, PROJECT);
+  expect(suggestedConfig.links?.map(({ from }) => from) ?? []).toEqual(links);
+  expect((await drainAll(db, suggestedConfig)).deletedByTable["public.projects"]).toBe(1);
+});
+
+test("a guessed link is no reason to scan a large table, and what lies behind it is covered all the same", async () => {
+  const db = await createDatabase(`${PROJECTS} CREATE TABLE logs (id int PRIMARY KEY, project_id int);
+    INSERT INTO logs SELECT n, least(n, 2) FROM generate_series(1, 110000) n;
+    CREATE TABLE holds (log_id int REFERENCES logs); CREATE INDEX ON holds (log_id); INSERT INTO holds VALUES (1)`);
+  const { suggestedConfig, suggestions, withSuggestedConfig } = await plan(db.pool, PROJECT);
+  expect(suggestions.map(({ reason }) => reason)).toEqual([
+    "also deletes rows there (the key is NO ACTION)",
+    "also deletes rows there (no index)",
+  ]);
+  expect(withSuggestedConfig).toMatchObject({ status: "ready", findings: [{ code: "missing_index" }] });
+  expect((await drainAll(db, suggestedConfig)).deletedByTable["public.holds"]).toBe(1);
+});
+
+test("the suggested configuration holds no code and no token", async () => {
+  const { pool } = await createDatabase(PROJECTS);
+  const given = {
+    batchSize: 9,
+    hooks: { projects: { beforeDelete() {} } },
+    onFinished() {},
+    http: { token: "secret" },
+  };
+  expect((await plan(pool, PROJECT, given)).suggestedConfig).toEqual({ batchSize: 9 });
+});
+
+test("a trigger comes with its timing, its function and the ancestors that its code mentions", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 1)} ${below("issues", "notes", 1)}
+    CREATE TABLE old_projects (id int); CREATE EXTENSION lo; ALTER TABLE notes ADD body lo;
+    CREATE FUNCTION "Touch"() RETURNS void BEGIN ATOMIC UPDATE Projects SET doomed = true; END;
+    ${trigger("direct", "BEFORE DELETE ON notes", "PERFORM FROM ISSUES; RETURN OLD")}
+    ${trigger("indirect", "AFTER DELETE ON notes", 'PERFORM "Touch" (); RETURN NULL', "STATEMENT")}
+    ${trigger("unrelated", "AFTER DELETE ON issues", "PERFORM FROM old_projects, notes; RETURN NULL")}
+    ${trigger("built", "AFTER DELETE ON issues", "EXECUTE 'SELECT FROM ' || coalesce(TG_ARGV[0], 'notes'); RETURN NULL")}
+    CREATE TRIGGER given AFTER DELETE ON issues FOR EACH ROW EXECUTE FUNCTION built('projects');
+    CREATE TRIGGER compiled BEFORE DELETE ON notes FOR EACH ROW EXECUTE FUNCTION lo_manage(body);
+    ${trigger("top", "BEFORE DELETE ON projects", "PERFORM FROM notes; RETURN OLD")}`);
+  const { suggestions, triggers } = await plan(db.pool, { table: "projects" });
+  expect(Object.fromEntries(suggestions.map(({ entry, reason }) => [entry, reason]))).toEqual({
+    "projects.top": "BEFORE ROW, top(), mentions notes below it",
+    "issues.built": "AFTER ROW, built(), mentions no ancestor, runs dynamic SQL",
+    "issues.given": "AFTER ROW, built(), mentions ancestor projects, runs dynamic SQL",
+    "issues.unrelated": "AFTER ROW, unrelated(), mentions no ancestor",
+    "notes.compiled": "BEFORE ROW, lo_manage(), has no source to read",
+    "notes.direct": "BEFORE ROW, direct(), mentions ancestor issues",
+    "notes.indirect": "AFTER STATEMENT, indirect(), mentions ancestor projects",
+  });
+  expect(triggers.find(({ name }) => name === "notes.indirect")?.source).toMatch(/^CREATE TRIGGER.*PERFORM.*UPDATE/s);
+});
+
+test("large objects draw a warning unless a trigger or hook sees to them", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "files", 1)} CREATE EXTENSION lo;
+    ALTER TABLE files ADD raw oid, ADD preview lo, ADD pages oid[], ADD managed lo, ADD unlinked oid, ADD hooked oid;
+    CREATE TRIGGER manage BEFORE DELETE ON files FOR EACH ROW EXECUTE FUNCTION lo_manage(managed);
+    ${trigger("tidy", "AFTER DELETE ON files", "PERFORM lo_unlink(OLD.unlinked); RETURN NULL")}
+    ${below("projects", "visits", 1, "SET NULL")} ALTER TABLE visits ADD photo oid`);
+  const config = { allowTriggers: ["*"], hooks: { files: { columns: ["hooked"], beforeDelete() {} } } };
+  const { status, findings } = await plan(db.pool, PROJECT, config);
+  expect(status).toBe("ready");
+  expect(findings.map(({ code, problem }) => `${code} ${problem.split(" ")[0]}`)).toEqual(
+    ["raw", "preview", "pages"].map((column) => `large_objects public.files.${column}`),
+  );
+});
+
+test("a row that is set to NULL and then deleted counts only as deleted", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 6)} ${below("issues", "notes", 1)}
+    ${below("notes", "likes", 1)} ${pointer("likes", "seen_in", "projects", "SET NULL", "1")}
+    ${pointer("issues", "latest", "notes", "SET NULL", "id")} INSERT INTO likes SELECT 100 + n, 1, 1 FROM generate_series(1, 60000) n`);
+  expect((await plan(db.pool, PROJECT)).updatedByTable).toEqual({ "public.likes": 6 });
+});
