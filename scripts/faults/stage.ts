@@ -4,6 +4,7 @@ import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Pool } from "pg";
 import type { ConfigInput } from "../../src/config/schema.ts";
 import { createPool } from "../../src/db/pool.ts";
@@ -29,6 +30,7 @@ export interface StageOptions {
 /** Small batches and slices, so that a fault meets many commits and hand-overs. */
 const PACE = { batchSize: 100, budget: { rows: 400 }, http: { port: 0 } };
 const CONFIG_FILE = "pg-drain.config.mjs";
+const LOOK_MS = 200;
 const ROWS_A_SECOND_PER_ISSUE = 13;
 
 // Each call starts a new line, since a kill can cut the one before it short.
@@ -129,8 +131,10 @@ export class Stage {
     const left = async (): Promise<number> =>
       (await workload.unfinished("drains")) + (await workload.unfinished("runs"));
     // The time limit is for standing still, however long the whole takes.
-    for (let last = await left(); last > 0; last = await left())
-      await until(`one of ${last} drains and runs to finish`, async () => (await left()) < last, 300_000);
+    for (let before = await workload.remainder(); (await left()) > 0; before = await workload.remainder()) {
+      await sleep(LOOK_MS);
+      await until("the work to move", async () => (await workload.remainder()) !== before, 300_000);
+    }
   }
 
   async #setUp(): Promise<void> {

@@ -82,6 +82,15 @@ export class Workload {
     return this.number(`SELECT count(*) FROM pgdrain.${table} WHERE finished_at IS NULL`);
   }
 
+  /** Differs whenever a batch has changed rows, a hook has been called or some work has ended. */
+  async remainder(): Promise<string> {
+    const { rows } = await this.#pool.query(`
+      SELECT (SELECT count(*) FROM pgdrain.deliveries) AS owed,
+             (SELECT ROW(count(finished_at), max(progress_at)) FROM pgdrain.drains) AS drains,
+             (SELECT ROW(count(finished_at), max(progress_at)) FROM pgdrain.runs) AS runs`);
+    return JSON.stringify(rows);
+  }
+
   /** The batches that drains have committed so far. */
   batches(): Promise<number> {
     return this.number("SELECT sum(batches) FROM pgdrain.drains");

@@ -11,8 +11,8 @@ const venue = { serverUrl, issues: 100, fastCascade: false };
 // Only two scenarios run in both modes here, to keep the suite short. `npm run faults -- --fast-cascade` runs all.
 const fast = { ...venue, fastCascade: true };
 
-// Most of the time goes on waiting for heartbeats to be missed.
-vi.setConfig({ maxConcurrency: 10 });
+// Most of the time goes on waiting for heartbeats to be missed. Each has up to three workers, which must get to send theirs.
+vi.setConfig({ maxConcurrency: 5 });
 
 // The scenarios of `npm run faults`, in small. Each throws unless it ends in the native state with exact counts.
 describe.concurrent("real workers reach the native end state", { timeout: 600_000 }, () => {
