@@ -69,17 +69,72 @@ BEGIN
 END $$;
 --> statement-breakpoint
 
+-- Finds a request's table, and the unique index whose columns `key` gives; with a NULL key, any. If there is no such
+-- index, key_index is NULL. `choices` lists the table's keys, for a message.
+CREATE FUNCTION pgdrain.resolve_key(
+  name text, path text, key jsonb, OUT parent regclass, OUT key_index oid, OUT columns text[], OUT choices text
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  keys jsonb;
+BEGIN
+  parent := pgdrain.find_table(name, path);
+  IF parent IS NULL THEN
+    RAISE 'There is no table %. Check the name, its schema and the database.', left(name, 300) USING ERRCODE = 'undefined_table';
+  ELSIF NOT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind IN ('r', 'p') AND relpersistence <> 't') THEN
+    RAISE '% is not a table. Name the table that holds the rows.', parent USING ERRCODE = 'wrong_object_type';
+  END IF;
+
+  -- Without a primary key any unique one names a row. None comes first, since a restore or REINDEX reorders them.
+  SELECT jsonb_object_agg(indexrelid, names), string_agg(DISTINCT format('(%s)', array_to_string(names, ', ')), ' or ')
+  INTO keys, choices FROM pg_index, LATERAL (SELECT ARRAY(
+    SELECT attname FROM pg_attribute WHERE attrelid = parent AND attnum = ANY (indkey[0:indnkeyatts - 1]) ORDER BY attnum)) k (names)
+  WHERE indrelid = parent AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+    AND indisprimary = EXISTS (SELECT FROM pg_index WHERE indrelid = parent AND indisprimary AND indisvalid);
+  IF keys IS NULL THEN
+    RAISE '% has no key to name a row by. Add a primary key or a unique constraint.', parent USING ERRCODE = 'invalid_parameter_value';
+  END IF;
+
+  columns := CASE
+    WHEN key IS NULL THEN ARRAY(SELECT jsonb_array_elements_text((SELECT k FROM jsonb_each(keys) e (id, k) LIMIT 1)))
+    WHEN jsonb_typeof(key) = 'object' THEN ARRAY(SELECT jsonb_object_keys(key))
+    ELSE ARRAY(SELECT min(k ->> 0) FROM jsonb_each(keys) e (id, k) WHERE jsonb_array_length(k) = 1 HAVING count(DISTINCT k) = 1) END;
+  key_index := (SELECT min(id::oid) FROM jsonb_each(keys) e (id, k) WHERE k @> to_jsonb(columns) AND k <@ to_jsonb(columns));
+END $$;
+--> statement-breakpoint
+
+-- How to compare each column of a unique index with a value, as the index does. A domain stands for its base type.
+CREATE FUNCTION pgdrain.key_columns(key_index oid)
+RETURNS TABLE (attname name, n integer, type text, typname name, is_simple boolean, collate_clause text, equals text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_column
+BEGIN
+  RETURN QUERY
+  WITH RECURSIVE types AS (
+    SELECT attname, n, indcollation[n] AS collation_oid, indclass[n] AS class, atttypid AS type
+    FROM pg_index CROSS JOIN generate_series(0, indnkeyatts - 1) n JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[n]
+    WHERE indexrelid = key_index
+    UNION ALL SELECT attname, n, collation_oid, class, typbasetype FROM types JOIN pg_type ON oid = type AND typtype = 'd')
+  SELECT attname, n, format_type(t.oid, -1), typname, typtype IN ('b', 'e') AND typcategory <> 'A',
+         ' COLLATE ' || nullif(collation_oid, 0)::regcollation,
+         -- For an extension's type, the operator is not on our search_path.
+         coalesce((SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+                   FROM pg_opclass k JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype
+                   JOIN pg_operator o ON o.oid = amopopr WHERE k.oid = class AND amopstrategy = 3), '=')
+  FROM types JOIN pg_type t ON t.oid = type AND typtype <> 'd';
+END $$;
+--> statement-breakpoint
+
 -- Runs as the caller, and so sees the rows that its transaction has inserted. Planning its catalog queries
 -- for each call would take longer than running them.
 CREATE OR REPLACE FUNCTION pgdrain.request(name text, path text, key jsonb, requester text, grace interval) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-  parent regclass := pgdrain.find_table(name, path);
   size bigint := CASE jsonb_typeof(key) WHEN 'object' THEN (SELECT sum(octet_length(v)) FROM jsonb_each_text(key) e (c, v))
                  ELSE octet_length(key #>> '{}') END;
-  keys jsonb;
+  parent regclass;
+  key_index oid;
   columns text[];
-  key_index pg_index;
+  choices text;
   part record;
   value text;
   canonical jsonb := '{}';
@@ -89,50 +144,18 @@ BEGIN
   IF size > 8192 THEN
     RAISE 'A key of % bytes is past the limit of 8192. Pass the row''s key, not its contents.', size
       USING ERRCODE = 'invalid_parameter_value';
-  ELSIF parent IS NULL THEN
-    RAISE 'There is no table %. Check the name, its schema and the database.', left(name, 300) USING ERRCODE = 'undefined_table';
-  ELSIF NOT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind IN ('r', 'p') AND relpersistence <> 't') THEN
-    RAISE '% is not a table. Name the table that holds the rows.', parent USING ERRCODE = 'wrong_object_type';
   END IF;
-
-  -- Without a primary key any unique one names a row. None comes first, since a restore or REINDEX reorders them.
-  SELECT jsonb_object_agg(indexrelid, to_jsonb(ARRAY(
-    SELECT attname FROM pg_attribute WHERE attrelid = parent AND attnum = ANY (indkey[0:indnkeyatts - 1]) ORDER BY attnum)))
-  INTO keys FROM pg_index
-  WHERE indrelid = parent AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
-    AND indisprimary = EXISTS (SELECT FROM pg_index WHERE indrelid = parent AND indisprimary AND indisvalid);
-  IF keys IS NULL THEN
-    RAISE '% has no key to name a row by. Add a primary key or a unique constraint.', parent USING ERRCODE = 'invalid_parameter_value';
+  SELECT * INTO parent, key_index, columns, choices FROM pgdrain.resolve_key(name, path, coalesce(key, 'null'));
+  IF key_index IS NOT NULL AND jsonb_typeof(key) IS DISTINCT FROM 'object' THEN
+    key := jsonb_build_object(columns[1], key);
   END IF;
-
-  IF jsonb_typeof(key) IS DISTINCT FROM 'object' THEN
-    columns := ARRAY(SELECT DISTINCT k ->> 0 FROM jsonb_each(keys) e (id, k) WHERE jsonb_array_length(k) = 1);
-    key := jsonb_build_object(CASE cardinality(columns) WHEN 1 THEN columns[1] ELSE '' END, key);
-  END IF;
-  columns := ARRAY(SELECT jsonb_object_keys(key));
-  SELECT * INTO key_index FROM pg_index WHERE indexrelid = (
-    SELECT min(id::oid) FROM jsonb_each(keys) e (id, k) WHERE k @> to_jsonb(columns) AND k <@ to_jsonb(columns));
-  IF NOT FOUND OR EXISTS (SELECT FROM unnest(columns) c WHERE jsonb_typeof(key -> c) NOT IN ('string', 'number', 'boolean')) THEN
-    RAISE 'The key of % is %. Give a value for exactly that, by column unless only one can be meant.', parent,
-      (SELECT string_agg(DISTINCT format('(%s)', array_to_string(ARRAY(SELECT jsonb_array_elements_text(k)), ', ')), ' or ')
-       FROM jsonb_each(keys) e (id, k))
+  IF key_index IS NULL OR EXISTS (SELECT FROM unnest(columns) c WHERE jsonb_typeof(key -> c) NOT IN ('string', 'number', 'boolean')) THEN
+    RAISE 'The key of % is %. Give a value for exactly that, by column unless only one can be meant.', parent, choices
       USING ERRCODE = 'invalid_parameter_value';
   END IF;
   PERFORM pgdrain.require_privileges(current_user, parent, columns);
 
-  FOR part IN
-    WITH RECURSIVE types AS (
-      SELECT attname, n, atttypid AS type FROM generate_series(0, key_index.indnkeyatts - 1) n
-      JOIN pg_attribute ON attrelid = parent AND attnum = key_index.indkey[n]
-      UNION ALL SELECT attname, n, typbasetype FROM types JOIN pg_type ON oid = type AND typtype = 'd')
-    SELECT attname, format_type(t.oid, -1) AS type, typname, typtype IN ('b', 'e') AND typcategory <> 'A' AS is_simple,
-           ' COLLATE ' || nullif(key_index.indcollation[n], 0)::regcollation AS collate_clause,
-           -- The index's own equality, which for an extension's type is not on our search_path.
-           (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
-            FROM pg_opclass k JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype
-            JOIN pg_operator o ON o.oid = amopopr WHERE k.oid = key_index.indclass[n] AND amopstrategy = 3) AS equals
-    FROM types JOIN pg_type t ON t.oid = type AND typtype <> 'd'
-  LOOP
+  FOR part IN SELECT * FROM pgdrain.key_columns(key_index) LOOP
     value := key ->> part.attname;
     IF part.is_simple THEN EXECUTE format('SELECT pgdrain.canonical_text(%L::%s)', value, part.type) INTO value; END IF;
     -- These types print equal values in more than one way.
@@ -143,7 +166,7 @@ BEGIN
       ELSE NULL;
     END CASE;
     canonical := canonical || jsonb_build_object(part.attname, value);
-    matches := matches || format('%I::%s %s %L::%2$s%5$s', part.attname, part.type, coalesce(part.equals, '='), value, part.collate_clause);
+    matches := matches || format('%I::%s %s %L::%2$s%5$s', part.attname, part.type, part.equals, value, part.collate_clause);
   END LOOP;
 
   EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s)', parent, array_to_string(matches, ' AND ')) INTO row_exists;
@@ -160,4 +183,4 @@ ALTER FUNCTION pgdrain.enqueue(text, jsonb, text, interval) SECURITY INVOKER;-->
 -- EXECUTE on enqueue stays the one grant that a producer needs: require_privileges asks for it.
 GRANT USAGE ON DOMAIN pgdrain.caller TO PUBLIC;--> statement-breakpoint
 GRANT EXECUTE ON FUNCTION pgdrain.request, pgdrain.record_request, pgdrain.require_privileges,
-  pgdrain.find_table, pgdrain.canonical_text TO PUBLIC;
+  pgdrain.resolve_key, pgdrain.key_columns, pgdrain.find_table, pgdrain.canonical_text TO PUBLIC;

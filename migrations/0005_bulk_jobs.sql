@@ -56,10 +56,10 @@ END $$;
 CREATE FUNCTION pgdrain.request_bulk(name text, path text, keys jsonb, requester text, grace interval) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-  parent regclass := pgdrain.find_table(name, path);
-  known jsonb;
+  parent regclass;
+  key_index oid;
   columns text[];
-  key_index pg_index;
+  choices text;
   fault record;
   statement record;
   parts jsonb[];
@@ -69,27 +69,9 @@ BEGIN
     RAISE 'The keys are not an array. Give one with a key for each row.' USING ERRCODE = 'invalid_parameter_value';
   ELSIF jsonb_array_length(keys) > 5000000 THEN
     RAISE 'That is past one job''s limit of 5,000,000 keys. Split it into several.' USING ERRCODE = 'invalid_parameter_value';
-  ELSIF parent IS NULL THEN
-    RAISE 'There is no table %. Check the name, its schema and the database.', left(name, 300) USING ERRCODE = 'undefined_table';
-  ELSIF NOT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind IN ('r', 'p') AND relpersistence <> 't') THEN
-    RAISE '% is not a table. Name the table that holds the rows.', parent USING ERRCODE = 'wrong_object_type';
   END IF;
-
-  -- Without a primary key any unique one names a row. The first key says which is meant.
-  SELECT jsonb_object_agg(indexrelid, to_jsonb(ARRAY(
-    SELECT attname FROM pg_attribute WHERE attrelid = parent AND attnum = ANY (indkey[0:indnkeyatts - 1]) ORDER BY attnum)))
-  INTO known FROM pg_index
-  WHERE indrelid = parent AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
-    AND indisprimary = EXISTS (SELECT FROM pg_index WHERE indrelid = parent AND indisprimary AND indisvalid);
-  IF known IS NULL THEN
-    RAISE '% has no key to name a row by. Add a primary key or a unique constraint.', parent USING ERRCODE = 'invalid_parameter_value';
-  END IF;
-  columns := CASE
-    WHEN keys = '[]' THEN ARRAY(SELECT jsonb_array_elements_text((SELECT k FROM jsonb_each(known) e (id, k) LIMIT 1)))
-    WHEN jsonb_typeof(keys -> 0) = 'object' THEN ARRAY(SELECT jsonb_object_keys(keys -> 0))
-    ELSE ARRAY(SELECT min(k ->> 0) FROM jsonb_each(known) e (id, k) WHERE jsonb_array_length(k) = 1 HAVING count(DISTINCT k) = 1) END;
-  SELECT * INTO key_index FROM pg_index WHERE indexrelid = (
-    SELECT min(id::oid) FROM jsonb_each(known) e (id, k) WHERE k @> to_jsonb(columns) AND k <@ to_jsonb(columns));
+  -- The first key says which of the table's keys is meant.
+  SELECT * INTO parent, key_index, columns, choices FROM pgdrain.resolve_key(name, path, keys -> 0);
 
   SELECT n, size INTO fault FROM jsonb_array_elements(keys) WITH ORDINALITY e (key, n), LATERAL (
     SELECT sum(octet_length(value #>> '{}')) AS size, bool_and(jsonb_typeof(value) IN ('string', 'number', 'boolean')) AS is_whole
@@ -100,30 +82,18 @@ BEGIN
     RAISE 'Key % has % bytes, which is past the limit of 8192. Pass the row''s key, not its contents.', fault.n, fault.size
       USING ERRCODE = 'invalid_parameter_value';
   ELSIF FOUND THEN
-    RAISE 'Key % does not fit: the key of % is %. Give a value for exactly that, by column unless only one can be meant.', fault.n, parent,
-      (SELECT string_agg(DISTINCT format('(%s)', array_to_string(ARRAY(SELECT jsonb_array_elements_text(k)), ', ')), ' or ')
-       FROM jsonb_each(known) e (id, k))
+    RAISE 'Key % does not fit: the key of % is %. Give a value for exactly that, by column unless only one can be meant.', fault.n, parent, choices
       USING ERRCODE = 'invalid_parameter_value';
   END IF;
   PERFORM pgdrain.require_privileges(current_user, parent, columns);
 
-  WITH RECURSIVE types AS (
-    SELECT attname, n, atttypid AS type FROM generate_series(0, key_index.indnkeyatts - 1) n
-    JOIN pg_attribute ON attrelid = parent AND attnum = key_index.indkey[n]
-    UNION ALL SELECT attname, n, typbasetype FROM types JOIN pg_type ON oid = type AND typtype = 'd'),
-  key_columns AS (
-    SELECT attname, n, format_type(t.oid, -1) AS type, typname IN ('int2', 'int4', 'int8', 'uuid', 'text', 'varchar') AS has_one_spelling,
-           ' COLLATE ' || nullif(key_index.indcollation[n], 0)::regcollation AS collate_clause,
-           -- The index's own equality, which for an extension's type is not on our search_path.
-           (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
-            FROM pg_opclass k JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype
-            JOIN pg_operator o ON o.oid = amopopr WHERE k.oid = key_index.indclass[n] AND amopstrategy = 3) AS equals
-    FROM types JOIN pg_type t ON t.oid = type AND typtype <> 'd')
   SELECT array_agg(attname::text ORDER BY n) AS columns,
          string_agg(format('coalesce(key ->> %L, key #>> ''{}'')::%s%s AS k%s', attname, type, collate_clause, n), ', ') AS given,
-         string_agg(format('p.%I::%s %s given.k%s%s', attname, type, coalesce(equals, '='), n, collate_clause), ' AND ') AS matches,
-         string_agg(format(CASE WHEN has_one_spelling THEN 'p.%I::text' ELSE 'pgdrain.canonical_text(p.%I)' END, attname), ', ' ORDER BY n) AS texts
-  INTO statement FROM key_columns;
+         string_agg(format('p.%I::%s %s given.k%s%s', attname, type, equals, n, collate_clause), ' AND ') AS matches,
+         -- These types print the same under any settings.
+         string_agg(format(CASE WHEN typname IN ('int2', 'int4', 'int8', 'uuid', 'text', 'varchar') THEN 'p.%I::text'
+                           ELSE 'pgdrain.canonical_text(p.%I)' END, attname), ', ' ORDER BY n) AS texts
+  INTO statement FROM pgdrain.key_columns(key_index);
 
   -- In physical order, so that a batch's rows lie together. That takes more than the right to read the key's columns.
   EXECUTE format($query$
