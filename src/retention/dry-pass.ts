@@ -5,10 +5,10 @@ import type { Connection } from "../db/connection.ts";
 import { join, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrySweep } from "../drain/sweep/dry-sweep.ts";
+import type { RowRanges } from "../drain/sweep/ranges.ts";
 import type { Ledger } from "../preflight/ledger.ts";
 import type { CtidSet } from "../rows/ctid-set.ts";
 import { atRows, type Row } from "../rows/row.ts";
-import type { Candidates } from "./candidates.ts";
 import { type Expiry, isCandidate } from "./policy.ts";
 import { parentQueries } from "./reference.ts";
 
@@ -26,13 +26,13 @@ export class DryPass extends DrySweep {
     this.#goneBefore = goneBefore;
   }
 
-  async run(all: Iterable<Candidates>): Promise<this> {
+  async run(all: Iterable<RowRanges>): Promise<this> {
     const { source, link } = this.#expiry;
     for (const ranges of all) {
       await this.sweep({
         source,
         ranges,
-        condition: sql`${ranges.includes} AND ${isCandidate(this.#expiry, this.#cutoff)}`,
+        condition: isCandidate(this.#expiry, this.#cutoff),
         narrow: link && ((tx, rows) => this.#withoutParent(tx, link, ranges.physical, rows)),
       });
     }

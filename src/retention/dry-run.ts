@@ -3,10 +3,11 @@ import type { Connection } from "../db/connection.ts";
 import { condition, sql } from "../db/sql.ts";
 import { addTallies, progressOf, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
+import type { RowRanges } from "../drain/sweep/ranges.ts";
 import type { Finding } from "../errors.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import { atCtids } from "../rows/row.ts";
-import { type Candidates, candidatesOf } from "./candidates.ts";
+import { candidatesOf } from "./candidates.ts";
 import { DryPass } from "./dry-pass.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
 import { narrowList } from "./listing.ts";
@@ -87,7 +88,7 @@ async function foreseeDrops(
 }
 
 /** One at a time, since a list is large once it is unpacked. */
-function* allCandidates(engine: Engine, state: RunState, expiry: Expiry, newestFirst: boolean): Iterable<Candidates> {
+function* allCandidates(engine: Engine, state: RunState, expiry: Expiry, newestFirst: boolean): Iterable<RowRanges> {
   const lists = state.lists.get(expiry.setting);
   const parts = lists?.map((list) => ({ list })) ?? expiry.source.physicalTables.map(({ oid }) => ({ leafOid: oid }));
   for (const part of lists && newestFirst ? parts.toReversed() : parts) {

@@ -1,14 +1,15 @@
+import type { Column } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { isTimeout, messageOf, sqlState } from "../db/errors.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { bytesIn, type KeyList, ListWriter, rowsIn } from "../drain/lists/key-list.ts";
 import { listRows } from "../drain/lists/list-rows.ts";
 import { keysWhere } from "../drain/lists/listed-rows.ts";
 import { DrainError, describeFinding } from "../errors.ts";
 import { CtidSet } from "../rows/ctid-set.ts";
-import { CTID } from "../rows/row.ts";
 import { subjectOf } from "./index-advice.ts";
+import { ranked, ranksTooLow } from "./newest.ts";
 import { type Expiry, isCandidate, isExpired, isStillExpired, type Resolved } from "./policy.ts";
 import { canShift } from "./shifting.ts";
 import type { RunState } from "./types.ts";
@@ -22,8 +23,7 @@ export async function listAtStart(engine: Engine, state: RunState, all: readonly
   await engine.db.readAtLength(async (tx) => {
     state.lists.clear();
     for (const { expiry } of all) {
-      const matches = expiry.link ? isCandidate : isExpired;
-      if (await canShift(tx, expiry, graphs)) await list(tx, engine, state, expiry, matches(expiry, state.run.cutoff));
+      if (await canShift(tx, expiry, graphs)) await list(tx, engine, state, expiry, isCandidate);
     }
   });
 }
@@ -33,7 +33,7 @@ export async function listExpired(engine: Engine, state: RunState, expiry: Expir
   const { cutoff } = state.run;
   if (state.lists.has(expiry.setting))
     return narrowList(engine, state, expiry, (tx, each) => isStillExpired(tx, expiry, cutoff, each));
-  return engine.db.readAtLength((tx) => list(tx, engine, state, expiry, isExpired(expiry, cutoff)));
+  return engine.db.readAtLength((tx) => list(tx, engine, state, expiry, isExpired));
 }
 
 /** Keeps the rows that meet `where`, in as few lists as hold them: only rows of one list can go together. */
@@ -46,19 +46,32 @@ export async function narrowList(
 ): Promise<KeyList[]> {
   const writer = new ListWriter();
   for (const each of state.lists.get(setting) ?? []) {
-    for (const row of await engine.db.readAtLength(async (tx) => keysWhere(tx, source, each, await where(tx, each))))
-      if (!gone.has(row)) writer.add(each, row.key);
+    const rows = await engine.db.readAtLength(async (tx) => keysWhere(tx, source, each, await where(tx, each)));
+    writer.add(
+      each,
+      rows.filter((row) => !gone.has(row)).map(({ entry }) => entry),
+    );
   }
   const lists = writer.flush();
   state.lists.set(setting, lists);
   return lists;
 }
 
-async function list(tx: Connection, engine: Engine, state: RunState, expiry: Expiry, where: Sql): Promise<KeyList[]> {
-  const { source, setting } = expiry;
+async function list(
+  tx: Connection,
+  engine: Engine,
+  state: RunState,
+  expiry: Expiry,
+  matches: typeof isExpired,
+): Promise<KeyList[]> {
+  const { source, setting, time, newest } = expiry;
+  const { cutoff } = state.run;
+  const rows = newest
+    ? { from: ranked(expiry, newest), where: sql`${ranksTooLow(newest)} AND ${time?.isBefore(cutoff) ?? raw("true")}` }
+    : { where: matches(expiry, cutoff) };
   const { lists, isCut } = await listRows(tx, {
     source,
-    where,
+    ...rows,
     order: listOrder(expiry),
     firstRows: engine.config.batchSize,
     mostBytes: MOST_MEGABYTES * 1e6 - bytesIn([...state.lists.values()].flat()),
@@ -72,12 +85,10 @@ async function list(tx: Connection, engine: Engine, state: RunState, expiry: Exp
 }
 
 /** Oldest first, and a group's rows together, so that a list has few groups to check. */
-function listOrder({ source, time, newest }: Expiry): Sql {
-  const columns = [...(newest?.per ?? []), (newest?.order ?? time)?.column ?? CTID];
-  return join(
-    columns.map(({ sqlName }) => sql`${raw(source.table.alias)}.${raw(sqlName)}`),
-    ", ",
-  );
+function listOrder({ source, time, newest }: Expiry): Sql | undefined {
+  const own = ({ sqlName }: Column): string => `${source.table.alias}.${sqlName}`;
+  const { column } = newest?.order ?? time ?? {};
+  return column && raw([...(newest?.per ?? []).map((each) => `${own(each)} DESC`), own(column)].join(", "));
 }
 
 function explained(expiry: Expiry, error: unknown): unknown {

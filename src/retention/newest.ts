@@ -5,7 +5,7 @@ import type { Connection } from "../db/connection.ts";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { KeyList } from "../drain/lists/key-list.ts";
-import { ListedRows } from "../drain/lists/listed-rows.ts";
+import { atKeys, keysIn } from "../drain/lists/listed-rows.ts";
 import { usageError } from "../errors.ts";
 import type { Expiry } from "./policy.ts";
 import type { RowOrder } from "./time-column.ts";
@@ -28,28 +28,35 @@ const FEW_ROWS_A_GROUP = 4;
 const counts = ({ where }: Expiry, { order }: Newest): Sql => sql`${order.isSet} AND ${condition(where)}`;
 const all = (terms: Sql[]): Sql => join([raw("true"), ...terms], " AND ");
 
+/** A FROM item in place of the table: the rows that count, each with its `pgdrain_rank`, in one pass over them all. */
+export function ranked(expiry: Expiry, newest: Newest): Sql {
+  const { per, order } = newest;
+  const alias = raw(expiry.source.table.alias);
+  const partition = per.length > 0 ? sql`PARTITION BY ${columnNames(per)}` : raw("");
+  // With the groups descending too, an index read backwards gives this order.
+  const keys = [...per.map(({ sqlName }) => raw(sqlName)), order.value].map((key) => sql`${key} DESC`);
+  return sql`(
+    SELECT tableoid, ctid, xmin, ${alias}.*, rank() OVER (${partition} ORDER BY ${join(keys, ", ")}) AS pgdrain_rank
+    FROM ${from(expiry.source)} WHERE ${counts(expiry, newest)}) ${alias}`;
+}
+
+export const ranksTooLow = ({ rows }: Newest): Sql => sql`pgdrain_rank > ${rows}::bigint`;
+
 /** For one statement on the whole table, and not under NOT or OR: it ranks every row. */
 export function isSurplus(expiry: Expiry, newest: Newest): Sql {
-  const { rows, per, order } = newest;
-  const partition = per.length > 0 ? sql`PARTITION BY ${columnNames(per)}` : raw("");
-  return sql`(tableoid, ctid) IN (
-    SELECT pgdrain_table, pgdrain_ctid FROM (
-      SELECT tableoid AS pgdrain_table, ctid AS pgdrain_ctid, rank() OVER (${partition} ORDER BY ${order.value} DESC)
-      FROM ${from(expiry.source)} WHERE ${counts(expiry, newest)}) pgdrain_ranked
-    WHERE rank > ${rows}::bigint)`;
+  return sql`(tableoid, ctid) IN (SELECT tableoid, ctid FROM ${ranked(expiry, newest)} WHERE ${ranksTooLow(newest)})`;
 }
 
 /** For statements on the rows of one list. Each looks afresh at their groups' newest rows, and at no other group. */
 export async function isStillSurplus(tx: Connection, expiry: Expiry, newest: Newest, list: KeyList): Promise<Sql> {
   const { source } = expiry;
   const physical = source.physicalTables.find(({ oid }) => oid === list.leafOid);
-  const range = physical && (await new ListedRows(physical, list, {}, false).range(list.rows));
-  if (!range) return raw("false");
+  if (!physical) return raw("false");
   const texts = newest.per.map(({ sqlName }) => raw(`${sqlName}::text COLLATE "C"`));
   const groups =
     texts.length > 0
       ? await tx.rows<Group>(sql`
-          SELECT DISTINCT ${join(texts, ", ")} FROM ${fromPhysical(physical, source)} WHERE ${range.where}`)
+          SELECT DISTINCT ${join(texts, ", ")} FROM ${fromPhysical(physical, source)} WHERE ${atKeys(keysIn(physical, list))}`)
       : [[]];
   if (groups.length === 0) return raw("false");
   const hasIndex = source.physicalTables.every((each) => hasGroupIndex(expiry, newest, each));

@@ -1,4 +1,6 @@
+import { from } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
+import { tablesRead } from "../catalog/validate.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import { type Access, accessByTime } from "./access.ts";
@@ -11,16 +13,24 @@ const MOST_RANGES = 16;
 /** Splits the rows before the cutoff into ranges of about equal size, by the planner's histogram. Reads no row. */
 export async function planRanges(tx: Connection, expiry: Expiry, cutoff: string, phase: Phase): Promise<RangeTask[]> {
   const tasks: RangeTask[] = [];
-  const { source, time } = expiry;
-  const { physicalTables } = source;
-  for (const physical of physicalTables) {
-    const access = time && (await accessByTime(tx, expiry, time, physical));
+  const { time } = expiry;
+  const tables = await unpruned(tx, expiry, cutoff);
+  const rangesEach = Math.ceil(MOST_RANGES / tables.length);
+  for (const physical of tables) {
+    const access = time && rangesEach > 1 && (await accessByTime(tx, expiry, time, physical));
     const bounds = access ? await histogram(tx, time, physical, access, cutoff) : [];
-    const stride = Math.ceil((bounds.length + 1) / Math.ceil(MOST_RANGES / physicalTables.length));
+    const stride = Math.ceil((bounds.length + 1) / rangesEach);
     const cuts = bounds.filter((_, i) => (i + 1) % stride === 0);
     tasks.push(...[undefined, ...cuts].map((after, i) => ({ phase, leafOid: physical.oid, after, upTo: cuts[i] })));
   }
   return tasks;
+}
+
+/** Leaves out the partitions whose bounds let no row be old enough. */
+async function unpruned(tx: Connection, { source, time }: Expiry, cutoff: string): Promise<readonly Table[]> {
+  if (source.table.kind !== "partitioned" || !time) return source.physicalTables;
+  const read = new Set(await tablesRead(tx, sql`SELECT FROM ${from(source)} WHERE ${time.isBefore(cutoff)}`));
+  return source.physicalTables.filter(({ sqlName }) => read.has(sqlName));
 }
 
 /**

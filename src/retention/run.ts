@@ -90,16 +90,19 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
   }
 }
 
-/** For a run that is through. Where no age decides, the rows that it did not list are not overdue, so it knows already. */
+/** For a run that is through. Where no index gives the oldest row, it knows already whether it has left any. */
 export async function overdueAfter(
   engine: Engine,
   run: Run,
   history: readonly PhaseResult[],
   findings: readonly Finding[],
 ): Promise<number | null> {
-  const { keepNewest, olderThan } = findPolicy(engine.config, run.policy);
-  if (!keepNewest && olderThan !== "any") return overdueSeconds(engine, run);
-  return total(tallyOf(history).skippedByKey) > 0 || findings.some(({ code }) => code === "list_full") ? null : 0;
+  const { keepNewest, olderThan, expiresAt, where } = findPolicy(engine.config, run.policy);
+  const mayHaveLeft =
+    total(tallyOf(history).skippedByKey) > 0 ||
+    findings.some(({ code }) => code === "list_full" || code === "rows_not_counted");
+  if (keepNewest || olderThan === "any") return mayHaveLeft ? null : 0;
+  return expiresAt !== undefined && where === undefined && !mayHaveLeft ? 0 : overdueSeconds(engine, run);
 }
 
 export async function overdueSeconds(engine: Engine, run: Run): Promise<number | null> {

@@ -85,20 +85,12 @@ async function expiredTarget(
 ): Promise<SweepTarget | undefined> {
   // Rows point at older rows, so going newest first removes the protectors before the rows that they protect.
   const pass = { expiry, cutoff, newestFirst: task.phase.name === "revisit" };
-  const candidates = candidatesOf(slice.engine.db, pass, task, slice.state.window);
+  const ranges = candidatesOf(slice.engine.db, pass, task, slice.state.window);
   const expired =
     "list" in task && expiry.newest
       ? await slice.engine.db.readAtLength((tx) => isStillExpired(tx, expiry, cutoff, task.list))
       : isExpired(expiry, cutoff);
-  return (
-    candidates && {
-      source: expiry.source,
-      physical: candidates.physical,
-      guard: { condition: sql`${candidates.includes} AND ${expired}`, text: expiry.setting },
-      range: (chunkRows) => candidates.range(chunkRows),
-      nextRange: () => candidates.nextRange(),
-    }
-  );
+  return ranges && { source: expiry.source, ranges, guard: { condition: expired, text: expiry.setting } };
 }
 
 /** A child table from end to end, in physical order. */
@@ -116,11 +108,10 @@ function childTarget(
   );
   const where = sql`(${join(tests, " OR ")})`;
   const { window } = slice.state;
-  return {
-    source: keys[0].child,
+  const ranges = {
     physical,
-    guard: { condition: where, text: expiry.setting },
     range: async (): Promise<RowRange | undefined> => (window.isDone ? undefined : { where, hasIndex: false }),
     nextRange: () => Object.assign(window, { isDone: true }),
   };
+  return { source: keys[0].child, ranges, guard: { condition: where, text: expiry.setting } };
 }

@@ -1,11 +1,10 @@
 import { z } from "zod";
 import { fromPhysical } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
+import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
-import type { RowRange } from "../drain/sweep/ranges.ts";
+import type { RowRange, RowRanges } from "../drain/sweep/ranges.ts";
 import { type Access, accessByTime } from "./access.ts";
 import type { Expiry } from "./policy.ts";
 import type { TimeColumn } from "./time-column.ts";
@@ -32,20 +31,25 @@ export interface Range {
   readonly newestFirst?: boolean;
 }
 
-const WINDOW_ROWS = 10_000;
+/** Smaller chunks share a window, and take its rows by ctid. */
+const FEWEST_WINDOW_ROWS = 1_000;
+
+/** Each expiry has table objects of its own, and gets new ones when an index comes or goes. */
+const knownAccess = new WeakMap<Table, Access | undefined>();
 
 /**
  * Cuts a range of time into windows of a bounded number of rows, spared ones included, each starting where the last
- * one ended. A window takes all ties of its last time; the sweep goes through it by ctid.
+ * one ended. Ties stay in one window, however many they are.
  */
-export class Windows {
+export class Windows implements RowRanges {
+  readonly physical: Table;
   readonly #db: Database;
   readonly #range: Range;
   readonly #state: WindowState;
-  #access: Promise<Access | undefined> | undefined;
 
   /** Moves `state` on in place. */
   constructor(db: Database, range: Range, state: WindowState) {
+    this.physical = range.physical;
     this.#db = db;
     this.#range = range;
     this.#state = state;
@@ -54,17 +58,18 @@ export class Windows {
   async range(chunkRows: number): Promise<RowRange | undefined> {
     if (this.#state.isDone) return undefined;
     const { expiry, time, physical, newestFirst } = this.#range;
-    this.#access ??= this.#db.read((tx) => accessByTime(tx, expiry, time, physical));
-    const access = await this.#access;
+    if (!knownAccess.has(physical))
+      knownAccess.set(physical, await this.#db.read((tx) => accessByTime(tx, expiry, time, physical)));
+    const access = knownAccess.get(physical);
+    let rows: number | undefined;
     if (this.#state.end === undefined) {
       // Within a window the order is physical, so going newest first takes a window for each chunk.
-      this.#state.end = access?.isOrdered
-        ? await this.#findEnd(access.filter, newestFirst ? chunkRows : Math.max(chunkRows, WINDOW_ROWS))
-        : null;
+      const most = newestFirst ? chunkRows : Math.max(chunkRows, FEWEST_WINDOW_ROWS);
+      [this.#state.end, rows] = access?.isOrdered ? await this.#findEnd(access.filter, most) : [null, undefined];
     }
     // An expression can fail on the rows that the filter leaves out.
     const filter = access?.filter ?? condition(time.column ? undefined : expiry.where);
-    return { where: sql`${filter} AND ${this.#bounds(this.#state.end)}`, hasIndex: access !== undefined };
+    return { where: sql`${filter} AND ${this.#bounds(this.#state.end)}`, hasIndex: access !== undefined, rows };
   }
 
   nextRange(): void {
@@ -72,30 +77,32 @@ export class Windows {
     Object.assign(this.#state, { passed: end ?? undefined, end: undefined, isDone: end === null });
   }
 
-  async #findEnd(filter: Sql, rows: number): Promise<string | null> {
+  /** Ends before the time of the first row too many. If all before it tie with that row, the number of rows is unknown. */
+  async #findEnd(filter: Sql, most: number): Promise<[end: string | null, rows: number | undefined]> {
     const { expiry, time, physical, newestFirst } = this.#range;
+    const [onward, back, before] = (newestFirst ? ["DESC", "ASC", ">"] : ["ASC", "DESC", "<"]).map(raw);
+    const times = sql`SELECT ${time.value} FROM ${fromPhysical(physical, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}`;
     const query = sql`
-      SELECT to_json(pgdrain_time) #>> '{}' FROM (
-        SELECT ${time.value} AS pgdrain_time FROM ${fromPhysical(physical, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}
-        ORDER BY 1 ${raw(newestFirst ? "DESC" : "")} OFFSET ${rows - 1} LIMIT 1) last`;
-    const read = async (tx: Connection): Promise<string | undefined> => {
-      await tx.script("SET LOCAL enable_sort = off");
-      return tx.value(query);
-    };
-    return (await this.#db.read(read, undefined, LONG_READ_LIMITS)) ?? null;
+      SELECT to_json(coalesce(pgdrain_last, pgdrain_next)) #>> '{}', CASE
+        WHEN pgdrain_next IS NULL THEN (SELECT count(*) FROM (${times} ORDER BY 1 ${onward}) rest)
+        WHEN pgdrain_last IS NOT NULL THEN ${most} END
+      FROM (SELECT (${times} ORDER BY 1 ${onward} OFFSET ${most} LIMIT 1) OFFSET 0) next (pgdrain_next), LATERAL (
+        SELECT (${times} AND ${time.value} ${before} pgdrain_next ORDER BY 1 ${back} LIMIT 1) OFFSET 0) last (pgdrain_last)`;
+    const statements = [raw("SET LOCAL enable_sort = off"), query];
+    const results = await this.#db.read((tx) => tx.all(statements, true), undefined, LONG_READ_LIMITS);
+    const [end = null, rows] = results.at(-1)?.rows[0] ?? [];
+    return [end, rows ? Number(rows) : undefined];
   }
 
+  /** Only the nearest bound on each side, since for one at the index's end the planner reads past every dead row there. */
   #bounds(end: string | null): Sql {
     const { time, cutoff, after, upTo, newestFirst } = this.#range;
-    const limits: [string, string | null | undefined][] = [
-      [">", after],
-      ["<=", upTo],
-      [newestFirst ? "<" : ">", this.#state.passed],
-      [newestFirst ? ">=" : "<=", end],
-    ];
-    const terms = limits.flatMap(([operator, value]) =>
-      typeof value === "string" ? [sql`${time.value} ${raw(operator)} ${value}::${raw(time.type)}`] : [],
-    );
-    return join([time.isBefore(cutoff), ...terms], " AND ");
+    const bound = (operator: string, value: string | null | undefined): Sql | undefined =>
+      typeof value === "string" ? sql`${raw(operator)} ${value}::${raw(time.type)}` : undefined;
+    const { passed } = this.#state;
+    const lower = (newestFirst ? bound(">=", end) : bound(">", passed)) ?? bound(">", after) ?? sql`>= ${time.first}`;
+    const upper =
+      (newestFirst ? bound("<", passed) : bound("<=", end)) ?? bound("<=", upTo) ?? sql`< ${time.valueAt(cutoff)}`;
+    return sql`${time.value} ${lower} AND ${time.value} ${upper}`;
   }
 }

@@ -1,7 +1,8 @@
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { join, sql } from "../db/sql.ts";
 import { type GivenKeys, shareKeys } from "../drain/bulk/choose.ts";
 import type { BulkKeys, KeyPart } from "../drain/bulk/keys.ts";
+import { keyValues } from "../drain/lists/listed-rows.ts";
 import { DrainError } from "../errors.ts";
 import { and, desc, eq, lte } from "./drizzle.ts";
 import { delayInterval, explainEnqueueError, type RequestOptions } from "./enqueue.ts";
@@ -26,7 +27,7 @@ export function storedKeys(store: Store, id: bigint, { columns, matchedRows }: B
 
 /** As `enqueueBulk`, for more keys than this process should hold unpacked. Gives the job's id. */
 export async function requestLists(tx: Connection, given: GivenKeys, request: RequestOptions): Promise<bigint> {
-  const values = raw(given.columns.map((_, i) => `pgdrain_${i}`).join(", "));
+  const values = join(keyValues(given), ", ");
   const key = sql`jsonb_object(${given.columns.map(({ name }) => name)}::text[], ARRAY[${values}])`;
   const keys = sql`(SELECT coalesce(jsonb_agg(${key}), '[]') FROM ${await shareKeys(tx, given)})`;
   const { table, requestedBy = null, delay } = request;

@@ -8,18 +8,13 @@ import { planBulk } from "../../src/drain/bulk/plan.ts";
 import { RowsSkipped } from "../../src/drain/bulk/skipped.ts";
 import { total } from "../../src/drain/counts.ts";
 import { Engine } from "../../src/drain/engine.ts";
-import { ListWriter } from "../../src/drain/lists/key-list.ts";
+import { entryOf, ListWriter } from "../../src/drain/lists/key-list.ts";
 import { holdsStill } from "../../src/foreground/recheck.ts";
 import { keyWith } from "../../src/rows/parent.ts";
-import { configFor, deletedByTable, goneRows, openArena } from "./arena.ts";
+import { configFor, deletedByTable, detachByHand, goneRows, openArena } from "./arena.ts";
+import { detachedIn, expectDetachedForTheRest, expectWholeOrGone, orderFree } from "./many-roots.ts";
 import { Crash, ENDLESS_MS, outcomesOf, referee, settingsShape } from "./referee.ts";
-import { buildWorld, hasRing, type Row, type WorldShape, worldShape } from "./world.ts";
-
-// Where a SET NULL can cut another key, the plain SQL's own result depends on the order in which it meets the rows.
-const orderFree = (shape: WorldShape) => ({
-  ...shape,
-  extraKeys: shape.extraKeys.map((key) => ({ ...key, withTenant: key.withTenant && !key.action.startsWith("SET") })),
-});
+import { buildWorld, detachingWorldShape, hasRing, type WorldShape, worldShape } from "./world.ts";
 
 // Few worlds have rows that must stay unless they are given some.
 const withProtectors = (shape: WorldShape): WorldShape => ({
@@ -33,79 +28,86 @@ const withProtectors = (shape: WorldShape): WorldShape => ({
 
 const WHERE = "at < '2002-01-01Z' AND id % 4 <> 0";
 
-test.each(["where", "keys"])(
+test.for(["where", "keys"])(
   "a bulk job by %s leaves what the plain SQL leaves, but for rows that it reports and keeps whole",
   { timeout: 0 },
   async (selector) => {
-    const arena = await openArena();
-    const cases = fc.tuple(
-      fc.oneof(worldShape, worldShape.map(withProtectors)).map(orderFree),
-      settingsShape,
-      fc.array(fc.nat({ max: 10 }), { maxLength: 2 }),
-    );
-
-    const outcomes = await outcomesOf(cases, 20, async ([shape, settings, crashAt]) => {
-      const world = buildWorld(shape, (row) => row.isOld && row.id % 4 !== 0);
-      await arena.build(world);
-      const before = await arena.contents(world, "ours");
-      const objection = await arena.onTwin(`DELETE FROM twin.t0 WHERE ${WHERE}`);
-
-      const engine = new Engine(arena.pool, parseConfig({ ...settings, ...configFor(world) }));
-      const schema = await engine.schema({ table: ["ours.t0"] });
-      const { root } = schema.graph;
-      const writer = new ListWriter(3);
-      for (const { id } of [{ id: -1 }, ...world.roots, ...world.roots, { id: -1 }])
-        writer.add({ leafOid: "", columns: ["id"] }, [String(id)]);
-      const byKeys = { columns: keyWith(root.table, ["id"]), lists: writer.flush() };
-      const chosen = await chooseRows(engine.db, root, selector === "where" ? { where: WHERE } : byKeys);
-      expect(chosen).toMatchObject({ matchedRows: world.roots.length, missingKeys: selector === "keys" ? 1 : 0 });
-      const isChecked = selector === "where" && (await engine.db.read((tx) => holdsStill(tx, schema.graph, WHERE)));
-      const job = { table: "ours.t0", keys: keysInMemory(chosen.lists), where: isChecked ? WHERE : undefined };
-      const plan = await planBulk(engine.db, schema, job);
-      expect(await arena.contents(world, "ours")).toEqual(before);
-
-      const { observer, seen } = referee(arena, world, before, crashAt);
-      const signal = AbortSignal.timeout(ENDLESS_MS);
-      let skippedByKey = {};
-      for (let state: typeof seen.state; !signal.aborted; ) {
-        const end = await bulkSlice(engine, job, {
-          state: state && JSON.parse(JSON.stringify(state)),
-          observer,
-          signal,
-        }).catch((error) => error);
-        if (end instanceof RowsSkipped) skippedByKey = end.skippedByKey;
-        if (end instanceof RowsSkipped || end.status === "completed") break;
-        if (end instanceof Error && !(end instanceof Crash)) throw end;
-        state = end instanceof Crash ? seen.state : end.state;
-      }
-      expect(signal.aborted, "The job does not end.").toBe(false);
-      const after = await arena.contents(world, "ours");
-      await arena.expectSound(world, goneRows(before, after));
-
-      const isLeft = (row: Row) => after.has(`t${row.table} ${row.id}`);
-      const gone = world.doomedBy(world.roots.filter((row) => !isLeft(row)));
-      const skipped = world.roots.filter(isLeft).length;
-      expect(
-        world.rows
-          .flat()
-          .filter((row) => isLeft(row) === gone.has(row))
-          .map((row) => `t${row.table} ${row.id}`),
-      ).toEqual([]);
-      expect(total(skippedByKey)).toBe(skipped);
-      expect(skippedByKey).not.toHaveProperty("rows_left");
-      expect(seen.counts.deletedByTable).toEqual(deletedByTable(before, after));
-      const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
-      expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
-
-      if (skipped > 0)
-        return objection ? "skipped rows, and the plain SQL fails" : "skipped rows although the plain SQL succeeds";
-      if (objection) return "deleted all although the plain SQL fails";
-      expect(after).toEqual(await arena.contents(world, "twin"));
-      expect([plan.rowsByTable, plan.skippedByKey]).toEqual([seen.counts.deletedByTable, {}]);
-      return "same as the plain SQL";
-    });
+    const outcomes = await jobOutcomes(fc.oneof(worldShape, worldShape.map(withProtectors)), [selector]);
     expect(outcomes).toEqual(
       expect.arrayContaining(["same as the plain SQL", "skipped rows, and the plain SQL fails"]),
     );
   },
 );
+
+test("so it does with detach, against an UPDATE and then the DELETE", { timeout: 0 }, async () => {
+  const outcomes = await jobOutcomes(detachingWorldShape, ["where", "keys"]);
+  expect(outcomes).toEqual(
+    expect.arrayContaining(["same as the plain SQL, rows detached", "skipped rows, rows detached"]),
+  );
+});
+
+async function jobOutcomes(worlds: typeof worldShape, selectors: string[]) {
+  const arena = await openArena();
+  const cases = fc.tuple(
+    worlds.map(orderFree),
+    settingsShape,
+    fc.array(fc.nat({ max: 10 }), { maxLength: 2 }),
+    fc.constantFrom(...selectors),
+  );
+
+  return outcomesOf(cases, 20, async ([shape, settings, crashAt, selector]) => {
+    const world = buildWorld(shape, (row) => row.isOld && row.id % 4 !== 0);
+    await arena.build(world);
+    const before = await arena.contents(world, "ours");
+    const objection = await arena.onTwin(`${detachByHand(world)} DELETE FROM twin.t0 WHERE ${WHERE}`);
+
+    const engine = new Engine(arena.pool, parseConfig({ ...settings, ...configFor(world) }));
+    const schema = await engine.schema({ table: ["ours.t0"] });
+    const { root } = schema.graph;
+    const writer = new ListWriter(3);
+    for (const { id } of [{ id: -1 }, ...world.roots, ...world.roots, { id: -1 }])
+      writer.add({ leafOid: "", columns: ["id"] }, [entryOf([String(id)])]);
+    const byKeys = { columns: keyWith(root.table, ["id"]), lists: writer.flush() };
+    const chosen = await chooseRows(engine.db, root, selector === "where" ? { where: WHERE } : byKeys);
+    expect(chosen).toMatchObject({ matchedRows: world.roots.length, missingKeys: selector === "keys" ? 1 : 0 });
+    const isChecked = selector === "where" && (await engine.db.read((tx) => holdsStill(tx, schema.graph, WHERE)));
+    const job = { table: "ours.t0", keys: keysInMemory(chosen.lists), where: isChecked ? WHERE : undefined };
+    const plan = await planBulk(engine.db, schema, job);
+    expect(await arena.contents(world, "ours")).toEqual(before);
+
+    const { observer, seen } = referee(arena, world, before, crashAt);
+    const signal = AbortSignal.timeout(ENDLESS_MS);
+    let skippedByKey = {};
+    for (let state: typeof seen.state; !signal.aborted; ) {
+      const end = await bulkSlice(engine, job, {
+        state: state && JSON.parse(JSON.stringify(state)),
+        observer,
+        signal,
+      }).catch((error) => error);
+      if (end instanceof RowsSkipped) skippedByKey = end.skippedByKey;
+      if (end instanceof RowsSkipped || end.status === "completed") break;
+      if (end instanceof Error && !(end instanceof Crash)) throw end;
+      state = end instanceof Crash ? seen.state : end.state;
+    }
+    expect(signal.aborted, "The job does not end.").toBe(false);
+    const after = await arena.contents(world, "ours");
+    await arena.expectSound(world, goneRows(before, after));
+
+    const left = expectWholeOrGone(world, after);
+    const skipped = left.length;
+    expect(total(skippedByKey)).toBe(skipped);
+    expect(skippedByKey).not.toHaveProperty("rows_left");
+    expect(seen.counts.deletedByTable).toEqual(deletedByTable(before, after));
+    const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
+    expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
+
+    const detached = skipped > 0 && (await expectDetachedForTheRest(arena, world, left, after));
+    if (detached) return `skipped rows${detached}`;
+    if (skipped > 0)
+      return objection ? "skipped rows, and the plain SQL fails" : "skipped rows although the plain SQL succeeds";
+    if (objection) return "deleted all although the plain SQL fails";
+    expect(after).toEqual(await arena.contents(world, "twin"));
+    expect([plan.rowsByTable, plan.skippedByKey]).toEqual([seen.counts.deletedByTable, {}]);
+    return `same as the plain SQL${detachedIn(world)}`;
+  });
+}

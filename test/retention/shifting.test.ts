@@ -146,7 +146,7 @@ test("a listing that is out of room keeps the oldest rows, and says that it was 
   const listing = { source: expiry.source, where: raw("true"), order: raw("ended"), firstRows: 100, mostBytes: 10 };
   const { lists, isCut } = await engine.db.read((tx) => listRows(tx, listing));
   expect(isCut).toBe(true);
-  expect(lists.map(keysOf).join().match(/\d+/g)).toEqual(Array.from({ length: 1_000 }, (_, i) => String(5_000 - i)));
+  expect(lists.map(keysOf).join().match(/\d+/g)).toEqual(Array.from({ length: 2_000 }, (_, i) => String(5_000 - i)));
 });
 
 test("a run fails if a trigger puts back the rows that it deletes", async () => {

@@ -1,26 +1,25 @@
 import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
-import { pipeline } from "node:stream/promises";
-import { CsvError, parse } from "csv-parse";
+import { CsvError } from "csv-parse";
 import { isText } from "../../catalog/tables.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
 import { isConnectionLoss, sqlState } from "../../db/errors.ts";
 import { join, raw, sql } from "../../db/sql.ts";
 import type { GivenKeys } from "../../drain/bulk/choose.ts";
-import { ListWriter } from "../../drain/lists/key-list.ts";
+import { entryOf, ListWriter } from "../../drain/lists/key-list.ts";
 import { DrainError, usageError } from "../../errors.ts";
 import { requireFewEnough } from "../../rows/key-limits.ts";
 import { checkKey, keyAsText } from "../../rows/parent.ts";
 import { DELIMITERS, headerAdvice, type Layout, layoutOf } from "./key-layout.ts";
+import { type Line, linesOf } from "./key-lines.ts";
 
 const MOST_MEGABYTES = 500;
 const HEADER_BYTES = 65_536;
-const KEYS_A_CHECK = 2_000;
 /** In characters. A shorter key cannot be past the limit in bytes. */
 const LONG_KEY = 2_000;
 
-interface Line {
+interface KeyLine {
   readonly number: number;
   readonly key: string[];
 }
@@ -32,12 +31,14 @@ export async function readKeyFile(db: Database, table: Table, path: string): Pro
     if (path !== "-" && (await stat(path)).size > MOST_MEGABYTES * 1e6) throw tooLarge(file);
     const chunks = upToLimit(path === "-" ? process.stdin : createReadStream(path), file);
     const { value: start = Buffer.alloc(0) } = await chunks.next();
-    const reader = new KeyReader(db, table, file, layoutOf(table, start, file));
+    const layout = layoutOf(table, start, file);
+    const reader = new KeyReader(db, table, file, layout);
     const whole = async function* (): AsyncGenerator<Buffer> {
       yield start;
       yield* chunks;
     };
-    await pipeline(whole, reader.parser, (lines: AsyncIterable<Line>) => reader.take(lines));
+    for await (const lines of linesOf(whole(), { ...layout.options, from: layout.hasHeader ? 2 : 1 }))
+      await reader.add(lines);
     return reader.end();
   } catch (error) {
     if (error instanceof CsvError)
@@ -45,15 +46,8 @@ export async function readKeyFile(db: Database, table: Table, path: string): Pro
         "invalid_key",
         `${file}, line ${error.lines}: this is not CSV (${error.code}). Check the quotes there and above.`,
       );
-    if (
-      !(
-        error instanceof Error &&
-        "syscall" in error &&
-        /^(open|stat|read)$/.test(String(error.syscall)) &&
-        !isConnectionLoss(error)
-      )
-    )
-      throw error;
+    const isOfFile = error instanceof Error && "syscall" in error && /^(open|stat|read)$/.test(String(error.syscall));
+    if (!isOfFile || isConnectionLoss(error)) throw error;
     throw usageError("invalid_usage", `Cannot read the keys: ${error.message}. Give a file, or - for stdin.`);
   }
 }
@@ -79,7 +73,6 @@ function tooLarge(file: string): DrainError {
 }
 
 class KeyReader {
-  readonly parser: ReturnType<typeof parse>;
   readonly #db: Database;
   readonly #table: Table;
   readonly #file: string;
@@ -94,15 +87,16 @@ class KeyReader {
     this.#table = table;
     this.#file = file;
     this.#layout = layout;
-    const on_record = (fields: string[], { lines, records }: { lines: number; records: number }): Line | null =>
-      layout.hasHeader && records === 1 ? null : { number: lines, key: this.#keyIn(fields, lines) };
-    this.parser = parse({ ...layout.options, on_record: on_record as never });
   }
 
-  async take(all: AsyncIterable<Line>): Promise<void> {
-    const lines: Line[] = [];
-    for await (const line of all) if (lines.push(line) >= KEYS_A_CHECK) await this.#add(lines.splice(0));
-    await this.#add(lines);
+  async add(found: readonly Line[]): Promise<void> {
+    const lines = found.map(({ number, fields }) => ({ number, key: this.#keyIn(fields, number) }));
+    if (lines.length > 0) await this.#check(lines);
+    const heading = { leafOid: this.#table.oid, columns: this.#layout.columns.map(({ name }) => name) };
+    const entries = lines.map(({ key }) => entryOf(key));
+    this.#writer.add(heading, entries);
+    this.#keys += lines.length;
+    requireFewEnough(this.#keys, this.#writer.bytes);
   }
 
   end(): GivenKeys {
@@ -133,16 +127,8 @@ class KeyReader {
     });
   }
 
-  async #add(lines: readonly Line[]): Promise<void> {
-    await this.#check(lines);
-    const heading = { leafOid: this.#table.oid, columns: this.#layout.columns.map(({ name }) => name) };
-    for (const { key } of lines) this.#writer.add(heading, key);
-    this.#keys += lines.length;
-    requireFewEnough(this.#keys, this.#writer.bytes);
-  }
-
   /** The server parses them all at once, and halving finds the first that it rejects. */
-  async #check(lines: readonly Line[]): Promise<void> {
+  async #check(lines: readonly KeyLine[]): Promise<void> {
     const [first, second] = lines;
     if (first && !second) return this.#checkLine(first);
     for (const line of lines) if (line.key.join("").length > LONG_KEY) await this.#checkLine(line);
@@ -153,14 +139,14 @@ class KeyReader {
     try {
       await this.#db.withConnection((connection) => connection.rows(sql`SELECT ${join(counts, ", ")}`));
     } catch (error) {
-      if (!/^(22|42)/.test(sqlState(error) ?? "") || !first) throw error;
+      if (!/^(22|42)/.test(sqlState(error) ?? "")) throw error;
       await this.#check(lines.slice(0, lines.length >> 1));
       await this.#check(lines.slice(lines.length >> 1));
       throw error;
     }
   }
 
-  async #checkLine({ number, key }: Line): Promise<void> {
+  async #checkLine({ number, key }: KeyLine): Promise<void> {
     const values = Object.fromEntries(this.#layout.columns.map(({ name }, i) => [name, key[i] as string]));
     try {
       keyAsText(values);

@@ -1,4 +1,3 @@
-import type { Table } from "../../catalog/types.ts";
 import { DrainError, errorsAmong, refusal } from "../../errors.ts";
 import { atRows, byTable } from "../../rows/row.ts";
 import { inTable } from "../../rows/select.ts";
@@ -10,8 +9,9 @@ import { chunkSize, START_PACE } from "../pace.ts";
 import { runSlice, type Stepper } from "../run-slice.ts";
 import { Slice } from "../slice.ts";
 import { foreseeLeftovers, leftoverQueries, leftoverSweep, planLeftovers } from "../sweep/leftovers.ts";
+import { onlyRange } from "../sweep/ranges.ts";
 import { startSweep } from "../sweep/state.ts";
-import { Sweep, type SweepTarget, type Witness } from "../sweep/sweep.ts";
+import { Sweep, type SweepTarget } from "../sweep/sweep.ts";
 import type { DrainResult, SliceOptions } from "../types.ts";
 import {
   type BulkJob,
@@ -45,11 +45,13 @@ export async function bulkSlice(engine: Engine, job: BulkJob, options: SliceOpti
   }
 }
 
+type InHand = { readonly range: KeyRange; readonly rows: readonly FoundRow[] };
+
 /** For each range of keys: sweeps their rows, table by table, and then those rows' links once more. */
 class Bulk implements Stepper {
   readonly #slice: Slice<BulkState>;
   readonly #ranges: KeyRanges;
-  #inHand: { range: KeyRange; rows: FoundRow[] } | undefined;
+  #inHand: InHand | undefined;
   #sweep: Stepper | undefined;
 
   constructor(slice: Slice<BulkState>, job: BulkJob) {
@@ -59,100 +61,70 @@ class Bulk implements Stepper {
 
   async step(): Promise<boolean> {
     const { state } = this.#slice;
+    const { range, leftovers } = state;
     if (state.isDone) return true;
-    if (state.range?.isSwept) await this.#sweepLinks(state.range.end);
-    else if (await this.#takeRange()) await this.#sweepRows();
-    else if (state.range) state.range.isSwept = true;
-    else return this.#endPass();
+    if (!range) return (await this.#takeRange()) ? false : this.#endPass();
+    const todo = range.tables.length > 0 ? range.tables : leftovers;
+    if (todo.length > 0) {
+      this.#sweep ??= todo === leftovers ? leftoverSweep(this.#slice, leftovers) : await this.#rowSweep(range);
+      if (this.#sweep && !(await this.#sweep.step())) return false;
+      todo.shift();
+      range.isSwept = false;
+    } else {
+      state.passes.passed = range.end;
+      state.range = this.#inHand = undefined;
+    }
+    state.sweep = { ...startSweep(), pace: state.sweep.pace, guarded: state.sweep.guarded };
+    this.#sweep = undefined;
     return false;
   }
 
-  /** Takes the next range in hand, or the one that the state has. Says whether there is one. */
-  async #takeRange(): Promise<boolean> {
-    if (this.#inHand) return true;
+  /** Takes the next range in hand, or the one that the state has. undefined if there is none. */
+  async #takeRange(): Promise<InHand | undefined> {
     const { state, engine, schema, chunkRows } = this.#slice;
-    const size =
-      state.range || isWide(state.passes) ? MOST_RANGE_KEYS : chunkSize(state.sweep.pace ?? START_PACE, chunkRows);
-    const range = await this.#ranges.next(state.passes, Math.min(size, MOST_RANGE_KEYS), state.range?.end);
-    if (!range) return false;
-    const rows = await engine.db.read((tx) => range.find(tx, state.passes));
-    for (const [physical, some] of byTable(rows))
-      state.leftovers = await foreseeLeftovers(
-        engine.db,
-        schema.graph,
-        inTable(physical, atRows(some)),
-        state.leftovers,
-      );
-    if (!state.range) state.passes.skippedByKey = addTallies(state.passes.skippedByKey, guardedRows(rows));
-    state.range ??= { end: range.end, swept: [], isSwept: false };
-    this.#inHand = { range, rows };
-    return true;
-  }
-
-  async #sweepRows(): Promise<void> {
-    const { state, schema } = this.#slice;
-    const inState = state.range as NonNullable<BulkState["range"]>;
-    const { range, rows } = this.#inHand as { range: KeyRange; rows: FoundRow[] };
-    const physical = state.table
-      ? schema.graph.table(state.table.oid)
-      : rows.find(({ table, isAllowed }) => isAllowed && !inState.swept.includes(table.oid))?.table;
-    if (physical) {
-      state.table = { oid: physical.oid, label: physical.label };
-      this.#sweep ??= new Sweep(this.#slice, this.#target(range, rows, physical), state.sweep, this.#witness(range));
-      if (!(await this.#sweep.step())) return;
+    const { passes } = state;
+    const size = state.range || isWide(passes) ? MOST_RANGE_KEYS : chunkSize(state.sweep.pace ?? START_PACE, chunkRows);
+    const range = await this.#ranges.next(passes, Math.min(size, MOST_RANGE_KEYS), state.range?.end);
+    if (!range) return undefined;
+    const rows = await engine.db.read((tx) => range.find(tx, passes));
+    for (const [physical, some] of byTable(rows)) {
+      const roots = inTable(physical, atRows(some));
+      state.leftovers = await foreseeLeftovers(engine.db, schema.graph, roots, state.leftovers);
     }
-    inState.isSwept = !state.table;
-    this.#leaveTable();
+    if (!state.range) {
+      const tables = [...byTable(rows.filter(({ isAllowed }) => isAllowed)).keys()];
+      passes.skippedByKey = addTallies(passes.skippedByKey, guardedRows(rows));
+      state.range = { end: range.end, tables: tables.map(({ oid, label }) => ({ oid, label })), isSwept: false };
+    }
+    this.#inHand = { range, rows };
+    return this.#inHand;
   }
 
-  #leaveTable(): void {
-    const { state } = this.#slice;
-    const { pace, guarded } = state.sweep;
-    Object.assign(state, { table: undefined, sweep: { ...startSweep(), pace, guarded } });
-    this.#sweep = undefined;
-  }
-
-  #target(range: KeyRange, rows: readonly FoundRow[], physical: Table): SweepTarget {
+  /** For the first of the range's tables. undefined if that has been dropped, or all the range's rows have gone. */
+  async #rowSweep(saved: NonNullable<BulkState["range"]>): Promise<Stepper | undefined> {
     const { state, schema } = this.#slice;
-    const swept = state.range?.swept as string[];
-    return {
-      source: schema.graph.root,
-      physical,
+    const { graph } = schema;
+    const { range, rows = [] } = this.#inHand ?? (await this.#takeRange()) ?? {};
+    const physical = graph.root.physicalTables.find(({ oid }) => oid === saved.tables[0]?.oid);
+    if (!range || !physical) return undefined;
+    const target: SweepTarget = {
+      source: graph.root,
+      ranges: onlyRange(physical, placeOf(rows, physical), saved),
       get guard(): SweepTarget["guard"] {
         return { condition: range.guard(state.passes), text: schema.parentSettings?.where ?? "it is on the list" };
       },
-      range: async () => (swept.includes(physical.oid) ? undefined : placeOf(rows, physical)),
-      nextRange: () => void swept.push(physical.oid),
     };
-  }
-
-  /** Each batch closes the keys of the rows that it takes, and notes their links. */
-  #witness(range: KeyRange): Witness<BulkState> {
-    const { graph } = this.#slice.schema;
-    return {
-      part: this.#slice.state,
-      before: (rows) => leftoverQueries(graph, rows),
-      staying: (where) => range.staying(where),
-      note(state, { before = [], staying, skippedByKey = {} }): void {
-        if (staying) range.keepOnly(state.passes, range.readStaying(staying));
-        state.leftovers = planLeftovers(graph, before, state.leftovers);
-        state.passes.skippedByKey = addTallies(state.passes.skippedByKey, skippedByKey);
+    // Each batch closes the keys of the rows that it takes, and notes their links.
+    return new Sweep(this.#slice, target, state.sweep, {
+      part: state,
+      before: (roots) => leftoverQueries(graph, roots),
+      staying: (where) => range.rowsQuery(where),
+      note(part, { before = [], staying, skippedByKey = {} }): void {
+        if (staying) range.keepOnly(part.passes, range.keysIn(staying));
+        part.leftovers = planLeftovers(graph, before, part.leftovers);
+        part.passes.skippedByKey = addTallies(part.passes.skippedByKey, skippedByKey);
       },
-    };
-  }
-
-  async #sweepLinks(end: number): Promise<void> {
-    const { state } = this.#slice;
-    if (state.leftovers.length > 0) {
-      this.#sweep ??= leftoverSweep(this.#slice, state.leftovers);
-      if (!(await this.#sweep.step())) return;
-      state.leftovers.shift();
-    } else {
-      state.passes.passed = end;
-      state.range = undefined;
-      this.#inHand = undefined;
-    }
-    this.#leaveTable();
+    });
   }
 
   async #endPass(): Promise<boolean> {

@@ -1,16 +1,17 @@
-import { equalsText, from } from "../../catalog/expressions.ts";
+import { equalsAny, from, isScalar } from "../../catalog/expressions.ts";
 import { namingKeys } from "../../catalog/indexes.ts";
 import type { Column, Source, Table } from "../../catalog/types.ts";
 import { validateWhere } from "../../catalog/validate.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Database } from "../../db/database.ts";
 import { isTimeout, messageOf, sqlState } from "../../db/errors.ts";
-import { condition, join, raw, type Sql, sql } from "../../db/sql.ts";
+import { condition, raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError, usageError } from "../../errors.ts";
 import { MOST_LIST_BYTES, requireFewEnough } from "../../rows/key-limits.ts";
 import { CTID, identityOf } from "../../rows/row.ts";
 import { type KeyList, keysOf, rowsIn } from "../lists/key-list.ts";
 import { listRows } from "../lists/list-rows.ts";
+import { hasKey } from "../lists/listed-rows.ts";
 
 /** Keys as someone gave them: they may repeat, and have no row. */
 export interface GivenKeys {
@@ -41,18 +42,22 @@ export function chooseRows(
   keyOf: (physical: Table) => readonly Column[] = bestKey,
 ): Promise<Chosen> {
   const choose = async (tx: Connection): Promise<Chosen> => {
-    const { where, missing } =
-      "where" in choice ? await byCondition(tx, source, choice.where) : await byKeys(tx, source, choice);
+    const where = "where" in choice ? await validated(tx, source, choice.where) : await isGiven(tx, source, choice);
     const order = raw(`${source.table.alias}.tableoid, ${source.table.alias}.ctid`);
-    const listing = { source, where, order, keyOf, firstRows: Number.POSITIVE_INFINITY, mostBytes: MOST_LIST_BYTES };
+    const listing = { source, where, order, keyOf, mostBytes: MOST_LIST_BYTES };
     const { lists, isCut } = await listRows(tx, listing);
     requireFewEnough(rowsIn(lists), isCut ? Number.POSITIVE_INFINITY : 0);
-    return { lists, matchedRows: rowsIn(lists), missingKeys: missing ? Number(await tx.value(missing)) : 0 };
+    const matchedRows = rowsIn(lists);
+    return {
+      lists,
+      matchedRows,
+      missingKeys: "where" in choice ? 0 : await countMissing(tx, source, choice, matchedRows),
+    };
   };
   return db.readAtLength(choose).catch((error) => Promise.reject(explain(error, source)));
 }
 
-async function byCondition(tx: Connection, source: Source, where: string): Promise<{ where: Sql; missing?: Sql }> {
+async function validated(tx: Connection, source: Source, where: string): Promise<Sql> {
   if (where.trim() === "")
     throw usageError(
       "invalid_where",
@@ -61,27 +66,36 @@ async function byCondition(tx: Connection, source: Source, where: string): Promi
   await validateWhere(tx, source, where, "--where").catch((error) =>
     Promise.reject(error instanceof DrainError ? usageError("invalid_where", error.message) : error),
   );
-  return { where: condition(where) };
+  return condition(where);
 }
 
-async function byKeys(tx: Connection, source: Source, given: GivenKeys): Promise<{ where: Sql; missing?: Sql }> {
+async function isGiven(tx: Connection, source: Source, given: GivenKeys): Promise<Sql> {
   const keys = await shareKeys(tx, given);
-  const matches = join(
-    given.columns.map((column, i) => equalsText(column, raw(`pgdrain_${i}`))),
-    " AND ",
-  );
+  const [first, second] = given.columns;
+  // One index scan is faster than a join, but would sort all the keys again for each partition.
+  if (first && !second && isScalar(first) && source.physicalTables.length === 1)
+    return equalsAny(first, sql`ARRAY(SELECT pgdrain_0::${raw(first.type)} FROM ${keys})`);
+  return sql`EXISTS (SELECT FROM ${keys} WHERE ${hasKey(given.columns)})`;
+}
+
+async function countMissing(tx: Connection, source: Source, given: GivenKeys, matchedRows: number): Promise<number> {
+  // Only with inheritance can one key have several rows.
+  if (matchedRows === rowsIn(given.lists) && source.table.heirs.length === 0) return 0;
   const values = raw(given.columns.map(({ type }, i) => `pgdrain_${i}::${type}`).join(", "));
-  return {
-    where: sql`EXISTS (SELECT FROM ${keys} WHERE ${matches})`,
-    missing: sql`SELECT count(*) FROM (
-      SELECT DISTINCT ${values} FROM ${keys} WHERE NOT EXISTS (SELECT FROM ${from(source)} WHERE ${matches})) missing`,
-  };
+  const missing = await tx.value(sql`
+    SELECT count(*) FROM (SELECT DISTINCT ${values} FROM ${sharedKeys(given)}
+                          WHERE NOT EXISTS (SELECT FROM ${from(source)} WHERE ${hasKey(given.columns)})) missing`);
+  return Number(missing);
 }
 
 /** Sends the keys list by list, for the server to keep until the transaction ends. Gives a FROM item of `pgdrain_0`, …. */
-export async function shareKeys(tx: Connection, { columns, lists }: GivenKeys): Promise<Sql> {
-  for (const [i, list] of lists.entries())
+export async function shareKeys(tx: Connection, given: GivenKeys): Promise<Sql> {
+  for (const [i, list] of given.lists.entries())
     await tx.rows(sql`SELECT set_config(${`pgdrain.list_${i}`}, ${keysOf(list)}, true) IS NULL`);
+  return sharedKeys(given);
+}
+
+function sharedKeys({ columns, lists }: GivenKeys): Sql {
   const values = columns.map((_, i) => `unnest(keys[:][${i + 1}:${i + 1}]) AS pgdrain_${i}`);
   return raw(`(
     SELECT ${values.join(", ")} FROM (

@@ -1,4 +1,3 @@
-import { from, fromPhysical } from "../../catalog/expressions.ts";
 import type { Schema } from "../../catalog/load.ts";
 import type { Column, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -6,8 +5,8 @@ import { condition, raw, type Sql, sql } from "../../db/sql.ts";
 import { keyWith } from "../../rows/parent.ts";
 import { atRows, type Row } from "../../rows/row.ts";
 import { rowReader } from "../../rows/select.ts";
-import { type RowKey, tableChanged } from "../lists/key-list.ts";
-import { columnsOf, isListed, type Keys, lookup } from "../lists/listed-rows.ts";
+import { entryOf, type RowKey } from "../lists/key-list.ts";
+import { columnsOf, isListed, type Keys, listedTable, lookUp } from "../lists/listed-rows.ts";
 import type { RowRange } from "../sweep/ranges.ts";
 import type { BulkKeys, KeyPart } from "./keys.ts";
 import { closeKeys, isBackwards, openKeys, type Passes } from "./passes.ts";
@@ -25,7 +24,8 @@ export const MOST_RANGE_KEYS = 10_000;
 
 interface Entry {
   readonly position: number;
-  readonly key: RowKey;
+  /** As `entryOf` gives it. */
+  readonly text: string;
 }
 
 export interface FoundRow extends Row {
@@ -57,7 +57,7 @@ export class KeyRanges {
       if (!part?.keys[position - part.first]) part = await keys.partAt(position);
       heading ??= part;
       if (part.leafOid !== heading.leafOid || part.filenode !== heading.filenode) break;
-      entries.push({ position, key: part.keys[position - part.first] as RowKey });
+      entries.push({ position, text: entryOf(part.keys[position - part.first] as RowKey) });
     }
     this.#part = part;
     return heading && new KeyRange(this.#schema, this.#job, heading, entries, passed);
@@ -85,63 +85,46 @@ export class KeyRange {
 
   /** Finds the rows of its keys, and closes the keys that have none. */
   async find(tx: Connection, passes: Passes): Promise<FoundRow[]> {
-    const rows = (await this.#isTableThere(tx)) ? await this.#rows(tx) : [];
-    this.keepOnly(passes, rows);
-    return rows;
-  }
-
-  /** Closes all its keys but those of these rows. */
-  keepOnly(passes: Passes, rows: readonly { position: number }[]): void {
-    const kept = new Set(rows.map(({ position }) => position));
-    closeKeys(
-      passes,
-      this.#entries.flatMap(({ position }) => (kept.has(position) ? [] : position)),
-    );
-  }
-
-  /** For a statement on the job's table: the row has one of the range's open keys, and may go. */
-  guard(passes: Passes): Sql {
-    const isOpen = openKeys(passes);
-    const keys = asArrays(this.#entries.filter(({ position }) => isOpen(position)));
-    return sql`${isListed(this.#columns, keys, this.#heading.filenode)} AND ${this.#where} AND ${this.#tableGuard}`;
-  }
-
-  /** A query for the keys that have a row which meets `where`. `readStaying` takes its result. */
-  staying(where: Sql): Sql {
-    return this.#query(raw("pgdrain_position"), raw(""), where);
-  }
-
-  readStaying(rows: readonly string[][]): Entry[] {
-    return rows.map(([number]) => this.#entries[Number(number) - 1] as Entry);
-  }
-
-  async #rows(tx: Connection): Promise<FoundRow[]> {
-    const outputs = sql`tableoid, ctid, (${this.#tableGuard}) IS TRUE`;
-    const found = await tx.rows(this.#query(raw("pgdrain_position, pgdrain_found.*"), outputs, raw("true")));
-    const read = rowReader(this.#schema.graph.root);
+    const { root } = this.#schema.graph;
+    const { leafOid } = this.#heading;
+    const isThere = !leafOid || (await listedTable(tx, root, { ...this.#heading, leafOid }));
+    const outputs = [raw("tableoid, ctid"), sql`${this.#tableGuard} IS TRUE`];
+    const found = isThere ? await tx.rows(this.rowsQuery(raw("true"), outputs)) : [];
+    this.keepOnly(passes, this.keysIn(found));
+    const read = rowReader(root);
     return found.splice(0).map(([number, oid = "", ctid = "", isAllowed]) => {
       const { position } = this.#entries[Number(number) - 1] as Entry;
       return Object.assign(read([oid, ctid]), { position, isAllowed: isAllowed === "t" });
     });
   }
 
-  #query(outputs: Sql, rowOutputs: Sql, where: Sql): Sql {
-    const { root } = this.#schema.graph;
-    const { table, matches } = lookup(this.#columns, asArrays(this.#entries));
-    return sql`
-      SELECT ${outputs} FROM ${table}, LATERAL (
-        SELECT ${rowOutputs} FROM ${this.#leaf ? fromPhysical(this.#leaf, root) : from(root)}
-        WHERE ${matches} AND (${this.#where} AND ${where}) IS TRUE OFFSET 0) pgdrain_found`;
+  /** Closes all its keys but those of these rows. */
+  keepOnly(passes: Passes, rows: readonly { position: number }[]): void {
+    const kept = new Set(rows.map(({ position }) => position));
+    const gone = this.#entries.map(({ position }) => position).filter((position) => !kept.has(position));
+    closeKeys(passes, gone);
   }
 
-  /** A partition that has been dropped has taken its rows with it. Throws if the rows may be somewhere else. */
-  async #isTableThere(tx: Connection): Promise<boolean> {
-    const { table } = this.#schema.graph.root;
-    const { leafOid, filenode } = this.#heading;
-    if (leafOid && !this.#leaf && table.kind === "partitioned") return false;
-    const isRewritten = filenode && filenode !== (await tx.value(sql`SELECT pg_relation_filenode(${leafOid}::oid)`));
-    if (isRewritten || (leafOid && !this.#leaf)) throw tableChanged(table);
-    return true;
+  /** For a statement on the job's table: the row has one of the range's open keys, and may go. */
+  guard(passes: Passes): Sql {
+    const isOpen = openKeys(passes);
+    const open = this.#entries.filter(({ position }) => isOpen(position));
+    return sql`${isListed(this.#keysOf(open))} AND ${this.#where} AND ${this.#tableGuard}`;
+  }
+
+  /** A query for the keys that have a row which meets `where`. `keysIn` reads its result. */
+  rowsQuery(where: Sql, outputs?: Sql[]): Sql {
+    const rows = { source: this.#schema.graph.root, physical: this.#leaf, where: sql`${this.#where} AND ${where}` };
+    return lookUp(this.#keysOf(this.#entries), rows, outputs);
+  }
+
+  keysIn(rows: readonly string[][]): Entry[] {
+    return rows.map(([number]) => this.#entries[Number(number) - 1] as Entry);
+  }
+
+  #keysOf(entries: readonly Entry[]): Keys {
+    const text = `{${entries.map(({ text }) => text)}}`;
+    return { columns: this.#columns, filenode: this.#heading.filenode, text };
   }
 
   get #columns(): readonly Column[] {
@@ -156,13 +139,10 @@ export class KeyRange {
   }
 }
 
-function asArrays(entries: readonly Entry[]): Keys {
-  return (column) => sql`${entries.map(({ key }) => key[column])}::text[]`;
-}
-
 /** Where a sweep of one physical table is to look. */
-export function placeOf(rows: readonly FoundRow[], physical: Table): RowRange {
-  return { where: atRows(rows.filter(({ table, isAllowed }) => table === physical && isAllowed)), hasIndex: true };
+export function placeOf(found: readonly FoundRow[], physical: Table): RowRange {
+  const rows = found.filter(({ table, isAllowed }) => table === physical && isAllowed);
+  return { where: atRows(rows), hasIndex: true, rows: rows.length };
 }
 
 /** The rows that the table's guard keeps, as a tally. */

@@ -6,13 +6,12 @@ import { startSweep, sweepStateSchema } from "../sweep/state.ts";
 import type { SavedState } from "../types.ts";
 import { passesSchema, startPasses } from "./passes.ts";
 
+const tableSchema = z.object({ oid: z.string(), label: z.string() });
 const stateSchema = z.object({
   format: z.literal(1),
   passes: passesSchema,
-  /** The keys in hand, and the physical tables that have been swept for them. */
-  range: z.object({ end: z.number(), swept: z.array(z.string()), isSwept: z.boolean() }).optional(),
-  /** The table of `sweep`. */
-  table: z.object({ oid: z.string(), label: z.string() }).optional(),
+  /** The keys in hand, and the physical tables that are still to be swept for them. `sweep` is at the first. */
+  range: z.object({ end: z.number(), tables: z.array(tableSchema), isSwept: z.boolean() }).optional(),
   sweep: sweepStateSchema,
   /** The links of the range's rows, to sweep once those have gone. */
   leftovers: z.array(leftoverSchema),
@@ -36,6 +35,7 @@ export function openBulkState(saved: SavedState | undefined, keys: number): Bulk
 
 /** The heavy row in hand, if it has lost rows. Light rows go whole. */
 export function halfEmptiedInBulk(state: SavedState): string[] {
-  const { table, sweep } = state as BulkState;
+  const { range, sweep } = state as BulkState;
+  const table = range?.tables[0];
   return table && sweep.single?.descent.commits ? [describeRow(table as Table, sweep.single.values)] : [];
 }

@@ -11,28 +11,18 @@ export interface KeyList {
   readonly filenode?: string;
   readonly rows: number;
   /** `keysOf`, deflated. It is held outside the heap, and stored as base64. */
-  readonly keys: PackedKeys | string;
-}
-
-class PackedKeys {
-  readonly bytes: Buffer;
-
-  constructor(bytes: Buffer) {
-    this.bytes = bytes;
-  }
-
-  toJSON(): string {
-    return this.bytes.toString("base64");
-  }
+  readonly keys: Buffer | string;
 }
 
 function bytesOf({ keys }: KeyList): Buffer {
-  return typeof keys === "string" ? Buffer.from(keys, "base64") : keys.bytes;
+  return typeof keys === "string" ? Buffer.from(keys, "base64") : keys;
 }
 
-/** A list that was read from JSON, in the form that takes least memory. */
+/** A list in the form that takes least memory. */
 export function packed(list: KeyList): KeyList {
-  return { ...list, keys: new PackedKeys(bytesOf(list)) };
+  // A copy, since a short result of zlib is a view of a far larger buffer.
+  const bytes = Buffer.from(bytesOf(list));
+  return { ...list, keys: Object.assign(bytes, { toJSON: () => bytes.toString("base64") }) };
 }
 
 export type RowKey = readonly string[];
@@ -41,12 +31,14 @@ export type Heading = Omit<KeyList, "rows" | "keys">;
 interface OpenList {
   readonly heading: Heading;
   /** The start of the array's text. As strings, keys would live long enough to make the heap grow by several times their size. */
-  text: Buffer;
-  length: number;
+  readonly parts: Buffer[];
+  bytes: number;
   rows: number;
 }
 
 const MOST_LIST_ROWS = 10_000;
+/** So many of the longest keys still fit a list. */
+const KEYS_AT_ONCE = 100;
 const MOST_LIST_BYTES = 1_000_000;
 /** Of all partitions together, in lists that are not full yet. */
 const MOST_OPEN_BYTES = 2_000_000;
@@ -57,6 +49,11 @@ export const VERSION: readonly Column[] = [CTID, { ...CTID, name: "xmin", sqlNam
 /** The text of a two-dimensional text[], with a row for each key. */
 export function keysOf(list: KeyList): string {
   return inflateRawSync(bytesOf(list)).toString();
+}
+
+/** One row of that array, as the server prints a text[]. */
+export function entryOf(key: RowKey): string {
+  return `{${key.map((value) => `"${value.replace(/["\\]/g, "\\$&")}"`)}}`;
 }
 
 export function rowsIn(lists: readonly KeyList[]): number {
@@ -80,17 +77,22 @@ export class ListWriter {
     this.#firstRows = firstRows;
   }
 
-  add(heading: Heading, key: RowKey): void {
-    const open = this.#open.get(idOf(heading)) ?? { heading, text: Buffer.alloc(0), length: 0, rows: 0 };
-    this.#open.set(idOf(heading), open);
-    const entry = `${open.rows++ === 0 ? "{" : ","}{${key.map((value) => `"${value.replace(/["\\]/g, "\\$&")}"`)}}`;
-    const size = Buffer.byteLength(entry);
-    if (open.length + size >= open.text.length) open.text = Buffer.concat([open.text], 2 * (open.length + size));
-    open.length += open.text.write(entry, open.length);
-    this.#openBytes += size;
-    const mostRows = Math.min(MOST_LIST_ROWS, Math.max(this.#firstRows, this.#rows / 2));
-    if (open.rows >= mostRows || open.length >= MOST_LIST_BYTES) this.#close(open);
-    if (this.#openBytes >= MOST_OPEN_BYTES) this.flush();
+  /** Takes each key as `entryOf` gives it. */
+  add(heading: Heading, entries: readonly string[]): void {
+    for (let at = 0; at < entries.length; ) {
+      const open = this.#open.get(idOf(heading)) ?? { heading, parts: [], bytes: 0, rows: 0 };
+      this.#open.set(idOf(heading), open);
+      const mostRows = Math.min(MOST_LIST_ROWS, Math.max(this.#firstRows, this.#rows / 2));
+      const some = entries.slice(at, at + Math.ceil(Math.min(KEYS_AT_ONCE, mostRows - open.rows)));
+      const part = Buffer.from((open.rows === 0 ? "{" : ",") + some.join());
+      open.parts.push(part);
+      open.bytes += part.length;
+      open.rows += some.length;
+      at += some.length;
+      this.#openBytes += part.length;
+      if (open.rows >= mostRows || open.bytes >= MOST_LIST_BYTES) this.#close(open);
+      if (this.#openBytes >= MOST_OPEN_BYTES) this.flush();
+    }
   }
 
   /** Gives all lists so far. */
@@ -99,16 +101,14 @@ export class ListWriter {
     return this.#lists;
   }
 
-  #close({ heading, text, length, rows }: OpenList): void {
+  #close({ heading, parts, bytes, rows }: OpenList): void {
     const { leafOid, columns, filenode } = heading;
-    text.write("}", length);
-    // A copy, since a short result is a view of a far larger buffer.
-    const bytes = Buffer.from(deflateRawSync(text.subarray(0, length + 1), { level: 3 }));
-    this.#lists.push({ leafOid, columns, filenode, rows, keys: new PackedKeys(bytes) });
+    const keys = deflateRawSync(Buffer.concat([...parts, Buffer.from("}")]), { level: 3 });
+    this.#lists.push(packed({ leafOid, columns, filenode, rows, keys }));
     this.#open.delete(idOf(heading));
-    this.#openBytes -= length;
+    this.#openBytes -= bytes;
     this.#rows += rows;
-    this.bytes += bytes.length;
+    this.bytes += keys.length;
   }
 }
 

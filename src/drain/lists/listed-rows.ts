@@ -1,10 +1,11 @@
-import { equalsAny, equalsText, fromPhysical, isScalar } from "../../catalog/expressions.ts";
+import { equalsAny, equalsText, isScalar } from "../../catalog/expressions.ts";
 import { uniqueKeys } from "../../catalog/indexes.ts";
 import type { Column, Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
-import type { RowRange } from "../sweep/ranges.ts";
-import { type KeyList, keysOf, type RowKey, tableChanged, VERSION } from "./key-list.ts";
+import { fromSelection, type Selection } from "../../rows/select.ts";
+import type { RowRange, RowRanges } from "../sweep/ranges.ts";
+import { entryOf, type Heading, type KeyList, keysOf, tableChanged, VERSION } from "./key-list.ts";
 
 export interface ListState {
   /** How many of the list's keys have been offered. */
@@ -13,12 +14,12 @@ export interface ListState {
   keysInHand?: number;
 }
 
-/** Offers the rows of a list to a sweep. */
-export class ListedRows {
+/** Offers the rows of a list to a sweep, a chunk's worth at a time. */
+export class ListedRows implements RowRanges {
   readonly physical: Table;
-  /** The row is on the list. */
   readonly includes: Sql;
   readonly #list: KeyList;
+  readonly #keys: Keys;
   readonly #state: ListState;
   readonly #backwards: boolean;
 
@@ -26,19 +27,20 @@ export class ListedRows {
   constructor(physical: Table, list: KeyList, state: ListState, backwards: boolean) {
     this.physical = physical;
     this.#list = list;
+    this.#keys = keysIn(physical, list);
     this.#state = state;
     this.#backwards = backwards;
-    this.includes = isListed(columnsOf(physical, list), keysIn(list), list.filenode);
+    this.includes = isListed(this.#keys);
   }
 
   async range(chunkRows: number): Promise<RowRange | undefined> {
     const { keysPassed = 0 } = this.#state;
-    if (keysPassed >= this.#list.rows) return undefined;
-    // Within a range the order is physical, so going backwards takes a range for each chunk.
-    this.#state.keysInHand ??= this.#backwards ? chunkRows : this.#list.rows;
-    const first = this.#backwards ? this.#list.rows - keysPassed - this.#state.keysInHand : keysPassed;
-    const keys = keysIn(this.#list, first + 1, first + this.#state.keysInHand);
-    return { where: atKeys(this.physical, this.#list, keys), hasIndex: true };
+    const left = this.#list.rows - keysPassed;
+    if (left <= 0) return undefined;
+    this.#state.keysInHand ??= chunkRows;
+    const rows = Math.min(this.#state.keysInHand, left);
+    const first = 1 + (this.#backwards ? left - rows : keysPassed);
+    return { where: atKeys({ ...this.#keys, slice: [first, first + rows - 1] }), hasIndex: true, rows };
   }
 
   nextRange(): void {
@@ -47,71 +49,95 @@ export class ListedRows {
   }
 }
 
+/** Keys, for statements on their table. */
+export interface Keys {
+  readonly columns: readonly Column[];
+  readonly filenode?: string;
+  /** As `keysOf` gives it. */
+  readonly text: string;
+  /** The first and last that count, from 1. */
+  readonly slice?: readonly [number, number];
+}
+
+export function keysIn(physical: Table, list: KeyList): Keys {
+  return { columns: columnsOf(physical, list), filenode: list.filenode, text: keysOf(list) };
+}
+
+export function columnsOf(physical: Table, { columns, filenode }: Omit<Heading, "leafOid">): readonly Column[] {
+  if (filenode) return VERSION;
+  const key = uniqueKeys(physical).find((each) => String(each.map(({ name }) => name)) === String(columns));
+  if (!key) throw tableChanged(physical);
+  return key;
+}
+
+/** undefined for a partition that has been dropped, and has taken its rows with it. Throws if they may be elsewhere. */
+export async function listedTable(tx: Connection, source: Source, heading: Heading): Promise<Table | undefined> {
+  const { leafOid, filenode } = heading;
+  const physical = source.physicalTables.find(({ oid }) => oid === leafOid);
+  if (!physical && (source.table.kind === "partitioned" || source.physicalTables.length > 1)) return undefined;
+  if (!physical || (filenode && filenode !== (await tx.value(sql`SELECT pg_relation_filenode(${leafOid}::oid)`))))
+    throw tableChanged(source.table);
+  return physical;
+}
+
 /** Those of a list's keys whose rows meet `where`, in the list's order, each with the id of its `Row`. */
 export async function keysWhere(
   tx: Connection,
   source: Source,
   list: KeyList,
   where: Sql,
-): Promise<{ key: RowKey; id: string }[]> {
-  const physical = source.physicalTables.find(({ oid }) => oid === list.leafOid);
-  // A partition that has been dropped has taken its rows with it.
-  if (!physical && (source.table.kind === "partitioned" || source.physicalTables.length > 1)) return [];
-  const isRewritten = async (): Promise<boolean> =>
-    list.filenode !== (await tx.value(sql`SELECT pg_relation_filenode(${list.leafOid}::oid)`));
-  if (!physical || (list.filenode && (await isRewritten()))) throw tableChanged(source.table);
-  const { table, matches } = lookup(columnsOf(physical, list), keysIn(list));
-  const found = await tx.rows<[string, ...string[]]>(sql`
-    SELECT pgdrain_ctid, pgdrain_listed.* FROM ${table}, LATERAL (
-      SELECT ctid AS pgdrain_ctid FROM ${fromPhysical(physical, source)} WHERE ${matches} AND (${where}) IS TRUE OFFSET 0) pgdrain_found
-    ORDER BY pgdrain_position`);
-  return found.splice(0).map(([ctid, ...values]) => ({ key: values.slice(0, -1), id: physical.oid + ctid }));
+): Promise<{ entry: string; id: string }[]> {
+  const physical = await listedTable(tx, source, list);
+  if (!physical) return [];
+  const keys = keysIn(physical, list);
+  const found = await tx.rows(lookUp(keys, { source, physical, where }, [raw("ctid"), ...keyValues(keys)]));
+  return found.splice(0).map(([, ctid, ...key]) => ({ entry: entryOf(key), id: physical.oid + ctid }));
 }
 
-/** For a statement on `physical`: finds the rows with these keys through an index. */
-function atKeys(physical: Table, list: KeyList, keys: Keys): Sql {
-  if (list.filenode) return sql`ctid = ANY (${keys(0)}::tid[])`;
-  const columns = columnsOf(physical, list);
+/** A query for the rows that have these keys, in the keys' order: each key's position from 1, and then `outputs`. */
+export function lookUp(keys: Keys, rows: Selection, outputs: Sql[] = []): Sql {
+  return sql`
+    SELECT pgdrain_position, pgdrain_found.* FROM ${asTable(keys)}, LATERAL (
+      SELECT ${join(outputs, ", ")} FROM ${fromSelection(rows)}
+      WHERE ${hasKey(keys.columns)} AND (${rows.where}) IS TRUE OFFSET 0) pgdrain_found
+    ORDER BY pgdrain_position`;
+}
+
+/** Finds the rows with these keys through an index. */
+export function atKeys(keys: Keys): Sql {
+  const [first, second] = keys.columns;
+  if (keys.filenode) return sql`ctid = ANY (${asArray(keys, 0)}::tid[]) AND (${isListed(keys)}) IS TRUE`;
   // One index scan for all the keys, in place of one each.
-  if (columns.length === 1 && columns[0] && isScalar(columns[0])) return equalsAny(columns[0], keys(0));
-  const { table, matches } = lookup(columns, keys);
-  return sql`EXISTS (SELECT FROM ${table} WHERE ${matches})`;
+  if (first && !second && isScalar(first)) return equalsAny(first, asArray(keys, 0, first.type));
+  return sql`EXISTS (SELECT FROM ${asTable(keys)} WHERE ${hasKey(keys.columns)})`;
 }
 
 /** Tests a row that has been found some other way. Text can be hashed whatever the type. */
-export function isListed(columns: readonly Column[], keys: Keys, filenode?: string): Sql {
+export function isListed(keys: Keys): Sql {
+  const { columns, filenode } = keys;
   const own = columns.map(({ sqlName }) => `${sqlName}::text COLLATE "C"`);
   const listed = columns.map(({ type }, i) => `pgdrain_${i}::${type}::text COLLATE "C"`);
   const isSameFile = filenode ? sql` AND pg_relation_filenode(tableoid) = ${filenode}::oid` : raw("");
-  return sql`(${raw(own.join(", "))}) IN (SELECT ${raw(listed.join(", "))} FROM ${lookup(columns, keys).table})${isSameFile}`;
+  return sql`(${raw(own.join(", "))}) IN (SELECT ${raw(listed.join(", "))} FROM ${asTable(keys)})${isSameFile}`;
 }
 
-/** The keys as a FROM item, and the condition that a row has the one in hand. */
-export function lookup(columns: readonly Column[], keys: Keys): { table: Sql; matches: Sql } {
-  const arrays = columns.map((_, i) => keys(i));
-  const names = columns.map((_, i) => raw(`pgdrain_${i}`));
-  const matches = columns.map((column, i) => equalsText(column, names[i] as Sql));
-  return {
-    table: sql`unnest(${join(arrays, ", ")}) WITH ORDINALITY pgdrain_listed (${join(names, ", ")}, pgdrain_position)`,
-    matches: join(matches, " AND "),
-  };
+/** The row's key is the one in `pgdrain_0`, …. */
+export function hasKey(columns: readonly Column[]): Sql {
+  return join(
+    columns.map((column, i) => equalsText(column, raw(`pgdrain_${i}`))),
+    " AND ",
+  );
 }
 
-/** Gives one column of some keys, as a text[]. */
-export type Keys = (column: number) => Sql;
-
-/** Counts from 1, as the server does. */
-function keysIn(list: KeyList, first = 1, last = list.rows): Keys {
-  const keys = keysOf(list);
-  return (column) => sql`((${keys}::text[])${raw(`[${first}:${last}][${column + 1}:${column + 1}]`)})`;
+export function keyValues({ columns }: Pick<Keys, "columns">): Sql[] {
+  return columns.map((_, i) => raw(`pgdrain_${i}`));
 }
 
-export function columnsOf(
-  physical: Table,
-  { columns, filenode }: Pick<KeyList, "columns" | "filenode">,
-): readonly Column[] {
-  if (filenode) return VERSION;
-  const key = uniqueKeys(physical).find((each) => String(each.map(({ name }) => name)) === String(columns));
-  if (!key) throw tableChanged(physical);
-  return key;
+function asTable(keys: Keys): Sql {
+  const arrays = keys.columns.map((_, i) => asArray(keys, i));
+  return sql`unnest(${join(arrays, ", ")}) WITH ORDINALITY pgdrain_listed (${join(keyValues(keys), ", ")}, pgdrain_position)`;
+}
+
+function asArray({ text, slice }: Keys, column: number, type = "text"): Sql {
+  return sql`((${text}::${raw(type)}[])${raw(`[${slice?.join(":") ?? ":"}][${column + 1}:${column + 1}]`)})`;
 }

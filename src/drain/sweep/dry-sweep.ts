@@ -18,7 +18,8 @@ import type { Walk } from "../../rows/walk.ts";
 import { asRollback, Rollback } from "../batch/rollback.ts";
 import type { Applied } from "../batch/types.ts";
 import type { Position } from "../chunks.ts";
-import { RangeScanner, type RowRanges } from "./ranges.ts";
+import { addTallies, total } from "../counts.ts";
+import { among, RangeScanner, type RowRanges } from "./ranges.ts";
 import { judge, type Verdict } from "./verdict.ts";
 
 export interface DryTarget {
@@ -34,15 +35,11 @@ type Taken = Pick<Applied, "picked" | "load" | "milliseconds">;
 
 const ROWS_A_STEP = 50_000;
 
-function increment(tally: Record<string, number>, name: string): void {
-  tally[name] = (tally[name] ?? 0) + 1;
-}
-
 /** A sweep that changes nothing, and enters the rows that would go in a ledger. */
 export class DrySweep {
   /** How many of the targets' own rows would go. */
   freed = 0;
-  readonly skippedByKey: Record<string, number> = {};
+  skippedByKey: Record<string, number> = {};
   readonly #db: Database;
   readonly #schema: Schema;
   readonly #ledger: Ledger;
@@ -82,7 +79,8 @@ export class DrySweep {
   }
 
   async #judge(tx: Connection, target: DryTarget, { parts }: Chunk): Promise<Verdict> {
-    const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => this.#roots(tx, target, atRows(rows));
+    const rootsAmong = (rows: readonly Row[]): Promise<Row[]> =>
+      this.#roots(tx, target, among(target.ranges, atRows(rows)));
     const hearing = { tx, graph: this.#schema.graph, rules: { limit: ROWS_A_STEP, ...this.#ledger.rules }, rootsAmong };
     const { source, ranges, condition, narrow } = target;
     const { physical } = ranges;
@@ -96,12 +94,12 @@ export class DrySweep {
   /** It locks no row, so its time is no reason to take fewer. */
   async #enterChunk(tx: Connection, target: DryTarget, chunk: Chunk): Promise<Taken> {
     const { graph } = this.#schema;
-    const { going, spared } = await this.#judge(tx, target, chunk);
+    const { going, skippedByKey } = await this.#judge(tx, target, chunk);
     if (going.dependsOnOrder || (await this.#updatesFail(tx, going))) throw new Rollback("violation");
     this.#ledger.enter(graph, going.found);
     const picked = going.levels[0]?.[0]?.count ?? 0;
     this.freed += picked;
-    for (const foreignKey of spared.values()) increment(this.skippedByKey, foreignKey.label);
+    this.skippedByKey = addTallies(this.skippedByKey, skippedByKey);
     return { picked, load: going.size, milliseconds: 0 };
   }
 
@@ -112,13 +110,8 @@ export class DrySweep {
     for (const [foreignKey, blockers] of Map.groupBy(rewrites, (blocker) => blocker.foreignKey)) {
       const roots = going.levels[0]?.flatMap(({ sets }) => sets.flatMap(rowsOf)) ?? [];
       const rehearsal = { tx, graph: this.#schema.graph, roots, foreignKey, canWrite: await tx.canWrite() };
-      if (
-        await rehearseUpdate(
-          rehearsal,
-          blockers.map(({ row }) => row),
-        )
-      )
-        return true;
+      const rows = blockers.map(({ row }) => row);
+      if (await rehearseUpdate(rehearsal, rows)) return true;
     }
     return false;
   }
@@ -136,9 +129,11 @@ export class DrySweep {
     // The preflight also sees protecting rows that would have gone by now.
     const isFree = errors.some(({ code }) => code === "protected") && (await this.#isUnprotected(target, chunk));
     const obstacle = errors.find(({ code }) => code !== "protected" || !isFree);
-    if (obstacle) return increment(this.skippedByKey, obstacle.key ?? obstacle.code);
-    await this.#ledger.enterAll(db, this.#schema.graph, root);
-    this.freed++;
+    if (obstacle) this.skippedByKey = addTallies(this.skippedByKey, { [obstacle.key ?? obstacle.code]: 1 });
+    else {
+      await this.#ledger.enterAll(db, this.#schema.graph, root);
+      this.freed++;
+    }
   }
 
   /** False also for a row that is too heavy to tell. */
@@ -146,6 +141,8 @@ export class DrySweep {
     const verdict = await this.#db
       .readAtLength((tx) => this.#judge(tx, target, chunk))
       .catch((error) => asRollback(error, this.#schema.graph));
-    return !(verdict instanceof Rollback) && verdict.spared.size === 0 && verdict.going.levels[0]?.[0]?.count === 1;
+    return (
+      !(verdict instanceof Rollback) && total(verdict.skippedByKey) === 0 && verdict.going.levels[0]?.[0]?.count === 1
+    );
   }
 }

@@ -9,7 +9,7 @@ import { type Sql, sql } from "../../db/sql.ts";
 import { fromSelection, type Selection } from "../../rows/select.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
-import type { RowRange } from "./ranges.ts";
+import { onlyRange } from "./ranges.ts";
 import { startSweep, sweepStateSchema } from "./state.ts";
 import { Sweep } from "./sweep.ts";
 
@@ -93,13 +93,9 @@ export async function foreseeLeftovers(
   if (linksToRoot(graph).length === 0) return known;
   // A root that cannot be read is the preflight's to refuse.
   const results = await db.read((tx) => tx.rehearse(() => tx.all(leftoverQueries(graph, root))));
-  return results instanceof Error
-    ? known
-    : planLeftovers(
-        graph,
-        results.map(({ rows }) => rows),
-        known,
-      );
+  if (results instanceof Error) return known;
+  const found = results.map(({ rows }) => rows);
+  return planLeftovers(graph, found, known);
 }
 
 /** Sweeps the first of `leftovers`, which the caller then takes off the list. */
@@ -117,11 +113,8 @@ export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
     condition: sql`${where} AND NOT EXISTS (SELECT ${parentsOfRow(foreignKey)})`,
     text: `${foreignKey.label} has no parent`,
   };
-  const range = async (): Promise<RowRange | undefined> => (leftover.isSwept ? undefined : { where, hasIndex });
-  const nextRange = (): void => {
-    leftover.isSwept = true;
-  };
-  return new Sweep(slice, { source: foreignKey.child, physical, guard, range, nextRange }, leftover.sweep);
+  const ranges = onlyRange(physical, { where, hasIndex }, leftover);
+  return new Sweep(slice, { source: foreignKey.child, ranges, guard }, leftover.sweep);
 }
 
 /** A table that is unknown has been dropped, or restored under another oid. The link's present tables take its place. */

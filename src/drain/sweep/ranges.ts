@@ -1,8 +1,8 @@
 import type { Graph } from "../../catalog/graph.ts";
 import type { Source, Table } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
-import type { Sql } from "../../db/sql.ts";
-import { Scanner, startCursor, type Target } from "../../rows/scanner.ts";
+import { type Sql, sql } from "../../db/sql.ts";
+import { type Chunk, type Cursor, Scanner, startCursor, type Target } from "../../rows/scanner.ts";
 import { type ChunkWork, firstRows, type Position, type Stuck, takeChunk } from "../chunks.ts";
 import { chunkSize, START_PACE } from "../pace.ts";
 
@@ -10,15 +10,35 @@ import { chunkSize, START_PACE } from "../pace.ts";
 export interface RowRange {
   readonly where: Sql;
   readonly hasIndex: boolean;
+  /** The most rows that it has, if that is known. */
+  readonly rows?: number;
 }
 
 /** Where to look for the rows of one physical table. */
 export interface RowRanges {
   readonly physical: Table;
+  /** What a row must meet if it was found by its ctid or key. The `where` of each range implies it. */
+  readonly includes?: Sql;
   /** undefined when there are no more. It is the same range until `nextRange` is called. */
   range(chunkRows: number): Promise<RowRange | undefined>;
   nextRange(): void;
 }
+
+/** Moves `state` on in place. */
+export function onlyRange(physical: Table, range: RowRange, state: { isSwept?: boolean } = {}): RowRanges {
+  const nextRange = (): void => void Object.assign(state, { isSwept: true });
+  return { physical, range: async () => (state.isSwept ? undefined : range), nextRange };
+}
+
+/** The rows in some place that belong to the ranges. */
+export function among({ includes }: RowRanges, place: Sql): Sql {
+  return includes ? sql`${place} AND (${includes}) IS TRUE` : place;
+}
+
+type InHand = { readonly range: RowRange; readonly target: Target; readonly scanner: Scanner<Target> };
+
+/** The cursor behind a range that went as one chunk. */
+const WHOLE = "whole";
 
 /** Takes chunks from one range after another, for a sweep or its dry run. */
 export class RangeScanner {
@@ -26,7 +46,7 @@ export class RangeScanner {
   readonly #graph: Graph;
   readonly #source: Source;
   readonly #ranges: RowRanges;
-  #scanner: Scanner<Target> | undefined;
+  #inHand: InHand | undefined;
 
   constructor(db: Database, graph: Graph, source: Source, ranges: RowRanges) {
     this.#db = db;
@@ -37,23 +57,39 @@ export class RangeScanner {
 
   async takeChunk(position: Position, work: ChunkWork<Target>): Promise<"more" | "end" | Stuck<Target>> {
     const { physical } = this.#ranges;
-    if (!this.#scanner) {
+    if (!this.#inHand) {
       const range = await this.#ranges.range(chunkSize(position.pace ?? START_PACE, work.rows));
       if (!range) return "end";
-      const rows = { source: this.#source, physical, where: range.where };
       const target = {
         name: "",
-        rows,
+        rows: { source: this.#source, physical, where: range.where },
         hasIndex: range.hasIndex,
         firstRows: position.pace ? undefined : firstRows(this.#graph, physical),
       };
-      this.#scanner = new Scanner(this.#db, [target]);
+      this.#inHand = { range, target, scanner: new Scanner(this.#db, [target]) };
     }
-    const outcome = await takeChunk(this.#scanner, position, work);
+    const inHand = this.#inHand;
+    const outcome = await takeChunk({ next: (cursor, size) => this.#next(inHand, cursor, size) }, position, work);
     if (outcome !== "end") return outcome;
-    this.#scanner = undefined;
+    this.#inHand = undefined;
     position.cursor = startCursor();
     this.#ranges.nextRange();
     return "more";
+  }
+
+  /**
+   * Reading ctids and sending them back costs more than the DELETE, so a range that fits a chunk goes by its own
+   * condition. If that is rolled back it fits no longer, and only ctids can single out one row.
+   */
+  async #next({ range, target, scanner }: InHand, cursor: Cursor, size: number): Promise<Chunk | undefined> {
+    const { where, rows = 0 } = range;
+    if (cursor.target === WHOLE) return undefined;
+    if (cursor.target === undefined && !target.firstRows && rows > 1 && rows <= size) {
+      const [parts, end] = [[{ target, place: where, rows: target.rows }], startCursor(WHOLE)];
+      return { parts, size: rows, isNew: false, after: () => end, afterTable: end };
+    }
+    const chunk = await scanner.next(cursor, size);
+    const parts = chunk?.parts.map((part) => ({ ...part, place: among(this.#ranges, part.place) })) ?? [];
+    return chunk && { ...chunk, parts };
   }
 }

@@ -12,17 +12,19 @@ import { Rollback } from "../batch/rollback.ts";
 import type { Remarks } from "../batch/run.ts";
 import type { Applied } from "../batch/types.ts";
 import type { Stuck } from "../chunks.ts";
+import { total } from "../counts.ts";
 import { Descent } from "../descent/descent.ts";
 import { startDescent } from "../descent/state.ts";
 import type { Pace } from "../pace.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
-import { RangeScanner, type RowRanges } from "./ranges.ts";
+import { among, RangeScanner, type RowRanges } from "./ranges.ts";
 import type { SweepState } from "./state.ts";
 import { judge, type Verdict } from "./verdict.ts";
 
-export interface SweepTarget extends RowRanges {
+export interface SweepTarget {
   readonly source: Source;
+  readonly ranges: RowRanges;
   /** Which rows go. It is checked in the transaction that deletes them. */
   readonly guard: { readonly condition: Sql; readonly text: string };
 }
@@ -80,7 +82,7 @@ export class Sweep<Part = undefined> implements Stepper {
     this.#target = target;
     this.#state = state;
     state.pace ??= latestPaces.get(target.source.table);
-    this.#scanner = new RangeScanner(slice.engine.db, slice.schema.graph, target.source, target);
+    this.#scanner = new RangeScanner(slice.engine.db, slice.schema.graph, target.source, target.ranges);
   }
 
   async step(): Promise<boolean> {
@@ -104,11 +106,11 @@ export class Sweep<Part = undefined> implements Stepper {
 
   async #take(chunk: Chunk, usual: Care): Promise<Applied | Rollback> {
     const { graph } = this.#slice.schema;
-    const { physical } = this.#target;
-    const draftFor = (rows: PhysicalSelection): Draft => ({
-      changes: [{ rows, action: "delete" }],
-      guarded: this.#state.guarded,
-    });
+    const { ranges } = this.#target;
+    const { physical } = ranges;
+    const { guarded } = this.#state;
+    const draftFor = (rows: PhysicalSelection): Draft => ({ changes: [{ rows, action: "delete" }], guarded });
+    const rootsAt = (ctids: Sql): PhysicalSelection => this.#rootsAt(among(ranges, ctids));
     const candidates = this.#rootsAt(chunk.parts[0]?.place as Sql);
     // Only a count can show that a trigger has quietly kept a row.
     const care: Care = this.#hasBlockers || canKeepRows(physical) ? { ...usual, level: "counted" } : usual;
@@ -116,18 +118,17 @@ export class Sweep<Part = undefined> implements Stepper {
       care.level === "counted" &&
       (graph.foreignKeysTo(physical).length > 0 || canKeepRows(physical) || chunk.size === 1);
     const look = (tx: Connection, limit: number): Promise<Verdict> => {
-      const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => selectRows(tx, this.#rootsAt(atRows(rows)));
+      const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => selectRows(tx, rootsAt(atRows(rows)));
       return judge({ tx, graph, rules: { limit }, rootsAmong }, candidates);
     };
     const verdict = needsCount ? await lookBelow(this.#slice, draftFor(candidates), care, look) : undefined;
     if (verdict instanceof Rollback) return verdict;
-    this.#hasBlockers = !!verdict && verdict.spared.size + verdict.going.blockers.length > 0;
+    this.#hasBlockers = !!verdict && total(verdict.skippedByKey) + verdict.going.blockers.length > 0;
 
     const free = verdict?.going.levels[0]?.flatMap(({ sets }) => sets) ?? [];
-    const rows = verdict ? this.#rootsAt(atCtids(free.flatMap(({ ctids }) => ctids))) : candidates;
+    const rows = verdict ? rootsAt(atCtids(free.flatMap(({ ctids }) => ctids))) : candidates;
     const mustGo = canKeepRows(physical) ? inTable(physical, isInSets(physical, free)) : undefined;
-    const byKey = Map.groupBy(verdict?.spared.values() ?? [], (foreignKey) => foreignKey.label);
-    const skippedByKey = Object.fromEntries([...byKey].map(([label, foreignKeys]) => [label, foreignKeys.length]));
+    const skippedByKey = verdict?.skippedByKey ?? {};
     const reads = this.#witness && { before: this.#witness.before(rows), after: [this.#witness.staying(raw("true"))] };
     const next = this.#next((state, { reads: { before, after } }: Applied) => {
       state.cursor = chunk.after();
@@ -162,13 +163,14 @@ export class Sweep<Part = undefined> implements Stepper {
   }
 
   #rootsAt(place: Sql): PhysicalSelection {
-    const { source, physical, guard } = this.#target;
-    return narrowed({ source, physical, where: guard.condition }, place);
+    const { source, ranges, guard } = this.#target;
+    return narrowed({ source, physical: ranges.physical, where: guard.condition }, place);
   }
 
   async #drainSingle({ values, descent }: NonNullable<SweepState["single"]>): Promise<void> {
-    const { source, physical, guard } = this.#target;
-    const root = rowRoot(source, physical, values, guard);
+    const { source, ranges, guard } = this.#target;
+    const { physical } = ranges;
+    const root = rowRoot(source, physical, values, { ...guard, condition: among(ranges, guard.condition) });
     const end = (state: SweepState): void => {
       state.guarded = [...new Set([...(state.guarded ?? []), ...(descent.guarded ?? [])])];
       state.single = undefined;

@@ -12,8 +12,8 @@ import { tooHeavy } from "../count.ts";
 
 /** Which of a chunk's roots may go now, and why the others stay. */
 export interface Verdict {
-  /** By id, each with the foreign key that protects it. */
-  readonly spared: ReadonlyMap<string, ForeignKey>;
+  /** How many stay, by the foreign key that protects them. */
+  readonly skippedByKey: Record<string, number>;
   /** Starts with the roots that may go, and any from elsewhere in the table that must go together with them. */
   readonly going: Walk;
 }
@@ -46,7 +46,7 @@ export async function judge(hearing: Hearing, chunk: PhysicalSelection): Promise
       );
 
   const first = await look([{ rows: chunk }]);
-  if (first.blockers.length === 0) return { spared: new Map(), going: first };
+  if (first.blockers.length === 0) return { skippedByKey: {}, going: first };
   const own = first.levels[0]?.flatMap(({ sets }) => sets.flatMap(rowsOf)) ?? [];
   let [roots, walk] = [own, first];
   if (strangersIn(first).length > 0) {
@@ -65,10 +65,13 @@ export async function judge(hearing: Hearing, chunk: PhysicalSelection): Promise
   }
 
   const staying = await sparedRoots(hearing, roots, walk);
-  const ids = new Set(own.map(({ id }) => id));
   const free = roots.filter(({ id }) => !staying.has(id));
   const going = walk === first && staying.size === 0 ? first : await look(at(free));
-  return { spared: new Map([...staying].filter(([id]) => ids.has(id))), going };
+  const causes = Map.groupBy(
+    own.flatMap(({ id }) => staying.get(id)?.label ?? []),
+    String,
+  );
+  return { skippedByKey: Object.fromEntries([...causes].map(([label, { length }]) => [label, length])), going };
 }
 
 /**
