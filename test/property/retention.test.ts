@@ -5,15 +5,10 @@ import { total } from "../../src/drain/counts.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import type { DrainError } from "../../src/errors.ts";
 import { runPolicy } from "../../src/retention/run.ts";
-import { configFor, deletedByTable, goneRows, openArena } from "./arena.ts";
+import { configFor, deletedByTable, detachByHand, goneRows, openArena } from "./arena.ts";
+import { detachedIn, expectDetachedForTheRest, expectWholeOrGone, orderFree } from "./many-roots.ts";
 import { ENDLESS_MS, outcomesOf, referee, settingsShape } from "./referee.ts";
-import { buildWorld, guardedWorldShape, hasRing, type Row, type WorldShape, worldShape } from "./world.ts";
-
-// Where a SET NULL can cut another key, the plain SQL's own result depends on the order in which it meets the rows.
-const orderFree = (shape: WorldShape) => ({
-  ...shape,
-  extraKeys: shape.extraKeys.map((key) => ({ ...key, withTenant: key.withTenant && !key.action.startsWith("SET") })),
-});
+import { buildWorld, detachingWorldShape, guardedWorldShape, hasRing, type Row, worldShape } from "./world.ts";
 
 interface Way {
   readonly policy: object;
@@ -76,6 +71,13 @@ test.for(Object.keys(WAYS))("so it does with %s", { timeout: 0 }, async (name) =
   expect(await runOutcomes(worldShape, 12, WAYS[name])).toContain("same as the plain SQL");
 });
 
+test("so it does with detach, against an UPDATE and then the DELETE", { timeout: 0 }, async () => {
+  const outcomes = await runOutcomes(detachingWorldShape, 25, [BY_AGE, ...WAYS["any age"]]);
+  expect(outcomes).toEqual(
+    expect.arrayContaining(["same as the plain SQL, rows detached", "skipped rows, rows detached"]),
+  );
+});
+
 async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_AGE]) {
   const arena = await openArena();
   const cases = fc.tuple(
@@ -98,7 +100,7 @@ async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_A
     const indexed = `${"keepNewest" in old ? "tenant, " : ""}${way.column ? "time" : "at"}`;
     if (isIndexed) await arena.pool.query(`CREATE INDEX ON ours.t0 (${indexed}); ANALYZE ours.t0`);
     const before = await arena.contents(world, "ours");
-    const objection = await arena.onTwin(`DELETE FROM twin.t0 WHERE ${way.sql} AND ${FILTER}`);
+    const objection = await arena.onTwin(`${detachByHand(world)} DELETE FROM twin.t0 WHERE ${way.sql} AND ${FILTER}`);
 
     const engine = new Engine(
       arena.pool,
@@ -121,28 +123,23 @@ async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_A
     expect(options.signal.aborted, "The run does not end.").toBe(false);
     expect(error?.code ?? "all_protected", error?.message).toBe("all_protected");
 
-    const isLeft = (row: Row) => after.has(`t${row.table} ${row.id}`);
-    const gone = world.doomedBy(world.roots.filter((row) => !isLeft(row)));
+    const left = expectWholeOrGone(world, after);
     // A row has not expired any more if a cascade has taken the newer rows that pushed it out.
-    const left = world.roots.filter(isLeft);
-    const skipped = left.filter((row) => way.expires?.(row, all.filter(isLeft)) ?? true).length;
-    expect(
-      world.rows
-        .flat()
-        .filter((row) => isLeft(row) === gone.has(row))
-        .map((row) => `t${row.table} ${row.id}`),
-    ).toEqual([]);
+    const others = all.filter(({ id }) => after.has(`t0 ${id}`));
+    const skipped = left.filter((row) => way.expires?.(row, others) ?? true).length;
     expect(total(result.skippedByKey)).toBe(skipped);
     expect(result.partial).toBe(false);
     expect(seen.counts.deletedByTable).toEqual(deletedByTable(before, after));
     const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
     expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
 
+    const detached = skipped > 0 && (await expectDetachedForTheRest(arena, world, left, after));
+    if (detached) return `skipped rows${detached}`;
     if (skipped > 0)
       return objection ? "skipped rows, and the plain SQL fails" : "skipped rows although the plain SQL succeeds";
     if (left.length > 0) return "kept rows in the place of newer ones";
     if (objection) return "deleted all although the plain SQL fails";
     expect(after).toEqual(await arena.contents(world, "twin"));
-    return "same as the plain SQL";
+    return `same as the plain SQL${detachedIn(world)}`;
   });
 }
