@@ -5,12 +5,32 @@ import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
+import type { Wait } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
+import type { Restored } from "./replay.ts";
 
 /** The work that an archive belongs to. */
 export interface Owner {
   readonly kind: "drain" | "run";
   readonly id: string;
+}
+
+export const PROCESS_LOST = {
+  code: "process_lost",
+  message: "Its process was killed or cut off before the end. Run the same command again to finish.",
+};
+
+/** The record of a restore. The counts by table include earlier attempts, and the rest is the latest one's. */
+export interface Restore extends Partial<Restored> {
+  readonly status: "running" | "completed" | "failed";
+  readonly requestedBy: string;
+  readonly foreground: { readonly host: string; readonly pid: number };
+  readonly startedAt: string;
+  readonly finishedAt: string | null;
+  /** Those that it had to put back. */
+  readonly rows: number;
+  readonly waiting: Omit<Wait, "retryInMs"> | null;
+  readonly error: { readonly code: string; readonly message: string } | null;
 }
 
 /** An archive as the commands show it. It holds no value of any row. */
@@ -25,11 +45,18 @@ export interface Archive extends Owner {
   readonly isFinished: boolean;
   /** null while the work goes on, and once its rows have gone. */
   readonly expiresAt: string | null;
+  readonly restore: Restore | null;
 }
 
 const OWNERS = raw(`pgdrain.archives a
   LEFT JOIN pgdrain.drains d ON d.id = a.drain_id LEFT JOIN pgdrain.runs r ON r.id = a.run_id`);
-const IS_FINISHED = raw("coalesce(d.finished_at, r.finished_at) IS NOT NULL OR coalesce(d.id, r.id) IS NULL");
+const IS_FINISHED = raw(`(coalesce(d.finished_at, r.finished_at) IS NOT NULL OR coalesce(d.id, r.id) IS NULL)
+  AND (coalesce(d.status, r.status) = 'running' AND coalesce(d.alive_until, r.alive_until) > statement_timestamp()) IS NOT TRUE`);
+const RESTORE = raw(`a.restore || CASE
+  WHEN a.status = 'restored' THEN jsonb_build_object('status', 'completed', 'finishedAt', a.written_at, 'waiting', NULL, 'error', NULL)
+  WHEN a.alive_until > statement_timestamp() THEN jsonb_build_object('status', 'running', 'finishedAt', NULL, 'waiting', a.waiting)
+  ELSE jsonb_build_object('status', 'failed', 'finishedAt', greatest(a.written_at, (a.restore ->> 'startedAt')::timestamptz),
+    'waiting', NULL, 'error', coalesce(nullif(a.restore -> 'error', 'null'), '${JSON.stringify(PROCESS_LOST)}')) END`);
 const EXPIRY = sql`CASE WHEN (${IS_FINISHED}) AND a.status IN ('kept', 'restoring')
   THEN greatest(a.written_at, d.finished_at, r.finished_at) + a.keep END`;
 const RECORDS_A_BATCH = 32;
@@ -70,11 +97,12 @@ export function openArchive(
   });
 }
 
-function archivesWhere(where: Sql): Sql {
+export function archivesWhere(where: Sql): Sql {
   return sql`
       SELECT CASE WHEN a.run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(a.drain_id, a.run_id)::text AS id,
              a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, '') AS subject, a.status, size.*,
-             a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${EXPIRY} AS "expiresAt"
+             a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${EXPIRY} AS "expiresAt",
+             ${RESTORE} AS restore
       FROM ${OWNERS}, LATERAL (
         SELECT coalesce(sum(row_count), 0) AS rows, coalesce(sum(bytes), 0) AS bytes
         FROM pgdrain.archive_rows WHERE archive_id = a.id) size
@@ -114,7 +142,7 @@ export function requireRows(archive: Archive): void {
   throw new DrainError("refused", "no_archive", `${problem} See pg-drain archive list.`);
 }
 
-/** Refuses work that the queue has not finished. */
+/** Refuses work that goes on. */
 export function requireFinished({ kind, id, subject, isFinished }: Archive): void {
   if (isFinished) return;
   const command = kind === "drain" ? `cancel ${id} --force` : `cancel --policy ${subject}`;
@@ -139,7 +167,8 @@ export async function pruneArchives(db: Database, rest: () => Promise<boolean>):
       DELETE FROM pgdrain.archives WHERE id IN (
         SELECT a.id FROM ${OWNERS} WHERE coalesce(d.id, r.id) IS NULL AND a.status IN ('restored', 'dropped') AND NOT ${hasRows})`);
     return connection.rows(sql`
-      SELECT a.id FROM ${OWNERS} WHERE ${EXPIRY} < now() OR (a.status = 'dropped' AND ${hasRows}) ORDER BY a.id`);
+      SELECT a.id FROM ${OWNERS} 
+      WHERE (${EXPIRY} < now() AND (a.alive_until > now()) IS NOT TRUE) OR (a.status = 'dropped' AND ${hasRows}) ORDER BY a.id`);
   });
   for (const [id = ""] of due) if (await rest()) await dropArchive(db, id, rest);
 }

@@ -1,3 +1,4 @@
+import type { ClientBase } from "pg";
 import { findTable } from "../catalog/names.ts";
 import type { Connection } from "../db/connection.ts";
 import { isConnectionLoss, isLockConflict, sqlState } from "../db/errors.ts";
@@ -17,7 +18,7 @@ import { addRestored, type Restored, replayBatch } from "./replay.ts";
 export interface RestoreOptions extends Pick<Observer, "onWait"> {
   readonly signal?: AbortSignal;
   /** Runs inside each batch's transaction. */
-  beforeCommit?(): void;
+  beforeCommit?(tx: ClientBase): void | Promise<void>;
   afterCommit?(batch: Restored, seconds: number): void;
 }
 
@@ -52,7 +53,8 @@ async function threats(tx: Connection, { config }: Engine, archive: Archive, sha
   const drains = await tx.rows(sql`
     SELECT other.id, (other.parent_table, other.parent_key) = (own.parent_table, own.parent_key) AS is_same
     FROM pgdrain.drains other LEFT JOIN pgdrain.drains own ON own.id = ${archive.kind === "drain" ? archive.id : null}
-    WHERE other.finished_at IS NULL AND other.parent_table = ANY (${[archive.subject, ...tables]}::text[])
+    WHERE (other.finished_at IS NULL OR other.status = 'running' AND other.alive_until > now())
+      AND other.parent_table = ANY (${[archive.subject, ...tables]}::text[])
     ORDER BY is_same DESC NULLS LAST, other.id LIMIT 5`);
   const findings = drains.map(([id, isSame]) =>
     finding(isSame === "t", `Drain ${id}`, `See pg-drain show ${id}, and cancel it.`),
@@ -113,16 +115,21 @@ async function restoreLatestBatch(
     UPDATE pgdrain.archives SET status = ${batch ? "restoring" : "restored"}, written_at = now() WHERE id = ${archiveId}`);
   if (!batch) {
     if (archive.kind === "drain")
-      tx.queue(
-        sql`UPDATE pgdrain.drains SET is_half_done = false, partial_rows = '[]', half_emptied = NULL WHERE id = ${archive.id}`,
-      );
+      tx.queue(sql`
+        UPDATE pgdrain.drains SET is_half_done = false, partial_rows = '[]', half_emptied = NULL,
+          status = CASE status WHEN 'completed' THEN status ELSE 'cancelled' END
+        WHERE id = ${archive.id}`);
     return undefined;
   }
   const where = sql`archive_id = ${archiveId} AND batch = ${batch}`;
   useExactText(tx);
   const restored = await replayBatch(tx, where);
   tx.queue(sql`DELETE FROM pgdrain.archive_rows WHERE ${where}`);
-  options.beforeCommit?.();
+  tx.queue(sql`
+    UPDATE pgdrain.archives SET restore = restore || (
+      SELECT jsonb_object_agg(key, pgdrain.add_tallies(coalesce(restore -> key, '{}'), value)) FROM jsonb_each(${JSON.stringify(restored)}::jsonb))
+    WHERE id = ${archiveId}`);
+  await options.beforeCommit?.(tx.client);
   return restored;
 }
 

@@ -15,7 +15,7 @@ export type BeforeDelete = (rows: HookRow[], tx: HookTransaction) => unknown;
 export type AfterDelete = (rows: HookRow[]) => unknown;
 
 export interface FinishedDrain {
-  /** Absent for a drain that ran in the foreground. */
+  /** Absent for a drain in the foreground that has no record. */
   readonly id?: string;
   readonly table: string;
   readonly key: string | Record<string, string>;

@@ -47,6 +47,8 @@ export interface Wait {
 }
 
 export interface Observer {
+  /** Called before the first batch with the id of the work's record, where it has one. */
+  onRecord?(id: string): void;
   /** Runs inside the batch's transaction. A throw rolls the batch back and ends the slice with that error. */
   beforeCommit?(tx: ClientBase, batch: BatchReport): Promise<void>;
   afterCommit?(batch: BatchReport, seconds: number): void;

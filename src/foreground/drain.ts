@@ -8,27 +8,29 @@ import { addCounts, NO_COUNTS, progressOf } from "../drain/counts.ts";
 import { drainSlice, halfEmptied } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import { callOnFinished } from "../drain/hook-calls.ts";
-import type { DrainResult, DrainSliceOptions, Observer, SavedState } from "../drain/types.ts";
+import type { DrainResult, DrainSliceOptions, SavedState } from "../drain/types.ts";
 import { DrainError, type Progress } from "../errors.ts";
 import { keyAsText, type Parent } from "../rows/parent.ts";
+import type { DrainRecorder, DrainRequest } from "./drain-record.ts";
 import { needsSchema, openForeground } from "./open.ts";
-import type { ForegroundRecord } from "./record.ts";
+import type { ForegroundStore } from "./store.ts";
 
 export interface ForegroundOptions extends DrainSliceOptions {
   /** Says whether to go on with another slice. Without it there is one. */
   goOn?(sofar: DrainResult): boolean;
   /** How long to archive the rows, in place of the parent's `archive`. */
   readonly archiveMs?: number;
+  /** What the choice of a bulk job's rows found, for its record. */
+  readonly counts?: { readonly matchedRows: number; readonly missingKeys: number };
 }
 
-/** `id` is there if the work was archived. */
+/** `id` is there if the work has a record. */
 export type ForegroundResult = DrainResult & { readonly id?: string };
 
 /** One row, or a bulk job. */
-interface Subject extends Pick<FinishedDrain, "table" | "key"> {
+interface Subject extends DrainRequest {
   slice(options: DrainSliceOptions): Promise<DrainResult>;
   halfEmptied(state: SavedState): string[];
-  readonly isBulk?: boolean;
 }
 
 /** Drains in this process. The result, or an error's `progress`, adds up all the slices. */
@@ -44,53 +46,69 @@ export async function drainInForeground(
 /** The same for many rows. */
 export function bulkInForeground(engine: Engine, job: BulkJob, options: ForegroundOptions): Promise<ForegroundResult> {
   const slice: Subject["slice"] = (each) => bulkSlice(engine, job, each);
-  return inForeground(
-    engine,
-    { table: job.table, key: {}, slice, halfEmptied: halfEmptiedInBulk, isBulk: true },
-    options,
-  );
+  const bulk = { columns: [], matchedRows: job.keys.count, missingKeys: 0, ...options.counts };
+  return inForeground(engine, { table: job.table, bulk, slice, halfEmptied: halfEmptiedInBulk }, options);
 }
 
-/** Archived work gets a record, whose id travels in its state from one call to the next. */
 async function inForeground(engine: Engine, subject: Subject, options: ForegroundOptions): Promise<ForegroundResult> {
-  const record = await openRecord(engine, subject, options).catch((error) => Promise.reject(toDrainError(error)));
-  if (!record) return runSlices(engine, subject, options);
-  const { id, archiveId } = record;
-  const result = await runSlices(engine, subject, {
-    ...options,
-    archiveId,
-    observer: record.observing(options.observer),
-  }).catch(async (error) => {
-    if (!(error instanceof DrainError)) throw error;
-    if (error.progress) Object.assign(error.progress, { id });
-    await record.end(error.progress?.partialRows ?? [], error).catch(() => {});
-    throw error;
-  });
-  if (result.status === "over_budget") return { ...result, id, state: { ...result.state, recordId: id } };
-  await record.end(result.partialRows);
-  return { ...result, id };
+  const { store, recorder } = await open(engine, subject, options).catch((error) =>
+    Promise.reject(toDrainError(error)),
+  );
+  const recorded = recorder?.observing(options.observer) ?? options.observer;
+  const observer = store?.observing(recorded, recorder?.record.owner) ?? recorded;
+  const id = recorder && { id: recorder.record.id };
+  let isAnnounced = false;
+  const announce = async (status: FinishedDrain["status"], progress: Progress): Promise<void> => {
+    await callOnFinished(engine.config, { ...id, table: subject.table, key: subject.key ?? {}, ...progress, status });
+    isAnnounced = engine.config.onFinished !== undefined;
+  };
+
+  let result: DrainResult | undefined;
+  let error: DrainError | undefined;
+  try {
+    result = await runSlices(store, subject, { ...options, observer, archiveId: recorder?.archiveId });
+    if (result.status === "completed") await announce("completed", result);
+    else if (options.goOn) error = new DrainError("failed", "interrupted", "It was stopped after a batch.");
+    const state = result.status === "over_budget" && recorder && { state: recorder.withReference(result.state) };
+    return { ...result, ...id, ...state };
+  } catch (cause) {
+    // An observer's own error is no business of the record's, and may quote a row.
+    error =
+      cause instanceof DrainError
+        ? cause
+        : new DrainError("failed", "unexpected_error", "An error ended it, which its caller was given.");
+    const progress = result ? progressOf(result, result.partialRows) : error.progress;
+    if (!result && progress && error.kind !== "usage") await announce(error.kind, progress).catch(() => {});
+    error.progress = progress && { ...progress, ...id };
+    throw cause;
+  } finally {
+    await recorder?.end({ result, error, isAnnounced });
+  }
 }
 
-async function openRecord(
+async function open(
   engine: Engine,
-  { table, key, isBulk }: Subject,
+  subject: Subject,
   { archiveMs, state }: ForegroundOptions,
-): Promise<ForegroundRecord | undefined> {
-  const earlierId = typeof state?.recordId === "string" ? state.recordId : undefined;
-  if (!archiveMs && !earlierId && !Object.values(engine.config.parents).some(({ archive }) => archive))
-    return undefined;
-  await engine.db.requireUsable();
-  const keepMs = archiveMs ?? configuredArchive(engine.config, await engine.schema({ table: [table] }));
-  if (!keepMs && !earlierId) return undefined;
-  if (!(await openForeground(engine, null))) throw needsSchema("An archive needs pg-drain's tables.");
-  const { recordDrain } = await import("./record.ts");
-  return recordDrain(engine, { table, key: isBulk ? undefined : key }, keepMs, earlierId);
+): Promise<{ store?: ForegroundStore; recorder?: DrainRecorder }> {
+  const store = await openForeground(engine, null);
+  const mayArchive = Object.values(engine.config.parents).some(({ archive }) => archive);
+  const keepMs =
+    archiveMs ??
+    (mayArchive ? configuredArchive(engine.config, await engine.schema({ table: [subject.table] })) : undefined);
+  if (store?.keepsRecords) {
+    const { DrainRecorder } = await import("./drain-record.ts");
+    return { store, recorder: await DrainRecorder.open(engine, subject, keepMs, state) };
+  }
+  if (keepMs || Object(state?.record).isArchived) throw needsSchema("An archive needs pg-drain's tables.");
+  return { store };
 }
 
-async function runSlices(engine: Engine, subject: Subject, options: ForegroundOptions): Promise<DrainResult> {
-  const { table, key } = subject;
-  const store = await openForeground(engine, null).catch((error) => Promise.reject(toDrainError(error)));
-  const observer: Observer | undefined = store?.observing(options.observer) ?? options.observer;
+async function runSlices(
+  store: ForegroundStore | undefined,
+  subject: Subject,
+  options: ForegroundOptions,
+): Promise<DrainResult> {
   let result: DrainResult | undefined;
   const withEarlier = (progress: Progress | undefined): Progress => {
     const parts = [result, progress].filter((part) => part !== undefined);
@@ -103,7 +121,7 @@ async function runSlices(engine: Engine, subject: Subject, options: ForegroundOp
   try {
     do {
       const state = result?.status === "over_budget" ? result.state : options.state;
-      const slice = await subject.slice({ ...options, state, observer });
+      const slice = await subject.slice({ ...options, state });
       result = { ...slice, ...withEarlier(slice) };
       await store?.deliver();
     } while (result.status === "over_budget" && options.goOn?.(result));
@@ -115,13 +133,7 @@ async function runSlices(engine: Engine, subject: Subject, options: ForegroundOp
     cause.progress = withEarlier(cause.progress ?? between);
     // The first error is the one to report; calls that fail here stay owed.
     if (cause.code !== "hook_failed") await store?.deliver().catch(() => {});
-    if (cause.kind !== "usage")
-      await callOnFinished(engine.config, { table, key, status: cause.kind, ...cause.progress }).catch(() => {});
     throw cause;
   }
-  if (result.status !== "completed") return result;
-  await callOnFinished(engine.config, { table, key, ...result }).catch((error: DrainError) => {
-    throw Object.assign(error, { progress: withEarlier(undefined) });
-  });
   return result;
 }

@@ -4,21 +4,33 @@ import { hasAfterDelete } from "../drain/hook-calls.ts";
 import { type DrainError, usageError } from "../errors.ts";
 import type { ForegroundStore } from "./store.ts";
 
+// By the catalog alone, since naming a table in a closed schema is an error.
 const INSTALLATION = raw(`
-  SELECT has_schema_privilege(n.oid, 'USAGE') AND coalesce(has_function_privilege(p.oid, 'EXECUTE'), false)
+  SELECT has_schema_privilege(n.oid, 'USAGE') AND coalesce(has_function_privilege(p.oid, 'EXECUTE'), false),
+         (SELECT count(*) = 6 FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attname = 'alive_until',
+                                   unnest('{SELECT,INSERT,UPDATE}'::text[]) privilege
+          WHERE relnamespace = n.oid AND relname IN ('drains', 'runs') AND has_table_privilege(c.oid, privilege))
+         AND EXISTS (SELECT FROM pg_proc f WHERE f.pronamespace = n.oid AND f.proname = 'add_tallies' AND has_function_privilege(f.oid, 'EXECUTE'))
   FROM pg_namespace n LEFT JOIN pg_proc p ON pronamespace = n.oid AND proname = 'may_commit' WHERE nspname = 'pgdrain'`);
+
+async function readAccess({ db }: Engine): Promise<{ schema: "absent" | "closed" | "open"; keepsRecords: boolean }> {
+  const [[isOpen, keepsRecords] = []] = await db.withConnection((connection) => connection.rows(INSTALLATION));
+  return { schema: isOpen === "t" ? "open" : isOpen ? "closed" : "absent", keepsRecords: keepsRecords === "t" };
+}
 
 /** Whether our schema is in this database, and open to this role. */
 export async function installation(engine: Engine): Promise<"absent" | "closed" | "open"> {
-  const isOpen = await engine.db.withConnection((connection) => connection.value(INSTALLATION));
-  if (isOpen === undefined) return "absent";
-  return isOpen === "t" ? "open" : "closed";
+  return (await readAccess(engine)).schema;
 }
 
-/** Work outside the queue needs no schema of ours. Where there is one, it heeds the pauses and owes its hooks there. */
+/**
+ * Work outside the queue needs no schema of ours. Where there is one, it heeds the pauses and owes its hooks there.
+ * It keeps a record too, if the tables are current and its role may write them.
+ */
 export async function openForeground(engine: Engine, policy: string | null): Promise<ForegroundStore | undefined> {
   await engine.db.requireUsable();
-  if ((await installation(engine)) === "open") return (await import("./store.ts")).ForegroundStore.open(engine, policy);
+  const { schema, keepsRecords } = await readAccess(engine);
+  if (schema === "open") return (await import("./store.ts")).ForegroundStore.open(engine, policy, keepsRecords);
   if (!hasAfterDelete(engine.config)) return undefined;
   throw needsSchema("afterDelete hooks need pg-drain's tables, so that a crash loses no call.");
 }

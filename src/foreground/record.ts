@@ -1,98 +1,79 @@
-import { openArchive } from "../archive/archives.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { BatchReport, Observer } from "../drain/types.ts";
-import type { DrainError } from "../errors.ts";
-import { keyValues, type Parent } from "../rows/parent.ts";
-import { parseId } from "../store/drains.ts";
-import { eq, sql } from "../store/drizzle.ts";
-import { requireMigrated } from "../store/migrations.ts";
-import { storedError } from "../store/runs.ts";
-import { drains, runs } from "../store/schema.ts";
+import { DrainError } from "../errors.ts";
+import { and, type PgUpdateSetSource, type SQL, sql } from "../store/drizzle.ts";
+import type { Owner } from "../store/outbox.ts";
+import { drains, type runs } from "../store/schema.ts";
 import { type Store, storeOn } from "../store/store.ts";
-import { countedBatch } from "../store/work.ts";
+import { type Claim, countedBatch, ENDED, isHeld } from "../store/work.ts";
+import { aliveUntil, Lease, thisProcess } from "./lease.ts";
 
-/** A record is written as ended, so that no worker takes it up and it is true as it stands if the process dies. */
-const UNFINISHED = {
-  status: "cancelled",
-  error: { code: "unfinished", message: "A foreground process is at work on it, or stopped before its end." },
-  requestedBy: sql`session_user`,
-  startedAt: sql`now()`,
-  finishedAt: sql`now()`,
-} as const;
+type Values = PgUpdateSetSource<typeof drains> | PgUpdateSetSource<typeof runs>;
 
-/** The record of an archived drain in the foreground. Its id is what `restore` takes. */
-export interface ForegroundRecord {
+/** The columns of a record that this process is at work on. `standing.ts` says why it has an end. */
+export const underWay = (engine: Engine) =>
+  ({
+    status: "running",
+    foreground: thisProcess(),
+    aliveUntil: aliveUntil(engine),
+    finishedAt: sql`clock_timestamp()`,
+    waiting: null,
+    error: null,
+  }) as const;
+
+export const REQUESTED = { requestedBy: sql`session_user`, startedAt: sql`now()` } as const;
+
+/** Another batch of the same run holds the record until its commit. */
+const WAITS_ITS_TURN = sql`set_config('lock_timeout', '2s', true) IS NOT NULL`;
+
+/** The record of a drain or a run, for as long as this process works on it. */
+export class ForegroundRecord {
   readonly id: string;
-  readonly archiveId?: string;
-  observing(observer: Observer | undefined): Observer;
-  end(partialRows: readonly string[], error?: DrainError): Promise<void>;
-}
+  readonly owner: Owner;
+  readonly #engine: Engine;
+  readonly #table: typeof drains | typeof runs;
+  readonly #isHeld: SQL;
+  readonly #lease: Lease;
 
-/** Without a `key` it is a bulk job's. With `earlierId` it goes on with that record. */
-export async function recordDrain(
-  engine: Engine,
-  { table: name, key }: Pick<Parent, "table"> & Partial<Parent>,
-  keepMs: number | undefined,
-  earlierId: string | undefined,
-): Promise<ForegroundRecord> {
-  const store = storeOn(engine.db.source);
-  await requireMigrated(store);
-  const create = async (): Promise<bigint> => {
-    const { table } = (await engine.schema({ table: [name] })).graph.root;
-    const values = { table: table.sqlName, key: key === undefined ? null : keyValues(table, key), announced: true };
-    const [created] = await store
-      .insert(drains)
-      .values({ ...UNFINISHED, ...values })
-      .returning({ id: drains.id });
-    return created?.id as bigint;
-  };
-  const id = earlierId === undefined ? await create() : parseId(earlierId);
-  const archiveId = await openArchive(engine.db, { kind: "drain", id: String(id) }, keepMs);
-  const withId = (batch: BatchReport): BatchReport => ({ ...batch, state: { ...batch.state, recordId: String(id) } });
-  return {
-    id: String(id),
-    archiveId,
-    observing: (observer) => ({
+  constructor(engine: Engine, table: typeof drains | typeof runs, claim: Claim) {
+    this.id = String(claim.id);
+    this.owner = table === drains ? { drainId: claim.id } : { runId: claim.id };
+    this.#engine = engine;
+    this.#table = table;
+    this.#isHeld = isHeld(table, claim);
+    this.#lease = new Lease(engine, table, this.#isHeld);
+  }
+
+  /** Counts each batch in that batch's transaction, which commits only if the record is still ours and meets `only`. */
+  observing(observer: Observer | undefined, more: (batch: BatchReport) => Values, only?: SQL): Observer {
+    observer?.onRecord?.(this.id);
+    return {
       ...observer,
-      afterCommit: (batch, seconds) => observer?.afterCommit?.(withId(batch), seconds),
-      async beforeCommit(client, batch): Promise<void> {
-        await storeOn(client)
-          .update(drains)
-          .set({ ...countedBatch(batch), isParentGone: batch.isParentGone, finishedAt: sql`now()` })
-          .where(eq(drains.id, id));
-        await observer?.beforeCommit?.(client, withId(batch));
+      onWait: (wait) => {
+        this.#lease.waits(wait);
+        return observer?.onWait?.(wait);
       },
-    }),
-    async end(partialRows, error): Promise<void> {
-      // `failed` is for drains that wait for a retry, and is never pruned.
-      const isRefused = sql`${error?.kind !== "failed"} AND deleted_by_table = '{}' AND updated_by_table = '{}'`;
-      const status = error ? sql`CASE WHEN ${isRefused} THEN 'refused' ELSE 'cancelled' END` : "completed";
-      if (error) await store.execute(sql`DELETE FROM pgdrain.archives WHERE drain_id = ${id} AND batches = 0`);
-      await store
-        .update(drains)
-        .set({
-          status,
-          error: error ? storedError(error) : null,
-          partialRows: [...partialRows],
-          finishedAt: sql`now()`,
-        })
-        .where(eq(drains.id, id));
-    },
-  };
+      beforeCommit: async (client, batch) => {
+        const values = { ...underWay(this.#engine), ...countedBatch(batch), batches: sql`batches + 1`, ...more(batch) };
+        if (!(await this.#update(storeOn(client), values, and(only, WAITS_ITS_TURN))))
+          throw cancelled(this.#table === drains ? `Drain ${this.id}` : `Run ${this.id}`);
+        await observer?.beforeCommit?.(client, batch);
+      },
+    };
+  }
+
+  /** If this cannot be written, the record says that its process was lost. The work's own outcome matters more. */
+  async end(values: Values): Promise<void> {
+    await this.#lease.end();
+    const { finishedAt, waiting } = ENDED;
+    await this.#update(storeOn(this.#engine.db.source), { finishedAt, waiting, ...values }).catch(() => {});
+  }
+
+  async #update(store: Store, values: Values, only?: SQL): Promise<boolean> {
+    return (await store.update(this.#table).set(values).where(and(this.#isHeld, only))).rowCount === 1;
+  }
 }
 
-/** Gives the id of an archived run's record, which `recordForegroundRun` completes. */
-export async function recordRunStart(store: Store, policy: string, definition: string): Promise<bigint> {
-  await requireMigrated(store);
-  const [created] = await store
-    .insert(runs)
-    .values({ ...UNFINISHED, policy, definition })
-    .returning({ id: runs.id });
-  return created?.id as bigint;
-}
-
-export async function forgetRun(store: Store, id: bigint): Promise<void> {
-  await store.execute(
-    sql`WITH archive AS (DELETE FROM pgdrain.archives WHERE run_id = ${id}) DELETE FROM pgdrain.runs WHERE id = ${id}`,
-  );
+export function cancelled(work: string): DrainError {
+  return new DrainError("failed", "cancelled", `${work} has been cancelled, or other work has taken its place.`);
 }

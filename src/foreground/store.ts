@@ -4,39 +4,41 @@ import { afterDeleteHooks, callAfterDelete, hasAfterDelete } from "../drain/hook
 import type { Observer } from "../drain/types.ts";
 import { DrainError, type ErrorKind } from "../errors.ts";
 import { rateLedger } from "../store/live-rate.ts";
-import { addToOutbox, nextForegroundCall, releaseHookCalls, removeHookCall } from "../store/outbox.ts";
+import { addToOutbox, nextForegroundCall, type Owner, releaseHookCalls, removeHookCall } from "../store/outbox.ts";
 import { mayCommit } from "../store/pauses.ts";
 import { type Store, storeOn } from "../store/store.ts";
 
 /** What foreground work does in our schema. It calls its own afterDelete hooks; a worker takes over those it misses. */
 export class ForegroundStore {
   readonly store: Store;
+  readonly keepsRecords: boolean;
   readonly #engine: Engine;
   readonly #policy: string | null;
   readonly #owed = new Set<bigint>();
   readonly #inTurn = pLimit(1);
 
-  private constructor(engine: Engine, policy: string | null) {
+  private constructor(engine: Engine, policy: string | null, keepsRecords: boolean) {
+    this.keepsRecords = keepsRecords;
     this.store = storeOn(engine.db.source);
     this.#engine = engine;
     this.#policy = policy;
   }
 
-  static async open(engine: Engine, policy: string | null): Promise<ForegroundStore> {
-    const foreground = new ForegroundStore(engine, policy);
+  static async open(engine: Engine, policy: string | null, keepsRecords: boolean): Promise<ForegroundStore> {
+    const foreground = new ForegroundStore(engine, policy, keepsRecords);
     await foreground.#requireUnpaused(foreground.store, "refused");
     engine.throttle.heed(rateLedger(foreground.store));
     await foreground.deliver();
     return foreground;
   }
 
-  observing(observer: Observer | undefined): Observer {
+  observing(observer: Observer | undefined, owner?: Owner): Observer {
     return {
       ...observer,
       beforeCommit: async (client, batch) => {
         const tx = storeOn(client);
         await this.#requireUnpaused(tx, "failed");
-        for (const id of await addToOutbox(tx, batch.deliveries)) this.#owed.add(id);
+        for (const id of await addToOutbox(tx, batch.deliveries, owner, true)) this.#owed.add(id);
         await observer?.beforeCommit?.(client, batch);
       },
     };
@@ -51,7 +53,7 @@ export class ForegroundStore {
   async #deliverAll(): Promise<void> {
     const { config } = this.#engine;
     while (hasAfterDelete(config)) {
-      const next = await nextForegroundCall(this.store, [...this.#owed], afterDeleteHooks(config));
+      const next = await nextForegroundCall(this.store, [...this.#owed], afterDeleteHooks(config), this.keepsRecords);
       if (!next) return;
       try {
         await callAfterDelete(config, { hook: next.hook as string, rows: next.rows });
@@ -63,7 +65,7 @@ export class ForegroundStore {
           `${(error as Error).message} The call stays owed: a worker makes it again, or the next run, with --if-exists if the row has gone.`,
         );
       }
-      await removeHookCall(this.store, next.id);
+      await removeHookCall(this.store, next);
       this.#owed.delete(next.id);
     }
   }

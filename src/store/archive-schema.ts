@@ -18,6 +18,10 @@ export const archives = pgdrain.table(
     batches: integer("batches").notNull().default(0),
     /** The rows that triggers and hooks changed, which it does not hold. */
     unarchivedByTable: jsonb("unarchived_by_table").notNull().default({}),
+    /** The record of its restore, and with the next two whether that runs. */
+    restore: jsonb("restore"),
+    aliveUntil: timestamp("alive_until", { withTimezone: true }),
+    waiting: jsonb("waiting"),
     writtenAt: timestamp("written_at", { withTimezone: true }).notNull().defaultNow(),
   },
   (table) => [

@@ -1,11 +1,12 @@
 import type { Config } from "../config/schema.ts";
 import type { Forecast } from "../drain/forecast/rate.ts";
 import { measuredDrain } from "./drain-views.ts";
-import { eq, sql } from "./drizzle.ts";
+import { sql } from "./drizzle.ts";
 import { pausedScopes } from "./pauses.ts";
 import { forecastsOf } from "./progress.ts";
 import { latestRuns, measuredRun } from "./run-views.ts";
 import { drains, type RunRecord } from "./schema.ts";
+import { IS_ALIVE } from "./standing.ts";
 import type { Store } from "./store.ts";
 
 /** The state of the whole queue. Times are seconds since 1970. */
@@ -36,11 +37,14 @@ export interface Backlog {
   readonly latestSuccesses: readonly RunRecord[];
 }
 
+/** Foreground work answers to whoever started it. */
+const QUEUED_DRAINS = sql`(SELECT * FROM pgdrain.drains WHERE foreground IS NULL) drains`;
+
 // Paused work keeps the note of its last wait, which no longer says why it stands still. So does work that a throttle
 // held in its last slice, and that now only waits for its turn.
 const WAITS = sql`
   SELECT waiting ->> 'reason' AS reason, count(*) FROM (
-    SELECT waiting, NULL AS policy FROM pgdrain.drains WHERE status IN ('queued', 'running')
+    SELECT waiting, NULL AS policy FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running')
     UNION ALL SELECT waiting, policy FROM pgdrain.runs WHERE finished_at IS NULL
     UNION ALL SELECT tasks.waiting, policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id) work
   WHERE waiting IS NOT NULL AND NOT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', policy))
@@ -55,22 +59,22 @@ const SCHEDULED_SINCE = sql`
 const SUMMARY = sql`
   SELECT json_build_object(
     'drains', (SELECT coalesce(json_object_agg(status, count), '{}') FROM (
-                 SELECT status, count(*) FROM pgdrain.drains
+                 SELECT status, count(*) FROM ${QUEUED_DRAINS}
                  WHERE status IN ('queued', 'running', 'paused', 'failed', 'refused') GROUP BY 1) statuses),
     'waiting', (SELECT coalesce(json_object_agg(reason, count), '{}') FROM (${WAITS}) waits),
     'due', json_build_object(
-             'drain', (SELECT count(*) FROM pgdrain.drains WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
+             'drain', (SELECT count(*) FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
              'retention', (SELECT count(*) FROM pgdrain.runs LEFT JOIN pgdrain.tasks ON run_id = runs.id WHERE finished_at IS NULL)),
     'archiveBytes', pg_total_relation_size('pgdrain.archive_rows'),
     'rowsPerSecond', (SELECT rows_per_second FROM pgdrain.throttle),
     'vacuuming', ARRAY(SELECT policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id
                        GROUP BY 1 HAVING bool_and(task ? 'vacuum')),
-    'partialDrains', (SELECT count(*) FROM pgdrain.drains WHERE is_half_done OR partial_rows <> '[]'),
-    'oldestDueAt', (SELECT extract(epoch FROM min(${DUE_AT})) FROM pgdrain.drains
+    'partialDrains', (SELECT count(*) FROM ${QUEUED_DRAINS} WHERE is_half_done OR partial_rows <> '[]'),
+    'oldestDueAt', (SELECT extract(epoch FROM min(${DUE_AT})) FROM ${QUEUED_DRAINS}
                     WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
     'lastProgressAt', extract(epoch FROM greatest(
-                 (SELECT max(finished_at) FROM pgdrain.drains WHERE status = 'completed'),
-                 (SELECT max(progress_at) FROM pgdrain.drains WHERE status IN ('queued', 'running', 'paused', 'failed')))),
+                 (SELECT max(finished_at) FROM ${QUEUED_DRAINS} WHERE status = 'completed'),
+                 (SELECT max(progress_at) FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running', 'paused', 'failed')))),
     'pendingHooks', (SELECT count(*) FROM pgdrain.deliveries),
     'oldestHookAt', (SELECT extract(epoch FROM min(created_at)) FROM pgdrain.deliveries),
     'scheduledSince', (${SCHEDULED_SINCE})) AS summary`;
@@ -86,7 +90,7 @@ async function runningForecasts(
   const running = await store
     .select({ id, status, deletedByTable, updatedByTable, startedAt, finishedAt })
     .from(drains)
-    .where(eq(status, "running"))
+    .where(sql`status = 'running' AND foreground IS NULL`)
     .orderBy(id)
     .limit(MOST_FORECASTS);
   const all = await forecastsOf(store, [
@@ -100,13 +104,13 @@ async function runningForecasts(
 export async function readBacklog(store: Store, policies: readonly string[]): Promise<Backlog> {
   const { rows } = await store.execute<{ summary: Backlog }>(SUMMARY);
   const paused = await pausedScopes(store);
-  const latest = await latestRuns(store, policies);
+  const latest = await latestRuns(store, policies, sql`NOT ${IS_ALIVE}`);
   return {
     ...(rows[0]?.summary as Backlog),
     paused,
     forecasts: await runningForecasts(store, latest, paused),
     latestRuns: latest,
-    latestFinishedRuns: await latestRuns(store, policies, sql`finished_at IS NOT NULL`),
+    latestFinishedRuns: await latestRuns(store, policies, sql`finished_at IS NOT NULL AND NOT ${IS_ALIVE}`),
     latestSuccesses: await latestRuns(store, policies, sql`status = 'completed'`),
   };
 }

@@ -1,11 +1,13 @@
 import { progressOf, rowsChanged } from "../drain/counts.ts";
 import type { Forecast } from "../drain/forecast/rate.ts";
 import { findDrain } from "./drains.ts";
-import { and, desc, eq, lt } from "./drizzle.ts";
+import { and, desc, lt } from "./drizzle.ts";
+import { hookViews } from "./outbox.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
 import { forecastsOf, type Measured } from "./progress.ts";
 import { type DrainRecord, type DrainStatus, drains, type StoredWait } from "./schema.ts";
+import { DRAIN_COLUMNS, hasStatus } from "./standing.ts";
 import type { Store } from "./store.ts";
 import type { DrainView } from "./types.ts";
 
@@ -31,8 +33,10 @@ function drainView(drain: DrainRecord, paused: readonly string[], progress: Fore
     key,
     ...(bulk && { matchedRows: bulk.matchedRows, missingKeys: bulk.missingKeys, skippedByKey }),
     status: drain.status,
+    foreground: drain.foreground,
     slices: drain.slices,
     ...progressOf(drain, partialRows),
+    hooks: hookViews(drain.hookRows),
     progress,
     waiting: waitOf(drain, paused),
     error: drain.error,
@@ -45,7 +49,12 @@ function drainView(drain: DrainRecord, paused: readonly string[], progress: Fore
   };
 }
 
-function waitOf({ status, delay, dueAt, waiting }: DrainRecord, paused: readonly string[]): StoredWait | null {
+function waitOf(
+  { status, delay, dueAt, waiting, foreground }: DrainRecord,
+  paused: readonly string[],
+): StoredWait | null {
+  if (foreground && status === "paused")
+    return { reason: "paused", detail: "drain() has not been called again with its state" };
   if (status !== "queued" && status !== "running") return null;
   if (paused.includes(EVERYTHING)) return { reason: "paused", detail: "everything is paused" };
   if (!dueAt && delay) return { reason: "delay", detail: `its grace period lasts at least ${delay}` };
@@ -86,8 +95,8 @@ export async function showDrain(store: Store, id: bigint): Promise<DrainView> {
 /** Newest first. */
 export async function listDrains(store: Store, request: PageRequest, status?: DrainStatus): Promise<Page<DrainView>> {
   const read = async (after: string | undefined, limit: number): Promise<DrainView[]> => {
-    const filter = and(after ? lt(drains.id, BigInt(after)) : undefined, status && eq(drains.status, status));
-    const records = await store.select().from(drains).where(filter).orderBy(desc(drains.id)).limit(limit);
+    const filter = and(after ? lt(drains.id, BigInt(after)) : undefined, status && hasStatus(status));
+    const records = await store.select(DRAIN_COLUMNS).from(drains).where(filter).orderBy(desc(drains.id)).limit(limit);
     return drainViews(store, records);
   };
   return readPage(store, `drains ${status ?? ""}`, request, read, ({ id }) => id);

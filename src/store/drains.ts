@@ -7,6 +7,7 @@ import { DrainError, usageError } from "../errors.ts";
 import { and, eq, isNull, type SQL, sql } from "./drizzle.ts";
 import { addToOutbox, owesNothing } from "./outbox.ts";
 import { type DrainRecord, drains, type StoredError } from "./schema.ts";
+import { DRAIN_COLUMNS, HAS_CHANGED_ROWS, IS_HALF_DONE } from "./standing.ts";
 import type { Store } from "./store.ts";
 import { afterBatch, type Claim, countedBatch, ENDED, hasIdAmong, isHeld, WORK } from "./work.ts";
 
@@ -18,7 +19,7 @@ export function parseId(text: string): bigint {
 }
 
 export async function findDrain(store: Store, id: bigint, lock?: "update"): Promise<DrainRecord> {
-  const query = store.select().from(drains).where(eq(drains.id, id));
+  const query = store.select(DRAIN_COLUMNS).from(drains).where(eq(drains.id, id));
   const [drain] = await (lock ? query.for(lock) : query);
   if (drain) return drain;
   throw new DrainError(
@@ -145,9 +146,6 @@ export async function completeDrain(tx: Store, claim: Claim): Promise<boolean> {
     .where(and(isHeld(drains, claim), owesNothing({ drainId: claim.id })));
   return rowCount === 1;
 }
-
-const HAS_CHANGED_ROWS = sql<boolean>`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
-export const IS_HALF_DONE = sql<boolean>`${HAS_CHANGED_ROWS} AND NOT is_parent_gone AND (bulk IS NULL OR half_emptied IS NOT NULL)`;
 
 /** A drain that has changed rows is never `refused`. Gives the status, or undefined if it had ended already. */
 export async function failDrain(

@@ -1,18 +1,24 @@
 import type { HookCall } from "../drain/types.ts";
 import { and, eq, inArray, isNull, lte, or, type SQL, sql } from "./drizzle.ts";
-import { deliveries, type OutboxRecord } from "./schema.ts";
+import { deliveries, drains, type OutboxRecord, runs } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { WORK } from "./work.ts";
+import type { HookView } from "./types.ts";
+import { addedTally, WORK } from "./work.ts";
 
-type Owner = { drainId: bigint } | { runId: bigint };
+export type Owner = { drainId: bigint } | { runId: bigint };
 
 /** How long workers leave a foreground run's deliveries to that run. */
 const FOREGROUND_LEASE = sql`now() + interval '2 minutes'`;
 
-/** Without an owner they are a foreground run's. */
-export async function addToOutbox(tx: Store, owed: readonly HookCall[], owner?: Owner): Promise<bigint[]> {
+/** Foreground work makes its own calls, and is their owner only where it has a record. */
+export async function addToOutbox(
+  tx: Store,
+  owed: readonly HookCall[],
+  owner?: Owner,
+  isForeground = false,
+): Promise<bigint[]> {
   if (owed.length === 0) return [];
-  const values = owed.map((delivery) => ({ ...delivery, ...(owner ?? { dueAt: FOREGROUND_LEASE }) }));
+  const values = owed.map((delivery) => ({ ...delivery, ...owner, ...(isForeground && { dueAt: FOREGROUND_LEASE }) }));
   return (await tx.insert(deliveries).values(values).returning({ id: deliveries.id })).map(({ id }) => id);
 }
 
@@ -31,13 +37,17 @@ export async function nextForegroundCall(
   store: Store,
   own: readonly bigint[],
   hooks: string[],
+  seesRecords: boolean,
 ): Promise<OutboxRecord | undefined> {
   const isOwnerless = and(isNull(deliveries.drainId), isNull(deliveries.runId));
+  const isRecorded = sql`coalesce((SELECT foreground FROM pgdrain.drains WHERE drains.id = drain_id),
+    (SELECT foreground FROM pgdrain.runs WHERE runs.id = run_id)) IS NOT NULL`;
+  const isForeground = or(isOwnerless, seesRecords ? isRecorded : undefined);
   const isWanted = or(
     inArray(deliveries.id, [...own]),
     and(lte(deliveries.dueAt, sql`now()`), inArray(deliveries.hook, hooks)),
   );
-  return (await store.select().from(deliveries).where(and(isOwnerless, isWanted)).orderBy(deliveries.id).limit(1))[0];
+  return (await store.select().from(deliveries).where(and(isForeground, isWanted)).orderBy(deliveries.id).limit(1))[0];
 }
 
 export async function releaseHookCalls(store: Store, ids: readonly bigint[]): Promise<void> {
@@ -54,8 +64,26 @@ export async function restartHookCalls(tx: Store, drainId: bigint): Promise<void
     WHERE drain_id = ${drainId} AND failures > 0`);
 }
 
-export async function removeHookCall(store: Store, id: bigint): Promise<void> {
-  await store.delete(deliveries).where(eq(deliveries.id, id));
+/** For a call that has returned, which goes on its owner's receipt. */
+export async function removeHookCall(store: Store, { id, hook, rows, drainId, runId }: OutboxRecord): Promise<void> {
+  const remove = sql`DELETE FROM pgdrain.deliveries WHERE id = ${id}`;
+  const hookRows = addedTally("hook_rows", { [hook === null ? "onFinished" : `afterDelete ${hook}`]: rows.length });
+  const count = sql`
+    WITH gone AS (${remove} RETURNING id)
+    UPDATE ${drainId ? drains : runs} SET hook_rows = ${hookRows} WHERE id = ${drainId ?? runId} AND EXISTS (TABLE gone)`;
+  await store.execute((drainId ?? runId) ? count : remove);
+}
+
+const HOOKS = ["beforeDelete", "afterDelete", "onFinished"] as const;
+
+export function hookViews(hookRows: Record<string, number>): HookView[] {
+  return HOOKS.flatMap((hook) =>
+    Object.entries(hookRows)
+      .filter(([name]) => name.startsWith(hook))
+      .map(([name, rows]) =>
+        name === hook ? { hook, table: null, rows: null } : { hook, table: name.slice(hook.length + 1), rows },
+      ),
+  );
 }
 
 /** Takes note of drains that have ended, however they did, and with `hasHook` owes each a call of onFinished. */

@@ -1,10 +1,11 @@
 import { sqlState } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import { DrainError } from "../errors.ts";
-import { findDrain, IS_HALF_DONE } from "./drains.ts";
+import { findDrain } from "./drains.ts";
 import { and, desc, eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
 import { restartHookCalls } from "./outbox.ts";
 import { type DrainRecord, type DrainStatus, drains, pauses } from "./schema.ts";
+import { ERROR, hasStatus, IS_ALIVE, IS_HALF_DONE } from "./standing.ts";
 import { inTransaction, type Store, takeLock } from "./store.ts";
 import { ENDED, hasIdAmong } from "./work.ts";
 
@@ -46,6 +47,10 @@ interface Move {
 async function move(store: Store, id: bigint, wanted: Move): Promise<void> {
   const { verb, from, already, change } = wanted;
   const drain = await findDrain(store, id, "update");
+  if (drain.foreground && verb !== "cancel") {
+    const problem = `Cannot ${verb} drain ${id}: it belongs to a foreground process, and no worker takes it up.`;
+    throw new DrainError("refused", "wrong_status", `${problem} Cancel it, or run or enqueue its row again.`);
+  }
   if (already.includes(drain.status)) return;
   if (!from.includes(drain.status)) {
     const problem = `Cannot ${verb} drain ${id}: it is ${drain.status}, and only one that is ${from.join(" or ")} can be.`;
@@ -56,7 +61,7 @@ async function move(store: Store, id: bigint, wanted: Move): Promise<void> {
   const moved = await store
     .update(drains)
     .set({ attempt: sql`attempt + 1`, waiting: null, ...change(drain) })
-    .where(and(eq(drains.id, id), eq(drains.status, drain.status), isStillWhole))
+    .where(and(eq(drains.id, id), hasStatus(drain.status), isStillWhole))
     .returning({ id: drains.id });
   if (moved.length === 0) await move(store, id, wanted);
 }
@@ -96,7 +101,7 @@ export function resumeDrain(store: Store, id: bigint): Promise<void> {
 export function cancelDrain(store: Store, id: bigint, force: boolean): Promise<void> {
   const change = (drain: DrainRecord): PgUpdateSetSource<typeof drains> => {
     if (force || rowsChanged(drain) === 0)
-      return { ...ENDED, status: "cancelled", isHalfDone: IS_HALF_DONE, announced: false };
+      return { ...ENDED, status: "cancelled", isHalfDone: IS_HALF_DONE, announced: drain.foreground !== null };
     const problem = `Drain ${id} has changed ${rowsChanged(drain)} rows, which cancelling does not bring back.`;
     throw new DrainError(
       "refused",
@@ -140,7 +145,7 @@ export async function retryDrain(
 
 /** Newest first, since only one drain of a row can be unfinished. Gives how many were retried, and how many could not be. */
 export async function retryFailedDrains(store: Store): Promise<{ retried: number; skipped: number }> {
-  const isFailed = eq(drains.status, "failed");
+  const isFailed = sql`status = 'failed' AND foreground IS NULL`;
   const failed = await store.select({ id: drains.id }).from(drains).where(isFailed).orderBy(desc(drains.id));
   let skipped = 0;
   for (const { id } of failed) {
@@ -151,15 +156,16 @@ export async function retryFailedDrains(store: Store): Promise<{ retried: number
   return { retried: failed.length - skipped, skipped };
 }
 
-/** Closes the failed drains whose rows these newer ones have removed. */
+/** Closes the failed drains, and those that the foreground has left, whose rows these newer ones have removed. */
 export async function closeSuperseded(tx: Store, newer: readonly string[]): Promise<void> {
   // With is_parent_gone, a retry cannot take a new row that has the same key.
   await tx.execute(sql`
     UPDATE pgdrain.drains older
-    SET status = 'cancelled', announced = false, is_parent_gone = true, is_half_done = false, partial_rows = '[]',
+    SET status = 'cancelled', announced = older.foreground IS NOT NULL, is_parent_gone = true, is_half_done = false, partial_rows = '[]',
         error = jsonb_build_object('code', 'superseded', 'message',
-          format('Drain %s has removed its row. It had failed with: %s', newer.id, older.error ->> 'message'))
-    FROM (SELECT * FROM pgdrain.drains WHERE ${hasIdAmong(newer)} AND status = 'completed' AND is_parent_gone) newer
-    WHERE older.status = 'failed' AND NOT older.is_parent_gone AND older.id < newer.id AND newer.may_be_gone
+          concat('Drain ', newer.id, ' has removed its row.', ' It had failed with: ' || (${ERROR} ->> 'message')))
+    FROM (SELECT id, parent_table, parent_key, may_be_gone FROM pgdrain.drains WHERE ${hasIdAmong(newer)} AND status = 'completed' AND is_parent_gone) newer
+    WHERE (status = 'failed' OR status IN ('running', 'paused') AND foreground IS NOT NULL AND NOT ${IS_ALIVE})
+      AND NOT older.is_parent_gone AND older.id < newer.id AND newer.may_be_gone
       AND (older.parent_table, older.parent_key) = (newer.parent_table, newer.parent_key)`);
 }

@@ -8,7 +8,7 @@ import {
   roundedRate,
 } from "../drain/forecast/rate.ts";
 import { eq, sql } from "./drizzle.ts";
-import { type ForegroundNote, progress } from "./progress-schema.ts";
+import { progress } from "./progress-schema.ts";
 import type { Store } from "./store.ts";
 
 /** A drain or a run, as far as its progress goes. */
@@ -28,11 +28,6 @@ export interface Reading {
   readonly estimate?: Estimate;
 }
 
-export interface ForegroundView extends ForegroundNote {
-  readonly progress: Forecast;
-}
-
-/** A foreground command that has not reported for this long has been killed. */
 const IS_FRESH = sql`sampled_at > now() - interval '30 seconds'`;
 
 /** One query, however many there are. */
@@ -65,17 +60,19 @@ export interface Sampled {
   readonly work: string;
   readonly sample: RateSample;
   readonly estimate?: Estimate;
-  readonly foreground?: ForegroundNote;
 }
 
-/** In one order, so that two workers cannot deadlock. An estimate that is left out stays as it is. */
+/**
+ * In one order, so that two workers cannot deadlock. An estimate that is left out stays as it is.
+ * Each sample is of this moment, and gets the server's time for it.
+ */
 export async function saveSamples(store: Store, samples: readonly Sampled[]): Promise<void> {
   await store.execute(sql`
-    INSERT INTO pgdrain.progress (work, sample, estimate, foreground)
-    SELECT * FROM jsonb_to_recordset(${JSON.stringify(samples)}::jsonb)
-      AS given (work text, sample jsonb, estimate jsonb, foreground jsonb) ORDER BY work
+    INSERT INTO pgdrain.progress (work, sample, estimate)
+    SELECT work, sample || jsonb_build_object('atMs', 1000 * extract(epoch FROM statement_timestamp())), estimate
+    FROM jsonb_to_recordset(${JSON.stringify(samples)}::jsonb) AS given (work text, sample jsonb, estimate jsonb) ORDER BY work
     ON CONFLICT (work) DO UPDATE SET sample = excluded.sample, sampled_at = now(),
-      estimate = coalesce(excluded.estimate, progress.estimate), foreground = excluded.foreground`);
+      estimate = coalesce(excluded.estimate, progress.estimate)`);
 }
 
 /** Takes the estimate that has been due longest among these, so that no other worker makes it too. */
@@ -98,27 +95,10 @@ export async function saveEstimate(
   await store.update(progress).set({ estimate, estimateDueAt }).where(eq(progress.work, work));
 }
 
-export async function removeProgress(store: Store, work: string): Promise<void> {
-  await store.delete(progress).where(eq(progress.work, work));
-}
-
 /** A failed drain may go on, and keeps its estimate. */
 export async function pruneProgress(store: Store): Promise<void> {
   await store.delete(progress).where(sql`work IN (
     SELECT work FROM pgdrain.progress WHERE NOT ${IS_FRESH}
     EXCEPT SELECT 'drain ' || id FROM pgdrain.drains WHERE status IN ('queued', 'running', 'paused', 'failed')
     EXCEPT SELECT 'run ' || id FROM pgdrain.runs WHERE finished_at IS NULL)`);
-}
-
-export async function foregroundWork(store: Store): Promise<ForegroundView[]> {
-  const found = await store
-    .select()
-    .from(progress)
-    .where(sql`foreground IS NOT NULL AND ${IS_FRESH}`)
-    .orderBy(sql`foreground ->> 'startedAt'`)
-    .limit(100);
-  return found.map(({ foreground, sample, estimate }) => ({
-    ...(foreground as ForegroundNote),
-    progress: forecastOf(sample, estimate?.rows),
-  }));
 }

@@ -1,13 +1,9 @@
 import { type KeyList, packed } from "../drain/lists/key-list.ts";
 import type { Lists } from "../retention/types.ts";
-import { getTableColumns, sql } from "./drizzle.ts";
-import { runs } from "./schema.ts";
+import { sql } from "./drizzle.ts";
 import { inTransaction, type Store } from "./store.ts";
 
 // A run keeps its lists of keys in its `state` until it ends. They travel in pieces, since they can be large.
-
-/** A run's columns without its lists. */
-export const RUN_COLUMNS = { ...getTableColumns(runs), state: sql<null>`NULL` };
 
 /** A setting's first entry has no list, so that it is on record even if no row matched. */
 type Entry = { readonly setting: string; readonly list?: KeyList };

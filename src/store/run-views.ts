@@ -1,20 +1,24 @@
 import type { Config, Policy } from "../config/schema.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import type { Forecast } from "../drain/forecast/rate.ts";
-import { tallyOf } from "../retention/tally.ts";
 import type { Phase, RunResult } from "../retention/types.ts";
 import { and, desc, eq, inArray, lt, sql } from "./drizzle.ts";
+import { hookViews } from "./outbox.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
 import { forecastsOf, type Measured } from "./progress.ts";
-import { RUN_COLUMNS } from "./run-lists.ts";
-import { historyOf } from "./runs.ts";
+import { tallyOfRun } from "./runs.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, type StoredWait, tasks } from "./schema.ts";
+import { RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
+import type { ForegroundProcess, HookView } from "./types.ts";
 
 export interface RunView extends Omit<RunResult, "cutoff"> {
   readonly id: string;
   readonly status: RunStatus;
+  /** null for a run in the queue. */
+  readonly foreground: ForegroundProcess | null;
+  readonly hooks: readonly HookView[];
   readonly cutoff: string | null;
   readonly phase: Phase["name"] | null;
   /** The ranges or VACUUMs of the current phase that are not done yet. */
@@ -48,7 +52,7 @@ function pauseOf(policy: string, paused: readonly string[]): StoredWait | undefi
 
 export function measuredRun(run: RunRecord, paused: readonly string[] = []): Measured {
   const { id, policy, status, startedAt, finishedAt } = run;
-  const rows = rowsChanged(tallyOf(historyOf(run)));
+  const rows = rowsChanged(tallyOfRun(run));
   return { work: `run ${id}`, rows, status, startedAt, finishedAt, isPaused: pauseOf(policy, paused) !== undefined };
 }
 
@@ -82,7 +86,9 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
       policy,
       status,
       cutoff: run.frozen?.cutoff ?? null,
-      ...tallyOf(historyOf(run)),
+      foreground: run.foreground,
+      ...tallyOfRun(run),
+      hooks: hookViews(run.hookRows),
       overdueSeconds,
       phase: finishedAt ? null : (run.phase?.name ?? null),
       tasksLeft: current?.left ?? 0,

@@ -1,26 +1,48 @@
 import type { Config } from "../config/schema.ts";
-import type { DrainError, Finding } from "../errors.ts";
+import { progressOf } from "../drain/counts.ts";
+import { DrainError, type Finding, type Progress } from "../errors.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
-import type { RunOutcome } from "../retention/run.ts";
-import { addUp } from "../retention/tally.ts";
-import type { Lists, Phase, PhaseResult, Run, Task } from "../retention/types.ts";
+import { addUp, tallyOf } from "../retention/tally.ts";
+import type { Lists, Phase, PhaseResult, Run, Tally, Task } from "../retention/types.ts";
 import { and, eq, isNull, type PgUpdateSetSource, sql } from "./drizzle.ts";
 import { owesNothing } from "./outbox.ts";
-import { insertTasks, RUN_COLUMNS, saveLists } from "./run-lists.ts";
+import { insertTasks, saveLists } from "./run-lists.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, tasks } from "./schema.ts";
+import { IS_UNFINISHED, RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
 import { ENDED, WORK } from "./work.ts";
 
-export async function unfinishedRun(store: Store, policy: string): Promise<RunRecord | undefined> {
+/** Reads only what every release has stored, since foreground work does not wait for a migration. */
+export async function queuedRun(
+  store: Store,
+  policy: string,
+): Promise<Pick<RunRecord, "id" | "policy" | "status"> | undefined> {
+  const columns = { id: runs.id, policy: runs.policy, status: runs.status };
   return (
     await store
-      .select(RUN_COLUMNS)
+      .select(columns)
       .from(runs)
       .where(and(eq(runs.policy, policy), isNull(runs.finishedAt)))
   )[0];
 }
 
-/** A policy has one unfinished run at most, which is returned if it exists. */
+/** In the foreground or in the queue. A queued run may be waiting for one in the foreground, and comes second. */
+export async function unfinishedRun(store: Store, policy: string): Promise<RunRecord | undefined> {
+  const isIt = and(eq(runs.policy, policy), IS_UNFINISHED);
+  return (await store.select(RUN_COLUMNS).from(runs).where(isIt).orderBy(runs.id))[0];
+}
+
+export async function findRun(store: Store, id: bigint): Promise<RunRecord> {
+  const [run] = await store.select(RUN_COLUMNS).from(runs).where(eq(runs.id, id));
+  if (run) return run;
+  throw new DrainError(
+    "refused",
+    "unknown_run",
+    `There is no run ${id}. See pg-drain retention list; old records are pruned.`,
+  );
+}
+
+/** A policy has one unfinished run in the queue at most, which is returned if it exists. */
 export async function requestRun(
   store: Store,
   config: Config,
@@ -41,12 +63,21 @@ export async function requestDefinedRun(
     .values({ policy, definition, requestedBy })
     .onConflictDoNothing()
     .returning(RUN_COLUMNS);
-  return created ?? (await unfinishedRun(store, policy)) ?? requestDefinedRun(store, policy, definition, requestedBy);
+  if (created) return created;
+  const queued = await queuedRun(store, policy);
+  return queued ? findRun(store, queued.id) : requestDefinedRun(store, policy, definition, requestedBy);
 }
 
 /** The results of all phases, the current one included. */
 export function historyOf(run: RunRecord): PhaseResult[] {
   return run.phase ? [...run.history, { ...addUp(run), phase: run.phase }] : run.history;
+}
+
+/** A run in the foreground counts in its columns, and writes its phases only as it ends. */
+export function tallyOfRun(run: RunRecord): Tally & Progress {
+  if (!run.foreground || run.frozen) return tallyOf(historyOf(run));
+  const sum = addUp(run);
+  return { ...sum, ...progressOf(sum, sum.partialRows) };
 }
 
 export async function claimRun(store: Store, id: bigint): Promise<RunRecord | undefined> {
@@ -115,7 +146,7 @@ export async function endRun(
   const { rowCount } = await tx
     .update(runs)
     .set({ ...values, ...ENDED, status, state: null })
-    .where(and(eq(runs.id, id), isNull(runs.finishedAt)));
+    .where(and(eq(runs.id, id), IS_UNFINISHED));
   // A phase that was starting held the run's row until now. The first DELETE keeps the order in which batches lock.
   await tx.delete(tasks).where(eq(tasks.runId, id));
   return rowCount === 1;
@@ -132,29 +163,4 @@ export async function addFinding(store: Store, id: bigint, finding: Finding): Pr
     .update(runs)
     .set({ findings: sql`findings || ${entry}::jsonb` })
     .where(and(eq(runs.id, id), isNew));
-}
-
-/** Keeps the record of a run that a foreground process carried out. With `id`, it has had one from its start. */
-export async function recordForegroundRun(
-  store: Store,
-  definition: string,
-  startedAt: Date,
-  { run, history, result, error }: RunOutcome,
-  id?: bigint,
-): Promise<void> {
-  const values = {
-    policy: run.policy,
-    definition,
-    frozen: run,
-    history: [...history],
-    overdueSeconds: result.overdueSeconds,
-    findings: [...result.findings],
-    status: statusAfter(error),
-    error: error ? storedError(error) : null,
-    requestedBy: "foreground",
-    requestedAt: startedAt,
-    startedAt,
-    finishedAt: sql`now()`,
-  };
-  await (id ? store.update(runs).set(values).where(eq(runs.id, id)) : store.insert(runs).values(values));
 }

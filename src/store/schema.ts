@@ -18,7 +18,14 @@ import {
   timestamp,
   uniqueIndex,
 } from "./drizzle.ts";
-import { DRAIN_STATUSES, type DrainStatus, type RunStatus, type StoredError, type StoredWait } from "./types.ts";
+import {
+  DRAIN_STATUSES,
+  type DrainStatus,
+  type ForegroundProcess,
+  type RunStatus,
+  type StoredError,
+  type StoredWait,
+} from "./types.ts";
 
 export { DRAIN_STATUSES, type DrainStatus, type RunStatus, type StoredError, type StoredWait };
 
@@ -56,6 +63,11 @@ const outcome = () => ({
   updatedByTable: tally("updated_by_table"),
   partialRows: jsonb("partial_rows").$type<string[]>().notNull().default([]),
   error: jsonb("error").$type<StoredError>(),
+  /** The rows given to hooks that have returned, by `beforeDelete <table>`, `afterDelete <table>` and `onFinished`. */
+  hookRows: tally("hook_rows"),
+  /** null in the queue. `standing.ts` reads these two. */
+  foreground: jsonb("foreground").$type<ForegroundProcess>(),
+  aliveUntil: time("alive_until"),
   requestedBy: text("requested_by").notNull(),
   requestedAt: time("requested_at").notNull().defaultNow(),
   startedAt: time("started_at"),
@@ -139,6 +151,7 @@ export const runs = pgdrain.table(
   },
   (table) => [
     uniqueIndex("runs_one_unfinished").on(table.policy).where(sql`finished_at IS NULL`),
+    uniqueIndex("runs_one_in_foreground").on(table.policy).where(sql`status = 'running' AND alive_until IS NOT NULL`),
     index("runs_by_policy").on(table.policy, table.id),
     index("runs_by_policy_and_end").on(table.policy, table.finishedAt, table.id),
     index("runs_by_end").on(table.finishedAt),

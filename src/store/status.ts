@@ -2,10 +2,10 @@ import { type DrainView, drainViews } from "./drain-views.ts";
 import { inArray, sql } from "./drizzle.ts";
 import { liveRate } from "./live-rate.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
-import { type ForegroundView, foregroundWork } from "./progress.ts";
-import { RUN_COLUMNS } from "./run-lists.ts";
+import { type RestoreView, unfinishedRestores } from "./restores.ts";
 import { type RunView, runViews } from "./run-views.ts";
 import { drains, runs } from "./schema.ts";
+import { DRAIN_COLUMNS, hasStatus, IS_ALIVE, IS_LOST, RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
 
 /** In the order in which they are listed. */
@@ -20,7 +20,7 @@ export interface Status {
   readonly drainCounts: Record<(typeof OPEN_STATUSES)[number], number>;
   /** Each policy's latest run, if it is unfinished or has failed. */
   readonly runs: readonly RunView[];
-  readonly foreground: readonly ForegroundView[];
+  readonly restores: readonly RestoreView[];
   readonly workers: number;
   readonly pendingHookCalls: number;
   readonly paused: { readonly all: boolean; readonly policies: readonly string[] };
@@ -31,24 +31,25 @@ export interface Status {
 const STATUSES = sql`unnest(${sql.param(OPEN_STATUSES)}::text[]) wanted`;
 
 const SHOWN_DRAINS = sql`
-  SELECT id FROM ${STATUSES}, LATERAL (SELECT id FROM pgdrain.drains WHERE status = wanted ORDER BY id LIMIT ${MOST_DRAINS}) oldest`;
+  SELECT id FROM ${STATUSES}, LATERAL (SELECT id FROM pgdrain.drains WHERE ${hasStatus(sql`wanted`)} ORDER BY id LIMIT ${MOST_DRAINS}) oldest`;
 
 // A policy's latest run is never pruned, so the failure of one that has been removed must drop out by itself.
 const SHOWN_RUNS = sql`
-  SELECT id FROM (SELECT DISTINCT ON (policy) id, policy, status, finished_at FROM pgdrain.runs
+  SELECT id FROM (SELECT DISTINCT ON (policy) id, policy, status, finished_at, alive_until FROM pgdrain.runs
                   ORDER BY policy DESC, finished_at DESC, id DESC) latest
-  WHERE finished_at IS NULL OR status = 'failed' AND (finished_at > now() - interval '7 days'
-    OR EXISTS (SELECT FROM pgdrain.workers WHERE alive_until > now() AND policies ? policy))`;
+  WHERE finished_at IS NULL OR (status = 'failed' OR ${IS_LOST}) AND (finished_at > now() - interval '7 days'
+    OR EXISTS (SELECT FROM pgdrain.workers WHERE alive_until > now() AND policies ? policy))
+  UNION SELECT id FROM pgdrain.runs WHERE ${IS_ALIVE}`;
 
 const COUNTS = sql`
-  SELECT (SELECT json_object_agg(wanted, (SELECT count(*) FROM pgdrain.drains WHERE status = wanted)) FROM ${STATUSES}) AS "drainCounts",
+  SELECT (SELECT json_object_agg(wanted, (SELECT count(*) FROM pgdrain.drains WHERE ${hasStatus(sql`wanted`)})) FROM ${STATUSES}) AS "drainCounts",
          (SELECT count(*)::int FROM pgdrain.workers WHERE alive_until > now()) AS workers,
          (SELECT count(*)::int FROM pgdrain.deliveries) AS "pendingHookCalls"`;
 
 /** A fixed number of queries, whatever the queue holds. */
 export async function readStatus(store: Store): Promise<Status> {
   const drainRecords = await store
-    .select()
+    .select(DRAIN_COLUMNS)
     .from(drains)
     .where(inArray(drains.id, sql`(${SHOWN_DRAINS})`))
     .orderBy(drains.id);
@@ -56,14 +57,14 @@ export async function readStatus(store: Store): Promise<Status> {
     .select(RUN_COLUMNS)
     .from(runs)
     .where(inArray(runs.id, sql`(${SHOWN_RUNS})`))
-    .orderBy(runs.policy);
+    .orderBy(runs.policy, runs.id);
   const views = await drainViews(store, drainRecords);
   type Counts = Pick<Status, "drainCounts" | "workers" | "pendingHookCalls">;
   const scopes = await pausedScopes(store);
   return {
     drains: OPEN_STATUSES.flatMap((wanted) => views.filter(({ status }) => status === wanted)),
     runs: await runViews(store, runRecords),
-    foreground: await foregroundWork(store),
+    restores: await unfinishedRestores(store),
     ...((await store.execute<Counts>(COUNTS)).rows[0] as Counts),
     paused: { all: scopes.includes(EVERYTHING), policies: scopes.filter((scope) => scope !== EVERYTHING).sort() },
     throttle: { rowsPerSecond: (await liveRate(store))?.rowsPerSecond ?? null },

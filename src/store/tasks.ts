@@ -1,8 +1,8 @@
 import type { Run, TaskReport } from "../retention/types.ts";
 import { and, eq, getTableColumns, type SQL, sql } from "./drizzle.ts";
 import { addToOutbox } from "./outbox.ts";
-import { RUN_COLUMNS } from "./run-lists.ts";
 import { type RunRecord, runs, type TaskRecord, tasks } from "./schema.ts";
+import { RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
 import { addedTally, afterBatch, type Claim, countedBatch, isHeld, type WorkSource } from "./work.ts";
 

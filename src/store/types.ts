@@ -17,7 +17,20 @@ export interface StoredWait extends Omit<Wait, "reason" | "retryInMs"> {
   readonly reason: Wait["reason"] | "hook" | "retry" | "paused" | "delay";
 }
 
-/** A queued drain, as the commands and the API show it. */
+/** Where foreground work runs. */
+export interface ForegroundProcess {
+  readonly host: string;
+  readonly pid: number;
+}
+
+/** A hook that has returned, with the rows that it was given. `onFinished` has neither a table nor rows. */
+export interface HookView {
+  readonly hook: "beforeDelete" | "afterDelete" | "onFinished";
+  readonly table: string | null;
+  readonly rows: number | null;
+}
+
+/** A drain, as the commands and the API show it. */
 export interface DrainView extends Progress {
   readonly id: string;
   readonly table: string;
@@ -27,7 +40,10 @@ export interface DrainView extends Progress {
   readonly missingKeys?: number;
   readonly skippedByKey?: Record<string, number>;
   readonly status: DrainStatus;
+  /** null for a drain in the queue. */
+  readonly foreground: ForegroundProcess | null;
   readonly slices: number;
+  readonly hooks: readonly HookView[];
   readonly progress: Forecast;
   readonly waiting: StoredWait | null;
   readonly error: StoredError | null;

@@ -23,6 +23,9 @@ const isUnpaused = (policy: SQL = sql`NULL`): SQL =>
   sql`NOT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${policy}))`;
 const taskIsUnpaused = isUnpaused(sql`(SELECT policy FROM pgdrain.runs WHERE runs.id = tasks.run_id)`);
 
+const RUNS_IN_FOREGROUND = sql`EXISTS (SELECT FROM pgdrain.runs other
+  WHERE other.policy = runs.policy AND other.status = 'running' AND other.alive_until > statement_timestamp())`;
+
 export const WORK = {
   drains: {
     queue: "drain",
@@ -33,7 +36,7 @@ export const WORK = {
   runs: {
     queue: "retention-run",
     table: runs,
-    isRunnable: sql`finished_at IS NULL AND NOT EXISTS (SELECT FROM pgdrain.tasks WHERE run_id = runs.id) AND ${isUnpaused(sql`policy`)}`,
+    isRunnable: sql`finished_at IS NULL AND NOT EXISTS (SELECT FROM pgdrain.tasks WHERE run_id = runs.id) AND ${isUnpaused(sql`policy`)} AND NOT ${RUNS_IN_FOREGROUND}`,
   },
   ranges: { queue: "retention-range", table: tasks, isRunnable: sql`NOT task ? 'vacuum' AND ${taskIsUnpaused}` },
   vacuums: { queue: "vacuum", table: tasks, isRunnable: sql`task ? 'vacuum' AND ${taskIsUnpaused}` },
@@ -128,10 +131,11 @@ export function addedTally(column: string, tally: Record<string, number>): SQL {
 /** The columns in which a drain or a run counts a batch. */
 export function countedBatch(
   batch: BatchReport,
-): Record<"deletedByTable" | "updatedByTable" | "partialRows" | "progressAt", SQL> {
+): Record<"deletedByTable" | "updatedByTable" | "hookRows" | "partialRows" | "progressAt", SQL> {
   return {
     deletedByTable: addedTally("deleted_by_table", batch.deletedByTable),
     updatedByTable: addedTally("updated_by_table", batch.updatedByTable),
+    hookRows: addedTally("hook_rows", batch.hookRows ?? {}),
     partialRows: sql`partial_rows || ${JSON.stringify(batch.partialRows)}::jsonb`,
     progressAt: sql`clock_timestamp()`,
   };

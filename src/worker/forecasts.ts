@@ -17,10 +17,10 @@ import {
   saveSamples,
   takeDueEstimate,
 } from "../store/progress.ts";
-import { RUN_COLUMNS } from "../store/run-lists.ts";
 import { measuredRun } from "../store/run-views.ts";
 import { historyOf } from "../store/runs.ts";
 import { type DrainRecord, drains, type RunRecord, runs } from "../store/schema.ts";
+import { RUN_COLUMNS } from "../store/standing.ts";
 import { storeOn } from "../store/store.ts";
 import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";

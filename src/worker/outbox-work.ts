@@ -22,14 +22,15 @@ export function outboxWork({ engine: { config }, store, metrics }: WorkerContext
       runId: runId?.toString(),
     }),
 
-    async run({ id, hook, rows, drainId }) {
+    async run(call) {
+      const { hook, rows, drainId } = call;
       if (hook !== null) await callAfterDelete(config, { hook, rows });
       else {
         const drain = await showDrain(store, drainId as bigint);
         // One that has been retried since will be announced again when it ends.
         if (drain.finishedAt) await callOnFinished(config, drain as FinishedDrain);
       }
-      return { status: "completed", finish: (tx) => removeHookCall(tx, id).then(() => undefined) };
+      return { status: "completed", finish: (tx) => removeHookCall(tx, call).then(() => undefined) };
     },
 
     /** The rows are gone, so the call is owed for good. After a day its drain or run stops, so that no more pile up. */

@@ -12,6 +12,9 @@ import type { WorkerContext } from "./context.ts";
 const NEWER_RUN = `SELECT FROM pgdrain.runs newer
   WHERE newer.policy = runs.policy AND (newer.finished_at, newer.id) > (runs.finished_at, runs.id)`;
 
+/** Foreground work has an end on record while it still runs. */
+const IS_OVER = "(alive_until IS NULL OR status <> 'running' OR alive_until < now())";
+
 /** An archive needs its record for as long as it can be restored. */
 function hasNoArchive(owner: "drain" | "run"): string {
   return `NOT EXISTS (SELECT FROM pgdrain.archives WHERE ${owner}_id = ${owner}s.id AND archives.status IN ('kept', 'restoring'))`;
@@ -29,20 +32,20 @@ export function pruneExpiredArchives({ db, throttle }: Engine, signal: AbortSign
   });
 }
 
-/** Deletes finished records by retention policies of our own. A failed drain stays until it is retried or cancelled. */
+/** Deletes finished records by retention policies of our own. A failed drain of the queue stays until it is retried or cancelled. */
 export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config, signal?: AbortSignal): Promise<void> {
   const common = { column: "finished_at", olderThan: `${keepRecords} ms`, vacuum: false };
   const retention = {
     drains: {
       ...common,
       table: "pgdrain.drains",
-      where: `status <> 'failed' AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id) AND ${hasNoArchive("drain")}`,
+      where: `(status <> 'failed' OR foreground IS NOT NULL) AND ${IS_OVER} AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id) AND ${hasNoArchive("drain")}`,
     },
     // A policy's latest run and latest success feed its metrics.
     runs: {
       ...common,
       table: "pgdrain.runs",
-      where: `EXISTS (${NEWER_RUN} AND (newer.status = 'completed' OR runs.status <> 'completed')) AND ${hasNoArchive("run")}`,
+      where: `${IS_OVER} AND EXISTS (${NEWER_RUN} AND (newer.status = 'completed' OR runs.status <> 'completed')) AND ${hasNoArchive("run")}`,
     },
   };
   // With the default throttle it would wait for ever for a standby that the user has excluded.

@@ -106,7 +106,7 @@ test("the slices of drain() share one archive, which a restore closes", async ()
   expect(second).toMatchObject({ status: "over_budget", id: "1" });
   await undo(db);
   await expect(slice(second.status === "over_budget" ? second.state : undefined)).rejects.toMatchObject({
-    code: "archive_closed",
+    code: "cancelled",
   });
   expect(await contents(db)).toEqual(before);
   expect(await db.query("SELECT status FROM pgdrain.drains")).toEqual([{ status: "cancelled" }]);

@@ -77,18 +77,21 @@ overlapping("status lists foreground work while it lasts", async () => {
     startCommand(["run", "projects", "1", "--yes"], { url: db.url, config }),
     startCommand(["retention", "run", "old", "--yes"], { url: db.url, config }),
   ];
+  const listed = async () => readStatus(store).then(({ drains, runs }) => [...drains, ...runs]);
   const foreground = await eventually(async () => {
-    const estimated = (await readStatus(store)).foreground.filter(({ progress }) => progress.etaSeconds);
+    const estimated = (await listed()).filter(({ progress }) => progress.etaSeconds);
     return estimated.length === 2 && estimated;
   });
-  expect(foreground).toContainEqual(expect.objectContaining({ table: "public.projects", policy: null }));
-  expect(foreground).toContainEqual(expect.objectContaining({ table: "events", policy: "old" }));
+  expect(foreground).toMatchObject([
+    { table: "public.projects", foreground: { pid: commands[0].child.pid } },
+    { policy: "old", foreground: { pid: commands[1].child.pid } },
+  ]);
   for (const { policy, progress } of foreground)
     expect(Math.abs(progress.estimatedRows - (policy ? 800 : PROJECT_ROWS))).toBeLessThanOrEqual(20);
 
   for (const { child } of commands) child.kill("SIGINT");
   await Promise.all(commands.map(({ done }) => done));
-  expect((await readStatus(store)).foreground).toEqual([]);
+  expect(await listed()).toMatchObject([{ policy: "old", status: "failed", error: { code: "interrupted" } }]);
 });
 
 overlapping("status bounds each kind of drain, shows a policy's failure until it runs again, and watches", async () => {
@@ -140,8 +143,8 @@ overlapping("status lists a restore, with its ETA", async () => {
   const { id } = await drain(db.pool, { table: "projects", key: 1 }, config);
   startCommand(["restore", id, "--yes"], { url: db.url, config: { ...config, ...SLOW } });
   const work = await eventually(async () =>
-    (await readStatus(store)).foreground.find(({ progress }) => progress.etaSeconds),
+    (await readStatus(store)).restores.find(({ progress }) => progress.etaSeconds),
   );
-  expect(work).toMatchObject({ restore: `drain ${id}`, progress: { estimatedRows: PROJECT_ROWS } });
+  expect(work).toMatchObject({ kind: "drain", id, progress: { estimatedRows: PROJECT_ROWS } });
   expect((await runCommand(["status"], { url: db.url })).stdout).toContain(`restore of drain ${id}`);
 });

@@ -1,10 +1,10 @@
 import type { Restored } from "../../archive/replay.ts";
-import { checkRestore, restore } from "../../archive/restore.ts";
+import { checkRestore } from "../../archive/restore.ts";
 import { labelled } from "../../db/label.ts";
 import { addTallies, NO_COUNTS, rowsChanged } from "../../drain/counts.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
 import { usageError } from "../../errors.ts";
-import { rateLedger } from "../../store/live-rate.ts";
+import { restoreInForeground } from "../../foreground/restore.ts";
 import { archiveGaps } from "../output/archive-text.ts";
 import { counted, findingsText, sections, table } from "../output/format.ts";
 import { reportProgress } from "../output/progress.ts";
@@ -27,21 +27,19 @@ export async function restoreRows(session: Session, id: string | undefined, opti
   const warnings = findings.length > 0 && findingsText(findings);
   await session.confirm(options.yes, () => sections(warnings, `Put back ${counted(archive.rows, "row")} of ${name}?`));
 
-  engine.throttle.heed(rateLedger(await session.store()));
   const workload: Workload = {
     left: async (_, done) => archive.rows - rowsChanged(done),
     guess: async () => archive.rows,
   };
-  const progress = reportProgress(session.logger.child({ restore: name }), engine, { restore: name, workload });
+  const progress = reportProgress(session.logger.child({ restore: name }), engine, { workload });
   const afterCommit = ({ insertedByTable, updatedByTable, skippedByTable }: Restored, seconds: number): void =>
     progress.afterCommit(
       { ...NO_COUNTS, updatedByTable: addTallies(insertedByTable, updatedByTable, skippedByTable) },
       seconds,
     );
   const restored = await labelled({ restore: `${archive.kind}-${archive.id}` }, () =>
-    restore(engine, archive, { onWait: progress.onWait, afterCommit, signal: session.interruption() }),
+    restoreInForeground(engine, archive, { onWait: progress.onWait, afterCommit, signal: session.interruption() }),
   ).finally(progress.end);
-  await engine.throttle.settle();
 
   const tallies = [restored.insertedByTable, restored.updatedByTable, restored.skippedByTable];
   const rows = Object.keys(addTallies(...tallies))

@@ -51,9 +51,18 @@ function forHowLong(archiveMs: number | undefined): string {
 }
 
 /** Prints a result together with its archive. */
-async function conclude(session: Session, { db }: Engine, result: ForegroundResult, text: string): Promise<void> {
-  const archive = result.id ? await findArchive(db, { kind: "drain", id: result.id }) : undefined;
-  session.print({ ...result, archive }, sections(text, archiveText(archive)));
+async function conclude(
+  session: Session,
+  { db }: Engine,
+  result: ForegroundResult,
+  isArchived: boolean,
+  text: string,
+): Promise<void> {
+  const archive = result.id && isArchived ? await findArchive(db, { kind: "drain", id: result.id }) : undefined;
+  session.print(
+    { ...result, archive },
+    sections(text, archiveText(archive) ?? (result.id && `Its receipt: pg-drain show ${result.id}`)),
+  );
 }
 
 /** A partition's name for the same rows must not get around a delay. */
@@ -114,7 +123,7 @@ async function runOne(
   });
 
   const workload = drainWorkload(schema, key);
-  const result = await toTheEnd(session, engine, schema, { name, workload, halfEmptied }, (options) =>
+  const result = await toTheEnd(session, engine, schema, { name, workload, halfEmptied, archiveMs }, (options) =>
     drainInForeground(engine, { table, key }, { ...options, ifExists, keepParent, archiveMs }),
   );
   const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
@@ -122,6 +131,7 @@ async function runOne(
     session,
     engine,
     { ...result, ...(findings.length > 0 && { findings }) },
+    !!archiveMs,
     sections(rowsChanged(result) > 0 ? outcome : `Nothing to delete for ${name}.`, progressText(result)),
   );
 }
@@ -140,20 +150,31 @@ async function runMany(session: Session, engine: Engine, schema: Schema, options
 
   const facts = { ...counts, skippedByKey: {}, ...(findings.length > 0 && { findings }) };
   const workload = bulkWorkload(schema, () => job);
-  const result = await toTheEnd(session, engine, schema, { name, workload, halfEmptied: halfEmptiedInBulk }, (each) =>
-    bulkInForeground(engine, job, { ...each, archiveMs }),
+  const result = await toTheEnd(
+    session,
+    engine,
+    schema,
+    { name, workload, halfEmptied: halfEmptiedInBulk, archiveMs },
+    (each) => bulkInForeground(engine, job, { ...each, archiveMs, counts }),
   ).catch((error) => {
     if (!(error instanceof DrainError) || !error.progress) throw error;
     if (!session.wantsJson) console.log(`${bulkText(counts)}\n`);
     Object.assign(error.progress, facts, error instanceof RowsSkipped && { skippedByKey: error.skippedByKey });
     throw error;
   });
-  await conclude(session, engine, { ...result, ...facts }, sections(bulkText(counts), progressText(result)));
+  await conclude(
+    session,
+    engine,
+    { ...result, ...facts },
+    !!archiveMs,
+    sections(bulkText(counts), progressText(result)),
+  );
 }
 
 interface Subject {
   readonly name: string;
   readonly workload: Workload;
+  readonly archiveMs?: number;
   halfEmptied(state: SavedState): string[];
 }
 
@@ -170,7 +191,7 @@ async function toTheEnd(
   const observer = reportProgress(session.logger.child({ table }), engine, { table, workload: subject.workload });
   const result = await work({ signal, observer, goOn: () => !signal.aborted }).finally(observer.end);
   if (result.status === "completed") return result;
-  const undo = result.id ? ` To undo it: pg-drain restore ${result.id}` : "";
+  const undo = subject.archiveMs ? ` To undo it: pg-drain restore ${result.id}` : "";
   const message = `Stopped after a batch. Run the same command again to finish ${subject.name}.${undo}`;
   const progress = progressOf(result, [...result.partialRows, ...subject.halfEmptied(result.state)]);
   throw Object.assign(new DrainError("failed", "interrupted", message), { progress: { ...progress, id: result.id } });

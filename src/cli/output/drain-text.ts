@@ -1,35 +1,31 @@
 import { total } from "../../drain/counts.ts";
 import { type DrainView, describeKey } from "../../store/drain-views.ts";
 import { counted, forecastText, number, progressText, sections, table } from "./format.ts";
+import { factsText, hooksText, processText } from "./receipt-text.ts";
 
 export function subjectOf({ key, matchedRows }: DrainView): string {
   return matchedRows === undefined ? describeKey(key) : `(${counted(matchedRows, "row")})`;
 }
 
 export function drainText(drain: DrainView): string {
-  const facts = [
+  const facts = factsText([
     ["Drain", drain.id],
     ["Parent", `${drain.table} ${subjectOf(drain)}`],
     ["Keys with no row", drain.missingKeys && number(drain.missingKeys)],
     ["Status", drain.status],
+    ["Foreground", processText(drain.foreground)],
     ["Progress", drain.startedAt && drain.status !== "completed" ? forecastText(drain.progress) : null],
     ["Waiting", drain.waiting?.detail],
     ["Error", drain.error?.message],
-    ["Slices", String(drain.slices)],
+    ["Slices", !drain.foreground ? String(drain.slices) : null],
     ["Requested by", drain.requestedBy],
     ["Requested", drain.requestedAt],
     ["Due", drain.dueAt],
     ["Started", drain.startedAt],
     ["Last batch", drain.progressAt],
     ["Finished", drain.finishedAt],
-  ];
-  return sections(
-    table(
-      [],
-      facts.filter(([, value]) => value),
-    ),
-    drain.startedAt && progressText(drain),
-  );
+  ]);
+  return sections(facts, drain.startedAt && progressText(drain), hooksText(drain.hooks));
 }
 
 export function drainsText(drains: readonly DrainView[]): string {

@@ -13,7 +13,7 @@ interface Watcher extends Pick<Observer, "onWait" | "onNotice"> {
   afterCommit(batch: Done & { readonly table?: string }, seconds: number): void;
 }
 
-export interface ProgressReport extends Watcher {
+export interface ProgressReport extends Watcher, Pick<Observer, "onRecord"> {
   end(): Promise<void>;
 }
 
@@ -75,10 +75,8 @@ export function reportProgress(logger: Logger, engine: Engine, subject: Metered)
       meter.committed(batch);
       display.afterCommit(batch, seconds);
     },
-    onWait(wait): void | Promise<void> {
-      meter.waits(wait);
-      return display.onWait?.(wait);
-    },
+    onWait: display.onWait,
+    onRecord: (id) => meter.recordedAs(id),
     end(): Promise<void> {
       notices.end();
       display.end();

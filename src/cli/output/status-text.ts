@@ -1,8 +1,10 @@
 import type { Forecast } from "../../drain/forecast/rate.ts";
 import type { StoredError, StoredWait } from "../../store/schema.ts";
 import type { Status } from "../../store/status.ts";
+import type { ForegroundProcess } from "../../store/types.ts";
 import { subjectOf } from "./drain-text.ts";
 import { counted, duration, number, printable, sections, table } from "./format.ts";
+import { processText } from "./receipt-text.ts";
 
 /** Of each status, so that it stays one screen. */
 const MOST_DRAINS = 8;
@@ -10,13 +12,18 @@ const LONGEST_NOTE = 100;
 
 interface Work {
   readonly progress: Forecast;
+  readonly foreground: ForegroundProcess | null;
   readonly waiting: StoredWait | null;
   readonly error?: StoredError | null;
 }
 
-function figures({ progress, waiting, error }: Work): (string | number | null)[] {
+function figures({ progress, waiting, error, foreground }: Work): (string | number | null)[] {
   const { rows, estimatedRows, rowsPerSecond, etaSeconds } = progress;
-  const note = error ? `${error.code}: ${error.message}` : waiting ? `waiting: ${waiting.detail}` : "";
+  const note = error
+    ? `${error.code}: ${error.message}`
+    : waiting
+      ? `waiting: ${waiting.detail}`
+      : (processText(foreground) ?? "");
   return [
     rows,
     estimatedRows,
@@ -48,11 +55,11 @@ export function statusText(status: Status): string {
       [run.status, run.phase].filter(Boolean).join(": "),
       ...figures(run),
     ]),
-    ...status.foreground.map((work) => [
-      `pid ${work.pid} on ${work.host}`,
-      work.restore ? `restore of ${work.restore}` : work.policy === null ? work.table : `policy ${work.policy}`,
-      "foreground",
-      ...figures(work),
+    ...status.restores.map((restore) => [
+      `restore of ${restore.kind} ${restore.id}`,
+      "",
+      restore.status,
+      ...figures(restore),
     ]),
     ...shown.map((drain) => [
       `drain ${drain.id}`,

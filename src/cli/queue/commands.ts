@@ -20,9 +20,10 @@ program
 
 program
   .command("show")
-  .description("Show a drain's status, its counts, and what it waits for")
-  .argument("<id>", "the drain")
-  .addHelpText("after", examples("show 17"))
+  .description("Show how a drain or run stands, who asked for it, and what has gone")
+  .argument("[id]", "the drain")
+  .option("--run <id>", "a retention run's id, in place of a drain's")
+  .addHelpText("after", examples("show 17", "show --run 4"))
   .action(handledBy(async () => (await import("./show.ts")).show));
 
 program

@@ -14,7 +14,7 @@ export async function list(session: Session, { status, ...request }: PageRequest
     pageBody("drains", page),
     page.items.length > 0
       ? sections(drainsText(page.items), more)
-      : "No drains. For retention runs and foreground work, see pg-drain status.",
+      : "No drains. For retention runs, see pg-drain status.",
   );
 }
 

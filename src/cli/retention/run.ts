@@ -78,8 +78,13 @@ async function run(
   return outcomes.map(({ result, ...outcome }) => ({
     ...outcome,
     fields: result,
-    text: result ? resultText(result) : "",
+    text: result ? sections(resultText(result), recordText(engine, result)) : "",
   }));
+}
+
+function recordText({ config }: Engine, { id, policy }: RunResult): string | undefined {
+  if (findPolicy(config, policy).archive) return `Its rows are archived. Undo it with: pg-drain restore --run ${id}`;
+  return id && `Its receipt: pg-drain show --run ${id}`;
 }
 
 function resultText(result: RunResult): string {
@@ -92,7 +97,6 @@ function resultText(result: RunResult): string {
   return sections(
     `Cutoff: ${cutoff}`,
     progressText(result),
-    result.id && `Its rows are archived. Undo it with: pg-drain restore --run ${result.id}`,
     skipped.length > 0 && table(["Protected by", "Skipped"], skipped),
     overdue || false,
   );
