@@ -1,10 +1,15 @@
 import { readFile } from "node:fs/promises";
 import type { Pool } from "pg";
 import { pino } from "pino";
+import { requireArchive } from "../src/archive/archives.ts";
+import { checkRestore } from "../src/archive/restore.ts";
 import { counted, countsTable, table } from "../src/cli/output/format.ts";
 import { parseConfig } from "../src/config/schema.ts";
 import { createPool } from "../src/db/pool.ts";
-import { defineConfig, enqueue } from "../src/index.ts";
+import { total } from "../src/drain/counts.ts";
+import { Engine } from "../src/drain/engine.ts";
+import { restoreInForeground } from "../src/foreground/restore.ts";
+import { defineConfig, drain, enqueue } from "../src/index.ts";
 import { showDrain } from "../src/store/drain-views.ts";
 import { listRuns, type RunView } from "../src/store/run-views.ts";
 import { requestRun } from "../src/store/runs.ts";
@@ -40,6 +45,7 @@ try {
   try {
     await drainProject(native);
     await expireEvents();
+    await undo();
   } finally {
     await worker.stop();
   }
@@ -84,4 +90,20 @@ async function expireEvents(): Promise<void> {
   const latestRun = async (): Promise<RunView> => (await listRuns(store, "old_events", {})).items[0] as RunView;
   const run = await follow(EXPIRED_EVENTS, latestRun);
   console.log(countsTable(run));
+}
+
+async function undo(): Promise<void> {
+  console.log("\n5. Drain the wrong project, with an archive, and restore it\n");
+  const before = await checksum(app, PROJECT_TABLES);
+  const drained = await drain(app, { table: "projects", key: 7 }, { parents: { projects: { archive: "30 days" } } });
+  const engine = new Engine(app, parseConfig(config));
+  const archive = await requireArchive(engine.db, { kind: "drain", id: drained.id as string });
+  await checkRestore(engine, archive);
+  const restored = await restoreInForeground(engine, archive, {});
+  const rows = (deleted: Record<string, number>, updated: Record<string, number>): string =>
+    `${counted(total(deleted), "row")} and ${counted(total(updated), "reference")}`;
+  console.log(`The drain took ${rows(drained.deletedByTable, drained.updatedByTable)}.`);
+  console.log(`The restore put back ${rows(restored.insertedByTable, restored.updatedByTable)}.`);
+  if ((await checksum(app, PROJECT_TABLES)) !== before) throw new Error("The restore left other rows than there were.");
+  console.log("Every table is as it was.");
 }

@@ -4,7 +4,7 @@ import type { Database } from "../db/database.ts";
 import { messageOf } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import { DrainError, usageError } from "../errors.ts";
-import type { Shape } from "../rows/shape.ts";
+import { type Shape, useExactText } from "../rows/shape.ts";
 import { type Archive, requireFinished, requireRows } from "./archives.ts";
 
 type Values = (string | null)[];
@@ -31,10 +31,11 @@ export async function exportArchive(db: Database, archive: Archive, folder: stri
   );
   const rowsByFile: Record<string, number> = {};
   for (const [id] of ids) {
-    const [record] = await db.readAtLength((tx) =>
-      tx.objects<{ shape: Shape; rows: Values[] }>(sql`
-        SELECT shape, ARRAY(SELECT to_json(line::text[]) FROM unnest(rows) line) AS rows FROM pgdrain.archive_rows WHERE id = ${id}`),
-    );
+    const [record] = await db.readAtLength((tx) => {
+      useExactText(tx);
+      return tx.objects<{ shape: Shape; rows: Values[] }>(sql`
+        SELECT shape, ARRAY(SELECT to_json(line::text[]) FROM unnest(rows) line) AS rows FROM pgdrain.archive_rows WHERE id = ${id}`);
+    });
     if (!record)
       throw new DrainError(
         "failed",

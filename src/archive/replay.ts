@@ -24,30 +24,50 @@ export function addRestored(...all: Partial<Restored>[]): Restored {
   };
 }
 
-/** Undoes the one batch whose records `where` picks. */
-export async function replayBatch(tx: Connection, where: Sql): Promise<Restored> {
+/** The parts of the one batch whose records `where` picks, by the statement that writes them. */
+export async function planReplay(
+  tx: Connection,
+  where: Sql,
+): Promise<{ groups: Part[][]; targets: Map<string, Target> }> {
   const parts = await readParts(tx, where);
   const shapes = parts.map(({ shape }) => shape);
   const targets = await readTargets(tx, shapes);
   const findings = shapes.flatMap((shape) => columnFindings(shape, targets.get(shape.table)));
   if (findings.length > 0) throw refusal("restore", findings);
-
   // Foreign keys are checked at the end of a statement, so one for all tables needs no order and satisfies cycles.
   // Rows without a key follow part by part, or two parts could pick the same one.
-  const isLate = ({ shape }: Part): boolean => shape.update?.hasKey === false;
   const groups = [parts.filter((part) => !isLate(part)), ...parts.filter(isLate).map((part) => [part])];
+  return { groups: groups.filter(({ length }) => length > 0), targets };
+}
+
+const isLate = ({ shape }: Part): boolean => shape.update?.hasKey === false;
+
+/** A WITH that writes these parts back, and an array of the rows that each has written. */
+export function writesOf(
+  tx: Connection,
+  parts: readonly Part[],
+  targets: ReadonlyMap<string, Target>,
+  where: Sql,
+): { writes: Sql; counts: Sql } {
+  // The planner takes any archive for a few rows, and no index helps to match whole rows.
+  if (parts.some(isLate)) {
+    tx.set("enable_nestloop", "off");
+    tx.set("enable_seqscan", "on");
+  }
+  const writes = parts.map(
+    ({ shape }, i) => sql`${raw(`pgdrain_${i}`)} AS (${writeBack(targets.get(shape.table) as Target, shape, where)})`,
+  );
+  const counts = parts.map((_, i) => `(SELECT count(*) FROM pgdrain_${i} WHERE is_back)`);
+  return { writes: sql`WITH ${join(writes, ", ")}`, counts: raw(`ARRAY[${counts.join(", ")}]`) };
+}
+
+/** Undoes the one batch whose records `where` picks. */
+export async function replayBatch(tx: Connection, where: Sql): Promise<Restored> {
+  const { groups, targets } = await planReplay(tx, where);
   const results: Partial<Restored>[] = [];
-  for (const group of groups.filter(({ length }) => length > 0)) {
-    // The planner takes any archive for a few rows, and no index helps to match whole rows.
-    if (group.some(isLate)) {
-      tx.set("enable_nestloop", "off");
-      tx.set("enable_seqscan", "on");
-    }
-    const writes = group.map(
-      ({ shape }, i) => sql`${raw(`pgdrain_${i}`)} AS (${writeBack(targets.get(shape.table) as Target, shape, where)})`,
-    );
-    const counts = raw(group.map((_, i) => `(SELECT count(*) FROM pgdrain_${i} WHERE is_back)`).join(", "));
-    const written = await tx.rows(sql`WITH ${join(writes, ", ")} SELECT unnest(ARRAY[${counts}])`);
+  for (const group of groups) {
+    const { writes, counts } = writesOf(tx, group, targets, where);
+    const written = await tx.rows(sql`${writes} SELECT unnest(${counts})`);
     results.push(...group.map((part, i) => outcomeOf(part, Number(written[i]?.[0]))));
   }
   return addRestored(...results);

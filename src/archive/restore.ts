@@ -1,5 +1,4 @@
 import type { ClientBase } from "pg";
-import { findTable } from "../catalog/names.ts";
 import type { Connection } from "../db/connection.ts";
 import { isConnectionLoss, isLockConflict, sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
@@ -9,20 +8,21 @@ import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
-import { definitionOf } from "../retention/policy.ts";
-import { readParts, type Shape, useExactText } from "../rows/shape.ts";
+import { readParts, useExactText } from "../rows/shape.ts";
 import { type Archive, inTransaction, requireFinished, requireRows, WHOLE_READ_LIMITS } from "./archives.ts";
 import { findObstacles } from "./obstacles.ts";
+import { rehearseBatch } from "./rehearse.ts";
 import { addRestored, type Restored, replayBatch } from "./replay.ts";
+import { threats } from "./threats.ts";
 
-export interface RestoreOptions extends Pick<Observer, "onWait"> {
+export interface RestoreOptions extends Pick<Observer, "onWait" | "onNotice"> {
   readonly signal?: AbortSignal;
   /** Runs inside each batch's transaction. */
   beforeCommit?(tx: ClientBase): void | Promise<void>;
   afterCommit?(batch: Restored, seconds: number): void;
 }
 
-/** Throws a refusal if the restore would not get through, and otherwise gives its warnings. Changes nothing. */
+/** Throws a refusal for what reading can find against a restore, and otherwise gives its warnings. */
 export async function checkRestore(engine: Engine, archive: Archive): Promise<Finding[]> {
   requireRows(archive);
   requireFinished(archive);
@@ -41,63 +41,61 @@ export async function checkRestore(engine: Engine, archive: Archive): Promise<Fi
   return findings;
 }
 
-/** The requests and policies that would, or could, delete the rows again. */
-async function threats(tx: Connection, { config }: Engine, archive: Archive, shapes: Shape[]): Promise<Finding[]> {
-  const tables = shapes.filter(({ update }) => !update).map(({ table }) => table);
-  const finding = (isCertain: boolean, who: string, remedy: string): Finding => ({
-    code: "deleted_again",
-    severity: isCertain ? "error" : "warning",
-    problem: `${who} ${isCertain ? "would" : "may"} delete restored rows again.`,
-    remedy,
-  });
-  const drains = await tx.rows(sql`
-    SELECT other.id, (other.parent_table, other.parent_key) = (own.parent_table, own.parent_key) AS is_same
-    FROM pgdrain.drains other LEFT JOIN pgdrain.drains own ON own.id = ${archive.kind === "drain" ? archive.id : null}
-    WHERE (other.finished_at IS NULL OR other.status = 'running' AND other.alive_until > now())
-      AND other.parent_table = ANY (${[archive.subject, ...tables]}::text[])
-    ORDER BY is_same DESC NULLS LAST, other.id LIMIT 5`);
-  const findings = drains.map(([id, isSame]) =>
-    finding(isSame === "t", `Drain ${id}`, `See pg-drain show ${id}, and cancel it.`),
-  );
-  const definition =
-    archive.kind === "run" && (await tx.value(sql`SELECT definition FROM pgdrain.runs WHERE id = ${archive.id}`));
-  for (const [name, policy] of Object.entries(config.retention)) {
-    const oid = await findTable(tx, policy.table, `retention.${name}`);
-    const [[isPaused, isAmong] = []] = await tx.rows(sql`
-      SELECT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${name})),
-             ${oid}::oid IN (SELECT to_regclass(name) FROM unnest(${tables}::text[]) name)`);
-    const isSame = name === archive.subject && definition === definitionOf(policy);
-    const remedy = `Change the policy, or hold it with: pg-drain pause --policy ${name}`;
-    if (isSame || isAmong === "t") findings.push(finding(isSame && isPaused !== "t", `Policy ${name}`, remedy));
-  }
-  return findings;
+/** Runs `work` in a transaction once the throttle allows, and again after a lock conflict or an outage. */
+type Patiently = <Result>(work: (tx: Connection) => Promise<Result>) => Promise<Result>;
+
+function patience({ db, throttle }: Engine, archive: Archive, { signal, onWait }: RestoreOptions): Patiently {
+  const backoff = new Backoff({ onWait }, signal);
+  return async (work) => {
+    while (!signal?.aborted) {
+      try {
+        const wait = await throttle.check();
+        if (!wait) return await inTransaction(db, work).then((result) => backoff.end().then(() => result));
+        await backoff.wait(wait, Number.POSITIVE_INFINITY);
+      } catch (error) {
+        if (!isLockConflict(error) && !isConnectionLoss(error)) throw explained(error, archive);
+        await backoff.after(isLockConflict(error) ? "lock" : "connection", Number.POSITIVE_INFINITY);
+      }
+    }
+    throw new DrainError("failed", "interrupted", "Stopped after a batch. Run the same command again to finish.");
+  };
 }
 
-/** Plays the batches backwards. Each takes its rows out of the archive as it commits, so a second call goes on. */
+/**
+ * Rehearses every batch, and then plays them backwards. Each takes its rows out of the archive as it commits, so a
+ * second call goes on.
+ */
 export async function restore(engine: Engine, archive: Archive, options: RestoreOptions = {}): Promise<Restored> {
-  const { signal } = options;
-  const backoff = new Backoff({ onWait: options.onWait }, signal);
-  let restored = addRestored();
-  while (!signal?.aborted) {
-    const startedAt = performance.now();
-    try {
-      const wait = await engine.throttle.check();
-      if (wait) {
-        await backoff.wait(wait, Number.POSITIVE_INFINITY);
-        continue;
-      }
-      const batch = await inTransaction(engine.db, (tx) => restoreLatestBatch(tx, archive, options));
-      if (!batch) return restored;
-      restored = addRestored(restored, batch);
-      engine.throttle.spend(total(batch.insertedByTable) + total(batch.updatedByTable), startedAt);
-      options.afterCommit?.(batch, (performance.now() - startedAt) / 1000);
-      await backoff.end();
-    } catch (error) {
-      if (!isLockConflict(error) && !isConnectionLoss(error)) throw explained(error, archive);
-      await backoff.after(isLockConflict(error) ? "lock" : "connection", Number.POSITIVE_INFINITY);
-    }
+  const patiently = patience(engine, archive, options);
+  if (archive.status === "kept") await rehearse(patiently, archive, options);
+  for (let restored = addRestored(); ; ) {
+    let startedAt = 0;
+    const batch = await patiently((tx) => {
+      startedAt = performance.now();
+      return restoreLatestBatch(tx, archive, options);
+    });
+    if (!batch) return restored;
+    restored = addRestored(restored, batch);
+    engine.throttle.spend(total(batch.insertedByTable) + total(batch.updatedByTable), startedAt);
+    options.afterCommit?.(batch, (performance.now() - startedAt) / 1000);
   }
-  throw new DrainError("failed", "interrupted", "Stopped after a batch. Run the same command again to finish.");
+}
+
+async function rehearse(patiently: Patiently, archive: Archive, { onNotice }: RestoreOptions): Promise<void> {
+  const isOwn = sql`archive_id = ${archive.archiveId}`;
+  const shapes = (await patiently((tx) => readParts(tx, isOwn))).map(({ shape }) => shape);
+  const batches = await patiently((tx) => tx.rows(sql`SELECT DISTINCT batch FROM pgdrain.archive_rows WHERE ${isOwn}`));
+  const findings = new Map<string, Finding>();
+  for (const [batch] of batches) {
+    const found = await patiently((tx) => {
+      useExactText(tx);
+      return rehearseBatch(tx, sql`${isOwn} AND batch = ${batch}`, shapes);
+    });
+    for (const finding of found) findings.set(finding.problem, finding);
+  }
+  const all = [...findings.values()];
+  if (errorsAmong(all).length > 0) throw refusal(`restore ${archive.kind} ${archive.id}`, all);
+  for (const finding of all) onNotice?.(finding);
 }
 
 /** The first one closes the archive, and so stops a foreground drain that is still writing to it. */

@@ -7,6 +7,8 @@ export interface Target {
   readonly oid: string;
   readonly table: string;
   readonly isPartitioned: boolean;
+  /** For an INSERT or UPDATE, on it or on a partition. */
+  readonly hasBeforeTrigger: boolean;
   readonly columns: readonly {
     readonly name: string;
     /** Without a length, so that a value that no longer fits is an error and is not cut off. */
@@ -16,10 +18,17 @@ export interface Target {
   }[];
 }
 
+/** A subquery for the oids of a table and its partitions. */
+export function familyOf(oid: Sql): Sql {
+  return sql`(SELECT ${oid}::oid UNION SELECT relid FROM pg_partition_tree(${oid}::oid))`;
+}
+
 /** By `Shape.table`. A table that has gone is absent. */
 export async function readTargets(tx: Connection, shapes: readonly Shape[]): Promise<Map<string, Target>> {
   const targets = await tx.objects<Target>(sql`
-    SELECT c.oid::text, name AS table, relkind = 'p' AS "isPartitioned", ARRAY(
+    SELECT c.oid::text, name AS table, relkind = 'p' AS "isPartitioned", EXISTS (
+      SELECT FROM pg_trigger WHERE tgrelid IN ${familyOf(raw("c.oid"))} AND tgtype & 2 <> 0 AND tgtype & 20 <> 0
+        AND tgenabled IN ('O', 'A')) AS "hasBeforeTrigger", ARRAY(
       SELECT json_build_object('name', attname, 'type', format_type(atttypid, -1), 'isGenerated', attgenerated <> '',
         'needsValue', attnotnull AND NOT atthasdef AND attidentity = '' AND typdefault IS NULL)
       FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid AND attnum > 0) AS columns

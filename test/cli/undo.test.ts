@@ -170,9 +170,23 @@ test("a reference that the application has changed stays, and a new column takes
   expect(await db.count("issues", "state = 'open'")).toBe(40);
 });
 
+const partitioned = (projects: string) => `
+  DROP TABLE issues; CREATE TABLE issues (id int, project_id int, title text) PARTITION BY LIST (project_id);
+  CREATE TABLE part PARTITION OF issues FOR VALUES IN (${projects})`;
+
 test.for([
   ["key_taken", "INSERT INTO issues VALUES (2, 2)"],
   ["key_taken", "INSERT INTO projects VALUES (9, 'A')"],
+  [
+    "key_taken",
+    "ALTER TABLE projects ADD EXCLUDE USING btree (owner WITH =); UPDATE projects SET owner = 1 WHERE id = 2",
+  ],
+  ["key_taken", "ALTER TABLE projects ADD UNIQUE (owner) DEFERRABLE; UPDATE projects SET owner = 1 WHERE id = 2"],
+  ["key_taken", "CREATE UNIQUE INDEX ON pins (coalesce(a, -id)); INSERT INTO pins VALUES (-1)"],
+  ["key_taken", `${partitioned("1, 2")}; CREATE UNIQUE INDEX ON part (id); INSERT INTO issues VALUES (2, 2)`],
+  ["check_fails", `${partitioned("1, 2")}; ALTER TABLE part ADD CHECK (id > 2)`],
+  ["parent_gone", `${partitioned("1, 2")}; ALTER TABLE part ADD FOREIGN KEY (id) REFERENCES users`],
+  ["partition_gone", partitioned("2")],
   ["parent_gone", "DELETE FROM users"],
   ["table_gone", "DROP TABLE issues"],
   ["column_gone", "ALTER TABLE issues DROP title"],
@@ -191,6 +205,28 @@ test.for([
   const error = await undo(db).catch((cause) => cause);
   expect(error).toMatchObject({ kind: "refused", code });
   expect(error.message).not.toContain("secret");
+  expect(await contents(db)).toEqual(before);
+});
+
+test("a restore refuses a NULL that a key with NULLS NOT DISTINCT has given away", async ({ skip }) => {
+  const { db } = await drained("UPDATE projects SET name = NULL WHERE id = 1;");
+  if (Number((await db.query("SHOW server_version_num"))[0]?.server_version_num) < 150000) skip();
+  await db.query(
+    "UPDATE projects SET name = NULL WHERE id = 2; ALTER TABLE projects ADD UNIQUE NULLS NOT DISTINCT (name)",
+  );
+  await expect(undo(db)).rejects.toMatchObject({ kind: "refused", code: "key_taken" });
+});
+
+test("a trigger that needs a row's parent does not make its rehearsal refuse", async () => {
+  const { db, before } = await drained();
+  await db.query(
+    trigger(
+      "BEFORE INSERT",
+      "issues",
+      "PERFORM FROM projects WHERE id = NEW.project_id; ASSERT FOUND OR NEW.id <> 2; RETURN NEW",
+    ),
+  );
+  await undo(db, { allowTriggers: ["issues.act"] });
   expect(await contents(db)).toEqual(before);
 });
 

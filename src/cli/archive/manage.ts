@@ -1,7 +1,7 @@
 import { type Archive, dropArchive, listArchives, requireArchive, requireFinished } from "../../archive/archives.ts";
 import { exportArchive } from "../../archive/export.ts";
 import { Database } from "../../db/database.ts";
-import { usageError } from "../../errors.ts";
+import { DrainError, usageError } from "../../errors.ts";
 import { parseId } from "../../store/drains.ts";
 import { counted, table } from "../output/format.ts";
 import type { Session } from "../session.ts";
@@ -54,6 +54,14 @@ export async function exportRows(
 export async function drop(session: Session, id: string | undefined, options: ArchiveOptions): Promise<void> {
   const archive = await namedArchive(session, id, options);
   requireFinished(archive);
+  if (archive.restore?.status === "running") {
+    const { pid, host } = archive.restore.foreground;
+    throw new DrainError(
+      "refused",
+      "unfinished",
+      `Process ${pid} on ${host} is restoring this archive. Let it finish, or stop it.`,
+    );
+  }
   const name = `the archive of ${archive.kind} ${archive.id}, with ${counted(archive.rows, "row")}`;
   await session.confirm(options.yes, () => `Erase ${name}, for good?`);
   await dropArchive(new Database(session.pool()), archive.archiveId);

@@ -38,7 +38,12 @@ export async function restoreRows(session: Session, id: string | undefined, opti
       seconds,
     );
   const restored = await labelled({ restore: `${archive.kind}-${archive.id}` }, () =>
-    restoreInForeground(engine, archive, { onWait: progress.onWait, afterCommit, signal: session.interruption() }),
+    restoreInForeground(engine, archive, {
+      onWait: progress.onWait,
+      onNotice: progress.onNotice,
+      afterCommit,
+      signal: session.interruption(),
+    }),
   ).finally(progress.end);
 
   const tallies = [restored.insertedByTable, restored.updatedByTable, restored.skippedByTable];

@@ -22,6 +22,8 @@ interface Copy {
   readonly columns: readonly Column[];
   /** The SQL for the text of what `shape.update.set` is set to. */
   readonly newValues: readonly string[];
+  /** Its rows have no key, and may not get just the new values that were foreseen. */
+  readonly isDoubtful?: boolean;
   /** The ids of the records that it has written. */
   readonly records: string[];
 }
@@ -91,10 +93,11 @@ export class Capture {
 
   /**
    * A row without a key is found again by all its values, and the update for one foreign key can make that for another
-   * pass it over. currtid2 follows a row to its latest version, unless that is in another partition.
+   * pass it over. Only currtid2, which the server keeps for its ODBC driver, follows such a row to its latest version.
+   * It cannot follow one to another partition.
    */
   async #readNewValues(tx: Connection): Promise<void> {
-    const keyless = this.#copies.filter(({ shape }) => shape.update?.hasKey === false);
+    const keyless = this.#copies.filter(({ isDoubtful }) => isDoubtful);
     if (keyless.length === 0) return;
     await tx.flush();
     const end = useExactText(tx, { search_path: "pg_catalog" });
@@ -202,7 +205,10 @@ export class Capture {
         [...(key ?? [CTID, ...table.columns.filter(isSame)]), ...set],
         { set: namesOf(set), references, hasKey: key !== undefined },
       );
-      this.#copies.push({ ...copy, newValues: set.map(({ name }) => newValues.get(name) as string) });
+      const isSure = ({ action, parent }: ForeignKey): boolean =>
+        action !== "SET DEFAULT" && !parent.physicalTables.some((physical) => this.#canStay(physical));
+      const isDoubtful = !key && (foreignKeys.size > 1 || ![...foreignKeys].every(isSure) || table.triggers.length > 0);
+      this.#copies.push({ ...copy, isDoubtful, newValues: set.map(({ name }) => newValues.get(name) as string) });
     }
   }
 }

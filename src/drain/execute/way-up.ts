@@ -121,8 +121,9 @@ export class WayUp {
     for (const { foreignKey, rows, sets, count } of own) {
       if (foreignKey && foreignKey.role !== "protect") {
         const staying = sets.flatMap(({ table, ctids }) => ctids.filter((ctid) => !this.#walk.has({ table, ctid })));
-        if (!canBlock(foreignKey) || staying.length > 0)
-          this.#detach(rows as PhysicalSelection, foreignKey, canBlock(foreignKey) ? staying : undefined);
+        // An update can move a row into the chunk after the walk, and an archive would lack it.
+        const ctids = canBlock(foreignKey) || this.#batch.capture ? staying : undefined;
+        if (ctids?.length !== 0) this.#detach(rows as PhysicalSelection, foreignKey, ctids);
       }
       this.#executed.picked += count;
       for (const set of goes({ foreignKey, rows }) ? sets.filter(({ table }) => canKeepRows(table)) : [])
