@@ -122,7 +122,7 @@ export function levelQuery(graph: Graph, step: Step, manner: Manner): [Sql, (row
     sql`SELECT ${outputs} FROM ${fromSelection(step.rows)} WHERE ${where} ${limit} ${raw(manner.action ?? "")}`;
   const lastFound = ({ name, type }: Column): Sql =>
     raw(`pgdrain_found.pgdrain_value_${columns.findIndex((column) => column.name === name)}::${type}`);
-  const [line, copy] = copyOfDeleted(manner.archiveId, step.rows.physical ?? step.rows.source.table);
+  const [line, copy] = copyOfDeleted(manner, step.rows.physical ?? step.rows.source.table);
   let found = isDelete ? sql`${deleteStatement(step.rows)} RETURNING ${outputs}${line}` : select(step.rows.where);
   if (manner.repeats && step.foreignKey) {
     const next = select(pointsAt(step.foreignKey, lastFound));

@@ -9,7 +9,7 @@ const RECORD_BYTES = 2 ** 20;
 /** A cast to text gives what these print, and is the quicker way to it. */
 const CASTS =
   /^(smallint|integer|bigint|numeric|real|double precision|uuid|jsonb?|text|character varying|bytea|date|time(stamp)? with(out)? time zone)(\[\])?$/;
-/** Those whose text has a few dozen characters at most. */
+/** Those whose text has a few dozen characters at most, and needs no quotes in an array. */
 const SHORT = /^(boolean|smallint|integer|bigint|real|double precision|uuid|date|time(stamp)? with(out)? time zone)$/;
 
 export const rootOf = (physical: Table): Table => physical.partitionOf.at(-1) ?? physical;
@@ -19,7 +19,7 @@ export function shapeOf(table: Table, columns: readonly Column[], update?: Shape
   return { format: 1, table: sqlName, label, columns: columns.map(({ name }) => name), update };
 }
 
-export function textOf({ sqlName, type }: Column): string {
+function textOf({ sqlName, type }: Column): string {
   return CASTS.test(type) ? `${sqlName}::text` : asText(sqlName);
 }
 
@@ -28,26 +28,41 @@ export function printsAlike({ type, typeCategory }: Column): boolean {
   return CASTS.test(type) || type === "tsvector" || "BSEIV".includes(typeCategory);
 }
 
-/** The output column `pgdrain_line`, from the SQL for the text of each value. */
-export function lineOf(values: readonly string[]): Sql {
-  return raw(`ARRAY[${values.join(", ")}]::text[]::text AS pgdrain_line`);
+/** The output column `pgdrain_line`. `more` has the SQL for the text of further values. */
+export function lineOf(columns: readonly Column[], more: readonly string[] = []): Sql {
+  if (more.length > 0 || !areShort(columns))
+    return raw(`ARRAY[${[...columns.map(textOf), ...more].join(", ")}]::text[]::text AS pgdrain_line`);
+  // The same array, without the cost of building one.
+  const values = columns.map((column) => `coalesce(${textOf(column)}, 'NULL')`);
+  return raw(`concat('{', concat_ws(',', ${values.join(", ")}), '}') AS pgdrain_line`);
 }
 
-/** Stores the `pgdrain_line` of a FROM item, in records of about a megabyte. Short rows need no sum to say where one ends. */
-export function insertRecords(archiveId: string, shape: Shape, columns: readonly Column[], lines: Sql): Sql {
-  const record = columns.every(({ type }) => SHORT.test(type))
-    ? `row_number() OVER () / ${Math.ceil(RECORD_BYTES / (16 * columns.length + 16))}`
-    : `sum(octet_length(pgdrain_line)) OVER (ROWS UNBOUNDED PRECEDING) / ${RECORD_BYTES}`;
+/** A function takes 100 arguments at most. */
+function areShort(columns: readonly Column[]): boolean {
+  return columns.length > 0 && columns.length < 100 && columns.every(({ type }) => SHORT.test(type));
+}
+
+/** Some rows to store: a FROM item with `pgdrain_line`. */
+interface Lines {
+  readonly from: Sql;
+  readonly columns: readonly Column[];
+  readonly mostRows: number;
+}
+
+/** Writes records of about a megabyte. A few short rows make one, which saves a pass over them. */
+export function insertRecords(archiveId: string, shape: Shape, { from, columns, mostRows }: Lines): Sql {
+  const isOne = areShort(columns) && mostRows * columns.length * 16 <= 4 * RECORD_BYTES;
+  const record = raw(`sum(octet_length(pgdrain_line)) OVER (ROWS UNBOUNDED PRECEDING) / ${RECORD_BYTES}`);
   return sql`
     INSERT INTO pgdrain.archive_rows (archive_id, shape, row_count, bytes, rows)
     SELECT ${archiveId}::int8, ${JSON.stringify(shape)}::jsonb, count(*), sum(octet_length(pgdrain_line)), array_agg(pgdrain_line)
-    FROM (SELECT pgdrain_line, ${raw(record)} AS record FROM ${lines}) numbered GROUP BY record`;
+    FROM ${isOne ? sql`${from} HAVING count(*) > 0` : sql`(SELECT pgdrain_line, ${record} AS record FROM ${from}) numbered GROUP BY record`}`;
 }
 
 /** For `pgdrain_found AS (DELETE … RETURNING …)`: one more output, and one more item of its WITH. */
-export function copyOfDeleted(archiveId: string | undefined, table: Table): [output: Sql, item: Sql] {
+export function copyOfDeleted({ archiveId, limit }: { archiveId?: string; limit: number }, table: Table): [output: Sql, item: Sql] {
   if (!archiveId) return [raw(""), raw("")];
   const { columns } = table;
-  const insert = insertRecords(archiveId, shapeOf(table, columns), columns, raw("pgdrain_found"));
-  return [sql`, ${lineOf(columns.map(textOf))}`, sql`, pgdrain_copy AS (${insert})`];
+  const insert = insertRecords(archiveId, shapeOf(table, columns), { from: raw("pgdrain_found"), columns, mostRows: limit });
+  return [sql`, ${lineOf(columns)}`, sql`, pgdrain_copy AS (${insert})`];
 }

@@ -7,7 +7,7 @@ import type { Connection } from "../../db/connection.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError } from "../../errors.ts";
 import { goes, type Step } from "../../rows/level-query.ts";
-import { insertRecords, lineOf, printsAlike, rootOf, shapeOf, textOf } from "../../rows/records.ts";
+import { insertRecords, lineOf, printsAlike, rootOf, shapeOf } from "../../rows/records.ts";
 import { atCtids, CTID, identityOf } from "../../rows/row.ts";
 import { asText, quoted, type Shape, useExactText } from "../../rows/shape.ts";
 import type { Walk } from "../../rows/walk.ts";
@@ -67,9 +67,9 @@ export class Capture {
     // With no schema in the path, a regclass is written with its own.
     const end = useExactText(tx, { search_path: "pg_catalog" });
     for (const { physical, ctids, shape, columns, newValues, records } of this.#copies) {
-      const line = lineOf([...columns.map(textOf), ...newValues]);
-      const lines = sql`(SELECT ${line} FROM ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)} OFFSET 0) lines`;
-      tx.queue(sql`${insertRecords(this.archiveId, shape, columns, lines)} RETURNING id`, ({ rows }) =>
+      const line = lineOf(columns, newValues);
+      const from = sql`(SELECT ${line} FROM ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)} OFFSET 0) lines`;
+      tx.queue(sql`${insertRecords(this.archiveId, shape, { from, columns, mostRows: ctids.length })} RETURNING id`, ({ rows }) =>
         records.push(...rows.flat()),
       );
     }
