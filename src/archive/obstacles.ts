@@ -44,12 +44,12 @@ export function columnFindings(shape: Shape, target: Target | undefined): Findin
   ];
 }
 
-export async function findObstacles(tx: Connection, config: Config, shapes: Shape[], where: Sql): Promise<Finding[]> {
+export async function findObstacles(tx: Connection, shapes: Shape[], where: Sql): Promise<Finding[]> {
   const targets = await readTargets(tx, shapes);
   const contents = { shapes, targets, where };
   const checks = [
     async (shape: Shape) => columnFindings(shape, targets.get(shape.table)),
-    (shape: Shape, target: Target) => tableFindings(tx, config, shape, target),
+    (shape: Shape, target: Target) => tableFindings(tx, shape, target),
     (shape: Shape, target: Target) => constraintFindings(tx, contents, shape, target),
   ];
   // Each check relies on those before it.
@@ -61,7 +61,29 @@ export async function findObstacles(tx: Connection, config: Config, shapes: Shap
   return [];
 }
 
-async function tableFindings(tx: Connection, config: Config, shape: Shape, target: Target): Promise<Finding[]> {
+/** One finding for all, with one setting to paste. */
+export async function triggerFindings(tx: Connection, config: Config, shapes: readonly Shape[]): Promise<Finding[]> {
+  const tables = shapes.filter(({ update }) => !update).map(({ table }) => table);
+  const triggers = await tx.rows(sql`
+    SELECT DISTINCT tgrelid, tgname, tgrelid::regclass || '.' || quote_ident(tgname)
+    FROM unnest(${tables}::text[]) name, LATERAL ${familyOf(raw("to_regclass(name)"))} family (member) JOIN pg_trigger ON tgrelid = member
+    WHERE NOT tgisinternal AND tgparentid = 0 AND tgtype & 4 <> 0 AND tgenabled IN ('O', 'A') ORDER BY 3`);
+  const entries = config.allowTriggers.map(triggerEntry);
+  const settings: string[] = [];
+  for (const [oid, name, setting = ""] of triggers) {
+    let isAccepted = false;
+    // A wildcard for the trigger's name was written with DELETE triggers in mind.
+    for (const { table, member } of entries)
+      isAccepted ||= member === name && (table === "*" || (await findTable(tx, table, "allowTriggers")) === oid);
+    if (!isAccepted) settings.push(setting);
+  }
+  if (settings.length === 0) return [];
+  const remedy = `Disable each, or accept it with "allowTriggers": ${JSON.stringify(settings)}.`;
+  const subject = settings.length > 1 ? `${settings.length} INSERT triggers` : "An INSERT trigger";
+  return [error("insert_trigger", `${subject} would fire for restored rows.`, remedy)];
+}
+
+async function tableFindings(tx: Connection, shape: Shape, target: Target): Promise<Finding[]> {
   const privilege = shape.update ? "UPDATE" : "INSERT";
   if ((await tx.value(sql`SELECT has_any_column_privilege(${target.oid}::oid, ${privilege})`)) !== "t") {
     const remedy = `GRANT ${privilege} ON ${target.table} TO it, or restore as the table's owner.`;
@@ -69,17 +91,6 @@ async function tableFindings(tx: Connection, config: Config, shape: Shape, targe
   }
   if (shape.update) return [];
   const findings: Finding[] = [];
-  const triggers = await tx.rows(sql`
-    SELECT tgrelid, tgname, tgrelid::regclass || '.' || quote_ident(tgname) FROM pg_trigger
-    WHERE tgrelid IN ${familyOf(sql`${target.oid}`)} AND NOT tgisinternal AND tgparentid = 0 AND tgtype & 4 <> 0 AND tgenabled IN ('O', 'A')`);
-  for (const [oid, name, setting] of triggers) {
-    let isAccepted = false;
-    // A wildcard for the trigger's name was written with DELETE triggers in mind.
-    for (const { table, member } of config.allowTriggers.map(triggerEntry))
-      isAccepted ||= member === name && (table === "*" || (await findTable(tx, table, "allowTriggers")) === oid);
-    const remedy = `Disable it, or accept it with "allowTriggers": [${JSON.stringify(setting)}].`;
-    if (!isAccepted) findings.push(error("insert_trigger", `Trigger ${setting} would fire for restored rows.`, remedy));
-  }
   const rules = await tx.rows(
     sql`SELECT rulename FROM pg_rewrite WHERE ev_class = ${target.oid} AND ev_type = '3' AND ev_enabled IN ('O', 'A')`,
   );
@@ -164,7 +175,13 @@ async function constraintFindings(
     )
       continue;
     const problem = `Archived rows of ${shape.label} point at rows of ${table} that have gone, through ${name}.`;
-    findings.push(error("parent_gone", problem, "Put those back first. If a later drain took them, restore that one."));
+    findings.push(
+      error(
+        "parent_gone",
+        problem,
+        "Put those back first. If a later drain took them, restore that one; what a trigger deleted is in no archive.",
+      ),
+    );
   }
   return findings;
 }

@@ -10,7 +10,7 @@ import type { Observer } from "../drain/types.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
 import { readParts, useExactText } from "../rows/shape.ts";
 import { type Archive, inTransaction, requireFinished, requireRows, WHOLE_READ_LIMITS } from "./archives.ts";
-import { findObstacles } from "./obstacles.ts";
+import { findObstacles, triggerFindings } from "./obstacles.ts";
 import { rehearseBatch } from "./rehearse.ts";
 import { addRestored, type Restored, replayBatch } from "./replay.ts";
 import { threats } from "./threats.ts";
@@ -32,7 +32,8 @@ export async function checkRestore(engine: Engine, archive: Archive): Promise<Fi
     const where = sql`archive_id = ${archive.archiveId}`;
     const shapes = (await readParts(tx, where)).map(({ shape }) => shape);
     return [
-      ...(await findObstacles(tx, engine.config, shapes, where)),
+      ...(await findObstacles(tx, shapes, where)),
+      ...(await triggerFindings(tx, engine.config, shapes)),
       ...(await threats(tx, engine, archive, shapes)),
     ];
   };

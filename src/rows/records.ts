@@ -60,9 +60,16 @@ export function insertRecords(archiveId: string, shape: Shape, { from, columns, 
 }
 
 /** For `pgdrain_found AS (DELETE … RETURNING …)`: one more output, and one more item of its WITH. */
-export function copyOfDeleted({ archiveId, limit }: { archiveId?: string; limit: number }, table: Table): [output: Sql, item: Sql] {
+export function copyOfDeleted(
+  { archiveId, limit }: { archiveId?: string; limit: number },
+  table: Table,
+): [output: Sql, item: Sql] {
   if (!archiveId) return [raw(""), raw("")];
   const { columns } = table;
-  const insert = insertRecords(archiveId, shapeOf(table, columns), { from: raw("pgdrain_found"), columns, mostRows: limit });
+  const insert = insertRecords(archiveId, shapeOf(table, columns), {
+    from: raw("pgdrain_found"),
+    columns,
+    mostRows: limit,
+  });
   return [sql`, ${lineOf(columns)}`, sql`, pgdrain_copy AS (${insert})`];
 }

@@ -1,11 +1,18 @@
 import type { Archive } from "../../archive/archives.ts";
 import { counted, printable, sections } from "./format.ts";
 
+const MOST_GAPS = 8;
+
 export function archiveGaps({ unarchivedByTable }: Archive): string | false {
   const gaps = Object.entries(unarchivedByTable).map(
     ([label, rows]) => `${counted(rows, "row")} of ${printable(label)}`,
   );
-  return gaps.length > 0 && `Not archived, since triggers or hooks changed them: ${gaps.join(", ")}.`;
+  const more =
+    gaps.length > MOST_GAPS ? `, and rows of ${counted(gaps.length - MOST_GAPS, "more table")} that --json lists` : "";
+  return (
+    gaps.length > 0 &&
+    `Not archived, since triggers or hooks changed them: ${gaps.slice(0, MOST_GAPS).join(", ")}${more}.`
+  );
 }
 
 /** What has become of the work's rows, if they were archived. */

@@ -69,8 +69,9 @@ export class Capture {
     for (const { physical, ctids, shape, columns, newValues, records } of this.#copies) {
       const line = lineOf(columns, newValues);
       const from = sql`(SELECT ${line} FROM ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)} OFFSET 0) lines`;
-      tx.queue(sql`${insertRecords(this.archiveId, shape, { from, columns, mostRows: ctids.length })} RETURNING id`, ({ rows }) =>
-        records.push(...rows.flat()),
+      tx.queue(
+        sql`${insertRecords(this.archiveId, shape, { from, columns, mostRows: ctids.length })} RETURNING id`,
+        ({ rows }) => records.push(...rows.flat()),
       );
     }
     end();
