@@ -25,7 +25,7 @@ test.each(["drain", "run"] as const)("a restore undoes a %s, wherever either cra
   const outcomes = await outcomesOf(cases, 25, async ([shape, settings, { draining, restoring, givesUp }]) => {
     const world = buildWorld(shape, (row) => (kind === "drain" ? row.id === 1 : row.id % 3 === 1));
     await arena.build(world, ["ours"]);
-    await arena.database.query("TRUNCATE pgdrain.archives, pgdrain.archive_rows");
+    await arena.database.query("DELETE FROM pgdrain.archives; DELETE FROM pgdrain.drains; DELETE FROM pgdrain.runs");
     const before = await arena.contents(world, "ours");
     const engine = new Engine(arena.pool, parseConfig({ ...settings, ...configFor(world), retention }));
 
