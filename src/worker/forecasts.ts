@@ -2,7 +2,6 @@ import type { Connection } from "../db/connection.ts";
 import { type Label, labelled } from "../db/label.ts";
 import { type Done, estimateWork, nextEstimateInMs, type Workload } from "../drain/forecast/estimate.ts";
 import { bulkWorkload, drainWorkload } from "../drain/forecast/workloads.ts";
-import { definitionOf, findPolicy } from "../retention/policy.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runWorkload } from "../retention/workload.ts";
 import { storedKeys } from "../store/bulk.ts";
@@ -24,6 +23,7 @@ import { RUN_COLUMNS } from "../store/standing.ts";
 import { storeOn } from "../store/store.ts";
 import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";
+import { definitionIn } from "./retention-work.ts";
 
 export const FORECAST_MS = 2_000;
 const MOST_AT_ONCE = 50;
@@ -54,8 +54,7 @@ function drainSubject({ engine }: WorkerContext, drain: DrainRecord): Subject {
 
 function runSubject({ engine }: WorkerContext, run: RunRecord): Subject {
   const { id, policy, frozen, definition } = run;
-  const isOurs =
-    Object.hasOwn(engine.config.retention, policy) && definitionOf(findPolicy(engine.config, policy)) === definition;
+  const isOurs = definitionIn(engine.config, policy) === definition;
   return {
     ...measuredRun(run),
     label: { run: id, policy },

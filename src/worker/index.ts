@@ -1,5 +1,5 @@
 export type { Failure } from "../store/failures.ts";
-export { type MigrateOptions, migrate } from "./boss.ts";
+export { type MigrateOptions, migrate } from "./migrate.ts";
 export type { RunOnceResult } from "./once.ts";
 export {
   connectionsFor,

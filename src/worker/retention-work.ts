@@ -27,11 +27,16 @@ import { WORK, type WorkSource } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
 import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
+/** undefined if the configuration has no such policy. */
+export function definitionIn(config: Config, name: string): string | undefined {
+  return Object.hasOwn(config.retention, name) ? definitionOf(findPolicy(config, name)) : undefined;
+}
+
 /** A run was requested for one definition of its policy, and has no permission to delete by another. */
-function requireUnchanged({ retention }: Config, name: string, definition: string): void {
-  const policy = Object.hasOwn(retention, name) ? retention[name] : undefined;
-  if (policy && definitionOf(policy) === definition) return;
-  const problem = `A worker's configuration ${policy ? "has another version of" : "has no"} policy ${name}.`;
+function requireUnchanged(config: Config, name: string, definition: string): void {
+  const own = definitionIn(config, name);
+  if (own === definition) return;
+  const problem = `A worker's configuration ${own ? "has another version of" : "has no"} policy ${name}.`;
   const remedy = "After a change, restart every worker and request the run again.";
   throw new DrainError("refused", "policy_changed", `${problem} ${remedy}`);
 }

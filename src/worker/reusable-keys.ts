@@ -5,9 +5,13 @@ import { canBeReused, keyWith, requireKeys } from "../rows/parent.ts";
 
 // A request names its row by key. If the row goes during a delay and another takes its key, only a guard tells them apart.
 
+function isUnguarded({ parentSettings }: Schema, key: readonly Column[]): boolean {
+  return parentSettings?.where === undefined && canBeReused(key);
+}
+
 /** The keys of the parent's table by which no request may wait. */
-export function unguardedKeys({ graph, parentSettings }: Schema): Column[][] {
-  return parentSettings?.where === undefined ? requireKeys(graph.root.table).filter(canBeReused) : [];
+export function unguardedKeys(schema: Schema): Column[][] {
+  return requireKeys(schema.graph.root.table).filter((key) => isUnguarded(schema, key));
 }
 
 function needsGuard({ graph }: Schema, key: readonly Column[]): Finding {
@@ -28,7 +32,7 @@ export function delayRefusal(schema: Schema, key: readonly Column[]): DrainError
 /** For a request that has a delay, and whose key has these columns. */
 export function requireSafeDelay(schema: Schema, columns: readonly string[]): void {
   const key = keyWith(schema.graph.root.table, columns);
-  if (schema.parentSettings?.where === undefined && canBeReused(key)) throw delayRefusal(schema, key);
+  if (isUnguarded(schema, key)) throw delayRefusal(schema, key);
 }
 
 /** A configured delay under which every request would be refused. */

@@ -4,6 +4,7 @@ import { requestDefinedRun, requestRun } from "../store/runs.ts";
 import { runningSchedules } from "../store/workers.ts";
 import { PRUNE_QUEUE, TICK_QUEUE, WOKEN_ONLY } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
+import type { Dispatcher } from "./dispatcher.ts";
 import { prune } from "./prune.ts";
 
 const HOURLY = "17 * * * *";
@@ -28,8 +29,8 @@ export async function syncSchedules({ boss, store, logger }: WorkerContext): Pro
   }
 }
 
-/** Turns each tick into a run, also for a policy that only another worker has. Gives the slots by queue. */
-export async function serveTicks(context: WorkerContext): Promise<[queue: string, slots: string[]][]> {
+/** Turns each tick into a run, also for a policy that only another worker has. Prunes every hour. */
+export async function serveTicks(context: WorkerContext, { slots }: Dispatcher): Promise<void> {
   const { boss, store } = context;
   const ticks = await boss.work<{ policy: string }>(TICK_QUEUE, { ...WOKEN_ONLY, batchSize: 100 }, async (jobs) => {
     const policies = await runningSchedules(store);
@@ -39,10 +40,8 @@ export async function serveTicks(context: WorkerContext): Promise<[queue: string
     }
   });
   await boss.schedule(PRUNE_QUEUE, HOURLY, null, { missed: "once", retryLimit: 0 });
-  return [
-    [TICK_QUEUE, [ticks]],
-    [PRUNE_QUEUE, [await boss.work(PRUNE_QUEUE, WOKEN_ONLY, () => prune(context))]],
-  ];
+  slots.set(TICK_QUEUE, [ticks]);
+  slots.set(PRUNE_QUEUE, [await boss.work(PRUNE_QUEUE, WOKEN_ONLY, () => prune(context))]);
 }
 
 /** For a worker that does not stay for ticks: requests each policy whose latest scheduled time has had no run. */

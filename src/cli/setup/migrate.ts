@@ -1,4 +1,4 @@
-import { migrate as migrateSchemas } from "../../worker/boss.ts";
+import { migrate as migrateSchemas } from "../../worker/migrate.ts";
 import type { Session } from "../session.ts";
 
 export async function migrate(session: Session, options: { allowPublication?: string[] }): Promise<void> {

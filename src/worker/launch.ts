@@ -1,0 +1,118 @@
+import { setMaxListeners } from "node:events";
+import { type Logger, pino } from "pino";
+import type { Config, Policy } from "../config/schema.ts";
+import { messageOf } from "../db/errors.ts";
+import type { Engine } from "../drain/engine.ts";
+import { usageError } from "../errors.ts";
+import { serveHttp } from "../observe/http.ts";
+import { logFinding, queueWarningLogger } from "../observe/log.ts";
+import { Metrics, Registry } from "../observe/metrics.ts";
+import { readGauges } from "../observe/reading.ts";
+import { definitionOf } from "../retention/policy.ts";
+import type { KnownPolicy } from "../store/fleet-schema.ts";
+import { rateLedger } from "../store/live-rate.ts";
+import { requireMigrated } from "../store/migrations.ts";
+import { requireIsoDates, type Store, storeOn } from "../store/store.ts";
+import { registerWorker, retireWorker } from "../store/workers.ts";
+import { createBoss } from "./boss.ts";
+import type { WorkerContext } from "./context.ts";
+import { type Diagnosis, diagnose, requireSound } from "./diagnosis.ts";
+import type { Dispatcher } from "./dispatcher.ts";
+import { serveTicks, syncSchedules } from "./schedules.ts";
+import { startSlots } from "./slots.ts";
+import { keepUp } from "./upkeep.ts";
+
+export interface LaunchOptions {
+  readonly logger?: Logger;
+  readonly registry?: Registry;
+  /** Serves /metrics, the health checks and /v1 on the configuration's `http`. Off unless asked for. */
+  readonly http?: boolean;
+  /** Ends it early, after the current batches. The next worker goes on from there. */
+  readonly signal?: AbortSignal;
+}
+
+const STOP_TIMEOUT_MS = 70_000;
+
+/** Throws unless a worker can start. A wrong policy does not keep it from its other work. */
+async function examine(engine: Engine, store: Store, logger: Logger): Promise<Diagnosis> {
+  if (!engine.db.pool)
+    throw usageError("invalid_connection", "A worker runs several transactions at once. Pass a pg Pool, not a client.");
+  await engine.db.requireUsable();
+  await requireMigrated(store);
+  await requireIsoDates(store);
+  const diagnosis = await diagnose(engine);
+  if (diagnosis.mistakes.length > 0) requireSound(diagnosis);
+  for (const finding of diagnosis.findings) logFinding(logger, finding);
+  for (const [policy, { code, message }] of diagnosis.invalidPolicies)
+    logger.error({ policy, code }, `policy ${policy} cannot run: ${message}`);
+  return diagnosis;
+}
+
+function knownPolicies({ retention }: Config): Record<string, KnownPolicy> {
+  const known = (policy: Policy): KnownPolicy => {
+    return { definition: definitionOf(policy), schedule: policy.schedule, timezone: policy.timezone };
+  };
+  return Object.fromEntries(Object.entries(retention).map(([name, policy]) => [name, known(policy)]));
+}
+
+/** A worker that `stays` keeps the clock for the schedules. */
+export async function launch(
+  engine: Engine,
+  options: LaunchOptions,
+  stays: boolean,
+): Promise<{ context: WorkerContext; dispatcher: Dispatcher; stop(): Promise<void> }> {
+  const { logger = pino({ name: "pg-drain" }, process.stderr), registry = new Registry(), signal } = options;
+  const { config } = engine;
+  const store = storeOn(engine.db.source);
+  const { parents, graphs, invalidPolicies } = await examine(engine, store, logger);
+  engine.throttle.heed(rateLedger(store));
+
+  // The upkeep calls the supervisor when a worker has died, and the short monitor interval lets that call act.
+  const boss = createBoss(store, {
+    migrate: false,
+    schedule: stays,
+    superviseIntervalSeconds: 60,
+    monitorIntervalSeconds: 1,
+    maintenanceIntervalSeconds: 600,
+    cronMonitorIntervalSeconds: 10,
+    flowIntervalSeconds: 600,
+  });
+  // Its error events can carry the whole client, password included.
+  boss.on("error", (error) => logger.warn(`queue: ${messageOf(error.message)}`));
+  boss.on("warning", queueWarningLogger(logger));
+  const stop = new AbortController();
+  const stopping = AbortSignal.any([stop.signal, ...(signal ? [signal] : [])]);
+  setMaxListeners(0, stopping);
+  const self = await registerWorker(store, { parents: [...parents], policies: knownPolicies(config) });
+  const invalid = { policies: [...invalidPolicies.keys()], since: self.startedAt };
+  const metrics = new Metrics(registry, () => readGauges(store, engine, { invalid, logger }));
+  metrics.expectTables(graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label)));
+  const slices = { running: 0, endedAt: Number.NEGATIVE_INFINITY };
+  const context: WorkerContext = { engine, store, boss, self, invalidPolicies, logger, metrics, slices, stopping };
+
+  let closeHttp: (() => void) | undefined;
+  let loops: Promise<unknown> | undefined;
+  const warn = (error: unknown): void => logger.warn(`queue: ${messageOf(error)}`);
+  const shutDown = async (): Promise<void> => {
+    stop.abort();
+    await loops;
+    await boss.stop({ timeout: STOP_TIMEOUT_MS }).catch(warn);
+    await retireWorker(store, self).catch(warn);
+    closeHttp?.();
+    metrics.unregister();
+  };
+  try {
+    await boss.start();
+    await syncSchedules(context);
+    if (options.http) closeHttp = await serveHttp({ ...context, config, registry });
+    const dispatcher = await startSlots(context);
+    if (stays) await serveTicks(context, dispatcher);
+    // pg-boss's own first pass, which also clears finished jobs away, could come after this worker has ended.
+    loops = Promise.all([dispatcher.run(), keepUp(context), boss.supervise().catch(warn)]);
+    logger.info({ concurrency: config.concurrency }, "worker started");
+    return { context, dispatcher, stop: shutDown };
+  } catch (error) {
+    await shutDown();
+    throw error;
+  }
+}
