@@ -25,7 +25,9 @@ import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";
 import { definitionIn } from "./retention-work.ts";
 
-export const FORECAST_MS = 2_000;
+/** An early estimate is the cheapest: a later one first steps over the index entries of all the rows that have gone. */
+export const FIRST_FORECAST_MS = 250;
+const FORECAST_MS = 2_000;
 const MOST_AT_ONCE = 50;
 
 interface Subject extends Measured {
@@ -69,7 +71,7 @@ function runSubject({ engine }: WorkerContext, run: RunRecord): Subject {
 /** Work that has only just begun may be over in a moment, and is not worth a statement. */
 async function runningWork(context: WorkerContext): Promise<Subject[]> {
   const { store } = context;
-  const isUnderWay = sql`finished_at IS NULL AND status = 'running' AND started_at < now() - interval '1 second'`;
+  const isUnderWay = sql`finished_at IS NULL AND status = 'running' AND started_at < now() - make_interval(secs => ${FIRST_FORECAST_MS / 1000})`;
   const sampledLongestAgo = (kind: string): SQL =>
     sql`(SELECT sampled_at FROM pgdrain.progress WHERE work = ${kind}::text || ' ' || id) NULLS FIRST`;
   const someDrains = await store
@@ -90,18 +92,9 @@ async function runningWork(context: WorkerContext): Promise<Subject[]> {
   ];
 }
 
-/** Samples the rate of running work, and makes one estimate that is due. A worker without a slice sends nothing. */
-export async function keepForecasts(context: WorkerContext): Promise<void> {
-  const { engine, store, slices, stopping } = context;
-  if (slices.running === 0 && performance.now() - slices.endedAt > FORECAST_MS) return;
-  const subjects = await runningWork(context);
-  if (subjects.length === 0) return;
-  const readings = await readProgress(store, subjects);
-  await saveSamples(
-    store,
-    subjects.map(({ work }, i) => ({ work, sample: (readings[i] as Reading).sample })),
-  );
-
+/** Makes the one estimate that has been due longest. */
+async function estimateOne(context: WorkerContext, subjects: Subject[], readings: Reading[]): Promise<void> {
+  const { engine, store, stopping } = context;
   const due = await takeDueEstimate(
     store,
     subjects.flatMap(({ work, workload }) => (workload ? work : [])),
@@ -114,8 +107,23 @@ export async function keepForecasts(context: WorkerContext): Promise<void> {
   const estimate = await labelled(label, () =>
     estimateWork(engine.db, workload, readDone, readings[position]?.estimate),
   );
-  const tookMs = performance.now() - startedAt;
-  await saveEstimate(store, work, estimate, nextEstimateInMs(tookMs));
+  await saveEstimate(store, work, estimate, nextEstimateInMs(performance.now() - startedAt));
+}
+
+/** Samples the rate of running work, and estimates its size. A worker without a slice sends nothing. */
+export async function keepForecasts(context: WorkerContext): Promise<void> {
+  const { store, slices, stopping } = context;
+  if (slices.running === 0 && performance.now() - slices.endedAt > FIRST_FORECAST_MS) return;
+  const subjects = await runningWork(context);
+  if (subjects.length === 0) return;
+  const readings = await readProgress(store, subjects);
+  await saveSamples(
+    store,
+    subjects.map(({ work }, i) => ({ work, sample: (readings[i] as Reading).sample })),
+  );
+
+  const startedAt = performance.now();
+  await estimateOne(context, subjects, readings);
   // However many drains run, a worker estimates for a fifth of its time at most.
-  await pause(4 * tookMs - FORECAST_MS, stopping);
+  await pause(Math.max(FORECAST_MS, 4 * (performance.now() - startedAt)) - FIRST_FORECAST_MS, stopping);
 }
