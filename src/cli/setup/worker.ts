@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { setFlagsFromString } from "node:v8";
 import { Engine } from "../../drain/engine.ts";
 import { DrainError } from "../../errors.ts";
 import type { Failure } from "../../store/failures.ts";
@@ -8,6 +9,8 @@ import { reportError } from "../exit.ts";
 import type { Session } from "../session.ts";
 
 export async function worker(session: Session, options: { once?: boolean }): Promise<void> {
+  // On a large machine V8 lets garbage grow to three times what is live, and a bulk job's keys make much of it.
+  setFlagsFromString("--heap-growing-percent=130");
   const signal = session.interruption();
   const stopped = once(signal, "abort");
   // A worker without its configuration would refuse every request and drop every schedule.
