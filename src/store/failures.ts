@@ -13,9 +13,9 @@ export interface Failure {
 
 const MOST_FAILURES = 1_000;
 
-/** The work that has ended badly since `time`, and all that waits for a retry and is not paused by itself. */
+/** The queue's work that has ended badly since `time`, and all that waits for a retry and is not paused by itself. */
 export async function failuresSince(store: Store, time: Date): Promise<Failure[]> {
-  const endedBadly = sql`finished_at >= ${time.toISOString()} AND status IN ('refused', 'failed')`;
+  const endedBadly = sql`finished_at >= ${time.toISOString()} AND status IN ('refused', 'failed') AND foreground IS NULL`;
   const { rows } = await store.execute<{ failure: Failure }>(sql`
     WITH retrying (drain_id, run_id, waiting) AS (
       SELECT id, NULL::bigint, waiting FROM pgdrain.drains WHERE failures > 0 AND status = 'running'

@@ -1,6 +1,6 @@
 import { pino } from "pino";
 import { expect } from "vitest";
-import { type Config, getDrain } from "../../src/index.ts";
+import { type Config, drain, getDrain } from "../../src/index.ts";
 import { runOnce } from "../../src/worker/index.ts";
 import { createQueue, EVENTS, POLICY, PROJECTS, type Queue, SETTINGS, WHOLE_PROJECT } from "../queue/queue.ts";
 import { runCommand } from "../support/command.ts";
@@ -71,4 +71,13 @@ overlapping("runOnce says at once that a parent is not listed, or what is wrong 
   await expect(once({ db: await createDatabase(PROJECTS) })).rejects.toMatchObject({ code: "not_migrated" });
   const client = (await queue.db.connect()) as never;
   await expect(runOnce({ pool: client, config: SETTINGS })).rejects.toMatchObject({ code: "invalid_connection" });
+});
+
+overlapping("runOnce does not answer for work that fails in the foreground meanwhile", async () => {
+  const queue = await createQueue();
+  await queue.request(1);
+  const hooks = { projects: { beforeDelete: () => Promise.reject(new Error("not this one")) } };
+  const onFinished = () => drain(queue.db.pool, { table: "projects", key: 2 }, { hooks }).catch(() => {});
+  expect(await once(queue, { onFinished })).toEqual({ status: "completed", failures: [] });
+  expect(await getDrain(queue.db.pool, 2)).toMatchObject({ status: "failed", foreground: { pid: process.pid } });
 });
