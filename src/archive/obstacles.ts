@@ -10,7 +10,7 @@ import { familyOf, ownRowsOf, readTargets, storedColumns, type Target, typedRows
 
 // What would stop a restore halfway, and a rehearsal cannot find. No finding shows a value, since errors end up in logs.
 
-const error = (code: string, problem: string, remedy: string): Finding => ({
+const error = (code: Finding["code"], problem: string, remedy: string): Finding => ({
   code,
   severity: "error",
   problem,

@@ -16,7 +16,7 @@ export type FindingCode = keyof typeof CATALOGUE;
 
 /** One thing that a check found, with the SQL or configuration that cures it. */
 export interface Finding extends Words {
-  readonly code: string;
+  readonly code: FindingCode;
   /** An error refuses the drain; a warning lets it go on. */
   readonly severity: Severity;
 }

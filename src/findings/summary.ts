@@ -1,4 +1,4 @@
-import { CATALOGUE, type Finding, type FindingCode } from "./catalogue.ts";
+import { CATALOGUE, type Finding } from "./catalogue.ts";
 
 /** The findings of one kind and severity. */
 export interface Group extends Pick<Finding, "code" | "severity"> {
@@ -12,7 +12,7 @@ export function groupFindings(findings: readonly Finding[]): Group[] {
   const groups = [...Map.groupBy(findings, ({ severity, code }) => severity + code).values()].map((same): Group => {
     const { code, severity, remedy } = same[0] as Finding;
     // A newer version may have recorded a code that this one does not know.
-    const { title, advice } = CATALOGUE[code as FindingCode] ?? { title: code, advice: remedy };
+    const { title, advice } = CATALOGUE[code] ?? { title: code, advice: remedy };
     return { code, severity, title, advice, findings: same as [Finding] };
   });
   return groups.sort(

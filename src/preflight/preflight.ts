@@ -23,7 +23,8 @@ import { keysWithPlaceholder, placeholderFindings } from "./placeholders.ts";
 import { probeDelete, probeFindings } from "./probe.ts";
 
 const findingSchema = z.object({
-  code: z.string(),
+  // A newer version may have saved a code that this one does not know.
+  code: z.string() as z.ZodType<FindingCode>,
   severity: z.enum(["error", "warning"]),
   problem: z.string(),
   remedy: z.string(),
@@ -45,7 +46,7 @@ export function startPreflight(): PreflightState {
 
 const ROWS_A_STEP = 5_000;
 
-const OBSTACLES: readonly string[] = [
+const OBSTACLES: readonly FindingCode[] = [
   "missing_grant",
   "row_security",
   "rule",
@@ -54,7 +55,7 @@ const OBSTACLES: readonly string[] = [
   "compressed_chunks",
   "citus_table",
   "no_placeholder",
-] satisfies FindingCode[];
+];
 
 /** Whether the rows can be read and their changes rehearsed, given what the catalog showed. */
 export function canReadRows(schemaFindings: readonly Finding[]): boolean {

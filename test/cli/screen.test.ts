@@ -104,3 +104,15 @@ test("init <table> writes the suggestions commented out, and with them a drain c
   expect(await run()).toBe(0);
   expect(await db.count("loose2s")).toBe(2);
 });
+
+test("for many rows, plan suggests what would keep any of them from being skipped", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "invoices", 1, "RESTRICT")}
+    ${below("invoices", "refunds", 1, "RESTRICT")} DELETE FROM refunds WHERE id = 1`);
+  const args = ["projects", "--where", "true"];
+  const { code, stdout } = await runCommand(["plan", ...args], { url: db.url });
+  expect(code).toBe(1);
+  expect(stdout).toContain("2 of the chosen rows would stay.");
+  const config = `export default ${pasted(stdout)}`;
+  expect((await runCommand(["run", ...args, "-y"], { url: db.url, config })).code).toBe(0);
+  expect(await db.count("projects")).toBe(0);
+});

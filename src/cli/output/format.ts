@@ -44,23 +44,23 @@ export function table(head: string[], rows: readonly Cell[][]): string {
 }
 
 /** Rows by table in each of some columns, without the tables that have none. Those past `most` share a line. */
-export function largestFirst(columns: Record<string, Record<string, number>>, most: number): string {
+export function largestFirst(columns: Record<string, Record<string, number>>, most: number, heading = "Table"): string {
   const tallies = Object.values(columns);
   const sum = (rows: number[]): number => rows.reduce((all, each) => all + each, 0);
   const lines = [...new Set(tallies.flatMap(Object.keys))]
     .sort()
     .map((name) => ({ name, rows: tallies.map((tally) => tally[name] ?? 0) }))
     .filter(({ rows }) => sum(rows) > 0)
-    .sort((one, other) => sum(other.rows) - sum(one.rows));
+    .sort((one, other) => Math.max(...other.rows) - Math.max(...one.rows));
   const rest = lines.length > most + 1 ? lines.splice(most) : [];
   if (rest.length > 0) {
     const rows = tallies.map((_, i) => sum(rest.map((line) => line.rows[i] ?? 0)));
-    lines.push({ name: `… and ${number(rest.length)} more tables`, rows });
+    lines.push({ name: `… and ${number(rest.length)} more`, rows });
   }
   return lines.length === 0
     ? ""
     : table(
-        ["Table", ...Object.keys(columns)],
+        [heading, ...Object.keys(columns)],
         lines.map(({ name, rows }) => [name, ...rows]),
       );
 }

@@ -7,7 +7,7 @@ import { dryRun } from "../../retention/dry-run.ts";
 import { findPolicy } from "../../retention/policy.ts";
 import type { RunResult } from "../../retention/types.ts";
 import { runWorkload } from "../../retention/workload.ts";
-import { duration, findingsText, number, printable, progressText, sections, table } from "../output/format.ts";
+import { duration, findingsText, largestFirst, number, printable, progressText, sections } from "../output/format.ts";
 import { type ProgressReport, reportProgress } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
 import { concludeAll, concludeOne, type Report } from "./conclude.ts";
@@ -50,12 +50,17 @@ async function rehearse(engine: Engine, policy: string): Promise<Report> {
   const text = sections(
     `Dry run of policy ${policy}: nothing was changed.`,
     resultText(result),
-    result.partitionsToDrop.length > 0 && printable(`Partitions to drop: ${result.partitionsToDrop.join(", ")}.`),
+    result.partitionsToDrop.length > 0 && partitionsText(result.partitionsToDrop),
     timeless,
-    findingsText(result.findings),
+    findingsText(result.findings, { lines: 12 }),
   );
   const error = errorsAmong(result.findings).length > 0 ? refusal(`run policy ${policy}`, result.findings) : undefined;
   return { policy, fields: { dryRun: true, ...result }, text, error, isOverBudget: false };
+}
+
+function partitionsText(names: readonly string[]): string {
+  const list = names.length > 3 ? `${names[0]} to ${names.at(-1)}, ${number(names.length)} in all` : names.join(", ");
+  return printable(`Partitions to drop: ${list}.`);
 }
 
 async function run(
@@ -89,7 +94,6 @@ function recordText({ config }: Engine, { id, policy }: RunResult): string | und
 
 function resultText(result: RunResult): string {
   const { cutoff, skippedByKey, overdueSeconds } = result;
-  const skipped = Object.entries(skippedByKey);
   const overdue =
     overdueSeconds === 0
       ? "No row is overdue."
@@ -97,7 +101,7 @@ function resultText(result: RunResult): string {
   return sections(
     `Cutoff: ${cutoff}`,
     progressText(result),
-    skipped.length > 0 && table(["Protected by", "Skipped"], skipped),
+    largestFirst({ Skipped: skippedByKey }, 5, "Protected by"),
     overdue || false,
   );
 }

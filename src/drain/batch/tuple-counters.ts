@@ -6,6 +6,7 @@ import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import { refusal } from "../../errors.ts";
+import type { FindingCode } from "../../findings/catalogue.ts";
 import { TRACK_COUNTS_OFF } from "../../preflight/schema-findings.ts";
 import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
@@ -102,6 +103,6 @@ export class Counters {
   }
 }
 
-function overflow(code: string, problem: string, remedy: string): Rollback {
+function overflow(code: FindingCode, problem: string, remedy: string): Rollback {
   return new Rollback("overflow", { finding: { code, severity: "error", problem, remedy } });
 }

@@ -18,7 +18,7 @@ export function skipFindings(skippedByKey: Record<string, number>, severity: Fin
       ? [`${cause} protects them`, "Remove the rows that point at them, or add that key to follow or detach."]
       : (CAUSES[cause] ?? [`of ${cause}`, "Run pg-drain plan on one of them for the details."]);
     const finding = {
-      code: isKey ? "protected" : cause,
+      code: (isKey ? "protected" : cause) as Finding["code"],
       severity,
       problem: `Rows that stay because ${problem}: ${rows}.`,
     };
