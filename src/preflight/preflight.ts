@@ -11,13 +11,13 @@ import { isTimeout } from "../db/errors.ts";
 import { stepToEnd } from "../db/locks.ts";
 import { sql } from "../db/sql.ts";
 import { errorsAmong, type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
-import { goes, type Manner, type Step } from "../rows/level-query.ts";
+import { goes } from "../rows/level-query.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { findRoot, type Root } from "../rows/root.ts";
-import { filterSet, type Row, rowsOf } from "../rows/row.ts";
+import { filterSet, type Row, type RowSet, rowsOf } from "../rows/row.ts";
 import { tablesOf } from "../rows/select.ts";
 import { blockingFinding, mayBeHeldQuery } from "./blocking.ts";
-import { Census, censusStateSchema, type Level } from "./census.ts";
+import { Census, type CensusPlan, censusStateSchema, type Level } from "./census.ts";
 import { type GoesAfterWork, Guards, guardsSchema } from "./guards.ts";
 import { keysWithPlaceholder, placeholderFindings } from "./placeholders.ts";
 import { probeDelete, probeFindings } from "./probe.ts";
@@ -35,8 +35,8 @@ export const preflightStateSchema = z.object({
   findings: z.array(findingSchema),
   census: censusStateSchema,
   guards: guardsSchema.prefault({}),
-  /** A second census sees whether the rows that go only by cascade fit in their parents' batches. */
-  waitingCensus: censusStateSchema.default(() => ({})),
+  /** The census is on its second round: do the rows that go only by cascade fit in their parents' batches? */
+  isWeighing: z.boolean().default(false),
 });
 export type PreflightState = z.infer<typeof preflightStateSchema>;
 
@@ -62,8 +62,6 @@ export function canReadRows(schemaFindings: readonly Finding[]): boolean {
   return !schemaFindings.some(({ code }) => OBSTACLES.includes(code));
 }
 
-type Visit = (tx: Connection, level: Level, roots: readonly Row[]) => Promise<void>;
-
 /** Looks, step by step, for what would make the server refuse the root's DELETE, or a batch of it. Changes nothing. */
 export class Preflight {
   readonly #db: Database;
@@ -73,7 +71,6 @@ export class Preflight {
   readonly #goesAfterWork: GoesAfterWork;
   readonly #guards: Guards;
   readonly #census: Census;
-  readonly #waitingCensus: Census;
   #facts: { canWrite: boolean; foreignKeysWithRows: ForeignKey[] } | undefined;
   /** The foreign keys whose rows matter, and the cascades that lead there. Nothing else is read. */
   #followed = new Set<ForeignKey>();
@@ -92,56 +89,74 @@ export class Preflight {
     this.#state = state;
     this.#goesAfterWork = goesAfterWork;
     this.#guards = new Guards(schema.graph, schema.batchSize, state.guards);
-    this.#census = this.#censusFor(state.census, (tx, level, roots) => this.#check(tx, level, roots));
-    this.#waitingCensus = this.#censusFor(state.waitingCensus, (tx, level) => this.#weigh(tx, level));
+    const plan: CensusPlan = {
+      graph: schema.graph,
+      root,
+      limit: ROWS_A_STEP,
+      mode: "REPEATABLE READ",
+      follows: (foreignKey) => this.#followed.has(foreignKey),
+      manner: ({ rows }) => (tablesOf(rows).some(hasDeleteTriggers) ? { lists: true } : {}),
+      visit: async (tx, levels, roots) => {
+        for (const level of levels) {
+          if (state.isWeighing)
+            await this.#weigh(
+              tx,
+              level.found.filter(goes).flatMap(({ sets }) => sets),
+            );
+          else await this.#check(tx, level, roots);
+        }
+      },
+    };
+    this.#census = new Census(db, plan, state.census);
   }
 
   /** Says whether all is done. */
   async step(): Promise<boolean> {
-    const { foreignKeys } = this.#schema.graph;
-    const { findings, waitingCensus } = this.#state;
-    const rootHasTriggers = tablesOf(this.#root).some(hasDeleteTriggers);
-    if (
-      !this.#facts &&
-      !rootHasTriggers &&
-      !foreignKeys.some((foreignKey) => canBlock(foreignKey) || foreignKey.child.physicalTables.some(hasDeleteTriggers))
-    )
-      return true;
-    if (!this.#facts && (await this.#lacksPlaceholder())) return true;
-    this.#facts ??= await this.#readFacts();
+    const [db, root, state, guards, { graph }] = [this.#db, this.#root, this.#state, this.#guards, this.#schema];
+    const { foreignKeys } = graph;
+    const rootHasTriggers = tablesOf(root).some(hasDeleteTriggers);
+    const roots = async (tx: Connection): Promise<Row[]> => (await findRoot(tx, root)).rows;
+    if (!this.#facts) {
+      const matters = (key: ForeignKey): boolean => canBlock(key) || key.child.physicalTables.some(hasDeleteTriggers);
+      if (!rootHasTriggers && !foreignKeys.some(matters)) return true;
+      const placeholders = async (tx: Connection): Promise<Finding[]> =>
+        placeholderFindings(tx, graph, await roots(tx));
+      const lacking = keysWithPlaceholder(graph).length > 0 ? await db.readAtLength(placeholders) : [];
+      state.findings.push(...lacking);
+      if (lacking.length > 0) return true;
+      this.#facts = await this.#readFacts();
+    }
 
-    this.#follow(this.#facts.foreignKeysWithRows.filter((foreignKey) => this.#isOpen(foreignKey)));
-    if (this.#followed.size > 0 && !(await this.#census.step())) return false;
+    const open = this.#facts.foreignKeysWithRows.filter((foreignKey) => this.#isOpen(foreignKey));
+    this.#followed = state.isWeighing
+      ? this.#waysTo(foreignKeys.filter(guards.waits), guards.waits)
+      : this.#waysTo(open);
+    const isSettled = state.isWeighing && errorsAmong(state.findings).length > 0;
+    if (this.#followed.size > 0 && !isSettled && !(await this.#census.step())) return false;
     if (!this.#facts.canWrite) {
-      if (
-        rootHasTriggers ||
-        foreignKeys.some((foreignKey) => foreignKey.role === "rewrite" || this.#guards.wantsRowsOf(foreignKey))
-      )
-        findings.push(finding("read_only"));
+      if (rootHasTriggers || foreignKeys.some((key) => key.role === "rewrite" || guards.wantsRowsOf(key)))
+        this.#note(finding("read_only"));
       return true;
     }
-    if (this.#guards.hasObjectionsToHear) {
-      this.#note(await this.#guards.hear(this.#db, this.#goesAfterWork));
+    if (guards.hasObjectionsToHear) {
+      this.#note(await guards.hear(db, this.#goesAfterWork));
       return false;
     }
-
-    if (errorsAmong(findings).length === 0 && foreignKeys.some(this.#guards.waits)) {
-      if (!waitingCensus.stack) await this.#db.read((tx) => this.#weighRoot(tx));
-      this.#follow(foreignKeys.filter(this.#guards.waits), this.#guards.waits);
-      if (!(await this.#waitingCensus.step())) return false;
+    if (!state.isWeighing && errorsAmong(state.findings).length === 0 && foreignKeys.some(guards.waits)) {
+      await db.read(async (tx) =>
+        this.#weigh(
+          tx,
+          (await roots(tx)).map(({ table, ctid }) => ({ table, ctids: [ctid] })),
+        ),
+      );
+      state.isWeighing = true;
+      state.census.stack = undefined;
+      return false;
     }
-    if (rootHasTriggers) findings.push(...(await this.#db.read((tx) => this.#probeRoot(tx), "READ COMMITTED")));
+    if (!rootHasTriggers) return true;
+    const probed = await db.read(async (tx) => probeDelete(tx, root, (await roots(tx)).length), "READ COMMITTED");
+    state.findings.push(...probeFindings(probed, graph, root.source.table));
     return true;
-  }
-
-  async #lacksPlaceholder(): Promise<boolean> {
-    const { graph } = this.#schema;
-    if (keysWithPlaceholder(graph).length === 0) return false;
-    const findings = await this.#db.readAtLength(async (tx) =>
-      placeholderFindings(tx, graph, (await findRoot(tx, this.#root)).rows),
-    );
-    this.#state.findings.push(...findings);
-    return findings.length > 0;
   }
 
   async #readFacts(): Promise<{ canWrite: boolean; foreignKeysWithRows: ForeignKey[] }> {
@@ -170,28 +185,16 @@ export class Preflight {
     return this.#facts?.canWrite !== false && this.#guards.wantsRowsOf(foreignKey);
   }
 
-  #follow(foreignKeys: readonly ForeignKey[], isLeftOut: (foreignKey: ForeignKey) => boolean = () => false): void {
+  #waysTo(
+    foreignKeys: readonly ForeignKey[],
+    isLeftOut: (foreignKey: ForeignKey) => boolean = () => false,
+  ): Set<ForeignKey> {
     const { graph } = this.#schema;
     const into = (foreignKey: ForeignKey): ForeignKey[] => [
       ...new Set(foreignKey.parent.physicalTables.flatMap((physical) => graph.foreignKeysFrom(physical))),
     ];
     const all = reach(foreignKeys, (foreignKey) => into(foreignKey).filter(({ role }) => role === "cascade"));
-    this.#followed = new Set([...all].filter((foreignKey) => !isLeftOut(foreignKey)));
-  }
-
-  #censusFor(state: PreflightState["census"], visit: Visit): Census {
-    const plan = {
-      graph: this.#schema.graph,
-      root: this.#root,
-      limit: ROWS_A_STEP,
-      mode: "REPEATABLE READ" as const,
-      follows: (foreignKey: ForeignKey): boolean => this.#followed.has(foreignKey),
-      manner: ({ rows }: Step): Partial<Manner> => (tablesOf(rows).some(hasDeleteTriggers) ? { lists: true } : {}),
-      visit: async (tx: Connection, levels: readonly Level[], roots: readonly Row[]): Promise<void> => {
-        for (const level of levels) await visit(tx, level, roots);
-      },
-    };
-    return new Census(this.#db, plan, state);
+    return new Set([...all].filter((foreignKey) => !isLeftOut(foreignKey)));
   }
 
   async #check(tx: Connection, { found, depth }: Level, roots: readonly Row[]): Promise<void> {
@@ -207,19 +210,9 @@ export class Preflight {
     }
   }
 
-  async #weigh(tx: Connection, { found }: Level): Promise<void> {
-    for (const { table, ctids } of found.filter(goes).flatMap(({ sets }) => sets))
+  async #weigh(tx: Connection, sets: readonly Pick<RowSet, "table" | "ctids">[]): Promise<void> {
+    for (const { table, ctids } of sets)
       if (errorsAmong(this.#state.findings).length === 0) this.#note(await this.#guards.weigh(tx, table, ctids));
-  }
-
-  async #weighRoot(tx: Connection): Promise<void> {
-    for (const { table, ctid } of (await findRoot(tx, this.#root)).rows)
-      this.#note(await this.#guards.weigh(tx, table, [ctid]));
-  }
-
-  async #probeRoot(tx: Connection): Promise<Finding[]> {
-    const { rows } = await findRoot(tx, this.#root);
-    return probeFindings(await probeDelete(tx, this.#root, rows.length), this.#schema.graph, this.#root.source.table);
   }
 
   #note(found: Finding | undefined): void {
