@@ -46,7 +46,7 @@ export async function rehearseBatch(tx: Connection, where: Sql, all: readonly Sh
 function findingFor(error: DatabaseError, shape: Shape, target: Target, all: readonly Shape[]): Finding {
   const { code: state = "", constraint, column, where: context } = error;
   const { label } = shape;
-  const finding = (code: string, problem: string, remedy: string, isSure = true): Finding => ({
+  const finding = (code: Finding["code"], problem: string, remedy: string, isSure = true): Finding => ({
     code,
     severity: isSure ? "error" : "warning",
     problem,
