@@ -8,6 +8,7 @@ const SLOW = [
   "test/faults/faults.test.ts",
   "test/bench.test.ts",
   "test/demo.test.ts",
+  "test/examples.test.ts",
   "test/property/bulk.test.ts",
   "test/property/retention.test.ts",
   "test/property/undo.test.ts",

@@ -58,10 +58,11 @@ async function restoreRows(pool: Pool, { deleted, tables }: Fixture) {
     await pool.query(`INSERT INTO ${table} OVERRIDING SYSTEM VALUE ${source}`, [JSON.stringify(rows)]);
     await pool.query(`SELECT setval(pg_get_serial_sequence('${table}', 'id'), max(id)) FROM ${table}`);
   }
-  // As if the release had stopped just now, so that a delay has yet to pass.
+  // As if the release had stopped just now, so that a delay has yet to pass, and no wait for a hook has grown long.
   await pool.query(`
     UPDATE pgdrain.drains SET requested_at = requested_at + age, due_at = due_at + age
-    FROM (SELECT now() - max(requested_at) AS age FROM pgdrain.drains) stopped`);
+    FROM (SELECT now() - max(requested_at) AS age FROM pgdrain.drains) stopped;
+    UPDATE pgdrain.drains SET progress_at = now() WHERE progress_at IS NOT NULL`);
 }
 
 /** Rebuilds what the release left, and upgrades it. After a dump and restore, no saved schema version holds. */
