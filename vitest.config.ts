@@ -1,4 +1,4 @@
-import { relative } from "node:path";
+import { matchesGlob, relative } from "node:path";
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, parseCLI, type TestSpecification } from "vitest/node";
 
@@ -9,10 +9,8 @@ const SLOW = [
   "test/bench.test.ts",
   "test/demo.test.ts",
   "test/examples.test.ts",
-  "test/property/bulk.test.ts",
-  "test/property/retention.test.ts",
-  "test/property/undo.test.ts",
-  "test/property/writers.test.ts",
+  "test/**/*manual.test.ts",
+  "test/property/*.test.ts",
 ];
 const hasPath = parseCLI(["vitest", ...process.argv.slice(2)]).filter.length > 0;
 
@@ -20,7 +18,7 @@ const hasPath = parseCLI(["vitest", ...process.argv.slice(2)]).filter.length > 0
 class SlowestFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
     const isSlow = ({ moduleId }: TestSpecification): number =>
-      Number(SLOW.includes(relative(import.meta.dirname, moduleId)));
+      Number(SLOW.some((glob) => matchesGlob(relative(import.meta.dirname, moduleId), glob)));
     return (await super.sort(files)).sort((one, other) => isSlow(other) - isSlow(one));
   }
 }

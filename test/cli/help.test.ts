@@ -38,7 +38,7 @@ test("--help loads no driver, and plan and run load nothing of the queue", async
   const { url } = await projectsDatabase();
   const loadedBy = async (...args: string[]) => {
     const { code, stderr } = await runCommand(args, { url, env: traceImports });
-    expect(code).toBe(0);
+    expect(code, stderr.replace(/^loaded .*\n/gm, "")).toBe(0);
     return [...new Set(stderr.match(/(?<=node_modules\/)[^/]+/g))];
   };
   const queue = ["drizzle-orm", "pg-boss", "prom-client", "hono", "jiti"];
