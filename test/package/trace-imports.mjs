@@ -1,11 +1,12 @@
 // Preloaded with --import: names on stderr each file that the process loads.
 import { registerHooks } from "node:module";
-import { stderr } from "node:process";
 
+let lines = "";
 registerHooks({
   load(url, context, next) {
-    // A bare write would throw once the reader has fallen behind.
-    stderr.write(`loaded ${url}\n`);
+    lines += `loaded ${url}\n`;
     return next(url, context);
   },
 });
+// Hundreds of small writes fill the pipe when its reader falls behind, and the exit then loses the rest.
+process.on("exit", () => process.stderr.write(lines));
