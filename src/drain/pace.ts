@@ -76,5 +76,7 @@ function fixedCost(one: Sample, other: Sample): number {
 
 function aged({ fixed }: Pace, { milliseconds }: Sample): Pace["fixed"] {
   if (!fixed?.chunksLeft) return undefined;
-  return { milliseconds: Math.min(fixed.milliseconds, milliseconds), chunksLeft: fixed.chunksLeft - 1 };
+  // Where the cost jitters, one lucky batch must not set it: the rest would look like the rows' doing, and shrink to one.
+  const excess = Math.max(0, fixed.milliseconds - milliseconds);
+  return { milliseconds: fixed.milliseconds - excess / 10, chunksLeft: fixed.chunksLeft - 1 };
 }

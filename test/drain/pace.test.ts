@@ -1,0 +1,25 @@
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import { afterCommit, chunkSize, START_PACE, TARGET_MS } from "../../src/drain/pace.ts";
+
+const BATCH_SIZE = 25_000;
+
+/** The median batch of a drain in which each takes one of `fixedMs` and `eachMs` for each row. */
+function medianBatch(fixedMs: number[], eachMs: number) {
+  let pace = START_PACE;
+  const batches = [...fc.sample(fc.noBias(fc.constantFrom(...fixedMs)), { seed: 1, numRuns: 1_000 })].map((fixed) => {
+    const rows = chunkSize(pace, BATCH_SIZE);
+    const sample = { rows, load: rows, milliseconds: fixed + rows * eachMs };
+    pace = afterCommit(pace, sample, BATCH_SIZE);
+    return sample;
+  });
+  return batches.sort((one, other) => one.rows - other.rows)[batches.length / 2];
+}
+
+test("batches settle at the target time", () => {
+  expect(medianBatch([2], 0.05).milliseconds).toBeCloseTo(TARGET_MS, -1);
+});
+
+test("a fixed cost that jitters does not shrink batches to a few rows", () => {
+  expect(medianBatch([10, 60, 70, 80, 90, 100, 110, 150], 0.05).rows).toBeGreaterThan(200);
+});
