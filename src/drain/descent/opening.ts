@@ -60,6 +60,8 @@ export class Opening {
   }
 
   async #startPreflight(): Promise<void> {
+    // The schema may be that of an earlier drain, and a warning has no batch to find it out of date.
+    await this.#slice.requireCurrentSchema();
     const findings = await this.#slice.schemaFindings();
     this.#slice.notice(...findings);
     if (!canReadRows(findings)) throw refusalOf(this.#root, findings);
