@@ -140,6 +140,15 @@ test("a list of keys outlives a rewrite of its table, and one of addresses fails
   expect(await run(GAPS + KEYLESS)).toMatchObject({ kind: "failed", code: "table_changed" });
 });
 
+test("a listed row whose key allows NULL goes although an earlier batch has updated it", async () => {
+  const db = await createDatabase(`
+    CREATE TABLE jobs (id int UNIQUE, previous int REFERENCES jobs (id) ON DELETE SET NULL);
+    INSERT INTO jobs SELECT n, nullif(n - 1, 0) FROM generate_series(1, 30) n; INSERT INTO jobs VALUES (NULL, NULL)`);
+  const policy = { column: undefined, olderThan: "any", where: "id IS DISTINCT FROM 30" };
+  await expire(db, policy, { batchSize: 5 });
+  expect(await db.query("SELECT id FROM jobs")).toEqual([{ id: 30 }]);
+});
+
 test("a listing that is out of room keeps the oldest rows, and says that it was cut", async () => {
   const engine = engineFor(await createDatabase(jobs(5_000)));
   const [{ expiry }] = await resolveExpiries(engine, "old");

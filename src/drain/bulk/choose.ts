@@ -1,6 +1,5 @@
 import { equalsAny, from, isScalar } from "../../catalog/expressions.ts";
-import { namingKeys } from "../../catalog/indexes.ts";
-import type { Column, Source, Table } from "../../catalog/types.ts";
+import type { Column, Source } from "../../catalog/types.ts";
 import { validateWhere } from "../../catalog/validate.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Database } from "../../db/database.ts";
@@ -8,9 +7,8 @@ import { isTimeout, messageOf, sqlState } from "../../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError, usageError } from "../../errors.ts";
 import { MOST_LIST_BYTES, requireFewEnough } from "../../rows/key-limits.ts";
-import { CTID, identityOf } from "../../rows/row.ts";
 import { type KeyList, keysOf, rowsIn } from "../lists/key-list.ts";
-import { listRows } from "../lists/list-rows.ts";
+import { type Listing, listRows } from "../lists/list-rows.ts";
 import { hasKey } from "../lists/listed-rows.ts";
 
 /** Keys as someone gave them: they may repeat, and have no row. */
@@ -28,19 +26,8 @@ export interface Chosen {
   readonly missingKeys: number;
 }
 
-/** Unlike a ctid, even a key that allows NULL outlives an update. */
-function bestKey(table: Table): Column[] {
-  const identity = identityOf(table);
-  return identity.includes(CTID) ? (namingKeys(table)[0] ?? identity) : identity;
-}
-
 /** Lists the rows in physical order, so that a batch's rows lie together. */
-export function chooseRows(
-  db: Database,
-  source: Source,
-  choice: Choice,
-  keyOf: (physical: Table) => readonly Column[] = bestKey,
-): Promise<Chosen> {
+export function chooseRows(db: Database, source: Source, choice: Choice, keyOf?: Listing["keyOf"]): Promise<Chosen> {
   const choose = async (tx: Connection): Promise<Chosen> => {
     const where = "where" in choice ? await validated(tx, source, choice.where) : await isGiven(tx, source, choice);
     const order = raw(`${source.table.alias}.tableoid, ${source.table.alias}.ctid`);

@@ -1,10 +1,11 @@
 import { setImmediate } from "node:timers/promises";
 import { from } from "../../catalog/expressions.ts";
+import { namingKeys } from "../../catalog/indexes.ts";
 import { findColumn } from "../../catalog/tables.ts";
 import type { Column, Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
-import { identityOf } from "../../rows/row.ts";
+import { CTID, identityOf } from "../../rows/row.ts";
 import { type Heading, type KeyList, ListWriter, tableChanged, VERSION } from "./key-list.ts";
 
 const FETCH_ROWS = 2_000;
@@ -17,7 +18,7 @@ export interface Listing {
   readonly order?: Sql;
   readonly firstRows?: number;
   readonly mostBytes: number;
-  /** The columns to list a row by, `identityOf` unless given. A row with a NULL there goes by its version. */
+  /** The columns to list a row by, `bestKey` unless given. A row with a NULL there goes by its version. */
   keyOf?(physical: Table): readonly Column[];
 }
 
@@ -53,10 +54,16 @@ export async function listRows(tx: Connection, listing: Listing): Promise<{ list
   return { lists: writer.flush(), isCut: rows.length > 0 };
 }
 
+/** Unlike a ctid, even a key that allows NULL outlives an update, such as the SET NULL of an earlier batch. */
+function bestKey(table: Table): Column[] {
+  const identity = identityOf(table);
+  return identity.includes(CTID) ? (namingKeys(table)[0] ?? identity) : identity;
+}
+
 /** What to select, and by table oid the ways to list a row, best first. `at` is the output that has its entry, or NULL. */
 async function layoutOf(
   tx: Connection,
-  { source, keyOf = identityOf }: Listing,
+  { source, keyOf = bestKey }: Listing,
 ): Promise<{ outputs: string[]; headings: Map<string, (Heading & { at: number })[]> }> {
   const files = await tx.rows<[string, string]>(sql`
     SELECT oid, pg_relation_filenode(oid) FROM unnest(${source.physicalTables.map(({ oid }) => oid)}::oid[]) oid`);
