@@ -5,9 +5,10 @@ import { afterCommit, chunkSize, START_PACE, TARGET_MS } from "../../src/drain/p
 const BATCH_SIZE = 25_000;
 
 /** The median batch of a drain in which each takes one of `fixedMs` and `eachMs` for each row. */
-function medianBatch(fixedMs: number[], eachMs: number) {
+async function medianBatch(fixedMs: number[], eachMs: number) {
   let pace = START_PACE;
-  const batches = [...fc.sample(fc.noBias(fc.constantFrom(...fixedMs)), { seed: 1, numRuns: 1_000 })].map((fixed) => {
+  const drawn = await fc.sample(fc.noBias(fc.constantFrom(...fixedMs)), { seed: 1, numRuns: 1_000 });
+  const batches = drawn.map((fixed) => {
     const rows = chunkSize(pace, BATCH_SIZE);
     const sample = { rows, load: rows, milliseconds: fixed + rows * eachMs };
     pace = afterCommit(pace, sample, BATCH_SIZE);
@@ -16,10 +17,10 @@ function medianBatch(fixedMs: number[], eachMs: number) {
   return batches.sort((one, other) => one.rows - other.rows)[batches.length / 2];
 }
 
-test("batches settle at the target time", () => {
-  expect(medianBatch([2], 0.05).milliseconds).toBeCloseTo(TARGET_MS, -1);
+test("batches settle at the target time", async () => {
+  expect((await medianBatch([2], 0.05)).milliseconds).toBeCloseTo(TARGET_MS, -1);
 });
 
-test("a fixed cost that jitters does not shrink batches to a few rows", () => {
-  expect(medianBatch([10, 60, 70, 80, 90, 100, 110, 150], 0.05).rows).toBeGreaterThan(200);
+test("a fixed cost that jitters does not shrink batches to a few rows", async () => {
+  expect((await medianBatch([10, 60, 70, 80, 90, 100, 110, 150], 0.05)).rows).toBeGreaterThan(200);
 });
