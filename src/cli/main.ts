@@ -25,4 +25,4 @@ setFlagsFromString("--semi-space-growth-factor=1");
 
 await program.parseAsync().catch(report);
 // A hook that never returned, or a client that the configuration opened, must not keep the process alive.
-process.stdout.write("", () => process.exit());
+process.stdout.write("", () => process.stderr.write("", () => process.exit()));
