@@ -9,7 +9,7 @@ const RECORD_BYTES = 2 ** 20;
 /** A cast to text gives what these print, and is the quicker way to it. */
 const CASTS =
   /^(smallint|integer|bigint|numeric|real|double precision|uuid|jsonb?|text|character varying|bytea|date|time(stamp)? with(out)? time zone)(\[\])?$/;
-/** Those whose text has a few dozen characters at most, and needs no quotes in an array. */
+/** Those whose text has a few dozen characters at most. */
 const SHORT = /^(boolean|smallint|integer|bigint|real|double precision|uuid|date|time(stamp)? with(out)? time zone)$/;
 
 export const rootOf = (physical: Table): Table => physical.partitionOf.at(-1) ?? physical;
@@ -30,16 +30,7 @@ export function printsAlike({ type, typeCategory }: Column): boolean {
 
 /** The output column `pgdrain_line`. `more` has the SQL for the text of further values. */
 export function lineOf(columns: readonly Column[], more: readonly string[] = []): Sql {
-  if (more.length > 0 || !areShort(columns))
-    return raw(`ARRAY[${[...columns.map(textOf), ...more].join(", ")}]::text[]::text AS pgdrain_line`);
-  // The same array, without the cost of building one.
-  const values = columns.map((column) => `coalesce(${textOf(column)}, 'NULL')`);
-  return raw(`concat('{', concat_ws(',', ${values.join(", ")}), '}') AS pgdrain_line`);
-}
-
-/** A function takes 100 arguments at most. */
-function areShort(columns: readonly Column[]): boolean {
-  return columns.length > 0 && columns.length < 100 && columns.every(({ type }) => SHORT.test(type));
+  return raw(`ARRAY[${[...columns.map(textOf), ...more].join(", ")}]::text[]::text AS pgdrain_line`);
 }
 
 /** Some rows to store: a FROM item with `pgdrain_line`. */
@@ -51,7 +42,7 @@ interface Lines {
 
 /** Writes records of about a megabyte. A few short rows make one, which saves a pass over them. */
 export function insertRecords(archiveId: string, shape: Shape, { from, columns, mostRows }: Lines): Sql {
-  const isOne = areShort(columns) && mostRows * columns.length * 16 <= 4 * RECORD_BYTES;
+  const isOne = columns.every(({ type }) => SHORT.test(type)) && mostRows * columns.length * 16 <= 4 * RECORD_BYTES;
   const record = raw(`sum(octet_length(pgdrain_line)) OVER (ROWS UNBOUNDED PRECEDING) / ${RECORD_BYTES}`);
   return sql`
     INSERT INTO pgdrain.archive_rows (archive_id, shape, row_count, bytes, rows)
