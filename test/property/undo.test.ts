@@ -3,14 +3,16 @@ import { expect, test } from "vitest";
 import { requireArchive } from "../../src/archive/archives.ts";
 import { checkRestore, restore } from "../../src/archive/restore.ts";
 import { parseConfig } from "../../src/config/schema.ts";
+import { rowsChanged } from "../../src/drain/counts.ts";
 import { Engine } from "../../src/drain/engine.ts";
+import type { Observer, SavedState } from "../../src/drain/types.ts";
 import { DrainError } from "../../src/errors.ts";
 import { drainInForeground } from "../../src/foreground/drain.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
 import { migrateStore } from "../../src/store/migrations.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { configFor, openArena } from "./arena.ts";
-import { Crash, outcomesOf, referee, settingsShape } from "./referee.ts";
+import { Crash, outcomesOf, settingsShape } from "./referee.ts";
 import { buildWorld, detachingWorldShape, guardedWorldShape, worldShape } from "./world.ts";
 
 const crashes = fc.array(fc.nat({ max: 10 }), { maxLength: 3 });
@@ -29,7 +31,16 @@ test.each(["drain", "run"] as const)("a restore undoes a %s, wherever either cra
     const before = await arena.contents(world, "ours");
     const engine = new Engine(arena.pool, parseConfig({ ...settings, ...configFor(world), retention }));
 
-    const { observer, seen } = referee(arena, world, before, draining);
+    const seen = { attempts: 0, rows: 0, state: undefined as SavedState | undefined };
+    const observer: Observer = {
+      async beforeCommit() {
+        if (draining.includes(seen.attempts++)) throw new Crash();
+      },
+      afterCommit(batch) {
+        seen.rows += rowsChanged(batch);
+        seen.state = batch.state;
+      },
+    };
     const work = async () => {
       if (kind === "run") return (await runInForeground(engine, "old", { observer })).error;
       const options = { observer, state: seen.state, archiveMs: 86_400_000, goOn: () => true };
@@ -65,7 +76,7 @@ test.each(["drain", "run"] as const)("a restore undoes a %s, wherever either cra
     }
     expect(await arena.contents(world, "ours")).toEqual(before);
     expect(await arena.database.count("pgdrain.archive_rows")).toBe(0);
-    if (seen.commits.every(({ rows }) => rows === 0)) return "nothing went";
+    if (seen.rows === 0) return "nothing went";
     return error ? "restored from halfway" : "restored whole";
   });
   expect(outcomes).toContain("restored whole");
