@@ -107,6 +107,11 @@ async function jobOutcomes(worlds: typeof worldShape, selectors: string[]) {
       return objection ? "skipped rows, and the plain SQL fails" : "skipped rows although the plain SQL succeeds";
     if (objection) return "deleted all although the plain SQL fails";
     expect(after).toEqual(await arena.contents(world, "twin"));
+    // A plan judges each row's updates alone, where a batch may delete the rows to be updated first.
+    const isUpdate = (label: string) =>
+      world.keys.some(({ number, action }) => action.startsWith("SET") && label.includes(`k${number}`));
+    const doubts = Object.keys(plan.skippedByKey);
+    if (doubts.length > 0 && doubts.every(isUpdate)) return "same as the plain SQL, where the plan feared an update";
     expect([plan.rowsByTable, plan.skippedByKey]).toEqual([seen.counts.deletedByTable, {}]);
     return `same as the plain SQL${detachedIn(world)}`;
   });

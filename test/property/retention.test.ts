@@ -130,7 +130,13 @@ async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_A
     expect(total(result.skippedByKey)).toBe(skipped);
     expect(result.partial).toBe(false);
     expect(seen.counts.deletedByTable).toEqual(deletedByTable(before, after));
-    const bounded = seen.commits.filter(({ isLast }) => !(isLast && hasRing(world)));
+    // Under keepNewest a row's guard needs the newer rows, so those that lie below it wait for its own batch.
+    const isNewerBelow = (root: Row) =>
+      [...world.doomedBy([root]).keys()].some(
+        (row) => row.table === 0 && row.tenant === root.tenant && timeOf(row) > timeOf(root),
+      );
+    const mayWait = hasRing(world) || ("keepNewest" in way.policy && world.roots.some(isNewerBelow));
+    const bounded = seen.commits.filter(({ isLast }) => !(isLast && mayWait));
     expect(Math.max(...bounded.map(({ rows }) => rows))).toBeLessThanOrEqual(settings.batchSize);
 
     const detached = skipped > 0 && (await expectDetachedForTheRest(arena, world, left, after));

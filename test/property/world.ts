@@ -17,6 +17,8 @@ const tableShape = fc.record({
   storage: weighted(["plain", 15], ["partitioned", 3], ["keyless", 2], ["many partitions", 1], ["subpartitioned", 1]),
   /** CHECK that one reference at least is set, where the rows allow it. */
   needsReference: sometimes(1),
+  /** It hangs below its table by SET NULL, so it and the tables below it may lose no rows at all. */
+  stays: sometimes(1),
   /** An accepted trigger that only reports the rows that go. */
   reporter: weighted([undefined, 24], ...reporters.map((reporter): [typeof reporter, number] => [reporter, 1])),
 });
@@ -94,7 +96,8 @@ export function buildWorld(shape: WorldShape, isRoot: (row: Row) => boolean) {
     ...key,
     child: i + 1,
     parent: key.parent % (i + 1),
-    action: key.configured === "follow" ? "NO ACTION" : "CASCADE",
+    action:
+      { follow: "NO ACTION", link: "CASCADE" }[key.configured] ?? (shape.tables[i + 1].stays ? "SET NULL" : "CASCADE"),
   }));
   const extra = shape.extraKeys.map((key) => ({ ...key, child: key.child % count, parent: key.parent % count }));
   const keys = [...extra.slice(0, 2), ...spine, ...extra.slice(2)].map((key, number) => ({
