@@ -3,7 +3,9 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { checkout } from "./package/consumer.ts";
 
-const pages = globSync(["{README,CONTRIBUTING}.md", "{docs,ops,examples}/*.md", "examples/*/*.md"], { cwd: checkout });
+const pages = globSync(["{README,CONTRIBUTING,CHANGELOG}.md", "{docs,ops,examples}/*.md", "examples/*/*.md"], {
+  cwd: checkout,
+});
 
 const prose = (file: string) => readFileSync(file, "utf8").replace(/^```.*?^```/gms, "");
 
