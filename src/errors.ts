@@ -18,6 +18,11 @@ export function refusal(subject: string, findings: readonly Finding[]): DrainErr
   );
 }
 
+/** For work that a finding stops on its way. */
+export function failure(found: Finding): DrainError {
+  return new DrainError("failed", found.code, describeFinding(found), [found]);
+}
+
 export interface Progress {
   readonly deletedByTable: Record<string, number>;
   readonly updatedByTable: Record<string, number>;

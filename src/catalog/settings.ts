@@ -157,8 +157,7 @@ export function unknownTriggers({ allowTriggers }: Config, tableOf: TableLookup)
       triggers.filter((each) => each.onDelete || each.onInsert).map(({ name }) => name),
     );
     if (known.includes(member)) return [];
-    const problem = `allowTriggers: ${named.label} has no enabled DELETE or INSERT trigger ${member}.`;
-    return [finding("unknown_trigger", { problem, remedy: suggestion(member, known).trim() || "Remove the entry." })];
+    return [finding("unknown_trigger", { table: named.label, name: member, hint: suggestion(member, known).trim() })];
   });
 }
 

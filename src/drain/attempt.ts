@@ -1,7 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import type { Connection } from "../db/connection.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
-import { fellBack } from "../preflight/replication-role.ts";
+import { finding } from "../findings/catalogue.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { Walk } from "../rows/walk.ts";
 import { asRollback, Rollback } from "./batch/rollback.ts";
@@ -96,7 +96,7 @@ export async function attempt<Part>(
     outcome = await runBatch(slice, batch, next);
     if (!(outcome instanceof Rollback)) {
       for (const label of tables) slice.heldBack.add(label);
-      slice.notice(fellBack(objection));
+      slice.notice(finding("fast_cascade_held_back", { tables: [...new Set(tables)].join(", "), cause: objection }));
     }
   }
   const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;

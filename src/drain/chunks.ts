@@ -3,7 +3,7 @@ import type { Graph } from "../catalog/graph.ts";
 import { isIndexed } from "../catalog/indexes.ts";
 import { deleteTriggers } from "../catalog/tables.ts";
 import type { Table } from "../catalog/types.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { type Chunk, cursorSchema, type Selector, type Target } from "../rows/scanner.ts";
 import type { Care } from "./attempt.ts";
 import { Rollback } from "./batch/rollback.ts";
@@ -92,14 +92,8 @@ export async function takeChunk<Of extends Target>(
   return "more";
 }
 
-function fixedCost(physical: Table, milliseconds: number): Finding {
+function fixedCost(physical: Table, fixedMs: number): Finding {
   const triggers = deleteTriggers([physical, ...physical.partitionOf]).filter(({ perRow }) => !perRow);
-  const suspects =
-    triggers.length > 0 ? `, as with statement trigger ${triggers.map(({ sqlName }) => sqlName).join(", ")}` : "";
-  return {
-    code: "fixed_cost",
-    severity: "warning",
-    problem: `A batch on ${physical.label} takes over ${TARGET_MS} ms however few rows it has${suspects}, so its batches are made longer.`,
-    remedy: `Look for about ${Math.round(milliseconds)} ms in a filter, a statement trigger, a hook, a missing index or the network.`,
-  };
+  const names = triggers.map(({ sqlName }) => sqlName);
+  return finding("fixed_cost", { table: physical.label, triggers: names, targetMs: TARGET_MS, fixedMs });
 }

@@ -1,6 +1,6 @@
 import type { Config } from "../config/schema.ts";
 import type { Database } from "../db/database.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { askQueries } from "../throttle/queries.ts";
 import { Rate } from "../throttle/rate.ts";
 import { type Replica, readReplicas } from "../throttle/replicas.ts";
@@ -12,13 +12,6 @@ type Settings = Config["throttle"];
 
 const LOAD_CHECK_MS = 1_000;
 const SOONEST_LAG_CHECK_MS = 50;
-
-const LAG_HIDDEN: Finding = {
-  code: "replica_lag_hidden",
-  severity: "warning",
-  problem: "This role cannot see how far the replicas lag, so nothing slows down for them.",
-  remedy: 'GRANT pg_read_all_stats TO the role, or set "throttle": { "replicaLag": false }.',
-};
 
 /** What makes the slices of one process wait between batches. */
 export class Throttle {
@@ -82,14 +75,8 @@ export class Throttle {
   /** What is wrong with the settings on this database. */
   async findings(): Promise<Finding[]> {
     await this.#checkReplicas();
-    const failed = (await askQueries(this.#db, this.#settings.queries)).filter(({ failure }) => failure);
-    const errors = failed.map(
-      ({ name, failure }): Finding => ({
-        code: "throttle_query_failed",
-        severity: "error",
-        problem: `throttle.queries.${name} fails, and all work waits while it does: ${failure}.`,
-        remedy: "Make it one SELECT that gives a boolean within 2 s, and grant this role what it reads.",
-      }),
+    const errors = (await askQueries(this.#db, this.#settings.queries)).flatMap(({ name, failure }) =>
+      failure ? finding("throttle_query_failed", { name, cause: failure }) : [],
     );
     return this.warning ? [this.warning, ...errors] : errors;
   }
@@ -121,7 +108,7 @@ export class Throttle {
     const { replicaLag } = this.#settings;
     if (replicaLag === false) return undefined;
     const replicas = await this.replicas();
-    this.warning = replicas.some(({ isHidden }) => isHidden) ? LAG_HIDDEN : undefined;
+    this.warning = replicas.some(({ isHidden }) => isHidden) ? finding("replica_lag_hidden") : undefined;
     const late = replicas.find(({ lagMs }) => lagMs > replicaLag);
     if (!late) return undefined;
     const lag = Number.isFinite(late.lagMs) ? `${Math.ceil(late.lagMs / 1000)} s behind` : "still catching up";

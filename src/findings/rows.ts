@@ -13,9 +13,35 @@ function ofUpdate({ key, action, otherwise }: Update, problem: string, remedy: s
 
 /** What the rows of one drain show, before it starts or on its way. */
 export const ROW_FINDINGS = {
-  not_found: error("A row that does not exist", "Check the key, or add --if-exists."),
-  guard_fails: error("A guard that does not hold", "Make the parent's where true for the row, or change it."),
-  has_delay: error("A parent with a delay", "Request it with enqueue, or add --now."),
+  not_found: error(
+    "A row that does not exist",
+    "Check the key, or add --if-exists.",
+    ({ when }: { when: "now" | "requested" }) =>
+      when === "now"
+        ? {
+            problem: "There is no such row.",
+            remedy: "Check the key. With --if-exists (ifExists), a drain accepts a row that is already gone.",
+          }
+        : {
+            problem: "There was no such row when it was requested.",
+            remedy: "Check the key. If a row has been created with it since, request that one.",
+          },
+  ),
+  guard_fails: error(
+    "A guard that does not hold",
+    "Make the parent's where true for the row, or change it.",
+    ({ guard }: { guard?: string }) => ({
+      problem: `Its guard (${guard}) does not hold.`,
+      remedy: "Make it true for this row, or change the guard.",
+    }),
+  ),
+  has_delay: error(
+    "A parent with a delay",
+    "Request it with pg-drain enqueue, or add --now to delete it at once.",
+    ({ parent, delay }: { parent: string; delay: string }) => ({
+      problem: `parents.${parent} has a delay of ${delay}, in which a drain can be cancelled.`,
+    }),
+  ),
   protected: error(
     "Foreign keys that protect rows",
     "Delete the rows that hold the key first, or list it in follow or detach.",
@@ -72,25 +98,4 @@ export const ROW_FINDINGS = {
       problem: "The connection is read-only, so no DELETE, SET NULL or SET DEFAULT was rehearsed.",
     }),
   ),
-  batch_too_small: error("A row whose DELETE changes more than a batch", "Raise batchSize."),
-  too_slow: error(
-    "An emptied row whose DELETE times out",
-    "Index the keys that point at it, or look for a slow trigger.",
-  ),
-  fixed_cost: warning(
-    "Batches that are slow at any size",
-    "Look at the filter, statement triggers, hooks and indexes.",
-  ),
-  rows_remain: error("Rows that keep coming back", "Look for a trigger that keeps rows, or puts them back."),
-  rows_left: error(
-    "Chosen rows that outlast every pass",
-    "Look for a trigger or hook that keeps them or puts them back.",
-  ),
-  hook_timeout: error("A hook that takes too long", "Move slow work to afterDelete, or raise the hook's timeout."),
-  hook_bypassed: error("Rows that would get past their hook", "Describe what the trigger deletes with links instead."),
-  archive_bypassed: error(
-    "Rows that would get past the archive",
-    "Look for an ON UPDATE action, or a trigger that keeps rows.",
-  ),
-  table_changed: error("A table that changed after its rows were listed", "Start the work again."),
 };

@@ -23,7 +23,14 @@ export const SCHEMA_FINDINGS = {
       remedy: `If that is harmless, accept it with "allowTriggers": [${JSON.stringify(facts.entry)}].`,
     }),
   ),
-  unknown_trigger: warning("Accepted triggers that do not exist", "Correct or remove the entry in allowTriggers."),
+  unknown_trigger: warning(
+    "Accepted triggers that do not exist",
+    "Correct or remove the entry in allowTriggers.",
+    ({ table, name, hint }: OfTable & { name: string; hint: string }) => ({
+      problem: `allowTriggers: ${table} has no enabled DELETE or INSERT trigger ${name}.`,
+      remedy: hint || "Remove the entry.",
+    }),
+  ),
   rule: error(
     "Rules that rewrite a DELETE or UPDATE",
     "Replace the rule with a trigger, or disable it.",
@@ -53,19 +60,30 @@ export const SCHEMA_FINDINGS = {
   missing_index: warning(
     "Lookups without an index",
     "Create the index, or each lookup scans the table.",
-    ({ key, parent, statements }: { key: string; parent: string; statements: string[] }) => ({
-      key,
-      problem: `${key} has no usable index, so each row deleted from ${parent} scans its table.`,
-      remedy: statements.join(" "),
+    (
+      facts: { statements: string[] } & ({ key: string; parent: string } | { lookup: string; isPerBatch: boolean }),
+    ) => ({
+      remedy: facts.statements.join(" "),
+      ...("key" in facts
+        ? {
+            key: facts.key,
+            problem: `${facts.key} has no usable index, so each row deleted from ${facts.parent} scans its table.`,
+          }
+        : {
+            problem: `${facts.lookup} has no usable index, so each ${facts.isPerBatch ? "batch may scan" : "run scans"} the whole table.`,
+          }),
     }),
   ),
   missing_grant: error(
     "Missing privileges",
     "Apply what doctor --grants prints.",
-    ({ role, need, grants }: { role: string; need: string; grants: string[] }) => ({
-      problem: `Role ${role} lacks privileges: ${need}.`,
-      remedy: grants.join(" "),
-    }),
+    (facts: { role: string; need: string; grants: string[] } | { setting: string; cause: string }) =>
+      "role" in facts
+        ? { problem: `Role ${facts.role} lacks privileges: ${facts.need}.`, remedy: facts.grants.join(" ") }
+        : {
+            problem: `${facts.setting} cannot tell which rows have expired: ${facts.cause}.`,
+            remedy: "GRANT SELECT on that table to this role, and give it BYPASSRLS if the table has row security.",
+          },
   ),
   row_security: error(
     "Row security that hides rows",
@@ -128,10 +146,12 @@ export const SCHEMA_FINDINGS = {
   fast_cascade_held_back: warning(
     "Tables that fastCascade leaves to the server",
     "The result is the same. Remove that cause to get the speed back.",
-    (facts: { cause: string } | { tables: string; obstacles: string[]; queries: number; statements?: string[] }) =>
+    (
+      facts: { tables: string } & ({ cause: string } | { obstacles: string[]; queries: number; statements?: string[] }),
+    ) =>
       "cause" in facts
         ? {
-            problem: `A batch went through only without fastCascade (${facts.cause}), so the rest of this slice does without it.`,
+            problem: `A batch went through only without fastCascade (${facts.cause}), so batches on ${facts.tables} do without it for the rest of this slice.`,
           }
         : {
             problem: `fastCascade leaves ${facts.tables} to the server, because of ${facts.obstacles.join(", ")}: each row costs ${facts.queries} queries.`,

@@ -9,7 +9,6 @@ import { atCtids, filterSet, type RowKey, type RowSet, rowKeySchema } from "../r
 import { inTable, rowByKey } from "../rows/select.ts";
 import { Walk } from "../rows/walk.ts";
 import { missingTemp } from "./grants.ts";
-import { rejectedDelete } from "./probe.ts";
 import { goesByCascade, REHEARSAL_LIMITS, type Rehearsed, rehearseDeletes } from "./rehearse-delete.ts";
 
 const objectionSchema = z.object({
@@ -112,7 +111,7 @@ export class Guards {
       .foreignKeysFrom(selection.physical)
       .some(({ role, origin }) => role === "cascade" && origin !== "server");
     if (isCured || (isCured === undefined && rows === undefined && !isLinked)) return undefined;
-    if (rows === undefined || isLinked) return this.#giveUp(rejectedDelete(message));
+    if (rows === undefined || isLinked) return this.#giveUp(finding("delete_rejected", { cause: message }));
     state.waitingRows += rows;
     if (!state.guarded.includes(table)) state.guarded.push(table);
     const isMany = state.objections.filter((each) => each.table === table).length >= MOST_OBJECTIONS;

@@ -13,10 +13,6 @@ import { deleteStatement } from "../rows/write.ts";
 /** In the message of an error with which a rehearsal ends itself. */
 export const MARK = "pgdrain_probe_";
 
-export function rejectedDelete(cause: string): Finding {
-  return finding("delete_rejected", { cause });
-}
-
 export function keptRow(table: Table): string {
   const names = table.triggers.filter((each) => each.onDelete && each.isBefore).map(({ sqlName }) => sqlName);
   return `${names.length > 0 ? `trigger ${names.join(" or ")}` : "a trigger or rule"} on ${table.label} keeps the row`;
@@ -43,8 +39,8 @@ export async function probeDelete(tx: Connection, rows: Selection, count: number
 }
 
 export function probeFindings(probed: Probed, graph: Graph, table: Table): Finding[] {
-  if (probed instanceof Error) return [rejectedDelete(describeRejection(probed, graph))];
-  return probed === "kept" ? [rejectedDelete(keptRow(table))] : [];
+  if (probed instanceof Error) return [finding("delete_rejected", { cause: describeRejection(probed, graph) })];
+  return probed === "kept" ? [finding("delete_rejected", { cause: keptRow(table) })] : [];
 }
 
 /** One version of a row, for which a probe's answer holds. */

@@ -37,10 +37,6 @@ export function keyQueries(graph: Graph, rowsByTable: Record<string, number>): K
   return { total: sum(tables), savedByFastCascade: sum(fast) };
 }
 
-export function fellBack(cause: string): Finding {
-  return finding("fast_cascade_held_back", { cause });
-}
-
 /** The tables whose foreign keys the server still checks row by row under `fastCascade`, those with the most first. */
 export function heldBackFindings(graph: Graph): Finding[] {
   const pointedAt = [...graph.doomed].filter(

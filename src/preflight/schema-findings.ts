@@ -17,14 +17,12 @@ import { placeholderFindings } from "./placeholders.ts";
 import { canReadRows } from "./preflight.ts";
 import { roleFindings } from "./replication-role.ts";
 
-export const TRACK_COUNTS_OFF: Finding = finding("track_counts_off");
-
 /** The findings that hold whichever row is drained. Reads only the catalog, and the placeholders of `detach`. */
 export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]> {
   const { graph } = schema;
   return db.read(async (tx) => {
     const findings = [
-      ...((await tx.value(raw("SHOW track_counts"))) === "on" ? [] : [TRACK_COUNTS_OFF]),
+      ...((await tx.value(raw("SHOW track_counts"))) === "on" ? [] : [finding("track_counts_off")]),
       ...(await roleFindings(tx, schema)),
       ...(await extensionFindings(tx, graph)),
       ...(await triggerFindings(tx, schema)),

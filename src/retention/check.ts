@@ -5,6 +5,7 @@ import { outwaitLocks } from "../db/locks.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { canReadRows } from "../preflight/preflight.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
 import { checkChildrenFirst, standBackFindings } from "./children-first.ts";
@@ -13,7 +14,7 @@ import { filterReads } from "./filter.ts";
 import { indexFindings } from "./index-advice.ts";
 import { validateNewest } from "./newest.ts";
 import { partitionFindings, suggestDropping } from "./partitions/find.ts";
-import { type Expiry, expiryRequest, expiryRequests, findPolicy, isExpired, resolveExpiries } from "./policy.ts";
+import { expiryRequest, expiryRequests, findPolicy, isExpired, resolveExpiries } from "./policy.ts";
 import type { Run } from "./types.ts";
 import { unitFindings } from "./unit.ts";
 
@@ -41,7 +42,8 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
       await validateNewest(tx, expiry);
       if (!canReadRows(fromCatalog)) return;
       const read = await tx.rehearse(() => filterReads(tx, expiry));
-      if (read instanceof Error) return void findings.push(unreadable(expiry, read));
+      if (read instanceof Error)
+        return void findings.push(finding("missing_grant", { setting, cause: messageOf(read) }));
       if (!link && policy.childrenFirst) {
         checkChildrenFirst(schema, expiry, read);
         findings.push(...(await standBackFindings(tx, schema, expiry)));
@@ -53,12 +55,6 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
     });
   }
   return findings;
-}
-
-function unreadable({ setting }: Expiry, error: Error): Finding {
-  const problem = `${setting} cannot tell which rows have expired: ${messageOf(error)}.`;
-  const remedy = "GRANT SELECT on that table to this role, and give it BYPASSRLS if the table has row security.";
-  return { code: "missing_grant", severity: "error", problem, remedy };
 }
 
 /** How long the oldest expired row has been past the cutoff: undefined if there is none, null if that is unknown. */

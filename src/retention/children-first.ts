@@ -5,6 +5,7 @@ import { deleteTriggers, overlaps } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { type Finding, usageError } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import type { Expiry } from "./policy.ts";
 import { canShift, reads } from "./shifting.ts";
 
@@ -31,10 +32,7 @@ export function checkChildrenFirst({ graph }: Schema, expiry: Expiry, read: Read
 
 /** A row that is not on the run's list must keep its children, so with a list children go together with their parents. */
 export async function standBackFindings(tx: Connection, { graph }: Schema, expiry: Expiry): Promise<Finding[]> {
-  if (!(await canShift(tx, expiry, [graph]))) return [];
-  const cause = "a trigger, a hook, or a where that reads more than its row could change which rows have expired";
-  const problem = `${expiry.setting}.childrenFirst has no effect: ${cause}.`;
-  return [{ code: "children_not_first", severity: "warning", problem, remedy: "Remove that, or childrenFirst." }];
+  return (await canShift(tx, expiry, [graph])) ? [finding("children_not_first", { setting: expiry.setting })] : [];
 }
 
 function obstacles(graph: Graph, expiry: Expiry, read: ReadonlySet<string>): string[] {

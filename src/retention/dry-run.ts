@@ -4,7 +4,7 @@ import { condition, sql } from "../db/sql.ts";
 import { addTallies, progressOf, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { RowRanges } from "../drain/sweep/ranges.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import { atCtids } from "../rows/row.ts";
 import { candidatesOf } from "./candidates.ts";
@@ -56,7 +56,8 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   }
 
   const unexpiredRows = await countUnexpired(engine, all, run.cutoff, ledger);
-  if (unexpiredRows > 0) findings.push(takesUnexpired(own.expiry, unexpiredRows));
+  if (unexpiredRows > 0)
+    findings.push(finding("cascade_takes_unexpired", { table: own.expiry.source.table.label, rows: unexpiredRows }));
   return {
     policy,
     cutoff: run.cutoff,
@@ -122,13 +123,4 @@ async function countUnexpired(engine: Engine, all: Resolved[], cutoff: string, {
     }
   }
   return rows;
-}
-
-function takesUnexpired({ source }: Expiry, rows: number): Finding {
-  return {
-    code: "cascade_takes_unexpired",
-    severity: "warning",
-    problem: `Rows of ${source.table.label} that have not expired, and would go by cascade with those that have: ${rows}.`,
-    remedy: "To keep them, make their foreign key SET NULL, or leave the rows that they point at out with where.",
-  };
 }

@@ -2,7 +2,7 @@ import { fromPhysical } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { accessByTime, BY_BITMAP, planOf } from "./access.ts";
 import { hasGroupIndex } from "./newest.ts";
 import type { Expiry } from "./policy.ts";
@@ -23,8 +23,7 @@ export async function indexFindings(tx: Connection, expiry: Expiry): Promise<Fin
     if (definition) statements.push(`CREATE INDEX CONCURRENTLY ON ${physical.sqlName} ${definition};`);
   }
   if (statements.length === 0) return [];
-  const problem = `${subjectOf(expiry)} has no usable index, so each ${newest ? "batch may scan" : "run scans"} the whole table.`;
-  return [{ code: "missing_index", severity: "warning", problem, remedy: statements.join(" ") }];
+  return [finding("missing_index", { lookup: subjectOf(expiry), isPerBatch: !!newest, statements })];
 }
 
 /** What an index for this expiry is on, for messages. */

@@ -2,7 +2,7 @@ import { from } from "../catalog/expressions.ts";
 import type { Database } from "../db/database.ts";
 import { type Sql, sql } from "../db/sql.ts";
 import type { Counts } from "../drain/types.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { type Expiry, isCandidate, isExpired, type Resolved } from "./policy.ts";
 import { hasNoParent } from "./reference.ts";
 import type { Phase, Run } from "./types.ts";
@@ -25,7 +25,7 @@ export function limitFindings({ limit }: Run, counts: readonly PhaseCounts[]): F
       0,
     );
   const table = [limit.table, ...(limit.sweeps ?? [])].find((each) => taken(each) > limit.rows);
-  return table ? [tooManyRows(table, limit.rows)] : [];
+  return table ? [finding("too_many_rows", { table, maxRows: limit.rows })] : [];
 }
 
 /** The same for the rows that have expired, so that most phases that are too large end before their first row. */
@@ -48,14 +48,6 @@ export function foreseenSizeFindings(db: Database, run: Run, sweep: Expiry, own:
 async function excess(db: Database, { limit }: Run, { source }: Expiry, where: Sql): Promise<Finding[]> {
   if (!limit) return [];
   const query = sql`SELECT 1 FROM ${from(source)} WHERE ${where} OFFSET ${limit.rows} LIMIT 1`;
-  return (await db.readAtLength((tx) => tx.value(query))) ? [tooManyRows(source.table.label, limit.rows)] : [];
-}
-
-function tooManyRows(table: string, rows: number): Finding {
-  return {
-    code: "too_many_rows",
-    severity: "error",
-    problem: `The run would take more than maxRows (${rows}) rows from ${table}.`,
-    remedy: "Check the policy against its dry run's counts, and raise maxRows if they are right.",
-  };
+  if (!(await db.readAtLength((tx) => tx.value(query)))) return [];
+  return [finding("too_many_rows", { table: source.table.label, maxRows: limit.rows })];
 }

@@ -6,7 +6,8 @@ import type { Engine } from "../drain/engine.ts";
 import { bytesIn, type KeyList, ListWriter, rowsIn } from "../drain/lists/key-list.ts";
 import { listRows } from "../drain/lists/list-rows.ts";
 import { keysWhere } from "../drain/lists/listed-rows.ts";
-import { DrainError, describeFinding } from "../errors.ts";
+import { DrainError, failure } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { CtidSet } from "../rows/ctid-set.ts";
 import { subjectOf } from "./index-advice.ts";
 import { ranked, ranksTooLow } from "./newest.ts";
@@ -77,10 +78,7 @@ async function list(
     mostBytes: MOST_MEGABYTES * 1e6 - bytesIn([...state.lists.values()].flat()),
   }).catch((error) => Promise.reject(explained(expiry, error)));
   state.lists.set(setting, lists);
-  if (isCut) {
-    const problem = `${setting} matches more rows than a run can list in ${MOST_MEGABYTES} MB, so this run is limited to ${rowsIn(lists)} of them.`;
-    state.findings.push({ code: "list_full", severity: "warning", problem, remedy: "Run it again for the rest." });
-  }
+  if (isCut) state.findings.push(finding("list_full", { setting, megabytes: MOST_MEGABYTES, rows: rowsIn(lists) }));
   return lists;
 }
 
@@ -92,15 +90,9 @@ function listOrder({ source, time, newest }: Expiry): Sql | undefined {
 }
 
 function explained(expiry: Expiry, error: unknown): unknown {
-  if (isTimeout(error)) return tooSlow(expiry);
+  if (isTimeout(error))
+    return failure(finding("listing_timed_out", { setting: expiry.setting, toIndex: subjectOf(expiry) }));
   if (expiry.expiresAt === undefined || !sqlState(error)?.startsWith("22")) return error;
   const problem = `${expiry.setting} fails on a row of ${expiry.source.table.label}: ${messageOf(error)}.`;
   return new DrainError("failed", "database_error", `${problem} Correct that row, or have expiresAt give NULL for it.`);
-}
-
-function tooSlow(expiry: Expiry): DrainError {
-  const problem = `${expiry.setting}: listing the rows that match timed out.`;
-  const remedy = `Index ${subjectOf(expiry)} and what the filter looks up, or begin with a longer olderThan or a narrower where.`;
-  const finding = { code: "listing_timed_out", severity: "error", problem, remedy } as const;
-  return new DrainError("failed", finding.code, describeFinding(finding), [finding]);
 }

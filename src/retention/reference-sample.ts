@@ -4,7 +4,7 @@ import { isText } from "../catalog/tables.ts";
 import type { Column, ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import type { Expiry } from "./policy.ts";
 import { asText, hasNoParent, isReadable, isReference } from "./reference.ts";
 import type { TimeColumn } from "./time-column.ts";
@@ -33,14 +33,9 @@ export async function referenceFindings(tx: Connection, given: Expiry, cutoff: s
   const { all, wellFormed, withParent, young, youngWithParent } = await sampleAgainst(link);
   const target = nameOfTarget(link);
   const malformed = `${all - wellFormed} of ${all} sampled values of ${link.label} are not spelled as a key of ${target} is`;
-  const refuse = (problem: string, rival: ForeignKey | undefined): Finding[] => {
-    const remedy = rival
-      ? `They are found in ${nameOfTarget(rival)}: check "to".`
-      : 'Check "from" and "to", and leave out with "where" the rows that refer to something else.';
-    return [
-      { code: "implausible_reference", severity: "error", problem: `${setting}: ${problem}.`, remedy, key: link.label },
-    ];
-  };
+  const refuse = (sample: string, rival: ForeignKey | undefined): Finding[] => [
+    finding("implausible_reference", { setting, key: link.label, sample, rival: rival && nameOfTarget(rival) }),
+  ];
   const findRival = async (): Promise<ForeignKey | undefined> => {
     for (const rival of rivalsOf(link)) {
       const found = (await sampleAgainst(rival)).withParent;
@@ -61,9 +56,7 @@ export async function referenceFindings(tx: Connection, given: Expiry, cutoff: s
     if (rival || (withParent === 0 && (await lookDifferent(tx, expiry, link))))
       return refuse(`${all - withParent} of ${all} sampled values of ${link.label} are not in ${target}`, rival);
   }
-  if (wellFormed === all) return [];
-  const remedy = "Their rows are never orphans. Correct their spelling to have them swept.";
-  return [{ code: "malformed_reference", severity: "warning", problem: `${setting}: ${malformed}.`, remedy }];
+  return wellFormed === all ? [] : [finding("malformed_reference", { setting, sample: malformed })];
 }
 
 function nameOfTarget({ parent, pairs }: ForeignKey): string {

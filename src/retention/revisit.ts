@@ -4,7 +4,8 @@ import { sql } from "../db/sql.ts";
 import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { rowsIn } from "../drain/lists/key-list.ts";
-import { DrainError, describeFinding, type Finding } from "../errors.ts";
+import { failure } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { subjectOf } from "./index-advice.ts";
 import { listExpired } from "./listing.ts";
 import { type Expiry, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
@@ -48,13 +49,7 @@ export async function revisitAfter(engine: Engine, state: RunState, last: PhaseR
   // Without a list, the application can make rows expire while a pass goes on. Those are the next run's.
   const unexplained = Math.min(left, phase.rowsLeft ?? left) - skipped;
   if (unexplained <= 0 || (hasDeleted && !isListed)) return undefined;
-  const finding: Finding = {
-    code: "rows_left",
-    severity: "error",
-    problem: `${expiry.setting}: ${unexplained} expired rows of ${expiry.source.table.label} are still there, although nothing protects them.`,
-    remedy: "Look for a trigger or hook that puts them back, or an extension that stores them outside the table.",
-  };
-  throw new DrainError("failed", finding.code, describeFinding(finding), [finding]);
+  throw failure(finding("rows_left", { setting: expiry.setting, table: expiry.source.table.label, rows: unexplained }));
 }
 
 /** As a plain statement on the whole table sees them, which is not how a pass looks for them. */
@@ -64,9 +59,7 @@ async function countExpired(engine: Engine, { run, findings }: RunState, expiry:
     return Number(await engine.db.readAtLength((tx) => tx.value(query)));
   } catch (error) {
     if (!isTimeout(error)) throw error;
-    const problem = `${expiry.setting}: counting the expired rows that are left timed out, so some may have been missed.`;
-    const remedy = `Index ${subjectOf(expiry)}, and vacuum the table.`;
-    findings.push({ code: "rows_not_counted", severity: "warning", problem, remedy });
+    findings.push(finding("rows_not_counted", { setting: expiry.setting, toIndex: subjectOf(expiry) }));
     return undefined;
   }
 }

@@ -2,7 +2,7 @@ import { from } from "../catalog/expressions.ts";
 import type { Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { FIRST_YEAR, PER_SECOND, type RowOrder, type TimeColumn } from "./time-column.ts";
 
 const SAMPLE_ROWS = 10_000;
@@ -29,22 +29,21 @@ export async function unitFindings(
   const sample = await newestValues(tx, source, time);
   const within = (first: number, last: number, perSecond = PER_SECOND[unit]): Value[] =>
     sample.filter(({ value }) => value >= startOf(first) * perSecond && value < startOf(last) * perSecond);
-  const refuse = (values: readonly Value[], remedy: string): Finding[] => {
+  const refuse = (values: readonly Value[], likelyUnit?: string): Finding[] => {
     const isEarly = values.filter(({ value }) => value < startOf(1990) * PER_SECOND[unit]).length > values.length / 2;
-    const problem = `Read as ${unit}, most of the newest ${source.table.label}.${time.name} lie ${isEarly ? "before 1990" : "after 2300"}.`;
-    return [{ code: "implausible_unit", severity: "error", problem, remedy }];
+    return [finding("implausible_unit", { column: `${source.table.label}.${time.name}`, unit, isEarly, likelyUnit })];
   };
 
   const plausible = rowsOf(within(1990, 2300));
   for (const [other, perSecond] of Object.entries(PER_SECOND)) {
     // The largest bigint is a common marker, and as nanoseconds lies in 2262.
     const values = within(1990, 2200, perSecond);
-    if (rowsOf(values) > plausible) return refuse(values, `Check columnUnit: they look like ${other}.`);
+    if (rowsOf(values) > plausible) return refuse(values, other);
   }
   const times = new Set(within(FIRST_YEAR, 2300));
   const odd = sample.filter((value) => !times.has(value));
-  if (odd.length > Math.max(plausible, MOST_MARKERS)) return refuse(odd, "Check column and columnUnit.");
-  return plausible === 0 && times.size > 0 ? refuse([...times], "Check column and columnUnit.") : [];
+  if (odd.length > Math.max(plausible, MOST_MARKERS)) return refuse(odd);
+  return plausible === 0 && times.size > 0 ? refuse([...times]) : [];
 }
 
 /** Few random UUIDs lie among those of these centuries, so the index answers quickly. */
@@ -52,9 +51,9 @@ async function versionFindings(tx: Connection, source: Source, time: TimeColumn)
   const hasOnlyOthers = await tx.value(sql`
     SELECT 1 WHERE NOT EXISTS (SELECT FROM ${from(source)} WHERE ${time.isBefore("2300-01-01T00:00Z")})
       AND EXISTS (SELECT FROM ${from(source)} WHERE ${time.value} IS NOT NULL)`);
-  if (!hasOnlyOthers) return [];
-  const problem = `${source.table.label}.${time.name} holds no UUID of version 7, and other versions have no time.`;
-  return [{ code: "implausible_unit", severity: "error", problem, remedy: "Choose a column that has the row's time." }];
+  return hasOnlyOthers
+    ? [finding("implausible_unit", { column: `${source.table.label}.${time.name}`, isUuid: true })]
+    : [];
 }
 
 /** The largest value is read apart, since a marker for "never" can fill any sample. */

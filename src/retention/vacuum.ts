@@ -10,7 +10,7 @@ import {
 } from "../db/errors.ts";
 import { currentComment } from "../db/label.ts";
 import { raw, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { pause } from "../timers.ts";
 import { COST_DELAY_MS, prepareSession } from "./vacuum-session.ts";
 
@@ -42,49 +42,14 @@ export async function canGrantVacuum(tx: Connection): Promise<boolean> {
   return Number(await tx.value(raw("SHOW server_version_num"))) >= 170_000;
 }
 
-const UNTHROTTLED: Finding = {
-  code: "vacuum_unthrottled",
-  severity: "warning",
-  problem: "Behind a connection pooler, VACUUM cannot be slowed down for one session.",
-  remedy: `ALTER ROLE CURRENT_USER SET vacuum_cost_delay = ${COST_DELAY_MS};`,
-};
-
-function timedOut(table: string, cause: string, timeouts: readonly string[]): Finding {
-  return {
-    code: "vacuum_timeout",
-    severity: "warning",
-    problem: `VACUUM of ${table} did not finish: ${cause}. Behind a connection pooler, one session cannot turn its timeouts off.`,
-    remedy: timeouts.map((name) => `ALTER ROLE CURRENT_USER SET ${name} = 0;`).join(" "),
-  };
-}
-
-/** Its holder may only be analyzing the table, or may have begun to vacuum it before the rows went. */
-function lockedOut(table: string): Finding {
-  return {
-    code: "vacuum_skipped",
-    severity: "warning",
-    problem: `VACUUM of ${table} was skipped, since autovacuum or another session held a lock on it.`,
-    remedy: "The next run vacuums it first, if dead rows have piled up.",
-  };
-}
-
 /** Gives what went wrong, or undefined if `signal` cut it short. A VACUUM that the server refuses is only a notice. */
 export function vacuum(db: Database, table: string, signal?: AbortSignal): Promise<Finding[] | undefined> {
   const statement = `VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF, SKIP_LOCKED) ${table}`;
   const findings: Finding[] = [];
-  const refused = (cause: string): void => {
-    const remedy =
-      "Run as the table's owner or with the MAINTAIN privilege, or set vacuum: false and leave it to autovacuum.";
-    findings.push({
-      code: "vacuum_refused",
-      severity: "warning",
-      problem: `VACUUM of ${table} did not run: ${cause}.`,
-      remedy,
-    });
-  };
+  const refused = (cause: string): void => void findings.push(finding("vacuum_refused", { table, cause }));
   const onNotice = (notice: { code?: string; message?: string }): void => {
     // The server skips a table with a warning.
-    if (notice.code === "55P03") findings.push(lockedOut(table));
+    if (notice.code === "55P03") findings.push(finding("vacuum_skipped", { table }));
     if (notice.code === "01000") refused(notice.message ?? "");
   };
   const asSent = currentComment() + statement;
@@ -98,7 +63,7 @@ export function vacuum(db: Database, table: string, signal?: AbortSignal): Promi
   const run = async (connection: Connection): Promise<Finding[] | undefined> => {
     const session = await prepareSession(connection);
     timeouts = session.timeouts;
-    if (!session.isThrottled) findings.push(UNTHROTTLED);
+    if (!session.isThrottled) findings.push(finding("vacuum_unthrottled", { costDelayMs: COST_DELAY_MS }));
     connection.client.on("notice", onNotice);
     signal?.addEventListener("abort", cancel);
     try {
@@ -116,7 +81,8 @@ export function vacuum(db: Database, table: string, signal?: AbortSignal): Promi
     if (isTimeout(error) && signal?.aborted) return undefined;
     if (!sqlState(error) || isConnectionLoss(error)) throw error;
     const isCutOff = isTimeout(error) || isTransactionTimeout(error) || isLockConflict(error);
-    if (isCutOff && timeouts.length > 0) findings.push(timedOut(table, messageOf(error), timeouts));
+    if (isCutOff && timeouts.length > 0)
+      findings.push(finding("vacuum_timeout", { table, cause: messageOf(error), timeouts }));
     else refused(messageOf(error));
     return findings;
   });
@@ -148,7 +114,5 @@ export async function horizonFindings(tx: Connection, xid: string): Promise<Find
     holders = holders.filter((holder) => lasting.has(String(holder)));
   }
   if (holders.length === 0) return [];
-  const names = holders.slice(0, 3).map(([name]) => name);
-  const problem = `VACUUM cannot remove the deleted rows yet: ${names.join(", ")} holds the xmin horizon.`;
-  return [{ code: "old_snapshot", severity: "warning", problem, remedy: "End it; the next run then vacuums first." }];
+  return [finding("old_snapshot", { holders: holders.slice(0, 3).map(([name = ""]) => name) })];
 }

@@ -4,6 +4,7 @@ import type { Connection } from "../db/connection.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { DrainError, type Finding, refusal } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { byTable, describeRow, hasValues, type Row, type RowKey } from "./row.ts";
 import { fromSelection, type LockMode, rowReader, type Selection } from "./select.ts";
 
@@ -75,19 +76,12 @@ export function refusalOf(root: Root, findings: readonly Finding[]): DrainError 
 }
 
 export function notFound(root: Root): DrainError {
-  const remedy = "Check the key. With --if-exists (ifExists), a drain accepts a row that is already gone.";
-  return refusalOf(root, [{ code: "not_found", severity: "error", problem: "There is no such row.", remedy }]);
-}
-
-function guardFails(root: Root): DrainError {
-  const problem = `Its guard (${root.guard?.text}) does not hold.`;
-  const remedy = "Make it true for this row, or change the guard.";
-  return refusalOf(root, [{ code: "guard_fails", severity: "error", problem, remedy }]);
+  return refusalOf(root, [finding("not_found", { when: "now" })]);
 }
 
 /** The root's rows. Refuses a root that is missing or that its guard does not allow. */
 export function requireRoot(root: Root, { rows, isAllowed }: ReturnType<typeof readRoot>): Row[] {
   if (rows.length === 0) throw notFound(root);
-  if (!isAllowed) throw guardFails(root);
+  if (!isAllowed) throw refusalOf(root, [finding("guard_fails", { guard: root.guard?.text })]);
   return rows;
 }

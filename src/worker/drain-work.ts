@@ -8,6 +8,7 @@ import type { Engine } from "../drain/engine.ts";
 import { hasAfterDelete } from "../drain/hook-calls.ts";
 import type { BatchReport, DrainResult, SliceOptions } from "../drain/types.ts";
 import { DrainError, isStaleSetting, refusal } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { storedKeys } from "../store/bulk.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
@@ -34,10 +35,8 @@ export async function listedParent(engine: Engine, table: string): Promise<Schem
 /** Whatever row has the key by now, it is not the one that was meant. Completes only if a missing row is accepted. */
 function withoutRow({ table, key, mayBeGone }: DrainRecord): DrainResult {
   if (mayBeGone) return { status: "completed", ...progressOf(NO_COUNTS, []) };
-  const problem = "There was no such row when it was requested.";
-  const remedy = "Check the key. If a row has been created with it since, request that one.";
   const subject = `drain ${table} ${Object.values(key ?? {}).join(", ")}`;
-  throw refusal(subject, [{ code: "not_found", severity: "error", problem, remedy }]);
+  throw refusal(subject, [finding("not_found", { when: "requested" })]);
 }
 
 function hasWaitedOutDelay({ dueAt, requestedAt }: DrainRecord): boolean {

@@ -1,6 +1,7 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Column } from "../catalog/types.ts";
 import { type DrainError, type Finding, refusal } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { canBeReused, keyWith, requireKeys } from "../rows/parent.ts";
 
 // A request names its row by key. If the row goes during a delay and another takes its key, only a guard tells them apart.
@@ -16,13 +17,7 @@ export function unguardedKeys(schema: Schema): Column[][] {
 
 function needsGuard({ graph }: Schema, key: readonly Column[]): Finding {
   const { label, settingName } = graph.root.table;
-  const columns = key.map(({ name }) => name).join(", ");
-  return {
-    code: "needs_guard",
-    severity: "error",
-    problem: `During a delay the key (${columns}) of ${label} could pass to a new row, which would be deleted.`,
-    remedy: `Give parents.${settingName} a where that holds only for rows marked for deletion, or leave out the delay.`,
-  };
+  return finding("needs_guard", { table: label, parent: settingName, columns: key.map(({ name }) => name) });
 }
 
 export function delayRefusal(schema: Schema, key: readonly Column[]): DrainError {

@@ -13,6 +13,7 @@ import type { Workload } from "../../drain/forecast/estimate.ts";
 import { bulkWorkload, drainWorkload } from "../../drain/forecast/workloads.ts";
 import type { SavedState } from "../../drain/types.ts";
 import { DrainError, type Finding, refusal, usageError } from "../../errors.ts";
+import { finding } from "../../findings/catalogue.ts";
 import {
   bulkInForeground,
   drainInForeground,
@@ -69,9 +70,7 @@ async function conclude(
 function refuseDelayed({ parents }: Config, { graph, tableOf }: Schema, subject: string): void {
   for (const [name, { delay }] of Object.entries(parents)) {
     if (!delay || !overlaps(wholeTable(tableOf(name)), graph.root)) continue;
-    const problem = `parents.${name} has a delay of ${duration(delay / 1000)}, in which a drain can be cancelled.`;
-    const remedy = "Request it with pg-drain enqueue, or add --now to delete it at once.";
-    throw refusal(`drain ${subject}`, [{ code: "has_delay", severity: "error", problem, remedy }]);
+    throw refusal(`drain ${subject}`, [finding("has_delay", { parent: name, delay: duration(delay / 1000) })]);
   }
 }
 

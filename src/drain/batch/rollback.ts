@@ -2,8 +2,7 @@ import { type Culprit, describeRejection, findCulprit } from "../../catalog/culp
 import type { Graph } from "../../catalog/graph.ts";
 import type { Table } from "../../catalog/types.ts";
 import { isKeyViolation, isLockConflict, isRejection, isTimeout, sqlState } from "../../db/errors.ts";
-import type { Finding } from "../../errors.ts";
-import { rejectedDelete } from "../../preflight/probe.ts";
+import { type Finding, finding } from "../../findings/catalogue.ts";
 import { indexFindings } from "../../preflight/schema-findings.ts";
 import type { RowKey } from "../../rows/row.ts";
 import { RowChanged } from "../../rows/select.ts";
@@ -57,14 +56,10 @@ export class Rollback extends Error {
     if (this.details.finding) return this.details.finding;
     if (this.reason === "timeout") {
       const indexes = indexFindings(graph.foreignKeysTo(physical)).map(({ remedy }) => remedy);
-      const remedy = indexes.join(" ") || "Look for a slow trigger, or VACUUM the tables that point at it.";
-      const problem = `Deleting one emptied row of ${physical.label} timed out.`;
-      return { code: "too_slow", severity: "error", problem, remedy };
+      return finding("too_slow", { table: physical.label, indexes });
     }
-    if (this.reason !== "heavy") return rejectedDelete(this.message);
-    const problem = `Rows below ${physical.label} stay however often they are deleted.`;
-    const remedy = "Look for a trigger that keeps rows, or puts them back.";
-    return { code: "rows_remain", severity: "error", problem, remedy };
+    if (this.reason !== "heavy") return finding("delete_rejected", { cause: this.message });
+    return finding("rows_remain", { table: physical.label });
   }
 }
 

@@ -6,8 +6,7 @@ import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import { refusal } from "../../errors.ts";
-import type { FindingCode } from "../../findings/catalogue.ts";
-import { TRACK_COUNTS_OFF } from "../../preflight/schema-findings.ts";
+import { finding } from "../../findings/catalogue.ts";
 import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
 import type { Scope } from "./scope.ts";
@@ -47,7 +46,7 @@ export class Counters {
   /** What changes between this and `close` is counted. Both only queue their statements. */
   open(tx: Connection): void {
     tx.queue(raw("SHOW track_counts"), ({ rows }) => {
-      if (rows[0]?.[0] !== "on") throw refusal("drain", [TRACK_COUNTS_OFF]);
+      if (rows[0]?.[0] !== "on") throw refusal("drain", [finding("track_counts_off")]);
     });
     this.#read(tx, -1);
   }
@@ -72,20 +71,14 @@ export class Counters {
       if (updated + moved > 0) updatedByTable[label] = updated + moved;
       rows += inserted + updated + deleted;
     }
-    if (rows > mostRows) {
-      const problem = `Deleting one row changes ${rows} rows, through triggers, hooks or ON UPDATE actions, and a batch may change ${mostRows}.`;
-      throw overflow("batch_too_small", problem, "Raise batchSize.");
-    }
+    if (rows > mostRows) throw new Rollback("overflow", { finding: finding("batch_too_small", { rows, mostRows }) });
     // A row that a trigger deleted or kept must not get past its hook.
     for (const physical of this.#graph.hookedTables) {
       const deleted = Math.min(this.#tallies.get(physical.oid)?.deleted ?? 0, deletedByTable[physical.label] ?? 0);
-      if (deleted === (hooked.get(physical) ?? 0)) continue;
-      const problem = `${deleted} rows of ${physical.label} went in a batch whose hooks were given ${hooked.get(physical) ?? 0}.`;
-      const remedy =
-        uniqueKeys(physical).length > 0
-          ? "A trigger or another hook deletes or keeps rows there: describe that with links instead."
-          : "Give the table a primary key if a hook updates its rows; if a trigger deletes them, use links instead.";
-      throw overflow("hook_bypassed", problem, remedy);
+      const given = hooked.get(physical) ?? 0;
+      if (deleted === given) continue;
+      const facts = { table: physical.label, deleted, given, hasKey: uniqueKeys(physical).length > 0 };
+      throw new Rollback("overflow", { finding: finding("hook_bypassed", facts) });
     }
     return { deletedByTable, updatedByTable, rows };
   }
@@ -101,8 +94,4 @@ export class Counters {
       }
     });
   }
-}
-
-function overflow(code: FindingCode, problem: string, remedy: string): Rollback {
-  return new Rollback("overflow", { finding: { code, severity: "error", problem, remedy } });
 }

@@ -1,6 +1,6 @@
 import { errorsAmong, type Finding } from "../../errors.ts";
+import { finding } from "../../findings/catalogue.ts";
 import { canReadRows, Preflight, type PreflightState, startPreflight } from "../../preflight/preflight.ts";
-import { rejectedDelete } from "../../preflight/probe.ts";
 import { findRoot, type Root, refusalOf, requireRoot } from "../../rows/root.ts";
 import type { RowKey } from "../../rows/row.ts";
 import { rowByKey, tablesOf } from "../../rows/select.ts";
@@ -96,6 +96,8 @@ export class Opening {
   /** The server's word on a root that fitted stands, also where the preflight cannot explain it. */
   #withRejection(findings: Finding[]): Finding[] {
     const { rejection } = this.#state;
-    return rejection && errorsAmong(findings).length === 0 ? [...findings, rejectedDelete(rejection)] : findings;
+    return rejection && errorsAmong(findings).length === 0
+      ? [...findings, finding("delete_rejected", { cause: rejection })]
+      : findings;
   }
 }

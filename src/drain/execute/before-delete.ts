@@ -5,7 +5,8 @@ import type { HookRow, HookTransaction } from "../../config/hooks.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isRejection, messageOf } from "../../db/errors.ts";
 import { IDLE_TRANSACTION_MS } from "../../db/transaction.ts";
-import { DrainError, type Finding } from "../../errors.ts";
+import { DrainError } from "../../errors.ts";
+import { finding } from "../../findings/catalogue.ts";
 import { withTimeout } from "../../timers.ts";
 import { Rollback } from "../batch/rollback.ts";
 
@@ -20,14 +21,6 @@ export function runBeforeDelete(tx: Connection, hook: Hook, rows: HookRow[], que
 }
 
 async function call(tx: Connection, hook: Hook, rows: HookRow[], timeout: number): Promise<void> {
-  const subject = `The beforeDelete hook of ${hook.name}`;
-  const tooSlow: Finding = {
-    code: "hook_timeout",
-    severity: "error",
-    problem: `${subject} did not return within ${timeout} ms.`,
-    remedy: "Move slow work to afterDelete, or raise the hook's timeout.",
-  };
-
   // The connection goes back to the pool, so a hook that runs on must lose the use of it.
   let isOpen = true;
   const inTurn = pLimit(1);
@@ -48,7 +41,7 @@ async function call(tx: Connection, hook: Hook, rows: HookRow[], timeout: number
     await withTimeout(
       () => hook.beforeDelete?.(rows, lent),
       timeout,
-      () => new Rollback("timeout", { finding: tooSlow }),
+      () => new Rollback("timeout", { finding: finding("hook_timeout", { hook: hook.name, timeoutMs: timeout }) }),
     );
     if (inTurn.activeCount + inTurn.pendingCount > 0)
       throw new Error("it returned before its queries had ended. Await each tx.query");
@@ -60,7 +53,7 @@ async function call(tx: Connection, hook: Hook, rows: HookRow[], timeout: number
     throw new DrainError(
       "failed",
       "hook_failed",
-      `${subject} failed: ${messageOf(queryError ?? error)}. Its batch was rolled back.`,
+      `The beforeDelete hook of ${hook.name} failed: ${messageOf(queryError ?? error)}. Its batch was rolled back.`,
     );
   } finally {
     isOpen = false;

@@ -1,6 +1,7 @@
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { Column, Table } from "../../catalog/types.ts";
-import { DrainError } from "../../errors.ts";
+import { type DrainError, failure } from "../../errors.ts";
+import { finding } from "../../findings/catalogue.ts";
 import { CTID } from "../../rows/row.ts";
 
 /** Some rows of one table by their keys: one task's worth. It knows nothing of why they are listed. */
@@ -117,8 +118,5 @@ function idOf({ leafOid, filenode }: Heading): string {
 }
 
 export function tableChanged({ label }: Table): DrainError {
-  const problem = `${label} has been rewritten or altered, so the rows that were listed at the start cannot be found.`;
-  const remedy = "Run it again.";
-  const finding = { code: "table_changed", severity: "error", problem, remedy } as const;
-  return new DrainError("failed", finding.code, `${problem} ${remedy}`, [finding]);
+  return failure(finding("table_changed", { table: label }));
 }

@@ -6,10 +6,11 @@ import { DEFAULT_LIMITS, LONG_READ_LIMITS } from "../../db/transaction.ts";
 import { NO_COUNTS } from "../../drain/counts.ts";
 import type { Stepper } from "../../drain/run-slice.ts";
 import type { Slice } from "../../drain/slice.ts";
+import { finding } from "../../findings/catalogue.ts";
 import type { Resolved } from "../policy.ts";
 import type { Run } from "../types.ts";
 import { ownsSession, setForSession } from "../vacuum-session.ts";
-import { countIfExpired, holdsTimeless, notDropped, partitionsToDrop } from "./find.ts";
+import { countIfExpired, holdsTimeless, partitionsToDrop } from "./find.ts";
 import { mark, markedPartitions, type Partition, unmark } from "./mark.ts";
 
 export const dropStateSchema = z.object({
@@ -153,12 +154,11 @@ export class PartitionDropper implements Stepper {
   #giveUp({ oid, sqlName, stage }: Partition, cause: string): void {
     const { setting } = this.#resolved.expiry;
     this.#state.passed.push(oid);
-    if (stage === "attached") this.#slice.notice(notDropped(setting, `${sqlName} was not dropped: ${cause}`));
-    else {
-      const problem = `${setting}.dropPartitions: ${sqlName} has left its table, and is not dropped yet: ${cause}.`;
-      const remedy = "End any long transaction, and run the policy again.";
-      this.#slice.notice({ code: "partition_detached", severity: "warning", problem, remedy });
-    }
+    this.#slice.notice(
+      stage === "attached"
+        ? finding("partition_not_dropped", { setting, cause: `${sqlName} was not dropped: ${cause}` })
+        : finding("partition_detached", { setting, table: sqlName, cause }),
+    );
   }
 }
 

@@ -3,7 +3,7 @@ import type { Table } from "../../catalog/types.ts";
 import type { Policy } from "../../config/schema.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, sql } from "../../db/sql.ts";
-import type { Finding } from "../../errors.ts";
+import { type Finding, finding } from "../../findings/catalogue.ts";
 import { isCandidate, type Resolved } from "../policy.ts";
 import { family, markedPartitions, type Partition, readMark } from "./mark.ts";
 
@@ -131,37 +131,22 @@ export async function partitionFindings(
   const { source, setting } = resolved.expiry;
   if (!dropPartitions) {
     const left = (await markedPartitions(tx, source.table, name)).filter(({ stage }) => stage !== "attached");
-    return left.map(({ sqlName }) => ({
-      code: "partition_detached",
-      severity: "warning",
-      problem: `A run of ${setting} has detached ${sqlName}, and stopped before it was dropped.`,
-      remedy: "Run the policy with dropPartitions, or drop or attach that table yourself.",
-    }));
+    return left.map(({ sqlName }) => finding("partition_detached", { setting, table: sqlName }));
   }
+  const notDropped = (cause: string): Finding => finding("partition_not_dropped", { setting, cause });
   const ranges = await timeRanges(tx, resolved);
   if (ranges.length === 0)
-    return [notDropped(setting, `${source.table.label} is not partitioned by range of the policy's column alone`)];
+    return [notDropped(`${source.table.label} is not partitioned by range of the policy's column alone`)];
   const byObstacle = Map.groupBy(ranges, ({ obstacle }) => obstacle);
   return [...byObstacle].flatMap(([obstacle, [first, ...others]]) => {
     const more = others.length > 0 ? ` and ${others.length} more` : "";
-    return obstacle ? notDropped(setting, `${first?.table.sqlName}${more} must stay, since ${obstacle}`) : [];
+    return obstacle ? notDropped(`${first?.table.sqlName}${more} must stay, since ${obstacle}`) : [];
   });
-}
-
-export function notDropped(setting: string, cause: string): Finding {
-  return {
-    code: "partition_not_dropped",
-    severity: "warning",
-    problem: `${setting}.dropPartitions: ${cause}. Expired rows there are deleted in batches.`,
-    remedy: "Change that, or remove dropPartitions.",
-  };
 }
 
 export async function suggestDropping(tx: Connection, resolved: Resolved, policy: Policy): Promise<Finding[]> {
   if (policy.dropPartitions !== undefined || (await timeRanges(tx, resolved)).every(({ obstacle }) => obstacle))
     return [];
   const { source, setting } = resolved.expiry;
-  const problem = `${setting} deletes row by row from ${source.table.label}, whose expired partitions could be dropped whole.`;
-  const remedy = 'Add "dropPartitions": true to the policy, or false to keep the partitions.';
-  return [{ code: "could_drop_partitions", severity: "warning", problem, remedy }];
+  return [finding("could_drop_partitions", { setting, table: source.table.label })];
 }

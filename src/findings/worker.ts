@@ -1,0 +1,45 @@
+import { error, warning } from "./kind.ts";
+import type { OfTable } from "./schema.ts";
+
+/** What `migrate`, `doctor` and a worker find in the queue and the throttle. */
+export const WORKER_FINDINGS = {
+  no_queue: warning("A queue that cannot be used", "Run migrate, or grant access.", (facts: { isClosed: boolean }) => ({
+    problem: "The queue's tables are missing, out of date or closed to this role.",
+    remedy: facts.isClosed ? "Apply what doctor --grants prints." : "Run: pg-drain migrate",
+  })),
+  no_schedule: warning(
+    "Schedules that no worker has registered",
+    "Start a worker with this configuration.",
+    ({ policy }: { policy: string }) => ({
+      problem: `Policy ${policy} has a schedule here and none in the database, so nothing starts it.`,
+    }),
+  ),
+  needs_guard: error(
+    "A delay on a key that can be reused",
+    "Give the parent a where.",
+    ({ table, parent, columns }: OfTable & { parent: string; columns: string[] }) => ({
+      problem: `During a delay the key (${columns.join(", ")}) of ${table} could pass to a new row, which would be deleted.`,
+      remedy: `Give parents.${parent} a where that holds only for rows marked for deletion, or leave out the delay.`,
+    }),
+  ),
+  published: error(
+    "Publications that would carry our tables",
+    "Narrow them, or use --allow-publication.",
+    ({ name }: { name: string }) => ({
+      problem: `Publication ${name} takes in the tables of pgdrain and pgdrain_boss, and would stop each subscriber that lacks them.`,
+      remedy: `Publish only your own tables or schemas. Or migrate each subscriber first, and then this database with --allow-publication ${name} (allowPublications).`,
+    }),
+  ),
+  replica_lag_hidden: warning(
+    "Replica lag that the role cannot see",
+    'GRANT pg_read_all_stats TO the role, or set "throttle": { "replicaLag": false }.',
+    () => ({ problem: "This role cannot see how far the replicas lag, so nothing slows down for them." }),
+  ),
+  throttle_query_failed: error(
+    "Throttle queries that fail",
+    "Make it one SELECT that gives a boolean within 2 s, and grant this role what it reads.",
+    ({ name, cause }: { name: string; cause: string }) => ({
+      problem: `throttle.queries.${name} fails, and all work waits while it does: ${cause}.`,
+    }),
+  ),
+};
