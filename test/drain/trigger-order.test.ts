@@ -137,3 +137,18 @@ test("several SET NULL foreign keys of one row do not turn fastCascade off", asy
   expect(notices).toEqual([]);
   await expectNoOrphans(db);
 });
+
+test("a batch that goes through only without fastCascade names the table that then does without it", async () => {
+  // It objects once, halfway through the drain: a sequence does not roll back.
+  const objects = `IF (SELECT count(*) FROM issues) < 45 THEN IF nextval('calls') = 1 THEN RAISE 'not yet'; END IF; END IF`;
+  const db = await createDatabase(`${PROJECTS + below("projects", "issues", 30) + below("issues", "notes", 2)}
+    CREATE SEQUENCE calls; ${trigger("picky", "AFTER DELETE ON notes", `${objects}; RETURN NULL`)}
+    ALTER TABLE notes ENABLE ALWAYS TRIGGER picky`);
+  const notices: string[] = [];
+  const observer = { onNotice: ({ problem }) => notices.push(problem) };
+  await drainAll(db, { fastCascade: true, batchSize: 20, allowTriggers: ["*"], observer });
+  expect(notices).toContainEqual(
+    expect.stringMatching(/not yet.*, so batches on public\.issues do without it for the rest of this slice\.$/),
+  );
+  await expectNoOrphans(db);
+});
