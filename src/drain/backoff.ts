@@ -15,6 +15,11 @@ async function blockerOf(pool: Pool, backendPid: number): Promise<number | null>
   return (await pool.query("SELECT (pg_blocking_pids($1))[1] AS pid", [backendPid])).rows[0].pid;
 }
 
+/** Other work can use up the rate between two tries for a lock. It is still the lock that keeps this work back. */
+export function hidesLock(wait: Wait | undefined, earlier: { readonly reason: string } | null | undefined): boolean {
+  return wait?.reason === "rate" && earlier?.reason === "lock";
+}
+
 /** Waits on a slice's behalf, and tells the observer why. */
 export class Backoff {
   /** What the observer was last told. */
@@ -36,7 +41,8 @@ export class Backoff {
       wait.reason !== this.reported?.reason ||
       wait.blockingPid !== this.reported.blockingPid ||
       (wait.reason === "query" && wait.detail !== this.reported.detail);
-    if (isNews && performance.now() + wait.retryInMs - this.#since >= REPORT_AFTER_MS) await this.#report(wait);
+    const isLong = performance.now() + wait.retryInMs - this.#since >= REPORT_AFTER_MS;
+    if (isNews && isLong && !hidesLock(wait, this.reported)) await this.#report(wait);
     await pause(Math.min(wait.retryInMs, atMostMs), this.#signal);
   }
 

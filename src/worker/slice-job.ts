@@ -2,6 +2,7 @@ import type { Job } from "pg-boss";
 import type { Logger } from "pino";
 import { isLockConflict, toDrainError } from "../db/errors.ts";
 import { labelled } from "../db/label.ts";
+import { hidesLock } from "../drain/backoff.ts";
 import type { Observer, SavedState, Wait } from "../drain/types.ts";
 import { logFinding, logWait } from "../observe/log.ts";
 import type { SliceOutcome } from "../observe/metrics.ts";
@@ -94,6 +95,7 @@ export class SliceJob<Item extends WorkRecord> {
         logger.debug({ batchTable: batch.table, deletedByTable: batch.deletedByTable, seconds }, "batch committed");
       },
       onWait: async (wait) => {
+        if (this.#batches === item.batches && hidesLock(wait, item.waiting)) return;
         clearTimeout(yieldTimer);
         if (wait?.reason === "lock") yieldTimer = setTimeout(() => yielding.abort(), YIELD_AFTER_MS);
         logWait(logger, wait);

@@ -9,6 +9,7 @@ import type { Claim, WorkSource } from "../store/work.ts";
 export interface WorkRecord extends Claim {
   readonly state: SavedState | null;
   readonly batches: number;
+  readonly waiting: StoredWait | null;
   readonly progressAt?: Date | null;
 }
 

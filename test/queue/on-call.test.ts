@@ -40,6 +40,24 @@ overlapping("two workers and a foreground drain keep to one rate together, until
   for (const id of ids) expect((await queue.finished(id)).status).toBe("completed");
 });
 
+overlapping("a drain whose parent is locked goes on saying so while other work uses up the rate", async () => {
+  const queue = await createQueue();
+  await setLiveRate(queue.store, 2_000);
+  const holder = await queue.db.hold("SELECT FROM projects WHERE id = 1 FOR UPDATE");
+  const id = await queue.request(1);
+  await queue.worker({ budget: { time: "10 minutes" } });
+  await queue.drainWhen(id, ({ waiting }) => waiting?.reason === "lock");
+
+  await queue.db.query("UPDATE pgdrain.throttle SET paid_at = now() + '1 hour', set_at = now()");
+  // A slice that waits for a lock makes way for others, and the next one meets the rate first.
+  const next = await queue.drainWhen(id, ({ slices, waiting }) => slices > 1 || waiting?.reason === "rate");
+  expect(next.waiting).toMatchObject({ reason: "lock" });
+
+  await holder.rollback();
+  await resetLiveRate(queue.store);
+  await expectDrained(queue, id);
+});
+
 overlapping("a live rate replaces the configured one, and a call's last batch is charged to it", async () => {
   const { db, store } = await createQueue();
   await setLiveRate(store, 1_000);
