@@ -1,7 +1,7 @@
 // A made-up graph of foreign keys with the statistics of the one below GitLab's projects: 372 tables and 605 keys, of
 // which 52 are SET NULL, 5 block and 7 point at their own table. Table 0 is the root.
 
-export type Action = "CASCADE" | "SET NULL" | "RESTRICT" | "NO ACTION";
+type Action = "CASCADE" | "SET NULL" | "RESTRICT" | "NO ACTION";
 
 export interface ForeignKey {
   readonly child: number;

@@ -1,4 +1,4 @@
-export type { LocalServer, Server, Settings } from "./cluster.ts";
-export { type ServerOptions, startLocalServer } from "./local.ts";
+export type { LocalServer, Server } from "./cluster.ts";
+export { startLocalServer } from "./local.ts";
 export { startServer } from "./server.ts";
-export { type StandbyOptions, startStandby } from "./standby.ts";
+export { startStandby } from "./standby.ts";

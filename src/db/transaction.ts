@@ -25,7 +25,7 @@ export function shortLockTimeout(milliseconds: number): string {
 }
 
 /** As `replica`, the server would enforce no foreign key. Only a role that may change the setting gets past this. */
-export const AS_ORIGIN = `CASE current_setting('session_replication_role')
+const AS_ORIGIN = `CASE current_setting('session_replication_role')
     WHEN 'replica' THEN set_config('session_replication_role', 'origin', true) END`;
 
 /** Everything is local to the transaction, so nothing outlives it on a pooled connection. */

@@ -14,7 +14,7 @@ import { bySetsAsReplica } from "./execute/sets.ts";
 import type { Slice } from "./slice.ts";
 
 /** How long all the statements of a batch may take together, in milliseconds, besides a fixed cost. */
-export const TIMEOUTS = {
+const TIMEOUTS = {
   /** For rows that are only expected to fit: cut off early, before they have written much. */
   tried: 200,
   /** Under the default deadlock_timeout, so that no deadlock check finds us waiting. */
@@ -38,7 +38,7 @@ const MOST_HOOK_BYTES = 8 * 2 ** 20;
 /** Too few rows to be worth splitting. */
 const FEW_ROWS = 10;
 
-export function limitsFor(slice: Slice, { level, fixedMs = 0, isUnbounded }: Care): Limits {
+function limitsFor(slice: Slice, { level, fixedMs = 0, isUnbounded }: Care): Limits {
   const committedRows = isUnbounded ? Number.POSITIVE_INFINITY : slice.engine.config.batchSize;
   return {
     rows: level === "counted" ? slice.lightRows : committedRows,

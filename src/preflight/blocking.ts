@@ -15,7 +15,7 @@ import { rehearseUpdate } from "./rehearse-update.ts";
 const SMALL_TABLE_BYTES = 2 ** 20;
 
 /** A query for whether any row may hold this foreign key. Without an index, only a small table is looked into. */
-export function mayBeHeldQuery(foreignKey: ForeignKey): Sql {
+export function mayHaveRowsQuery(foreignKey: ForeignKey): Sql {
   const unindexed = foreignKey.child.physicalTables
     .filter((physical) => !isIndexed(foreignKey, physical))
     .map(({ oid }) => oid);

@@ -16,7 +16,7 @@ import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { findRoot, type Root } from "../rows/root.ts";
 import { filterSet, type Row, type RowSet, rowsOf } from "../rows/row.ts";
 import { tablesOf } from "../rows/select.ts";
-import { blockingFinding, mayBeHeldQuery } from "./blocking.ts";
+import { blockingFinding, mayHaveRowsQuery } from "./blocking.ts";
 import { Census, type CensusPlan, censusStateSchema, type Level } from "./census.ts";
 import { type GoesAfterWork, Guards, guardsSchema } from "./guards.ts";
 import { keysWithPlaceholder, placeholderFindings } from "./placeholders.ts";
@@ -162,7 +162,7 @@ export class Preflight {
   async #readFacts(): Promise<{ canWrite: boolean; foreignKeysWithRows: ForeignKey[] }> {
     const foreignKeys = this.#schema.graph.foreignKeys.filter((foreignKey) => this.#isOpen(foreignKey));
     const queries = foreignKeys.map((foreignKey) =>
-      canBlock(foreignKey) ? mayBeHeldQuery(foreignKey) : sql`SELECT EXISTS (SELECT FROM ${from(foreignKey.child)})`,
+      canBlock(foreignKey) ? mayHaveRowsQuery(foreignKey) : sql`SELECT EXISTS (SELECT FROM ${from(foreignKey.child)})`,
     );
     let canWrite = true;
     const read = async (tx: Connection): Promise<ForeignKey[]> => {

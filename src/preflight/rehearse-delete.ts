@@ -81,11 +81,11 @@ export async function rehearseDeletes(
 export async function goesByCascade(
   tx: Connection,
   graph: Graph,
-  name: RowKey,
+  rowKey: RowKey,
   via: string | undefined,
   isBefore: boolean,
 ): Promise<boolean> {
-  const selection = rowByKey(graph, name);
+  const selection = rowByKey(graph, rowKey);
   const foreignKey = graph
     .foreignKeysFrom(selection.physical)
     .find(({ id, origin }) => id === via && origin === "server");

@@ -83,7 +83,7 @@ async function expiredTarget(
   { cutoff }: Run,
   task: RangeTask | ListTask,
 ): Promise<SweepTarget | undefined> {
-  // Rows point at older rows, so going newest first removes the protectors before the rows that they protect.
+  // Rows point at older rows, so going newest first removes the blocking rows before those that they protect.
   const pass = { expiry, cutoff, newestFirst: task.phase.name === "revisit" };
   const ranges = candidatesOf(slice.engine.db, pass, task, slice.state.window);
   const expired =

@@ -1,5 +1,6 @@
 import { isLockConflict, isRejection } from "../db/errors.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
+import { delayRefusal, unguardedKeys } from "../preflight/reusable-keys.ts";
 import { requireKeys } from "../rows/parent.ts";
 import { readAgenda } from "../store/agenda.ts";
 import { admitDrains, isDelayedBy, refuseNewDrains } from "../store/drains.ts";
@@ -14,7 +15,6 @@ import { pause } from "../timers.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { listedParent } from "./drain-work.ts";
-import { delayRefusal, unguardedKeys } from "./reusable-keys.ts";
 import { repeat } from "./upkeep.ts";
 
 const TICK_MS = 500;

@@ -9,12 +9,12 @@ import { hasAfterDelete } from "../drain/hook-calls.ts";
 import type { BatchReport, DrainResult, SliceOptions } from "../drain/types.ts";
 import { DrainError, isStaleSetting, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
+import { requireSafeDelay } from "../preflight/reusable-keys.ts";
 import { storedKeys } from "../store/bulk.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import { requireSafeDelay } from "./reusable-keys.ts";
 import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** The queue drains only the tables that `parents` lists. */

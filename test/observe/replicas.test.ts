@@ -8,11 +8,11 @@ import { type LocalServer, startLocalServer, startStandby } from "../../scripts/
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
 import { Database } from "../../src/db/database.ts";
 import { createPool } from "../../src/db/pool.ts";
+import { diagnose } from "../../src/doctor/diagnosis.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { Throttle } from "../../src/drain/throttle.ts";
 import { drain, type Finding, type Wait } from "../../src/index.ts";
 import { WalHistory } from "../../src/throttle/wal-history.ts";
-import { diagnose } from "../../src/worker/diagnosis.ts";
 import { until } from "../support/database.ts";
 import { afterTest, overlapping } from "../support/overlap.ts";
 import { MAIL } from "./support.ts";

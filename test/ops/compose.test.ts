@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { expect, test } from "vitest";
 import { loadConfig } from "../../src/config/load.ts";
+import { diagnose } from "../../src/doctor/diagnosis.ts";
 import { Engine } from "../../src/drain/engine.ts";
-import { diagnose } from "../../src/worker/diagnosis.ts";
 import { createDatabase } from "../support/database.ts";
 import { captures, pathOf, read } from "./support.ts";
 

@@ -1,5 +1,6 @@
 import { parseDuration } from "../../config/duration.ts";
 import { outwaitLocks } from "../../db/locks.ts";
+import { requireSafeDelay } from "../../preflight/reusable-keys.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { findRoot, notFound, parentRoot } from "../../rows/root.ts";
 import { type DrainView, showDrain } from "../../store/drain-views.ts";
@@ -7,7 +8,6 @@ import { markMayBeGone, requestedEarlier } from "../../store/drains.ts";
 import { enqueue as request } from "../../store/enqueue.ts";
 import { inTransaction } from "../../store/store.ts";
 import { listedParent } from "../../worker/drain-work.ts";
-import { requireSafeDelay } from "../../worker/reusable-keys.ts";
 import { drainsText, drainText } from "../output/drain-text.ts";
 import { printable } from "../output/format.ts";
 import type { Session } from "../session.ts";

@@ -1,11 +1,11 @@
 import pg from "pg";
 import type { Config } from "../../config/schema.ts";
 import { raw } from "../../db/sql.ts";
+import { diagnose, requireSound } from "../../doctor/diagnosis.ts";
+import { grantStatements } from "../../doctor/grants.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { scheduledSince, unscheduledPolicies } from "../../store/backlog.ts";
-import { diagnose, requireSound } from "../../worker/diagnosis.ts";
-import { grantStatements } from "../../worker/grants.ts";
 import { EXIT_CODES, reportError } from "../exit.ts";
 import { counted, findingsText, sections } from "../output/format.ts";
 import type { Session } from "../session.ts";

@@ -25,7 +25,7 @@ export interface Ending<Part> {
   apply(part: Part, results: string[][][] | undefined): Remarks | undefined;
 }
 
-export function changesOf({ parts }: Chunk<ChildTarget>): Change[] {
+function changesOf({ parts }: Chunk<ChildTarget>): Change[] {
   return parts.map(({ rows, target: { edge } }) => ({
     rows,
     action: edge.foreignKey.role === "cascade" ? "delete" : edge.foreignKey,
@@ -65,8 +65,8 @@ export class Batches<Part> {
   }
 
   /** Deletes the row in hand, once little is left below it. */
-  async deleteRow(name: RowKey, care: Care): Promise<Rollback | undefined> {
-    const rows = rowByKey(this.#graph, name);
+  async deleteRow(rowKey: RowKey, care: Care): Promise<Rollback | undefined> {
+    const rows = rowByKey(this.#graph, rowKey);
     // A row that has lost its children must not be kept in silence.
     const draft = {
       changes: [{ rows, action: "delete" } as const],
@@ -87,7 +87,7 @@ export class Batches<Part> {
     const emptied = this.#findable(this.#state.emptied);
     const reads = {
       before: this.#ending.reads ?? [],
-      after: emptied.map((name) => rowsQuery(rowByKey(this.#graph, name))),
+      after: emptied.map((rowKey) => rowsQuery(rowByKey(this.#graph, rowKey))),
     };
     const anchor = { root: this.#root, path: [], released: this.#released };
     const draft = { changes: [{ rows: this.#root, action: "delete" } as const], mustGo: this.#root, reads, anchor };
@@ -102,7 +102,9 @@ export class Batches<Part> {
   async endWithoutDelete(): Promise<boolean> {
     await this.#slice.requireCurrentSchema();
     const strayed = this.#findable(new Chain(this.#state).strayedRows);
-    const results = await this.#slice.engine.db.readAll(strayed.map((name) => rowsQuery(rowByKey(this.#graph, name))));
+    const results = await this.#slice.engine.db.readAll(
+      strayed.map((rowKey) => rowsQuery(rowByKey(this.#graph, rowKey))),
+    );
     const partialRows = this.#survivors(
       strayed,
       results.map(({ rows }) => rows),
@@ -130,12 +132,12 @@ export class Batches<Part> {
   }
 
   /** A row that was known by its ctid has left it, and another may stand there now. */
-  #findable(names: readonly RowKey[]): RowKey[] {
-    return names.filter(({ tableOid, values }) => this.#graph.table(tableOid) && !(CTID.name in values));
+  #findable(rowKeys: readonly RowKey[]): RowKey[] {
+    return rowKeys.filter(({ tableOid, values }) => this.#graph.table(tableOid) && !(CTID.name in values));
   }
 
-  #survivors(names: readonly RowKey[], found: readonly unknown[][]): string[] {
-    const left = names.filter((_, i) => found[i]?.length);
+  #survivors(rowKeys: readonly RowKey[], found: readonly unknown[][]): string[] {
+    const left = rowKeys.filter((_, i) => found[i]?.length);
     return left.map(({ tableOid, values }) => describeRow(tableOf(this.#graph, tableOid), values));
   }
 }

@@ -5,7 +5,7 @@ import type { DescentState, Frame } from "./state.ts";
 /** Enough for any chain but a very deep one, whose further rows are rehearsed again in the next slice. */
 const MOST_RELEASED = 64;
 
-const includes = (names: readonly RowKey[], row: RowKey): boolean => names.some((name) => sameRow(name, row));
+const includes = (rowKeys: readonly RowKey[], row: RowKey): boolean => rowKeys.some((each) => sameRow(each, row));
 
 /** The heavy rows in hand, from the root down, and what became of those that were put aside. Reads no database. */
 export class Chain {
@@ -71,8 +71,8 @@ export class Chain {
       this.#state.released = [...new Set([...ids, ...(this.#state.released ?? [])])].slice(0, MOST_RELEASED);
   }
 
-  enter(name: RowKey, via?: string): Frame {
-    const frame = { name, via, pushedAt: this.#state.commits, idlePasses: 0 };
+  enter(rowKey: RowKey, via?: string): Frame {
+    const frame = { name: rowKey, via, pushedAt: this.#state.commits, idlePasses: 0 };
     this.#state.chain.push(frame);
     return frame;
   }

@@ -134,14 +134,14 @@ export class Descent<Part> implements Stepper {
 
     const { rows, target } = chunk.parts[0] as (typeof chunk.parts)[number];
     const via = target.edge.foreignKey.role === "cascade" ? target.edge.foreignKey.id : undefined;
-    const name = this.#graph.doomed.has(rows.physical)
+    const rowKey = this.#graph.doomed.has(rows.physical)
       ? await this.#slice.engine.db.read((tx) => selectKey(tx, rows))
       : undefined;
-    const waits = !!name && (await this.#goesByCascade(name, via, rollback));
+    const waits = !!rowKey && (await this.#goesByCascade(rowKey, via, rollback));
     if (rollback.isFinal && !waits) throw this.#refusal(row, rollback);
     pass.cursor = chunk.after();
-    if (!name || this.#chain.knows(name)) return;
-    const child = this.#chain.enter(name, via);
+    if (!rowKey || this.#chain.knows(rowKey)) return;
+    const child = this.#chain.enter(rowKey, via);
     if (waits) this.#chain.postpone(child);
     else await this.#makeRoom(child, rollback);
   }
@@ -204,18 +204,18 @@ export class Descent<Part> implements Stepper {
       this.#root.source.physicalTables.length > 1;
     const others = hasHeirs ? await this.#rootKeys() : [];
     this.#chain.startPass(row);
-    for (const name of others) if (!this.#chain.knows(name)) this.#chain.enter(name);
+    for (const other of others) if (!this.#chain.knows(other)) this.#chain.enter(other);
   }
 
   /** Whether a trigger objects to the row's own DELETE, and would not to its parent's. */
   async #goesByCascade(
-    name: RowKey,
+    rowKey: RowKey,
     via: string | undefined,
     { reason, details: { culprit } }: Rollback,
   ): Promise<boolean> {
     if (reason !== "rejected" || !culprit?.trigger.onDelete) return false;
     return this.#slice.engine.db.read(
-      (tx) => goesByCascade(tx, this.#graph, name, via, culprit.trigger.isBefore),
+      (tx) => goesByCascade(tx, this.#graph, rowKey, via, culprit.trigger.isBefore),
       "READ COMMITTED",
       REHEARSAL_LIMITS,
     );

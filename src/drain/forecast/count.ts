@@ -59,8 +59,8 @@ export class RowsLeft {
   }
 
   async #fromSelection(graph: Graph, rows: Selection, size: number, depth: number, name?: string): Promise<Tally> {
-    const isLeaf = rows.source.physicalTables.every((physical) => graph.foreignKeysTo(physical).length === 0);
-    if (size === 0 || isLeaf || depth > DEEPEST) return { [rows.source.table.label]: size };
+    const hasNothingBelow = rows.source.physicalTables.every((physical) => graph.foreignKeysTo(physical).length === 0);
+    if (size === 0 || hasNothingBelow || depth > DEEPEST) return { [rows.source.table.label]: size };
     const sample = await this.tx.rows(sql`${rowsQuery(rows)} LIMIT ${SAMPLE_ROWS}`);
     return this.#fromSample(graph, sample.map(rowReader(rows.source)), size, depth, name);
   }
