@@ -4,6 +4,7 @@ import { addTallies } from "../drain/counts.ts";
 import { DrainError, refusal } from "../errors.ts";
 import { asText, type Part, quoted, readParts, type Shape, storedRows } from "../rows/shape.ts";
 import { columnFindings } from "./obstacles.ts";
+import { resetRows } from "./reset.ts";
 import { ownRowsOf, readTargets, storedColumns, type Target, typedRows, typedValue } from "./target.ts";
 
 export interface Restored {
@@ -70,6 +71,12 @@ export async function replayBatch(tx: Connection, where: Sql): Promise<Restored>
     const written = await tx.rows(sql`${writes} SELECT unnest(${counts})`);
     results.push(...group.map((part, i) => outcomeOf(part, Number(written[i]?.[0]))));
   }
+  await resetRows(
+    tx,
+    groups.flat().map(({ shape }) => shape),
+    targets,
+    where,
+  );
   return addRestored(...results);
 }
 

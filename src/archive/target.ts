@@ -9,11 +9,14 @@ export interface Target {
   readonly isPartitioned: boolean;
   /** For an INSERT or UPDATE, on it or on a partition. */
   readonly hasBeforeTrigger: boolean;
+  /** The columns of a unique key that has no NULLs. */
+  readonly key: readonly string[] | null;
   readonly columns: readonly {
     readonly name: string;
     /** Without a length, so that a value that no longer fits is an error and is not cut off. */
     readonly type: string;
     readonly isGenerated: boolean;
+    readonly isIdentity: boolean;
     readonly needsValue: boolean;
   }[];
 }
@@ -28,9 +31,12 @@ export async function readTargets(tx: Connection, shapes: readonly Shape[]): Pro
   const targets = await tx.objects<Target>(sql`
     SELECT c.oid::text, name AS table, relkind = 'p' AS "isPartitioned", EXISTS (
       SELECT FROM pg_trigger WHERE tgrelid IN ${familyOf(raw("c.oid"))} AND tgtype & 2 <> 0 AND tgtype & 20 <> 0
-        AND tgenabled IN ('O', 'A')) AS "hasBeforeTrigger", ARRAY(
+        AND tgenabled IN ('O', 'A')) AS "hasBeforeTrigger", (
+      SELECT array_agg(attname) FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[:indnkeyatts - 1])
+      WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+      GROUP BY indexrelid, indisprimary HAVING bool_and(attnotnull) ORDER BY indisprimary DESC LIMIT 1) AS key, ARRAY(
       SELECT json_build_object('name', attname, 'type', format_type(atttypid, -1), 'isGenerated', attgenerated <> '',
-        'needsValue', attnotnull AND NOT atthasdef AND attidentity = '' AND typdefault IS NULL)
+        'isIdentity', attidentity <> '', 'needsValue', attnotnull AND NOT atthasdef AND attidentity = '' AND typdefault IS NULL)
       FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid AND attnum > 0) AS columns
     FROM unnest(${[...new Set(shapes.map(({ table }) => table))]}::text[]) name
     JOIN pg_class c ON c.oid = to_regclass(name) AND relkind IN ('r', 'p')`);

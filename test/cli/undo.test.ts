@@ -242,6 +242,25 @@ test("what a trigger changes elsewhere is counted, and an accepted INSERT trigge
   expect(await contents(db)).toEqual(before);
 });
 
+test.for([
+  [8, "TRIGGER"],
+  [1_000, "TRIGGER"],
+  [1_000, "CONSTRAINT TRIGGER"],
+] as const)("a counter on a restored row is as it was (batches of %i, %s)", async ([batchSize, kind]) => {
+  const config = { allowTriggers: ["issues.act"], batchSize };
+  const counter = `ALTER TABLE projects ADD issues int; UPDATE projects SET issues = 20;
+    CREATE FUNCTION act() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+      UPDATE projects SET issues = issues + CASE TG_OP WHEN 'INSERT' THEN 1 ELSE -1 END
+      WHERE id = coalesce(NEW.project_id, OLD.project_id);
+      RETURN NULL;
+    END $$;
+    CREATE ${kind} act AFTER INSERT OR DELETE ON issues ${kind === "TRIGGER" ? "" : "INITIALLY DEFERRED"}
+      FOR EACH ROW EXECUTE FUNCTION act();`;
+  const { db, before } = await drained(counter, config);
+  await undo(db, config);
+  expect(await contents(db)).toEqual(before);
+});
+
 test("a row that a trigger keeps is not archived, and no partition is dropped past the archive", async () => {
   const db = await createMigratedDatabase(`
     CREATE TABLE events (id int, at timestamptz) PARTITION BY RANGE (at);
