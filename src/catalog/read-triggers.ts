@@ -117,3 +117,14 @@ export function summarizeTrigger({ timing, function: name, isOnParent, mentions,
   const doubt = opaque && { dynamic: "runs dynamic SQL", compiled: "has no source to read" }[opaque];
   return [timing, `${name}()`, reading, doubt].filter(Boolean).join(", ");
 }
+
+/** The tables into which the code of a drain's triggers inserts, in lower case and without their schema. */
+export async function tablesLoggedTo(tx: Connection, graph: Graph): Promise<Set<string>> {
+  const bodies = (await readCode(tx, firedTriggers(graph))).flatMap(({ functions }) =>
+    functions.map(({ body }) => body),
+  );
+  const targets = bodies
+    .join("\n")
+    .matchAll(/\binsert\s+into\s+(?:(?:"[^"]+"|[^\s."(]+)\.)?(?:"([^"]+)"|([^\s."(]+))/gi);
+  return new Set([...targets].map(([, quoted, bare]) => String(quoted ?? bare).toLowerCase()));
+}

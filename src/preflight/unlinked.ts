@@ -1,6 +1,7 @@
 import type { Graph } from "../catalog/graph.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
 import { APPLICATION_SCHEMA, SETTING_NAME } from "../catalog/names.ts";
+import { tablesLoggedTo } from "../catalog/read-triggers.ts";
 import { isText } from "../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
@@ -21,6 +22,7 @@ interface Target {
 interface Candidate extends Pick<Column, "type" | "typeCategory"> {
   readonly tableOid: string;
   readonly tableLabel: string;
+  readonly tableName: string;
   readonly tableSqlName: string;
   /** As it is spelled, where `name` is plain. */
   readonly column: string;
@@ -88,10 +90,10 @@ function readCandidates(tx: Connection, targets: readonly Target[]): Promise<Can
   const names = [...new Set(targets.map(({ reference }) => reference))];
   return tx.objects(sql`
     WITH tables AS MATERIALIZED (
-      SELECT c.oid, relnamespace, quote_ident(nspname) AS schema, ${plainSql("relname")} AS plain, nspname || '.' || relname AS label, ${raw(SETTING_NAME)} AS setting
+      SELECT c.oid, relname, relnamespace, quote_ident(nspname) AS schema, ${plainSql("relname")} AS plain, nspname || '.' || relname AS label, ${raw(SETTING_NAME)} AS setting
       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
       WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)})
-    SELECT c.oid AS "tableOid", c.label AS "tableLabel", c.oid::regclass AS "tableSqlName", attname AS column,
+    SELECT c.oid AS "tableOid", c.label AS "tableLabel", relname AS "tableName", c.oid::regclass AS "tableSqlName", attname AS column,
            name, label || '.' || attname AS label, setting || '.' || quote_ident(attname) AS setting,
            '*.' || quote_ident(attname) AS wildcard, c.schema,
            format_type(coalesce(nullif(typbasetype, 0), t.oid), -1) AS type, typcategory AS "typeCategory",
@@ -173,19 +175,21 @@ export async function linkOffers(tx: Connection, graph: Graph, links: readonly F
   // A wildcard takes every such column in the parent's schema, so it is offered only where each of them fits.
   const namesakes = Map.groupBy(candidates, ({ schema, wildcard }) => `${schema}.${wildcard}`);
   const targetOf = new Map(found.map(({ candidate, target }) => [candidate, target]));
+  const logs = found.length > 0 ? await tablesLoggedTo(tx, graph) : new Set();
+  // A polymorphic column needs a `where`, which no name gives away. What a DELETE trigger writes is meant to stay.
+  const isPlain = ({ typeColumn, tableName }: Candidate): boolean => !typeColumn && !logs.has(tableName.toLowerCase());
   return found.map(({ candidate, target }) => {
     const own = `${target.table.label}.${target.column.name}`;
     const all = namesakes.get(`${candidate.schema}.${candidate.wildcard}`)?.filter(({ label }) => label !== own) ?? [];
     const isShared =
       all.length >= MANY_TABLES &&
       isInSchema(target.table, candidate) &&
-      all.every((other) => !other.typeColumn && targetOf.get(other)?.column === target.column);
+      all.every((other) => isPlain(other) && targetOf.get(other)?.column === target.column);
     const { wildcard, setting, label, typeColumn } = candidate;
     const link = { from: isShared ? wildcard : setting, to: columnsSetting(target.table, [target.column]) as string };
     // Far below the parent, a table that is keyed by `email` does not own every other `email`.
     const isMereNamesake = candidate.name === plain(target.column.name) && !new RegExp(ID_ENDING).test(candidate.name);
-    // A polymorphic column needs a `where`, which no name gives away.
-    const isLikely = !typeColumn && (!isMereNamesake || target.table.label === graph.root.table.label);
+    const isLikely = isPlain(candidate) && (!isMereNamesake || target.table.label === graph.root.table.label);
     return { link, own: setting, column: label, target: target.table.label, typeColumn, isLikely };
   });
 }

@@ -94,6 +94,11 @@ test.for<[string, string, string[]]>([
      CREATE TABLE resets (token text, email text)`,
     [],
   ],
+  [
+    "many tables, of which a DELETE trigger writes one",
+    `${FILES} ${trigger("audit", "AFTER DELETE ON projects", 'INSERT INTO public."logs" VALUES (0, OLD.id); RETURN NULL')}`,
+    ["files.project_id", "tags.project_id"],
+  ],
   ["many tables", FILES, ["*.project_id"]],
   [
     "many tables, of which one does not fit",
