@@ -150,7 +150,7 @@ BEGIN
     key := jsonb_build_object(columns[1], key);
   END IF;
   IF key_index IS NULL OR EXISTS (SELECT FROM unnest(columns) c WHERE jsonb_typeof(key -> c) NOT IN ('string', 'number', 'boolean')) THEN
-    RAISE 'The key of % is %. Give a value for exactly that, by column unless only one can be meant.', parent, choices
+    RAISE 'The key of % is %. Give a value for each column of one key, and name the columns if there are several.', parent, choices
       USING ERRCODE = 'invalid_parameter_value';
   END IF;
   PERFORM pgdrain.require_privileges(current_user, parent, columns);

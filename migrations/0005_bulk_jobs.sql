@@ -82,7 +82,7 @@ BEGIN
     RAISE 'Key % has % bytes, which is past the limit of 8192. Pass the row''s key, not its contents.', fault.n, fault.size
       USING ERRCODE = 'invalid_parameter_value';
   ELSIF FOUND THEN
-    RAISE 'Key % does not fit: the key of % is %. Give a value for exactly that, by column unless only one can be meant.', fault.n, parent, choices
+    RAISE 'Key % does not fit: the key of % is %. Give a value for each column of one key, and name the columns if there are several.', fault.n, parent, choices
       USING ERRCODE = 'invalid_parameter_value';
   END IF;
   PERFORM pgdrain.require_privileges(current_user, parent, columns);

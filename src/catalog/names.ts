@@ -86,5 +86,6 @@ async function suggestTable(tx: Connection, name: string): Promise<string> {
     WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`);
   const plain = name.replaceAll('"', "");
   const sqlNames = new Map(tables.map(([sqlName, bare, full]) => [plain.includes(".") ? full : bare, sqlName]));
-  return suggestion(plain, [...sqlNames.keys()], (match) => sqlNames.get(match) ?? match);
+  const hint = suggestion(plain, [...sqlNames.keys()], (match) => sqlNames.get(match) ?? match);
+  return hint.includes('"') ? `${hint} In a shell, put that in single quotes.` : hint;
 }

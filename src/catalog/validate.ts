@@ -21,7 +21,7 @@ export async function validateWhere(
 ): Promise<void> {
   if (where === undefined) return;
   const complain = (cause: string): string =>
-    `${setting}: ${cause}. Write one SQL condition, in which the row goes by ${source.table.alias}.`;
+    `${setting}: ${cause}. Write one SQL condition, in which the table is called ${source.table.alias}.`;
   // Text that parses both bare and in parentheses cannot break out of them, as `a) OR (b` would.
   for (const form of [condition(where), raw(`${where}\n`)]) {
     await parse(tx, sql`SELECT FROM ${from(source)} WHERE ${form} LIMIT 0`, complain);

@@ -15,7 +15,7 @@ export async function validateExpiresAt(tx: Connection, { source, setting, expir
     const answer = await tx.rehearse(() => tx.value(query));
     if (!(answer instanceof Error)) return answer;
     if (sqlState(answer) === "42501") return undefined;
-    const remedy = `Write one SQL expression of type timestamptz, in which the row goes by ${source.table.alias}.`;
+    const remedy = `Write one SQL expression of type timestamptz, in which the table is called ${source.table.alias}.`;
     throw wrong(`${messageAboutInput(answer)}. ${remedy}`);
   };
 

@@ -53,7 +53,7 @@ async function move(store: Store, id: bigint, wanted: Move): Promise<void> {
   }
   if (already.includes(drain.status)) return;
   if (!from.includes(drain.status)) {
-    const problem = `Cannot ${verb} drain ${id}: it is ${drain.status}, and only one that is ${from.join(" or ")} can be.`;
+    const problem = `Cannot ${verb} drain ${id}: it is ${drain.status}. It would have to be ${new Intl.ListFormat("en", { type: "disjunction" }).format(from)}.`;
     throw new DrainError("refused", "wrong_status", problem);
   }
   // Outside a transaction the lock has gone again, and the drain may have ended or lost its first rows since.

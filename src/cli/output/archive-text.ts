@@ -5,13 +5,14 @@ const MOST_GAPS = 8;
 
 export function archiveGaps({ unarchivedByTable }: Archive): string | false {
   const gaps = Object.entries(unarchivedByTable).map(
-    ([label, rows]) => `${counted(rows, "row")} of ${printable(label)}`,
+    ([label, rows]) => `${counted(rows, "change")} to ${printable(label)}`,
   );
   const more =
-    gaps.length > MOST_GAPS ? `, and rows of ${counted(gaps.length - MOST_GAPS, "more table")} that --json lists` : "";
+    gaps.length > MOST_GAPS
+      ? `, and changes to ${counted(gaps.length - MOST_GAPS, "more table")} that --json lists`
+      : "";
   return (
-    gaps.length > 0 &&
-    `Not archived, since triggers or hooks changed them: ${gaps.slice(0, MOST_GAPS).join(", ")}${more}.`
+    gaps.length > 0 && `Not archived, since triggers or hooks made them: ${gaps.slice(0, MOST_GAPS).join(", ")}${more}.`
   );
 }
 
