@@ -6,9 +6,9 @@ import { DrainError, errorsAmong, type Finding } from "../errors.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
 import { Ledger } from "./ledger.ts";
-import { canReadRows, preflightFindings } from "./preflight.ts";
+import { preflightFindings } from "./preflight.ts";
 import { heldBackFindings, type KeyQueries, keyQueries } from "./replication-role.ts";
-import { schemaFindings } from "./schema-findings.ts";
+import { canReadRows, schemaFindings } from "./schema-findings.ts";
 import { unlinkedColumns } from "./unlinked.ts";
 
 /** One key of the graph. */

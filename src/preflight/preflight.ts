@@ -1,4 +1,3 @@
-import { z } from "zod";
 import { from } from "../catalog/expressions.ts";
 import { canBlock } from "../catalog/foreign-keys.ts";
 import type { Schema } from "../catalog/load.ts";
@@ -10,57 +9,20 @@ import type { Database } from "../db/database.ts";
 import { isTimeout } from "../db/errors.ts";
 import { stepToEnd } from "../db/locks.ts";
 import { sql } from "../db/sql.ts";
-import { errorsAmong, type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
+import { errorsAmong, type Finding, finding } from "../findings/catalogue.ts";
 import { goes } from "../rows/level-query.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { findRoot, type Root } from "../rows/root.ts";
 import { filterSet, type Row, type RowSet, rowsOf } from "../rows/row.ts";
 import { tablesOf } from "../rows/select.ts";
 import { blockingFinding, mayHaveRowsQuery } from "./blocking.ts";
-import { Census, type CensusPlan, censusStateSchema, type Level } from "./census.ts";
-import { type GoesAfterWork, Guards, guardsSchema } from "./guards.ts";
+import { Census, type CensusPlan, type Level } from "./census.ts";
+import { type GoesAfterWork, Guards } from "./guards.ts";
 import { keysWithPlaceholder, placeholderFindings } from "./placeholders.ts";
 import { probeDelete, probeFindings } from "./probe.ts";
-
-const findingSchema = z.object({
-  // A newer version may have saved a code that this one does not know.
-  code: z.string() as z.ZodType<FindingCode>,
-  severity: z.enum(["error", "warning"]),
-  problem: z.string(),
-  remedy: z.string(),
-  key: z.string().optional(),
-});
-
-export const preflightStateSchema = z.object({
-  findings: z.array(findingSchema),
-  census: censusStateSchema,
-  guards: guardsSchema.prefault({}),
-  /** The census is on its second round: do the rows that go only by cascade fit in their parents' batches? */
-  isWeighing: z.boolean().default(false),
-});
-export type PreflightState = z.infer<typeof preflightStateSchema>;
-
-export function startPreflight(): PreflightState {
-  return preflightStateSchema.parse({ findings: [], census: {} });
-}
+import { type PreflightState, startPreflight } from "./state.ts";
 
 const ROWS_A_STEP = 5_000;
-
-const OBSTACLES: readonly FindingCode[] = [
-  "missing_grant",
-  "row_security",
-  "rule",
-  "foreign_table",
-  "replica_session",
-  "compressed_chunks",
-  "citus_table",
-  "no_placeholder",
-];
-
-/** Whether the rows can be read and their changes rehearsed, given what the catalog showed. */
-export function canReadRows(schemaFindings: readonly Finding[]): boolean {
-  return !schemaFindings.some(({ code }) => OBSTACLES.includes(code));
-}
 
 /** Looks, step by step, for what would make the server refuse the root's DELETE, or a batch of it. Changes nothing. */
 export class Preflight {

@@ -8,14 +8,29 @@ import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
-import { type Finding, finding } from "../findings/catalogue.ts";
+import { type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
 import { inTable } from "../rows/select.ts";
 import { deleteStatement, updateStatement } from "../rows/write.ts";
 import { extensionFindings } from "./extensions.ts";
 import { accessFindings } from "./grants.ts";
 import { placeholderFindings } from "./placeholders.ts";
-import { canReadRows } from "./preflight.ts";
 import { roleFindings } from "./replication-role.ts";
+
+const OBSTACLES: readonly FindingCode[] = [
+  "missing_grant",
+  "row_security",
+  "rule",
+  "foreign_table",
+  "replica_session",
+  "compressed_chunks",
+  "citus_table",
+  "no_placeholder",
+];
+
+/** Whether the rows can be read and their changes rehearsed, given what the catalog showed. */
+export function canReadRows(schemaFindings: readonly Finding[]): boolean {
+  return !schemaFindings.some(({ code }) => OBSTACLES.includes(code));
+}
 
 /** The findings that hold whichever row is drained. Reads only the catalog, and the placeholders of `detach`. */
 export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]> {

@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
 import { drain, type SavedState } from "../../src/index.ts";
 import { Census, type Level } from "../../src/preflight/census.ts";
-import { Preflight, startPreflight } from "../../src/preflight/preflight.ts";
+import { Preflight } from "../../src/preflight/preflight.ts";
+import { startPreflight } from "../../src/preflight/state.ts";
 import { parentRoot } from "../../src/rows/root.ts";
 import { createDatabase } from "../support/database.ts";
 import { below, duringBatch, engineOn, errorOf, PROJECT, PROJECTS, trigger } from "../support/twin.ts";

@@ -2,7 +2,7 @@ import type { Schema } from "../../catalog/load.ts";
 import type { Database } from "../../db/database.ts";
 import { Ledger } from "../../preflight/ledger.ts";
 import { type Plan, planDrain } from "../../preflight/plan.ts";
-import { canReadRows } from "../../preflight/preflight.ts";
+import { canReadRows } from "../../preflight/schema-findings.ts";
 import { byTable } from "../../rows/row.ts";
 import { addTallies } from "../counts.ts";
 import { DrySweep } from "../sweep/dry-sweep.ts";

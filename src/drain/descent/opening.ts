@@ -1,6 +1,8 @@
 import { errorsAmong, type Finding } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
-import { canReadRows, Preflight, type PreflightState, startPreflight } from "../../preflight/preflight.ts";
+import { Preflight } from "../../preflight/preflight.ts";
+import { canReadRows } from "../../preflight/schema-findings.ts";
+import { type PreflightState, startPreflight } from "../../preflight/state.ts";
 import { findRoot, type Root, refusalOf, requireRoot } from "../../rows/root.ts";
 import type { RowKey } from "../../rows/row.ts";
 import { rowByKey, tablesOf } from "../../rows/select.ts";

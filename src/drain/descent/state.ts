@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { preflightStateSchema } from "../../preflight/preflight.ts";
+import { preflightStateSchema } from "../../preflight/state.ts";
 import { rowKeySchema } from "../../rows/row.ts";
 import { positionSchema } from "../chunks.ts";
 
