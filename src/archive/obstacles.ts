@@ -4,20 +4,11 @@ import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { sqlState } from "../db/errors.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { quoted, type Shape } from "../rows/shape.ts";
 import { familyOf, ownRowsOf, readTargets, storedColumns, type Target, typedRows } from "./target.ts";
 
-// What would stop a restore halfway, and a rehearsal cannot find. No finding shows a value, since errors end up in logs.
-
-const error = (code: Finding["code"], problem: string, remedy: string): Finding => ({
-  code,
-  severity: "error",
-  problem,
-  remedy,
-});
-
-export const KEY_TAKEN_REMEDY = "Delete or change that row. pg-drain archive export shows the archived ones.";
+// What would stop a restore halfway, and a rehearsal cannot find.
 
 /** An archive's rows, and the tables that they belong in. */
 interface Contents {
@@ -27,20 +18,16 @@ interface Contents {
 }
 
 export function columnFindings(shape: Shape, target: Target | undefined): Finding[] {
-  const { label } = shape;
-  if (shape.format !== 1) return [error("newer_archive", "A newer pg-drain wrote this archive.", "Upgrade.")];
-  if (!target) return [error("table_gone", `${label} no longer exists.`, "Create it again, or give it its old name.")];
+  const table = shape.label;
+  if (shape.format !== 1) return [finding("newer_archive")];
+  if (!target) return [finding("table_gone", { table })];
   const dropped = storedColumns(shape).filter((name) => !target.columns.some((column) => column.name === name));
   const added = target.columns.filter(
     ({ name, needsValue }) => needsValue && !shape.update && !shape.columns.includes(name),
   );
   return [
-    ...dropped.map((name) =>
-      error("column_gone", `${label}.${name} no longer exists.`, "Add it again, or give it its old name."),
-    ),
-    ...added.map(({ name }) =>
-      error("column_added", `${label}.${name} is new, NOT NULL and has no default.`, "Give it a default."),
-    ),
+    ...dropped.map((column) => finding("column_gone", { table, column })),
+    ...added.map(({ name }) => finding("column_added", { table, column: name })),
   ];
 }
 
@@ -77,26 +64,18 @@ export async function triggerFindings(tx: Connection, config: Config, shapes: re
       isAccepted ||= member === name && (table === "*" || (await findTable(tx, table, "allowTriggers")) === oid);
     if (!isAccepted) settings.push(setting);
   }
-  if (settings.length === 0) return [];
-  const remedy = `Disable each, or accept it with "allowTriggers": ${JSON.stringify(settings)}.`;
-  const subject = settings.length > 1 ? `${settings.length} INSERT triggers` : "An INSERT trigger";
-  return [error("insert_trigger", `${subject} would fire for restored rows.`, remedy)];
+  return settings.length > 0 ? [finding("insert_trigger", { entries: settings })] : [];
 }
 
 async function tableFindings(tx: Connection, shape: Shape, target: Target): Promise<Finding[]> {
   const privilege = shape.update ? "UPDATE" : "INSERT";
-  if ((await tx.value(sql`SELECT has_any_column_privilege(${target.oid}::oid, ${privilege})`)) !== "t") {
-    const remedy = `GRANT ${privilege} ON ${target.table} TO it, or restore as the table's owner.`;
-    return [error("missing_privilege", `This role lacks ${privilege} on ${shape.label}.`, remedy)];
-  }
+  if ((await tx.value(sql`SELECT has_any_column_privilege(${target.oid}::oid, ${privilege})`)) !== "t")
+    return [finding("missing_privilege", { table: shape.label, privilege, sqlName: target.table })];
   if (shape.update) return [];
-  const findings: Finding[] = [];
   const rules = await tx.rows(
     sql`SELECT rulename FROM pg_rewrite WHERE ev_class = ${target.oid} AND ev_type = '3' AND ev_enabled IN ('O', 'A')`,
   );
-  for (const [name] of rules)
-    findings.push(error("insert_rule", `Rule ${name} rewrites an INSERT into ${shape.label}.`, "Disable it."));
-  return findings;
+  return rules.map(([name = ""]) => finding("insert_rule", { table: shape.label, name }));
 }
 
 /** Whether a query finds a row. A constraint on a column that is not archived has nothing to object to, and the rehearsal reports a bad value. */
@@ -154,9 +133,8 @@ async function constraintFindings(
     const match = raw(theirs.map((column, i) => `live.${quoted(column)} = pgdrain_${i}`).join(" AND "));
     const isLive = sql`EXISTS (SELECT FROM ${ownRowsOf(constraint)} live WHERE ${match})`;
     if (!constraint.isForeignKey) {
-      const problem = `A row of ${shape.label} has taken the key of an archived one, in ${name}.`;
       if (await finds(tx, sql`SELECT FROM ${archived} own (${names}) WHERE ${isLive}`))
-        findings.push(error("key_taken", problem, KEY_TAKEN_REMEDY));
+        findings.push(finding("key_taken", { table: shape.label, constraint: name }));
       continue;
     }
     const parents = shapes.filter((each) => targets.get(each.table)?.oid === root);
@@ -167,21 +145,9 @@ async function constraintFindings(
       .map((each) => sql`(${typedRows(targets.get(each.table) as Target, each, where, theirs)})`);
     // The planner cannot tell how many rows an archive has. Unlike a join, EXCEPT is never a nested loop.
     const outside = join([archived, ...sources], " EXCEPT ");
-    if (
-      !(await finds(
-        tx,
-        sql`SELECT FROM (${outside} OFFSET 0) child (${names}) WHERE num_nulls(${names}) = 0 AND NOT ${isLive}`,
-      ))
-    )
-      continue;
-    const problem = `Archived rows of ${shape.label} point at rows of ${table} that have gone, through ${name}.`;
-    findings.push(
-      error(
-        "parent_gone",
-        problem,
-        "Put those back first. If a later drain took them, restore that one; what a trigger deleted is in no archive.",
-      ),
-    );
+    const orphans = sql`SELECT FROM (${outside} OFFSET 0) child (${names}) WHERE num_nulls(${names}) = 0 AND NOT ${isLive}`;
+    if (await finds(tx, orphans))
+      findings.push(finding("parent_gone", { table: shape.label, parent: table, constraint: name }));
   }
   return findings;
 }

@@ -2,9 +2,8 @@ import type { DatabaseError } from "pg";
 import type { Connection } from "../db/connection.ts";
 import { sqlState } from "../db/errors.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { asWarning, type Finding, finding } from "../findings/catalogue.ts";
 import type { Part, Shape } from "../rows/shape.ts";
-import { KEY_TAKEN_REMEDY } from "./obstacles.ts";
 import { planReplay, writesOf } from "./replay.ts";
 import type { Target } from "./target.ts";
 
@@ -14,7 +13,7 @@ import type { Target } from "./target.ts";
 const END = "pgdrain.rehearsal_passed_";
 const hasPassed = (error: unknown): boolean => sqlState(error) === "42704" && String(error).includes(END);
 
-/** `all` has the shapes of the whole archive. No finding shows a value, since errors end up in logs. */
+/** `all` has the shapes of the whole archive. */
 export async function rehearseBatch(tx: Connection, where: Sql, all: readonly Shape[]): Promise<Finding[]> {
   const { groups, targets } = await planReplay(tx, where);
   const attempt = async (parts: readonly Part[]): Promise<DatabaseError | undefined> => {
@@ -45,51 +44,14 @@ export async function rehearseBatch(tx: Connection, where: Sql, all: readonly Sh
 
 function findingFor(error: DatabaseError, shape: Shape, target: Target, all: readonly Shape[]): Finding {
   const { code: state = "", constraint, column, where: context } = error;
-  const { label } = shape;
-  const finding = (code: Finding["code"], problem: string, remedy: string, isSure = true): Finding => ({
-    code,
-    severity: isSure ? "error" : "warning",
-    problem,
-    remedy,
-  });
+  const table = shape.label;
+  if (target.hasBeforeTrigger && context) return finding("not_rehearsed", { table, state });
+  if (state === "23505" || state === "23P01") return finding("key_taken", { table, constraint });
+  if (state === "42501") return finding("missing_privilege", { table });
+  if (state === "23514" && !constraint) return finding("partition_gone", { table });
+  if (!state.startsWith("23")) return finding("type_changed", { table, state });
+  const found = finding("check_fails", { table, constraint: constraint ?? `NOT NULL on ${column ?? error.dataType}` });
   // A trigger may need rows that are not back yet, and one of a row's updates may need another undone first.
-  const isAlone = !shape.update || all.filter(({ table, update }) => update && table === shape.table).length === 1;
-  const isSure = isAlone && !target.hasBeforeTrigger;
-  if (target.hasBeforeTrigger && context)
-    return finding(
-      "not_rehearsed",
-      `A trigger on ${label} rejected a rehearsal (SQLSTATE ${state}).`,
-      "If it rejects the restore too, disable it.",
-      false,
-    );
-  if (state === "23505" || state === "23P01")
-    return finding(
-      "key_taken",
-      `A row of ${label} has taken the key of an archived one, in ${constraint}.`,
-      KEY_TAKEN_REMEDY,
-    );
-  if (state === "42501")
-    return finding(
-      "missing_privilege",
-      `This role cannot write all that the archive has of ${label}.`,
-      "Restore as the table's owner.",
-    );
-  if (state === "23514" && !constraint)
-    return finding(
-      "partition_gone",
-      `No partition of ${label} takes some of its archived rows.`,
-      "Create that partition again.",
-    );
-  if (state.startsWith("23"))
-    return finding(
-      "check_fails",
-      `Archived rows of ${label} break ${constraint ?? `NOT NULL on ${column ?? error.dataType}`}.`,
-      "Drop that constraint.",
-      isSure,
-    );
-  return finding(
-    "type_changed",
-    `Archived values of ${label} no longer fit their column's type (SQLSTATE ${state}).`,
-    "Give the column its old type.",
-  );
+  const isAlone = !shape.update || all.filter((each) => each.update && each.table === shape.table).length === 1;
+  return isAlone && !target.hasBeforeTrigger ? found : asWarning(found);
 }

@@ -43,9 +43,9 @@ export async function checkRestore(engine: Engine, archive: Archive): Promise<Fi
 }
 
 /** Runs `work` in a transaction once the throttle allows, and again after a lock conflict or an outage. */
-type Patiently = <Result>(work: (tx: Connection) => Promise<Result>) => Promise<Result>;
+type Retrying = <Result>(work: (tx: Connection) => Promise<Result>) => Promise<Result>;
 
-function patience({ db, throttle }: Engine, archive: Archive, { signal, onWait }: RestoreOptions): Patiently {
+function withBackoff({ db, throttle }: Engine, archive: Archive, { signal, onWait }: RestoreOptions): Retrying {
   const backoff = new Backoff({ onWait }, signal);
   return async (work) => {
     while (!signal?.aborted) {
@@ -67,11 +67,11 @@ function patience({ db, throttle }: Engine, archive: Archive, { signal, onWait }
  * second call goes on.
  */
 export async function restore(engine: Engine, archive: Archive, options: RestoreOptions = {}): Promise<Restored> {
-  const patiently = patience(engine, archive, options);
-  if (archive.status === "kept") await rehearse(patiently, archive, options);
+  const retrying = withBackoff(engine, archive, options);
+  if (archive.status === "kept") await rehearse(retrying, archive, options);
   for (let restored = addRestored(); ; ) {
     let startedAt = 0;
-    const batch = await patiently((tx) => {
+    const batch = await retrying((tx) => {
       startedAt = performance.now();
       return restoreLatestBatch(tx, archive, options);
     });
@@ -82,13 +82,13 @@ export async function restore(engine: Engine, archive: Archive, options: Restore
   }
 }
 
-async function rehearse(patiently: Patiently, archive: Archive, { onNotice }: RestoreOptions): Promise<void> {
+async function rehearse(retrying: Retrying, archive: Archive, { onNotice }: RestoreOptions): Promise<void> {
   const isOwn = sql`archive_id = ${archive.archiveId}`;
-  const shapes = (await patiently((tx) => readParts(tx, isOwn))).map(({ shape }) => shape);
-  const batches = await patiently((tx) => tx.rows(sql`SELECT DISTINCT batch FROM pgdrain.archive_rows WHERE ${isOwn}`));
+  const shapes = (await retrying((tx) => readParts(tx, isOwn))).map(({ shape }) => shape);
+  const batches = await retrying((tx) => tx.rows(sql`SELECT DISTINCT batch FROM pgdrain.archive_rows WHERE ${isOwn}`));
   const findings = new Map<string, Finding>();
   for (const [batch] of batches) {
-    const found = await patiently((tx) => {
+    const found = await retrying((tx) => {
       useExactText(tx);
       return rehearseBatch(tx, sql`${isOwn} AND batch = ${batch}`, shapes);
     });

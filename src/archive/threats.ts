@@ -2,7 +2,7 @@ import { findTable } from "../catalog/names.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import type { Finding } from "../errors.ts";
+import { asWarning, type Finding, finding } from "../findings/catalogue.ts";
 import { definitionOf } from "../retention/policy.ts";
 import type { Shape } from "../rows/shape.ts";
 import type { Archive } from "./archives.ts";
@@ -15,21 +15,17 @@ export async function threats(
   shapes: Shape[],
 ): Promise<Finding[]> {
   const tables = shapes.filter(({ update }) => !update).map(({ table }) => table);
-  const finding = (isCertain: boolean, who: string, remedy: string): Finding => ({
-    code: "deleted_again",
-    severity: isCertain ? "error" : "warning",
-    problem: `${who} ${isCertain ? "would" : "may"} delete restored rows again.`,
-    remedy,
-  });
+  const threat = (isCertain: boolean, who: { drain: string } | { policy: string }): Finding => {
+    const found = finding("deleted_again", { isCertain, ...who });
+    return isCertain ? found : asWarning(found);
+  };
   const drains = await tx.rows(sql`
     SELECT other.id, (other.parent_table, other.parent_key) = (own.parent_table, own.parent_key) AS is_same
     FROM pgdrain.drains other LEFT JOIN pgdrain.drains own ON own.id = ${archive.kind === "drain" ? archive.id : null}
     WHERE (other.finished_at IS NULL OR other.status = 'running' AND other.alive_until > now())
       AND other.parent_table = ANY (${[archive.subject, ...tables]}::text[])
     ORDER BY is_same DESC NULLS LAST, other.id LIMIT 5`);
-  const findings = drains.map(([id, isSame]) =>
-    finding(isSame === "t", `Drain ${id}`, `See pg-drain show ${id}, and cancel it.`),
-  );
+  const findings = drains.map(([drain = "", isSame]) => threat(isSame === "t", { drain }));
   const definition =
     archive.kind === "run" && (await tx.value(sql`SELECT definition FROM pgdrain.runs WHERE id = ${archive.id}`));
   for (const [name, policy] of Object.entries(config.retention)) {
@@ -38,8 +34,7 @@ export async function threats(
       SELECT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${name})),
              ${oid}::oid IN (SELECT to_regclass(name) FROM unnest(${tables}::text[]) name)`);
     const isSame = name === archive.subject && definition === definitionOf(policy);
-    const remedy = `Change the policy, or hold it with: pg-drain pause --policy ${name}`;
-    if (isSame || isAmong === "t") findings.push(finding(isSame && isPaused !== "t", `Policy ${name}`, remedy));
+    if (isSame || isAmong === "t") findings.push(threat(isSame && isPaused !== "t", { policy: name }));
   }
   return findings;
 }

@@ -7,7 +7,7 @@ import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Finding } from "../errors.ts";
+import { type Finding, finding } from "../findings/catalogue.ts";
 import { unlinkedReferences } from "../preflight/unlinked.ts";
 import { hasValues } from "../rows/row.ts";
 import { quoted, readParts, storedRows, useExactText } from "../rows/shape.ts";
@@ -32,10 +32,6 @@ interface Search {
   readonly where: Sql;
 }
 
-function unchecked(what: string, why: string, remedy: string): Finding {
-  return { code: "not_verified", severity: "warning", problem: `${what} was not searched: ${why}.`, remedy };
-}
-
 /** Works by the key alone, so the row may have gone. `store` says whether this role can see our schema. */
 export function findTraces(
   db: Database,
@@ -53,8 +49,7 @@ export function findTraces(
       if (rows > 0) rowsByTable[label] = rows;
     }
     const access = await archiveAccess(tx, store);
-    if (access === "closed")
-      findings.push(unchecked("pgdrain.archive_rows", "this role cannot read it", "Verify as the workers' role."));
+    if (access === "closed") findings.push(finding("not_verified", { closedTable: "pgdrain.archive_rows" }));
     const archives = access === "open" ? await archivesWith(tx, schema, key) : [];
     return { rowsByTable, archives, checked: [...new Set(searches.map(({ column }) => column))], findings };
   };
@@ -73,8 +68,7 @@ async function planSearches(
     { label, column: `${label}.${Object.keys(key)}`, rows: from(root), where: hasValues(root.table, key) },
   ];
   const findings: Finding[] = [];
-  const byOtherKey = (column: string): Finding =>
-    unchecked(column, `it refers to ${label} by other columns than this key`, "Search it for their values yourself.");
+  const byOtherKey = (column: string): Finding => finding("not_verified", { column, parent: label });
 
   for (const foreignKey of graph.foreignKeys.filter(({ parent }) => overlaps(parent, root))) {
     const { pairs, child, origin } = foreignKey;

@@ -1,19 +1,126 @@
 import { error, warning } from "./kind.ts";
+import type { OfTable } from "./schema.ts";
 
+type OfColumn = OfTable & { readonly column: string };
+type OfConstraint = OfTable & { readonly constraint?: string };
+
+/** What stops a restore, and what `verify` cannot search. None shows a value, since errors end up in logs. */
 export const ARCHIVE_FINDINGS = {
-  key_taken: error("Keys that other rows have taken", "Delete or change those rows."),
-  parent_gone: error("Referenced rows that have gone", "Put those back first."),
-  table_gone: error("Tables that no longer exist", "Create the table again, or give it its old name."),
-  column_gone: error("Columns that no longer exist", "Add the column again, or give it its old name."),
-  column_added: error("New NOT NULL columns without a default", "Give the column a default."),
-  type_changed: error("Columns whose type has changed", "Give the column its old type."),
-  check_fails: error("Constraints that archived rows break", "Drop that constraint."),
-  partition_gone: error("Rows that no partition takes", "Create that partition again."),
-  insert_trigger: error("INSERT triggers that are not accepted", "Disable each one, or name it in allowTriggers."),
-  insert_rule: error("Rules that rewrite an INSERT", "Disable the rule."),
-  missing_privilege: error("Missing privileges for a restore", "Grant them, or use another role."),
-  deleted_again: error("Work that would delete restored rows again", "Cancel the drain, or pause the policy."),
-  newer_archive: error("An archive from a newer version", "Upgrade."),
-  not_rehearsed: warning("A trigger that rejects a restore's rehearsal", "If it rejects the restore too, disable it."),
-  not_verified: warning("Places that verify did not search", "Search them yourself, or use a role that may."),
+  key_taken: error(
+    "Keys that other rows have taken",
+    "Delete or change those rows.",
+    ({ table, constraint }: OfConstraint) => ({
+      problem: `A row of ${table} has taken the key of an archived one, in ${constraint}.`,
+      remedy: "Delete or change that row. pg-drain archive export shows the archived ones.",
+    }),
+  ),
+  parent_gone: error(
+    "Referenced rows that have gone",
+    "Put those back first. If a later drain took them, restore that one; what a trigger deleted is in no archive.",
+    ({ table, parent, constraint }: OfConstraint & { parent: string }) => ({
+      problem: `Archived rows of ${table} point at rows of ${parent} that have gone, through ${constraint}.`,
+    }),
+  ),
+  table_gone: error(
+    "A table that no longer exists",
+    "Create it again, or give it its old name.",
+    ({ table }: OfTable) => ({
+      problem: `${table} no longer exists.`,
+    }),
+  ),
+  column_gone: error(
+    "A column that no longer exists",
+    "Add it again, or give it its old name.",
+    ({ table, column }: OfColumn) => ({
+      problem: `${table}.${column} no longer exists.`,
+    }),
+  ),
+  column_added: error(
+    "A new NOT NULL column without a default",
+    "Give it a default.",
+    ({ table, column }: OfColumn) => ({
+      problem: `${table}.${column} is new, NOT NULL and has no default.`,
+    }),
+  ),
+  type_changed: error(
+    "Columns whose type has changed",
+    "Give the column its old type.",
+    ({ table, state }: OfTable & { state: string }) => ({
+      problem: `Archived values of ${table} no longer fit their column's type (SQLSTATE ${state}).`,
+    }),
+  ),
+  check_fails: error(
+    "Constraints that archived rows break",
+    "Drop that constraint.",
+    ({ table, constraint }: OfConstraint) => ({
+      problem: `Archived rows of ${table} break ${constraint}.`,
+    }),
+  ),
+  partition_gone: error("Rows that no partition takes", "Create that partition again.", ({ table }: OfTable) => ({
+    problem: `No partition of ${table} takes some of its archived rows.`,
+  })),
+  insert_trigger: error(
+    "INSERT triggers that are not accepted",
+    "Disable each one, or name it in allowTriggers.",
+    ({ entries }: { entries: string[] }) => ({
+      problem: `${entries.length > 1 ? `${entries.length} INSERT triggers` : "An INSERT trigger"} would fire for restored rows.`,
+      remedy: `Disable each, or accept it with "allowTriggers": ${JSON.stringify(entries)}.`,
+    }),
+  ),
+  insert_rule: error(
+    "A rule that rewrites an INSERT",
+    "Disable it.",
+    ({ table, name }: OfTable & { name: string }) => ({
+      problem: `Rule ${name} rewrites an INSERT into ${table}.`,
+    }),
+  ),
+  missing_privilege: error(
+    "Missing privileges for a restore",
+    "Grant them, or use another role.",
+    (facts: OfTable | (OfTable & { privilege: string; sqlName: string })) =>
+      "privilege" in facts
+        ? {
+            problem: `This role lacks ${facts.privilege} on ${facts.table}.`,
+            remedy: `GRANT ${facts.privilege} ON ${facts.sqlName} TO it, or restore as the table's owner.`,
+          }
+        : {
+            problem: `This role cannot write all that the archive has of ${facts.table}.`,
+            remedy: "Restore as the table's owner.",
+          },
+  ),
+  deleted_again: error(
+    "Work that would delete restored rows again",
+    "Cancel the drain, or pause the policy.",
+    (facts: { isCertain: boolean } & ({ drain: string } | { policy: string })) => {
+      const [who, remedy] =
+        "drain" in facts
+          ? [`Drain ${facts.drain}`, `See pg-drain show ${facts.drain}, and cancel it.`]
+          : [`Policy ${facts.policy}`, `Change the policy, or hold it with: pg-drain pause --policy ${facts.policy}`];
+      return { problem: `${who} ${facts.isCertain ? "would" : "may"} delete restored rows again.`, remedy };
+    },
+  ),
+  newer_archive: error("An archive from a newer version", "Upgrade.", () => ({
+    problem: "A newer pg-drain wrote this archive.",
+  })),
+  not_rehearsed: warning(
+    "A trigger that rejects a restore's rehearsal",
+    "If it rejects the restore too, disable it.",
+    ({ table, state }: OfTable & { state: string }) => ({
+      problem: `A trigger on ${table} rejected a rehearsal (SQLSTATE ${state}).`,
+    }),
+  ),
+  not_verified: warning(
+    "Places that verify did not search",
+    "Search them yourself, or use a role that may.",
+    (facts: { closedTable: string } | { column: string; parent: string }) =>
+      "column" in facts
+        ? {
+            problem: `${facts.column} was not searched: it refers to ${facts.parent} by other columns than this key.`,
+            remedy: "Search it for their values yourself.",
+          }
+        : {
+            problem: `${facts.closedTable} was not searched: this role cannot read it.`,
+            remedy: "Verify as the workers' role.",
+          },
+  ),
 };

@@ -22,17 +22,11 @@ export interface Kind<Facts> {
 
 interface Declare {
   (title: string, advice: string, say: () => Pick<Words, "problem">): Kind<void>;
-  <Facts = Words>(title: string, advice: string, say?: Kind<Facts>["say"]): Kind<Facts>;
+  <Facts>(title: string, advice: string, say: Kind<Facts>["say"]): Kind<Facts>;
 }
 
-/** Without `say`, the check that raises the finding words it. */
 function kindOf(severity: Severity): Declare {
-  return <Facts>(title: string, advice: string, say: Kind<Facts>["say"] = (words) => words as Words) => ({
-    severity,
-    title,
-    advice,
-    say,
-  });
+  return <Facts>(title: string, advice: string, say: Kind<Facts>["say"]) => ({ severity, title, advice, say });
 }
 
 export const error: Declare = kindOf("error");

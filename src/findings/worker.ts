@@ -36,7 +36,7 @@ export const WORKER_FINDINGS = {
     () => ({ problem: "This role cannot see how far the replicas lag, so nothing slows down for them." }),
   ),
   throttle_query_failed: error(
-    "Throttle queries that fail",
+    "A throttle query that fails",
     "Make it one SELECT that gives a boolean within 2 s, and grant this role what it reads.",
     ({ name, cause }: { name: string; cause: string }) => ({
       problem: `throttle.queries.${name} fails, and all work waits while it does: ${cause}.`,

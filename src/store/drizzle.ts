@@ -4,19 +4,8 @@ import { createRequire } from "node:module";
 // files, which takes four times as long and leaves the process over 100 MB larger.
 const load = createRequire(import.meta.url);
 
-export const {
-  and,
-  desc,
-  eq,
-  getTableColumns,
-  getTableName,
-  inArray,
-  isNull,
-  lt,
-  lte,
-  or,
-  sql,
-}: typeof import("drizzle-orm") = load("drizzle-orm");
+export const { and, desc, eq, getTableColumns, inArray, isNull, lt, lte, or, sql }: typeof import("drizzle-orm") =
+  load("drizzle-orm");
 export const {
   bigint,
   boolean,

@@ -1,4 +1,5 @@
-import { type Finding, refusal } from "../errors.ts";
+import { refusal } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { sql } from "./drizzle.ts";
 import type { Store } from "./store.ts";
 
@@ -21,13 +22,6 @@ async function ourPublications(store: Store): Promise<string[]> {
 export async function refusePublished(store: Store, allowed: readonly string[]): Promise<void> {
   const findings = (await ourPublications(store))
     .filter((name) => !allowed.includes(name))
-    .map(
-      (name): Finding => ({
-        code: "published",
-        severity: "error",
-        problem: `Publication ${name} takes in the tables of pgdrain and pgdrain_boss, and would stop each subscriber that lacks them.`,
-        remedy: `Publish only your own tables or schemas. Or migrate each subscriber first, and then this database with --allow-publication ${name} (allowPublications).`,
-      }),
-    );
+    .map((name) => finding("published", { name }));
   if (findings.length > 0) throw refusal("migrate", findings);
 }

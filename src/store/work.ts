@@ -13,7 +13,7 @@ export interface WorkSource {
   readonly isRunnable: SQL;
 }
 
-/** A slice's hold on its row. */
+/** What shows that a row is still this slice's to work on. */
 export interface Claim {
   readonly id: bigint;
   readonly attempt: number;

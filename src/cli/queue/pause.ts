@@ -23,7 +23,7 @@ export function resume(session: Session, id: string | undefined, scope: Scope): 
   return apply("resume", session, id, scope);
 }
 
-/** A mistyped name must not look like a brake that holds. A policy with a record needs no configuration to be known. */
+/** A mistyped name must not look like a pause that is in force. A policy with a record needs no configuration to be known. */
 export async function requireKnownPolicy(session: Session, name: string): Promise<void> {
   const store = await session.store();
   const isOnRecord =

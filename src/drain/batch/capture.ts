@@ -6,7 +6,9 @@ import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError } from "../../errors.ts";
+import { finding } from "../../findings/catalogue.ts";
 import { goes, type Step } from "../../rows/level-query.ts";
+import { valuesSetBy } from "../../rows/new-values.ts";
 import { insertRecords, lineOf, printsAlike, rootOf, shapeOf } from "../../rows/records.ts";
 import { atCtids, CTID, identityOf } from "../../rows/row.ts";
 import { asText, quoted, type Shape, useExactText } from "../../rows/shape.ts";
@@ -169,9 +171,7 @@ export class Capture {
     const [wrong] = [...deleted, ...updated].find(([, rows]) => rows < 0 || (rows > 0 && !hasCode)) ?? [];
     if (wrong === undefined)
       return addTallies(Object.fromEntries(deleted.filter(([, rows]) => rows > 0)), Object.fromEntries(updated));
-    const problem = `A batch would change other rows of ${wrong} than those that it has archived.`;
-    const remedy = "Look for an ON UPDATE action, or a trigger that keeps rows there; or work without an archive.";
-    throw new Rollback("overflow", { finding: { code: "archive_bypassed", severity: "error", problem, remedy } });
+    throw new Rollback("overflow", { finding: finding("archive_bypassed", { table: wrong }) });
   }
 
   #canStay(physical: Table): boolean {
@@ -212,28 +212,4 @@ export class Capture {
       this.#copies.push({ ...copy, isDoubtful, newValues: set.map(({ name }) => newValues.get(name) as string) });
     }
   }
-}
-
-/** By column: the SQL for the text of its new value. */
-async function valuesSetBy(tx: Connection, foreignKeys: readonly ForeignKey[]): Promise<Map<string, string>> {
-  const values = new Map<string, string>();
-  for (const { setColumns, action, placeholder, child } of foreignKeys)
-    for (const [i, { name }] of setColumns.entries()) {
-      const byDefault = action === "SET DEFAULT" && (await defaultOf(tx, child.table, name));
-      values.set(name, placeholder?.[i] ?? (byDefault ? asText(byDefault) : "NULL"));
-    }
-  return values;
-}
-
-function defaultOf(tx: Connection, table: Table, column: string): Promise<string | undefined> {
-  const end = useExactText(tx, { search_path: "pg_catalog" });
-  return tx
-    .value(sql`
-      SELECT '(' || coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) || ')::' || format_type(atttypid, atttypmod)
-      FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-      WHERE attrelid = ${table.oid} AND attname = ${column}`)
-    .then((expression) => {
-      end();
-      return expression;
-    });
 }

@@ -1,15 +1,15 @@
 import type { Schema } from "../../catalog/load.ts";
 import type { Database } from "../../db/database.ts";
+import { skipFindings } from "../../findings/skipped.ts";
 import { Ledger } from "../../preflight/ledger.ts";
 import { type Plan, planDrain } from "../../preflight/plan.ts";
 import { canReadRows } from "../../preflight/schema-findings.ts";
 import { byTable } from "../../rows/row.ts";
 import { addTallies } from "../counts.ts";
 import { DrySweep } from "../sweep/dry-sweep.ts";
-import type { RowRange } from "../sweep/ranges.ts";
+import { onlyRange } from "../sweep/ranges.ts";
 import { type BulkJob, guardedRows, KeyRanges, MOST_RANGE_KEYS, placeOf } from "./key-range.ts";
 import { endPass, type Passes, startPasses } from "./passes.ts";
-import { skipFindings } from "./skipped.ts";
 
 export interface BulkPlan extends Plan {
   /** The chosen rows that would stay, by cause. */
@@ -47,8 +47,7 @@ async function dryPass(db: Database, schema: Schema, job: BulkJob, ledger: Ledge
     if (!range) break;
     const rows = await db.readAtLength((tx) => range.find(tx, passes));
     for (const physical of byTable(rows).keys()) {
-      const places: RowRange[] = [placeOf(rows, physical)];
-      const once = { physical, range: async () => places[0], nextRange: () => void places.shift() };
+      const once = onlyRange(physical, placeOf(rows, physical));
       await sweep.sweep({ source: schema.graph.root, ranges: once, condition: range.guard(passes) });
     }
     const staying = rows.filter((row) => !ledger.gone.has(row));

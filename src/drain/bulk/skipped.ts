@@ -1,30 +1,6 @@
-import { DrainError, describeFindings, type Finding } from "../../errors.ts";
+import { DrainError, describeFindings } from "../../errors.ts";
+import { skipFindings } from "../../findings/skipped.ts";
 import { total } from "../counts.ts";
-
-const CAUSES: Record<string, [problem: string, remedy: string]> = {
-  guard_fails: ["the table's guard does not hold", "Make it true for them, or change the guard."],
-  placeholder_goes: [
-    "detach needs them, or a row below them, as a placeholder",
-    "Leave them out, or name another value.",
-  ],
-  rows_left: ["they outlasted every pass", "Look for a trigger or hook that keeps them or puts them back."],
-};
-
-/** One finding for each cause: a foreign key, or else a code. */
-export function skipFindings(skippedByKey: Record<string, number>, severity: Finding["severity"]): Finding[] {
-  return Object.entries(skippedByKey).map(([cause, rows]) => {
-    const isKey = cause.includes(".");
-    const [problem, remedy] = isKey
-      ? [`${cause} protects them`, "Remove the rows that point at them, or add that key to follow or detach."]
-      : (CAUSES[cause] ?? [`of ${cause}`, "Run pg-drain plan on one of them for the details."]);
-    const finding = {
-      code: (isKey ? "protected" : cause) as Finding["code"],
-      severity,
-      problem: `Rows that stay because ${problem}: ${rows}.`,
-    };
-    return { ...finding, remedy, ...(isKey && { key: cause }) };
-  });
-}
 
 /** A bulk job has taken all the rows that it could, and others stay. */
 export class RowsSkipped extends DrainError {

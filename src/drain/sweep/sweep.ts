@@ -3,6 +3,7 @@ import type { Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError, errorsAmong } from "../../errors.ts";
+import { asWarning } from "../../findings/catalogue.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atCtids, atRows, isInSets, type Row } from "../../rows/row.ts";
 import type { Chunk, Target } from "../../rows/scanner.ts";
@@ -191,7 +192,7 @@ export class Sweep<Part = undefined> implements Stepper {
       const [finding] = error instanceof DrainError ? errorsAmong(error.findings) : [];
       if (!finding || !ROW_FINDINGS.has(finding.code)) throw error;
       const isSpared = !["not_found", "guard_fails"].includes(finding.code);
-      if (isSpared && !finding.key) this.#slice.notice({ ...finding, severity: "warning" });
+      if (isSpared && !finding.key) this.#slice.notice(asWarning(finding));
       const skippedByKey = isSpared ? { [finding.key ?? finding.code]: 1 } : {};
       const remarks = { skippedByKey, partialRows: descent.commits > 0 ? [root.description] : [] };
       const next = this.#next((state) => {

@@ -1,0 +1,26 @@
+import { CATALOGUE, type Finding } from "./catalogue.ts";
+
+const CAUSES: Record<string, [problem: string, remedy: string]> = {
+  guard_fails: ["the table's guard does not hold", "Make it true for them, or change the guard."],
+  placeholder_goes: [
+    "detach needs them, or a row below them, as a placeholder",
+    "Leave them out, or name another value.",
+  ],
+  rows_left: ["they outlasted every pass", CATALOGUE.rows_left.advice],
+};
+
+/** For the rows that a bulk job skips, one finding for each cause: a foreign key, or else a code. */
+export function skipFindings(skippedByKey: Record<string, number>, severity: Finding["severity"]): Finding[] {
+  return Object.entries(skippedByKey).map(([cause, rows]) => {
+    const isKey = cause.includes(".");
+    const [problem, remedy] = isKey
+      ? [`${cause} protects them`, "Remove the rows that point at them, or add that key to follow or detach."]
+      : (CAUSES[cause] ?? [`of ${cause}`, "Run pg-drain plan on one of them for the details."]);
+    const finding = {
+      code: (isKey ? "protected" : cause) as Finding["code"],
+      severity,
+      problem: `Rows that stay because ${problem}: ${rows}.`,
+    };
+    return { ...finding, remedy, ...(isKey && { key: cause }) };
+  });
+}
