@@ -168,7 +168,8 @@ export async function drainAround(
   config: Config = {},
   when: (batch: Batch) => boolean = () => true,
 ) {
-  const engine = engineOn(db, config);
+  // The rest must fit in one slice, however slow the machine is.
+  const engine = engineOn(db, { budget: { time: "10 minutes" }, ...config });
   const stop = new AbortController();
   const observer = duringBatch(() => stop.abort(), when);
   const first = await drainSlice(engine, PROJECT, { signal: stop.signal, observer });
