@@ -31,7 +31,11 @@ export function clip(text: string, length: number): string {
 const LONGEST_MESSAGE = 700;
 export const WHERE_TO_LOOK = "pg-drain plan --all and doctor --all print every finding.";
 
-export function describeFinding({ problem, remedy }: Finding, length: number = LONGEST_MESSAGE): string {
+export function describeFinding(finding: Finding): string {
+  return describeWithin(finding, LONGEST_MESSAGE);
+}
+
+function describeWithin({ problem, remedy }: Finding, length: number): string {
   const shown = clip(problem, Math.max(length / 2, length - remedy.length));
   return `${shown} ${clip(remedy, length - shown.length)}`;
 }
@@ -45,5 +49,5 @@ export function describeFindings(findings: readonly Finding[]): string {
   if (findings.length === 1) return describeFinding(first);
   const kinds = groupFindings(findings).map((group) => `${group.findings.length} × ${group.code}`);
   const tally = `In all there are ${findings.length} findings: ${clip(kinds.join(", "), LONGEST_MESSAGE / 4)}. ${WHERE_TO_LOOK}`;
-  return `${describeFinding(first, LONGEST_MESSAGE - tally.length)} ${tally}`;
+  return `${describeWithin(first, LONGEST_MESSAGE - tally.length)} ${tally}`;
 }

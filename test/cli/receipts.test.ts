@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
+import { finding } from "../../src/findings/catalogue.ts";
 import { drainInForeground } from "../../src/foreground/drain.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
 import { cancelDrain, drain, enqueue, getDrain, type SavedState } from "../../src/index.ts";
@@ -234,4 +235,13 @@ test.for([
   expect([await db.count("issues"), await db.count("pgdrain.drains"), await db.count("pgdrain.runs")]).toEqual([
     0, 0, 0,
   ]);
+});
+
+test("retention list prints the findings of a policy's latest run in full", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await requestRun(storeOn(db.pool), parseConfig(RETENTION), "old", "test");
+  const found = finding("vacuum_skipped", { table: "public.issues" });
+  await db.pool.query("UPDATE pgdrain.runs SET findings = $1", [JSON.stringify([found])]);
+  const { stdout } = await runCommand(["retention", "list"], { url: db.url, config: RETENTION });
+  expect(stdout).toContain(`old: ${found.problem} ${found.remedy}`);
 });
