@@ -148,6 +148,11 @@ export class Graph {
     return !this.triggeredParents.isDisjointFrom(adopts ? this.doomed : doomed);
   }
 
+  /** Whether a change to these tables can set off a trigger, a rule or a hook. */
+  runsCode(tables: Iterable<Table>): boolean {
+    return [...tables].some((table) => table.triggers.length + table.rules.length + this.hooksOn(table).length > 0);
+  }
+
   /** Whether the rows that hold this foreign key can be among the doomed. */
   canBeDoomed(foreignKey: ForeignKey): boolean {
     return foreignKey.child.physicalTables.some((physical) => this.doomed.has(physical));

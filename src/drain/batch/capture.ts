@@ -164,10 +164,7 @@ export class Capture {
     const updated = Object.entries(updatedByTable)
       .map(([label, rows]): [string, number] => [label, rows - (this.#mostUpdates[label] ?? 0)])
       .filter(([, rows]) => rows > 0);
-    const graph = this.#graph;
-    const runsCode = (table: Table): boolean =>
-      table.triggers.length + table.rules.length + graph.hooksOn(table).length > 0;
-    const hasCode = [...withPartitionedParents(this.#copies.map(({ physical }) => physical))].some(runsCode);
+    const hasCode = this.#graph.runsCode(withPartitionedParents(this.#copies.map(({ physical }) => physical)));
     const [wrong] = [...deleted, ...updated].find(([, rows]) => rows < 0 || (rows > 0 && !hasCode)) ?? [];
     if (wrong === undefined)
       return addTallies(Object.fromEntries(deleted.filter(([, rows]) => rows > 0)), Object.fromEntries(updated));

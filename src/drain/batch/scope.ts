@@ -26,12 +26,10 @@ export class Scope {
     const actions = changes.flatMap(({ action }) => (action === "delete" ? [] : [action]));
     this.#schema = schema;
     this.locked = new Set([...named, ...foreignKeys.flatMap(({ child }) => child.physicalTables)]);
-    const runsCode = (table: Table): boolean =>
-      table.triggers.length + table.rules.length + graph.hooksOn(table).length > 0;
     this.isOpenEnded =
       [...foreignKeys, ...actions].some(canBlock) ||
       foreignKeys.some(({ child }) => child.table.kind === "partitioned") ||
-      [...withPartitionedParents(this.locked)].some(runsCode);
+      graph.runsCode(withPartitionedParents(this.locked));
     const path = (anchor?.path ?? []).map(({ name }) => tableOf(graph, name.tableOid));
     const sources = [...changes.map(({ rows }) => rows.source.table), ...foreignKeys.map(({ child }) => child.table)];
     // Of the partitions that only the cascade reaches, those that it has changed are checked afterwards.

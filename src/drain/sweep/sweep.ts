@@ -55,7 +55,7 @@ const MOST_POSTPONED = 100;
 const latestPaces = new WeakMap<Table, Pace | undefined>();
 
 /** What stops one row must not stop the rest, but a broken hook or schema would stop them all. */
-const ROW_FINDINGS = new Set([
+const ONE_ROW_CODES = new Set([
   "not_found",
   "guard_fails",
   "protected",
@@ -190,7 +190,7 @@ export class Sweep<Part = undefined> implements Stepper {
       await this.#descent.step();
     } catch (error) {
       const [finding] = error instanceof DrainError ? errorsAmong(error.findings) : [];
-      if (!finding || !ROW_FINDINGS.has(finding.code)) throw error;
+      if (!finding || !ONE_ROW_CODES.has(finding.code)) throw error;
       const isSpared = !["not_found", "guard_fails"].includes(finding.code);
       if (isSpared && !finding.key) this.#slice.notice(asWarning(finding));
       const skippedByKey = isSpared ? { [finding.key ?? finding.code]: 1 } : {};
