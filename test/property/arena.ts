@@ -129,7 +129,9 @@ export async function openArena() {
     await database.query(schemas.map((schema) => script(world, schema)).join(";\n"));
     // Triggers fire in the text order of their oids, which is not the order of creation where those gain a digit.
     const [{ lengths }] = await database.query(
-      "SELECT count(DISTINCT length(tgname))::int AS lengths FROM pg_trigger WHERE tgisinternal AND tgconstraint <> 0",
+      `SELECT count(DISTINCT length(tgname))::int AS lengths FROM pg_trigger JOIN pg_constraint c ON c.oid = tgconstraint
+       WHERE tgisinternal AND connamespace::regnamespace::text = ANY ($1)`,
+      [schemas],
     );
     if (lengths > 1) await build(world, schemas);
   }
