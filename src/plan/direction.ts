@@ -30,9 +30,18 @@ function mayOwnParent(schema: Schema, { child }: ForeignKey): boolean {
   );
 }
 
+/** Whether the rows that hold this key belong elsewhere: each must have another parent, or they point at their like. */
+function isCrossReference({ allForeignKeys }: Schema, { id, child, parent }: ForeignKey): boolean {
+  return (
+    overlaps(child, parent) ||
+    allForeignKeys.some((key) => key.id !== id && overlaps(key.child, child) && !isNullable(key))
+  );
+}
+
 /** The setting that gets a drain past a blocking foreign key. Undefined where only its user can decide. */
 export function cureFor(schema: Schema, foreignKey: ForeignKey): "follow" | "detach" | undefined {
-  if (isNullable(foreignKey) && mayOwnParent(schema, foreignKey))
-    return foreignKey.role === "protect" ? "detach" : undefined;
+  const canDetach = isNullable(foreignKey) && foreignKey.role === "protect";
+  if (isNullable(foreignKey) && mayOwnParent(schema, foreignKey)) return canDetach ? "detach" : undefined;
+  if (canDetach && isCrossReference(schema, foreignKey)) return "detach";
   return takesOtherParents(schema, foreignKey) ? undefined : "follow";
 }

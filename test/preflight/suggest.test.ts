@@ -63,6 +63,25 @@ test.for([
   expect((await drainAll(db, suggestedConfig)).deletedByTable).toEqual({ "public.projects": 1 });
 });
 
+test.for([
+  [
+    "at its own table",
+    pointer("issues", "duplicate_of", "issues", "NO ACTION", "nullif(1, id)"),
+    "issues.duplicate_of",
+  ],
+  [
+    "from rows that must have another parent",
+    `ALTER TABLE issues ALTER project_id SET NOT NULL; ${pointer("issues", "moved_from", "projects", "NO ACTION", "nullif(1, id)")}`,
+    "issues.moved_from",
+  ],
+])("a key that points %s is detached, so the issues of other projects stay", async ([, schema, key]) => {
+  const db = await createDatabase(PROJECTS + below("projects", "issues", 1) + schema);
+  const { suggestedConfig } = await plan(db.pool, PROJECT);
+  expect(suggestedConfig).toEqual({ detach: [key] });
+  await drainAll(db, suggestedConfig);
+  expect(await db.query("SELECT project_id FROM issues")).toEqual([{ project_id: 2 }]);
+});
+
 test("where each cure would delete other parents, none is suggested and the plan says what stays", async () => {
   const db = await createDatabase(`${PROJECTS} ${pointer("projects", "template", "projects", "RESTRICT", "1")}
     ALTER TABLE projects ALTER template SET NOT NULL; ${audit("projects")}`);
