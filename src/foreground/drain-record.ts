@@ -134,7 +134,7 @@ async function resume(engine: Engine, store: Store, id: string): Promise<Claim |
   const [resumed] = await store
     .update(drains)
     .set({ ...underWay(engine), slices: sql`slices + 1`, isHalfDone: false })
-    .where(and(isIt, sql`NOT (status = 'cancelled' AND error IS NULL)`))
+    .where(and(isIt, sql`(status <> 'cancelled' OR error ->> 'code' = 'superseded')`))
     .returning({ id: drains.id, attempt: drains.attempt });
   if (!resumed && (await store.$count(drains, isIt)) > 0) throw cancelled(`Drain ${id}`);
   return resumed;

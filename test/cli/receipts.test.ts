@@ -103,6 +103,17 @@ test("the calls of drain() share a record, which is paused between them and can 
   await expect(retryDrain(storeOn(db.pool), 1n)).rejects.toMatchObject({ code: "wrong_status" });
 });
 
+test("a state does not revive a drain that was cancelled after it had failed", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const { state } = await drain(db.pool, PROJECT, { budget: { rows: 4 } });
+  const hooks = { issues: { beforeDelete: () => Promise.reject(new Error("down")) } };
+  await expect(drain(db.pool, PROJECT, { state, hooks })).rejects.toMatchObject({ code: "hook_failed" });
+  await cancelDrain(db.pool, 1, { force: true });
+  const left = await db.count("issues");
+  await expect(drain(db.pool, PROJECT, { state })).rejects.toMatchObject({ code: "cancelled" });
+  expect(await db.count("issues")).toBe(left);
+});
+
 test("no batch of a foreground drain commits after it has been cancelled", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   const { config, reached, open } = gate();
