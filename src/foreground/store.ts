@@ -6,7 +6,7 @@ import { DrainError, type ErrorKind } from "../errors.ts";
 import { rateLedger } from "../store/live-rate.ts";
 import { addToOutbox, nextForegroundCall, type Owner, releaseHookCalls, removeHookCall } from "../store/outbox.ts";
 import { mayCommit } from "../store/pauses.ts";
-import { type Store, storeOn } from "../store/store.ts";
+import { inTransaction, type Store, storeOn } from "../store/store.ts";
 
 /** What foreground work does in our schema. It calls its own afterDelete hooks; a worker takes over those it misses. */
 export class ForegroundStore {
@@ -65,7 +65,8 @@ export class ForegroundStore {
           `${(error as Error).message} The call stays owed: a worker makes it again, or the next run, with --if-exists if the row has gone.`,
         );
       }
-      await removeHookCall(this.store, next);
+      // Batches and the heartbeat write the record too, which a stricter default isolation would not wait out.
+      await inTransaction(this.store, (tx) => removeHookCall(tx, next));
       this.#owed.delete(next.id);
     }
   }

@@ -190,6 +190,18 @@ test("killed work reads as failed, with what it did, until it is done again", as
   expect((await statusOf(db)).restores).toEqual([]);
 }, 120_000);
 
+test("a hook's call is counted beside another write to the record, whatever the default isolation", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const pool = db.openPool({ options: "-c default_transaction_isolation=serializable" });
+  const held = Promise.withResolvers<Awaited<ReturnType<TestDatabase["hold"]>>>();
+  const afterDelete = async () => held.resolve(await db.hold("UPDATE pgdrain.drains SET waiting = NULL"));
+  const draining = drain(pool, PROJECT, { hooks: { projects: { afterDelete } } }).catch((error) => error);
+  const { pid, commit } = await held.promise;
+  await until(() => db.count("pg_stat_activity", `${pid} = ANY (pg_blocking_pids(pid))`));
+  await commit();
+  expect(await draining).toMatchObject({ status: "completed" });
+});
+
 test("a foreground run keeps every other run of its policy out, and can be cancelled", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   const store = storeOn(db.pool);
