@@ -54,10 +54,11 @@ export class ForegroundRecord {
         return observer?.onWait?.(wait);
       },
       beforeCommit: async (client, batch) => {
+        // The observer goes first: the update lengthens the lock timeout, and locks the heartbeat out.
+        await observer?.beforeCommit?.(client, batch);
         const values = { ...underWay(this.#engine), ...countedBatch(batch), batches: sql`batches + 1`, ...more(batch) };
         if (!(await this.#update(storeOn(client), values, and(only, WAITS_ITS_TURN))))
           throw cancelled(this.#table === drains ? `Drain ${this.id}` : `Run ${this.id}`);
-        await observer?.beforeCommit?.(client, batch);
       },
     };
   }

@@ -4,7 +4,7 @@ import { Engine } from "../../src/drain/engine.ts";
 import { finding } from "../../src/findings/catalogue.ts";
 import { drainInForeground } from "../../src/foreground/drain.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
-import { cancelDrain, drain, enqueue, getDrain, type SavedState } from "../../src/index.ts";
+import { cancelDrain, drain, enqueue, getDrain, type Observer, type SavedState } from "../../src/index.ts";
 import { readBacklog } from "../../src/store/backlog.ts";
 import { retryDrain } from "../../src/store/pauses.ts";
 import { claimRun, endRun, requestRun } from "../../src/store/runs.ts";
@@ -62,6 +62,19 @@ test("a drain reads as running from its start, and its receipt has the hooks tha
     ],
   });
   expect((await runCommand(["show", id], { url: db.url })).stdout).toMatch(/afterDelete +issues +40/);
+});
+
+test("an observer waits for a lock no longer than its batch does", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const seen = new Set<number>();
+  const observer: Observer = {
+    async beforeCommit(tx) {
+      const { rows } = await tx.query("SELECT setting FROM pg_settings WHERE name = 'lock_timeout'");
+      seen.add(Number(rows[0].setting));
+    },
+  };
+  await drain(db.pool, PROJECT, { observer });
+  expect([...seen]).toEqual([50]);
 });
 
 test("a worker's receipt has the hooks that returned, and a request does not join a foreground drain", async () => {
