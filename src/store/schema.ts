@@ -106,6 +106,8 @@ export const drains = pgdrain.table(
   },
   (table) => [
     check("drains_status", sql.raw(`status IN (${DRAIN_STATUSES.map((status) => `'${status}'`).join(", ")})`)),
+    // The retry of 0.1 would hand it to a worker, which knows nothing of its options, such as keepParent.
+    check("drains_foreground_not_queued", sql`foreground IS NULL OR status <> 'queued'`),
     uniqueIndex("drains_one_unfinished")
       .on(table.table, table.key)
       .where(sql`finished_at IS NULL AND NOT is_parent_gone`),

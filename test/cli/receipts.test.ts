@@ -142,6 +142,13 @@ test("no batch of a foreground drain commits after it has been cancelled", async
   expect(await getDrain(db.pool, 1)).toMatchObject({ status: "cancelled", partial: true });
 });
 
+test("an earlier release cannot put a foreground drain in the queue", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await drain(db.pool, PROJECT, { keepParent: true, budget: { rows: 4 } });
+  const retry = db.query("UPDATE pgdrain.drains SET status = 'queued', finished_at = NULL");
+  await expect(retry).rejects.toMatchObject({ constraint: "drains_foreground_not_queued" });
+});
+
 test("killed work reads as failed, with what it did, until it is done again", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   const cli = (line: string, more = {}) =>
