@@ -1,4 +1,4 @@
-import type { ClientBase } from "pg";
+import type { ClientBase, DatabaseError } from "pg";
 import type { Connection } from "../db/connection.ts";
 import { isConnectionLoss, isLockConflict, sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
@@ -132,13 +132,15 @@ async function restoreLatestBatch(
   return restored;
 }
 
-/** The server's message for a bad value quotes it. */
+/** The server's message for a bad value quotes it, and a trigger's may. Class 57 is a timeout or a shutdown. */
 function explained(error: unknown, { kind, id }: Archive): unknown {
   const state = sqlState(error);
-  if (!state || !/^(2[23]|P0)/.test(state)) return error;
-  const cause = state.startsWith("22")
-    ? `a value no longer fits its column (SQLSTATE ${state})`
-    : (error as Error).message;
+  if (!state || state.startsWith("57")) return error;
+  const { message, where: context } = error as DatabaseError;
+  let cause = message;
+  if (context) cause = `a trigger or function failed (SQLSTATE ${state}), as the server's log explains`;
+  else if (state.startsWith("22")) cause = `a value no longer fits its column (SQLSTATE ${state})`;
+  else if (!state.startsWith("23")) return error;
   const remedy = "Its batch was rolled back, and is still in the archive. Remove the cause, and restore again.";
   return new DrainError("failed", "restore_rejected", `The restore of ${kind} ${id} stopped: ${cause}. ${remedy}`);
 }

@@ -230,6 +230,15 @@ test("a trigger that needs a row's parent does not make its rehearsal refuse", a
   expect(await contents(db)).toEqual(before);
 });
 
+test.for(["P0001", "23514", "XY123"])("a trigger's error %s shows no archived value", async (state) => {
+  const { db } = await drained(
+    trigger("AFTER INSERT", "issues", `RAISE 'bad %', NEW.title USING ERRCODE = '${state}'`),
+  );
+  const error = await undo(db, { allowTriggers: ["issues.act"] }).catch((cause) => cause);
+  expect(error).toMatchObject({ code: "restore_rejected", message: expect.stringContaining(state) });
+  expect(error.message).not.toContain("secret");
+});
+
 test("what a trigger changes elsewhere is counted, and an accepted INSERT trigger fires", async () => {
   const config = { allowTriggers: ["issues.act"] };
   const count = trigger(
