@@ -5,6 +5,7 @@ import { canKeepRows, withPartitionedParents } from "../../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
+import { DEFAULT_LIMITS, shortLockTimeout } from "../../db/transaction.ts";
 import { DrainError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { goes, type Step } from "../../rows/level-query.ts";
@@ -146,14 +147,15 @@ export class Capture {
   async seal(tx: Connection, counts: Counts): Promise<void> {
     const unarchived = JSON.stringify(this.#unarchived(counts));
     tx.set("lock_timeout", 5_000);
-    const isOpen = await tx.value(sql`
+    const seal = sql`
       WITH archive AS (
         UPDATE pgdrain.archives SET batches = batches + 1, written_at = now(),
           unarchived_by_table = pgdrain.add_tallies(unarchived_by_table, ${unarchived}::jsonb)
         WHERE id = ${this.archiveId} AND status = 'kept' RETURNING batches),
       numbered AS (UPDATE pgdrain.archive_rows SET batch = (TABLE archive) WHERE ${this.#isOwn})
-      TABLE archive`);
-    if (isOpen) return;
+      TABLE archive`;
+    const [sealed] = await tx.all([seal, raw(`SELECT ${shortLockTimeout(DEFAULT_LIMITS.lockMs)}`)]);
+    if (sealed?.rowCount) return;
     const problem = "Its archive has been restored or dropped, so it may delete no more.";
     throw new DrainError("refused", "archive_closed", `${problem} Make a new request if the rows should go.`);
   }
