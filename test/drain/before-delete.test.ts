@@ -85,6 +85,17 @@ testCases({
   },
 });
 
+test("a row that several SET NULLs update does not split a batch with a hook", async () => {
+  const db = await createDatabase(`${TREE} ${below("projects", "files", 1)}
+    CREATE TABLE visits (a int REFERENCES projects ON DELETE SET NULL, b int REFERENCES projects ON DELETE SET NULL,
+                         note_id int REFERENCES notes ON DELETE SET NULL);
+    INSERT INTO visits VALUES (1, 1, 1)`);
+  let batches = 0;
+  await drainAll(db, { ...on("files", () => {}), batchSize: 1_000, observer: { afterCommit: () => batches++ } });
+  expect(batches).toBe(1);
+  expect(await db.query("TABLE visits")).toEqual([{ a: null, b: null, note_id: null }]);
+});
+
 test("hooks get the columns they asked for, in batches, leaves first", async () => {
   stopClock();
   const db = await createDatabase(TREE);

@@ -116,7 +116,9 @@ export class SetPlan {
     const isAbove = (hooked: Table): boolean =>
       graph.below(hooked).foreignKeys.some((foreignKey) => graph.foreignKeysFrom(physical).includes(foreignKey));
     if (this.isFast || this.#isOwn(physical) || !graph.foreignKeysFrom(physical).every(cascades)) return rows;
-    if (graph.hookedTables.some(isAbove)) return rows;
+    // Within one cascade, a row's second SET NULL can fail on a parent that has gone and is not yet cleared.
+    const setsNull = graph.foreignKeysTo(physical).some(({ setColumns }) => setColumns.length > 0);
+    if (setsNull || graph.hookedTables.some(isAbove)) return rows;
     return {
       ...rows,
       where: sql`(SELECT pg_stat_get_xact_tuples_updated(${raw(physical.oid)}) > 0) AND ${rows.where}`,
