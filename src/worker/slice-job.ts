@@ -28,6 +28,8 @@ const MOST_FAILURES = 5;
 const NOT_CONFIGURED = ["unlisted_parent", "policy_changed"];
 /** A slice that waits for a lock this long makes way for other work. */
 const YIELD_AFTER_MS = 2_000;
+/** A lock that an earlier slice met may have gone, if the rate allows no new try for this long. */
+const LOCK_STALE_AFTER_MS = 10_000;
 
 /** The row was paused, cancelled or taken over, so its batch must not commit. */
 class Vetoed extends Error {}
@@ -82,8 +84,11 @@ export class SliceJob<Item extends WorkRecord> {
     const work = this.#work;
     const yielding = new AbortController();
     const writes: Promise<unknown>[] = [];
-    let yieldTimer: NodeJS.Timeout | undefined;
+    let waitTimer: NodeJS.Timeout | undefined;
     this.#batches = item.batches;
+    // The note is a courtesy, and fails for the very cause that it reports if the database is away.
+    const note = (wait: Wait | undefined): Promise<unknown> =>
+      updateWork(store, work.source, item, { waiting: storedWait(wait) }).catch(() => {});
 
     const observer: Observer = {
       beforeCommit: async (tx, batch) => {
@@ -95,12 +100,12 @@ export class SliceJob<Item extends WorkRecord> {
         logger.debug({ batchTable: batch.table, deletedByTable: batch.deletedByTable, seconds }, "batch committed");
       },
       onWait: async (wait) => {
-        if (this.#batches === item.batches && hidesLock(wait, item.waiting)) return;
-        clearTimeout(yieldTimer);
-        if (wait?.reason === "lock") yieldTimer = setTimeout(() => yielding.abort(), YIELD_AFTER_MS);
+        clearTimeout(waitTimer);
+        if (wait?.reason === "lock") waitTimer = setTimeout(() => yielding.abort(), YIELD_AFTER_MS);
         logWait(logger, wait);
-        // The note is a courtesy, and fails for the very cause that it reports if the database is away.
-        await updateWork(store, work.source, item, { waiting: storedWait(wait) }).catch(() => {});
+        if (this.#batches === item.batches && hidesLock(wait, item.waiting))
+          waitTimer = setTimeout(() => writes.push(note(wait)), LOCK_STALE_AFTER_MS);
+        else await note(wait);
       },
       onNotice: (finding) => {
         logFinding(logger, finding);
@@ -116,7 +121,7 @@ export class SliceJob<Item extends WorkRecord> {
         logger,
       );
     } finally {
-      clearTimeout(yieldTimer);
+      clearTimeout(waitTimer);
       await Promise.all([...writes, engine.throttle.settle()]);
     }
   }

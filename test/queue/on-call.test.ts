@@ -54,6 +54,7 @@ overlapping("a drain whose parent is locked goes on saying so while other work u
   expect(next.waiting).toMatchObject({ reason: "lock" });
 
   await holder.rollback();
+  await queue.drainWhen(id, ({ waiting }) => waiting?.reason === "rate");
   await resetLiveRate(queue.store);
   await expectDrained(queue, id);
 });
