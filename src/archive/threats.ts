@@ -15,7 +15,7 @@ export async function threats(
   shapes: Shape[],
 ): Promise<Finding[]> {
   const tables = shapes.filter(({ update }) => !update).map(({ table }) => table);
-  const threat = (isCertain: boolean, who: { drain: string } | { policy: string }): Finding => {
+  const threat = (isCertain: boolean, who: { drain: string } | { policy: string; isPaused: boolean }): Finding => {
     const found = finding("deleted_again", { isCertain, ...who });
     return isCertain ? found : asWarning(found);
   };
@@ -30,11 +30,12 @@ export async function threats(
     archive.kind === "run" && (await tx.value(sql`SELECT definition FROM pgdrain.runs WHERE id = ${archive.id}`));
   for (const [name, policy] of Object.entries(config.retention)) {
     const oid = await findTable(tx, policy.table, `retention.${name}`);
-    const [[isPaused, isAmong] = []] = await tx.rows(sql`
+    const [[paused, isAmong] = []] = await tx.rows(sql`
       SELECT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${name})),
              ${oid}::oid IN (SELECT to_regclass(name) FROM unnest(${tables}::text[]) name)`);
+    const isPaused = paused === "t";
     const isSame = name === archive.subject && definition === definitionOf(policy);
-    if (isSame || isAmong === "t") findings.push(threat(isSame && isPaused !== "t", { policy: name }));
+    if (isSame || isAmong === "t") findings.push(threat(isSame && !isPaused, { policy: name, isPaused }));
   }
   return findings;
 }

@@ -91,11 +91,16 @@ export const ARCHIVE_FINDINGS = {
   deleted_again: error(
     "Work that would delete restored rows again",
     "Cancel the drain, or pause the policy.",
-    (facts: { isCertain: boolean } & ({ drain: string } | { policy: string })) => {
+    (facts: { isCertain: boolean } & ({ drain: string } | { policy: string; isPaused: boolean })) => {
       const [who, remedy] =
         "drain" in facts
-          ? [`Drain ${facts.drain}`, `See pg-drain show ${facts.drain}, and cancel it.`]
-          : [`Policy ${facts.policy}`, `Change the policy, or hold it with: pg-drain pause --policy ${facts.policy}`];
+          ? [`Drain ${facts.drain}`, `See pg-drain show ${facts.drain}, and cancel it if it is for these rows.`]
+          : [
+              `Policy ${facts.policy}`,
+              facts.isPaused
+                ? "Change the policy before you resume it."
+                : `Change the policy, or hold it with: pg-drain pause --policy ${facts.policy}`,
+            ];
       return { problem: `${who} ${facts.isCertain ? "would" : "may"} delete restored rows again.`, remedy };
     },
   ),

@@ -54,8 +54,6 @@ async function inForeground(engine: Engine, subject: Subject, options: Foregroun
   const { store, recorder } = await open(engine, subject, options).catch((error) =>
     Promise.reject(toDrainError(error)),
   );
-  const recorded = recorder?.observing(options.observer) ?? options.observer;
-  const observer = store?.observing(recorded, recorder?.record.owner) ?? recorded;
   const id = recorder && { id: recorder.record.id };
   let isAnnounced = false;
   const announce = async (status: FinishedDrain["status"], progress: Progress): Promise<void> => {
@@ -66,6 +64,8 @@ async function inForeground(engine: Engine, subject: Subject, options: Foregroun
   let result: DrainResult | undefined;
   let error: DrainError | undefined;
   try {
+    const recorded = recorder?.observing(options.observer) ?? options.observer;
+    const observer = store?.observing(recorded, recorder?.record.owner) ?? recorded;
     result = await runSlices(store, subject, { ...options, observer, archiveId: recorder?.archiveId });
     if (result.status === "completed") await announce("completed", result);
     else if (options.goOn) error = new DrainError("failed", "interrupted", "It was stopped after a batch.");
