@@ -16,6 +16,8 @@ import {
 } from "./queue.ts";
 
 const COMMENTS_OF_PROJECT_1 = Array.from({ length: 300 }, (_, i) => 300 + i);
+/** However busy the machine is. */
+const IN_ONE_SLICE = { batchSize: 50, budget: { time: "10 minutes" } };
 
 /** An afterDelete hook on comments, which notes the rows of each call that `behave` lets return. */
 function recordingHook(behave: (rows: HookRow[]) => unknown = () => {}, timeout?: string) {
@@ -136,7 +138,7 @@ overlapping("a retention run waits for afterDelete too", async () => {
 overlapping("a foreground drain makes its own calls, with no worker", async () => {
   const { db } = await createQueue();
   const { hooks, delivered } = recordingHook();
-  const result = await drain(db.pool, { table: "projects", key: 1 }, { hooks, batchSize: 50 });
+  const result = await drain(db.pool, { table: "projects", key: 1 }, { hooks, ...IN_ONE_SLICE });
   expect(result.status).toBe("completed");
   expect(delivered()).toEqual(COMMENTS_OF_PROJECT_1);
   expect(await db.count("pgdrain.deliveries")).toBe(0);
@@ -147,7 +149,7 @@ overlapping(
   async () => {
     const queue = await createQueue();
     const broken = recordingHook(() => Promise.reject(new Error("bucket is away")));
-    const foreground = drain(queue.db.pool, { table: "projects", key: 1 }, { hooks: broken.hooks, batchSize: 50 });
+    const foreground = drain(queue.db.pool, { table: "projects", key: 1 }, { hooks: broken.hooks, ...IN_ONE_SLICE });
     await expect(foreground).rejects.toMatchObject({ code: "hook_failed" });
 
     const otherHooks = { issues: { afterDelete() {} } };

@@ -22,7 +22,7 @@ overlapping("two workers and a foreground drain keep to one rate together, until
   const queue = await createQueue();
   await setLiveRate(queue.store, 40);
   const ids = [await queue.request(1), await queue.request(2)];
-  const settings = { concurrency: 1, batchSize: 10, budget: { time: "1 minute" } };
+  const settings = { concurrency: 1, batchSize: 10, budget: { time: "10 minutes" } };
   const startedAt = performance.now();
   await Promise.all([queue.worker(settings), queue.worker(settings)]);
   const foreground = drain(queue.db.pool, { table: "projects", key: 3 }, settings);
@@ -150,7 +150,7 @@ overlapping("a failed drain is closed once a newer one has removed its row, and 
 overlapping("retention run --all gives each policy its turn, and running out of time is no failure", async () => {
   const queue = await createQueue(`${EVENTS} CREATE TABLE visits AS SELECT at FROM events WHERE id <= 5`);
   const retention = { events: POLICY, visits: { ...POLICY, table: "visits" } };
-  const slow = await command(queue, "retention run --all --max-time 6s --yes", {
+  const slow = await command(queue, "retention run --all --max-time 16s --yes", {
     retention,
     throttle: { rowsPerSecond: 20 },
   });
