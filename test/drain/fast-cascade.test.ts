@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { drain, type Observer } from "../../src/index.ts";
+import { drain, type Observer, plan } from "../../src/index.ts";
 import { stopClock } from "../support/clock.ts";
 import { createDatabase, type TestDatabase, until } from "../support/database.ts";
 import { FAST, inEachShape, likeSql, tree } from "../support/fast-cascade.ts";
@@ -38,6 +38,14 @@ test("a table is read once for a chunk of the rows that it points at, and not on
   await expectLikeSql(db, DELETE_PROJECT, () => drainAll(db, { ...FAST, batchSize: 2_000, observer }), 2_000);
   expect(mostScans).toBeLessThan(100);
   await expectNoOrphans(db);
+});
+
+test("a small parent that the preflight refuses and the server accepts goes, as it does without fastCascade", async () => {
+  const db = await createDatabase(`${tree(2, 1)}
+    CREATE TABLE quotes (issue_id int REFERENCES issues ON DELETE CASCADE, quoted_id int REFERENCES issues);
+    INSERT INTO quotes VALUES (1, 2)`);
+  expect((await plan(db.pool, PROJECT, FAST)).status).toBe("refused");
+  await expectLikeSql(db, DELETE_PROJECT, () => drainAll(db, { ...FAST, batchSize: 1_000 }), 1_000);
 });
 
 /** Runs `sql`, and commits as soon as another session waits for it: well before that wait times out. */

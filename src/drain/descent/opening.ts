@@ -13,6 +13,12 @@ import type { DescentState } from "./state.ts";
 
 /** `drained`: the root has gone whole. `cleared`: it may be split. */
 type Outcome = "drained" | "cleared" | "pending";
+type DeleteWhole = () => Promise<Rollback | undefined>;
+
+/** Whether the server may still be asked, although there are errors. */
+function refusesOnlyBatches(errors: readonly Finding[]): boolean {
+  return errors.length > 0 && errors.every(({ code }) => code !== "fast_cascade_denied");
+}
 
 /** After this many lock conflicts, even a light row is split: a smaller batch needs fewer locks at once. */
 export const MOST_CONFLICTS = 3;
@@ -34,22 +40,16 @@ export class Opening {
   }
 
   /** Throws a refusal. `deleteWhole` is absent for a root that is to stay. */
-  async step(deleteWhole?: () => Promise<Rollback | undefined>): Promise<Outcome> {
-    if (this.#state.preflight) return this.#continuePreflight(this.#state.preflight);
+  async step(deleteWhole?: DeleteWhole): Promise<Outcome> {
     const { graph, isFast } = this.#slice.schema;
+    // An archive needs the rows, as a hook does.
+    const isNative = !this.#slice.archiveId && tablesOf(this.#root).every((physical) => graph.serverCascades(physical));
+    const native = isNative ? deleteWhole : undefined;
+    if (this.#state.preflight) return this.#continuePreflight(this.#state.preflight, isFast ? native : undefined);
     const obstacles = async (): Promise<Finding[]> => errorsAmong(await this.#slice.schemaFindings());
     // With fastCascade a native DELETE is the slow way, and is only for a root that batches would refuse.
-    const isWorthIt = async (): Promise<boolean> =>
-      !isFast ||
-      (await obstacles().then((all) => all.length > 0 && all.every(({ code }) => code !== "fast_cascade_denied")));
-    if (
-      deleteWhole &&
-      // An archive needs the rows, as a hook does.
-      !this.#slice.archiveId &&
-      tablesOf(this.#root).every((physical) => graph.serverCascades(physical)) &&
-      (await isWorthIt())
-    ) {
-      const rollback = await deleteWhole();
+    if (native && (!isFast || refusesOnlyBatches(await obstacles()))) {
+      const rollback = await native();
       if (!rollback) return "drained";
       const mustWait = async (): Promise<boolean> =>
         rollback.reason === "busy" || ++this.#conflicts < MOST_CONFLICTS || (await obstacles()).length > 0;
@@ -75,13 +75,16 @@ export class Opening {
     this.#state.preflight = startPreflight();
   }
 
-  async #continuePreflight(state: PreflightState): Promise<Outcome> {
+  /** `lastResort` is a native DELETE that has not had its turn. */
+  async #continuePreflight(state: PreflightState, lastResort: DeleteWhole | undefined): Promise<Outcome> {
     const { engine, schema } = this.#slice;
     this.#slice.activity = "its preflight is reading the rows below the parent";
     this.#preflight ??= new Preflight(engine.db, schema, this.#root, state, (row) => this.#goesAfterWork(row));
     if (!(await this.#preflight.step())) return "pending";
     const findings = [...this.#withRejection(state.findings), ...(await this.#slice.schemaFindings())];
-    if (errorsAmong(findings).length > 0) throw refusalOf(this.#root, findings);
+    const errors = errorsAmong(findings);
+    if (lastResort && refusesOnlyBatches(errors) && !(await lastResort())) return "drained";
+    if (errors.length > 0) throw refusalOf(this.#root, findings);
     const { guarded, cascadeOnly, released } = state.guards;
     Object.assign(this.#state, { preflight: undefined, guarded, cascadeOnly: Object.keys(cascadeOnly), released });
     return "cleared";
