@@ -96,8 +96,8 @@ export function buildWorld(shape: WorldShape, isRoot: (row: Row) => boolean) {
     ...key,
     child: i + 1,
     parent: key.parent % (i + 1),
-    action:
-      { follow: "NO ACTION", link: "CASCADE" }[key.configured] ?? (shape.tables[i + 1].stays ? "SET NULL" : "CASCADE"),
+    action: key.configured === "follow" ? "NO ACTION" : "CASCADE",
+    ...(key.configured === "no" && shape.tables[i + 1].stays && { action: "SET NULL", withTenant: false }),
   }));
   const extra = shape.extraKeys.map((key) => ({ ...key, child: key.child % count, parent: key.parent % count }));
   const keys = [...extra.slice(0, 2), ...spine, ...extra.slice(2)].map((key, number) => ({
