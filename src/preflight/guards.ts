@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Graph } from "../catalog/graph.ts";
 import { deleteTriggers, hasDeleteTriggers } from "../catalog/tables.ts";
-import type { ForeignKey, Table } from "../catalog/types.ts";
+import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
@@ -122,6 +122,26 @@ export class Guards {
   #giveUp(cause: Finding): Finding {
     this.#state.heard = this.#state.objections.length;
     return cause;
+  }
+
+  /**
+   * Rows below a link or `follow` go before their ancestor's DELETE, so a row that waits for that DELETE must not
+   * protect them. `foreignKeys` are those that have rows.
+   */
+  findImpasse(foreignKeys: readonly ForeignKey[]): Finding | undefined {
+    const [graph, { guarded, objections }] = [this.#graph, this.#state];
+    const isBelow = (entry: ForeignKey, { physicalTables }: Source): boolean =>
+      entry.child.physicalTables.some((top) => physicalTables.some((each) => graph.below(top).doomed.has(each)));
+    const entries = graph.foreignKeys.filter(({ role, origin }) => role === "cascade" && origin !== "server");
+    const blocking = foreignKeys.find(
+      ({ role, child, parent }) =>
+        role === "protect" &&
+        guarded.includes(child.table.label) &&
+        entries.some((entry) => isBelow(entry, parent) && !isBelow(entry, child)),
+    );
+    const objection = objections.find(({ table }) => table === blocking?.child.table.label);
+    const cause = `${objection?.message}, and ${blocking?.label} protects rows that a link or follow must delete earlier`;
+    return blocking && finding("delete_rejected", { cause });
   }
 
   /** Gives a finding if one of these doomed rows is too heavy for a batch even when only what must wait for it is left. */

@@ -104,6 +104,7 @@ export class Preflight {
       this.#note(await guards.hear(db, this.#goesAfterWork));
       return false;
     }
+    if (errorsAmong(state.findings).length === 0) this.#note(guards.findImpasse(this.#facts.foreignKeysWithRows));
     if (!state.isWeighing && errorsAmong(state.findings).length === 0 && foreignKeys.some(guards.waits)) {
       await db.read(async (tx) =>
         this.#weigh(

@@ -117,3 +117,13 @@ test.for([
   expect(result.deletedByTable["public.notes"]).toBe(60);
   expect(await db.query("SELECT DISTINCT query FROM statements")).toEqual([{ query: own }]);
 });
+
+test("rows that go only with the parent, and protect rows that follow must delete earlier, refuse at the start", async () => {
+  const db =
+    await createDatabase(`${PROJECTS} ${below("projects", "files", 30)} ${below("projects", "teams", 2, "NO ACTION")}
+    ${below("teams", "roles", 1)} ${below("projects", "members", 1)} ${GUARDS["the trigger depth"]()}
+    ALTER TABLE members ADD role_id int REFERENCES roles ON DELETE RESTRICT; UPDATE members SET role_id = 1 WHERE id = 1`);
+  const config = { follow: ["teams.project_id"], allowTriggers: ["members.only_by_cascade"] };
+  const { message } = await expectRefusal(db, () => drainAll(db, config));
+  expect(message).toContain("members.role_id protects rows");
+});
