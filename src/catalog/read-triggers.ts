@@ -118,13 +118,18 @@ export function summarizeTrigger({ timing, function: name, isOnParent, mentions,
   return [timing, `${name}()`, reading, doubt].filter(Boolean).join(", ");
 }
 
-/** The tables into which the code of a drain's triggers inserts, in lower case and without their schema. */
+const TABLE_NAME = String.raw`(?:(?:"[^"]+"|[^\s."(]+)\.)?(?:"([^"]+)"|([^\s.;"(]+))`;
+
+/**
+ * The tables that the code of a drain's triggers inserts into, in lower case and without their schema. One that it also
+ * deletes from is a copy, and no log.
+ */
 export async function tablesLoggedTo(tx: Connection, graph: Graph): Promise<Set<string>> {
-  const bodies = (await readCode(tx, firedTriggers(graph))).flatMap(({ functions }) =>
-    functions.map(({ body }) => body),
-  );
-  const targets = bodies
-    .join("\n")
-    .matchAll(/\binsert\s+into\s+(?:(?:"[^"]+"|[^\s."(]+)\.)?(?:"([^"]+)"|([^\s."(]+))/gi);
-  return new Set([...targets].map(([, quoted, bare]) => String(quoted ?? bare).toLowerCase()));
+  const code = await readCode(tx, firedTriggers(graph));
+  const text = code.flatMap(({ functions }) => functions.map(({ body }) => body.toLowerCase())).join("\n");
+  const tablesAfter = (words: string): Set<string> => {
+    const matches = text.matchAll(new RegExp(String.raw`\b${words.replace(" ", "\\s+")}\s+${TABLE_NAME}`, "g"));
+    return new Set([...matches].map(([, quoted, bare]) => String(quoted ?? bare)));
+  };
+  return tablesAfter("insert into").difference(tablesAfter("delete from"));
 }

@@ -118,6 +118,11 @@ test.for<[string, string, string[]]>([
     `${FILES} ${trigger("audit", "AFTER DELETE ON projects", 'INSERT INTO public."logs" VALUES (0, OLD.id); RETURN NULL')}`,
     ["files.project_id", "tags.project_id"],
   ],
+  [
+    "many tables, of which a trigger keeps one as a copy",
+    `${FILES} ${trigger("copy", "AFTER INSERT OR DELETE ON projects", "DELETE FROM logs WHERE project_id = OLD.id; IF TG_OP = 'INSERT' THEN INSERT INTO logs VALUES (0, NEW.id); END IF; RETURN NULL")}`,
+    ["*.project_id"],
+  ],
   ["many tables", FILES, ["*.project_id"]],
   [
     "many tables, of which one does not fit",
