@@ -24,6 +24,9 @@ export function shortLockTimeout(milliseconds: number): string {
     ceil(100 * date_part('epoch', current_setting('deadlock_timeout')::interval)))::text, true)`;
 }
 
+/** For after a statement that was allowed a longer wait. */
+export const USUAL_LOCK_TIMEOUT: Sql = raw(`SELECT ${shortLockTimeout(DEFAULT_LIMITS.lockMs)}`);
+
 /** As `replica`, the server would enforce no foreign key. Only a role that may change the setting gets past this. */
 const AS_ORIGIN = `CASE current_setting('session_replication_role')
     WHEN 'replica' THEN set_config('session_replication_role', 'origin', true) END`;

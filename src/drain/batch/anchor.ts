@@ -2,8 +2,8 @@ import type { Schema } from "../../catalog/load.ts";
 import { canKeepRows } from "../../catalog/tables.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isLockConflict } from "../../db/errors.ts";
-import { raw, sql } from "../../db/sql.ts";
-import { DEFAULT_LIMITS, shortLockTimeout } from "../../db/transaction.ts";
+import { sql } from "../../db/sql.ts";
+import { USUAL_LOCK_TIMEOUT } from "../../db/transaction.ts";
 import { protection } from "../../preflight/blocking.ts";
 import { traceAncestry } from "../../rows/ancestry.ts";
 import { childRows } from "../../rows/children.ts";
@@ -62,7 +62,7 @@ export class AncestorPath {
     tx.queue(findRootQuery(root, this.takesRoot ? "FOR UPDATE" : "FOR SHARE"), ({ rows }) => {
       this.roots = requireRoot(root, readRoot(root, rows));
     });
-    if (waitMs) tx.queue(raw(`SELECT ${shortLockTimeout(DEFAULT_LIMITS.lockMs)}`));
+    if (waitMs) tx.queue(USUAL_LOCK_TIMEOUT);
   }
 
   /** Locks the rest of the path. Throws a rollback if it no longer leads to its last row, or a trigger would keep a row on it. */

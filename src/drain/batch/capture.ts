@@ -5,7 +5,7 @@ import { canKeepRows, withPartitionedParents } from "../../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
-import { DEFAULT_LIMITS, shortLockTimeout } from "../../db/transaction.ts";
+import { USUAL_LOCK_TIMEOUT } from "../../db/transaction.ts";
 import { DrainError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { goes, type Step } from "../../rows/level-query.ts";
@@ -154,7 +154,7 @@ export class Capture {
         WHERE id = ${this.archiveId} AND status = 'kept' RETURNING batches),
       numbered AS (UPDATE pgdrain.archive_rows SET batch = (TABLE archive) WHERE ${this.#isOwn})
       TABLE archive`;
-    const [sealed] = await tx.all([seal, raw(`SELECT ${shortLockTimeout(DEFAULT_LIMITS.lockMs)}`)]);
+    const [sealed] = await tx.all([seal, USUAL_LOCK_TIMEOUT]);
     if (sealed?.rowCount) return;
     const problem = "Its archive has been restored or dropped, so it may delete no more.";
     throw new DrainError("refused", "archive_closed", `${problem} Make a new request if the rows should go.`);
