@@ -8,7 +8,7 @@ import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { unlinkedReferences } from "../preflight/unlinked.ts";
+import { unlinkedReferences } from "../plan/unlinked.ts";
 import { hasValues } from "../rows/row.ts";
 import { quoted, readParts, storedRows, useExactText } from "../rows/shape.ts";
 import { type Owner, WHOLE_READ_LIMITS } from "./archives.ts";

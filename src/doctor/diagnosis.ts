@@ -3,13 +3,13 @@ import { namedTables, unknownTriggers } from "../catalog/settings.ts";
 import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
-import { tableFindings } from "../preflight/plan.ts";
-import { delayFindings } from "../preflight/reusable-keys.ts";
+import { tableFindings } from "../plan/drain.ts";
 import { checkPolicy } from "../retention/check.ts";
 import { configuredSql, expiryRequests } from "../retention/policy.ts";
 import { canGrantVacuum } from "../retention/vacuum.ts";
 import { requireKeys } from "../rows/parent.ts";
 import type { Filter } from "./filter-reads.ts";
+import { delayFindings } from "./reusable-keys.ts";
 
 /** What a whole configuration comes to on one database. */
 export interface Diagnosis {

@@ -2,14 +2,14 @@ import type { Schema } from "../catalog/load.ts";
 import { firedTriggers, readTriggerFacts, type TriggerFacts } from "../catalog/read-triggers.ts";
 import type { ConfigInput } from "../config/schema.ts";
 import type { BulkJob } from "../drain/bulk/key-range.ts";
-import { type BulkPlan, planBulk } from "../drain/bulk/plan.ts";
 import { addTallies } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
+import { tableSizes } from "../drain/forecast/planner.ts";
 import { errorsAmong } from "../findings/catalogue.ts";
 import { describeFindings } from "../findings/summary.ts";
-import { tableSizes } from "../preflight/estimate.ts";
-import { type Plan, planDrain } from "../preflight/plan.ts";
 import type { ParentKey } from "../rows/parent.ts";
+import { type BulkPlan, planBulk } from "./bulk.ts";
+import { type Plan, planDrain } from "./drain.ts";
 import { acceptTriggers, explain, type Suggestion, withEntries } from "./entries.ts";
 import { Widening } from "./widening.ts";
 

@@ -4,13 +4,13 @@ import type { ForeignKey } from "../catalog/types.ts";
 import type { Config } from "../config/schema.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
+import { tableSizes } from "../drain/forecast/planner.ts";
 import { DrainError, type Finding } from "../errors.ts";
-import { tableSizes } from "../preflight/estimate.ts";
 import { keyEntry } from "../preflight/follow.ts";
-import { type Plan, tableFindings } from "../preflight/plan.ts";
-import { type LinkOffer, linkOffers } from "../preflight/unlinked.ts";
 import { cureFor, takesOtherParents } from "./direction.ts";
+import { type Plan, tableFindings } from "./drain.ts";
 import { type Entry, withEntries } from "./entries.ts";
+import { type LinkOffer, linkOffers } from "./unlinked.ts";
 
 /** The entries that a drain calls for, and what it comes to with them. */
 export interface Widened extends Pick<Plan, "rowsByTable" | "findings"> {

@@ -1,7 +1,7 @@
 import { rowsChanged } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Workload } from "../drain/forecast/estimate.ts";
-import { plannedRows } from "../preflight/estimate.ts";
+import { plannedRows } from "../drain/forecast/planner.ts";
 import { expiryRequests, isCandidate, isExpired, type Resolved } from "./policy.ts";
 
 /** The expired rows and today's orphans, with all below them. Those that the run has yet to orphan count once it has. */

@@ -1,6 +1,6 @@
 import { isLockConflict, isRejection } from "../db/errors.ts";
+import { delayRefusal, unguardedKeys } from "../doctor/reusable-keys.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
-import { delayRefusal, unguardedKeys } from "../preflight/reusable-keys.ts";
 import { requireKeys } from "../rows/parent.ts";
 import { readAgenda } from "../store/agenda.ts";
 import { admitDrains, isDelayedBy, refuseNewDrains } from "../store/drains.ts";

@@ -1,5 +1,6 @@
 import { configuredArchive, openArchive } from "../archive/archives.ts";
 import type { Schema } from "../catalog/load.ts";
+import { requireSafeDelay } from "../doctor/reusable-keys.ts";
 import { bulkSlice } from "../drain/bulk/bulk.ts";
 import { halfEmptiedInBulk } from "../drain/bulk/state.ts";
 import { NO_COUNTS, progressOf, rowsChanged } from "../drain/counts.ts";
@@ -9,7 +10,6 @@ import { hasAfterDelete } from "../drain/hook-calls.ts";
 import type { BatchReport, DrainResult, SliceOptions } from "../drain/types.ts";
 import { DrainError, isStaleSetting, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { requireSafeDelay } from "../preflight/reusable-keys.ts";
 import { storedKeys } from "../store/bulk.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import type { Config, HookRow, HookTransaction } from "../../src/index.ts";
-import { planDrain } from "../../src/preflight/plan.ts";
+import { planDrain } from "../../src/plan/drain.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
 import { expectNoOrphans } from "../support/orphans.ts";
 import {

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { afterCommit, chunkSize, START_PACE, TARGET_MS } from "../../src/drain/pace.ts";
+import { afterCommit, chunkSize, START_PACE, TARGET_MS } from "../../src/rows/pace.ts";
 
 const BATCH_SIZE = 25_000;
 

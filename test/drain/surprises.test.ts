@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { drain } from "../../src/index.ts";
-import { planDrain } from "../../src/preflight/plan.ts";
+import { planDrain } from "../../src/plan/drain.ts";
 import { DELETE_EXPIRED, expire, jobs } from "../retention/support.ts";
 import { createDatabase } from "../support/database.ts";
 import { expectNoOrphans } from "../support/orphans.ts";

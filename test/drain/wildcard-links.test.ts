@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { drainSlice } from "../../src/drain/drain.ts";
-import { planDrain } from "../../src/preflight/plan.ts";
+import { planDrain } from "../../src/plan/drain.ts";
 import { createDatabase } from "../support/database.ts";
 import {
   below,

@@ -2,7 +2,7 @@ import type pg from "pg";
 import { expect, test } from "vitest";
 import { describeStatements } from "../../src/drain/statements.ts";
 import type { Config } from "../../src/index.ts";
-import { planDrain } from "../../src/preflight/plan.ts";
+import { planDrain } from "../../src/plan/drain.ts";
 import { createDatabase } from "../support/database.ts";
 import { below, drainAll, engineOn, PROJECTS, pointer, trigger } from "../support/twin.ts";
 

@@ -5,7 +5,7 @@ import { drainSlice } from "../../src/drain/drain.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import type { SavedState } from "../../src/drain/types.ts";
 import { DrainError, errorsAmong } from "../../src/errors.ts";
-import { planDrain } from "../../src/preflight/plan.ts";
+import { planDrain } from "../../src/plan/drain.ts";
 import { changedRows, configFor, deletedByTable, detachByHand, goneRows, openArena } from "./arena.ts";
 import { Crash, outcomesOf, referee, settingsShape } from "./referee.ts";
 import {

@@ -1,9 +1,9 @@
 import type { Schema } from "../../catalog/load.ts";
 import { LONG_READ_LIMITS } from "../../db/transaction.ts";
+import { requireSafeDelay } from "../../doctor/reusable-keys.ts";
 import { chooseRows } from "../../drain/bulk/choose.ts";
 import type { Engine } from "../../drain/engine.ts";
 import { type DrainError, usageError } from "../../errors.ts";
-import { requireSafeDelay } from "../../preflight/reusable-keys.ts";
 import { requireKeys } from "../../rows/parent.ts";
 import { requestLists } from "../../store/bulk.ts";
 import { showDrain } from "../../store/drain-views.ts";

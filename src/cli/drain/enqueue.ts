@@ -1,6 +1,6 @@
 import { parseDuration } from "../../config/duration.ts";
 import { outwaitLocks } from "../../db/locks.ts";
-import { requireSafeDelay } from "../../preflight/reusable-keys.ts";
+import { requireSafeDelay } from "../../doctor/reusable-keys.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { findRoot, notFound, parentRoot } from "../../rows/root.ts";
 import { type DrainView, showDrain } from "../../store/drain-views.ts";

@@ -10,6 +10,7 @@ import { progressOf, rowsChanged } from "../../drain/counts.ts";
 import { halfEmptied } from "../../drain/drain.ts";
 import type { Engine } from "../../drain/engine.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
+import { estimateRows } from "../../drain/forecast/planner.ts";
 import { bulkWorkload, drainWorkload } from "../../drain/forecast/workloads.ts";
 import type { SavedState } from "../../drain/types.ts";
 import { DrainError, type Finding, refusal, usageError } from "../../errors.ts";
@@ -21,8 +22,7 @@ import {
   type ForegroundResult,
 } from "../../foreground/drain.ts";
 import { installation } from "../../foreground/open.ts";
-import { estimateRows } from "../../preflight/estimate.ts";
-import { unlinkedColumns } from "../../preflight/unlinked.ts";
+import { unlinkedColumns } from "../../plan/unlinked.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
 import { archiveText } from "../output/archive-text.ts";

@@ -1,4 +1,4 @@
-import type { Plan, PlanEdge } from "../../preflight/plan.ts";
+import type { Plan, PlanEdge } from "../../plan/drain.ts";
 import { counted, printable } from "./text.ts";
 
 function edgeText({ key, child, action, rows }: PlanEdge): string {

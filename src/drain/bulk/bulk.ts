@@ -1,11 +1,11 @@
 import { DrainError, errorsAmong, refusal } from "../../errors.ts";
+import { chunkSize, START_PACE } from "../../rows/pace.ts";
 import { atRows, byTable } from "../../rows/row.ts";
 import { inTable } from "../../rows/select.ts";
 import { report } from "../attempt.ts";
 import type { Remarks } from "../batch/run.ts";
 import { addTallies, progressOf, total } from "../counts.ts";
 import type { Engine } from "../engine.ts";
-import { chunkSize, START_PACE } from "../pace.ts";
 import { runSlice, type Stepper } from "../run-slice.ts";
 import { Slice } from "../slice.ts";
 import { foreseeLeftovers, leftoverQueries, leftoverSweep, planLeftovers } from "../sweep/leftovers.ts";

@@ -2,13 +2,13 @@ import type { Graph } from "../../catalog/graph.ts";
 import { afterChanges, DrainError, errorsAmong } from "../../errors.ts";
 import { goesByCascade, REHEARSAL_LIMITS } from "../../preflight/rehearse-delete.ts";
 import { type ChildTarget, childTargets } from "../../rows/children.ts";
+import { firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
 import { findRoot, type Root, refusalOf, requireRoot, rootKeys } from "../../rows/root.ts";
 import type { RowKey } from "../../rows/row.ts";
 import { Scanner } from "../../rows/scanner.ts";
 import { selectKey, tableOf } from "../../rows/select.ts";
 import type { Care } from "../attempt.ts";
 import type { Rollback } from "../batch/rollback.ts";
-import { firstRows, type Position, type Stuck, takeChunk } from "../chunks.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { Batches, type Ending } from "./batches.ts";
@@ -90,7 +90,7 @@ export class Descent<Part> implements Stepper {
     const scanner = this.#scanners.get(pass) ?? new Scanner(slice.engine.db, this.#targets(row));
     this.#scanners.set(pass, scanner);
     const commits = this.#state.commits;
-    const outcome = await takeChunk(scanner, pass, {
+    const outcome = await takeChunk<ChildTarget, Rollback>(scanner, pass, {
       rows: slice.chunkRows,
       connections: slice.connections,
       take: (chunk, care) => this.#batches.takeChunk(chunk, care),
@@ -122,7 +122,7 @@ export class Descent<Part> implements Stepper {
   }
 
   /** For a chunk that no smaller one would replace. */
-  async #passOver(row: Frame, pass: Position, { chunk, rollback }: Stuck<ChildTarget>): Promise<void> {
+  async #passOver(row: Frame, pass: Position, { chunk, rollback }: Stuck<ChildTarget, Rollback>): Promise<void> {
     if (rollback.reason === "strayed") return this.#chain.leave();
     if (rollback.reason === "protected") throw this.#refusal(row, rollback);
     if (rollback.reason === "locked") {

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { preflightStateSchema } from "../../preflight/state.ts";
+import { positionSchema } from "../../rows/chunks.ts";
 import { rowKeySchema } from "../../rows/row.ts";
-import { positionSchema } from "../chunks.ts";
 
 /** A heavy row that is being emptied. The numbers are readings of the descent's `commits`. */
 const frameSchema = z.object({

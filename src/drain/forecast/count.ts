@@ -3,13 +3,13 @@ import type { Graph } from "../../catalog/graph.ts";
 import type { ForeignKey } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
-import { plannedRows } from "../../preflight/estimate.ts";
 import { goes } from "../../rows/level-query.ts";
 import { atRows, byTable, type Row } from "../../rows/row.ts";
 import { fromSelection, inTable, rowReader, rowsQuery, type Selection } from "../../rows/select.ts";
 import { Walk } from "../../rows/walk.ts";
 import { addTallies, total } from "../counts.ts";
 import type { Counts } from "../types.ts";
+import { plannedRows } from "./planner.ts";
 
 /** Rows by table, with the updated ones under a name of their own. */
 type Tally = Record<string, number>;

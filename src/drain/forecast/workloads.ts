@@ -1,6 +1,5 @@
 import type { Schema } from "../../catalog/load.ts";
 import type { Connection } from "../../db/connection.ts";
-import { estimateRows } from "../../preflight/estimate.ts";
 import { keyValues, type ParentKey } from "../../rows/parent.ts";
 import { parentRoot, type Root } from "../../rows/root.ts";
 import { type BulkJob, KeyRanges } from "../bulk/key-range.ts";
@@ -8,6 +7,7 @@ import { openBulkState } from "../bulk/state.ts";
 import { rowsChanged } from "../counts.ts";
 import { SAMPLE_ROWS } from "./count.ts";
 import type { Workload } from "./estimate.ts";
+import { estimateRows } from "./planner.ts";
 
 export function drainWorkload(schema: Schema, key: ParentKey): Workload {
   const { graph } = schema;

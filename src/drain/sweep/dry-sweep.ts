@@ -10,14 +10,13 @@ import type { Ledger } from "../../preflight/ledger.ts";
 import { keysWithPlaceholder } from "../../preflight/placeholders.ts";
 import { preflightFindings } from "../../preflight/preflight.ts";
 import { rehearseUpdate } from "../../preflight/rehearse-update.ts";
+import type { Position, Taken } from "../../rows/chunks.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atRows, type Row, rowsOf } from "../../rows/row.ts";
 import { type Chunk, startCursor } from "../../rows/scanner.ts";
 import { inTable, keyOfRow, narrowed, selectRows } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { asRollback, Rollback } from "../batch/rollback.ts";
-import type { Applied } from "../batch/types.ts";
-import type { Position } from "../chunks.ts";
 import { addTallies, total } from "../counts.ts";
 import { among, RangeScanner, type RowRanges } from "./ranges.ts";
 import { judge, type Verdict } from "./verdict.ts";
@@ -30,8 +29,6 @@ export interface DryTarget {
   /** Picks among those, where that depends on what would have gone before. */
   readonly narrow?: (tx: Connection, rows: Row[]) => Promise<Row[]>;
 }
-
-type Taken = Pick<Applied, "picked" | "load" | "milliseconds">;
 
 const ROWS_A_STEP = 50_000;
 
@@ -60,7 +57,7 @@ export class DrySweep {
       db
         .read((tx) => this.#enterChunk(tx, target, chunk), "REPEATABLE READ")
         .catch((error) => asRollback(error, graph));
-    const work = { rows: ROWS_A_STEP, connections: 1, take, notice: (): void => {} };
+    const work = { rows: ROWS_A_STEP, connections: 1, take };
     const scanner = new RangeScanner(db, graph, target.source, target.ranges);
     for (;;) {
       const outcome = await outwaitLocks(() => scanner.takeChunk(position, work));

@@ -2,9 +2,10 @@ import type { Graph } from "../../catalog/graph.ts";
 import type { Source, Table } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
 import { type Sql, sql } from "../../db/sql.ts";
+import { type ChunkWork, firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
+import { chunkSize, START_PACE } from "../../rows/pace.ts";
 import { type Chunk, type Cursor, Scanner, startCursor, type Target } from "../../rows/scanner.ts";
-import { type ChunkWork, firstRows, type Position, type Stuck, takeChunk } from "../chunks.ts";
-import { chunkSize, START_PACE } from "../pace.ts";
+import type { Rollback } from "../batch/rollback.ts";
 
 /** A part of a table that holds the next candidates. */
 export interface RowRange {
@@ -55,7 +56,10 @@ export class RangeScanner {
     this.#ranges = ranges;
   }
 
-  async takeChunk(position: Position, work: ChunkWork<Target>): Promise<"more" | "end" | Stuck<Target>> {
+  async takeChunk(
+    position: Position,
+    work: ChunkWork<Target, Rollback>,
+  ): Promise<"more" | "end" | Stuck<Target, Rollback>> {
     const { physical } = this.#ranges;
     if (!this.#inHand) {
       const range = await this.#ranges.range(chunkSize(position.pace ?? START_PACE, work.rows));

@@ -4,6 +4,8 @@ import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError, errorsAmong } from "../../errors.ts";
 import { asWarning } from "../../findings/catalogue.ts";
+import type { Stuck } from "../../rows/chunks.ts";
+import type { Pace } from "../../rows/pace.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atCtids, atRows, isInSets, type Row } from "../../rows/row.ts";
 import type { Chunk, Target } from "../../rows/scanner.ts";
@@ -12,11 +14,9 @@ import { attempt, type Care, type Draft, lookBelow, report } from "../attempt.ts
 import { Rollback } from "../batch/rollback.ts";
 import type { Remarks } from "../batch/run.ts";
 import type { Applied } from "../batch/types.ts";
-import type { Stuck } from "../chunks.ts";
 import { total } from "../counts.ts";
 import { Descent } from "../descent/descent.ts";
 import { startDescent } from "../descent/state.ts";
-import type { Pace } from "../pace.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { among, RangeScanner, type RowRanges } from "./ranges.ts";
@@ -154,7 +154,7 @@ export class Sweep<Part = undefined> implements Stepper {
   }
 
   /** A row that does not go in a batch of its own is drained, at once or, if it is locked, at the end. */
-  async #isolate({ chunk, rollback }: Stuck<Target>): Promise<void> {
+  async #isolate({ chunk, rollback }: Stuck<Target, Rollback>): Promise<void> {
     const state = this.#state;
     const name = await this.#slice.engine.db.read((tx) => selectKey(tx, this.#rootsAt(chunk.parts[0]?.place as Sql)));
     state.cursor = chunk.after();

@@ -1,10 +1,10 @@
-import { from, pointsAt } from "../catalog/expressions.ts";
-import type { Graph } from "../catalog/graph.ts";
-import type { ForeignKey, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
-import type { Root } from "../rows/root.ts";
-import { fromSelection, type Selection } from "../rows/select.ts";
+import { from, pointsAt } from "../../catalog/expressions.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import type { ForeignKey, Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { raw, sql } from "../../db/sql.ts";
+import type { Root } from "../../rows/root.ts";
+import { fromSelection, type Selection } from "../../rows/select.ts";
 
 /** How many rows the planner expects. */
 export async function plannedRows(tx: Connection, rows: Selection): Promise<number> {

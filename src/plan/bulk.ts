@@ -1,15 +1,15 @@
-import type { Schema } from "../../catalog/load.ts";
-import type { Database } from "../../db/database.ts";
-import { skipFindings } from "../../findings/skipped.ts";
-import { Ledger } from "../../preflight/ledger.ts";
-import { type Plan, planDrain } from "../../preflight/plan.ts";
-import { canReadRows } from "../../preflight/schema-findings.ts";
-import { byTable } from "../../rows/row.ts";
-import { addTallies } from "../counts.ts";
-import { DrySweep } from "../sweep/dry-sweep.ts";
-import { onlyRange } from "../sweep/ranges.ts";
-import { type BulkJob, guardedRows, KeyRanges, MOST_RANGE_KEYS, placeOf } from "./key-range.ts";
-import { endPass, type Passes, startPasses } from "./passes.ts";
+import type { Schema } from "../catalog/load.ts";
+import type { Database } from "../db/database.ts";
+import { type BulkJob, guardedRows, KeyRanges, MOST_RANGE_KEYS, placeOf } from "../drain/bulk/key-range.ts";
+import { endPass, type Passes, startPasses } from "../drain/bulk/passes.ts";
+import { addTallies } from "../drain/counts.ts";
+import { DrySweep } from "../drain/sweep/dry-sweep.ts";
+import { onlyRange } from "../drain/sweep/ranges.ts";
+import { skipFindings } from "../findings/skipped.ts";
+import { Ledger } from "../preflight/ledger.ts";
+import { canReadRows } from "../preflight/schema-findings.ts";
+import { byTable } from "../rows/row.ts";
+import { type Plan, planDrain } from "./drain.ts";
 
 export interface BulkPlan extends Plan {
   /** The chosen rows that would stay, by cause. */

@@ -7,7 +7,7 @@ import type { Column, ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { columnsSetting } from "./follow.ts";
+import { columnsSetting } from "../preflight/follow.ts";
 
 /** A unique column of a doomed table, and one name that a reference to it could have. */
 interface Target {

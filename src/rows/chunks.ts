@@ -4,26 +4,46 @@ import { isIndexed } from "../catalog/indexes.ts";
 import { deleteTriggers } from "../catalog/tables.ts";
 import type { Table } from "../catalog/types.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { type Chunk, cursorSchema, type Selector, type Target } from "../rows/scanner.ts";
-import type { Care } from "./attempt.ts";
-import { Rollback } from "./batch/rollback.ts";
-import type { Applied } from "./batch/types.ts";
-import { afterCommit, afterRollback, chunkSize, MOST_GROWTH, paceSchema, START_PACE, TARGET_MS } from "./pace.ts";
+import {
+  afterCommit,
+  afterRollback,
+  chunkSize,
+  MOST_GROWTH,
+  paceSchema,
+  type Sample,
+  START_PACE,
+  TARGET_MS,
+} from "./pace.ts";
+import { type Chunk, cursorSchema, type Selector, type Target } from "./scanner.ts";
 
 export const positionSchema = z.object({ cursor: cursorSchema, pace: paceSchema.optional() });
 export type Position = z.infer<typeof positionSchema>;
 
-export interface ChunkWork<Of extends Target> {
+/** What a chunk took. `picked` is its own rows. */
+export type Taken = Omit<Sample, "rows"> & { readonly picked: number };
+
+/** Why a chunk was not taken. */
+interface Failure {
+  readonly reason: string;
+}
+
+/** Whether to count what lies below a chunk first, and the time that no smaller chunk would save. */
+interface Care {
+  readonly level: "counted" | "tried";
+  readonly fixedMs?: number;
+}
+
+export interface ChunkWork<Of extends Target, Rollback extends Failure> {
   /** The most rows that a chunk should change. */
   readonly rows: number;
   /** How many chunks may be taken at once. */
   readonly connections: number;
-  take(chunk: Chunk<Of>, care: Care): Promise<Pick<Applied, "picked" | "load" | "milliseconds"> | Rollback>;
-  notice(finding: Finding): void;
+  take(chunk: Chunk<Of>, care: Care): Promise<Taken | Rollback>;
+  notice?(finding: Finding): void;
 }
 
 /** A rollback that no smaller chunk cures. The position still stands before the chunk. */
-export interface Stuck<Of extends Target> {
+export interface Stuck<Of extends Target, Rollback> {
   readonly chunk: Chunk<Of>;
   readonly rollback: Rollback;
 }
@@ -40,14 +60,14 @@ export function firstRows(graph: Graph, physical: Table): number {
 }
 
 /**
- * One turn of the loop that drains, sweeps and dry runs share: it takes the next chunk, and makes the one after it
- * larger or smaller. So a heavy row ends up alone in its chunk, and is then its caller's to deal with.
+ * One turn of the loop that drains, sweeps, dry runs and the preflight share: it takes the next chunk, and makes the one
+ * after it larger or smaller. So a heavy row ends up alone in its chunk, and is then its caller's to deal with.
  */
-export async function takeChunk<Of extends Target>(
+export async function takeChunk<Of extends Target, Rollback extends Failure>(
   selector: Selector<Of>,
   position: Position,
-  work: ChunkWork<Of>,
-): Promise<"more" | "end" | Stuck<Of>> {
+  work: ChunkWork<Of, Rollback>,
+): Promise<"more" | "end" | Stuck<Of, Rollback>> {
   let pace = position.pace ?? START_PACE;
   const size = chunkSize(pace, work.rows);
   const first = await selector.next(position.cursor, size);
@@ -70,8 +90,8 @@ export async function takeChunk<Of extends Target>(
   for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
 
   for (const [i, chunk] of chunks.entries()) {
-    const { value } = outcomes[i] as PromiseFulfilledResult<Applied | Rollback>;
-    if (value instanceof Rollback) {
+    const { value } = outcomes[i] as PromiseFulfilledResult<Taken | Rollback>;
+    if ("reason" in value) {
       if (["busy", "strayed", "protected"].includes(value.reason)) return { chunk, rollback: value };
       position.pace = afterRollback(pace, chunk.size ?? size);
       const isLastWord = chunk.size === 1 && (care.level === "counted" || value.reason === "locked");
@@ -86,7 +106,7 @@ export async function takeChunk<Of extends Target>(
     );
     if (chunk.isNew) pace.size = Math.min(pace.size, MOST_GROWTH * (target.firstRows ?? pace.size));
     const fixedMs = pace.fixed?.milliseconds ?? 0;
-    if (isMeasuring && fixedMs > TARGET_MS) work.notice(fixedCost(target.rows.physical, fixedMs));
+    if (isMeasuring && fixedMs > TARGET_MS) work.notice?.(fixedCost(target.rows.physical, fixedMs));
     Object.assign(position, { cursor: chunk.after(value.picked), pace });
   }
   return "more";

@@ -3,12 +3,12 @@ import type { ForeignKey } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { DrainError, errorsAmong, type Finding } from "../errors.ts";
+import { Ledger } from "../preflight/ledger.ts";
+import { preflightFindings } from "../preflight/preflight.ts";
+import { canReadRows, schemaFindings } from "../preflight/schema-findings.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
-import { Ledger } from "./ledger.ts";
-import { preflightFindings } from "./preflight.ts";
-import { heldBackFindings, type KeyQueries, keyQueries } from "./replication-role.ts";
-import { canReadRows, schemaFindings } from "./schema-findings.ts";
+import { heldBackFindings, type KeyQueries, keyQueries } from "./fast-cascade.ts";
 import { unlinkedColumns } from "./unlinked.ts";
 
 /** One key of the graph. */
