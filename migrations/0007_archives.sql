@@ -5,7 +5,8 @@ CREATE TABLE "pgdrain"."archive_rows" (
 	"shape" jsonb NOT NULL,
 	"row_count" integer NOT NULL,
 	"bytes" bigint NOT NULL,
-	"rows" text[] NOT NULL
+	"short_values" text[] NOT NULL,
+	"long_values" text[] NOT NULL
 );
 --> statement-breakpoint
 CREATE TABLE "pgdrain"."archives" (
@@ -27,7 +28,7 @@ CREATE UNIQUE INDEX "archives_by_run" ON "pgdrain"."archives" USING btree ("run_
 --> statement-breakpoint
 
 -- Compressing the rows would take longer than deleting them.
-ALTER TABLE pgdrain.archive_rows ALTER rows SET STORAGE EXTERNAL;
+ALTER TABLE pgdrain.archive_rows ALTER short_values SET STORAGE EXTERNAL, ALTER long_values SET STORAGE EXTERNAL;
 --> statement-breakpoint
 
 -- The new tables take the grants of the pauses. The rows are users' data, so a role that could only watch sees only their size.

@@ -1,10 +1,11 @@
 import { appendFile, mkdir, readdir } from "node:fs/promises";
 import { join } from "node:path";
+import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { messageOf } from "../db/errors.ts";
-import { sql } from "../db/sql.ts";
+import { type Sql, sql } from "../db/sql.ts";
 import { DrainError, usageError } from "../errors.ts";
-import { type Shape, useExactText } from "../rows/shape.ts";
+import { readParts, type Shape, storedRows, useExactText } from "../rows/shape.ts";
 import { type Archive, requireFinished, requireRows } from "./archives.ts";
 
 type Values = (string | null)[];
@@ -14,6 +15,14 @@ function lineFor({ columns, update }: Shape, values: Values): string {
     Object.fromEntries(names.map((name, i) => [name, values[first + i]]).filter(([name]) => name !== "ctid"));
   const row = named(columns, 0);
   return `${JSON.stringify(update ? { change: "update", row, set: named(update.set, columns.length) } : { change: "delete", row })}\n`;
+}
+
+async function readRecord(tx: Connection, where: Sql): Promise<{ shape: Shape; rows: Values[] } | undefined> {
+  useExactText(tx);
+  const [part] = await readParts(tx, where);
+  const rows =
+    part && (await tx.value(sql`SELECT json_agg(pgdrain_values) FROM ${storedRows(part.shape, where)} stored`));
+  return rows ? { shape: part.shape, rows: JSON.parse(rows) } : undefined;
 }
 
 /** Writes JSON Lines, a file a table, one record at a time. Gives the rows by file. */
@@ -31,11 +40,7 @@ export async function exportArchive(db: Database, archive: Archive, folder: stri
   );
   const rowsByFile: Record<string, number> = {};
   for (const [id] of ids) {
-    const [record] = await db.readAtLength((tx) => {
-      useExactText(tx);
-      return tx.objects<{ shape: Shape; rows: Values[] }>(sql`
-        SELECT shape, ARRAY(SELECT to_json(line::text[]) FROM unnest(rows) line) AS rows FROM pgdrain.archive_rows WHERE id = ${id}`);
-    });
+    const record = await db.readAtLength((tx) => readRecord(tx, sql`id = ${id}`));
     if (!record)
       throw new DrainError(
         "failed",

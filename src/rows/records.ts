@@ -16,10 +16,13 @@ export const rootOf = (physical: Table): Table => physical.partitionOf.at(-1) ??
 
 export function shapeOf(table: Table, columns: readonly Column[], update?: Shape["update"]): Shape {
   const { sqlName, label } = rootOf(table);
-  return { format: 1, table: sqlName, label, columns: columns.map(({ name }) => name), update };
+  const short = columns.flatMap(({ type }, i) => (SHORT.test(type) ? [i] : []));
+  return { format: 1, table: sqlName, label, columns: columns.map(({ name }) => name), short, update };
 }
 
-function textOf({ sqlName, type }: Column): string {
+/** The SQL for what is stored of a column. A short one becomes text with its whole array. */
+export function storedValue({ sqlName, type }: Column): string {
+  if (SHORT.test(type)) return sqlName;
   return CASTS.test(type) ? `${sqlName}::text` : asText(sqlName);
 }
 
@@ -28,39 +31,46 @@ export function printsAlike({ type, typeCategory }: Column): boolean {
   return CASTS.test(type) || type === "tsvector" || "BSEIV".includes(typeCategory);
 }
 
-/** The output column `pgdrain_line`. `more` has the SQL for the text of further values. */
-export function lineOf(columns: readonly Column[], more: readonly string[] = []): Sql {
-  return raw(`ARRAY[${[...columns.map(textOf), ...more].join(", ")}]::text[]::text AS pgdrain_line`);
-}
-
-/** Some rows to store: a FROM item with `pgdrain_line`. */
-interface Lines {
+/** Some rows to store. `values` has the SQL for each value of one, and `from` may end in a WHERE. */
+export interface Contents {
+  readonly shape: Shape;
+  readonly values: readonly string[];
   readonly from: Sql;
-  readonly columns: readonly Column[];
   readonly mostRows: number;
 }
 
 /** Writes records of about a megabyte. A few short rows make one, which saves a pass over them. */
-export function insertRecords(archiveId: string, shape: Shape, { from, columns, mostRows }: Lines): Sql {
-  const isOne = columns.every(({ type }) => SHORT.test(type)) && mostRows * columns.length * 16 <= 4 * RECORD_BYTES;
-  const record = raw(`sum(octet_length(pgdrain_line)) OVER (ROWS UNBOUNDED PRECEDING) / ${RECORD_BYTES}`);
+export function insertRecords(archiveId: string, { shape, values, from, mostRows }: Contents): Sql {
+  const short = shape.short.map((i) => `v${i}`);
+  const long = values.map((_, i) => `v${i}`).filter((name) => !short.includes(name));
+  const isOne = long.length === 0 && mostRows * values.length * 16 <= 4 * RECORD_BYTES;
+  // The fence has a value turned into text once. One that is text already stays in its TOAST table until it is aggregated.
+  const rows = sql`(SELECT ${raw(values.map((value, i) => `${value} AS v${i}`).join(", "))} FROM ${from} ${raw(isOne ? "" : "OFFSET 0")}) own`;
+  const bytes = [`${16 * values.length}`, ...long.map((name) => `coalesce(octet_length(${name}), 0)`)].join(" + ");
+  const record = raw(`sum(${bytes}) OVER (ROWS UNBOUNDED PRECEDING) / ${RECORD_BYTES}`);
   return sql`
-    INSERT INTO pgdrain.archive_rows (archive_id, shape, row_count, bytes, rows)
-    SELECT ${archiveId}::int8, ${JSON.stringify(shape)}::jsonb, count(*), sum(octet_length(pgdrain_line)), array_agg(pgdrain_line)
-    FROM ${isOne ? sql`${from} HAVING count(*) > 0` : sql`(SELECT pgdrain_line, ${record} AS record FROM ${from}) numbered GROUP BY record`}`;
+    INSERT INTO pgdrain.archive_rows (archive_id, shape, row_count, short_values, long_values, bytes)
+    SELECT ${archiveId}::int8, ${JSON.stringify(shape)}::jsonb, *, pg_column_size(short) + pg_column_size(long)
+    FROM (SELECT count(*), ARRAY[${raw(short.map((name) => `array_agg(${name})::text`).join(", "))}]::text[] AS short,
+                 ARRAY[${raw(long.map((name) => `array_agg(${name})`).join(", "))}]::text[] AS long
+          FROM ${isOne ? sql`${rows} HAVING count(*) > 0` : sql`(SELECT *, ${record} AS record FROM ${rows}) numbered GROUP BY record`}) records`;
 }
 
-/** For `pgdrain_found AS (DELETE … RETURNING …)`: one more output, and one more item of its WITH. */
+/** For `pgdrain_found AS (DELETE … RETURNING …)`: more outputs, and one more item of its WITH. */
 export function copyOfDeleted(
-  { archiveId, limit }: { archiveId?: string; limit: number },
+  { archiveId, limit: mostRows }: { archiveId?: string; limit: number },
   table: Table,
-): [output: Sql, item: Sql] {
+): [outputs: Sql, item: Sql] {
   if (!archiveId) return [raw(""), raw("")];
   const { columns } = table;
-  const insert = insertRecords(archiveId, shapeOf(table, columns), {
+  const all = {
+    shape: shapeOf(table, columns),
+    values: columns.map(storedValue),
     from: raw("pgdrain_found"),
-    columns,
-    mostRows: limit,
-  });
-  return [sql`, ${lineOf(columns)}`, sql`, pgdrain_copy AS (${insert})`];
+    mostRows,
+  };
+  return [
+    raw(columns.map(({ sqlName }) => `, ${sqlName}`).join("")),
+    sql`, pgdrain_copy AS (${insertRecords(archiveId, all)})`,
+  ];
 }

@@ -10,6 +10,8 @@ export interface Shape {
   readonly label: string;
   /** A row starts with these, as they were. `ctid` may be among them, and means nothing after its batch. */
   readonly columns: readonly string[];
+  /** The positions in a row whose values are in `short_values`. The others are in `long_values`. */
+  readonly short: readonly number[];
   /** Absent for deleted rows. */
   readonly update?: {
     /** The columns that were set. What each was set to follows the values of `columns`. */
@@ -47,8 +49,16 @@ export function asText(expression: string): string {
 
 /** A subquery for the rows of one shape among the records that `where` picks, each as the text[] `pgdrain_values`. */
 export function storedRows(shape: Shape, where: Sql): Sql {
-  return sql`(SELECT unnest(rows)::text[] AS pgdrain_values FROM pgdrain.archive_rows
-    WHERE ${where} AND shape = ${JSON.stringify(shape)}::jsonb OFFSET 0)`;
+  let longs = 0;
+  const values = [...shape.columns, ...(shape.update?.set ?? [])].map((_, i) =>
+    shape.short.includes(i)
+      ? `unnest(short[${shape.short.indexOf(i) + 1}]::text[])`
+      : `unnest(long[${++longs}:${longs}])`,
+  );
+  // The inner slices fetch each array from the TOAST table once, and not once for each column.
+  return sql`(SELECT ARRAY[${raw(values.join(", "))}] AS pgdrain_values FROM (
+    SELECT short_values[:] AS short, long_values[:] AS long FROM pgdrain.archive_rows
+    WHERE ${where} AND shape = ${JSON.stringify(shape)}::jsonb OFFSET 0) records OFFSET 0)`;
 }
 
 export interface Part {

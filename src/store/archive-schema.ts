@@ -32,7 +32,7 @@ export const archives = pgdrain.table(
   ],
 );
 
-/** Rows of one table from one batch, about a megabyte a record. */
+/** Rows of one table from one batch, column by column, about a megabyte a record. */
 export const archiveRows = pgdrain.table(
   "archive_rows",
   {
@@ -43,8 +43,10 @@ export const archiveRows = pgdrain.table(
     shape: jsonb("shape").$type<Shape>().notNull(),
     rowCount: integer("row_count").notNull(),
     bytes: id("bytes").notNull(),
-    /** Each is the text of a text[], with the values that `shape` describes. */
-    rows: text("rows").array().notNull(),
+    /** For each column of numbers, times and the like, the text of an array of its values, which is compact. */
+    shortValues: text("short_values").array().notNull(),
+    /** For each other column an array of its values as text, which need no escaping: `long_values[column][row]`. */
+    longValues: text("long_values").array().notNull(),
   },
   (table) => [index("archive_rows_by_batch").on(table.archiveId, table.batch)],
 );

@@ -158,6 +158,26 @@ test("values come back as they were, under other session settings", async () => 
   expect(await contents(db)).toEqual(before);
 });
 
+test("every kind of column comes back, from a table as wide as can be and from values that fill several records", async () => {
+  const columns = Array.from({ length: 1_599 }, (_, i) => `c${i} ${i % 2 ? "smallint" : "text"}`);
+  const { db, before } = await drained(
+    `CREATE DOMAIN amount AS int CHECK (VALUE > 0);
+    CREATE TABLE wide (project_id int REFERENCES projects ON DELETE CASCADE, ${columns});
+    INSERT INTO wide (project_id, c0, c1597, c1598) VALUES (1, 'a', 1, 'z'), (1, NULL, NULL, NULL);
+    CREATE TABLE short (project_id int REFERENCES projects ON DELETE CASCADE, a amount, b boolean, r real, u uuid, t timetz, d date);
+    INSERT INTO short VALUES (1, 1, true, '-0', gen_random_uuid(), '24:00+03', '0044-03-15 BC'), (1, NULL, NULL, NULL, NULL, NULL, NULL);
+    CREATE TABLE files (project_id int REFERENCES projects ON DELETE CASCADE, a text COLLATE "C", b text COLLATE "POSIX", raw bytea);
+    INSERT INTO files SELECT 1, repeat('"' || n, 200000), nullif(n, 3), repeat('x', 100000)::bytea FROM generate_series(1, 8) n`,
+    { batchSize: 1_000 },
+  );
+  const [files] = await db.query(`
+    SELECT count(*)::int AS records, max(bytes)::int AS largest FROM pgdrain.archive_rows WHERE shape ->> 'label' = 'public.files'`);
+  expect(files?.records).toBeGreaterThan(3);
+  expect(files?.largest).toBeLessThan(2 * 2 ** 20);
+  await undo(db);
+  expect(await contents(db)).toEqual(before);
+});
+
 test("a reference that the application has changed stays, and a new column takes its default", async () => {
   const { db } = await drained();
   await db.query("UPDATE pins SET a = 3 WHERE id IN (1, 2); ALTER TABLE issues ADD state text NOT NULL DEFAULT 'open'");

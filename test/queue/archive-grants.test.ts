@@ -17,7 +17,7 @@ test("the migration opens the archive to a role that works, and only its size to
     ${script(files.slice(position))}`);
   const privileges = await db.query(`
     SELECT has_table_privilege(role, 'pgdrain.archive_rows', 'INSERT') AS writes,
-           has_column_privilege(role, 'pgdrain.archive_rows', 'rows', 'SELECT') AS reads,
+           has_column_privilege(role, 'pgdrain.archive_rows', 'short_values', 'SELECT') OR has_column_privilege(role, 'pgdrain.archive_rows', 'long_values', 'SELECT') AS reads,
            has_column_privilege(role, 'pgdrain.archive_rows', 'bytes', 'SELECT')
              AND has_table_privilege(role, 'pgdrain.archives', 'SELECT') AS lists
     FROM unnest(ARRAY['${worker}', '${watcher}']::name[]) role`);

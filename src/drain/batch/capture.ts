@@ -10,31 +10,54 @@ import { DrainError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { goes, type Step } from "../../rows/level-query.ts";
 import { valuesSetBy } from "../../rows/new-values.ts";
-import { insertRecords, lineOf, printsAlike, rootOf, shapeOf } from "../../rows/records.ts";
+import { type Contents, insertRecords, printsAlike, rootOf, shapeOf, storedValue } from "../../rows/records.ts";
 import { atCtids, CTID, identityOf } from "../../rows/row.ts";
-import { asText, quoted, type Shape, useExactText } from "../../rows/shape.ts";
+import { asText, quoted, type Shape, storedRows, useExactText } from "../../rows/shape.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { addTallies } from "../counts.ts";
 import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
 
-interface Copy {
+interface Copy extends Contents {
   readonly physical: Table;
-  readonly ctids: readonly string[];
-  readonly shape: Shape;
-  readonly columns: readonly Column[];
-  /** The SQL for the text of what `shape.update.set` is set to. */
-  readonly newValues: readonly string[];
-  /** Its rows have no key, and may not get just the new values that were foreseen. */
+  /** A trigger may keep its rows, or they have no key and may get other new values than were foreseen. */
   readonly isDoubtful?: boolean;
   /** The ids of the records that it has written. */
   readonly records: string[];
 }
 
+/** With no schema in the path, a regclass is written with its own. */
+const QUALIFIED = { search_path: "pg_catalog" };
+
 const namesOf = (columns: readonly Column[]): string[] => columns.map(({ name }) => name);
+const stored = (position: number): string => `pgdrain_values[${position + 1}]`;
 
 function copyOf(physical: Table, ctids: readonly string[], columns: readonly Column[], update?: Shape["update"]): Copy {
-  return { physical, ctids, columns, shape: shapeOf(physical, columns, update), newValues: [], records: [] };
+  const from = sql`ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)}`;
+  const shape = shapeOf(physical, columns, update);
+  return { physical, shape, values: columns.map(storedValue), from, mostRows: ctids.length, records: [] };
+}
+
+/**
+ * A row without a key is found again by all its values, and the update for one foreign key can make that for another
+ * pass it over. Only currtid2, which the server keeps for its ODBC driver, follows such a row to its latest version.
+ * It cannot follow one to another partition.
+ */
+function withNewValues({ physical, shape }: Copy, rows: Sql): Sql {
+  const texts = shape.update?.set.map((name) => `${asText(quoted(name))} COLLATE "default"`);
+  return sql`(
+    SELECT coalesce((SELECT ${raw(`pgdrain_values[:${shape.columns.length}] || ARRAY[${texts}]`)}
+                     FROM ONLY ${raw(physical.sqlName)} WHERE ctid = pgdrain_ctid), pgdrain_values) AS pgdrain_values
+    FROM (SELECT pgdrain_values, currtid2(${physical.sqlName}, pgdrain_values[1]::tid) AS pgdrain_ctid
+          FROM ${rows} stored OFFSET 0) followed OFFSET 0) mended`;
+}
+
+/** A trigger can keep a row, and with it the rows below. */
+function withoutKeptRows({ physical, shape }: Copy, rows: Sql): Sql {
+  const matches = identityOf(physical).map((column) =>
+    equalsText(column, raw(stored(shape.columns.indexOf(column.name)))),
+  );
+  return sql`${rows} stored WHERE NOT EXISTS (SELECT FROM ONLY ${raw(physical.sqlName)} WHERE ${join(matches, " AND ")})`;
 }
 
 /** Writes one batch's rows to an archive, in that batch's transaction. No value leaves the server. */
@@ -61,22 +84,18 @@ export class Capture {
   async copy(tx: Connection, walk: Walk, isCopied: (step: Step) => boolean): Promise<void> {
     const locked = walk.found.filter((found) => goes(found) && !isCopied(found)).flatMap(({ sets }) => sets);
     for (const [physical, sets] of Map.groupBy(locked, ({ table }) => table)) {
-      const place = this.#canStay(physical) && identityOf(physical).includes(CTID) ? [CTID] : [];
+      const isDoubtful = this.#canStay(physical);
+      const place = isDoubtful && identityOf(physical).includes(CTID) ? [CTID] : [];
       const ctids = sets.flatMap((set) => set.ctids);
-      this.#copies.push(copyOf(physical, ctids, [...physical.columns, ...place]));
+      this.#copies.push({ ...copyOf(physical, ctids, [...physical.columns, ...place]), isDoubtful });
     }
     await this.#planUpdates(tx, walk);
     if (this.#copies.length === 0) return;
-    // With no schema in the path, a regclass is written with its own.
-    const end = useExactText(tx, { search_path: "pg_catalog" });
-    for (const { physical, ctids, shape, columns, newValues, records } of this.#copies) {
-      const line = lineOf(columns, newValues);
-      const from = sql`(SELECT ${line} FROM ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)} OFFSET 0) lines`;
-      tx.queue(
-        sql`${insertRecords(this.archiveId, shape, { from, columns, mostRows: ctids.length })} RETURNING id`,
-        ({ rows }) => records.push(...rows.flat()),
+    const end = useExactText(tx, QUALIFIED);
+    for (const copy of this.#copies)
+      tx.queue(sql`${insertRecords(this.archiveId, copy)} RETURNING id`, ({ rows }) =>
+        copy.records.push(...rows.flat()),
       );
-    }
     end();
   }
 
@@ -87,57 +106,20 @@ export class Capture {
 
   /** Once the rows have changed: mends the copies of those that did not change as the walk foresaw. */
   async review(tx: Connection): Promise<void> {
-    await this.#dropKeptRows(tx);
-    await this.#readNewValues(tx);
+    for (const copy of this.#copies.filter(({ isDoubtful }) => isDoubtful)) {
+      if (copy.records.length === 0) await tx.flush();
+      const { shape, values, mostRows, records } = copy;
+      const isOld = sql`id = ANY (${records}::int8[])`;
+      const from = (shape.update ? withNewValues : withoutKeptRows)(copy, storedRows(shape, isOld));
+      const mended = insertRecords(this.archiveId, { shape, values: values.map((_, i) => stored(i)), from, mostRows });
+      const end = useExactText(tx, shape.update && QUALIFIED);
+      tx.queue(sql`WITH old AS (DELETE FROM pgdrain.archive_rows WHERE ${isOld}) ${mended}`);
+      end();
+    }
     tx.queue(
       sql`SELECT shape ->> 'label', sum(row_count) FROM pgdrain.archive_rows WHERE ${this.#isOwn} AND NOT shape ? 'update' GROUP BY 1`,
       ({ rows }) => (this.#stored = Object.fromEntries(rows.map(([label, count]) => [label, Number(count)]))),
     );
-  }
-
-  /**
-   * A row without a key is found again by all its values, and the update for one foreign key can make that for another
-   * pass it over. Only currtid2, which the server keeps for its ODBC driver, follows such a row to its latest version.
-   * It cannot follow one to another partition.
-   */
-  async #readNewValues(tx: Connection): Promise<void> {
-    const keyless = this.#copies.filter(({ isDoubtful }) => isDoubtful);
-    if (keyless.length === 0) return;
-    await tx.flush();
-    const end = useExactText(tx, { search_path: "pg_catalog" });
-    for (const { physical, shape, records } of keyless) {
-      const newValues = shape.update?.set.map((name) => asText(quoted(name))).join(", ");
-      tx.queue(sql`
-        UPDATE pgdrain.archive_rows SET rows = ARRAY(
-          SELECT coalesce((SELECT (${raw(`(pgdrain_line::text[])[:${shape.columns.length}] || ARRAY[${newValues}]`)})::text
-                           FROM ONLY ${raw(physical.sqlName)} WHERE ctid = pgdrain_ctid), pgdrain_line)
-          FROM (SELECT line AS pgdrain_line, currtid2(${physical.sqlName}, (line::text[])[1]::tid) AS pgdrain_ctid
-                FROM unnest(rows) line OFFSET 0) lines)
-        WHERE id = ANY (${records}::int8[])`);
-    }
-    end();
-  }
-
-  /** A trigger can keep a row, and with it the rows below. */
-  async #dropKeptRows(tx: Connection): Promise<void> {
-    const doubtful = this.#copies.filter(({ physical, shape }) => !shape.update && this.#canStay(physical));
-    if (doubtful.length === 0) return;
-    await tx.flush();
-    const end = useExactText(tx);
-    for (const { physical, shape, records } of doubtful) {
-      const matches = identityOf(physical).map((column) =>
-        equalsText(column, raw(`(pgdrain_line::text[])[${shape.columns.indexOf(column.name) + 1}]`)),
-      );
-      tx.queue(
-        sql`
-          UPDATE pgdrain.archive_rows SET (rows, row_count, bytes) = (
-            SELECT coalesce(array_agg(pgdrain_line), '{}'), count(*), coalesce(sum(octet_length(pgdrain_line)), 0)
-            FROM unnest(rows) pgdrain_line
-            WHERE NOT EXISTS (SELECT FROM ONLY ${raw(physical.sqlName)} WHERE ${join(matches, " AND ")}))
-          WHERE id = ANY (${records}::int8[])`,
-      );
-    }
-    end();
   }
 
   /**
@@ -208,7 +190,11 @@ export class Capture {
       const isSure = ({ action, parent }: ForeignKey): boolean =>
         action !== "SET DEFAULT" && !parent.physicalTables.some((physical) => this.#canStay(physical));
       const isDoubtful = !key && (foreignKeys.size > 1 || ![...foreignKeys].every(isSure) || table.triggers.length > 0);
-      this.#copies.push({ ...copy, isDoubtful, newValues: set.map(({ name }) => newValues.get(name) as string) });
+      this.#copies.push({
+        ...copy,
+        isDoubtful,
+        values: [...copy.values, ...set.map(({ name }) => newValues.get(name) as string)],
+      });
     }
   }
 }
