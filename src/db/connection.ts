@@ -55,8 +55,11 @@ export class Connection {
     return raw(`current_setting(${name})`);
   }
 
-  /** Sends a statement with the next round trip. What `onResult` throws is that round trip's error. */
-  queue(statement: Sql, onResult?: (result: Result) => void): void {
+  /**
+   * Sends a statement with the next round trip. What `onResult` throws is that round trip's error.
+   * `_example` gives rows that it might return, for a `Transcript`.
+   */
+  queue(statement: Sql, onResult?: (result: Result) => void, _example?: () => string[][]): void {
     if (this.#endsAt !== undefined) {
       if (performance.now() > this.#endsAt) throw new TimeIsUp();
       // statement_timeout starts anew with each statement, and transaction_timeout would end the session.

@@ -91,7 +91,7 @@ export async function attempt<Part>(
   let outcome = await runBatch(slice, batch, next);
   // What the server objects to may be the fast path's doing, so the usual one has the last word.
   const objection = outcome instanceof Rollback && outcome.details.message;
-  if (objection && chooseExecutor(slice.schema, batch) === bySetsAsReplica) {
+  if (objection && chooseExecutor(graph, batch) === bySetsAsReplica) {
     batch = { ...batch, isFast: false };
     outcome = await runBatch(slice, batch, next);
     if (!(outcome instanceof Rollback)) {

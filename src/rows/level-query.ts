@@ -93,8 +93,14 @@ export function mustList(graph: Graph, step: Step): boolean {
   );
 }
 
-/** A step's statement, and how to read its result. */
-export function levelQuery(graph: Graph, step: Step, manner: Manner): [Sql, (rows: string[][]) => Found] {
+interface LevelQuery {
+  readonly statement: Sql;
+  read(rows: string[][]): Found;
+  /** One row that goes or is updated in each table, and none that protects. */
+  example(): string[][];
+}
+
+export function levelQuery(graph: Graph, step: Step, manner: Manner): LevelQuery {
   const tables = tablesOf(step.rows);
   const isDelete = manner.action === "DELETE";
   const unique = (columns: Column[]): Column[] => [...new Map(columns.map((each) => [each.name, each])).values()];
@@ -117,7 +123,7 @@ export function levelQuery(graph: Graph, step: Step, manner: Manner): [Sql, (row
       ...columns.map(({ sqlName }, i) => `${sqlName}::text AS pgdrain_value_${i}`),
     ].join(", "),
   );
-  const limit = raw(Number.isFinite(manner.limit) ? `LIMIT ${manner.limit + 1}` : "");
+  const limit = sql`LIMIT ${Number.isFinite(manner.limit) ? manner.limit + 1 : null}`;
   const select = (where: Sql): Sql =>
     sql`SELECT ${outputs} FROM ${fromSelection(step.rows)} WHERE ${where} ${limit} ${raw(manner.action ?? "")}`;
   const lastFound = ({ name, type }: Column): Sql =>
@@ -130,7 +136,7 @@ export function levelQuery(graph: Graph, step: Step, manner: Manner): [Sql, (row
   }
   const lists = columns.map((_, i) => raw(`, json_agg(pgdrain_value_${i})`));
   const ctids = raw(manner.lists ? "array_to_string(array_agg(pgdrain_ctid), ' ')" : "NULL");
-  const query = sql`
+  const statement = sql`
     WITH ${raw(manner.repeats ? "RECURSIVE " : "")}pgdrain_found AS (${found})${copy}
     SELECT ${raw(tables.length === 1 && step.rows.physical ? `${tables[0]?.oid}` : "pgdrain_table")}, count(*), sum(pgdrain_bytes), ${ctids}${join(lists, "")}
     FROM (SELECT * FROM pgdrain_found ${manner.repeats ? limit : raw("")}) found ${raw(step.rows.physical ? "" : "GROUP BY 1")}`;
@@ -145,5 +151,10 @@ export function levelQuery(graph: Graph, step: Step, manner: Manner): [Sql, (row
     });
     return { ...step, count: sum(1), hookBytes: sum(2), sets };
   };
-  return [query, read];
+  const ctid = manner.lists ? `(0,${goes(step) ? 1 : 2})` : "";
+  const example = (): string[][] =>
+    step.foreignKey?.role === "protect"
+      ? []
+      : tables.map(({ oid }) => [oid, "1", "0", ctid, ...columns.map(() => '[""]')]);
+  return { statement, read, example };
 }

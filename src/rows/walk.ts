@@ -129,8 +129,8 @@ export class Walk {
     for (const step of steps) {
       const repeats =
         depth >= DEEP - 1 && !!step.foreignKey && !!this.#rules.repeats?.(step.foreignKey) && canRepeat(step, width);
-      const [query, read] = levelQuery(this.#graph, step, { ...this.#manner(step), repeats });
-      this.#tx.queue(query, ({ rows }) => level.push(...this.#withoutSeen(read(rows))));
+      const { statement, read, example } = levelQuery(this.#graph, step, { ...this.#manner(step), repeats });
+      this.#tx.queue(statement, ({ rows }) => level.push(...this.#withoutSeen(read(rows))), example);
     }
     await this.#tx.flush();
     this.levels.push(level);

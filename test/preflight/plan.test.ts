@@ -94,7 +94,7 @@ test("the server parses every statement that is shown for approval", async () =>
     ${below("issues", "runs", 1, "RESTRICT")} CREATE TABLE "Odd name" (owner text, kind text)`);
   const links = [{ from: '"Odd name".owner', to: "issues.id", where: "kind = 'Issue' -- not users" }];
   const engine = engineOn(db, { links, follow: ["runs.issue_id"], parents: { projects: { where: "doomed -- soft" } } });
-  const text = describeStatements(await engine.schema({ table: ["projects"] }));
+  const text = await describeStatements(await engine.schema({ table: ["projects"] }));
   const statements = text.split(/;$/gm).filter((statement) => /^(SELECT|UPDATE|DELETE|WITH)/m.test(statement));
   for (const [i, statement] of statements.entries()) await db.query(`PREPARE s${i} AS ${statement}`);
   for (const table of ["projects", "issues", "runs", "likes", '"Odd name"'])

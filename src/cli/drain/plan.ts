@@ -29,7 +29,7 @@ export async function plan(session: Session, table: string, words: string[], opt
 
   const subject = key ? parentRoot(schema, key).description : `${bulk ? "the chosen rows of " : ""}${found.table}`;
   const view = { ...found, subject, isFast: schema.isFast, file: session.configFile || undefined };
-  const sql = options.sql && describeStatements(schema);
+  const sql = options.sql && (await describeStatements(schema));
   const diagram = options.format === "mermaid" ? mermaid(found) : undefined;
   const drawing = sql ?? diagram ?? (options.format && tree(found));
   session.print({ ...found, sql, mermaid: diagram }, drawing ?? (options.all ? wholePlanText : planText)(view));

@@ -5,7 +5,7 @@ import { DEFAULT_LIMITS } from "../../db/transaction.ts";
 import { keptRow } from "../../preflight/probe.ts";
 import { takeTurnForLocks } from "../../rows/lock-table.ts";
 import { rowsQuery } from "../../rows/select.ts";
-import { chooseExecutor } from "../execute/choose.ts";
+import { execute } from "../execute/choose.ts";
 import { rowsByHook } from "../hook-calls.ts";
 import type { Slice } from "../slice.ts";
 import type { BatchReport } from "../types.ts";
@@ -35,7 +35,6 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
   const counters = new Counters(schema.graph, scope);
   const path = anchor && new AncestorPath(schema, anchor, counters);
   const capture = archiveId && batch.changes.length > 0 ? new Capture(archiveId, schema.graph) : undefined;
-  const executor = chooseExecutor(schema, { ...batch, capture });
   const startedAt = performance.now();
   let isCheckingDeferred = false;
   let accepted: { applied: Applied; report: BatchReport; transactionId: string; isSent?: true } | undefined;
@@ -56,7 +55,7 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
     const reads: Applied["reads"] = { before: [], after: [] };
     for (const query of batch.reads?.before ?? []) tx.queue(query, ({ rows }) => reads.before.push(rows));
     if (limits.lockMs) tx.set("lock_timeout", limits.lockMs);
-    const executed = await executor.run(tx, schema, { ...batch, capture }, path);
+    const executed = await execute(tx, schema.graph, { ...batch, capture }, path);
     tx.queue(raw("SELECT"), () => (isCheckingDeferred = true));
     tx.queue(raw("SET CONSTRAINTS ALL IMMEDIATE"), () => (isCheckingDeferred = false));
     tx.limitTime(undefined);

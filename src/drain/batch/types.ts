@@ -1,4 +1,4 @@
-import type { Schema } from "../../catalog/load.ts";
+import type { Graph } from "../../catalog/graph.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Sql } from "../../db/sql.ts";
@@ -67,11 +67,8 @@ export interface Executed {
   readonly deliveries: HookCall[];
 }
 
-export interface Executor {
-  run(tx: Connection, schema: Schema, batch: Batch, path: AncestorPath | undefined): Promise<Executed>;
-  /** The statements that `run` sends, or could. */
-  explain(schema: Schema, batch: Batch): Sql[];
-}
+/** One way to change a batch's rows. */
+export type Executor = (tx: Connection, graph: Graph, batch: Batch, path?: AncestorPath) => Promise<Executed>;
 
 /** A batch that is about to commit, or has. */
 export interface Applied {

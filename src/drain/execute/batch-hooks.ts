@@ -61,18 +61,20 @@ export class BatchHooks {
    */
   async call(selections: readonly PhysicalSelection[], beforeCall: () => void): Promise<PhysicalSelection[]> {
     const hooks = new Set(selections.flatMap(({ physical }) => this.#graph.hooksOn(physical)));
+    const called = new Set<Hook>();
     for (const hook of hooks) {
       const values = selections.flatMap(({ physical }) => this.#values.get(physical)?.get(hook) ?? []);
+      if (values.length === 0) continue;
       const named = (): HookRow[] =>
         values.map((row) => Object.fromEntries(hook.columns.map(({ name }, i) => [name, row[i] ?? null])));
       if (hook.afterDelete) this.#executed.deliveries.push({ hook: hook.name, rows: named() });
       if (!hook.beforeDelete) continue;
+      called.add(hook);
       beforeCall();
       await runBeforeDelete(this.#tx, hook, named(), this.#limits.milliseconds);
     }
     const doubtful = selections.filter(
-      ({ physical }) =>
-        hasDeleteTriggers(physical) && this.#graph.hooksOn(physical).some(({ beforeDelete }) => beforeDelete),
+      ({ physical }) => hasDeleteTriggers(physical) && this.#graph.hooksOn(physical).some((hook) => called.has(hook)),
     );
     const left = doubtful.length > 0 ? await this.#tx.all(doubtful.map((rows) => sql`${rowsQuery(rows)} LIMIT 1`)) : [];
     return selections.filter((rows) => left[doubtful.indexOf(rows)]?.rowCount !== 0);

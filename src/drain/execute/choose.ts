@@ -1,5 +1,5 @@
 import { canBlock } from "../../catalog/foreign-keys.ts";
-import type { Schema } from "../../catalog/load.ts";
+import type { Graph } from "../../catalog/graph.ts";
 import type { Table } from "../../catalog/types.ts";
 import { tablesOf } from "../../rows/select.ts";
 import type { Batch, Executor } from "../batch/types.ts";
@@ -7,7 +7,7 @@ import { byCascade } from "./cascade.ts";
 import { bySets, bySetsAsReplica } from "./sets.ts";
 
 /** The one place that decides how a batch deletes its rows. */
-export function chooseExecutor({ graph }: Schema, { changes, anchor, hasBlockers, capture, isFast }: Batch): Executor {
+export function chooseExecutor(graph: Graph, { changes, anchor, hasBlockers, capture, isFast }: Batch): Executor {
   const deleted = changes.flatMap(({ rows, action }) => (action === "delete" ? tablesOf(rows) : []));
   // A part of a drain must not update, or stop at, a row that the whole would have deleted first.
   const isPart = !!anchor?.path.length;
@@ -29,3 +29,5 @@ export function chooseExecutor({ graph }: Schema, { changes, anchor, hasBlockers
   if (gains) return bySetsAsReplica;
   return needsSets || capture ? bySets : byCascade;
 }
+
+export const execute: Executor = (tx, graph, batch, path) => chooseExecutor(graph, batch)(tx, graph, batch, path);

@@ -13,7 +13,7 @@ import type { Batch } from "../batch/types.ts";
 /** A value of session_replication_role. */
 export type Role = "origin" | "replica";
 
-export interface Write {
+interface Write {
   readonly role: Role;
   readonly statement: Sql;
   readonly endsAs?: Role;
@@ -21,14 +21,11 @@ export interface Write {
 
 /** What the executor by sets does with each table's rows. Reads only the catalog. */
 export class SetPlan {
-  /** The server's foreign key triggers are off wherever that is safe. */
-  readonly isFast: boolean;
   readonly #graph: Graph;
   readonly #batch: Batch;
   readonly #atOnce = new Map<Table, boolean>();
 
-  constructor(graph: Graph, batch: Batch, isFast: boolean) {
-    this.isFast = isFast;
+  constructor(graph: Graph, batch: Batch) {
     this.#graph = graph;
     this.#batch = batch;
   }
@@ -49,7 +46,7 @@ export class SetPlan {
 
   isReplica(physical: Table): boolean {
     return (
-      this.isFast &&
+      this.#batch.isFast &&
       whyOrigin(physical).length === 0 &&
       !this.#graph.foreignKeysTo(physical).some((foreignKey) => this.#isGuarded(foreignKey))
     );
@@ -63,7 +60,7 @@ export class SetPlan {
     if (!this.#meetsTrigger(physical) || this.#isOwn(physical)) return false;
     const ways = this.#graph.foreignKeysFrom(physical).filter(({ role }) => role === "cascade");
     if (ways.some((foreignKey) => this.#isGuarded(foreignKey))) return true;
-    return !this.isFast && !blocking.has(physical) && ways.every(({ origin }) => origin === "server");
+    return !this.#batch.isFast && !blocking.has(physical) && ways.every(({ origin }) => origin === "server");
   }
 
   /** The rows to detach from a group of tables before its DELETE. Those that go in that DELETE need no update. */
@@ -115,7 +112,7 @@ export class SetPlan {
     const cascades = ({ role, origin }: ForeignKey): boolean => role === "cascade" && origin === "server";
     const isAbove = (hooked: Table): boolean =>
       graph.below(hooked).foreignKeys.some((foreignKey) => graph.foreignKeysFrom(physical).includes(foreignKey));
-    if (this.isFast || this.#isOwn(physical) || !graph.foreignKeysFrom(physical).every(cascades)) return rows;
+    if (this.#batch.isFast || this.#isOwn(physical) || !graph.foreignKeysFrom(physical).every(cascades)) return rows;
     // Within one cascade, a row's second SET NULL can fail on a parent that has gone and is not yet cleared.
     const setsNull = graph.foreignKeysTo(physical).some(({ setColumns }) => setColumns.length > 0);
     if (setsNull || graph.hookedTables.some(isAbove)) return rows;
@@ -130,7 +127,7 @@ export class SetPlan {
   }
 
   #meetsTrigger(physical: Table): boolean {
-    return hasDeleteTriggers(physical) || (!this.isFast && this.#graph.belowTriggers.has(physical));
+    return hasDeleteTriggers(physical) || (!this.#batch.isFast && this.#graph.belowTriggers.has(physical));
   }
 
   #pointingAt(tables: readonly Table[], steps: readonly Step[]): Required<Step>[] {
@@ -149,7 +146,7 @@ export class SetPlan {
   #goesAtOnce(physical: Table): boolean {
     const graph = this.#graph;
     const cascadesAtOnce = (foreignKey: ForeignKey): boolean =>
-      this.isFast &&
+      this.#batch.isFast &&
       foreignKey.role === "cascade" &&
       foreignKey.where === undefined &&
       foreignKey.child.physicalTables.every((child) => this.#goesAtOnce(child));
@@ -160,7 +157,7 @@ export class SetPlan {
         graph.hooksOn(physical).length === 0 &&
         !this.#meetsTrigger(physical) &&
         this.#batch.capture?.copiesOnDelete(physical) !== false &&
-        (!this.isFast || this.isReplica(physical)) &&
+        (!this.#batch.isFast || this.isReplica(physical)) &&
         !graph.foreignKeysFrom(physical).some(canBlock);
       this.#atOnce.set(physical, isFree && graph.foreignKeysTo(physical).every(cascadesAtOnce));
     }
