@@ -76,7 +76,12 @@ export async function takeChunk<Of extends Target, Rollback extends Failure>(
     position.cursor = first.after();
     return "more";
   }
-  if (first.isNew) pace = { ...pace, fixed: undefined, baseline: undefined };
+  if (first.isNew && pace.baseline) {
+    // This size was only for measuring a fixed cost, and the table that it was meant for has ended.
+    position.pace = { ...pace, size: Math.max(1, pace.baseline.rows), baseline: undefined };
+    return "more";
+  }
+  if (first.isNew) pace = { ...pace, fixed: undefined };
   const care: Care = { level: pace.doubt > 0 || first.isNew ? "counted" : "tried", fixedMs: pace.fixed?.milliseconds };
 
   // Parallel batches run in lockstep: share locks that overlapped for good would starve an UPDATE of the parent.
