@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { DrainError, errorsAmong, usageError } from "../errors.ts";
 import { checkKey, keyAsText, keyValues, type Parent } from "../rows/parent.ts";
-import { findRoot, parentRoot, type Root, refusalOf } from "../rows/root.ts";
+import { parentRoot, type Root, refusalOf } from "../rows/root.ts";
+import { rowsQuery } from "../rows/select.ts";
 import type { Remarks } from "./batch/run.ts";
 import { progressOf } from "./counts.ts";
 import { Descent } from "./descent/descent.ts";
@@ -82,8 +83,7 @@ export async function drainSlice(
       );
     // A state that has lost its descent would pass for one whose parent has gone.
     const isUnproven = !slice.state.descent && !slice.state.isParentGone && !options.keepParent;
-    if (isUnproven && (await engine.db.read((tx) => findRoot(tx, { ...root, guard: undefined }))).rows.length > 0)
-      throw notAState();
+    if (isUnproven && (await exists(slice, root))) throw notAState();
     return drainSteps(slice, root, options);
   };
 
@@ -98,14 +98,17 @@ export async function drainSlice(
   }
 }
 
+async function exists({ engine }: Slice, root: Root): Promise<boolean> {
+  return (await engine.db.readAll([rowsQuery(root)])).some(({ rowCount }) => rowCount > 0);
+}
+
 /** Where the row has gone already, the rows that link to it are all that is left to do. */
 async function startAtLinks(slice: Slice<DrainState>, root: Root): Promise<void> {
   const leftovers = leftoversByKey(slice.schema.graph, root.values);
   if (leftovers.length === 0 || slice.state.leftovers.length > 0) return;
   const findings = await slice.schemaFindings();
   if (errorsAmong(findings).length > 0) throw refusalOf(root, findings);
-  if ((await slice.engine.db.read((tx) => findRoot(tx, { ...root, guard: undefined }))).rows.length === 0)
-    Object.assign(slice.state, { descent: undefined, isParentGone: true, leftovers });
+  if (!(await exists(slice, root))) Object.assign(slice.state, { descent: undefined, isParentGone: true, leftovers });
 }
 
 /** The parent and all below it; then its links once more. */

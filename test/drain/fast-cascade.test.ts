@@ -48,6 +48,17 @@ test("a small parent that the preflight refuses and the server accepts goes, as 
   await expectLikeSql(db, DELETE_PROJECT, () => drainAll(db, { ...FAST, batchSize: 1_000 }), 1_000);
 });
 
+test("such a parent waits for a locked row, and is not refused over it", async () => {
+  const db = await createDatabase(`${tree(2, 1)}
+    CREATE TABLE quotes (issue_id int REFERENCES issues ON DELETE CASCADE, quoted_id int REFERENCES issues);
+    INSERT INTO quotes VALUES (1, 2)`);
+  const holder = await db.connect();
+  await holder.query("BEGIN; SELECT FROM notes FOR UPDATE");
+  const onWait = async () => void (await holder.query("ROLLBACK"));
+  await drainAll(db, { ...FAST, batchSize: 1_000, observer: { onWait } });
+  expect(await db.count("projects")).toBe(1);
+});
+
 /** Runs `sql`, and commits as soon as another session waits for it: well before that wait times out. */
 async function commitOnceAwaited(db: TestDatabase, sql: string) {
   const client = await db.connect();

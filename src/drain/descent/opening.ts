@@ -15,11 +15,6 @@ import type { DescentState } from "./state.ts";
 type Outcome = "drained" | "cleared" | "pending";
 type DeleteWhole = () => Promise<Rollback | undefined>;
 
-/** Whether the server may still be asked, although there are errors. */
-function refusesOnlyBatches(errors: readonly Finding[]): boolean {
-  return errors.length > 0 && errors.every(({ code }) => code !== "fast_cascade_denied");
-}
-
 /** After this many lock conflicts, even a light row is split: a smaller batch needs fewer locks at once. */
 export const MOST_CONFLICTS = 3;
 
@@ -45,49 +40,64 @@ export class Opening {
     // An archive needs the rows, as a hook does.
     const isNative = !this.#slice.archiveId && tablesOf(this.#root).every((physical) => graph.serverCascades(physical));
     const native = isNative ? deleteWhole : undefined;
-    if (this.#state.preflight) return this.#continuePreflight(this.#state.preflight, isFast ? native : undefined);
-    const obstacles = async (): Promise<Finding[]> => errorsAmong(await this.#slice.schemaFindings());
+    const { preflight } = this.#state;
+    const first = !preflight && !isFast && (await this.#tryWhole(native, true));
+    if (first) return first;
+
+    const findings = await (preflight ? this.#continuePreflight(preflight) : this.#startPreflight());
+    if (!findings) return "pending";
+    const errors = errorsAmong(findings);
+    if (errors.length === 0) return "cleared";
     // With fastCascade a native DELETE is the slow way, and is only for a root that batches would refuse.
-    if (native && (!isFast || refusesOnlyBatches(await obstacles()))) {
-      const rollback = await native();
-      if (!rollback) return "drained";
-      const mustWait = async (): Promise<boolean> =>
-        rollback.reason === "busy" || ++this.#conflicts < MOST_CONFLICTS || (await obstacles()).length > 0;
-      if (rollback.isContention && (await mustWait())) return this.#slice.waitForLock().then(() => "pending");
-      if (rollback.reason === "violation" || rollback.reason === "rejected") this.#state.rejection = rollback.message;
-      this.hasTriedWhole = true;
-    }
-    await this.#startPreflight();
-    return "pending";
+    const last =
+      isFast && errors.every(({ code }) => code !== "fast_cascade_denied") && (await this.#tryWhole(native, false));
+    if (last) return last;
+    throw refusalOf(this.#root, findings);
   }
 
-  async #startPreflight(): Promise<void> {
+  /** Gives nothing if the root does not go so. A locked row is waited for, unless splitting may get past it. */
+  async #tryWhole(native: DeleteWhole | undefined, maySplit: boolean): Promise<Outcome | undefined> {
+    if (!native) return undefined;
+    const rollback = await native();
+    if (!rollback) return "drained";
+    const splits = async (): Promise<boolean> =>
+      maySplit &&
+      rollback.reason !== "busy" &&
+      ++this.#conflicts >= MOST_CONFLICTS &&
+      errorsAmong(await this.#slice.schemaFindings()).length === 0;
+    if (rollback.isContention && !(await splits())) return this.#slice.waitForLock().then(() => "pending");
+    if (rollback.reason === "violation" || rollback.reason === "rejected") this.#state.rejection = rollback.message;
+    this.hasTriedWhole = true;
+    return undefined;
+  }
+
+  /** Gives the findings if they keep it from starting. */
+  async #startPreflight(): Promise<Finding[] | undefined> {
     // The schema may be that of an earlier drain, and a warning has no batch to find it out of date.
     await this.#slice.requireCurrentSchema();
     const findings = await this.#slice.schemaFindings();
     this.#slice.notice(...findings);
-    if (!canReadRows(findings)) throw refusalOf(this.#root, findings);
+    if (!canReadRows(findings)) return findings;
     await this.#slice.engine.db.read(async (tx) => {
       // Before it refuses, it waits for any transaction that is making the guard true: its request has joined this drain.
       const found = await findRoot(tx, this.#root);
       requireRoot(this.#root, found.isAllowed ? found : await findRoot(tx, this.#root, "FOR SHARE"));
     }, "READ COMMITTED");
     this.#state.preflight = startPreflight();
+    return undefined;
   }
 
-  /** `lastResort` is a native DELETE that has not had its turn. */
-  async #continuePreflight(state: PreflightState, lastResort: DeleteWhole | undefined): Promise<Outcome> {
+  /** Gives the findings once it has ended. */
+  async #continuePreflight(state: PreflightState): Promise<Finding[] | undefined> {
     const { engine, schema } = this.#slice;
     this.#slice.activity = "its preflight is reading the rows below the parent";
     this.#preflight ??= new Preflight(engine.db, schema, this.#root, state, (row) => this.#goesAfterWork(row));
-    if (!(await this.#preflight.step())) return "pending";
+    if (!(await this.#preflight.step())) return undefined;
     const findings = [...this.#withRejection(state.findings), ...(await this.#slice.schemaFindings())];
-    const errors = errorsAmong(findings);
-    if (lastResort && refusesOnlyBatches(errors) && !(await lastResort())) return "drained";
-    if (errors.length > 0) throw refusalOf(this.#root, findings);
     const { guarded, cascadeOnly, released } = state.guards;
+    this.#preflight = undefined;
     Object.assign(this.#state, { preflight: undefined, guarded, cascadeOnly: Object.keys(cascadeOnly), released });
-    return "cleared";
+    return findings;
   }
 
   async #goesAfterWork(row: RowKey): Promise<boolean | undefined> {
