@@ -7,7 +7,7 @@ import type { Parent } from "./rows/parent.ts";
 
 export type { AfterDelete, BeforeDelete, FinishedDrain, HookRow, HookTransaction, OnFinished } from "./config/hooks.ts";
 export { type ConfigInput as Config, defineConfig } from "./config/schema.ts";
-export type { BatchReport as Batch, Counts, DrainResult, Observer, SavedState, Wait } from "./drain/types.ts";
+export type { BatchReport as Batch, Counts, DrainResult, Observer, SavedState } from "./drain/types.ts";
 export { DrainError, type ErrorKind, type Finding, type Progress } from "./errors.ts";
 export { cancelDrain, getDrain, waitForDrain } from "./library/drains.ts";
 export type { CancelOptions, Drain, DrainId, WaitOptions } from "./library/types.ts";
@@ -15,6 +15,7 @@ export type { Parent, ParentKey } from "./rows/parent.ts";
 export { type Enqueued, enqueue, enqueueBulk, type RequestOptions } from "./store/enqueue.ts";
 export type { Executor, Queryable } from "./store/executor.ts";
 export type { DrainStatus } from "./store/types.ts";
+export type { Wait } from "./throttle/wait.ts";
 
 /** Any settings of the configuration, and those of this one call. */
 export type DrainOptions = ConfigInput & DrainSliceOptions;

@@ -5,8 +5,8 @@ import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
-import type { Wait } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
+import type { Wait } from "../throttle/wait.ts";
 import type { Restored } from "./replay.ts";
 
 /** The work that an archive belongs to. */

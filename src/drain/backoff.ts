@@ -2,8 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Pool } from "pg";
 import type { Connection } from "../db/connection.ts";
 import { raw } from "../db/sql.ts";
+import { hidesLock, type Wait } from "../throttle/wait.ts";
 import { pause } from "../timers.ts";
-import type { Observer, Wait } from "./types.ts";
+import type { Observer } from "./types.ts";
 
 const FIRST_BACKOFF_MS = 25;
 const LONGEST_BACKOFF_MS = 2_000;
@@ -13,11 +14,6 @@ const BLOCKER_POLL_MS = 15;
 
 async function blockerOf(pool: Pool, backendPid: number): Promise<number | null> {
   return (await pool.query("SELECT (pg_blocking_pids($1))[1] AS pid", [backendPid])).rows[0].pid;
-}
-
-/** Other work can use up the rate between two tries for a lock. It is still the lock that keeps this work back. */
-export function hidesLock(wait: Wait | undefined, earlier: { readonly reason: string } | null | undefined): boolean {
-  return wait?.reason === "rate" && earlier?.reason === "lock";
 }
 
 /** Waits on a slice's behalf, and tells the observer why. */

@@ -7,7 +7,7 @@ import { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { errorsAmong, type Finding } from "../errors.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
-import { Throttle } from "./throttle.ts";
+import { Throttle } from "../throttle/throttle.ts";
 
 /** A table to load the schema for, and further tables that the same work names. Each comes with its setting. */
 export interface SchemaRequest {

@@ -1,6 +1,7 @@
 import type { ClientBase } from "pg";
 import type { HookRow } from "../config/hooks.ts";
 import type { Finding, Progress } from "../errors.ts";
+import type { Wait } from "../throttle/wait.ts";
 
 /** Tables go by `schema.table`, unquoted, with partitions under their root. */
 export interface Counts {
@@ -34,16 +35,6 @@ export interface BatchReport extends Counts {
   readonly skippedByKey: Record<string, number>;
   /** Rows that turned out to stay, after some of what lay below them had gone. */
   readonly partialRows: readonly string[];
-}
-
-/** Why the work is standing still. */
-export interface Wait {
-  readonly reason: "lock" | "replica_lag" | "window" | "rate" | "query" | "connection" | "stalled";
-  readonly detail: string;
-  /** For a lock, the session that holds it, where it could be seen. */
-  readonly blockingPid?: number;
-  /** How long it makes sense to leave the work alone. */
-  readonly retryInMs: number;
 }
 
 export interface Observer {

@@ -1,11 +1,11 @@
 import { hostname } from "node:os";
 import type { Engine } from "../drain/engine.ts";
-import type { Wait } from "../drain/types.ts";
 import type { archives } from "../store/archive-schema.ts";
 import { type SQL, sql } from "../store/drizzle.ts";
 import type { drains, runs } from "../store/schema.ts";
 import { storeOn } from "../store/store.ts";
 import type { ForegroundProcess } from "../store/types.ts";
+import type { Wait } from "../throttle/wait.ts";
 import { pause } from "../timers.ts";
 
 const HEARTBEAT_MS = 1_000;

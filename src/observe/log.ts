@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
-import type { Wait } from "../drain/types.ts";
 import { describeFinding, type Finding } from "../errors.ts";
+import type { Wait } from "../throttle/wait.ts";
 
 export function logFinding(logger: Logger, finding: Finding): void {
   logger[finding.severity === "error" ? "error" : "warn"]({ code: finding.code }, describeFinding(finding));

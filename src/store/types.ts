@@ -1,6 +1,6 @@
 import type { Forecast } from "../drain/forecast/rate.ts";
-import type { Wait } from "../drain/types.ts";
 import type { Progress } from "../errors.ts";
+import type { Wait } from "../throttle/wait.ts";
 
 // The library's declarations reach this file, so it imports nothing of drizzle, whose own do not pass a type check.
 

@@ -1,10 +1,11 @@
 import type { Logger } from "pino";
-import type { BatchReport, SavedState, SliceOptions, Wait } from "../drain/types.ts";
+import type { BatchReport, SavedState, SliceOptions } from "../drain/types.ts";
 import type { DrainError, Finding } from "../errors.ts";
 import type { WorkKind } from "../observe/metrics.ts";
 import type { StoredWait } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
 import type { Claim, WorkSource } from "../store/work.ts";
+import type { Wait } from "../throttle/wait.ts";
 
 export interface WorkRecord extends Claim {
   readonly state: SavedState | null;

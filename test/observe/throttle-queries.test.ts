@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Database } from "../../src/db/database.ts";
-import { Throttle } from "../../src/drain/throttle.ts";
 import { askQueries } from "../../src/throttle/queries.ts";
+import { Throttle } from "../../src/throttle/throttle.ts";
 import { read } from "../ops/support.ts";
 import { createDatabase, until } from "../support/database.ts";
 

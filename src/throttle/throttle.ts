@@ -1,12 +1,12 @@
 import type { Config } from "../config/schema.ts";
 import type { Database } from "../db/database.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { askQueries } from "../throttle/queries.ts";
-import { Rate } from "../throttle/rate.ts";
-import { type Replica, readReplicas } from "../throttle/replicas.ts";
-import { RATE_CHECK_MS, type RateLedger, SharedRate } from "../throttle/shared-rate.ts";
-import { untilWindow } from "../throttle/window.ts";
-import type { Wait } from "./types.ts";
+import { askQueries } from "./queries.ts";
+import { Rate } from "./rate.ts";
+import { type Replica, readReplicas } from "./replicas.ts";
+import { RATE_CHECK_MS, type RateLedger, SharedRate } from "./shared-rate.ts";
+import type { Wait } from "./wait.ts";
+import { untilWindow } from "./window.ts";
 
 type Settings = Config["throttle"];
 
