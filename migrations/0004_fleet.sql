@@ -14,18 +14,3 @@ CREATE TABLE "pgdrain"."workers" (
 	"started_at" timestamp with time zone DEFAULT now() NOT NULL,
 	"alive_until" timestamp with time zone DEFAULT now() NOT NULL
 );
-
---> statement-breakpoint
-
--- A role that could work before the upgrade can work after it: the new tables take the grants of the pauses.
-DO $$
-DECLARE
-  granted record;
-BEGIN
-  FOR granted IN
-    SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
-    FROM pg_class, aclexplode(relacl) WHERE oid = 'pgdrain.pauses'::regclass
-  LOOP
-    EXECUTE format('GRANT %s ON pgdrain.throttle, pgdrain.workers TO %s', granted.privilege_type, granted.role);
-  END LOOP;
-END $$;

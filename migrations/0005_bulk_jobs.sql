@@ -13,20 +13,6 @@ ALTER TABLE "pgdrain"."drains" ADD COLUMN "skipped_by_key" jsonb DEFAULT '{}'::j
 ALTER TABLE "pgdrain"."drains" ADD COLUMN "half_emptied" text;--> statement-breakpoint
 ALTER TABLE "pgdrain"."drain_keys" ADD CONSTRAINT "drain_keys_drain_id_drains_id_fk" FOREIGN KEY ("drain_id") REFERENCES "pgdrain"."drains"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 
--- A worker with the least privileges goes on working: whoever has the records has their keys.
-DO $$
-DECLARE
-  held record;
-BEGIN
-  FOR held IN
-    SELECT grantee::regrole, privilege_type FROM pg_class, aclexplode(relacl)
-    WHERE oid = 'pgdrain.drains'::regclass AND grantee NOT IN (0, relowner)
-  LOOP
-    EXECUTE format('GRANT %s ON pgdrain.drain_keys TO %s', held.privilege_type, held.grantee);
-  END LOOP;
-END $$;
---> statement-breakpoint
-
 -- The only step that runs with our privileges. Anyone can call it, so it checks all that could harm others.
 CREATE FUNCTION pgdrain.record_bulk_request(
   caller pgdrain.caller, parent regclass, columns text[], parts jsonb[], missing_keys integer, requester text, grace interval

@@ -31,19 +31,21 @@ CREATE UNIQUE INDEX "archives_by_run" ON "pgdrain"."archives" USING btree ("run_
 ALTER TABLE pgdrain.archive_rows ALTER short_values SET STORAGE EXTERNAL, ALTER long_values SET STORAGE EXTERNAL;
 --> statement-breakpoint
 
--- The new tables take the grants of the pauses. The rows are users' data, so a role that could only watch sees only their size.
+-- A role that could work or watch before the upgrade can do so after it: each table since 0004 takes the grants of an older one.
+-- Archived rows are users' data, so a role that could only watch sees only their size.
 DO $$
 DECLARE
   granted record;
 BEGIN
   FOR granted IN
-    SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role,
-           bool_or(privilege_type = 'DELETE') OVER (PARTITION BY grantee) AS works
-    FROM pg_class, aclexplode(relacl) WHERE oid = 'pgdrain.pauses'::regclass
+    SELECT name, privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role,
+           bool_or(privilege_type = 'DELETE') OVER (PARTITION BY name, grantee) AS works
+    FROM (VALUES ('throttle', 'pauses'), ('workers', 'pauses'), ('drain_keys', 'drains'), ('progress', 'pauses'),
+                 ('archives', 'pauses'), ('archive_rows', 'pauses')) added (name, older)
+    JOIN pg_class ON oid = ('pgdrain.' || older)::regclass, aclexplode(relacl)
   LOOP
-    EXECUTE format('GRANT %s ON pgdrain.archives TO %s', granted.privilege_type, granted.role);
-    IF granted.works THEN
-      EXECUTE format('GRANT %s ON pgdrain.archive_rows TO %s', granted.privilege_type, granted.role);
+    IF granted.works OR granted.name <> 'archive_rows' THEN
+      EXECUTE format('GRANT %s ON pgdrain.%I TO %s', granted.privilege_type, granted.name, granted.role);
     ELSIF granted.privilege_type = 'SELECT' THEN
       EXECUTE format('GRANT SELECT (archive_id, row_count, bytes) ON pgdrain.archive_rows TO %s', granted.role);
     END IF;

@@ -6,8 +6,8 @@ const folder = new URL("../../migrations/", import.meta.url);
 const files = readdirSync(folder).filter((name) => name.endsWith(".sql"));
 const script = (names: string[]) => names.map((name) => readFileSync(new URL(name, folder), "utf8")).join("\n");
 
-test("the migration opens the archive to a role that works, and only its size to one that watches", async () => {
-  const position = files.findIndex((name) => name.endsWith("_archives.sql"));
+test("an upgrade opens the new tables to the roles of the old, but shows one that watches only the archive's size", async () => {
+  const position = files.findIndex((name) => name.startsWith("0003_"));
   // Built-in roles stand in for the two, since roles outlive a test's database.
   const [worker, watcher] = ["pg_signal_backend", "pg_stat_scan_tables"];
   const db = await createDatabase(`
@@ -24,5 +24,14 @@ test("the migration opens the archive to a role that works, and only its size to
   expect(privileges).toEqual([
     { writes: true, reads: true, lists: true },
     { writes: false, reads: false, lists: true },
+  ]);
+  const access = await db.query(`
+    SELECT DISTINCT role, array_agg(privilege ORDER BY privilege) FILTER (WHERE has_table_privilege(role, c.oid, privilege)) AS privileges
+    FROM unnest(ARRAY['${worker}', '${watcher}']::name[]) role, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege, pg_class c
+    WHERE relnamespace = 'pgdrain'::regnamespace AND relkind = 'r' AND relname <> 'archive_rows'
+    GROUP BY role, c.oid ORDER BY 1`);
+  expect(access).toEqual([
+    { role: worker, privileges: ["DELETE", "INSERT", "SELECT", "UPDATE"] },
+    { role: watcher, privileges: ["SELECT"] },
   ]);
 });
