@@ -1,4 +1,5 @@
 import { hostname } from "node:os";
+import type { Pool } from "pg";
 import type { Engine } from "../drain/engine.ts";
 import type { archives } from "../store/archive-schema.ts";
 import { type SQL, sql } from "../store/drizzle.ts";
@@ -6,9 +7,10 @@ import type { drains, runs } from "../store/schema.ts";
 import { storeOn } from "../store/store.ts";
 import type { ForegroundProcess } from "../store/types.ts";
 import type { Wait } from "../throttle/wait.ts";
-import { pause } from "../timers.ts";
+import { pause, withTimeout } from "../timers.ts";
 
 const HEARTBEAT_MS = 1_000;
+const POOL_WAIT_MS = 2_000;
 const LEASE_MS = 8_000;
 
 export const thisProcess = (): ForegroundProcess => ({ host: hostname(), pid: process.pid });
@@ -16,6 +18,20 @@ export const thisProcess = (): ForegroundProcess => ({ host: hostname(), pid: pr
 /** A lone client has no heartbeat, which would land inside a batch. Its call ends with its budget. */
 export function aliveUntil({ db, config }: Engine): SQL {
   return sql`clock_timestamp() + make_interval(secs => ${(LEASE_MS + (db.pool ? 0 : config.budget.time)) / 1000})`;
+}
+
+/** While the pool is too busy for it, as with a long statement on its only connection, it is sent on a new one too. */
+async function sendPromptly(pool: Pool, statement: () => SQL): Promise<void> {
+  const send = (source: Pool): Promise<unknown> =>
+    storeOn(source)
+      .execute(statement())
+      .catch(() => {});
+  const sent = send(pool).then(() => true);
+  while (!(await withTimeout(() => sent, POOL_WAIT_MS, Error).catch(() => false))) {
+    const spare = new (pool.constructor as typeof Pool)(pool.options).on("error", () => {});
+    await send(spare);
+    void spare.end();
+  }
 }
 
 /** Tells a record, until `end`, that its process is alive and what it waits for. A session's lock would not survive a pooler. */
@@ -33,12 +49,11 @@ export class Lease {
         WHERE id = (SELECT id FROM ${table} WHERE ${isHeld} FOR UPDATE SKIP LOCKED)
         RETURNING set_config('synchronous_commit', 'off', true)`;
     };
-    const beat = async ({ signal }: AbortController): Promise<void> => {
-      const store = storeOn(engine.db.source);
+    const beat = async (pool: Pool, { signal }: AbortController): Promise<void> => {
       for (await pause(HEARTBEAT_MS, signal); !signal.aborted; await pause(HEARTBEAT_MS, signal))
-        await store.execute(renew()).catch(() => {});
+        await sendPromptly(pool, renew);
     };
-    this.#loop = engine.db.pool && beat(this.#stop);
+    this.#loop = engine.db.pool && beat(engine.db.pool, this.#stop);
   }
 
   waits(wait: Wait | undefined): void {

@@ -64,6 +64,16 @@ test("a drain reads as running from its start, and its receipt has the hooks tha
   expect((await runCommand(["show", id], { url: db.url })).stdout).toMatch(/afterDelete +issues +40/);
 });
 
+test("work whose batch holds the only connection of its pool does not read as lost", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const beforeDelete = async () => {
+    await lapse(db, "drains");
+    await until(async () => (await getDrain(db.pool, 1)).status === "running");
+  };
+  const hooks = { projects: { beforeDelete, timeout: "1 minute" } };
+  expect(await drain(db.openPool({ max: 1 }), PROJECT, { hooks })).toMatchObject({ status: "completed" });
+});
+
 test("an observer waits for a lock no longer than its batch does", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   const seen = new Set<number>();
