@@ -52,12 +52,16 @@ const OWNERS = raw(`pgdrain.archives a
   LEFT JOIN pgdrain.drains d ON d.id = a.drain_id LEFT JOIN pgdrain.runs r ON r.id = a.run_id`);
 const IS_FINISHED = raw(`(coalesce(d.finished_at, r.finished_at) IS NOT NULL OR coalesce(d.id, r.id) IS NULL)
   AND (coalesce(d.status, r.status) = 'running' AND coalesce(d.alive_until, r.alive_until) > statement_timestamp()) IS NOT TRUE`);
-const RESTORE = raw(`a.restore || CASE
-  WHEN a.status = 'restored' THEN jsonb_build_object('status', 'completed', 'finishedAt', a.written_at, 'waiting', NULL, 'error', NULL)
+/** As a Date is written in JSON. */
+const inJson = (time: Sql): Sql => sql`to_char((${time}) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
+const STARTED_AT = raw("(a.restore ->> 'startedAt')::timestamptz");
+const RESTORE = sql`a.restore || jsonb_build_object('startedAt', ${inJson(STARTED_AT)}) || CASE
+  WHEN a.status = 'restored' THEN jsonb_build_object('status', 'completed', 'finishedAt', ${inJson(raw("a.written_at"))}, 'waiting', NULL, 'error', NULL)
   WHEN a.alive_until > statement_timestamp() THEN jsonb_build_object('status', 'running', 'finishedAt', NULL, 'waiting', a.waiting)
-  ELSE jsonb_build_object('status', 'failed', 'finishedAt', greatest(a.written_at, (a.restore ->> 'startedAt')::timestamptz),
-    'waiting', NULL, 'error', coalesce(nullif(a.restore -> 'error', 'null'), '${JSON.stringify(PROCESS_LOST)}')) END`);
-const EXPIRY = sql`CASE WHEN (${IS_FINISHED}) AND a.status IN ('kept', 'restoring')
+  ELSE jsonb_build_object('status', 'failed', 'finishedAt', ${inJson(sql`greatest(a.written_at, ${STARTED_AT})`)},
+    'waiting', NULL, 'error', coalesce(nullif(a.restore -> 'error', 'null'), '${raw(JSON.stringify(PROCESS_LOST))}')) END`;
+/** Between two calls of `drain()` the work can be restored, but has not ended. */
+const EXPIRY = sql`CASE WHEN (${IS_FINISHED}) AND a.status IN ('kept', 'restoring') AND d.status IS DISTINCT FROM 'paused'
   THEN greatest(a.written_at, d.finished_at, r.finished_at) + a.keep END`;
 const RECORDS_A_BATCH = 32;
 
@@ -101,7 +105,7 @@ export function archivesWhere(where: Sql): Sql {
   return sql`
       SELECT CASE WHEN a.run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(a.drain_id, a.run_id)::text AS id,
              a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, '') AS subject, a.status, size.*,
-             a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${EXPIRY} AS "expiresAt",
+             a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${inJson(EXPIRY)} AS "expiresAt",
              ${RESTORE} AS restore
       FROM ${OWNERS}, LATERAL (
         SELECT coalesce(sum(row_count), 0) AS rows, coalesce(sum(bytes), 0) AS bytes

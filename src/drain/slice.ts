@@ -2,6 +2,7 @@ import pLimit from "p-limit";
 import type { Schema } from "../catalog/load.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
 import type { Finding, Progress } from "../errors.ts";
+import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { SchemaChanged } from "../rows/select.ts";
 import { Backoff } from "./backoff.ts";
 import { awaitOutcome } from "./batch/lost-commit.ts";
@@ -83,8 +84,9 @@ export class Slice<State extends SavedState = SavedState> {
     return this.engine.config.budget.rows - rowsChanged(this.#counts);
   }
 
-  schemaFindings(): Promise<Finding[]> {
-    return this.engine.findings(this.schema);
+  async schemaFindings(): Promise<Finding[]> {
+    const unarchived = this.archiveId ? await unarchivedFindings(this.engine.db, this.schema.graph) : [];
+    return [...(await this.engine.findings(this.schema)), ...unarchived];
   }
 
   /** For work that finds its table gone: it may just be newer than the schema, and no batch would notice that. */

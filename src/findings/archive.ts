@@ -107,6 +107,14 @@ export const ARCHIVE_FINDINGS = {
   newer_archive: error("An archive from a newer version", "Upgrade.", () => ({
     problem: "A newer pg-drain wrote this archive.",
   })),
+  not_archived: warning(
+    "Triggers that delete rows which the archive will lack",
+    "Describe what each deletes with links, or try the restore on a copy first.",
+    ({ trigger }: { trigger: string }) => ({
+      problem: `Trigger ${trigger} deletes rows, which the archive will lack. If an archived row points at one, the restore is refused.`,
+      remedy: "Describe what it deletes with links, or try the restore on a copy first.",
+    }),
+  ),
   not_rehearsed: warning(
     "A trigger that rejects a restore's rehearsal",
     "If it rejects the restore too, disable it.",

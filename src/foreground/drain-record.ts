@@ -5,6 +5,7 @@ import type { Engine } from "../drain/engine.ts";
 import type { BatchReport, DrainResult, Observer, SavedState } from "../drain/types.ts";
 import type { DrainError } from "../errors.ts";
 import { soleKeyColumn } from "../rows/parent.ts";
+import { forgetEmptyArchive } from "../store/archives.ts";
 import { parseId } from "../store/drains.ts";
 import { and, eq, type PgUpdateSetSource, sql } from "../store/drizzle.ts";
 import { closeSuperseded } from "../store/pauses.ts";
@@ -102,8 +103,7 @@ export class DrainRecorder {
     await this.record.end({ ...outcomeOf(ending), hookRows });
     const tidy = async (): Promise<void> => {
       if (ending.result?.status === "completed") await closeSuperseded(this.#store, [id]);
-      if (ending.error && this.archiveId)
-        await this.#store.execute(sql`DELETE FROM pgdrain.archives WHERE id = ${this.archiveId} AND batches = 0`);
+      if (ending.error && this.archiveId) await forgetEmptyArchive(this.#store, { kind: "drain", id });
       // Bad input is no request.
       if (ending.error?.kind === "usage")
         await this.#store.execute(sql`DELETE FROM pgdrain.drains WHERE id = ${id} AND batches = 0`);

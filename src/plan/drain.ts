@@ -6,6 +6,7 @@ import { DrainError, errorsAmong, type Finding } from "../errors.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import { preflightFindings } from "../preflight/preflight.ts";
 import { canReadRows, schemaFindings } from "../preflight/schema-findings.ts";
+import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
 import { heldBackFindings, type KeyQueries, keyQueries } from "./fast-cascade.ts";
@@ -45,6 +46,7 @@ export async function tableFindings(
   const links = [...schema.allForeignKeys.filter(({ origin }) => origin === "link"), ...otherLinks];
   return [
     ...(await outwaitLocks(() => schemaFindings(db, schema))),
+    ...(schema.parentSettings?.archive ? await unarchivedFindings(db, schema.graph) : []),
     ...(schema.isFast ? heldBackFindings(schema.graph) : []),
     ...(await db.read((tx) => unlinkedColumns(tx, schema.graph, links))),
   ];

@@ -162,6 +162,7 @@ export async function closeSuperseded(tx: Store, newer: readonly string[]): Prom
   await tx.execute(sql`
     UPDATE pgdrain.drains older
     SET status = 'cancelled', announced = older.foreground IS NOT NULL, is_parent_gone = true, is_half_done = false, partial_rows = '[]',
+        finished_at = CASE status WHEN 'paused' THEN clock_timestamp() ELSE finished_at END,
         error = jsonb_build_object('code', 'superseded', 'message',
           concat('Drain ', newer.id, ' has removed its row.', ' It had failed with: ' || (${ERROR} ->> 'message')))
     FROM (SELECT id, parent_table, parent_key, may_be_gone FROM pgdrain.drains WHERE ${hasIdAmong(newer)} AND status = 'completed' AND is_parent_gone) newer

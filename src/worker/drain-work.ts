@@ -10,6 +10,7 @@ import { hasAfterDelete } from "../drain/hook-calls.ts";
 import type { BatchReport, DrainResult, SliceOptions } from "../drain/types.ts";
 import { DrainError, isStaleSetting, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
+import { forgetEmptyArchive } from "../store/archives.ts";
 import { storedKeys } from "../store/bulk.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
@@ -96,7 +97,9 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
     async giveUp(tx, drain, error) {
       if (isStaleSetting(error)) return true;
       const status = await failDrain(tx, drain.id, error);
-      if (status) metrics.drainsStopped(status);
+      if (!status) return false;
+      metrics.drainsStopped(status);
+      await forgetEmptyArchive(tx, { kind: "drain", id: String(drain.id) });
       return false;
     },
   };

@@ -9,6 +9,7 @@ import { definitionOf, findPolicy } from "../retention/policy.ts";
 import { overdueAfter } from "../retention/run.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
+import { forgetEmptyArchive } from "../store/archives.ts";
 import { loadLists } from "../store/run-lists.ts";
 import {
   addFinding,
@@ -43,6 +44,7 @@ function requireUnchanged(config: Config, name: string, definition: string): voi
 
 async function giveUp(tx: Store, runId: bigint, error: DrainError): Promise<boolean> {
   await endRun(tx, runId, statusAfter(error), { error: storedError(error) });
+  await forgetEmptyArchive(tx, { kind: "run", id: String(runId) });
   return false;
 }
 

@@ -7,7 +7,7 @@ import { checkRestore, restore } from "../../src/archive/restore.ts";
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
-import { drain, type SavedState } from "../../src/index.ts";
+import { drain, enqueue, type Finding, getDrain, plan, type SavedState } from "../../src/index.ts";
 import { pruneExpiredArchives } from "../../src/worker/prune.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase, type TestDatabase } from "../support/database.ts";
@@ -72,7 +72,12 @@ test("the commands archive, list, export, restore and drop", async () => {
   expect(await cli(`archive export 1 --to ${folder}`)).toMatchObject({ code: 2 });
   expect(await cli("restore 1 --yes")).toMatchObject({ code: 0, json: { insertedByTable: { "public.issues": 20 } } });
   expect(await contents(db)).toEqual(before);
-  expect((await cli("show 1")).json).toMatchObject({ status: "completed", archive: { status: "restored", rows: 0 } });
+  const time = expect.stringMatching(/^[\d-]+T[\d:]+\.\d{3}Z$/);
+  expect((await cli("show 1")).json).toMatchObject({
+    status: "completed",
+    finishedAt: time,
+    archive: { status: "restored", rows: 0, restore: { startedAt: time, finishedAt: time } },
+  });
 
   await cli("run projects 1 --archive 1d --yes");
   expect(await cli("archive drop 2 --yes")).toMatchObject({ code: 0 });
@@ -134,6 +139,60 @@ test("a refused drain leaves no archive", async () => {
   await expect(drain(db.pool, { table: "projects", key: 9 }, ARCHIVED)).rejects.toMatchObject({ code: "not_found" });
   expect(await db.query("SELECT status FROM pgdrain.drains")).toEqual([{ status: "refused" }]);
   expect(await db.count("pgdrain.archives")).toBe(0);
+});
+
+test("a queued drain that is refused leaves no archive", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const { id } = await enqueue(db.pool, { table: "projects", key: 1 });
+  await db.query("CREATE TABLE invoices (project_id int REFERENCES projects); INSERT INTO invoices VALUES (1)");
+  await runCommand(["worker", "--once"], { url: db.url, config: { ...ARCHIVED, http: { port: 0 } } });
+  expect(await getDrain(db.pool, id)).toMatchObject({ status: "refused" });
+  expect(await db.count("pgdrain.archives")).toBe(0);
+});
+
+test("an archive does not expire between two calls of drain(), but counts from the end of its drain", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const engine = new Engine(db.pool, parseConfig({}));
+  const project = { table: "projects", key: 1 };
+  await drain(db.pool, project, { ...ARCHIVED, budget: { rows: 8 } });
+  await db.query(`UPDATE pgdrain.archives SET written_at = now() - interval '2 days';
+    UPDATE pgdrain.drains SET finished_at = now() - interval '2 days'`);
+  await pruneExpiredArchives(engine, new AbortController().signal);
+  expect(await requireArchive(engine.db, DRAIN)).toMatchObject({ status: "kept", expiresAt: null });
+
+  await drain(db.pool, project, ARCHIVED);
+  await pruneExpiredArchives(engine, new AbortController().signal);
+  const { finishedAt, error, archive } = await getDrain(db.pool, 1);
+  expect(error?.code).toBe("superseded");
+  expect(archive).toMatchObject({
+    status: "kept",
+    expiresAt: new Date(Date.parse(String(finishedAt)) + 86_400_000).toISOString(),
+  });
+});
+
+test("a trigger that deletes rows past the archive is named before the first row goes", async () => {
+  const db = await createMigratedDatabase(`${SCHEMA}
+    ${trigger("AFTER DELETE", "projects", "DELETE FROM users WHERE id = OLD.owner; RETURN NULL")}
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+    CREATE TRIGGER note AFTER DELETE ON issues FOR EACH ROW EXECUTE FUNCTION note()`);
+  const allowTriggers = ["projects.act", "issues.note"];
+  const gaps = (findings: readonly Finding[]) => findings.filter(({ code }) => code === "not_archived");
+  const project = { table: "projects", key: 1 };
+  expect(gaps((await plan(db.pool, project, { allowTriggers })).findings)).toEqual([]);
+  const planned = gaps((await plan(db.pool, project, { ...ARCHIVED, allowTriggers })).findings);
+  expect(planned).toMatchObject([{ severity: "warning", problem: expect.stringContaining("projects.act") }]);
+
+  const noticed: Finding[] = [];
+  let beforeFirstRow: Finding[] | undefined;
+  const observer = {
+    onNotice: (found: Finding) => noticed.push(found),
+    beforeCommit() {
+      beforeFirstRow ??= gaps(noticed);
+    },
+  };
+  await drain(db.pool, project, { ...ARCHIVED, allowTriggers, observer });
+  expect(beforeFirstRow).toEqual(planned);
+  await expect(undo(db)).rejects.toMatchObject({ code: "parent_gone" });
 });
 
 test("without our tables, an archived drain deletes nothing", async () => {

@@ -35,7 +35,7 @@ export async function list(session: Session): Promise<void> {
     status,
     rows,
     bytes,
-    expiresAt ? new Date(expiresAt).toISOString() : "",
+    expiresAt ?? "",
   ]);
   const head = ["Of", "Table or policy", "Status", "Rows", "Bytes", "Expires"];
   session.print({ archives }, rows.length > 0 ? table(head, rows) : "There are no archives.");

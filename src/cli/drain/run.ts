@@ -23,6 +23,7 @@ import {
 } from "../../foreground/drain.ts";
 import { installation } from "../../foreground/open.ts";
 import { unlinkedColumns } from "../../plan/unlinked.ts";
+import { unarchivedFindings } from "../../preflight/unarchived.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
 import { archiveText } from "../output/archive-text.ts";
@@ -47,8 +48,11 @@ function archiveTime({ config }: Engine, schema: Schema, flag: string | undefine
   return milliseconds;
 }
 
-function forHowLong(archiveMs: number | undefined): string {
-  return archiveMs ? `, with an archive for ${duration(archiveMs / 1000)}` : " for good";
+async function forHowLong({ db }: Engine, { graph }: Schema, archiveMs: number | undefined): Promise<string> {
+  if (!archiveMs) return " for good";
+  const triggers = (await unarchivedFindings(db, graph)).length;
+  const gaps = triggers > 0 ? ` that lacks what ${counted(triggers, "trigger deletes", "triggers delete")}` : "";
+  return `, with an archive for ${duration(archiveMs / 1000)}${gaps}`;
 }
 
 /** Prints a result together with its archive. */
@@ -118,7 +122,7 @@ async function runOne(
       (rows) => ` (about ${counted(rows, "row")} in up to ${counted(tables, "table")})`,
       () => "",
     );
-    return `Delete ${keepParent ? `everything below ${name}` : `${name} and everything below it`}${size}${forHowLong(archiveMs)}?`;
+    return `Delete ${keepParent ? `everything below ${name}` : `${name} and everything below it`}${size}${await forHowLong(engine, schema, archiveMs)}?`;
   });
 
   const workload = drainWorkload(schema, key);
@@ -144,7 +148,8 @@ async function runMany(session: Session, engine: Engine, schema: Schema, options
   const name = `${counted(counts.matchedRows, "row")} of ${printable(label)}`;
   await session.confirm(
     options.yes,
-    () => `${bulkText(counts)} Delete ${name} and everything below${forHowLong(archiveMs)}?`,
+    async () =>
+      `${bulkText(counts)} Delete ${name} and everything below${await forHowLong(engine, schema, archiveMs)}?`,
   );
 
   const facts = { ...counts, skippedByKey: {}, ...(findings.length > 0 && { findings }) };

@@ -20,12 +20,12 @@ export function archiveGaps({ unarchivedByTable }: Archive): string | false {
 export function archiveText(archive: Archive | undefined): string | undefined {
   if (!archive) return undefined;
   const { kind, id, status, rows, expiresAt, restore } = archive;
-  const by = restore ? ` by ${printable(restore.requestedBy)}, from ${new Date(restore.startedAt).toISOString()}` : "";
+  const by = restore ? ` by ${printable(restore.requestedBy)}, from ${restore.startedAt}` : "";
   if (status === "restored") return `Its rows have been restored${by}.`;
   if (restore?.status === "running")
     return `Its rows are being restored${by}: ${counted(rows, "row is", "rows are")} left.`;
   if (status === "dropped") return `Its archive ${rows > 0 ? "is being" : "has been"} erased.`;
-  const until = expiresAt ? ` until ${new Date(expiresAt).toISOString()}` : "";
+  const until = expiresAt ? ` until ${expiresAt}` : "";
   const command = `pg-drain restore ${kind === "run" ? "--run " : ""}${id}`;
   const stopped = restore?.error && `A restore${by} has stopped. ${printable(restore.error.message)}`;
   return sections(
