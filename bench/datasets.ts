@@ -9,6 +9,8 @@ export interface Dataset {
   readonly config?: Config;
   /** How many projects go, if more than the first. */
   readonly parents?: number;
+  /** The plain SQL, for a method that has none of its own. */
+  readonly plain?: string;
 }
 
 export const projects = (count = 20): string => `
@@ -114,7 +116,7 @@ export function smallParents(count: number): Dataset {
 }
 
 export const RETENTION_DAYS = 75;
-const TODAY = new Date().toISOString();
+export const TODAY = new Date().toISOString();
 
 /**
  * Workflows that ended over the last 100 days, of which a quarter, `count`, have expired. None is near the cutoff, so

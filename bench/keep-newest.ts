@@ -1,22 +1,12 @@
 import { part, scatter } from "./datasets.ts";
-import type { Method } from "./methods.ts";
-import { command } from "./product.ts";
 import type { Scenario } from "./scenarios.ts";
 
 const KEPT = 50;
 const policy = { table: "builds", column: "at", keepNewest: { rows: KEPT, per: ["project_id"] }, vacuum: false };
 
-export const KEEP_NEWEST_METHODS = {
-  "ranked-delete": {
-    title: "one DELETE, by rank",
-    prepare: async (pool) => async () => {
-      await pool.query(`
-        DELETE FROM builds WHERE id IN (SELECT id FROM (
-          SELECT id, rank() OVER (PARTITION BY project_id ORDER BY at DESC) FROM builds) ranked WHERE rank > ${KEPT})`);
-    },
-  },
-  "keep-newest": { title: "pg-drain", prepare: command("retention run old --yes", { retention: { old: policy } }) },
-} satisfies Record<string, Method>;
+const plain = `
+  DELETE FROM builds WHERE id IN (SELECT id FROM (
+    SELECT id, rank() OVER (PARTITION BY project_id ORDER BY at DESC) FROM builds) ranked WHERE rank > ${KEPT})`;
 
 /** Projects have 100 builds on average, so about half go. */
 export function keepNewest(builds: number): Scenario {
@@ -32,7 +22,7 @@ export function keepNewest(builds: number): Scenario {
   return {
     name: "keep-newest",
     title: `Keep each project's newest ${KEPT} of 200k builds`,
-    dataset: { sql, path: ["builds", "logs"] },
-    methods: ["ranked-delete", "keep-newest"],
+    dataset: { sql, path: ["builds", "logs"], config: { retention: { old: policy } }, plain },
+    methods: ["plain", "policy"],
   };
 }

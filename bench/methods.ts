@@ -1,8 +1,8 @@
 import type { Pool } from "pg";
 import { BULK_METHODS } from "./bulk.ts";
 import { type Dataset, RETENTION_DAYS } from "./datasets.ts";
-import { KEEP_NEWEST_METHODS } from "./keep-newest.ts";
 import { batchedCascade, blockLoop, expireAtOnce, limitLoop, nativeCascade, rangeLoop } from "./plain-sql.ts";
+import { POLICY_METHODS } from "./policies.ts";
 import { archived, command, library, worker } from "./product.ts";
 
 /** What a method knows better than the clock. */
@@ -52,7 +52,7 @@ const METHOD_LIST = {
     prepare: retention("--yes", { orphans: [{ from: "steps.workflow_id", to: "workflows.id", column: "created_at" }] }),
   },
   "dry-run": { title: "pg-drain, dry run", prepare: retention("--dry-run"), countsIn: "deletedByTable" },
-  ...KEEP_NEWEST_METHODS,
+  ...POLICY_METHODS,
   ...BULK_METHODS,
 } satisfies Record<string, Method>;
 

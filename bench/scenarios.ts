@@ -15,6 +15,7 @@ import {
 import { keepNewest } from "./keep-newest.ts";
 import { largeSchema } from "./large-schema.ts";
 import type { MethodName } from "./methods.ts";
+import { policyScenarios } from "./policies.ts";
 
 export interface Scenario {
   readonly name: string;
@@ -97,6 +98,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
         keyless: { dataset: workflows(50 * K, "foreign key"), methods: ["orphan-sweep", "range-loop"] },
         isColdCache: true,
       },
+      ...policyScenarios(M),
     ],
   };
 }

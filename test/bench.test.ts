@@ -4,12 +4,14 @@ import { compare, rowsLost } from "../bench/compare.ts";
 import { Databases } from "../bench/databases.ts";
 import { largeGraph } from "../bench/large-graph.ts";
 import { METHODS } from "../bench/methods.ts";
+import { policyScenarios } from "../bench/policies.ts";
 import { headlines, tableRows } from "../bench/report.ts";
 import { scenarios } from "../bench/scenarios.ts";
 import { serverUrl } from "./support/database.ts";
 
 const { usual, extra } = scenarios(0.0005);
 const all = [...usual, ...extra];
+const policies = policyScenarios(1);
 const databases = new Databases(serverUrl);
 afterAll(() => databases.keepOnly());
 
@@ -20,7 +22,9 @@ describe.concurrent("at a tiny scale, every method ends as the plain SQL does", 
     const { results } = comparison;
     const start = await databases.contentsOf(scenario.dataset);
     const end = results[0].runs[0].endState;
-    expect(Object.keys(rowsLost(start, end)).length).toBeGreaterThan(1);
+    // A policy's scenario has no table below its own.
+    const tables = policies.some(({ name }) => name === scenario.name) ? 1 : 2;
+    expect(Object.keys(rowsLost(start, end)).length).toBeGreaterThanOrEqual(tables);
 
     expect(results.map(({ method, runs }) => [method, runs.length])).toEqual(scenario.methods.map((name) => [name, 1]));
     for (const { method, runs, besideWriter } of results) {
