@@ -4,7 +4,7 @@ import type { Config } from "../../src/index.ts";
 import { checkPolicy } from "../../src/retention/check.ts";
 import { dryRun } from "../../src/retention/dry-run.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
-import { expectRefusal, trigger } from "../support/twin.ts";
+import { duringBatch, errorOf, expectRefusal, trigger } from "../support/twin.ts";
 import { engineFor, expectRunLike, expire, type Policy, partitions, uuidAt } from "./support.ts";
 
 const same = (time: string) => time;
@@ -99,6 +99,15 @@ test.for<[string, string, Policy?, Config?]>([
   expect(findings.find(({ code }) => code === "partition_not_dropped")?.problem).toContain(cause);
   expect(await tables(db)).toBe("01234");
   expect(await db.count("pg_description", "description LIKE 'pg-drain%'")).toBe(0);
+});
+
+test("a trigger that a partition gets while another is dropped keeps it", async () => {
+  const db = await createDatabase(jobs());
+  const addTrigger = () => db.query(trigger("audit", "AFTER DELETE ON jobs_3", "RETURN NULL"));
+  const observer = duringBatch(addTrigger, ({ deletedByTable }) => "public.jobs" in deletedByTable);
+  const error = await errorOf(expire(db, DROP, {}, { observer }));
+  expect(error.message).toContain("audit");
+  expect([await tables(db), await db.count("jobs_3")]).toEqual(["0123", 5]);
 });
 
 test("a role that does not own the partitions deletes their rows", async () => {

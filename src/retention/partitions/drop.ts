@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { areUnchanged, fingerprintQuery } from "../../catalog/fingerprint.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isConnectionLoss, isLockConflict, isRejection, messageOf } from "../../db/errors.ts";
 import { raw, sql } from "../../db/sql.ts";
@@ -7,11 +8,12 @@ import { NO_COUNTS } from "../../drain/counts.ts";
 import type { Stepper } from "../../drain/run-slice.ts";
 import type { Slice } from "../../drain/slice.ts";
 import { finding } from "../../findings/catalogue.ts";
+import { SchemaChanged } from "../../rows/select.ts";
 import type { Resolved } from "../policy.ts";
 import type { Run } from "../types.ts";
 import { ownsSession, setForSession } from "../vacuum-session.ts";
 import { countIfExpired, holdsTimeless, partitionsToDrop } from "./find.ts";
-import { mark, markedPartitions, type Partition, unmark } from "./mark.ts";
+import { family, mark, markedPartitions, type Partition, unmark } from "./mark.ts";
 
 export const dropStateSchema = z.object({
   /** The partitions that this run has given up on. */
@@ -42,9 +44,9 @@ export class PartitionDropper implements Stepper {
 
   async step(): Promise<boolean> {
     const [slice, state] = [this.#slice, this.#state];
-    await slice.requireCurrentSchema();
     const all = await slice.engine.db.read((tx) => partitionsToDrop(tx, this.#resolved, this.#run));
     const partition = all.find(({ oid }) => !state.passed.includes(oid));
+    await this.#requireUnchanged(partition);
     if (!partition) return true;
     slice.activity = `it is dropping ${partition.sqlName}`;
     const startedAt = performance.now();
@@ -58,6 +60,19 @@ export class PartitionDropper implements Stepper {
       state.waitedMs += performance.now() - startedAt;
     }
     return false;
+  }
+
+  /** Each drop changes the schema. To read all of it again after each would take the square of the partitions. */
+  async #requireUnchanged(partition: Partition | undefined): Promise<void> {
+    const { graph, fingerprints, hasSameNames } = this.#resolved.schema;
+    const table = partition?.stage === "attached" && graph.table(partition.oid);
+    if (!table) return this.#slice.requireCurrentSchema();
+    const own = family(table).filter(({ oid }) => fingerprints.has(oid));
+    const tables = [...table.partitionOf, ...own];
+    const rows = await this.#slice.engine.db.withConnection((connection) =>
+      connection.rows(fingerprintQuery(tables, own)),
+    );
+    if (!areUnchanged(fingerprints, tables, rows) || !(await hasSameNames())) throw new SchemaChanged();
   }
 
   /** It goes on to the end, so that a slice does not stop between two stages. */
