@@ -53,6 +53,7 @@ export async function isStillSurplus(tx: Connection, expiry: Expiry, newest: New
   const physical = source.physicalTables.find(({ oid }) => oid === list.leafOid);
   if (!physical) return raw("false");
   const texts = newest.per.map(({ sqlName }) => raw(`${sqlName}::text COLLATE "C"`));
+  tx.set("enable_sort", "off");
   const groups =
     texts.length > 0
       ? await tx.rows<Group>(sql`
@@ -62,34 +63,40 @@ export async function isStillSurplus(tx: Connection, expiry: Expiry, newest: New
   const hasIndex = source.physicalTables.every((each) => hasGroupIndex(expiry, newest, each));
   if (hasIndex && list.rows <= FEW_ROWS_A_GROUP * groups.length) return hasNewerRows(expiry, newest);
 
-  const alike = Map.groupBy(groups, (group) => String(group.map((value) => value === null)));
-  const queries = [...alike.values()].map((some) => oldestKept(expiry, newest, some, hasIndex));
-  const byGroup = sql`SELECT jsonb_object_agg(name, oldest) FROM (${join(queries, " UNION ALL ")}) pgdrain_kept (name, oldest)`;
-  return sql`${newest.order.value} < ((${byGroup}) ->> ${nameOf(texts)})::${raw(newest.order.type)}`;
+  const alike = [...Map.groupBy(groups, (group) => String(group.map((value) => value === null))).values()];
+  const times = alike.map((some) => sql`ARRAY(${oldestKept(expiry, newest, some, hasIndex)})`);
+  // Each row looks up a position and not the time itself, which it would have to parse.
+  const name = nameOf(newest.per.map(({ type }, i) => sql`${given(i)}::${raw(type)}::text`));
+  const positions = sql`SELECT jsonb_object_agg(${name}, pgdrain_n) FROM ${asTable(alike.flat())}`;
+  return sql`${newest.order.value} < ((SELECT ${join(times, " || ")})::${raw(newest.order.type)}[])[((${positions}) ->> ${nameOf(texts)})::int]`;
 }
 
 function nameOf(texts: readonly Sql[]): Sql {
   return sql`(ARRAY[${join(texts, ", ")}]::text[]::text COLLATE "C")`;
 }
 
-/** A query for each group's name and the time of the last row that it keeps. The groups are NULL in the same columns. */
+/** A FROM item with each group's position. `given` is one of its values. */
+function asTable(groups: readonly Group[]): Sql {
+  return sql`jsonb_array_elements(${JSON.stringify(groups)}::jsonb) WITH ORDINALITY pgdrain_groups (pgdrain_group, pgdrain_n)`;
+}
+
+const given = (column: number): Sql => raw(`(pgdrain_group ->> ${column})`);
+
+/** A query for the time of the last row that each group keeps, in their order. They are NULL in the same columns. */
 function oldestKept(expiry: Expiry, newest: Newest, groups: readonly Group[], hasIndex: boolean): Sql {
   const { rows, per, order } = newest;
-  const given = per.map((_, i) => sql`(pgdrain_group ->> ${raw(String(i))})`);
-  const name = nameOf(per.map(({ type }, i) => sql`${given[i]}::${raw(type)}::text`));
   const isMember = all([
     counts(expiry, newest),
     ...per.map((column, i) =>
-      groups[0]?.[i] === null ? raw(`${column.sqlName} IS NULL`) : equalsText(column, given[i] as Sql),
+      groups[0]?.[i] === null ? raw(`${column.sqlName} IS NULL`) : equalsText(column, given(i)),
     ),
   ]);
-  const each = sql`jsonb_array_elements(${JSON.stringify(groups)}::jsonb) pgdrain_groups (pgdrain_group)`;
   // Without an index, one scan must serve all the groups.
   return hasIndex
-    ? sql`SELECT ${name}, (SELECT ${order.value} FROM ${from(expiry.source)} WHERE ${isMember}
-                           ORDER BY 1 DESC OFFSET ${rows - 1} LIMIT 1) FROM ${each}`
-    : sql`SELECT ${name}, (array_agg(${order.value} ORDER BY ${order.value} DESC))[${Math.min(rows, 2 ** 31 - 1)}::int]
-          FROM ${each}, ${from(expiry.source)} WHERE ${isMember} GROUP BY 1`;
+    ? sql`SELECT (SELECT ${order.value} FROM ${from(expiry.source)} WHERE ${isMember}
+                  ORDER BY 1 DESC OFFSET ${rows - 1} LIMIT 1) FROM ${asTable(groups)} ORDER BY pgdrain_n`
+    : sql`SELECT (array_agg(${order.value} ORDER BY ${order.value} DESC))[${Math.min(rows, 2 ** 31 - 1)}::int]
+          FROM ${asTable(groups)} LEFT JOIN ${from(expiry.source)} ON ${isMember} GROUP BY pgdrain_n ORDER BY pgdrain_n`;
 }
 
 /** Looks up the row's own group. No index serves IS NOT DISTINCT FROM, so each column that may be NULL has two cases. */
@@ -97,12 +104,12 @@ function hasNewerRows(expiry: Expiry, newest: Newest, matches: Sql[] = []): Sql 
   const { rows, per, order } = newest;
   const column = per[matches.length];
   if (column) {
-    const given = (test: string): Sql =>
+    const having = (test: string): Sql =>
       hasNewerRows(expiry, newest, [...matches, raw(`pgdrain_${matches.length} ${test}`)]);
-    const equal = given(`= ${column.sqlName}`);
+    const equal = having(`= ${column.sqlName}`);
     return column.notNull
       ? equal
-      : sql`CASE WHEN ${raw(column.sqlName)} IS NULL THEN ${given("IS NULL")} ELSE ${equal} END`;
+      : sql`CASE WHEN ${raw(column.sqlName)} IS NULL THEN ${having("IS NULL")} ELSE ${equal} END`;
   }
   const columns = raw(per.map(({ sqlName }, i) => `, ${sqlName} AS pgdrain_${i}`).join(""));
   return sql`${order.value} < (

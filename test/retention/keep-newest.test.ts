@@ -56,6 +56,17 @@ for (const hasIndex of [true, false]) {
       expect(await db.count("jobs")).toBe(2 * groups);
     },
   );
+
+  test(`each group is judged by its own rows when others have gone meanwhile (${hasIndex})`, async () => {
+    // Owner 0 has the newest twelve jobs, owner 1 the next twelve, and so on.
+    const db = await createDatabase(
+      grouped("int", "(n - 1) / 12", hasIndex ? "CREATE INDEX ON jobs (owner, ended)" : ""),
+    );
+    const interfere = () => db.query("DELETE FROM jobs WHERE owner IN (0, 2, 4, 6) OR (owner < 8 AND id % 12 = 1)");
+    await expire(db, keep(2), { batchSize: 10 }, { observer: duringBatch(interfere) });
+    const kept = await db.query("SELECT id FROM jobs WHERE owner < 8 ORDER BY 1");
+    expect(kept.map(({ id }) => id)).toEqual([14, 15, 38, 39, 62, 63, 86, 87]);
+  });
 }
 
 test("a group spans partitions", async () => {
