@@ -59,7 +59,11 @@ BEGIN
   -- The first key says which of the table's keys is meant.
   SELECT * INTO parent, key_index, columns, choices FROM pgdrain.resolve_key(name, path, keys -> 0);
 
-  SELECT n, size INTO fault FROM jsonb_array_elements(keys) WITH ORDINALITY e (key, n), LATERAL (
+  SELECT n, size INTO fault FROM (
+    -- Most keys are one short value, which needs no closer look.
+    SELECT * FROM jsonb_array_elements(keys) WITH ORDINALITY e (key, n)
+    WHERE key_index IS NULL OR cardinality(columns) > 1 OR jsonb_typeof(key) NOT IN ('string', 'number')
+       OR octet_length(key #>> '{}') > 8192) e, LATERAL (
     SELECT sum(octet_length(value #>> '{}')) AS size, bool_and(jsonb_typeof(value) IN ('string', 'number', 'boolean')) AS is_whole
     FROM unnest(columns) c, coalesce(key -> c, CASE cardinality(columns) WHEN 1 THEN key END, 'null') value) whole
   WHERE key_index IS NULL OR size > 8192 OR NOT is_whole OR CASE jsonb_typeof(key) WHEN 'object' THEN key - columns <> '{}' END
