@@ -6,7 +6,7 @@ import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { canReadRows, schemaFindings } from "../preflight/schema-findings.ts";
+import { canReadRows } from "../preflight/schema-findings.ts";
 import { checkChildrenFirst, standBackFindings } from "./children-first.ts";
 import { validateExpiresAt } from "./expires-at.ts";
 import { filterReads } from "./filter.ts";
@@ -33,7 +33,7 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
     const schema = await engine.freshSchema(request);
     const expiry = request.resolve(schema);
     const { source, where, link, setting } = expiry;
-    const fromCatalog = await outwaitLocks(() => schemaFindings(engine.db, schema));
+    const fromCatalog = await outwaitLocks(() => engine.findings(schema));
     findings.push(...fromCatalog);
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));

@@ -17,6 +17,7 @@ import type { Phase, PhaseResult, Run, RunState, Task } from "./types.ts";
 import { cloggedTables, tablesLabelled } from "./vacuum.ts";
 
 const NO_TABLE = "0";
+const SHARED_RANGES = 16;
 
 function stepsOf({ childrenFirst, dropPartitions, orphans }: Policy): Phase[] {
   const steps: Omit<Phase, "step">[] = [
@@ -60,18 +61,22 @@ export async function startRun(engine: Engine, policy: string): Promise<RunState
   return state;
 }
 
-/** The next phase that has work, given the results so far; undefined once the run is through. */
+/**
+ * The next phase that has work, given the results so far; undefined once the run is through.
+ * Unless its tasks are to be shared, each table is one: every further range would end on a batch that is not full.
+ */
 export async function nextPhase(
   engine: Engine,
   state: RunState,
   history: readonly PhaseResult[],
+  isShared = true,
 ): Promise<{ phase: Phase; tasks: Task[] } | undefined> {
   const last = history.at(-1);
   const steps = stepsOf(findPolicy(engine.config, state.run.policy));
   const upcoming = steps.filter(({ step }) => step > (last?.phase.step ?? -1));
   const revisit = last && (await revisitAfter(engine, state, last));
   for (const phase of revisit ? [revisit, ...upcoming] : upcoming) {
-    const tasks = await planTasks(engine, state, phase, history);
+    const tasks = await planTasks(engine, state, phase, history, isShared ? SHARED_RANGES : 1);
     if (tasks.length > 0) return { phase, tasks };
   }
   return undefined;
@@ -82,6 +87,7 @@ async function planTasks(
   state: RunState,
   phase: Phase,
   history: readonly PhaseResult[],
+  ranges: number,
 ): Promise<Task[]> {
   const { db } = engine;
   const { run, lists } = state;
@@ -123,7 +129,7 @@ async function planTasks(
       child.physicalTables.map(({ oid }) => ({ phase, leafOid: oid, key: label })),
     );
   }
-  if (!needsList) return db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase));
+  if (!needsList) return db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase, ranges));
   const listed = (!expiry.link && lists.get(expiry.setting)) || (await listExpired(engine, state, expiry));
   return listed.map((list) => ({ phase, list }));
 }

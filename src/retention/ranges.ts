@@ -8,14 +8,18 @@ import type { Expiry } from "./policy.ts";
 import type { TimeColumn } from "./time-column.ts";
 import type { Phase, RangeTask } from "./types.ts";
 
-const MOST_RANGES = 16;
-
-/** Splits the rows before the cutoff into ranges of about equal size, by the planner's histogram. Reads no row. */
-export async function planRanges(tx: Connection, expiry: Expiry, cutoff: string, phase: Phase): Promise<RangeTask[]> {
+/** Splits the rows before the cutoff into about `ranges` of equal size, by the planner's histogram. Reads no row. */
+export async function planRanges(
+  tx: Connection,
+  expiry: Expiry,
+  cutoff: string,
+  phase: Phase,
+  ranges: number,
+): Promise<RangeTask[]> {
   const tasks: RangeTask[] = [];
   const { time } = expiry;
   const tables = await unpruned(tx, expiry, cutoff);
-  const rangesEach = Math.ceil(MOST_RANGES / tables.length);
+  const rangesEach = Math.ceil(ranges / tables.length);
   for (const physical of tables) {
     const access = time && rangesEach > 1 && (await accessByTime(tx, expiry, time, physical));
     const bounds = access ? await histogram(tx, time, physical, access, cutoff) : [];

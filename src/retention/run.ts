@@ -40,7 +40,9 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
     options.observer?.onNotice?.(finding);
   };
   const plan = (): ReturnType<typeof nextPhase> =>
-    nextPhase(engine, state, history).finally(() => state.findings.splice(0).forEach(notice));
+    nextPhase(engine, state, history, engine.config.connections > 1).finally(() =>
+      state.findings.splice(0).forEach(notice),
+    );
 
   // Another range's batch may commit at any moment once it has passed its own check.
   const committing = new Map<Task, PhaseCounts>();

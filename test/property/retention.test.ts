@@ -1,5 +1,5 @@
 import * as fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { total } from "../../src/drain/counts.ts";
 import { Engine } from "../../src/drain/engine.ts";
@@ -80,6 +80,8 @@ test("so it does with detach, against an UPDATE and then the DELETE", { timeout:
 
 async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_AGE]) {
   const arena = await openArena();
+  const client = await arena.database.connect();
+  onTestFinished(() => client.end());
   const cases = fc.tuple(
     worlds.map(orderFree),
     settingsShape,
@@ -102,10 +104,9 @@ async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_A
     const before = await arena.contents(world, "ours");
     const objection = await arena.onTwin(`${detachByHand(world)} DELETE FROM twin.t0 WHERE ${way.sql} AND ${FILTER}`);
 
-    const engine = new Engine(
-      arena.pool,
-      parseConfig({ ...settings, connections: 1, ...configFor(world), retention: { old } }),
-    );
+    // On one client the ranges of several connections take turns, so that the referee sees one commit at a time.
+    const source = settings.connections > 1 ? client : arena.pool;
+    const engine = new Engine(source, parseConfig({ ...settings, ...configFor(world), retention: { old } }));
     const { observer, seen } = referee(arena, world, before, crashAt);
     const options = { observer, signal: AbortSignal.timeout(ENDLESS_MS) };
     // A run that is refused before its first phase throws.

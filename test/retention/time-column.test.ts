@@ -105,7 +105,10 @@ test("a time before 1971 is no time, in every type", async () => {
     const foreseen = await dryRun(engineFor(db, policy), "old");
     expect.soft(foreseen, type).toMatchObject({ deletedByTable, rowsWithoutTime: 5 });
     expect.soft(foreseen.overdueSeconds, type).toBeLessThan((Date.now() - Date.UTC(2020, 0)) / 1000);
-    expect.soft(await expire(db, policy), type).toMatchObject({ deletedByTable, overdueSeconds: 0 });
+    // With two connections, the statistics cut the table into ranges.
+    expect
+      .soft(await expire(db, policy, { connections: 2 }), type)
+      .toMatchObject({ deletedByTable, overdueSeconds: 0 });
   }
 });
 

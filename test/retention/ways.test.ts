@@ -3,6 +3,7 @@ import { parseConfig } from "../../src/config/schema.ts";
 import { checkPolicy } from "../../src/retention/check.ts";
 import { nextPhase, startRun } from "../../src/retention/phases.ts";
 import { definitionOf } from "../../src/retention/policy.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { duringBatch, expectRefusal } from "../support/twin.ts";
 import { DELETE_EXPIRED, engineFor, expectRunLike, expire, only, type Policy, uuidAt } from "./support.ts";
@@ -33,7 +34,12 @@ test.for([...INDEXABLE, ["a JSON field", only({ expiresAt: "(data ->> 'expires')
   },
 );
 
+/** With one connection, a table is one range. */
+const SHARED = { connections: 2 };
+
 async function expectIndexAdvice(schema: string, policy: Policy) {
+  // Or else a slow batch would add a warning.
+  stopClock();
   const db = await createDatabase(schema);
   const findings = await checkPolicy(engineFor(db, policy), "old");
   expect(findings).toMatchObject([{ code: "missing_index" }]);
@@ -41,7 +47,7 @@ async function expectIndexAdvice(schema: string, policy: Policy) {
   await db.query("ANALYZE jobs");
   const engine = engineFor(db, policy);
   expect((await nextPhase(engine, await startRun(engine, "old"), []))?.tasks.length).toBeGreaterThan(2);
-  expect((await expectRunLike(db, DELETE_EXPIRED, policy)).findings).toEqual([]);
+  expect((await expectRunLike(db, DELETE_EXPIRED, policy, SHARED)).findings).toEqual([]);
 }
 
 test.for(INDEXABLE)("%s gets an index that serves, and fans out", ([, policy]) => expectIndexAdvice(jobs(150), policy));
@@ -72,7 +78,7 @@ test("an expression may fail on the rows that the filter leaves out, and on no o
 test("a BRIN index is used, and none is missed", async () => {
   const db = await createDatabase(`${jobs(150)} CREATE INDEX by_block ON jobs USING brin (ended)`);
   const pool = db.openPool();
-  const { findings, deletedByTable } = await expire({ pool });
+  const { findings, deletedByTable } = await expire({ pool }, {}, SHARED);
   expect([findings, deletedByTable]).toEqual([[], { "public.jobs": 141 }]);
   // A session reports its counters when it ends. Each range takes a scan, besides the counts at the end.
   await pool.end();
