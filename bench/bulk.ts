@@ -7,6 +7,8 @@ import { command } from "./product.ts";
 import type { Scenario } from "./scenarios.ts";
 
 const POLL_MS = 100;
+/** For the connections and the upkeep with which a worker starts, which are no part of a job. */
+const SETTLE_MS = 500;
 
 export function bulkScenario(parents: number): Scenario {
   return {
@@ -37,6 +39,7 @@ const throughWorker: Prepare = async (pool, { config, parents = 1 }) => {
   );
   await migrate(pool);
   await startWorker({ pool, config: { ...config, parents: { projects: {} } } });
+  await sleep(SETTLE_MS);
   return async () => {
     const startedAt = performance.now();
     await pool.query("SELECT pgdrain.enqueue_bulk('projects', array_agg(g)) FROM generate_series(1, $1::int) g", [

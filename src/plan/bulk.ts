@@ -1,10 +1,9 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Database } from "../db/database.ts";
-import { type BulkJob, guardedRows, KeyRanges, MOST_RANGE_KEYS, placeOf } from "../drain/bulk/key-range.ts";
+import { type BulkJob, guardedRows, KeyRanges, MOST_RANGE_KEYS } from "../drain/bulk/key-range.ts";
 import { endPass, type Passes, startPasses } from "../drain/bulk/passes.ts";
 import { addTallies } from "../drain/counts.ts";
 import { DrySweep } from "../drain/sweep/dry-sweep.ts";
-import { onlyRange } from "../drain/sweep/ranges.ts";
 import { skipFindings } from "../findings/skipped.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import { canReadRows } from "../preflight/schema-findings.ts";
@@ -46,10 +45,7 @@ async function dryPass(db: Database, schema: Schema, job: BulkJob, ledger: Ledge
     const range = await ranges.next(passes, MOST_RANGE_KEYS);
     if (!range) break;
     const rows = await db.readAtLength((tx) => range.find(tx, passes));
-    for (const physical of byTable(rows).keys()) {
-      const once = onlyRange(physical, placeOf(rows, physical));
-      await sweep.sweep({ source: schema.graph.root, ranges: once, condition: range.guard(passes) });
-    }
+    for (const physical of byTable(rows).keys()) await sweep.sweep(range.target(physical, passes));
     const staying = rows.filter((row) => !ledger.gone.has(row));
     range.keepOnly(passes, staying);
     Object.assign(passes, { passed: range.end, skippedByKey: addTallies(passes.skippedByKey, guardedRows(staying)) });

@@ -27,12 +27,12 @@ export class DryPass extends DrySweep {
   }
 
   async run(all: Iterable<RowRanges>): Promise<this> {
-    const { source, link } = this.#expiry;
+    const { source, link, setting } = this.#expiry;
     for (const ranges of all) {
       await this.sweep({
         source,
         ranges,
-        condition: isCandidate(this.#expiry, this.#cutoff),
+        guard: { condition: isCandidate(this.#expiry, this.#cutoff), text: setting },
         narrow: link && ((tx, rows) => this.#withoutParent(tx, link, ranges.physical, rows)),
       });
     }

@@ -2,6 +2,7 @@ import type { Connection } from "../db/connection.ts";
 import { join, sql } from "../db/sql.ts";
 import { type GivenKeys, shareKeys } from "../drain/bulk/choose.ts";
 import type { BulkKeys, KeyPart } from "../drain/bulk/keys.ts";
+import { entryOf } from "../drain/lists/key-list.ts";
 import { keyValues } from "../drain/lists/listed-rows.ts";
 import { DrainError } from "../errors.ts";
 import { and, desc, eq, lte } from "./drizzle.ts";
@@ -15,7 +16,7 @@ export function storedKeys(store: Store, id: bigint, { columns, matchedRows }: B
     async partAt(position: number): Promise<KeyPart> {
       const isBefore = and(eq(drainKeys.drainId, id), lte(drainKeys.first, position));
       const [part] = await store.select().from(drainKeys).where(isBefore).orderBy(desc(drainKeys.first)).limit(1);
-      if (part?.keys[position - part.first]) return { first: part.first, keys: part.keys, columns };
+      if (part?.keys[position - part.first]) return { first: part.first, keys: part.keys.map(entryOf), columns };
       throw new DrainError(
         "failed",
         "keys_lost",

@@ -15,7 +15,7 @@ const TABLES = `
   CREATE INDEX ON posts (user_id); CREATE INDEX ON users (invited_by);
   INSERT INTO users SELECT n, n % 2 = 0, nullif(n - 1, 0) FROM generate_series(1, 40) n;
   INSERT INTO posts SELECT CASE WHEN n <= 40 THEN n ELSE 6 END FROM generate_series(1, 100) n;
-  INSERT INTO tags VALUES ('a'), (' a'), ('a,b'), ('say "hi"'), ('NULL'), ('é\\');
+  INSERT INTO tags VALUES ('a'), (' a'), ('a,b'), ('say "hi"'), ('NULL'), ('}"},{'), ('é\\');
   INSERT INTO boards VALUES ('a', 1), ('a', 2), ('b;c', 1);
   INSERT INTO logs SELECT n % 4 FROM generate_series(1, 40) n`;
 
@@ -44,7 +44,7 @@ test("key files as people save them give the result of a clean one", async () =>
 
 test("text and composite keys are taken as typed", async () => {
   const db = await createDatabase(TABLES);
-  await withKeys(db.url, "tags", ' a\na,b\n"say ""hi"""\nNULL\né\\\n');
+  await withKeys(db.url, "tags", ' a\na,b\n"say ""hi"""\nNULL\n"}""},{"\né\\\n');
   expect(await db.query("SELECT name FROM tags")).toEqual([{ name: "a" }]);
   await withKeys(db.url, "boards", 'id; Tenant\n2; a\n1; "b;c"\n');
   expect(await db.query("SELECT * FROM boards")).toEqual([{ tenant: "a", id: 1 }]);

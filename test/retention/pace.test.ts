@@ -1,8 +1,11 @@
 import { beforeEach, expect, test } from "vitest";
 import type { Observer } from "../../src/index.ts";
+import { dryRun } from "../../src/retention/dry-run.ts";
+import { startRun } from "../../src/retention/phases.ts";
+import { runTask } from "../../src/retention/task.ts";
 import { stopClock } from "../support/clock.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
-import { expire, type Policy } from "./support.ts";
+import { engineFor, expire, type Policy } from "./support.ts";
 
 beforeEach(stopClock);
 
@@ -64,4 +67,29 @@ test("work per batch stays level behind a million spared rows", async () => {
   expect(buffers.length).toBeGreaterThan(100);
   expect(median(buffers, 0.7)).toBeLessThan(10 * LEVEL);
   expect(median(buffers.slice(-8), 0.5)).toBeLessThan(10 * LEVEL);
+});
+
+/** Past the first 50,000 rows, which are read, such a table goes by ranges of blocks. */
+const UNINDEXED = `${backlog(90_000)} DROP INDEX jobs_ended_idx;
+  ALTER TABLE jobs ADD id serial PRIMARY KEY; UPDATE jobs SET done = false WHERE id % 100 = 0;`;
+const LARGE = { batchSize: 5_000, budget: { rows: 20_000 } };
+
+test("ranges of blocks spare the rows that a filter or a foreign key keeps", async () => {
+  const db = await createDatabase(`${UNINDEXED}
+    CREATE UNLOGGED TABLE invoices (job_id int PRIMARY KEY REFERENCES jobs); INSERT INTO invoices VALUES (80001)`);
+  const foreseen = await dryRun(engineFor(db, { where: "done" }, LARGE), "old");
+  for (const { deletedByTable, skippedByKey } of [foreseen, await expire(db, { where: "done" }, LARGE)])
+    expect([deletedByTable, Object.values(skippedByKey)]).toEqual([{ "public.jobs": 89_099 }, [1]]);
+  expect(await db.count("jobs", "NOT done OR id = 80001")).toBe(901);
+});
+
+test("and those of another task's range of time", async () => {
+  const db = await createDatabase(UNINDEXED);
+  const engine = engineFor(db, {}, { ...LARGE, budget: {} });
+  const { run } = await startRun(engine, "old");
+  const [{ oid, upTo }] = await db.query(
+    `SELECT tableoid::text AS oid, ended::text AS "upTo" FROM jobs WHERE id = 70000`,
+  );
+  await runTask(engine, run, { phase: { step: 1, name: "expire" }, leafOid: oid, upTo });
+  expect(await db.query("SELECT min(id), count(*)::int FROM jobs")).toEqual([{ min: 70_001, count: 20_000 }]);
 });

@@ -26,15 +26,16 @@ export async function readChoice(db: Database, table: Table, { where, keysFrom =
   return where === undefined ? (await import("./key-file.ts")).readKeyFile(db, table, keysFrom) : { where };
 }
 
-/** Lists the rows now, for a job in this process. */
+/** Lists the rows now, for a job in this process. `name` is what the schema was loaded by, and so is known under. */
 export async function bulkJob(
   { db }: Engine,
   { graph }: Schema,
+  name: string,
   options: ChoiceOptions,
 ): Promise<{ job: BulkJob; counts: Omit<BulkCounts, "skippedByKey"> }> {
   const { table } = graph.root;
   const { lists, ...counts } = await chooseRows(db, graph.root, await readChoice(db, table, options));
   const { where } = options;
   const isChecked = where !== undefined && (await db.readAtLength((tx) => holdsStill(tx, graph, where)));
-  return { job: { table: table.sqlName, keys: keysInMemory(lists), where: isChecked ? where : undefined }, counts };
+  return { job: { table: name, keys: keysInMemory(lists), where: isChecked ? where : undefined }, counts };
 }

@@ -21,7 +21,7 @@ export async function plan(session: Session, table: string, words: string[], opt
   const engine = await session.engine(options);
   const schema = await engine.schema({ table: [table] });
   const key = words.length > 0 ? parseKey(schema.graph.root.table, words) : undefined;
-  const bulk = isBulk ? await bulkJob(engine, schema, options) : undefined;
+  const bulk = isBulk ? await bulkJob(engine, schema, table, options) : undefined;
   const found = {
     ...(await makePlan(engine, schema, { key, job: bulk?.job }, await session.writtenConfig())),
     ...bulk?.counts,

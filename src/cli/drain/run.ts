@@ -96,7 +96,7 @@ export async function run(session: Session, table: string, words: string[], opti
   }
   const schema = await engine.schema({ table: [table] });
   await (isBulk
-    ? runMany(session, engine, schema, options)
+    ? runMany(session, engine, schema, table, options)
     : runOne(session, engine, schema, { table, words }, options));
 }
 
@@ -139,11 +139,17 @@ async function runOne(
   );
 }
 
-async function runMany(session: Session, engine: Engine, schema: Schema, options: RunOptions): Promise<void> {
+async function runMany(
+  session: Session,
+  engine: Engine,
+  schema: Schema,
+  table: string,
+  options: RunOptions,
+): Promise<void> {
   const { label } = schema.graph.root.table;
   if (!options.now) refuseDelayed(engine.config, schema, `rows of ${label}`);
   const archiveMs = archiveTime(engine, schema, options.archive);
-  const { job, counts } = await bulkJob(engine, schema, options);
+  const { job, counts } = await bulkJob(engine, schema, table, options);
   const findings = await warnOfUnlinked(session, engine.db, schema);
   const name = `${counted(counts.matchedRows, "row")} of ${printable(label)}`;
   await session.confirm(

@@ -1,7 +1,6 @@
 import { DrainError, errorsAmong, refusal } from "../../errors.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
-import { atRows, byTable } from "../../rows/row.ts";
-import { inTable } from "../../rows/select.ts";
+import { byTable } from "../../rows/row.ts";
 import { report } from "../attempt.ts";
 import type { Remarks } from "../batch/run.ts";
 import { addTallies, progressOf, total } from "../counts.ts";
@@ -9,19 +8,10 @@ import type { Engine } from "../engine.ts";
 import { runSlice, type Stepper } from "../run-slice.ts";
 import { Slice } from "../slice.ts";
 import { foreseeLeftovers, leftoverQueries, leftoverSweep, planLeftovers } from "../sweep/leftovers.ts";
-import { onlyRange } from "../sweep/ranges.ts";
 import { startSweep } from "../sweep/state.ts";
-import { Sweep, type SweepTarget } from "../sweep/sweep.ts";
+import { Sweep } from "../sweep/sweep.ts";
 import type { DrainResult, SliceOptions } from "../types.ts";
-import {
-  type BulkJob,
-  type FoundRow,
-  guardedRows,
-  type KeyRange,
-  KeyRanges,
-  MOST_RANGE_KEYS,
-  placeOf,
-} from "./key-range.ts";
+import { type BulkJob, guardedRows, type KeyRange, KeyRanges, MOST_RANGE_KEYS } from "./key-range.ts";
 import { endPass, isWide } from "./passes.ts";
 import { RowsSkipped } from "./skipped.ts";
 import { type BulkState, halfEmptiedInBulk, openBulkState } from "./state.ts";
@@ -45,13 +35,11 @@ export async function bulkSlice(engine: Engine, job: BulkJob, options: SliceOpti
   }
 }
 
-type InHand = { readonly range: KeyRange; readonly rows: readonly FoundRow[] };
-
 /** For each range of keys: sweeps their rows, table by table, and then those rows' links once more. */
 class Bulk implements Stepper {
   readonly #slice: Slice<BulkState>;
   readonly #ranges: KeyRanges;
-  #inHand: InHand | undefined;
+  #inHand: KeyRange | undefined;
   #sweep: Stepper | undefined;
 
   constructor(slice: Slice<BulkState>, job: BulkJob) {
@@ -60,8 +48,8 @@ class Bulk implements Stepper {
   }
 
   async step(): Promise<boolean> {
-    const { state } = this.#slice;
-    const { range, leftovers } = state;
+    const { state, engine } = this.#slice;
+    const { range, leftovers, passes } = state;
     if (state.isDone) return true;
     if (!range) return (await this.#takeRange()) ? false : this.#endPass();
     const todo = range.tables.length > 0 ? range.tables : leftovers;
@@ -71,7 +59,10 @@ class Bulk implements Stepper {
       todo.shift();
       range.isSwept = false;
     } else {
-      state.passes.passed = range.end;
+      // Batches have closed the keys of the rows that went, so mostly there is nothing to look for.
+      const rest = await this.#ranges.next(passes, MOST_RANGE_KEYS, range.end);
+      const staying = rest ? await engine.db.read((tx) => rest.find(tx, passes)) : [];
+      Object.assign(passes, { passed: range.end, skippedByKey: addTallies(passes.skippedByKey, guardedRows(staying)) });
       state.range = this.#inHand = undefined;
     }
     state.sweep = { ...startSweep(), pace: state.sweep.pace, guarded: state.sweep.guarded };
@@ -80,42 +71,30 @@ class Bulk implements Stepper {
   }
 
   /** Takes the next range in hand, or the one that the state has. undefined if there is none. */
-  async #takeRange(): Promise<InHand | undefined> {
+  async #takeRange(): Promise<KeyRange | undefined> {
     const { state, engine, schema, chunkRows } = this.#slice;
     const { passes } = state;
     const size = state.range || isWide(passes) ? MOST_RANGE_KEYS : chunkSize(state.sweep.pace ?? START_PACE, chunkRows);
     const range = await this.#ranges.next(passes, Math.min(size, MOST_RANGE_KEYS), state.range?.end);
     if (!range) return undefined;
-    const rows = await engine.db.read((tx) => range.find(tx, passes));
-    for (const [physical, some] of byTable(rows)) {
-      const roots = inTable(physical, atRows(some));
-      state.leftovers = await foreseeLeftovers(engine.db, schema.graph, roots, state.leftovers);
-    }
-    if (!state.range) {
-      const tables = [...byTable(rows.filter(({ isAllowed }) => isAllowed)).keys()];
-      passes.skippedByKey = addTallies(passes.skippedByKey, guardedRows(rows));
-      state.range = { end: range.end, tables: tables.map(({ oid, label }) => ({ oid, label })), isSwept: false };
-    }
-    this.#inHand = { range, rows };
-    return this.#inHand;
+    const { onlyTable } = range;
+    const tables = onlyTable ? [onlyTable] : [...byTable(await engine.db.read((tx) => range.find(tx, passes))).keys()];
+    for (const physical of tables)
+      state.leftovers = await foreseeLeftovers(engine.db, schema.graph, range.rowsIn(physical), state.leftovers);
+    state.range ??= { end: range.end, tables: tables.map(({ oid, label }) => ({ oid, label })), isSwept: false };
+    this.#inHand = range;
+    return range;
   }
 
   /** For the first of the range's tables. undefined if that has been dropped, or all the range's rows have gone. */
   async #rowSweep(saved: NonNullable<BulkState["range"]>): Promise<Stepper | undefined> {
     const { state, schema } = this.#slice;
     const { graph } = schema;
-    const { range, rows = [] } = this.#inHand ?? (await this.#takeRange()) ?? {};
+    const range = this.#inHand ?? (await this.#takeRange());
     const physical = graph.root.physicalTables.find(({ oid }) => oid === saved.tables[0]?.oid);
     if (!range || !physical) return undefined;
-    const target: SweepTarget = {
-      source: graph.root,
-      ranges: onlyRange(physical, placeOf(rows, physical), saved),
-      get guard(): SweepTarget["guard"] {
-        return { condition: range.guard(state.passes), text: schema.parentSettings?.where ?? "it is on the list" };
-      },
-    };
     // Each batch closes the keys of the rows that it takes, and notes their links.
-    return new Sweep(this.#slice, target, state.sweep, {
+    return new Sweep(this.#slice, range.target(physical, state.passes, saved), state.sweep, {
       part: state,
       before: (roots) => leftoverQueries(graph, roots),
       staying: (where) => range.rowsQuery(where),

@@ -3,11 +3,10 @@ import type { Column, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { condition, raw, type Sql, sql } from "../../db/sql.ts";
 import { keyWith } from "../../rows/parent.ts";
-import { atRows, type Row } from "../../rows/row.ts";
-import { rowReader } from "../../rows/select.ts";
-import { entryOf, type RowKey } from "../lists/key-list.ts";
-import { columnsOf, isListed, type Keys, listedTable, lookUp } from "../lists/listed-rows.ts";
-import type { RowRange } from "../sweep/ranges.ts";
+import type { Row } from "../../rows/row.ts";
+import { rowReader, type Selection } from "../../rows/select.ts";
+import { atKeys, columnsOf, isListed, type Keys, listedTable, lookUp } from "../lists/listed-rows.ts";
+import { onlyRange, type SweepTarget } from "../sweep/ranges.ts";
 import type { BulkKeys, KeyPart } from "./keys.ts";
 import { closeKeys, isBackwards, openKeys, type Passes } from "./passes.ts";
 
@@ -57,7 +56,7 @@ export class KeyRanges {
       if (!part?.keys[position - part.first]) part = await keys.partAt(position);
       heading ??= part;
       if (part.leafOid !== heading.leafOid || part.filenode !== heading.filenode) break;
-      entries.push({ position, text: entryOf(part.keys[position - part.first] as RowKey) });
+      entries.push({ position, text: part.keys[position - part.first] as string });
     }
     this.#part = part;
     return heading && new KeyRange(this.#schema, this.#job, heading, entries, passed);
@@ -83,6 +82,13 @@ export class KeyRange {
     this.#leaf = schema.graph.root.physicalTables.find(({ oid }) => oid === heading.leafOid);
   }
 
+  /** The one table that can have its rows, where it takes no look at them to tell. */
+  get onlyTable(): Table | undefined {
+    const [first, second] = this.#schema.graph.root.physicalTables;
+    if (this.#heading.filenode) return undefined;
+    return this.#heading.leafOid || second ? this.#leaf : first;
+  }
+
   /** Finds the rows of its keys, and closes the keys that have none. */
   async find(tx: Connection, passes: Passes): Promise<FoundRow[]> {
     const { root } = this.#schema.graph;
@@ -105,21 +111,39 @@ export class KeyRange {
     closeKeys(passes, gone);
   }
 
-  /** For a statement on the job's table: the row has one of the range's open keys, and may go. */
-  guard(passes: Passes): Sql {
-    const isOpen = openKeys(passes);
-    const open = this.#entries.filter(({ position }) => isOpen(position));
-    return sql`${isListed(this.#keysOf(open))} AND ${this.#where} AND ${this.#tableGuard}`;
+  /** The rows that its open keys have in one table. Moves `state` on in place. */
+  target(physical: Table, passes: Passes, state?: { isSwept?: boolean }): SweepTarget {
+    const { graph, parentSettings } = this.#schema;
+    const open = (): Keys => {
+      const isOpen = openKeys(passes);
+      return this.#keysOf(this.#entries.filter(({ position }) => isOpen(position)));
+    };
+    const ranges = {
+      ...onlyRange(physical, { where: atKeys(open()), hasIndex: true, rows: this.#entries.length }, state),
+      get includes(): Sql {
+        return isListed(open());
+      },
+    };
+    const condition = sql`${this.#where} AND ${this.#tableGuard}`;
+    return { source: graph.root, ranges, guard: { condition, text: parentSettings?.where ?? "it is on the list" } };
+  }
+
+  /** Its rows in one table, whether or not the guard lets them go. */
+  rowsIn(physical: Table): Selection {
+    return this.#among(physical, atKeys(this.#keysOf(this.#entries)));
   }
 
   /** A query for the keys that have a row which meets `where`. `keysIn` reads its result. */
   rowsQuery(where: Sql, outputs?: Sql[]): Sql {
-    const rows = { source: this.#schema.graph.root, physical: this.#leaf, where: sql`${this.#where} AND ${where}` };
-    return lookUp(this.#keysOf(this.#entries), rows, outputs);
+    return lookUp(this.#keysOf(this.#entries), this.#among(this.#leaf, where), outputs);
   }
 
   keysIn(rows: readonly string[][]): Entry[] {
     return rows.map(([number]) => this.#entries[Number(number) - 1] as Entry);
+  }
+
+  #among(physical: Table | undefined, where: Sql): Selection {
+    return { source: this.#schema.graph.root, physical, where: sql`${where} AND ${this.#where}` };
   }
 
   #keysOf(entries: readonly Entry[]): Keys {
@@ -137,12 +161,6 @@ export class KeyRange {
   get #tableGuard(): Sql {
     return condition(this.#schema.parentSettings?.where);
   }
-}
-
-/** Where a sweep of one physical table is to look. */
-export function placeOf(found: readonly FoundRow[], physical: Table): RowRange {
-  const rows = found.filter(({ table, isAllowed }) => table === physical && isAllowed);
-  return { where: atRows(rows), hasIndex: true, rows: rows.length };
 }
 
 /** The rows that the table's guard keeps, as a tally. */

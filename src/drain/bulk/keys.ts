@@ -1,11 +1,11 @@
-import { parse as parseArray } from "postgres-array";
-import { type KeyList, keysOf, type RowKey, rowsIn } from "../lists/key-list.ts";
+import { entriesOf, type KeyList, rowsIn } from "../lists/key-list.ts";
 
 /** Some of a job's keys. */
 export interface KeyPart {
   /** The position of its first key in the job, from 0. */
   readonly first: number;
-  readonly keys: readonly RowKey[];
+  /** Each as `entryOf` gives it. */
+  readonly keys: readonly string[];
   readonly columns: readonly string[];
   /** Where the keys hold in one physical table only, and for ctids in one file of it. */
   readonly leafOid?: string;
@@ -24,8 +24,7 @@ export function keysInMemory(lists: readonly KeyList[]): BulkKeys {
     async partAt(position: number): Promise<KeyPart> {
       let first = 0;
       for (const list of lists) {
-        if (position < first + list.rows)
-          return { ...list, first, keys: parseArray(keysOf(list)) as unknown as RowKey[] };
+        if (position < first + list.rows) return { ...list, first, keys: entriesOf(list) };
         first += list.rows;
       }
       throw new RangeError(`The job has no key ${position}.`);

@@ -26,7 +26,6 @@ export function packed(list: KeyList): KeyList {
   return { ...list, keys: Object.assign(bytes, { toJSON: () => bytes.toString("base64") }) };
 }
 
-export type RowKey = readonly string[];
 export type Heading = Omit<KeyList, "rows" | "keys">;
 
 interface OpenList {
@@ -53,8 +52,17 @@ export function keysOf(list: KeyList): string {
 }
 
 /** One row of that array, as the server prints a text[]. */
-export function entryOf(key: RowKey): string {
+export function entryOf(key: readonly string[]): string {
   return `{${key.map((value) => `"${value.replace(/["\\]/g, "\\$&")}"`)}}`;
+}
+
+/** The rows of a list's array, as they stand in its text. */
+export function entriesOf(list: KeyList): string[] {
+  return (
+    keysOf(list)
+      .slice(1)
+      .match(/\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\}/gs) ?? []
+  );
 }
 
 export function rowsIn(lists: readonly KeyList[]): number {

@@ -1,6 +1,5 @@
 import { placeholderRow } from "../../catalog/detach.ts";
 import type { Schema } from "../../catalog/load.ts";
-import type { Source } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Database } from "../../db/database.ts";
 import { outwaitLocks } from "../../db/locks.ts";
@@ -14,19 +13,15 @@ import type { Position, Taken } from "../../rows/chunks.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atRows, type Row, rowsOf } from "../../rows/row.ts";
 import { type Chunk, startCursor } from "../../rows/scanner.ts";
-import { inTable, keyOfRow, narrowed, selectRows } from "../../rows/select.ts";
+import { inTable, keyOfRow, selectRows } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { asRollback, Rollback } from "../batch/rollback.ts";
 import { addTallies, total } from "../counts.ts";
-import { among, RangeScanner, type RowRanges } from "./ranges.ts";
+import { among, RangeScanner, rootsAt, type SweepTarget } from "./ranges.ts";
 import { judge, type Verdict } from "./verdict.ts";
 
-export interface DryTarget {
-  readonly source: Source;
-  readonly ranges: RowRanges;
-  /** Which rows would go. */
-  readonly condition: Sql;
-  /** Picks among those, where that depends on what would have gone before. */
+export interface DryTarget extends SweepTarget {
+  /** Picks among the rows that its guard lets go, where that depends on what would have gone before. */
   readonly narrow?: (tx: Connection, rows: Row[]) => Promise<Row[]>;
 }
 
@@ -58,7 +53,7 @@ export class DrySweep {
         .read((tx) => this.#enterChunk(tx, target, chunk), "REPEATABLE READ")
         .catch((error) => asRollback(error, graph));
     const work = { rows: ROWS_A_STEP, connections: 1, take };
-    const scanner = new RangeScanner(db, graph, target.source, target.ranges);
+    const scanner = new RangeScanner(db, graph, target);
     for (;;) {
       const outcome = await outwaitLocks(() => scanner.takeChunk(position, work));
       if (outcome === "end") return;
@@ -69,22 +64,21 @@ export class DrySweep {
   }
 
   /** The rows in some place that a sweep would take by now. */
-  async #roots(tx: Connection, { source, ranges, condition, narrow }: DryTarget, place: Sql): Promise<Row[]> {
-    const found = await selectRows(tx, narrowed({ source, physical: ranges.physical, where: condition }, place));
+  async #roots(tx: Connection, target: DryTarget, place: Sql): Promise<Row[]> {
+    const found = await selectRows(tx, rootsAt(target, place));
     const rows = found.filter((row) => !this.#ledger.gone.has(row));
-    return narrow ? narrow(tx, rows) : rows;
+    return target.narrow?.(tx, rows) ?? rows;
   }
 
   async #judge(tx: Connection, target: DryTarget, { parts }: Chunk): Promise<Verdict> {
     const rootsAmong = (rows: readonly Row[]): Promise<Row[]> =>
       this.#roots(tx, target, among(target.ranges, atRows(rows)));
     const hearing = { tx, graph: this.#schema.graph, rules: { limit: ROWS_A_STEP, ...this.#ledger.rules }, rootsAmong };
-    const { source, ranges, condition, narrow } = target;
-    const { physical } = ranges;
+    const { physical } = target.ranges;
     const place = parts[0]?.place as Sql;
     // Where no row can have gone before its turn, the rows need not be read twice.
-    const isUntouched = this.#startsAfresh && !narrow && hearing.graph.foreignKeysFrom(physical).length === 0;
-    if (isUntouched) return judge(hearing, narrowed({ source, physical, where: condition }, place));
+    const isUntouched = this.#startsAfresh && !target.narrow && hearing.graph.foreignKeysFrom(physical).length === 0;
+    if (isUntouched) return judge(hearing, rootsAt(target, place));
     return judge(hearing, inTable(physical, atRows(await this.#roots(tx, target, place))));
   }
 

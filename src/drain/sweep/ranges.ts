@@ -5,6 +5,7 @@ import { type Sql, sql } from "../../db/sql.ts";
 import { type ChunkWork, firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
 import { type Chunk, type Cursor, Scanner, startCursor, type Target } from "../../rows/scanner.ts";
+import { narrowed, type PhysicalSelection } from "../../rows/select.ts";
 import type { Rollback } from "../batch/rollback.ts";
 
 /** A part of a table that holds the next candidates. */
@@ -23,6 +24,18 @@ export interface RowRanges {
   /** undefined when there are no more. It is the same range until `nextRange` is called. */
   range(chunkRows: number): Promise<RowRange | undefined>;
   nextRange(): void;
+}
+
+export interface SweepTarget {
+  readonly source: Source;
+  readonly ranges: RowRanges;
+  /** Which rows go. It is checked in the transaction that deletes them. */
+  readonly guard: { readonly condition: Sql; readonly text: string };
+}
+
+/** The rows in some place that are to go. */
+export function rootsAt({ source, ranges, guard }: SweepTarget, place: Sql): PhysicalSelection {
+  return narrowed({ source, physical: ranges.physical, where: guard.condition }, place);
 }
 
 /** Moves `state` on in place. */
@@ -49,7 +62,7 @@ export class RangeScanner {
   readonly #ranges: RowRanges;
   #inHand: InHand | undefined;
 
-  constructor(db: Database, graph: Graph, source: Source, ranges: RowRanges) {
+  constructor(db: Database, graph: Graph, { source, ranges }: SweepTarget) {
     this.#db = db;
     this.#graph = graph;
     this.#source = source;
@@ -68,6 +81,7 @@ export class RangeScanner {
         name: "",
         rows: { source: this.#source, physical, where: range.where },
         hasIndex: range.hasIndex,
+        allowsRanges: range.rows === undefined,
         firstRows: position.pace ? undefined : firstRows(this.#graph, physical),
       };
       this.#inHand = { range, target, scanner: new Scanner(this.#db, [target]) };
@@ -93,7 +107,10 @@ export class RangeScanner {
       return { parts, size: rows, isNew: false, after: () => end, afterTable: end };
     }
     const chunk = await scanner.next(cursor, size);
-    const parts = chunk?.parts.map((part) => ({ ...part, place: among(this.#ranges, part.place) })) ?? [];
+    // A range of blocks holds the rows of other ranges too.
+    const placeOf = ({ place, rows }: Chunk["parts"][number]): Sql =>
+      chunk?.size === undefined ? rows.where : among(this.#ranges, place);
+    const parts = chunk?.parts.map((part) => ({ ...part, place: placeOf(part) })) ?? [];
     return chunk && { ...chunk, parts };
   }
 }

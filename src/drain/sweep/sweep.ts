@@ -1,5 +1,5 @@
 import { canKeepRows } from "../../catalog/tables.ts";
-import type { Source, Table } from "../../catalog/types.ts";
+import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError, errorsAmong } from "../../errors.ts";
@@ -9,7 +9,7 @@ import type { Pace } from "../../rows/pace.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atCtids, atRows, isInSets, type Row } from "../../rows/row.ts";
 import type { Chunk, Target } from "../../rows/scanner.ts";
-import { inTable, narrowed, type PhysicalSelection, type Selection, selectKey, selectRows } from "../../rows/select.ts";
+import { inTable, type PhysicalSelection, type Selection, selectKey, selectRows } from "../../rows/select.ts";
 import { attempt, type Care, type Draft, lookBelow, report } from "../attempt.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Remarks } from "../batch/run.ts";
@@ -19,16 +19,9 @@ import { Descent } from "../descent/descent.ts";
 import { startDescent } from "../descent/state.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
-import { among, RangeScanner, type RowRanges } from "./ranges.ts";
+import { among, RangeScanner, rootsAt, type SweepTarget } from "./ranges.ts";
 import type { SweepState } from "./state.ts";
 import { judge, type Verdict } from "./verdict.ts";
-
-export interface SweepTarget {
-  readonly source: Source;
-  readonly ranges: RowRanges;
-  /** Which rows go. It is checked in the transaction that deletes them. */
-  readonly guard: { readonly condition: Sql; readonly text: string };
-}
 
 /** How a sweep's owner takes part in its batches, to keep its own part of the state in step with them. */
 export interface Witness<Part> {
@@ -83,7 +76,7 @@ export class Sweep<Part = undefined> implements Stepper {
     this.#target = target;
     this.#state = state;
     state.pace ??= latestPaces.get(target.source.table);
-    this.#scanner = new RangeScanner(slice.engine.db, slice.schema.graph, target.source, target.ranges);
+    this.#scanner = new RangeScanner(slice.engine.db, slice.schema.graph, target);
   }
 
   async step(): Promise<boolean> {
@@ -111,15 +104,15 @@ export class Sweep<Part = undefined> implements Stepper {
     const { physical } = ranges;
     const { guarded } = this.#state;
     const draftFor = (rows: PhysicalSelection): Draft => ({ changes: [{ rows, action: "delete" }], guarded });
-    const rootsAt = (ctids: Sql): PhysicalSelection => this.#rootsAt(among(ranges, ctids));
-    const candidates = this.#rootsAt(chunk.parts[0]?.place as Sql);
+    const listedAt = (ctids: Sql): PhysicalSelection => rootsAt(this.#target, among(ranges, ctids));
+    const candidates = rootsAt(this.#target, chunk.parts[0]?.place as Sql);
     // Only a count can show that a trigger has quietly kept a row.
     const care: Care = this.#hasBlockers || canKeepRows(physical) ? { ...usual, level: "counted" } : usual;
     const needsCount =
       care.level === "counted" &&
       (graph.foreignKeysTo(physical).length > 0 || canKeepRows(physical) || chunk.size === 1);
     const look = (tx: Connection, limit: number): Promise<Verdict> => {
-      const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => selectRows(tx, rootsAt(atRows(rows)));
+      const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => selectRows(tx, listedAt(atRows(rows)));
       return judge({ tx, graph, rules: { limit }, rootsAmong }, candidates);
     };
     const verdict = needsCount ? await lookBelow(this.#slice, draftFor(candidates), care, look) : undefined;
@@ -127,7 +120,7 @@ export class Sweep<Part = undefined> implements Stepper {
     this.#hasBlockers = !!verdict && total(verdict.skippedByKey) + verdict.going.blockers.length > 0;
 
     const free = verdict?.going.levels[0]?.flatMap(({ sets }) => sets) ?? [];
-    const rows = verdict ? rootsAt(atCtids(free.flatMap(({ ctids }) => ctids))) : candidates;
+    const rows = verdict ? listedAt(atCtids(free.flatMap(({ ctids }) => ctids))) : candidates;
     const mustGo = canKeepRows(physical) ? inTable(physical, isInSets(physical, free)) : undefined;
     const skippedByKey = verdict?.skippedByKey ?? {};
     const reads = this.#witness && { before: this.#witness.before(rows), after: [this.#witness.staying(raw("true"))] };
@@ -156,16 +149,13 @@ export class Sweep<Part = undefined> implements Stepper {
   /** A row that does not go in a batch of its own is drained, at once or, if it is locked, at the end. */
   async #isolate({ chunk, rollback }: Stuck<Target, Rollback>): Promise<void> {
     const state = this.#state;
-    const name = await this.#slice.engine.db.read((tx) => selectKey(tx, this.#rootsAt(chunk.parts[0]?.place as Sql)));
+    const name = await this.#slice.engine.db.read((tx) =>
+      selectKey(tx, rootsAt(this.#target, chunk.parts[0]?.place as Sql)),
+    );
     state.cursor = chunk.after();
     if (!name) return;
     if (rollback.reason === "locked" && state.postponed.length < MOST_POSTPONED) state.postponed.push(name.values);
     else state.single = { values: name.values, descent: startDescent() };
-  }
-
-  #rootsAt(place: Sql): PhysicalSelection {
-    const { source, ranges, guard } = this.#target;
-    return narrowed({ source, physical: ranges.physical, where: guard.condition }, place);
   }
 
   async #drainSingle({ values, descent }: NonNullable<SweepState["single"]>): Promise<void> {
