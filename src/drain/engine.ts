@@ -76,10 +76,15 @@ export class Engine {
     return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
   }
 
-  async isCurrent({ graph, fingerprints, hasSameNames }: Schema): Promise<boolean> {
+  async isCurrent(schema: Schema): Promise<boolean> {
+    return (await this.hasSameTables(schema)) && schema.hasSameNames();
+  }
+
+  /** Enough within a slice, which has checked the names at its start. */
+  async hasSameTables({ graph, fingerprints }: Schema): Promise<boolean> {
     const tables = [...graph.tables];
     const rows = await this.db.withConnection((connection) => connection.rows(fingerprintQuery(tables, tables)));
-    return areUnchanged(fingerprints, tables, rows) && hasSameNames();
+    return areUnchanged(fingerprints, tables, rows);
   }
 }
 
