@@ -1,15 +1,13 @@
-import { columnNames, pointsAt } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
-import type { ForeignKey } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { raw, type Sql, sql } from "../../db/sql.ts";
+import { type Sql, sql } from "../../db/sql.ts";
 import { goes } from "../../rows/level-query.ts";
 import { atRows, byTable, type Row } from "../../rows/row.ts";
 import { fromSelection, inTable, rowReader, rowsQuery, type Selection } from "../../rows/select.ts";
 import { Walk } from "../../rows/walk.ts";
 import { addTallies, total } from "../counts.ts";
 import type { Counts } from "../types.ts";
-import { plannedRows } from "./planner.ts";
+import { childrenOf, plannedRows } from "./planner.ts";
 
 /** Rows by table, with the updated ones under a name of their own. */
 type Tally = Record<string, number>;
@@ -91,7 +89,8 @@ export class RowsLeft {
 
   /** Two ways to one table mostly reach the same rows, as a note's project and its issue do. A tree's branches do not. */
   async #belowHeavyRow(graph: Graph, row: Row, depth: number, name?: string): Promise<Tally> {
-    const edges = await this.#children(graph, row);
+    const foreignKeys = graph.foreignKeysTo(row.table).filter(({ role }) => role !== "protect");
+    const edges = await childrenOf(this.tx, inTable(row.table, atRows([row])), foreignKeys);
     const counts = await this.tx.all(edges.map(({ rows }) => countQuery(rows)));
     const largest: Tally = {};
     const branches: Tally[] = [];
@@ -106,18 +105,5 @@ export class RowsLeft {
       else for (const [table, each] of Object.entries(tally)) largest[table] = Math.max(largest[table] ?? 0, each);
     }
     return addTallies({ [row.table.label]: 1 }, largest, ...branches);
-  }
-
-  /** By the row's values, since the planner knows which of those are common. */
-  async #children(graph: Graph, row: Row): Promise<{ foreignKey: ForeignKey; rows: Selection }[]> {
-    const foreignKeys = graph.foreignKeysTo(row.table).filter(({ role }) => role !== "protect");
-    const own = inTable(row.table, atRows([row]));
-    const targets = ({ pairs }: ForeignKey): Sql =>
-      sql`SELECT ${columnNames(pairs.map(({ parent }) => parent))} FROM ${fromSelection(own)} WHERE ${own.where}`;
-    const results = await this.tx.all(foreignKeys.map(targets));
-    return foreignKeys.map((foreignKey, i) => {
-      const where = pointsAt(foreignKey, ({ type }, j) => sql`${results[i]?.rows[0]?.[j] ?? null}::${raw(type)}`);
-      return { foreignKey, rows: { source: foreignKey.child, where } };
-    });
   }
 }
