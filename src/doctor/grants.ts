@@ -1,7 +1,8 @@
 import type { Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
 import { replicaRoleGrant } from "../findings/schema.ts";
-import { neededPrivileges, needsTemp, type Privilege, tempGrant } from "../preflight/grants.ts";
+import { neededPrivileges, type Privilege, tempGrant } from "../preflight/grants.ts";
+import { firesTriggers } from "../preflight/rehearse-delete.ts";
 import type { Diagnosis } from "./diagnosis.ts";
 import { filterReads } from "./filter-reads.ts";
 
@@ -33,7 +34,9 @@ export async function grantStatements(
     `GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA pgdrain, pgdrain_boss TO ${role};`,
     `GRANT EXECUTE ON FUNCTION pgdrain.add_tallies, pgdrain.may_commit TO ${role};`,
     ...(fastCascade ? [replicaRoleGrant(role)] : []),
-    ...(graphs.some(needsTemp) ? [await db.read((tx) => tempGrant(tx, role))] : []),
+    ...(graphs.some(({ foreignKeys }) => foreignKeys.some(firesTriggers))
+      ? [await db.read((tx) => tempGrant(tx, role))]
+      : []),
     ...(throttle.replicaLag === false ? [] : [`GRANT pg_read_all_stats TO ${role};`]),
   ];
 }

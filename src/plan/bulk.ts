@@ -32,7 +32,7 @@ export async function planBulk(db: Database, schema: Schema, job: BulkJob): Prom
     ...plan,
     edges: plan.edges.map((edge, i) => ({ ...edge, rows: rowsBy[i] })),
     rowsByTable: ledger.deletedByTable,
-    updatedByTable: ledger.lastingUpdates(),
+    updatedByTable: ledger.updatedByTable,
     skippedByKey,
     findings: [...skipFindings(skippedByKey, "warning"), ...plan.findings],
   };

@@ -77,7 +77,7 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
   const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
   const rowsByTable = counted?.deletedByTable;
   const foreignKeyQueries = rowsByTable && keyQueries(graph, rowsByTable);
-  const updatedByTable = counted?.lastingUpdates();
+  const updatedByTable = counted?.updatedByTable;
   return { table: table.label, status, edges, rowsByTable, updatedByTable, foreignKeyQueries, findings };
 }
 

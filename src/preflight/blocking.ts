@@ -1,4 +1,5 @@
 import { from } from "../catalog/expressions.ts";
+import { canBlock } from "../catalog/foreign-keys.ts";
 import { isIndexed } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { ForeignKey } from "../catalog/types.ts";
@@ -16,6 +17,7 @@ const SMALL_TABLE_BYTES = 2 ** 20;
 
 /** A query for whether any row may hold this foreign key. Without an index, only a small table is looked into. */
 export function mayHaveRowsQuery(foreignKey: ForeignKey): Sql {
+  if (!canBlock(foreignKey)) return sql`SELECT EXISTS (SELECT FROM ${from(foreignKey.child)})`;
   const unindexed = foreignKey.child.physicalTables
     .filter((physical) => !isIndexed(foreignKey, physical))
     .map(({ oid }) => oid);
@@ -39,8 +41,7 @@ export async function blockingFinding(
   const late = await lingering(tx, graph, roots, foreignKey, await findParents(tx, [{ foreignKey, rows }]), depth);
   if (!late[0]) return undefined;
   if (foreignKey.role === "protect") return protection(tx, schema, foreignKey, late[0].parent);
-  const rehearsal = { tx, graph, roots, foreignKey, canWrite: await tx.canWrite() };
-  return rehearseUpdate(rehearsal, uniqueRows(late.map(({ child }) => child)));
+  return rehearseUpdate({ tx, graph, roots, foreignKey }, uniqueRows(late.map(({ child }) => child)));
 }
 
 export async function protection(

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { canBlock } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
+import { reach } from "../catalog/order.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
@@ -8,11 +9,12 @@ import { isLockConflict, isTimeout } from "../db/errors.ts";
 import type { TransactionMode } from "../db/transaction.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { type ChildTarget, childTargets } from "../rows/children.ts";
+import { type Position, positionSchema, type Taken, takeChunk } from "../rows/chunks.ts";
 import { type Found, goes, type Step } from "../rows/level-query.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { findRoot, type Root, rootKeys } from "../rows/root.ts";
 import { keyInSet, makeRow, type Row, rowKeySchema } from "../rows/row.ts";
-import { cursorSchema, Scanner, startCursor } from "../rows/scanner.ts";
+import { type Chunk, type Cursor, Scanner, startCursor } from "../rows/scanner.ts";
 import { rowByKey, tableOf, tablesOf } from "../rows/select.ts";
 import { Walk, type WalkRules } from "../rows/walk.ts";
 
@@ -20,7 +22,7 @@ const frameSchema = z.object({
   name: rowKeySchema,
   depth: z.number(),
   /** Absent until the row has proved too heavy to read at once. */
-  paging: z.object({ cursor: cursorSchema, size: z.number() }).optional(),
+  pass: positionSchema.optional(),
 });
 type Frame = z.infer<typeof frameSchema>;
 
@@ -28,23 +30,37 @@ type Frame = z.infer<typeof frameSchema>;
 export const censusStateSchema = z.object({ stack: z.array(frameSchema).optional() });
 export type CensusState = z.infer<typeof censusStateSchema>;
 
-/** The rows that point at the doomed rows which lie `depth` foreign keys below the root. */
-export interface Level {
-  readonly found: readonly Found[];
-  readonly depth: number;
-}
+/** Rows that point at doomed rows which lie `depth` foreign keys below the root. */
+export type FoundAt = Found & { readonly depth: number };
 
 export interface CensusPlan extends Pick<WalkRules, "limit" | "isGone" | "manner"> {
   readonly graph: Graph;
   readonly root: Root;
   follows(foreignKey: ForeignKey): boolean;
   readonly mode?: TransactionMode;
-  /** Runs on the snapshot that the levels were read on. If it throws, they are offered again. */
-  visit(tx: Connection, levels: readonly Level[], roots: readonly Row[]): Promise<void> | void;
+  /** Runs on the snapshot that the rows were read on. If it throws, they are offered again. */
+  visit(tx: Connection, found: readonly FoundAt[], roots: readonly Row[]): Promise<void> | void;
 }
 
 const LEVELS_A_STEP = 64;
 const MOST_FRAMES_A_STEP = 8;
+const TOO_MUCH = { reason: "heavy" } as const;
+
+/** What one read has covered, and the rows from which to go on. It locks no row, so its time is no reason to take fewer. */
+type Covered = Taken & { readonly frames: readonly Frame[] };
+
+function rowsIn(found: readonly Found[]): number {
+  return found.reduce((rows, { count }) => rows + count, 0);
+}
+
+/** These foreign keys, and the cascades that lead from the root to them. */
+export function waysTo(graph: Graph, foreignKeys: readonly ForeignKey[]): Set<ForeignKey> {
+  return reach(foreignKeys, ({ parent }) =>
+    [...new Set(parent.physicalTables.flatMap((physical) => graph.foreignKeysFrom(physical)))].filter(
+      ({ role }) => role === "cascade",
+    ),
+  );
+}
 
 /**
  * Reads all that lies below a root in short transactions, with flat memory.
@@ -65,42 +81,40 @@ export class Census {
 
   /** Does one bounded piece of work, and says whether all is done. */
   async step(): Promise<boolean> {
-    const { graph, root, limit } = this.#plan;
+    const { graph, root } = this.#plan;
     this.#state.stack ??= rootKeys(root, (await this.#db.read((tx) => findRoot(tx, root))).rows).map((name) => ({
       name,
       depth: 0,
     }));
     const { stack } = this.#state;
     const frame = stack.at(-1);
-    if (frame?.paging) await this.#readChunk(stack, frame, frame.paging);
+    if (frame?.pass) await this.#readChunk(stack, frame, frame.pass);
     else if (frame) {
-      const open = await this.#readBelow(frame, [{ rows: rowByKey(graph, frame.name) }], false);
-      if (open) stack.splice(-1, 1, ...open.frames);
-      else frame.paging = { cursor: startCursor(), size: Math.min(1_000, limit / 5) };
+      const covered = await this.#readBelow(frame, [{ rows: rowByKey(graph, frame.name) }]);
+      if (covered) stack.splice(-1, 1, ...covered.frames);
+      else frame.pass = { cursor: startCursor() };
     }
     return stack.length === 0;
   }
 
-  async #readChunk(stack: Frame[], frame: Frame, paging: NonNullable<Frame["paging"]>): Promise<void> {
-    const { graph, follows, limit } = this.#plan;
+  async #readChunk(stack: Frame[], frame: Frame, pass: Position): Promise<void> {
+    const { follows, limit } = this.#plan;
     const scanner = this.#scanners.get(frame) ?? new Scanner(this.#db, this.#targets(frame));
     this.#scanners.set(frame, scanner);
-    const chunk = await scanner.next(paging.cursor, paging.size);
-    if (!chunk) return void stack.pop();
-    const steps = chunk.parts
-      .map(({ rows, target }) => ({ rows, foreignKey: target.edge.foreignKey }))
-      .filter(({ foreignKey }) => follows(foreignKey));
-    if (steps.length === 0) {
-      paging.cursor = chunk.parts.length > 0 ? chunk.afterTable : chunk.after();
-      return;
-    }
-    const open = await this.#readBelow(frame, steps, chunk.size === 1);
-    const rows = chunk.size ?? open?.picked ?? paging.size;
-    const fitting = (0.7 * limit * rows) / Math.max(1, open?.size ?? 0);
-    paging.size = Math.ceil(open ? Math.max(1, Math.min(fitting, 4 * paging.size)) : rows / 4);
-    if (!open) return;
-    paging.cursor = chunk.after(open.picked);
-    stack.push(...open.frames.filter(({ name }) => graph.foreignKeysTo(tableOf(graph, name.tableOid)).some(follows)));
+    // A foreign key can stop mattering halfway, and the cursor must keep its place among all of them.
+    const next = async (cursor: Cursor, size: number): Promise<Chunk<ChildTarget> | undefined> => {
+      const chunk = await scanner.next(cursor, size);
+      if (!chunk?.parts.length) return chunk;
+      const parts = chunk.parts.filter(({ target }) => follows(target.edge.foreignKey));
+      return { ...chunk, parts, after: parts.length > 0 ? chunk.after : () => chunk.afterTable };
+    };
+    const take = async ({ parts, size }: Chunk<ChildTarget>): Promise<Covered | typeof TOO_MUCH> => {
+      const steps = parts.map(({ rows, target }) => ({ rows, foreignKey: target.edge.foreignKey }));
+      const covered = await this.#readBelow(frame, steps, size === 1);
+      stack.push(...(covered?.frames ?? []));
+      return covered ?? TOO_MUCH;
+    };
+    if ((await takeChunk({ next }, pass, { rows: limit, connections: 1, take })) === "end") stack.pop();
   }
 
   /** Rows that are only counted can go by ranges of blocks. For the others, an update must not hide one. */
@@ -117,15 +131,12 @@ export class Census {
   /**
    * Visits what lies below the frame's row, or below some of its children. Where that is too much, it stops at a
    * level of few rows and gives those as frames; with no such level it visits nothing and gives undefined.
+   * A single child cannot be split, so it is visited alone and becomes a frame.
    */
-  async #readBelow(
-    frame: Frame,
-    steps: Step[],
-    isSingle: boolean,
-  ): Promise<{ frames: Frame[]; picked: number; size: number } | undefined> {
+  async #readBelow(frame: Frame, steps: Step[], isSingle = false): Promise<Covered | undefined> {
     const { graph, root, mode, visit, follows, limit, isGone, manner } = this.#plan;
     const below = steps.flatMap(({ rows }) => tablesOf(rows).flatMap((physical) => graph.below(physical).foreignKeys));
-    const read = async (tx: Connection): Promise<{ frames: Frame[]; picked: number; size: number } | undefined> => {
+    const read = async (tx: Connection): Promise<Covered | undefined> => {
       takeTurnForLocks(
         tx,
         [...new Set(below)].filter(follows).flatMap(({ child }) => child.physicalTables),
@@ -136,25 +147,30 @@ export class Census {
       while (!isComplete && !walk.isTooLarge && walk.levels.length < (isSingle ? 1 : LEVELS_A_STEP))
         isComplete = !(await walk.nextLevel());
 
-      const read = walk.levels.slice(steps[0]?.foreignKey ? 0 : 1, walk.isTooLarge ? -1 : undefined);
-      const goingOn = (found: readonly Found[]): Found[] => found.filter((each) => goes(each) && each.sets.length > 0);
-      const isNarrow = (found: Found[]): boolean =>
-        goingOn(found).reduce((rows, { count }) => rows + count, 0) <= MOST_FRAMES_A_STEP;
-      const end = isComplete ? read.length : read.findLastIndex(isNarrow) + 1;
+      const levels = walk.levels.slice(steps[0]?.foreignKey ? 0 : 1, walk.isTooLarge ? -1 : undefined);
+      const end = isComplete
+        ? levels.length
+        : levels.findLastIndex((level) => rowsIn(this.#goingOn(level)) <= MOST_FRAMES_A_STEP) + 1;
       if (end === 0 && !isComplete) return undefined;
-      const frames = isComplete
-        ? []
-        : await this.#framesFor(tx, goingOn(read[end - 1] ?? []), frame.depth + end, roots);
-      await visit(
-        tx,
-        read.slice(0, end).map((found, i) => ({ found, depth: frame.depth + i })),
-        roots,
-      );
-      return { frames, picked: (walk.levels[0] ?? []).reduce((rows, { count }) => rows + count, 0), size: walk.size };
+      const open = isComplete ? [] : this.#goingOn(levels[end - 1] ?? []);
+      const frames = await this.#framesFor(tx, open, frame.depth + end, roots);
+      const found = levels
+        .slice(0, end)
+        .flatMap((level, i) => level.map((each) => ({ ...each, depth: frame.depth + i })));
+      await visit(tx, found, roots);
+      return { frames, picked: rowsIn(walk.levels[0] ?? []), load: walk.size, milliseconds: 0 };
     };
     // A rehearsal of many rows can run into the application's updates every time.
     const callsForLess = (error: unknown): boolean => !isSingle && (isTimeout(error) || isLockConflict(error));
     return this.#db.read(read, mode).catch((error) => (callsForLess(error) ? undefined : Promise.reject(error)));
+  }
+
+  /** The rows of a level below which there is more to read. */
+  #goingOn(level: readonly Found[]): Found[] {
+    const { graph, follows } = this.#plan;
+    return level.filter(
+      (found) => goes(found) && found.sets.some(({ table }) => graph.foreignKeysTo(table).some(follows)),
+    );
   }
 
   /** In a ring, it goes on only from a row that no shorter cascade reaches. */

@@ -1,6 +1,5 @@
 import { movesRows } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
-import { hasDeleteTriggers } from "../catalog/tables.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
@@ -25,13 +24,8 @@ export function neededPrivileges(graph: Graph): Map<Table, Set<Privilege>> {
     need([foreignKey.parent.table, foreignKey.child.table, ...foreignKey.child.physicalTables]);
     if (foreignKey.placeholder) need([foreignKey.parent.table], "UPDATE");
     if (foreignKey.setColumns.length === 0) continue;
-    need(
-      [
-        ...foreignKey.child.physicalTables,
-        ...foreignKey.child.physicalTables.map((physical) => writtenThrough(physical, movesRows(foreignKey))),
-      ],
-      "UPDATE",
-    );
+    for (const physical of foreignKey.child.physicalTables)
+      need([physical, writtenThrough(physical, movesRows(foreignKey))], "UPDATE");
   }
   return needs;
 }
@@ -75,13 +69,6 @@ export async function accessFindings(tx: Connection, graph: Graph): Promise<Find
     ...(grants.length > 0 ? [finding("missing_grant", { role, need, grants })] : []),
     ...(hidden.length > 0 ? [finding("row_security", { role, tables: names(hidden) })] : []),
   ];
-}
-
-/** Whether a drain may have to rehearse a cascade, which takes a temporary table. */
-export function needsTemp(graph: Graph): boolean {
-  return graph.foreignKeys.some(
-    ({ role, child }) => role === "cascade" && child.physicalTables.some(hasDeleteTriggers),
-  );
 }
 
 /** `role` is quoted already. */

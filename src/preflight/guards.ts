@@ -1,16 +1,17 @@
 import { z } from "zod";
-import type { Graph } from "../catalog/graph.ts";
+import type { Schema } from "../catalog/load.ts";
 import { deleteTriggers, hasDeleteTriggers } from "../catalog/tables.ts";
 import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { atCtids, filterSet, type RowKey, type RowSet, rowKeySchema } from "../rows/row.ts";
+import { atCtids, filterSet, keyInSet, type RowKey, type RowSet, rowKeySchema, sameRow } from "../rows/row.ts";
 import { inTable, rowByKey } from "../rows/select.ts";
 import { Walk } from "../rows/walk.ts";
 import { missingTemp } from "./grants.ts";
-import { goesByCascade, REHEARSAL_LIMITS, type Rehearsed, rehearseDeletes } from "./rehearse-delete.ts";
+import { firesTriggers, goesByCascade, rehearseDelete } from "./rehearse-delete.ts";
 
+/** A row whose direct DELETE a trigger rejects. `via` is the id of the foreign key that led to it. */
 const objectionSchema = z.object({
   table: z.string(),
   via: z.string(),
@@ -18,18 +19,21 @@ const objectionSchema = z.object({
   message: z.string(),
   isBefore: z.boolean(),
 });
+type Objection = z.infer<typeof objectionSchema>;
 
 export const guardsSchema = z.object({
   /** The tables of which enough rows have been rehearsed. */
   rehearsed: z.array(z.string()).default([]),
-  /** Rows whose direct DELETE was rejected, and how many of them have been looked into. */
   objections: z.array(objectionSchema).default([]),
+  /** How many of them have been looked into. */
   heard: z.number().default(0),
   /** The tables with rows that go only by cascade, and how many rows wait with those. */
   guarded: z.array(z.string()).default([]),
   waitingRows: z.number().default(0),
-  /** Those of them with so many that all their rows are to wait, each with its trigger's objection. */
-  cascadeOnly: z.record(z.string(), z.string()).default({}),
+  /** Those of them with so many that all their rows are to wait. */
+  cascadeOnly: z.array(z.string()).default([]),
+  /** The ids of the foreign keys by which rows with DELETE triggers protect doomed ones. */
+  protecting: z.array(z.string()).default([]),
   /** Row versions that no trigger vetoes. */
   released: z.array(z.string()).default([]),
 });
@@ -42,119 +46,143 @@ export type GoesAfterWork = (row: RowKey) => Promise<boolean | undefined>;
 const MOST_OBJECTIONS = 16;
 const MOST_RELEASED = 64;
 
+function mayRaise(physical: Table): boolean {
+  return deleteTriggers([physical, ...physical.partitionOf]).some((trigger) => trigger.mayRaise);
+}
+
+function halves(set: RowSet): RowSet[] {
+  const first = new Set(set.ctids.slice(0, set.ctids.length >> 1));
+  return [true, false].map((side) => filterSet(set, (ctid) => first.has(ctid) === side));
+}
+
+function include(list: string[], item: string): void {
+  if (!list.includes(item)) list.push(item);
+}
+
 /**
  * Some triggers let a row go only by cascade: they ask pg_trigger_depth(), or whether its parent is still there.
  * Such a row waits, with all that lies below it, for its parent's DELETE, and must fit in that batch.
  */
 export class Guards {
-  readonly #graph: Graph;
-  readonly #batchSize: number;
+  readonly #schema: Schema;
   readonly #state: GuardsState;
 
   /** Moves `state` on in place. */
-  constructor(graph: Graph, batchSize: number, state: GuardsState) {
-    this.#graph = graph;
-    this.#batchSize = batchSize;
+  constructor(schema: Schema, state: GuardsState) {
+    this.#schema = schema;
     this.#state = state;
   }
 
-  wantsRowsOf({ role, child }: ForeignKey): boolean {
-    return (
-      role === "cascade" &&
-      !this.#state.rehearsed.includes(child.table.label) &&
-      child.physicalTables.some(hasDeleteTriggers)
-    );
+  wantsRowsOf(foreignKey: ForeignKey): boolean {
+    return firesTriggers(foreignKey) && !this.#state.rehearsed.includes(foreignKey.child.table.label);
   }
 
   /** Whether all the rows that hold this foreign key are to wait. */
-  waits = ({ role, child }: ForeignKey): boolean => role === "cascade" && child.table.label in this.#state.cascadeOnly;
+  waits = ({ role, child }: ForeignKey): boolean =>
+    role === "cascade" && this.#state.cascadeOnly.includes(child.table.label);
 
   /** For doomed rows that `foreignKey` has led to. Triggers that show no sign of raising an error get one row only. */
   async rehearse(tx: Connection, foreignKey: ForeignKey, set: RowSet): Promise<void> {
+    const { table, ctids } = set;
+    if (ctids.length === 0 || !hasDeleteTriggers(table) || !this.wantsRowsOf(foreignKey)) return;
+    await this.#findObjections(tx, foreignKey.id, mayRaise(table) ? set : filterSet(set, (ctid) => ctid === ctids[0]));
+    if (!foreignKey.child.physicalTables.some(mayRaise) || this.#hasMany(table.label))
+      this.#state.rehearsed.push(table.label);
+  }
+
+  /** Rehearses the rows in halves, until they are light or one is to blame. */
+  async #findObjections(tx: Connection, via: string, set: RowSet): Promise<void> {
     const state = this.#state;
-    const { label: table, partitionOf } = set.table;
-    const triggers = deleteTriggers([set.table, ...partitionOf]);
-    if (triggers.length === 0 || !this.wantsRowsOf(foreignKey)) return;
-    const mayRaise = triggers.some((trigger) => trigger.mayRaise);
-    const known = state.objections.filter((each) => each.table === table).map(({ row }) => JSON.stringify(row));
-    const found: Rehearsed = { objections: [], released: [] };
-    const rows = mayRaise ? set : filterSet(set, (ctid) => ctid === set.ctids[0]);
-    await rehearseDeletes(tx, this.#graph, rows, this.#batchSize, MOST_OBJECTIONS, found);
-    await tx.flush();
-    const fresh = found.objections.filter(({ row }) => !known.includes(JSON.stringify(row)));
-    state.objections.push(...fresh.map((objection) => ({ ...objection, table, via: foreignKey.id })));
-    state.released = [...state.released, ...found.released.map(({ id }) => id)].slice(0, MOST_RELEASED);
-    if (!mayRaise || known.length + fresh.length >= MOST_OBJECTIONS) state.rehearsed.push(table);
+    const table = set.table.label;
+    if (this.#hasMany(table)) return;
+    const outcome = await rehearseDelete(tx, this.#schema, set);
+    if (outcome === "split") for (const half of halves(set)) await this.#findObjections(tx, via, half);
+    else if ("released" in outcome) state.released = [...state.released, ...outcome.released].slice(0, MOST_RELEASED);
+    else if (!state.objections.some(({ row }) => sameRow(row, keyInSet(set, 0))))
+      state.objections.push({ ...outcome, table, via, row: keyInSet(set, 0) });
+  }
+
+  #hasMany(table: string): boolean {
+    return this.#state.objections.filter((each) => each.table === table).length >= MOST_OBJECTIONS;
+  }
+
+  #messageFor(table: string | undefined): string {
+    return this.#state.objections.find((each) => each.table === table)?.message ?? "";
   }
 
   get hasObjectionsToHear(): boolean {
     return this.#state.heard < this.#state.objections.length;
   }
 
-  /** Looks into the next objection. Gives a finding if its row would not go by cascade either. */
+  /** Looks into the next objection. Gives a finding, and hears no more, if its row would not go by cascade either. */
   async hear(db: Database, goesAfterWork: GoesAfterWork): Promise<Finding | undefined> {
-    const [graph, state] = [this.#graph, this.#state];
-    const { table, via, row, message, isBefore } = state.objections[state.heard] as z.infer<typeof objectionSchema>;
-    const selection = rowByKey(graph, row);
-    const isCured = graph.hasWorkBefore(selection.physical) && (await goesAfterWork(row));
-    const denied = isCured ? undefined : await db.read(missingTemp);
-    if (denied) return this.#giveUp(denied);
-    const weigh = async (tx: Connection): Promise<number | undefined> => {
-      if (!(await goesByCascade(tx, graph, row, via, isBefore))) return undefined;
-      const walk = new Walk(tx, graph, { limit: this.#batchSize }).start([{ rows: selection }]);
-      return walk.toEnd().then(() => walk.size);
-    };
-    const rows = isCured ? undefined : await db.read(weigh, "READ COMMITTED", REHEARSAL_LIMITS);
-    state.heard++;
+    const state = this.#state;
+    const refusal = await this.#judge(db, state.objections[state.heard] as Objection, goesAfterWork);
+    state.heard = refusal ? state.objections.length : state.heard + 1;
+    return refusal;
+  }
+
+  async #judge(db: Database, objection: Objection, goesAfterWork: GoesAfterWork): Promise<Finding | undefined> {
+    const [{ graph, batchSize }, state] = [this.#schema, this.#state];
+    const { table, via, row, message, isBefore } = objection;
+    const rows = rowByKey(graph, row);
+    const isCured = graph.hasWorkBefore(rows.physical) && (await goesAfterWork(row));
+    if (isCured) return undefined;
+    const rejected = finding("delete_rejected", { cause: message });
     // The server's cascade does not follow a link.
-    const isLinked = graph
-      .foreignKeysFrom(selection.physical)
-      .some(({ role, origin }) => role === "cascade" && origin !== "server");
-    if (isCured || (isCured === undefined && rows === undefined && !isLinked)) return undefined;
-    if (rows === undefined || isLinked) return this.#giveUp(finding("delete_rejected", { cause: message }));
-    state.waitingRows += rows;
-    if (!state.guarded.includes(table)) state.guarded.push(table);
-    const isMany = state.objections.filter((each) => each.table === table).length >= MOST_OBJECTIONS;
-    if (isMany || state.waitingRows >= this.#batchSize) state.cascadeOnly[table] = message;
+    if (graph.foreignKeysFrom(rows.physical).some(isConfiguredCascade)) return rejected;
+    const denied = await db.read(missingTemp);
+    if (denied) return denied;
+    if (!(await goesByCascade(db, graph, row, via, isBefore))) return isCured === false ? rejected : undefined;
+
+    const weight = await db.read(async (tx) => {
+      const walk = new Walk(tx, graph, { limit: batchSize }).start([{ rows }]);
+      return walk.toEnd().then(() => walk.size);
+    });
+    state.waitingRows += weight;
+    include(state.guarded, table);
+    if (this.#hasMany(table) || state.waitingRows >= batchSize) include(state.cascadeOnly, table);
     return undefined;
   }
 
-  #giveUp(cause: Finding): Finding {
-    this.#state.heard = this.#state.objections.length;
-    return cause;
+  /** For a foreign key by which some rows point at doomed ones. */
+  noteReference({ id, role, child }: ForeignKey): void {
+    if (role === "protect" && child.physicalTables.some(hasDeleteTriggers)) include(this.#state.protecting, id);
   }
 
-  /**
-   * Rows below a link or `follow` go before their ancestor's DELETE, so a row that waits for that DELETE must not
-   * protect them. `foreignKeys` are those that have rows.
-   */
-  findImpasse(foreignKeys: readonly ForeignKey[]): Finding | undefined {
-    const [graph, { guarded, objections }] = [this.#graph, this.#state];
+  /** Rows below a link or `follow` go before their ancestor's DELETE, so a row that waits for it must not protect them. */
+  findImpasse(): Finding | undefined {
+    const [{ graph }, { guarded, protecting }] = [this.#schema, this.#state];
     const isBelow = (entry: ForeignKey, { physicalTables }: Source): boolean =>
       entry.child.physicalTables.some((top) => physicalTables.some((each) => graph.below(top).doomed.has(each)));
-    const entries = graph.foreignKeys.filter(({ role, origin }) => role === "cascade" && origin !== "server");
-    const blocking = foreignKeys.find(
-      ({ role, child, parent }) =>
-        role === "protect" &&
+    const entries = graph.foreignKeys.filter(isConfiguredCascade);
+    const blocking = graph.foreignKeys.find(
+      ({ id, child, parent }) =>
+        protecting.includes(id) &&
         guarded.includes(child.table.label) &&
         entries.some((entry) => isBelow(entry, parent) && !isBelow(entry, child)),
     );
-    const objection = objections.find(({ table }) => table === blocking?.child.table.label);
-    const cause = `${objection?.message}, and ${blocking?.label} protects rows that a link or follow must delete earlier`;
-    return blocking && finding("delete_rejected", { cause });
+    if (!blocking) return undefined;
+    const impasse = `${blocking.label} protects rows that a link or follow must delete earlier`;
+    return finding("delete_rejected", { cause: `${this.#messageFor(blocking.child.table.label)}, and ${impasse}` });
   }
 
   /** Gives a finding if one of these doomed rows is too heavy for a batch even when only what must wait for it is left. */
-  async weigh(tx: Connection, table: Table, ctids: readonly string[]): Promise<Finding | undefined> {
-    if (!this.#graph.foreignKeysTo(table).some(this.waits)) return undefined;
+  async weigh(tx: Connection, sets: readonly RowSet[]): Promise<Finding | undefined> {
+    const { graph, batchSize } = this.#schema;
     const follows = (foreignKey: ForeignKey, depth: number): boolean => depth > 1 || this.waits(foreignKey);
-    const walk = new Walk(tx, this.#graph, { limit: this.#batchSize, follows });
-    if (await walk.start([{ rows: inTable(table, atCtids(ctids)) }]).toEnd()) return undefined;
-    const half = ctids.length >> 1;
-    if (half > 0)
-      return (await this.weigh(tx, table, ctids.slice(0, half))) ?? this.weigh(tx, table, ctids.slice(half));
-    const label = walk.levels[1]?.toSorted((one, other) => other.count - one.count)[0]?.rows.source.table.label ?? "";
-    const cause = this.#state.cascadeOnly[label] ?? "";
-    return finding("cascade_only", { child: label, parent: table.label, cause, batchSize: this.#batchSize });
+    for (const set of sets.filter(({ table }) => graph.foreignKeysTo(table).some(this.waits))) {
+      const walk = new Walk(tx, graph, { limit: batchSize, follows });
+      if (await walk.start([{ rows: inTable(set.table, atCtids(set.ctids)) }]).toEnd()) continue;
+      const child = walk.levels[1]?.toSorted((one, other) => other.count - one.count)[0]?.rows.source.table.label ?? "";
+      const facts = { child, parent: set.table.label, cause: this.#messageFor(child), batchSize };
+      const found = set.ctids.length > 1 ? await this.weigh(tx, halves(set)) : finding("cascade_only", facts);
+      if (found) return found;
+    }
+    return undefined;
   }
+}
+
+function isConfiguredCascade({ role, origin }: ForeignKey): boolean {
+  return role === "cascade" && origin !== "server";
 }

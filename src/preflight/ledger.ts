@@ -5,19 +5,24 @@ import { stepToEnd } from "../db/locks.ts";
 import { CtidSet } from "../rows/ctid-set.ts";
 import { type Found, goes, type Manner, type Step } from "../rows/level-query.ts";
 import { findRoot, type Root } from "../rows/root.ts";
+import { rowsOf } from "../rows/row.ts";
 import { tablesOf } from "../rows/select.ts";
-import { Census, type Level } from "./census.ts";
+import { Census } from "./census.ts";
 
 const ROWS_A_STEP = 50_000;
+
+function add(tally: Record<string, number>, { label }: Table, rows: number): void {
+  if (rows > 0) tally[label] = (tally[label] ?? 0) + rows;
+}
 
 /** The rows that would have gone so far, for work that only counts them. */
 export class Ledger {
   readonly gone = new CtidSet();
   readonly deletedByTable: Record<string, number> = {};
-  readonly updatedByTable: Record<string, number> = {};
   /** A row that several foreign keys delete counts under the first to reach it. */
   readonly byKey = new Map<ForeignKey, number>();
-  /** The updated rows that could yet go, for each foreign key that updates them. */
+  /** Updated rows that cannot go, and for each foreign key those that yet could. */
+  readonly #staying: Record<string, number> = {};
   readonly #updated = new Map<ForeignKey, CtidSet>();
   readonly #remembers: (physical: Table) => boolean;
 
@@ -33,52 +38,40 @@ export class Ledger {
   };
 
   enter(graph: Graph, all: readonly Found[]): void {
-    const add = (tally: Record<string, number>, { rows }: Found, count: number): void => {
-      const { label } = rows.physical ?? rows.source.table;
-      if (count > 0) tally[label] = (tally[label] ?? 0) + count;
-    };
-    for (const found of all.filter(goes)) {
-      add(this.deletedByTable, found, found.count);
-      for (const { table, ctids } of found.sets) {
-        const canRecur = graph.foreignKeysFrom(table).length > 1 || graph.isInCycle(table);
-        if (canRecur || this.#remembers(table)) for (const ctid of ctids) this.gone.add({ id: table.oid + ctid });
-      }
-    }
     for (const found of all) {
-      if (found.foreignKey) this.byKey.set(found.foreignKey, (this.byKey.get(found.foreignKey) ?? 0) + found.count);
-      if (!found.foreignKey?.setColumns.length) continue;
-      const ids = found.sets.flatMap(({ table, ctids }) => ctids.map((ctid) => table.oid + ctid));
-      const staying = ids.filter((id) => !this.rules.isGone(id));
-      add(this.updatedByTable, found, found.count - ids.length + staying.length);
-      if (!graph.canBeDoomed(found.foreignKey)) continue;
-      const updated = this.#updated.get(found.foreignKey) ?? new CtidSet();
-      for (const id of staying) updated.add({ id });
-      this.#updated.set(found.foreignKey, updated);
+      const { foreignKey, rows, sets, count } = found;
+      const table = rows.physical ?? rows.source.table;
+      if (foreignKey) this.byKey.set(foreignKey, (this.byKey.get(foreignKey) ?? 0) + count);
+      if (goes(found)) {
+        add(this.deletedByTable, table, count);
+        const canRecur = (physical: Table): boolean =>
+          graph.foreignKeysFrom(physical).length > 1 || graph.isInCycle(physical) || this.#remembers(physical);
+        for (const set of sets) if (canRecur(set.table)) for (const row of rowsOf(set)) this.gone.add(row);
+      } else if (foreignKey?.setColumns.length && graph.canBeDoomed(foreignKey) && sets.length > 0) {
+        const updated = this.#updated.get(foreignKey) ?? new CtidSet();
+        for (const row of sets.flatMap(rowsOf)) updated.add(row);
+        this.#updated.set(foreignKey, updated);
+      } else if (foreignKey?.setColumns.length) add(this.#staying, table, count);
     }
   }
 
-  /** `updatedByTable`, without the rows that were found to go after their update was entered. */
-  lastingUpdates(): Record<string, number> {
-    const tally = { ...this.updatedByTable };
+  /** The rows that would be updated, and stay. */
+  get updatedByTable(): Record<string, number> {
+    const tally = { ...this.#staying };
     for (const [{ child }, updated] of this.#updated)
       for (const table of child.physicalTables)
         for (const ctids of updated.ctidsIn(table))
-          tally[table.label] =
-            (tally[table.label] ?? 0) - ctids.filter((ctid) => this.rules.isGone(table.oid + ctid)).length;
-    return Object.fromEntries(Object.entries(tally).filter(([, rows]) => rows > 0));
+          add(tally, table, ctids.filter((ctid) => !this.rules.isGone(table.oid + ctid)).length);
+    return tally;
   }
 
   /** Enters a root with all that lies below it, however much that is. */
   async enterAll(db: Database, graph: Graph, root: Root): Promise<void> {
-    for (const { table, ctid } of (await db.readAtLength((tx) => findRoot(tx, root))).rows) {
-      this.gone.add({ id: table.oid + ctid });
-      this.deletedByTable[table.label] = (this.deletedByTable[table.label] ?? 0) + 1;
+    for (const row of (await db.readAtLength((tx) => findRoot(tx, root))).rows) {
+      this.gone.add(row);
+      add(this.deletedByTable, row.table, 1);
     }
-    const visit = (_: unknown, levels: readonly Level[]): void =>
-      this.enter(
-        graph,
-        levels.flatMap(({ found }) => found),
-      );
+    const visit = (_: unknown, found: readonly Found[]): void => this.enter(graph, found);
     await stepToEnd(new Census(db, { graph, root, limit: ROWS_A_STEP, follows: () => true, ...this.rules, visit }, {}));
   }
 }

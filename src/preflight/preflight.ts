@@ -1,7 +1,5 @@
-import { from } from "../catalog/expressions.ts";
 import { canBlock } from "../catalog/foreign-keys.ts";
 import type { Schema } from "../catalog/load.ts";
-import { reach } from "../catalog/order.ts";
 import { hasDeleteTriggers } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
@@ -16,13 +14,20 @@ import { findRoot, type Root } from "../rows/root.ts";
 import { filterSet, type Row, type RowSet, rowsOf } from "../rows/row.ts";
 import { tablesOf } from "../rows/select.ts";
 import { blockingFinding, mayHaveRowsQuery } from "./blocking.ts";
-import { Census, type CensusPlan, type Level } from "./census.ts";
+import { Census, type CensusPlan, type FoundAt, waysTo } from "./census.ts";
 import { type GoesAfterWork, Guards } from "./guards.ts";
 import { keysWithPlaceholder, placeholderFindings } from "./placeholders.ts";
 import { probeDelete, probeFindings } from "./probe.ts";
+import { firesTriggers } from "./rehearse-delete.ts";
 import { type PreflightState, startPreflight } from "./state.ts";
 
 const ROWS_A_STEP = 5_000;
+
+/** What is read once in each slice, before any row. */
+interface Facts {
+  readonly canWrite: boolean;
+  readonly foreignKeysWithRows: readonly ForeignKey[];
+}
 
 /** Looks, step by step, for what would make the server refuse the root's DELETE, or a batch of it. Changes nothing. */
 export class Preflight {
@@ -33,7 +38,7 @@ export class Preflight {
   readonly #goesAfterWork: GoesAfterWork;
   readonly #guards: Guards;
   readonly #census: Census;
-  #facts: { canWrite: boolean; foreignKeysWithRows: ForeignKey[] } | undefined;
+  #facts: Facts | undefined;
   /** The foreign keys whose rows matter, and the cascades that lead there. Nothing else is read. */
   #followed = new Set<ForeignKey>();
 
@@ -50,7 +55,7 @@ export class Preflight {
     this.#root = root;
     this.#state = state;
     this.#goesAfterWork = goesAfterWork;
-    this.#guards = new Guards(schema.graph, schema.batchSize, state.guards);
+    this.#guards = new Guards(schema, state.guards);
     const plan: CensusPlan = {
       graph: schema.graph,
       root,
@@ -58,15 +63,15 @@ export class Preflight {
       mode: "REPEATABLE READ",
       follows: (foreignKey) => this.#followed.has(foreignKey),
       manner: ({ rows }) => (tablesOf(rows).some(hasDeleteTriggers) ? { lists: true } : {}),
-      visit: async (tx, levels, roots) => {
-        for (const level of levels) {
-          if (state.isWeighing)
-            await this.#weigh(
+      visit: async (tx, found, roots) => {
+        if (!state.isWeighing) for (const each of found) await this.#check(tx, each, roots);
+        else
+          this.#note(
+            await this.#guards.weigh(
               tx,
-              level.found.filter(goes).flatMap(({ sets }) => sets),
-            );
-          else await this.#check(tx, level, roots);
-        }
+              found.filter(goes).flatMap(({ sets }) => sets),
+            ),
+          );
       },
     };
     this.#census = new Census(db, plan, state.census);
@@ -79,24 +84,19 @@ export class Preflight {
     const rootHasTriggers = tablesOf(root).some(hasDeleteTriggers);
     const roots = async (tx: Connection): Promise<Row[]> => (await findRoot(tx, root)).rows;
     if (!this.#facts) {
-      const matters = (key: ForeignKey): boolean => canBlock(key) || key.child.physicalTables.some(hasDeleteTriggers);
-      if (!rootHasTriggers && !foreignKeys.some(matters)) return true;
-      const placeholders = async (tx: Connection): Promise<Finding[]> =>
-        placeholderFindings(tx, graph, await roots(tx));
-      const lacking = keysWithPlaceholder(graph).length > 0 ? await db.readAtLength(placeholders) : [];
-      state.findings.push(...lacking);
-      if (lacking.length > 0) return true;
+      if (!rootHasTriggers && !foreignKeys.some((key) => canBlock(key) || firesTriggers(key))) return true;
+      if (keysWithPlaceholder(graph).length > 0) {
+        const lacking = await db.readAtLength(async (tx) => placeholderFindings(tx, graph, await roots(tx)));
+        this.#note(...lacking);
+        if (lacking.length > 0) return true;
+      }
       this.#facts = await this.#readFacts();
     }
 
-    const open = this.#facts.foreignKeysWithRows.filter((foreignKey) => this.#isOpen(foreignKey));
-    this.#followed = state.isWeighing
-      ? this.#waysTo(foreignKeys.filter(guards.waits), guards.waits)
-      : this.#waysTo(open);
-    const isSettled = state.isWeighing && errorsAmong(state.findings).length > 0;
-    if (this.#followed.size > 0 && !isSettled && !(await this.#census.step())) return false;
+    this.#followed = this.#stillToRead(this.#facts);
+    if (this.#followed.size > 0 && !(await this.#census.step())) return false;
     if (!this.#facts.canWrite) {
-      if (rootHasTriggers || foreignKeys.some((key) => key.role === "rewrite" || guards.wantsRowsOf(key)))
+      if (rootHasTriggers || foreignKeys.some((key) => key.role === "rewrite" || firesTriggers(key)))
         this.#note(finding("read_only"));
       return true;
     }
@@ -104,82 +104,72 @@ export class Preflight {
       this.#note(await guards.hear(db, this.#goesAfterWork));
       return false;
     }
-    if (errorsAmong(state.findings).length === 0) this.#note(guards.findImpasse(this.#facts.foreignKeysWithRows));
-    if (!state.isWeighing && errorsAmong(state.findings).length === 0 && foreignKeys.some(guards.waits)) {
-      await db.read(async (tx) =>
-        this.#weigh(
-          tx,
-          (await roots(tx)).map(({ table, ctid }) => ({ table, ctids: [ctid] })),
-        ),
-      );
+    if (!this.#isRefused) this.#note(guards.findImpasse());
+    if (!this.#isRefused && !state.isWeighing && foreignKeys.some(guards.waits)) {
+      const asSet = ({ table, ctid }: Row): RowSet => ({ table, ctids: [ctid], values: new Map() });
+      this.#note(await db.read(async (tx) => guards.weigh(tx, (await roots(tx)).map(asSet))));
       state.isWeighing = true;
       state.census.stack = undefined;
       return false;
     }
     if (!rootHasTriggers) return true;
     const probed = await db.read(async (tx) => probeDelete(tx, root, (await roots(tx)).length), "READ COMMITTED");
-    state.findings.push(...probeFindings(probed, graph, root.source.table));
+    this.#note(...probeFindings(probed, graph, root.source.table));
     return true;
   }
 
-  async #readFacts(): Promise<{ canWrite: boolean; foreignKeysWithRows: ForeignKey[] }> {
-    const foreignKeys = this.#schema.graph.foreignKeys.filter((foreignKey) => this.#isOpen(foreignKey));
-    const queries = foreignKeys.map((foreignKey) =>
-      canBlock(foreignKey) ? mayHaveRowsQuery(foreignKey) : sql`SELECT EXISTS (SELECT FROM ${from(foreignKey.child)})`,
-    );
-    let canWrite = true;
-    const read = async (tx: Connection): Promise<ForeignKey[]> => {
-      takeTurnForLocks(
-        tx,
-        foreignKeys.flatMap(({ child }) => child.physicalTables),
-      );
-      tx.queue(sql`SHOW transaction_read_only`, ({ rows }) => (canWrite = rows[0]?.[0] === "off"));
-      const results = await tx.all(queries, true);
-      return foreignKeys.filter((_, i) => results[i]?.rows[0]?.[0] === "t");
-    };
-    const foreignKeysWithRows = await this.#db
-      .read(read, "READ COMMITTED")
-      .catch((error) => (isTimeout(error) ? foreignKeys : Promise.reject(error)));
-    return { canWrite, foreignKeysWithRows };
+  get #isRefused(): boolean {
+    return errorsAmong(this.#state.findings).length > 0;
   }
 
+  async #readFacts(): Promise<Facts> {
+    const open = this.#schema.graph.foreignKeys.filter((foreignKey) => this.#isOpen(foreignKey));
+    const facts = { canWrite: true, foreignKeysWithRows: open };
+    const read = async (tx: Connection): Promise<void> => {
+      takeTurnForLocks(
+        tx,
+        open.flatMap(({ child }) => child.physicalTables),
+      );
+      tx.queue(sql`SHOW transaction_read_only`, ({ rows }) => (facts.canWrite = rows[0]?.[0] === "off"));
+      const results = await tx.all(open.map(mayHaveRowsQuery), true);
+      facts.foreignKeysWithRows = open.filter((_, i) => results[i]?.rows[0]?.[0] === "t");
+    };
+    await this.#db.read(read, "READ COMMITTED").catch((error) => isTimeout(error) || Promise.reject(error));
+    return facts;
+  }
+
+  /** Whether more rows of this foreign key could tell something new. */
   #isOpen(foreignKey: ForeignKey): boolean {
     if (canBlock(foreignKey)) return !this.#state.findings.some(({ key }) => key === foreignKey.label);
     return this.#facts?.canWrite !== false && this.#guards.wantsRowsOf(foreignKey);
   }
 
-  #waysTo(
-    foreignKeys: readonly ForeignKey[],
-    isLeftOut: (foreignKey: ForeignKey) => boolean = () => false,
-  ): Set<ForeignKey> {
+  #stillToRead({ foreignKeysWithRows }: Facts): Set<ForeignKey> {
     const { graph } = this.#schema;
-    const into = (foreignKey: ForeignKey): ForeignKey[] => [
-      ...new Set(foreignKey.parent.physicalTables.flatMap((physical) => graph.foreignKeysFrom(physical))),
-    ];
-    const all = reach(foreignKeys, (foreignKey) => into(foreignKey).filter(({ role }) => role === "cascade"));
-    return new Set([...all].filter((foreignKey) => !isLeftOut(foreignKey)));
+    if (!this.#state.isWeighing)
+      return waysTo(
+        graph,
+        foreignKeysWithRows.filter((key) => this.#isOpen(key)),
+      );
+    const waiting = this.#isRefused ? [] : graph.foreignKeys.filter(this.#guards.waits);
+    return waysTo(graph, waiting).difference(new Set(waiting));
   }
 
-  async #check(tx: Connection, { found, depth }: Level, roots: readonly Row[]): Promise<void> {
-    const rootIds = new Set(roots.map(({ id }) => id));
-    for (const { foreignKey, sets } of found) {
-      if (!foreignKey || !this.#isOpen(foreignKey)) continue;
-      if (canBlock(foreignKey))
-        this.#note(await blockingFinding(tx, this.#schema, roots, { foreignKey, rows: sets.flatMap(rowsOf), depth }));
-      for (const set of canBlock(foreignKey) ? [] : sets) {
-        const others = filterSet(set, (ctid) => !rootIds.has(set.table.oid + ctid));
-        if (others.ctids.length > 0) await this.#guards.rehearse(tx, foreignKey, others);
-      }
+  async #check(tx: Connection, { foreignKey, sets, depth }: FoundAt, roots: readonly Row[]): Promise<void> {
+    if (!foreignKey || !this.#isOpen(foreignKey)) return;
+    if (canBlock(foreignKey)) {
+      this.#guards.noteReference(foreignKey);
+      const rows = sets.flatMap(rowsOf);
+      return this.#note(await blockingFinding(tx, this.#schema, roots, { foreignKey, rows, depth }));
+    }
+    for (const set of sets) {
+      const others = filterSet(set, (ctid) => !roots.some(({ id }) => id === set.table.oid + ctid));
+      await this.#guards.rehearse(tx, foreignKey, others);
     }
   }
 
-  async #weigh(tx: Connection, sets: readonly Pick<RowSet, "table" | "ctids">[]): Promise<void> {
-    for (const { table, ctids } of sets)
-      if (errorsAmong(this.#state.findings).length === 0) this.#note(await this.#guards.weigh(tx, table, ctids));
-  }
-
-  #note(found: Finding | undefined): void {
-    if (found) this.#state.findings.push(found);
+  #note(...findings: (Finding | undefined)[]): void {
+    this.#state.findings.push(...findings.filter((each) => each !== undefined));
   }
 }
 

@@ -12,12 +12,11 @@ import { inTable, rowReader } from "../rows/select.ts";
 import { updateStatement } from "../rows/write.ts";
 import { followAdvice } from "./follow.ts";
 
-export interface Rehearsal {
+interface Rehearsal {
   readonly tx: Connection;
   readonly graph: Graph;
   readonly roots: readonly Row[];
   readonly foreignKey: ForeignKey;
-  readonly canWrite: boolean;
 }
 
 /** Finds out whether the foreign key's SET NULL, SET DEFAULT or `detach` would work on these rows, and changes nothing. */
@@ -26,6 +25,7 @@ export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[])
   const { label: key, action } = foreignKey;
   const otherwise = action === "detach" ? "change its entry in detach" : followAdvice(foreignKey, [foreignKey]);
   const facts = { key, action, otherwise };
+  const canWrite = await tx.canWrite();
 
   for (const [physical, group] of byTable(rows)) {
     const others = graph
@@ -39,27 +39,18 @@ export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[])
     const cut =
       hits.find((hit) => cuts(foreignKey, hit.foreignKey))?.foreignKey ?? (isCutFromBelow ? target : undefined);
     if (cut) return finding("order_dependent", { ...facts, other: cut.label });
-    if (!rehearsal.canWrite) continue;
+    if (!canWrite) continue;
 
     // A constraint can accept each of a row's updates alone, and reject them together.
-    const keysOf = Map.groupBy(hits, ({ child }) => child.id);
-    const allForeignKeys = (row: Row): ForeignKey[] => [
-      foreignKey,
-      ...(keysOf.get(row.id) ?? []).map((hit) => hit.foreignKey),
-    ];
-    const together = Map.groupBy(
-      group.filter((row) => keysOf.has(row.id)),
-      (row) =>
-        allForeignKeys(row)
-          .map(({ label }) => label)
-          .join(),
+    const hitsOf = Map.groupBy(hits, ({ child }) => child.id);
+    const othersOf = (row: Row): ForeignKey[] => (hitsOf.get(row.id) ?? []).map((hit) => hit.foreignKey);
+    const alike = Map.groupBy(
+      group.filter((row) => hitsOf.has(row.id)),
+      (row) => String(othersOf(row).map(({ label }) => label)),
     );
-    const updates = [
-      { foreignKeys: [foreignKey], rows: group },
-      ...[...together.values()].map((same) => ({ foreignKeys: allForeignKeys(same[0] as Row), rows: same })),
-    ];
-    for (const update of updates) {
-      const outcome = await tx.rehearse(() => tryUpdate(rehearsal, physical, update.foreignKeys, update.rows));
+    for (const some of [group, ...alike.values()]) {
+      const foreignKeys = some === group ? [foreignKey] : [foreignKey, ...othersOf(some[0] as Row)];
+      const outcome = await tx.rehearse(() => tryUpdate(rehearsal, physical, foreignKeys, some));
       if (outcome)
         return finding("update_fails", { ...facts, cause: outcome === true ? undefined : messageOf(outcome) });
     }

@@ -1,4 +1,4 @@
-import type { Graph } from "../catalog/graph.ts";
+import type { Edge, Graph } from "../catalog/graph.ts";
 import { createIndexStatement, isIndexed } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
 import { firedTriggers, readTriggerFacts, summarizeTrigger, type TableTrigger } from "../catalog/read-triggers.ts";
@@ -82,10 +82,15 @@ async function largeObjectFindings(tx: Connection, graph: Graph): Promise<Findin
   );
 }
 
+/** Where SET NULL, SET DEFAULT or `detach` writes. */
+function updatedEdges({ foreignKeys }: Graph): Edge[] {
+  return foreignKeys
+    .filter(({ setColumns }) => setColumns.length > 0)
+    .flatMap((foreignKey) => foreignKey.child.physicalTables.map((physical) => ({ foreignKey, physical })));
+}
+
 function ruleFindings(graph: Graph): Finding[] {
-  const updated = graph.foreignKeys.flatMap((foreignKey) =>
-    foreignKey.setColumns.length > 0 ? foreignKey.child.physicalTables : [],
-  );
+  const updated = updatedEdges(graph).map(({ physical }) => physical);
   const written = { DELETE: withPartitionedParents(graph.doomed), UPDATE: withPartitionedParents(updated) };
   return [...graph.tables].flatMap((table) =>
     table.rules
@@ -109,25 +114,21 @@ async function replicaIdentityFindings(tx: Connection, graph: Graph): Promise<Fi
   const none = raw("ctid = '(0,0)'");
   const writes = [
     ...[...graph.doomed].map((physical) => ({ physical, statement: deleteStatement(inTable(physical, none)) })),
-    ...graph.foreignKeys
-      .filter((foreignKey) => foreignKey.setColumns.length > 0)
-      .flatMap((foreignKey) =>
-        foreignKey.child.physicalTables.map((physical) => ({
-          physical,
-          statement: updateStatement(inTable(physical, none), [foreignKey]),
-        })),
-      ),
+    ...updatedEdges(graph).map(({ foreignKey, physical }) => ({
+      physical,
+      statement: updateStatement(inTable(physical, none), [foreignKey]),
+    })),
   ];
   const findings = new Map<Table, Finding>();
   // One round trip for each objection, and one for all the rest.
-  for (let passed = 0; passed < writes.length; passed++) {
+  while (writes.length > 0) {
     const outcome = await tx.rehearse(() => {
-      for (const { statement } of writes.slice(passed, passed + TABLES_AT_ONCE))
-        tx.queue(sql`EXPLAIN ${statement}`, () => passed++);
+      for (const { statement } of writes.slice(0, TABLES_AT_ONCE))
+        tx.queue(sql`EXPLAIN ${statement}`, () => writes.shift());
       return tx.flush();
     });
-    const physical = writes[outcome instanceof Error ? passed : --passed]?.physical as Table;
-    if (!["55000", "42P10"].includes(sqlState(outcome) ?? "")) continue;
+    const physical = outcome instanceof Error && writes.shift()?.physical;
+    if (!physical || !["55000", "42P10"].includes(sqlState(outcome) ?? "")) continue;
     findings.set(physical, finding("replica_identity", { table: physical.sqlName, cause: messageOf(outcome) }));
   }
   return [...findings.values()];

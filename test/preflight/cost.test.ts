@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { drain, type SavedState } from "../../src/index.ts";
-import { Census, type Level } from "../../src/preflight/census.ts";
+import { Census, type FoundAt } from "../../src/preflight/census.ts";
 import { Preflight } from "../../src/preflight/preflight.ts";
 import { startPreflight } from "../../src/preflight/state.ts";
 import { parentRoot } from "../../src/rows/root.ts";
@@ -59,8 +59,8 @@ test("a preflight that goes on from its state misses no row that was updated in 
   const { graph } = schema;
   const plan = { graph, root: parentRoot(schema, { id: "1" }), limit: 5_000, follows: () => true };
   let visited = 0;
-  const visit = (_: unknown, levels: readonly Level[]) => {
-    visited += levels.flatMap(({ found }) => found).reduce((rows, { count }) => rows + count, 0);
+  const visit = (_: unknown, found: readonly FoundAt[]) => {
+    visited += found.reduce((rows, { count }) => rows + count, 0);
   };
   const state = {};
   while (!(await new Census(engine.db, { ...plan, visit }, state).step()));

@@ -1,6 +1,6 @@
 import type { Graph } from "../../catalog/graph.ts";
 import { afterChanges, DrainError, errorsAmong } from "../../errors.ts";
-import { goesByCascade, REHEARSAL_LIMITS } from "../../preflight/rehearse-delete.ts";
+import { goesByCascade } from "../../preflight/rehearse-delete.ts";
 import { type ChildTarget, childTargets } from "../../rows/children.ts";
 import { firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
 import { findRoot, type Root, refusalOf, requireRoot, rootKeys } from "../../rows/root.ts";
@@ -214,11 +214,7 @@ export class Descent<Part> implements Stepper {
     { reason, details: { culprit } }: Rollback,
   ): Promise<boolean> {
     if (reason !== "rejected" || !culprit?.trigger.onDelete) return false;
-    return this.#slice.engine.db.read(
-      (tx) => goesByCascade(tx, this.#graph, rowKey, via, culprit.trigger.isBefore),
-      "READ COMMITTED",
-      REHEARSAL_LIMITS,
-    );
+    return goesByCascade(this.#slice.engine.db, this.#graph, rowKey, via, culprit.trigger.isBefore);
   }
 
   /** For an emptied row that still does not go: whether an ancestor's DELETE, or a later pass, could take it. */

@@ -96,7 +96,7 @@ export class Opening {
     const findings = [...this.#withRejection(state.findings), ...(await this.#slice.schemaFindings())];
     const { guarded, cascadeOnly, released } = state.guards;
     this.#preflight = undefined;
-    Object.assign(this.#state, { preflight: undefined, guarded, cascadeOnly: Object.keys(cascadeOnly), released });
+    Object.assign(this.#state, { preflight: undefined, guarded, cascadeOnly, released });
     return findings;
   }
 

@@ -100,7 +100,7 @@ export class DrySweep {
     const rewrites = going.blockers.filter(({ foreignKey, row }) => foreignKey.role === "rewrite" && !going.has(row));
     for (const [foreignKey, blockers] of Map.groupBy(rewrites, (blocker) => blocker.foreignKey)) {
       const roots = going.levels[0]?.flatMap(({ sets }) => sets.flatMap(rowsOf)) ?? [];
-      const rehearsal = { tx, graph: this.#schema.graph, roots, foreignKey, canWrite: await tx.canWrite() };
+      const rehearsal = { tx, graph: this.#schema.graph, roots, foreignKey };
       const rows = blockers.map(({ row }) => row);
       if (await rehearseUpdate(rehearsal, rows)) return true;
     }
