@@ -87,7 +87,8 @@ export async function attempt<Part>(
   );
   const tables = draft.changes.map(({ rows }) => rows.source.table.label);
   const isFast = slice.schema.isFast && !care.isNative && !tables.some((label) => slice.heldBack.has(label));
-  let batch = { ...draft, isFast, hasBlockers: hasBlockers ?? care.isUnbounded, limits: limitsFor(slice, care) };
+  const [isTrial, limits] = [care.level === "tried", limitsFor(slice, care)];
+  let batch = { ...draft, isFast, isTrial, hasBlockers: hasBlockers ?? care.isUnbounded, limits };
   let outcome = await runBatch(slice, batch, next);
   // What the server objects to may be the fast path's doing, so the usual one has the last word.
   const objection = outcome instanceof Rollback && outcome.details.message;

@@ -34,7 +34,7 @@ export async function describeStatements(schema: Schema): Promise<string> {
     const tx = new Transcript();
     const anchor = { root, path, released: new Set<string>() };
     const capture = parentSettings?.archive ? new Capture("0", graph) : undefined;
-    await execute(tx, graph, { changes: [change], anchor, limits, isFast, capture });
+    await execute(tx, graph, { changes: [change], anchor, limits, isFast, capture, isTrial: true });
     sections.push([comment, tx.statements]);
   };
 

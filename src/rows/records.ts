@@ -1,6 +1,8 @@
 import type { Column, Table } from "../catalog/types.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
+import { fromSelection, type PhysicalSelection } from "./select.ts";
 import { asText, type Shape } from "./shape.ts";
+import { deleteStatement } from "./write.ts";
 
 // The SQL that writes rows to an archive. `shape.ts` has the format, and reads it.
 
@@ -56,21 +58,26 @@ export function insertRecords(archiveId: string, { shape, values, from, mostRows
           FROM ${isOne ? sql`${rows} HAVING count(*) > 0` : sql`(SELECT *, ${record} AS record FROM ${rows}) numbered GROUP BY record`}) records`;
 }
 
+function insertWhole(archiveId: string, table: Table, from: Sql, mostRows: number): Sql {
+  const { columns } = table;
+  return insertRecords(archiveId, { shape: shapeOf(table, columns), values: columns.map(storedValue), from, mostRows });
+}
+
 /** For `pgdrain_found AS (DELETE … RETURNING …)`: more outputs, and one more item of its WITH. */
 export function copyOfDeleted(
-  { archiveId, limit: mostRows }: { archiveId?: string; limit: number },
+  { archiveId, limit }: { archiveId?: string; limit: number },
   table: Table,
 ): [outputs: Sql, item: Sql] {
   if (!archiveId) return [raw(""), raw("")];
-  const { columns } = table;
-  const all = {
-    shape: shapeOf(table, columns),
-    values: columns.map(storedValue),
-    from: raw("pgdrain_found"),
-    mostRows,
-  };
-  return [
-    raw(columns.map(({ sqlName }) => `, ${sqlName}`).join("")),
-    sql`, pgdrain_copy AS (${insertRecords(archiveId, all)})`,
-  ];
+  const outputs = raw(table.columns.map(({ sqlName }) => `, ${sqlName}`).join(""));
+  return [outputs, sql`, pgdrain_copy AS (${insertWhole(archiveId, table, raw("pgdrain_found"), limit)})`];
+}
+
+/**
+ * A DELETE that copies its rows by a second scan, which is quicker than RETURNING. The scan runs last, on the same
+ * snapshot, and takes the versions that we have deleted. It misses a row that another session has just updated.
+ */
+export function deleteAndScan(archiveId: string, rows: PhysicalSelection, mostRows: number): Sql {
+  const from = sql`${fromSelection(rows)} WHERE xmax = (SELECT pg_current_xact_id()::xid) AND (${rows.where})`;
+  return sql`WITH pgdrain_copy AS (${insertWhole(archiveId, rows.physical, from, mostRows)}) ${deleteStatement(rows)}`;
 }

@@ -10,7 +10,7 @@ import { runInForeground } from "../../src/foreground/retention.ts";
 import { drain, enqueue, type Finding, getDrain, plan, type SavedState } from "../../src/index.ts";
 import { pruneExpiredArchives } from "../../src/worker/prune.ts";
 import { runCommand } from "../support/command.ts";
-import { createDatabase, createMigratedDatabase, type TestDatabase } from "../support/database.ts";
+import { createDatabase, createMigratedDatabase, type TestDatabase, until } from "../support/database.ts";
 
 const SCHEMA = `
   CREATE TABLE users (id int PRIMARY KEY);
@@ -132,6 +132,32 @@ test("a row without a key gets back its references, where the update of one made
     expect((await undo(db, {}, { kind: "drain", id })).skippedByTable).toEqual({});
     expect(await contents(db)).toEqual(before);
   }
+});
+
+test("a row that is updated while its DELETE waits is archived as it was deleted", async () => {
+  // Enough rows to go by ranges of blocks, and room for the new version within its range.
+  const db = await createMigratedDatabase(`
+    CREATE TABLE projects (id int PRIMARY KEY);
+    CREATE TABLE events (id int, project_id int REFERENCES projects ON DELETE CASCADE, body text) WITH (fillfactor = 50);
+    CREATE INDEX ON events (project_id);
+    INSERT INTO projects VALUES (1);
+    INSERT INTO events SELECT n, 1, 'old' FROM generate_series(1, 70000) n`);
+  const writer = await db.connect();
+  // The writer commits from within the server, the moment that a batch waits for it.
+  const write = `BEGIN; UPDATE events SET body = 'new' WHERE id = 60000;
+    DO $$ BEGIN
+      WHILE NOT EXISTS (SELECT FROM pg_locks WHERE transactionid = pg_current_xact_id()::xid AND NOT granted)
+      LOOP PERFORM pg_sleep(0.001); END LOOP;
+    END $$; COMMIT`;
+  const written = writer.query(write);
+  await until(async () => (await db.count("events", "xmax <> 0")) === 1);
+  await drain(db.pool, { table: "projects", key: 1 }, { ...ARCHIVED, batchSize: 4_000 });
+  await written;
+  await undo(db);
+  expect(await db.query("SELECT body, count(*)::int FROM events GROUP BY 1 ORDER BY 1")).toEqual([
+    { body: "new", count: 1 },
+    { body: "old", count: 69_999 },
+  ]);
 });
 
 test("a refused drain leaves no archive", async () => {

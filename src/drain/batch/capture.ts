@@ -1,7 +1,7 @@
 import { equalsText } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { uniqueKeys } from "../../catalog/indexes.ts";
-import { canKeepRows, withPartitionedParents } from "../../catalog/tables.ts";
+import { canKeepRows, hasDeleteTriggers, withPartitionedParents } from "../../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
@@ -17,6 +17,7 @@ import type { Walk } from "../../rows/walk.ts";
 import { addTallies } from "../counts.ts";
 import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
+import type { Batch } from "./types.ts";
 
 interface Copy extends Contents {
   readonly physical: Table;
@@ -67,8 +68,6 @@ export class Capture {
   readonly #copies: Copy[] = [];
   /** A row counts once for each foreign key that may update it, also if it goes afterwards. */
   #mostUpdates: Record<string, number> = {};
-  /** By table: the deleted rows that the archive has from this batch. */
-  #stored: Record<string, number> = {};
 
   constructor(archiveId: string, graph: Graph) {
     this.archiveId = archiveId;
@@ -78,6 +77,15 @@ export class Capture {
   /** Whether a walk's DELETE may copy this table's rows itself. It runs under the settings that the user's SQL expects. */
   copiesOnDelete(physical: Table): boolean {
     return physical.columns.every(printsAlike);
+  }
+
+  /** Rows with nothing below them can do without, in a trial: `seal` rolls it back if `deleteAndScan` has missed one. */
+  needsWalk({ changes, isTrial }: Batch): boolean {
+    const isPlain = (physical: Table): boolean =>
+      this.copiesOnDelete(physical) && !hasDeleteTriggers(physical) && this.#graph.foreignKeysTo(physical).length === 0;
+    return (
+      !isTrial || !changes.every(({ action, rows }) => action === "delete" && rows.physical && isPlain(rows.physical))
+    );
   }
 
   /** Queues the copies of the rows that the walk has locked. None of them has changed yet. */
@@ -99,11 +107,6 @@ export class Capture {
     end();
   }
 
-  /** This batch's records, which have no number until it is sealed. */
-  get #isOwn(): Sql {
-    return sql`archive_id = ${this.archiveId} AND batch IS NULL`;
-  }
-
   /** Once the rows have changed: mends the copies of those that did not change as the walk foresaw. */
   async review(tx: Connection): Promise<void> {
     for (const copy of this.#copies.filter(({ isDoubtful }) => isDoubtful)) {
@@ -116,10 +119,6 @@ export class Capture {
       tx.queue(sql`WITH old AS (DELETE FROM pgdrain.archive_rows WHERE ${isOld}) ${mended}`);
       end();
     }
-    tx.queue(
-      sql`SELECT shape ->> 'label', sum(row_count) FROM pgdrain.archive_rows WHERE ${this.#isOwn} AND NOT shape ? 'update' GROUP BY 1`,
-      ({ rows }) => (this.#stored = Object.fromEntries(rows.map(([label, count]) => [label, Number(count)]))),
-    );
   }
 
   /**
@@ -127,23 +126,29 @@ export class Capture {
    * the commit, so the numbers follow the commits of all workers.
    */
   async seal(tx: Connection, counts: Counts): Promise<void> {
-    const unarchived = JSON.stringify(this.#unarchived(counts));
+    const { archiveId } = this;
     tx.set("lock_timeout", 5_000);
     const seal = sql`
       WITH archive AS (
-        UPDATE pgdrain.archives SET batches = batches + 1, written_at = now(),
-          unarchived_by_table = pgdrain.add_tallies(unarchived_by_table, ${unarchived}::jsonb)
-        WHERE id = ${this.archiveId} AND status = 'kept' RETURNING batches),
-      numbered AS (UPDATE pgdrain.archive_rows SET batch = (TABLE archive) WHERE ${this.#isOwn})
-      TABLE archive`;
+        UPDATE pgdrain.archives SET batches = batches + 1, written_at = now() WHERE id = ${archiveId} AND status = 'kept' RETURNING batches),
+      numbered AS (
+        UPDATE pgdrain.archive_rows SET batch = (TABLE archive) WHERE archive_id = ${archiveId} AND batch IS NULL RETURNING shape, row_count)
+      SELECT shape ->> 'label', sum(row_count) FROM archive LEFT JOIN numbered ON NOT shape ? 'update' GROUP BY 1`;
     const [sealed] = await tx.all([seal, USUAL_LOCK_TIMEOUT]);
-    if (sealed?.rowCount) return;
-    const problem = "Its archive has been restored or dropped, so it may delete no more.";
-    throw new DrainError("refused", "archive_closed", `${problem} Make a new request if the rows should go.`);
+    if (!sealed?.rowCount) {
+      const problem = "Its archive has been restored or dropped, so it may delete no more.";
+      throw new DrainError("refused", "archive_closed", `${problem} Make a new request if the rows should go.`);
+    }
+    const unarchived = this.#unarchived(counts, sealed.rows);
+    if (Object.keys(unarchived).length === 0) return;
+    await tx.rows(sql`
+      UPDATE pgdrain.archives SET unarchived_by_table = pgdrain.add_tallies(unarchived_by_table, ${JSON.stringify(unarchived)}::jsonb)
+      WHERE id = ${archiveId}`);
   }
 
-  #unarchived({ deletedByTable, updatedByTable }: Counts): Record<string, number> {
-    const copied = Object.entries(this.#stored).map(([label, rows]) => ({ [label]: -rows }));
+  /** `copies` has, by table, the deleted rows that the archive has from this batch. */
+  #unarchived({ deletedByTable, updatedByTable }: Counts, copies: string[][]): Record<string, number> {
+    const copied = copies.map(([label, rows]) => (label ? { [label]: -Number(rows) } : {}));
     const deleted = Object.entries(addTallies(deletedByTable, ...copied));
     const updated = Object.entries(updatedByTable)
       .map(([label, rows]): [string, number] => [label, rows - (this.#mostUpdates[label] ?? 0)])

@@ -17,6 +17,8 @@ export interface Batch {
   readonly limits: Limits;
   /** It may turn the server's foreign key triggers off, for `fastCascade`. */
   readonly isFast: boolean;
+  /** If it is rolled back, a more careful one follows. */
+  readonly isTrial?: boolean;
   /** Rows of which a trigger must keep none. */
   readonly mustGo?: Selection;
   /** A count has found rows below that block, or there was no count of a batch without a bound. */

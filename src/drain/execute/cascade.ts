@@ -1,3 +1,5 @@
+import { deleteAndScan } from "../../rows/records.ts";
+import type { PhysicalSelection } from "../../rows/select.ts";
 import { deleteStatement, updateStatement } from "../../rows/write.ts";
 import type { Executed, Executor } from "../batch/types.ts";
 
@@ -6,10 +8,11 @@ export function nothingExecuted(): Executed {
 }
 
 /** One statement for each change, and the server does the rest. */
-export const byCascade: Executor = async (tx, _graph, { changes }) => {
+export const byCascade: Executor = async (tx, _graph, { changes, capture, limits }) => {
   const executed = nothingExecuted();
   for (const { rows, action } of changes) {
-    const statement = action === "delete" ? deleteStatement(rows) : updateStatement(rows, [action]);
+    const plain = action === "delete" ? deleteStatement(rows) : updateStatement(rows, [action]);
+    const statement = capture ? deleteAndScan(capture.archiveId, rows as PhysicalSelection, limits.rows) : plain;
     tx.queue(statement, ({ rowCount }) => (executed.picked += rowCount));
   }
   return executed;

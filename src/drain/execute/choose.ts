@@ -7,7 +7,8 @@ import { byCascade } from "./cascade.ts";
 import { bySets, bySetsAsReplica } from "./sets.ts";
 
 /** The one place that decides how a batch deletes its rows. */
-export function chooseExecutor(graph: Graph, { changes, anchor, hasBlockers, capture, isFast }: Batch): Executor {
+export function chooseExecutor(graph: Graph, batch: Batch): Executor {
+  const { changes, anchor, hasBlockers, capture, isFast } = batch;
   const deleted = changes.flatMap(({ rows, action }) => (action === "delete" ? tablesOf(rows) : []));
   // A part of a drain must not update, or stop at, a row that the whole would have deleted first.
   const isPart = !!anchor?.path.length;
@@ -27,7 +28,7 @@ export function chooseExecutor(graph: Graph, { changes, anchor, hasBlockers, cap
     !deleted.some((physical) => graph.reachesTrigger(physical)) &&
     (needsSets || !hasBlockers);
   if (gains) return bySetsAsReplica;
-  return needsSets || capture ? bySets : byCascade;
+  return needsSets || capture?.needsWalk(batch) ? bySets : byCascade;
 }
 
 export const execute: Executor = (tx, graph, batch, path) => chooseExecutor(graph, batch)(tx, graph, batch, path);
