@@ -1,7 +1,15 @@
 import type { Pool } from "pg";
 import { BULK_METHODS } from "./bulk.ts";
 import { type Dataset, RETENTION_DAYS } from "./datasets.ts";
-import { batchedCascade, blockLoop, expireAtOnce, limitLoop, nativeCascade, rangeLoop } from "./plain-sql.ts";
+import {
+  batchedCascade,
+  blockLoop,
+  expireAtOnce,
+  limitLoop,
+  moveToTable,
+  nativeCascade,
+  rangeLoop,
+} from "./plain-sql.ts";
 import { POLICY_METHODS } from "./policies.ts";
 import { archived, command, library, worker } from "./product.ts";
 
@@ -30,6 +38,7 @@ const METHOD_LIST = {
   native: { title: "native cascade", prepare: nativeCascade },
   "limit-loop": { title: "LIMIT loop", prepare: limitLoop },
   "block-loop": { title: "bare block loop", prepare: blockLoop },
+  move: { title: "one DELETE that copies its rows", prepare: moveToTable },
   drain: { title: "pg-drain", prepare: library() },
   fast: { title: "pg-drain, `fastCascade`", prepare: library({ fastCascade: true }) },
   "two-connections": { title: "pg-drain, 2 connections", prepare: library({ connections: 2 }) },

@@ -47,6 +47,16 @@ export const blockLoop: Prepare =
     await pool.query("DELETE FROM projects WHERE id = 1");
   };
 
+/** One transaction that moves the children to a table without an index: the usual way to keep them. */
+export const moveToTable: Prepare = async (pool, { path: [table] }) => {
+  await pool.query(`CREATE SCHEMA kept; CREATE TABLE kept.rows (LIKE ${table} INCLUDING STORAGE)`);
+  return async () => {
+    await pool.query(`
+      WITH gone AS (DELETE FROM ${table} WHERE parent_id = 1 RETURNING *) INSERT INTO kept.rows TABLE gone;
+      DELETE FROM projects WHERE id = 1`);
+  };
+};
+
 export const expireAtOnce: Prepare = async (pool) => async () => {
   await pool.query(`DELETE FROM workflows WHERE ended_at < ${CUTOFF}`);
 };

@@ -83,9 +83,9 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
       keepNewest(200 * K),
     ],
     extra: [
-      versus("direct-loops", "2M direct children, beside loops", direct.dataset, "block-loop", "limit-loop"),
+      versus("direct-loops", "2M direct children, beside loops", direct.dataset, "block-loop", "limit-loop", "move"),
       underOldSnapshot(levels),
-      versus("large-values", "10k children of 100 kB", largeValues(10 * K), "archive"),
+      versus("large-values", "10k children of 100 kB", largeValues(10 * K), "archive", "move"),
       withWriter(versus("sparse", "1M children, 5% of their table", directChildren(M, 20))),
       withWriter(versus("heavy-child", "One child holds most of 1M grandchildren", oneHeavyChild(M))),
       withWriter(versus("mostly-empty", "1M rows, 300 mostly empty tables", mostlyEmpty(M))),
