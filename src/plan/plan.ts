@@ -43,7 +43,7 @@ export async function makePlan(
   const assess = (each: Schema): Promise<Plan> => (job ? planBulk(db, each, job) : planDrain(db, each, key));
   const plan = await assess(schema);
   const hasRows = key !== undefined || job !== undefined;
-  const widened = await new Widening(db, config, schema, assess).settle(plan, hasRows);
+  const widened = await new Widening(db, config, schema, key, assess).settle(plan, hasRows);
 
   const { graph, acceptsTrigger } = widened.schema;
   const fired = firedTriggers(graph);

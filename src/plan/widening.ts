@@ -7,9 +7,11 @@ import { outwaitLocks } from "../db/locks.ts";
 import { tableSizes } from "../drain/forecast/planner.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { keyEntry } from "../preflight/follow.ts";
-import { cureFor, takesOtherParents } from "./direction.ts";
+import { keyValues, type ParentKey } from "../rows/parent.ts";
+import { parentRoot } from "../rows/root.ts";
 import { type Plan, tableFindings } from "./drain.ts";
 import { type Entry, withEntries } from "./entries.ts";
+import { cureFor, type Example, ownsRows } from "./ownership.ts";
 import { type LinkOffer, linkOffers } from "./unlinked.ts";
 
 /** The entries that a drain calls for, and what it comes to with them. */
@@ -32,12 +34,20 @@ export class Widening {
   readonly #offers = new Map<string, LinkOffer>();
   readonly #declined = new Set<LinkOffer>();
   readonly #cures = new Map<string, Entry>();
+  readonly #key: ParentKey | undefined;
   #schema: Schema;
 
-  constructor(db: Database, config: Config, schema: Schema, assess: (schema: Schema) => Promise<Plan>) {
+  constructor(
+    db: Database,
+    config: Config,
+    schema: Schema,
+    key: ParentKey | undefined,
+    assess: (schema: Schema) => Promise<Plan>,
+  ) {
     this.#db = db;
     this.#config = config;
     this.#schema = schema;
+    this.#key = key;
     this.#assess = assess;
   }
 
@@ -46,12 +56,19 @@ export class Widening {
     let [plan, assessed] = [first, this.#schema];
     for (;;) {
       const blocking = new Set(plan.findings.filter(isBlocker).map(({ key }) => key));
-      let hasGrown = await this.#cure(({ label }) => blocking.has(label));
-      while (await this.#link()) hasGrown = true;
+      // Links come first, since one can show that the rows behind a blocking key have an owner.
+      let hasGrown = await this.#linkAll();
+      if (await this.#cure(({ label }) => blocking.has(label))) {
+        hasGrown = true;
+        await this.#linkAll();
+      }
       const readable = hasRows && hasGrown ? await this.#withoutScans() : assessed;
       const read = new Set(hasRows ? readable.graph.foreignKeys.map(({ id }) => id) : []);
       // What an unread key opens up is unread too, and so is settled by the catalog alone.
-      while ((await this.#cure((key) => !read.has(key.id) && mustBlock(key))) || (await this.#link())) hasGrown = true;
+      while (await this.#cure((key) => !read.has(key.id) && mustBlock(key))) {
+        hasGrown = true;
+        await this.#linkAll();
+      }
       if (!hasGrown) break;
       assessed = hasRows ? readable : this.#schema;
       plan = await this.#assess(assessed);
@@ -96,7 +113,8 @@ export class Widening {
   async #cure(blocks: (foreignKey: ForeignKey) => boolean): Promise<boolean> {
     const known = this.#cures.size;
     for (const key of this.#schema.graph.foreignKeys) {
-      const setting = key.origin === "server" && blocks(key) && cureFor(this.#schema, key);
+      const setting =
+        key.origin === "server" && blocks(key) && (await cureFor(this.#db, this.#schema, key, () => this.#example()));
       if (setting) this.#cures.set(key.label, { setting, entry: keyEntry(key), labels: [key.label] });
     }
     if (this.#cures.size === known) return false;
@@ -104,7 +122,20 @@ export class Widening {
     return true;
   }
 
+  async #example(): Promise<Example | undefined> {
+    if (this.#key === undefined) return undefined;
+    const schema = await this.#withoutScans();
+    return { graph: schema.graph, root: parentRoot(schema, keyValues(schema.graph.root.table, this.#key)) };
+  }
+
   /** Says whether it has added anything. */
+  async #linkAll(): Promise<boolean> {
+    let hasGrown = false;
+    while (await this.#link()) hasGrown = true;
+    return hasGrown;
+  }
+
+  /** Adds the links to the tables that are in the graph now. Says whether there were any. */
   async #link(): Promise<boolean> {
     const { graph, allForeignKeys } = this.#schema;
     const links = allForeignKeys.filter(({ origin }) => origin === "link");
@@ -113,11 +144,14 @@ export class Widening {
     if (fresh.length === 0) return false;
     for (const offer of fresh) this.#offers.set(offer.column, offer);
     const trial = await this.#loadValid(fresh);
-    const upward = fresh.filter(({ column }) =>
-      trial.graph.foreignKeys.some((key) => key.label === column && takesOtherParents(trial, key)),
-    );
-    for (const offer of upward) this.#declined.add(offer);
-    this.#schema = upward.length > 0 ? await this.#load() : trial;
+    const declined = this.#declined.size;
+    await this.#db.readAtLength(async (tx) => {
+      for (const offer of fresh) {
+        const link = trial.graph.foreignKeys.find(({ label }) => label === offer.column);
+        if (link && !(await ownsRows(tx, trial, link))) this.#declined.add(offer);
+      }
+    });
+    this.#schema = this.#declined.size > declined ? await this.#load() : trial;
     return fresh.some((offer) => !this.#declined.has(offer));
   }
 

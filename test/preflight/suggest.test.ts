@@ -1,7 +1,7 @@
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { plan } from "../../src/library/plan.ts";
 import { createDatabase } from "../support/database.ts";
-import { below, drainAll, expectLikeSql, PROJECT, PROJECTS, pointer, trigger } from "../support/twin.ts";
+import { below, drainAll, expectLikeSql, expectRefusal, PROJECT, PROJECTS, pointer, trigger } from "../support/twin.ts";
 
 const audit = (table: string) => trigger(`audit_${table}`, `AFTER DELETE ON ${table}`, "RETURN NULL");
 
@@ -90,6 +90,56 @@ test("where each cure would delete other parents, none is suggested and the plan
   expect(withSuggestedConfig).toMatchObject({ status: "refused", findings: [{ code: "protected" }] });
 });
 
+test("an optional key is detached where its rows must have a parent that the drain does not reach", async () => {
+  const db = await createDatabase(`${PROJECTS} ${USERS}
+    CREATE TABLE todos (user_id int NOT NULL REFERENCES users, project_id int REFERENCES projects); INSERT INTO todos VALUES (1, 1)`);
+  expect((await plan(db.pool, PROJECT)).suggestedConfig).toEqual({ detach: ["todos.project_id"] });
+});
+
+/** Each project has a label and a board. Both boards show the label of project 1. */
+const boards = (ownerAction: string | null, labelAction: string | null, isRequired: boolean) => `${PROJECTS}
+  ${below("projects", "labels", 1)} ${below("projects", "boards", 1, ownerAction)}
+  ${ownerAction === "RESTRICT" ? "ALTER TABLE boards ALTER project_id SET NOT NULL;" : ""}
+  ALTER TABLE boards ADD label_id int ${isRequired ? "NOT NULL" : ""} DEFAULT 1
+  ${labelAction ? `REFERENCES labels ON DELETE ${labelAction}` : ""};`;
+
+describe.for(["CASCADE", "RESTRICT", null])("where a board belongs to its project by %s", (ownerAction) => {
+  test.for([
+    ["a required key", "RESTRICT", true, "refused"],
+    ["a SET NULL that fails", "SET NULL", true, "refused"],
+    ["an optional key", "RESTRICT", false, "ready"],
+    ["a required column", null, true, "ready"],
+    ["an optional column", null, false, "ready"],
+  ] as const)("%s to a label takes no board of another project", async ([, labelAction, isRequired, status]) => {
+    const db = await createDatabase(boards(ownerAction, labelAction, isRequired));
+    const { suggestedConfig, withSuggestedConfig, ...now } = await plan(db.pool, PROJECT);
+    expect((withSuggestedConfig ?? now).status).toBe(status);
+    expect((await plan(db.pool, { table: "projects" })).suggestedConfig).toEqual(suggestedConfig);
+    if (status === "ready") await drainAll(db, suggestedConfig);
+    else await expectRefusal(db, () => drainAll(db, suggestedConfig));
+    expect(await db.query("SELECT id FROM boards WHERE project_id = 2")).toEqual([{ id: 2 }]);
+  });
+});
+
+test.for([
+  ["its own rows, which the server reaches too late", "issue_id int NOT NULL", "(1, 1), (2, 2)", ["pins.label_id"]],
+  ["rows with no other owner", "issue_id int", "(NULL, 1), (2, 2)", ["pins.label_id"]],
+  ["a row of another project among its own", "issue_id int NOT NULL", "(1, 1), (2, 1)", undefined],
+] as const)("a key beside an equal that cascades, held by %s", async ([, column, rows, follow]) => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "labels", 1)} ${below("projects", "issues", 1)}
+    CREATE TABLE pins (${column} REFERENCES issues ON DELETE CASCADE, ${column.replace("issue", "label")} REFERENCES labels);
+    INSERT INTO pins VALUES ${rows}`);
+  expect((await plan(db.pool, PROJECT)).suggestedConfig).toEqual(follow ? { follow } : {});
+});
+
+test("an optional key that only protects does not keep a required one from being followed", async () => {
+  const db =
+    await createDatabase(`${PROJECTS} ${below("projects", "teams", 1)} ${below("teams", "tasks", 1, "NO ACTION")}
+    ALTER TABLE tasks ALTER team_id SET NOT NULL; ${pointer("tasks", "lent_to", "projects", "NO ACTION", "2")}`);
+  expect((await plan(db.pool, PROJECT)).suggestedConfig).toEqual({ follow: ["tasks.team_id"] });
+});
+
+const RULES = below("projects", "rules", 1);
 const FILES = ["files", "logs", "tags"].map((table) => below("projects", table, 1, null)).join("");
 
 test.for<[string, string, string[]]>([
@@ -97,6 +147,31 @@ test.for<[string, string, string[]]>([
     "an owner",
     `${USERS} ALTER TABLE users ADD project_id int; ${pointer("projects", "owner", "users", "CASCADE", "1")}`,
     [],
+  ],
+  [
+    "a table that the parent refers to",
+    `${USERS} ALTER TABLE users ADD project_id int; ${pointer("projects", "creator", "users", "SET NULL", "1")}`,
+    [],
+  ],
+  [
+    "a table whose rows outlive what they point at",
+    `${RULES} ${USERS} CREATE TABLE settings (rule_id int, admin int REFERENCES users ON DELETE SET NULL)`,
+    [],
+  ],
+  [
+    "a table whose rows must have another parent",
+    `${RULES} ${USERS} CREATE TABLE settings (rule_id int, user_id int NOT NULL REFERENCES users)`,
+    [],
+  ],
+  [
+    "a table with rows that point at nothing",
+    `${RULES} CREATE TABLE settings (rule_id int); INSERT INTO settings VALUES (1), (NULL)`,
+    [],
+  ],
+  [
+    "a table whose rows each point at one thing or another",
+    `${RULES} ${below("projects", "issues", 1)} CREATE TABLE notes (issue_id int, rule_id int); INSERT INTO notes VALUES (1, NULL), (NULL, 1)`,
+    ["notes.issue_id", "notes.rule_id"],
   ],
   ["a polymorphic column", "CREATE TABLE members (project_id int, project_type text)", []],
   ["a type that does not compare", "CREATE TABLE prices (project_id money)", []],
