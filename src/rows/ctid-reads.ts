@@ -10,7 +10,7 @@ import { fromSelection, narrowed } from "./select.ts";
 export interface CtidBuffer {
   readonly start: Cursor;
   readonly ctids: readonly string[];
-  /** With `byKey`: their identity, column by column. */
+  /** The identity of the first of them, or with `byKey` of all, column by column. */
   readonly keys: readonly string[][];
   /** Where the next read starts; undefined if these are the last rows. */
   readonly end?: string;
@@ -30,14 +30,21 @@ export function sizeInBlocks({ rows }: Target): Sql {
   return raw(`pg_relation_size(${rows.physical.oid}) / current_setting('block_size')::int`);
 }
 
-/** Gives the table's size, the ctids and each column of the keys. An index yields a block's rows in no order. */
+/**
+ * Gives the table's size, the ctids and each column of the keys. An index yields a block's rows in no order.
+ * A row that is updated all the time has always left its ctid, so the few rows that a pass leaves go by key in the next.
+ */
 function listQuery(target: Target, where: Sql, limit: number): Sql {
-  const keyColumns = target.byKey ? identityOf(target.rows.physical).filter((column) => column !== CTID) : [];
-  const keys = keyColumns.map(({ sqlName }) => raw(`, json_agg(${sqlName}::text)`));
+  const keyColumns = identityOf(target.rows.physical).filter((column) => column !== CTID);
+  const keyed = target.byKey ? limit : SMALL.rows;
+  const keys = keyColumns.map(({ sqlName }) =>
+    raw(`, json_agg(${sqlName}::text) FILTER (WHERE pgdrain_number <= ${keyed})`),
+  );
   return sql`
     SELECT ${sizeInBlocks(target)}, array_to_string(array_agg(ctid), ' ')${join(keys, "")} FROM (
-      SELECT * FROM (SELECT ${columnNames([CTID, ...keyColumns])} FROM ${fromSelection(target.rows)}
-                     WHERE ${where} LIMIT ${limit}) found ORDER BY 1) sorted`;
+      SELECT *, row_number() OVER (ORDER BY ctid) AS pgdrain_number
+      FROM (SELECT ${columnNames([CTID, ...keyColumns])} FROM ${fromSelection(target.rows)} WHERE ${where} LIMIT ${limit}) found
+      ORDER BY 1) sorted`;
 }
 
 function readList([blocks, ctids, ...keys]: readonly string[] = []): { blocks: number } & Omit<CtidBuffer, "start"> {

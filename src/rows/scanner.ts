@@ -42,7 +42,7 @@ export interface Target {
   readonly rows: PhysicalSelection;
   /** An index serves the selection's condition. */
   readonly hasIndex: boolean;
-  /** Lists rows by key, for work that has no second pass to catch a row that an update has moved since it was listed. */
+  /** Lists all rows by key, for work that has no second pass to catch a row that an update has moved since it was listed. */
   readonly byKey?: boolean;
   /** A dense range of blocks may be offered without reading it first. */
   readonly allowsRanges?: boolean;
@@ -142,7 +142,7 @@ export class Scanner<Of extends Target> implements Selector<Of> {
       const list = buffer.ctids.slice(offset, end);
       const keys = buffer.keys.map((values) => values.slice(offset, offset + list.length));
       if (list.length > 0)
-        parts.push([target, keys.length > 0 ? hasIdentity(target.rows.physical, keys) : atCtids(list)]);
+        parts.push([target, keys[0]?.length === list.length ? hasIdentity(target.rows.physical, keys) : atCtids(list)]);
       isNew ||= isFirstSight && list.length > 0;
       taken += list.length;
       const after = end < buffer.ctids.length ? list.at(-1) : buffer.end;

@@ -3,6 +3,7 @@ import { type Config, drain, type Finding, type HookRow, type Observer } from ".
 import { runPolicy } from "../../src/retention/run.ts";
 import { engineFor, jobs } from "../retention/support.ts";
 import { stopClock } from "../support/clock.ts";
+import { runCommand } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
 import { openRelay } from "../support/relay.ts";
 import { below, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
@@ -28,6 +29,24 @@ test.for<[string, action: string | null, Config]>([
   expect(await drain(relay.pool, PROJECT, { ...config, signal: stop.signal })).toMatchObject({
     status: "completed",
     deletedByTable: { "public.projects": 1, "public.issues": 30, "public.notes": 300 },
+  });
+});
+
+test.for([
+  ["a drain", ["run", "projects", "1"]],
+  ["a bulk job", ["run", "projects", "--where", "id = 1"]],
+  ["a policy", ["retention", "run", "first"]],
+] as const)("%s finishes although its heavy rows are updated before each round trip", async ([, args]) => {
+  const db = await createDatabase(PROJECTS + below("projects", "issues", 2) + below("issues", "notes", 50));
+  const relay = await openRelay(db);
+  const touch = (table: string) =>
+    `UPDATE ${table} SET id = id WHERE id = (SELECT id FROM ${table} WHERE id = 1 FOR NO KEY UPDATE SKIP LOCKED);`;
+  relay.before = () => db.query(touch("projects") + touch("issues"));
+  const first = { table: "projects", olderThan: "any", where: "id = 1", vacuum: false };
+  const config = { batchSize: 20, retention: { first } };
+  expect(await runCommand([...args, "--yes", "--json"], { url: relay.url, config })).toMatchObject({
+    code: 0,
+    json: { deletedByTable: { "public.projects": 1, "public.issues": 2, "public.notes": 100 } },
   });
 });
 

@@ -7,7 +7,7 @@ import { asWarning } from "../../findings/catalogue.ts";
 import type { Stuck } from "../../rows/chunks.ts";
 import type { Pace } from "../../rows/pace.ts";
 import { rowRoot } from "../../rows/root.ts";
-import { atCtids, atRows, isInSets, type Row } from "../../rows/row.ts";
+import { atRows, isInSets, type Row } from "../../rows/row.ts";
 import type { Chunk, Target } from "../../rows/scanner.ts";
 import { inTable, type PhysicalSelection, type Selection, selectKey, selectRows } from "../../rows/select.ts";
 import { attempt, type Care, type Draft, lookBelow, report } from "../attempt.ts";
@@ -104,7 +104,7 @@ export class Sweep<Part = undefined> implements Stepper {
     const { physical } = ranges;
     const { guarded } = this.#state;
     const draftFor = (rows: PhysicalSelection): Draft => ({ changes: [{ rows, action: "delete" }], guarded });
-    const listedAt = (ctids: Sql): PhysicalSelection => rootsAt(this.#target, among(ranges, ctids));
+    const listedAt = (place: Sql): PhysicalSelection => rootsAt(this.#target, among(ranges, place));
     const candidates = rootsAt(this.#target, chunk.parts[0]?.place as Sql);
     // Only a count can show that a trigger has quietly kept a row.
     const care: Care = this.#hasBlockers || canKeepRows(physical) ? { ...usual, level: "counted" } : usual;
@@ -119,9 +119,9 @@ export class Sweep<Part = undefined> implements Stepper {
     if (verdict instanceof Rollback) return verdict;
     this.#hasBlockers = !!verdict && total(verdict.skippedByKey) + verdict.going.blockers.length > 0;
 
-    const free = verdict?.going.levels[0]?.flatMap(({ sets }) => sets) ?? [];
-    const rows = verdict ? listedAt(atCtids(free.flatMap(({ ctids }) => ctids))) : candidates;
-    const mustGo = canKeepRows(physical) ? inTable(physical, isInSets(physical, free)) : undefined;
+    const free = isInSets(physical, verdict?.going.levels[0]?.flatMap(({ sets }) => sets) ?? []);
+    const rows = verdict ? listedAt(free) : candidates;
+    const mustGo = canKeepRows(physical) ? inTable(physical, free) : undefined;
     const skippedByKey = verdict?.skippedByKey ?? {};
     const reads = this.#witness && { before: this.#witness.before(rows), after: [this.#witness.staying(raw("true"))] };
     const next = this.#next((state, { reads: { before, after } }: Applied) => {
