@@ -33,7 +33,10 @@ type Rehearsed = { message: string; isBefore: boolean } | { released: string[] }
 export async function rehearseDelete(tx: Connection, { graph, batchSize }: Schema, set: RowSet): Promise<Rehearsed> {
   const rows = inTable(set.table, atCtids(set.ctids));
   const isOne = set.ctids.length === 1;
-  const isLight = await new Walk(tx, graph, { limit: Math.min(batchSize, ROWS_A_REHEARSAL) }).start([{ rows }]).toEnd();
+  // The server does not follow a link.
+  const follows = ({ origin }: ForeignKey): boolean => origin !== "link";
+  const walk = new Walk(tx, graph, { limit: Math.min(batchSize, ROWS_A_REHEARSAL), follows });
+  const isLight = await walk.start([{ rows }]).toEnd();
   if (!isLight && !isOne) return "split";
   const rehearse = (): Promise<unknown> => {
     tx.set("statement_timeout", REHEARSAL_LIMITS.statementMs);
@@ -100,7 +103,7 @@ async function rehearseCascade(
       : `WITH first AS (${child} RETURNING 1), second AS (${insert} RETURNING 1) ${parent} AND (SELECT count(*) FROM second) > 0`,
   ];
   const error = (await tx.rehearse(() => tx.all(statements.map(raw)), isRejectionOrTimeout)) as Error;
-  // What takes long, or meets a blocking foreign key, is the cascade below the row. That comes after its BEFORE triggers.
-  const isBlocked = isBefore && isKeyViolation(error) && !findCulprit(error, graph);
+  // What takes long, or meets a blocking foreign key, is the cascade below the row, and no objection of its triggers.
+  const isBlocked = isKeyViolation(error) && !findCulprit(error, graph);
   return error.message.includes(MARK) || isTimeout(error) || isBlocked;
 }

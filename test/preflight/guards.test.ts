@@ -84,3 +84,28 @@ test("too many guarded rows are refused at the start also where follow deletes b
   const { code } = await expectRefusal(db, () => drainAll(db, { ...ACCEPTED, follow: ["badges.member_id"] }));
   expect(code).toBe("cascade_only");
 });
+
+const onlyWithProject = trigger(
+  "only_with_project",
+  "AFTER DELETE ON members",
+  "IF EXISTS (SELECT FROM projects WHERE id = OLD.project_id) THEN RAISE 'No'; END IF; RETURN NULL",
+);
+
+test("a row whose AFTER trigger waits for the parent goes with it, and with what follow deletes below it", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "files", 30)} ${below("projects", "members", 2)}
+    ${below("members", "badges", 1, "NO ACTION")} ${onlyWithProject}`);
+  await expectLikeSql(db, `DELETE FROM badges WHERE id <= 2; ${DELETE_PROJECT}`, () =>
+    drainAll(db, { ...ACCEPTED, follow: ["badges.member_id"] }),
+  );
+});
+
+test("an AFTER trigger is rehearsed on a row that only a link makes heavy", async () => {
+  const db =
+    await createDatabase(`${PROJECTS} ${below("projects", "members", 1, null)} ${below("members", "notes", 30, null)}
+    ${trigger("legal_hold", "AFTER DELETE ON members", "RAISE 'No'")}`);
+  const links = [
+    { from: "members.project_id", to: "projects.id" },
+    { from: "notes.member_id", to: "members.id" },
+  ];
+  expect((await expectRefusal(db, () => drainAll(db, { ...ACCEPTED, links }))).message).toContain("legal_hold");
+});
