@@ -9,8 +9,9 @@ export interface Dataset {
   readonly config?: Config;
   /** How many projects go, if more than the first. */
   readonly parents?: number;
-  /** The plain SQL, for a method that has none of its own. */
+  /** The SQL for the methods of these names. */
   readonly plain?: string;
+  readonly bare?: readonly string[];
 }
 
 export const projects = (count = 20): string => `

@@ -16,6 +16,8 @@ interface Kind {
   /** Indexes and further tables. */
   readonly setUp: string;
   readonly plain: string;
+  /** Where even SQL with no checks is far from `plain`: statements that each commit alone. */
+  readonly bare?: readonly string[];
   readonly partitionBy?: string;
 }
 
@@ -42,6 +44,7 @@ function kinds(rows: number, share: number): Record<string, Kind> {
   const groups = Math.ceil(rows / ROWS_A_GROUP);
   const kept = ROWS_A_GROUP * (1 - share);
   const expires = "(at + interval '30 days') AT TIME ZONE 'UTC'";
+  const byCustomer = "at + (SELECT keep FROM customers WHERE customers.id = events.customer_id)";
   const dropped = Array.from({ length: PARTITIONS * share }, (_, i) => `events_${i}`);
   return {
     age: byAge("by age", String),
@@ -66,11 +69,12 @@ function kinds(rows: number, share: number): Record<string, Kind> {
     },
     subquery: {
       title: "by an `expiresAt` subquery",
-      policy: { expiresAt: "at + (SELECT keep FROM customers WHERE customers.id = events.customer_id)" },
+      policy: { expiresAt: byCustomer },
       columns: `${scatter(groups)} AS customer_id, at`,
       setUp: `CREATE TABLE customers AS SELECT id, (29 + id % 3) * interval '1 day' AS keep FROM generate_series(1, ${groups}::bigint) id;
         ALTER TABLE customers ADD PRIMARY KEY (id)`,
       plain: "DELETE FROM events USING customers c WHERE c.id = customer_id AND at + keep < now()",
+      bare: [`DELETE FROM events WHERE ${byCustomer} < now()`],
     },
     any: {
       title: "that nothing uses",
@@ -85,6 +89,10 @@ function kinds(rows: number, share: number): Record<string, Kind> {
       partitionBy: "RANGE (at)",
       // A run reports how many rows went.
       plain: dropped.map((name) => `SELECT count(*) FROM ${name}; DROP TABLE ${name}`).join(";"),
+      bare: dropped.flatMap((name) => [
+        `ALTER TABLE events DETACH PARTITION ${name} CONCURRENTLY`,
+        `BEGIN; SELECT count(*) FROM ${name}; DROP TABLE ${name}; COMMIT`,
+      ]),
     },
   };
 }
@@ -119,8 +127,9 @@ export function policyScenarios(scaled: number): Scenario[] {
         path: [],
         config: { retention: { old: { ...kind.policy, table: "events", vacuum: false } } },
         plain: kind.plain,
+        bare: kind.bare,
       },
-      methods: ["plain", "policy"],
+      methods: kind.bare ? ["plain", "policy", "bare"] : ["plain", "policy"],
     })),
   );
 }
@@ -132,6 +141,14 @@ export const POLICY_METHODS = {
       async (pool, { plain }) =>
       async () =>
         void (await pool.query(`BEGIN; ${plain}; COMMIT`)),
+  },
+  bare: {
+    title: "bare SQL, done pg-drain's way",
+    prepare:
+      async (pool, { bare = [] }) =>
+      async () => {
+        for (const statement of bare) await pool.query(statement);
+      },
   },
   policy: { title: "pg-drain", prepare: command("retention run old --yes") },
 } satisfies Record<string, Method>;
