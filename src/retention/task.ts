@@ -16,7 +16,7 @@ import { partitionsThatLostRows } from "./partitions/lost-rows.ts";
 import { type Expiry, expiryRequest, findPolicy, isExpired, isStillExpired } from "./policy.ts";
 import type { ListTask, RangeTask, Run, Task, TaskReport, VacuumTask } from "./types.ts";
 import { horizonFindings, vacuum } from "./vacuum.ts";
-import { windowStateSchema } from "./windows.ts";
+import { Windows, windowStateSchema } from "./windows.ts";
 
 const stateSchema = z.object({
   format: z.literal(1),
@@ -89,7 +89,7 @@ async function expiredTarget(
   const expired =
     "list" in task && expiry.newest
       ? await slice.engine.db.readAtLength((tx) => isStillExpired(tx, expiry, cutoff, task.list))
-      : isExpired(expiry, cutoff);
+      : isExpired(ranges instanceof Windows && ranges.includes ? { ...expiry, time: undefined } : expiry, cutoff);
   return ranges && { source: expiry.source, ranges, guard: { condition: expired, text: expiry.setting } };
 }
 

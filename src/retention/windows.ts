@@ -6,7 +6,7 @@ import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import type { RowRange, RowRanges } from "../drain/sweep/ranges.ts";
 import { type Access, accessByTime } from "./access.ts";
-import type { Expiry } from "./policy.ts";
+import { type Expiry, isCandidate } from "./policy.ts";
 import type { TimeColumn } from "./time-column.ts";
 
 export const windowStateSchema = z.object({
@@ -43,6 +43,7 @@ const knownAccess = new WeakMap<Table, Access | undefined>();
  */
 export class Windows implements RowRanges {
   readonly physical: Table;
+  readonly includes: Sql | undefined;
   readonly #db: Database;
   readonly #range: Range;
   readonly #state: WindowState;
@@ -50,6 +51,8 @@ export class Windows implements RowRanges {
   /** Moves `state` on in place. */
   constructor(db: Database, range: Range, state: WindowState) {
     this.physical = range.physical;
+    // An index answers a window's bounds, where a guard would work out the expression again, twice for each row.
+    this.includes = range.time.column ? undefined : isCandidate(range.expiry, range.cutoff);
     this.#db = db;
     this.#range = range;
     this.#state = state;

@@ -19,7 +19,7 @@ export interface RowRange {
 /** Where to look for the rows of one physical table. */
 export interface RowRanges {
   readonly physical: Table;
-  /** What a row must meet if it was found by its ctid or key. The `where` of each range implies it. */
+  /** What a row must meet if it was found by its ctid or key. The `where` of a range and the guard imply it. */
   readonly includes?: Sql;
   /** undefined when there are no more. It is the same range until `nextRange` is called. */
   range(chunkRows: number): Promise<RowRange | undefined>;
