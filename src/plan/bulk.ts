@@ -1,6 +1,6 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Database } from "../db/database.ts";
-import { type BulkJob, guardedRows, KeyRanges, MOST_RANGE_KEYS } from "../drain/bulk/key-range.ts";
+import { type BulkJob, KeyRanges, MOST_RANGE_KEYS, passKeys } from "../drain/bulk/key-range.ts";
 import { endPass, type Passes, startPasses } from "../drain/bulk/passes.ts";
 import { addTallies } from "../drain/counts.ts";
 import { DrySweep } from "../drain/sweep/dry-sweep.ts";
@@ -48,7 +48,7 @@ async function dryPass(db: Database, schema: Schema, job: BulkJob, ledger: Ledge
     for (const physical of byTable(rows).keys()) await sweep.sweep(range.target(physical, passes));
     const staying = rows.filter((row) => !ledger.gone.has(row));
     range.keepOnly(passes, staying);
-    Object.assign(passes, { passed: range.end, skippedByKey: addTallies(passes.skippedByKey, guardedRows(staying)) });
+    passKeys(passes, range.end, staying);
   }
   passes.skippedByKey = addTallies(passes.skippedByKey, sweep.skippedByKey);
 }

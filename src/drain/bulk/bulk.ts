@@ -11,7 +11,7 @@ import { foreseeLeftovers, leftoverQueries, leftoverSweep, planLeftovers } from 
 import { startSweep } from "../sweep/state.ts";
 import { Sweep } from "../sweep/sweep.ts";
 import type { DrainResult, SliceOptions } from "../types.ts";
-import { type BulkJob, guardedRows, type KeyRange, KeyRanges, MOST_RANGE_KEYS } from "./key-range.ts";
+import { type BulkJob, type KeyRange, KeyRanges, MOST_RANGE_KEYS, passKeys } from "./key-range.ts";
 import { endPass, isWide } from "./passes.ts";
 import { RowsSkipped } from "./skipped.ts";
 import { type BulkState, halfEmptiedInBulk, openBulkState } from "./state.ts";
@@ -61,8 +61,7 @@ class Bulk implements Stepper {
     } else {
       // Batches have closed the keys of the rows that went, so mostly there is nothing to look for.
       const rest = await this.#ranges.next(passes, MOST_RANGE_KEYS, range.end);
-      const staying = rest ? await engine.db.read((tx) => rest.find(tx, passes)) : [];
-      Object.assign(passes, { passed: range.end, skippedByKey: addTallies(passes.skippedByKey, guardedRows(staying)) });
+      passKeys(passes, range.end, rest ? await engine.db.read((tx) => rest.find(tx, passes)) : []);
       state.range = this.#inHand = undefined;
     }
     state.sweep = { ...startSweep(), pace: state.sweep.pace, guarded: state.sweep.guarded };

@@ -1,11 +1,11 @@
 import type { Schema } from "../../catalog/load.ts";
-import type { Column, Table } from "../../catalog/types.ts";
+import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { condition, raw, type Sql, sql } from "../../db/sql.ts";
-import { keyWith } from "../../rows/parent.ts";
 import type { Row } from "../../rows/row.ts";
 import { rowReader, type Selection } from "../../rows/select.ts";
-import { atKeys, columnsOf, isListed, type Keys, listedTable, lookUp } from "../lists/listed-rows.ts";
+import { addTallies } from "../counts.ts";
+import { atKeys, isListed, type Keys, keysOn, listedTable, lookUp } from "../lists/listed-rows.ts";
 import { onlyRange, type SweepTarget } from "../sweep/ranges.ts";
 import type { BulkKeys, KeyPart } from "./keys.ts";
 import { closeKeys, isBackwards, openKeys, type Passes } from "./passes.ts";
@@ -147,15 +147,7 @@ export class KeyRange {
   }
 
   #keysOf(entries: readonly Entry[]): Keys {
-    const text = `{${entries.map(({ text }) => text)}}`;
-    return { columns: this.#columns, filenode: this.#heading.filenode, text };
-  }
-
-  get #columns(): readonly Column[] {
-    if (this.#leaf) return columnsOf(this.#leaf, this.#heading);
-    const { columns } = this.#heading;
-    const key = keyWith(this.#schema.graph.root.table, columns);
-    return key.toSorted((one, other) => columns.indexOf(one.name) - columns.indexOf(other.name));
+    return keysOn(this.#leaf ?? this.#schema.graph.root.table, this.#heading, `{${entries.map(({ text }) => text)}}`);
   }
 
   get #tableGuard(): Sql {
@@ -163,8 +155,9 @@ export class KeyRange {
   }
 }
 
-/** The rows that the table's guard keeps, as a tally. */
-export function guardedRows(rows: readonly FoundRow[]): Record<string, number> {
-  const kept = rows.filter(({ isAllowed }) => !isAllowed).length;
-  return kept > 0 ? { guard_fails: kept } : {};
+/** Puts the keys before `end` behind the pass. Of their rows that stay, it counts those that the table's guard keeps. */
+export function passKeys(passes: Passes, end: number, staying: readonly FoundRow[]): void {
+  const kept = staying.filter(({ isAllowed }) => !isAllowed).length;
+  if (kept > 0) passes.skippedByKey = addTallies(passes.skippedByKey, { guard_fails: kept });
+  passes.passed = end;
 }

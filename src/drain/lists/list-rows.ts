@@ -25,7 +25,7 @@ export interface Listing {
 /** Lists the rows that one statement on the whole table picks. `isCut`: there were more than `mostBytes` hold. */
 export async function listRows(tx: Connection, listing: Listing): Promise<{ lists: KeyList[]; isCut: boolean }> {
   const { source, where, order, firstRows, mostBytes } = listing;
-  const { outputs, headings } = await layoutOf(tx, listing);
+  const { outputs, headings } = layoutOf(listing);
   tx.set("enable_seqscan", "on");
   // Or else the plan is the one that gives the first tenth of the rows soonest.
   tx.set("cursor_tuple_fraction", 1);
@@ -35,7 +35,7 @@ export async function listRows(tx: Connection, listing: Listing): Promise<{ list
 
   const writer = new ListWriter(firstRows);
   const write = (rows: readonly string[][]): void => {
-    const groups = Map.groupBy(rows, (row) => headings.get(row[0] as string)?.find(({ at }) => row[at] !== null));
+    const groups = Map.groupBy(rows, (row) => headings.get(row[0] ?? null)?.find(({ at }) => row[at] !== null));
     for (const [heading, alike] of groups) {
       if (!heading) throw tableChanged(source.table);
       const entries = alike.map((row) => row[heading.at] as string);
@@ -60,28 +60,30 @@ function bestKey(table: Table): Column[] {
   return identity.includes(CTID) ? (namingKeys(table)[0] ?? identity) : identity;
 }
 
-/** What to select, and by table oid the ways to list a row, best first. `at` is the output that has its entry, or NULL. */
-async function layoutOf(
-  tx: Connection,
-  { source, keyOf = bestKey }: Listing,
-): Promise<{ outputs: string[]; headings: Map<string, (Heading & { at: number })[]> }> {
-  const files = await tx.rows<[string, string]>(sql`
-    SELECT oid, pg_relation_filenode(oid) FROM unnest(${source.physicalTables.map(({ oid }) => oid)}::oid[]) oid`);
-  const fileOf = new Map(files);
-  const outputs = ["tableoid"];
-  const headingFor = ({ oid }: Table, key: readonly Column[]): Heading & { at: number } => {
+/** A way to list a row. `at` is the output that has its entry, or NULL. */
+type Placed = Heading & { readonly at: number };
+
+/** What to select, and by the first output the ways to list a row, best first. */
+function layoutOf({ source, keyOf = bestKey }: Listing): { outputs: string[]; headings: Map<string | null, Placed[]> } {
+  // Most tables have no partitions, and a NULL costs nothing to read.
+  const outputs = [`nullif(tableoid, ${source.physicalTables[0]?.oid ?? 0})`];
+  const outputFor = (key: readonly Column[]): number => {
     const texts = key.map(({ sqlName }) => `${sqlName}::text COLLATE "C"`);
     const entry = `CASE num_nulls(${key.map(({ sqlName }) => sqlName)}) WHEN 0 THEN ARRAY[${texts}] END`;
-    if (!outputs.includes(entry)) outputs.push(entry);
-    const filenode = key === VERSION ? fileOf.get(oid) : undefined;
-    return { leafOid: oid, columns: key.map(({ name }) => name), filenode, at: outputs.indexOf(entry) };
+    return outputs.includes(entry) ? outputs.indexOf(entry) : outputs.push(entry) - 1;
   };
-  const headings = source.physicalTables.map((physical) => {
+  const headings = source.physicalTables.map((physical, i) => {
     const key = keyOf(physical);
     // A table that inherits can have its key in columns of its own.
     const hasKey = key.every(({ name }) => findColumn(source.table, name));
     const keys = !hasKey ? [VERSION] : key.every(({ notNull }) => notNull) ? [key] : [key, VERSION];
-    return [physical.oid, keys.map((each) => headingFor(physical, each))] as const;
+    const ways = keys.map((each) => ({
+      leafOid: physical.oid,
+      columns: each.map(({ name }) => name),
+      filenode: each === VERSION ? physical.filenode : undefined,
+      at: outputFor(each),
+    }));
+    return [i === 0 ? null : physical.oid, ways] as const;
   });
   return { outputs, headings: new Map(headings) };
 }

@@ -60,14 +60,20 @@ export interface Keys {
 }
 
 export function keysIn(physical: Table, list: KeyList): Keys {
-  return { columns: columnsOf(physical, list), filenode: list.filenode, text: keysOf(list) };
+  return keysOn(physical, list, keysOf(list));
 }
 
-export function columnsOf(physical: Table, { columns, filenode }: Omit<Heading, "leafOid">): readonly Column[] {
-  if (filenode) return VERSION;
-  const key = uniqueKeys(physical).find((each) => String(each.map(({ name }) => name)) === String(columns));
-  if (!key) throw tableChanged(physical);
-  return key;
+/** Throws if the table no longer has the key that they are listed by. */
+export function keysOn(table: Table, { columns, filenode }: Omit<Heading, "leafOid">, text: string): Keys {
+  const isIt = (key: Column[]): boolean =>
+    key.length === columns.length && key.every(({ name }) => columns.includes(name));
+  const key = filenode ? VERSION : uniqueKeys(table).find(isIt);
+  if (!key) throw tableChanged(table);
+  return {
+    columns: key.toSorted((one, other) => columns.indexOf(one.name) - columns.indexOf(other.name)),
+    filenode,
+    text,
+  };
 }
 
 /** undefined for a partition that has been dropped, and has taken its rows with it. Throws if they may be elsewhere. */
