@@ -88,7 +88,7 @@ BEGIN
   -- In physical order, so that a batch's rows lie together. That takes more than the right to read the key's columns.
   EXECUTE format($query$
     WITH looked_up AS MATERIALIZED (
-      SELECT found.* FROM (SELECT DISTINCT %s FROM jsonb_array_elements($1) key) given
+      SELECT found.* FROM (SELECT DISTINCT %s FROM jsonb_array_elements($1) key ORDER BY 1) given
       LEFT JOIN LATERAL (SELECT %s, jsonb_build_array(%s) AS key FROM %s p WHERE %s OFFSET 0) found ON true)
     SELECT ARRAY(SELECT jsonb_agg(key ORDER BY n)
                  FROM (SELECT key, row_number() OVER (ORDER BY leaf, place) - 1 AS n FROM looked_up WHERE key IS NOT NULL) numbered
