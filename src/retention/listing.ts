@@ -3,7 +3,7 @@ import type { Connection } from "../db/connection.ts";
 import { isTimeout, messageOf, sqlState } from "../db/errors.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { bytesIn, type KeyList, ListWriter, rowsIn } from "../drain/lists/key-list.ts";
+import { bytesIn, type KeyList, ListWriter, rowsIn, USUAL_LIST_ROWS } from "../drain/lists/key-list.ts";
 import { listRows } from "../drain/lists/list-rows.ts";
 import { keysWhere } from "../drain/lists/listed-rows.ts";
 import { DrainError, failure } from "../errors.ts";
@@ -12,7 +12,7 @@ import { CtidSet } from "../rows/ctid-set.ts";
 import { subjectOf } from "./index-advice.ts";
 import { ranked, ranksTooLow } from "./newest.ts";
 import { type Expiry, isCandidate, isExpired, isStillExpired, type Resolved } from "./policy.ts";
-import { canShift } from "./shifting.ts";
+import { canShift, hasSideEffects } from "./shifting.ts";
 import type { RunState } from "./types.ts";
 
 /** For all of a run's lists together, which a process holds in memory. */
@@ -23,18 +23,19 @@ export async function listAtStart(engine: Engine, state: RunState, all: readonly
   const graphs = all.map(({ schema }) => schema.graph);
   await engine.db.readAtLength(async (tx) => {
     state.lists.clear();
-    for (const { expiry } of all) {
-      if (await canShift(tx, expiry, graphs)) await list(tx, engine, state, expiry, isCandidate);
+    for (const each of all) {
+      if (await canShift(tx, each.expiry, graphs)) await list(tx, engine, state, each, isCandidate);
     }
   });
 }
 
 /** Lists the rows that have expired by now: among those on the expiry's list, if it has one. */
-export async function listExpired(engine: Engine, state: RunState, expiry: Expiry): Promise<KeyList[]> {
+export async function listExpired(engine: Engine, state: RunState, resolved: Resolved): Promise<KeyList[]> {
+  const { expiry } = resolved;
   const { cutoff } = state.run;
   if (state.lists.has(expiry.setting))
     return narrowList(engine, state, expiry, (tx, each) => isStillExpired(tx, expiry, cutoff, each));
-  return engine.db.readAtLength((tx) => list(tx, engine, state, expiry, isExpired));
+  return engine.db.readAtLength((tx) => list(tx, engine, state, resolved, isExpired));
 }
 
 /** Keeps the rows that meet `where`, in as few lists as hold them: only rows of one list can go together. */
@@ -62,7 +63,7 @@ async function list(
   tx: Connection,
   engine: Engine,
   state: RunState,
-  expiry: Expiry,
+  { expiry, schema: { graph } }: Resolved,
   matches: typeof isExpired,
 ): Promise<KeyList[]> {
   const { source, setting, time, newest } = expiry;
@@ -70,11 +71,14 @@ async function list(
   const rows = newest
     ? { from: ranked(expiry, newest), where: sql`${ranksTooLow(newest)} AND ${time?.isBefore(cutoff) ?? raw("true")}` }
     : { where: matches(expiry, cutoff) };
+  // Rows that take nothing with them fill a batch at a time. But each batch of `keepNewest` checks all its list's groups.
+  const goesWhole = !newest && graph.foreignKeys.length === 0 && !hasSideEffects(graph);
+  const { batchSize } = engine.config;
   const { lists, isCut } = await listRows(tx, {
     source,
     ...rows,
     order: listOrder(expiry),
-    firstRows: engine.config.batchSize,
+    firstRows: goesWhole ? batchSize : Math.min(batchSize, USUAL_LIST_ROWS),
     mostBytes: MOST_MEGABYTES * 1e6 - bytesIn([...state.lists.values()].flat()),
   }).catch((error) => Promise.reject(explained(expiry, error)));
   state.lists.set(setting, lists);

@@ -130,7 +130,7 @@ async function planTasks(
     );
   }
   if (!needsList) return db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase, ranges));
-  const listed = (!expiry.link && lists.get(expiry.setting)) || (await listExpired(engine, state, expiry));
+  const listed = (!expiry.link && lists.get(expiry.setting)) || (await listExpired(engine, state, { schema, expiry }));
   return listed.map((list) => ({ phase, list }));
 }
 

@@ -37,7 +37,9 @@ export async function revisitAfter(engine: Engine, state: RunState, last: PhaseR
   const taken = last.deletedByTable[expiry.source.table.label];
   if (isOnlyWay && taken === rowsIn(state.lists.get(expiry.setting) ?? [])) return undefined;
 
-  const left = isListed ? rowsIn(await listExpired(engine, state, expiry)) : await countExpired(engine, state, expiry);
+  const left = isListed
+    ? rowsIn(await listExpired(engine, state, { schema, expiry }))
+    : await countExpired(engine, state, expiry);
   const skipped = total(last.skippedByKey);
   const hasDeleted = total(last.deletedByTable) > 0;
   const revisit: Phase = { ...phase, name: "revisit", rowsLeft: left, partitions: undefined };

@@ -27,8 +27,10 @@ export async function unitFindings(
   const { unit } = time;
   if (!unit) return [];
   const sample = await newestValues(tx, source, time);
-  const within = (first: number, last: number, perSecond = PER_SECOND[unit]): Value[] =>
-    sample.filter(({ value }) => value >= startOf(first) * perSecond && value < startOf(last) * perSecond);
+  const within = (first: number, last: number, perSecond = PER_SECOND[unit]): Value[] => {
+    const [least, most] = [startOf(first) * perSecond, startOf(last) * perSecond];
+    return sample.filter(({ value }) => value >= least && value < most);
+  };
   const refuse = (values: readonly Value[], likelyUnit?: string): Finding[] => {
     const isEarly = values.filter(({ value }) => value < startOf(1990) * PER_SECOND[unit]).length > values.length / 2;
     return [finding("implausible_unit", { column: `${source.table.label}.${time.name}`, unit, isEarly, likelyUnit })];

@@ -36,7 +36,8 @@ interface OpenList {
   rows: number;
 }
 
-const MOST_LIST_ROWS = 10_000;
+/** Each statement on some of a list's rows carries all its keys. */
+export const USUAL_LIST_ROWS = 10_000;
 /** So many of the longest keys still fit a list. */
 const KEYS_AT_ONCE = 100;
 const MOST_LIST_BYTES = 1_000_000;
@@ -82,7 +83,7 @@ export class ListWriter {
   #openBytes = 0;
   #rows = 0;
 
-  constructor(firstRows = MOST_LIST_ROWS) {
+  constructor(firstRows = USUAL_LIST_ROWS) {
     this.#firstRows = firstRows;
   }
 
@@ -91,7 +92,7 @@ export class ListWriter {
     for (let at = 0; at < entries.length; ) {
       const open = this.#open.get(idOf(heading)) ?? { heading, parts: [], bytes: 0, rows: 0 };
       this.#open.set(idOf(heading), open);
-      const mostRows = Math.min(MOST_LIST_ROWS, Math.max(this.#firstRows, this.#rows / 2));
+      const mostRows = Math.max(this.#firstRows, Math.min(USUAL_LIST_ROWS, this.#rows / 2));
       const some = entries.slice(at, at + Math.ceil(Math.min(KEYS_AT_ONCE, mostRows - open.rows)));
       const part = Buffer.from((open.rows === 0 ? "{" : ",") + some.join());
       open.parts.push(part);
