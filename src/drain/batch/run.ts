@@ -77,8 +77,11 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
           if (rowCount > 0) throw new Rollback("rejected", { message: keptRow(mustGo.source.table) });
         });
       }
-      for (const query of batch.reads?.after ?? []) tx.queue(query, ({ rows }) => reads.after.push(rows));
       tx.queue(raw("SELECT pg_current_xact_id()"), ({ rows }) => (transactionId = rows[0]?.[0] ?? ""));
+      const { after = [], unlessPicked } = batch.reads ?? {};
+      if (unlessPicked) await tx.flush();
+      if (executed.picked !== unlessPicked)
+        for (const query of after) tx.queue(query, ({ rows }) => reads.after.push(rows));
       await tx.flush();
       await scope.requireKnown(tx, counters.changedTables);
       const { rows, ...counts } = counters.require(limits.committedRows, executed.hooked);

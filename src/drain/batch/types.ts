@@ -25,8 +25,8 @@ export interface Batch {
   readonly hasBlockers?: boolean;
   /** Tables whose triggers let a row go only by the server's cascade. */
   readonly guarded?: readonly string[];
-  /** Queries for the caller, to run before the changes and after them. */
-  readonly reads?: { readonly before: readonly Sql[]; readonly after: readonly Sql[] };
+  /** Queries for the caller, to run before the changes and after them. With `unlessPicked` rows it needs none after. */
+  readonly reads?: { readonly before: readonly Sql[]; readonly after: readonly Sql[]; readonly unlessPicked?: number };
   /** It is rolled back however it goes. */
   readonly isRehearsal?: boolean;
   /** Takes a copy of every row before it changes. */

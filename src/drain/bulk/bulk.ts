@@ -95,6 +95,7 @@ class Bulk implements Stepper {
     // Each batch closes the keys of the rows that it takes, and notes their links.
     return new Sweep(this.#slice, range.target(physical, state.passes, saved), state.sweep, {
       part: state,
+      rows: range.onlyTable && range.size,
       before: (roots) => leftoverQueries(graph, roots),
       staying: (where) => range.rowsQuery(where),
       note(part, { before = [], staying, skippedByKey = {} }): void {

@@ -67,6 +67,7 @@ export class KeyRanges {
 export class KeyRange {
   /** What the pass has behind it after this range. */
   readonly end: number;
+  readonly size: number;
   readonly #schema: Schema;
   readonly #heading: Omit<KeyPart, "keys">;
   readonly #entries: readonly Entry[];
@@ -75,6 +76,7 @@ export class KeyRange {
 
   constructor(schema: Schema, job: BulkJob, { keys: _, ...heading }: KeyPart, entries: readonly Entry[], end: number) {
     this.end = end;
+    this.size = entries.length;
     this.#schema = schema;
     this.#heading = heading;
     this.#entries = entries;
@@ -119,7 +121,7 @@ export class KeyRange {
       return this.#keysOf(this.#entries.filter(({ position }) => isOpen(position)));
     };
     const ranges = {
-      ...onlyRange(physical, { where: atKeys(open()), hasIndex: true, rows: this.#entries.length }, state),
+      ...onlyRange(physical, { where: atKeys(open()), hasIndex: true, rows: this.size }, state),
       get includes(): Sql {
         return isListed(open());
       },

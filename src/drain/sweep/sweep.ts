@@ -26,6 +26,8 @@ import { judge, type Verdict } from "./verdict.ts";
 /** How a sweep's owner takes part in its batches, to keep its own part of the state in step with them. */
 export interface Witness<Part> {
   readonly part: Part;
+  /** The most rows that the owner has. After a batch that takes so many, it takes no query to know that none stays. */
+  readonly rows?: number;
   /** Queries to run while the rows that are about to go are still there. */
   before(rows: Selection): Sql[];
   /** A query for which of the owner's rows stay: those that are there and meet `where`. */
@@ -123,10 +125,15 @@ export class Sweep<Part = undefined> implements Stepper {
     const rows = verdict ? listedAt(free) : candidates;
     const mustGo = canKeepRows(physical) ? inTable(physical, free) : undefined;
     const skippedByKey = verdict?.skippedByKey ?? {};
-    const reads = this.#witness && { before: this.#witness.before(rows), after: [this.#witness.staying(raw("true"))] };
+    const witness = this.#witness;
+    const reads = witness && {
+      before: witness.before(rows),
+      after: [witness.staying(raw("true"))],
+      unlessPicked: witness.rows,
+    };
     const next = this.#next((state, { reads: { before, after } }: Applied) => {
       state.cursor = chunk.after();
-      return { remarks: { skippedByKey }, before, staying: after[0] };
+      return { remarks: { skippedByKey }, before, staying: after[0] ?? [] };
     });
     return attempt(this.#slice, { ...draftFor(rows), mustGo, reads }, care, verdict?.going, next);
   }
