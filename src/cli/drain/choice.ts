@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import type { Schema } from "../../catalog/load.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
@@ -23,6 +24,8 @@ export function choosesMany(words: readonly string[], { where, keysFrom }: Choic
 }
 
 export async function readChoice(db: Database, table: Table, { where, keysFrom = "" }: ChoiceOptions): Promise<Choice> {
+  // Keys pass through as large strings, and V8 would let the heap grow to four times what is in use before it frees any.
+  setFlagsFromString("--heap-growing-percent=100");
   return where === undefined ? (await import("./key-file.ts")).readKeyFile(db, table, keysFrom) : { where };
 }
 

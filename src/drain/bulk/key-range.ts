@@ -5,6 +5,7 @@ import { condition, raw, type Sql, sql } from "../../db/sql.ts";
 import type { Row } from "../../rows/row.ts";
 import { rowReader, type Selection } from "../../rows/select.ts";
 import { addTallies } from "../counts.ts";
+import { entriesIn } from "../lists/key-list.ts";
 import { atKeys, isListed, type Keys, keysOn, listedTable, lookUp } from "../lists/listed-rows.ts";
 import { onlyRange, type SweepTarget } from "../sweep/ranges.ts";
 import type { BulkKeys, KeyPart } from "./keys.ts";
@@ -21,11 +22,8 @@ export interface BulkJob {
 
 export const MOST_RANGE_KEYS = 10_000;
 
-interface Entry {
-  readonly position: number;
-  /** As `entryOf` gives it. */
-  readonly text: string;
-}
+/** A range's keys: their positions in the job, and their text as `keysOf` gives it. */
+type RangeKeys = Omit<KeyPart, "first" | "keys"> & { readonly positions: readonly number[]; readonly text: string };
 
 export interface FoundRow extends Row {
   readonly position: number;
@@ -48,7 +46,7 @@ export class KeyRanges {
   async next(passes: Passes, size: number, end = this.#job.keys.count): Promise<KeyRange | undefined> {
     const { keys } = this.#job;
     const isOpen = openKeys(passes);
-    const entries: Entry[] = [];
+    const [positions, entries]: [number[], string[]] = [[], []];
     let [passed, part, heading] = [passes.passed, this.#part, undefined as KeyPart | undefined];
     for (; passed < end && entries.length < size; passed++) {
       const position = isBackwards(passes) ? keys.count - 1 - passed : passed;
@@ -56,10 +54,18 @@ export class KeyRanges {
       if (!part?.keys[position - part.first]) part = await keys.partAt(position);
       heading ??= part;
       if (part.leafOid !== heading.leafOid || part.filenode !== heading.filenode) break;
-      entries.push({ position, text: part.keys[position - part.first] as string });
+      positions.push(position);
+      entries.push(part.keys[position - part.first] as string);
     }
     this.#part = part;
-    return heading && new KeyRange(this.#schema, this.#job, heading, entries, passed);
+    if (!heading) return undefined;
+    const { columns, leafOid, filenode } = heading;
+    return new KeyRange(
+      this.#schema,
+      this.#job,
+      { columns, leafOid, filenode, positions, text: `{${entries}}` },
+      passed,
+    );
   }
 }
 
@@ -69,39 +75,37 @@ export class KeyRange {
   readonly end: number;
   readonly size: number;
   readonly #schema: Schema;
-  readonly #heading: Omit<KeyPart, "keys">;
-  readonly #entries: readonly Entry[];
+  readonly #keys: RangeKeys;
   readonly #where: Sql;
   readonly #leaf: Table | undefined;
 
-  constructor(schema: Schema, job: BulkJob, { keys: _, ...heading }: KeyPart, entries: readonly Entry[], end: number) {
+  constructor(schema: Schema, job: BulkJob, keys: RangeKeys, end: number) {
     this.end = end;
-    this.size = entries.length;
+    this.size = keys.positions.length;
     this.#schema = schema;
-    this.#heading = heading;
-    this.#entries = entries;
+    this.#keys = keys;
     this.#where = condition(job.where);
-    this.#leaf = schema.graph.root.physicalTables.find(({ oid }) => oid === heading.leafOid);
+    this.#leaf = schema.graph.root.physicalTables.find(({ oid }) => oid === keys.leafOid);
   }
 
   /** The one table that can have its rows, where it takes no look at them to tell. */
   get onlyTable(): Table | undefined {
     const [first, second] = this.#schema.graph.root.physicalTables;
-    if (this.#heading.filenode) return undefined;
-    return this.#heading.leafOid || second ? this.#leaf : first;
+    if (this.#keys.filenode) return undefined;
+    return this.#keys.leafOid || second ? this.#leaf : first;
   }
 
   /** Finds the rows of its keys, and closes the keys that have none. */
   async find(tx: Connection, passes: Passes): Promise<FoundRow[]> {
     const { root } = this.#schema.graph;
-    const { leafOid } = this.#heading;
-    const isThere = !leafOid || (await listedTable(tx, root, { ...this.#heading, leafOid }));
+    const { leafOid } = this.#keys;
+    const isThere = !leafOid || (await listedTable(tx, root, { ...this.#keys, leafOid }));
     const outputs = [raw("tableoid, ctid"), sql`${this.#tableGuard} IS TRUE`];
     const found = isThere ? await tx.rows(this.rowsQuery(raw("true"), outputs)) : [];
     this.keepOnly(passes, this.keysIn(found));
     const read = rowReader(root);
     return found.splice(0).map(([number, oid = "", ctid = "", isAllowed]) => {
-      const { position } = this.#entries[Number(number) - 1] as Entry;
+      const position = this.#keys.positions[Number(number) - 1] as number;
       return Object.assign(read([oid, ctid]), { position, isAllowed: isAllowed === "t" });
     });
   }
@@ -109,7 +113,7 @@ export class KeyRange {
   /** Closes all its keys but those of these rows. */
   keepOnly(passes: Passes, rows: readonly { position: number }[]): void {
     const kept = new Set(rows.map(({ position }) => position));
-    const gone = this.#entries.map(({ position }) => position).filter((position) => !kept.has(position));
+    const gone = this.#keys.positions.filter((position) => !kept.has(position));
     closeKeys(passes, gone);
   }
 
@@ -117,8 +121,9 @@ export class KeyRange {
   target(physical: Table, passes: Passes, state?: { isSwept?: boolean }): SweepTarget {
     const { graph, parentSettings } = this.#schema;
     const open = (): Keys => {
-      const isOpen = openKeys(passes);
-      return this.#keysOf(this.#entries.filter(({ position }) => isOpen(position)));
+      const areOpen = this.#keys.positions.map(openKeys(passes));
+      if (!areOpen.includes(false)) return this.#listed();
+      return this.#listed(`{${entriesIn(this.#keys.text).filter((_, i) => areOpen[i])}}`);
     };
     const ranges = {
       ...onlyRange(physical, { where: atKeys(open()), hasIndex: true, rows: this.size }, state),
@@ -132,24 +137,24 @@ export class KeyRange {
 
   /** Its rows in one table, whether or not the guard lets them go. */
   rowsIn(physical: Table): Selection {
-    return this.#among(physical, atKeys(this.#keysOf(this.#entries)));
+    return this.#among(physical, atKeys(this.#listed()));
   }
 
   /** A query for the keys that have a row which meets `where`. `keysIn` reads its result. */
   rowsQuery(where: Sql, outputs?: Sql[]): Sql {
-    return lookUp(this.#keysOf(this.#entries), this.#among(this.#leaf, where), outputs);
+    return lookUp(this.#listed(), this.#among(this.#leaf, where), outputs);
   }
 
-  keysIn(rows: readonly string[][]): Entry[] {
-    return rows.map(([number]) => this.#entries[Number(number) - 1] as Entry);
+  keysIn(rows: readonly string[][]): { position: number }[] {
+    return rows.map(([number]) => ({ position: this.#keys.positions[Number(number) - 1] as number }));
   }
 
   #among(physical: Table | undefined, where: Sql): Selection {
     return { source: this.#schema.graph.root, physical, where: sql`${where} AND ${this.#where}` };
   }
 
-  #keysOf(entries: readonly Entry[]): Keys {
-    return keysOn(this.#leaf ?? this.#schema.graph.root.table, this.#heading, `{${entries.map(({ text }) => text)}}`);
+  #listed(text = this.#keys.text): Keys {
+    return keysOn(this.#leaf ?? this.#schema.graph.root.table, this.#keys, text);
   }
 
   get #tableGuard(): Sql {

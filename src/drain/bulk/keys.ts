@@ -1,4 +1,4 @@
-import { entriesOf, type KeyList, rowsIn } from "../lists/key-list.ts";
+import { entriesIn, type KeyList, keysOf, rowsIn } from "../lists/key-list.ts";
 
 /** Some of a job's keys. */
 export interface KeyPart {
@@ -24,7 +24,7 @@ export function keysInMemory(lists: readonly KeyList[]): BulkKeys {
     async partAt(position: number): Promise<KeyPart> {
       let first = 0;
       for (const list of lists) {
-        if (position < first + list.rows) return { ...list, first, keys: entriesOf(list) };
+        if (position < first + list.rows) return { ...list, first, keys: entriesIn(keysOf(list)) };
         first += list.rows;
       }
       throw new RangeError(`The job has no key ${position}.`);

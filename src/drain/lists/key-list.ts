@@ -57,13 +57,9 @@ export function entryOf(key: readonly string[]): string {
   return `{${key.map((value) => `"${value.replace(/["\\]/g, "\\$&")}"`)}}`;
 }
 
-/** The rows of a list's array, as they stand in its text. */
-export function entriesOf(list: KeyList): string[] {
-  return (
-    keysOf(list)
-      .slice(1)
-      .match(/\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\}/gs) ?? []
-  );
+/** The rows of such an array, as they stand in its text. */
+export function entriesIn(text: string): string[] {
+  return text.slice(1).match(/\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\}/gs) ?? [];
 }
 
 export function rowsIn(lists: readonly KeyList[]): number {
