@@ -42,10 +42,12 @@ const keepNewest = (rows: number, olderThan?: string): Way => ({
 
 const WAYS: Record<string, Way[]> = {
   keepNewest: [keepNewest(1), keepNewest(2), keepNewest(5), keepNewest(3, AGE)],
-  expiresAt: ["at", "at + (SELECT tenant * interval '1 day')"].map((expiresAt) => ({
-    policy: { expiresAt },
-    sql: `${expiresAt} < now()`,
-  })),
+  expiresAt: ["at", "timezone('UTC', timezone('UTC', at))", "at + (SELECT tenant * interval '1 day')"].map(
+    (expiresAt) => ({
+      policy: { expiresAt },
+      sql: `${expiresAt} < now()`,
+    }),
+  ),
   "any age": [{ policy: { olderThan: "any", where: `${FILTER} AND at < '2002-01-01'` }, sql: "at < '2002-01-01'" }],
   "UUIDv7 and small units": [
     stored("uuid", `(lpad(to_hex((${EPOCH} * 1000)::bigint), 12, '0') || '70008' || left(md5(id::text), 15))::uuid`),

@@ -5,7 +5,7 @@ import { nextPhase, startRun } from "../../src/retention/phases.ts";
 import { definitionOf } from "../../src/retention/policy.ts";
 import { stopClock } from "../support/clock.ts";
 import { createDatabase, until } from "../support/database.ts";
-import { duringBatch, expectRefusal } from "../support/twin.ts";
+import { below, duringBatch, expectRefusal, pointer } from "../support/twin.ts";
 import { DELETE_EXPIRED, engineFor, expectRunLike, expire, only, type Policy, uuidAt } from "./support.ts";
 
 const EPOCH = "extract(epoch FROM ended)";
@@ -93,6 +93,21 @@ test("a UUID of another version never expires, however small it is", async () =>
 
 test.for(INDEXABLE.slice(0, 3))("%s with a cutoff before 1970 takes nothing", async ([, policy]) => {
   await expectRunLike(await createDatabase(jobs()), "SELECT", { ...policy, olderThan: "900 years" });
+});
+
+test("an indexed expression has the last word on a row that is found by its ctid or key", async () => {
+  const expiresAt = "to_timestamp(seconds + 864000)";
+  // Young job 1 protects job 20, and job 60 is too heavy for one batch.
+  const db =
+    await createDatabase(`${jobs()} ALTER TABLE jobs ADD PRIMARY KEY (id); CREATE INDEX ON jobs ((${expiresAt}));
+    ${pointer("jobs", "retry_of", "jobs", "NO ACTION", "CASE id WHEN 1 THEN 20 END")} ${below("jobs", "steps", 0)}
+    INSERT INTO steps SELECT n, 60 FROM generate_series(1, 100) n`);
+  const afterSlice = async () => {
+    await db.query("UPDATE jobs SET seconds = 4e9 WHERE id = 60 AND (SELECT count(*) FROM steps) < 100");
+  };
+  const result = await expire(db, only({ expiresAt }), { budget: { rows: 20 } }, { afterSlice });
+  expect(result).toMatchObject({ partialRows: ["public.jobs 60"], deletedByTable: { "public.jobs": 49 } });
+  expect(await db.count("jobs", "id IN (1, 20, 60)")).toBe(3);
 });
 
 test("a period that changes during a run spares rows, and dooms none", async () => {
