@@ -1,8 +1,6 @@
 import { expect, vi } from "vitest";
-import { setLiveRate } from "../../src/store/live-rate.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { registerWorker, requestCancelledRuns, runningSchedules } from "../../src/store/workers.ts";
-import { read } from "../ops/support.ts";
 import { runCommand } from "../support/command.ts";
 import { overlapping } from "../support/overlap.ts";
 import { ALL_EXPIRED, createQueue, EVENTS, eventually, expectDrained, POLICY, PROJECTS, SLOW } from "./queue.ts";
@@ -118,17 +116,3 @@ overlapping(
     expect(await requestCancelledRuns(store, current)).toEqual([]);
   },
 );
-
-overlapping("the upgrade gives a worker's role on the new tables what it had on the old", async () => {
-  const { db } = await createQueue();
-  const [worker, other] = [await db.createRole(), await db.createRole()];
-  await db.query(`
-    DROP TABLE pgdrain.throttle, pgdrain.workers;
-    GRANT USAGE ON SCHEMA pgdrain TO ${worker.name}, ${other.name};
-    GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA pgdrain TO ${worker.name};
-    ${read("migrations/0004_fleet.sql")}`);
-  const known = { parents: [], policies: {} };
-  expect(await registerWorker(storeOn(worker.pool), known)).toMatchObject(known);
-  await setLiveRate(storeOn(worker.pool), 5);
-  await expect(setLiveRate(storeOn(other.pool), 6)).rejects.toMatchObject({ cause: { code: "42501" } });
-});

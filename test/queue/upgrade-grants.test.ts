@@ -1,13 +1,17 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { setLiveRate } from "../../src/store/live-rate.ts";
+import { storeOn } from "../../src/store/store.ts";
+import { registerWorker } from "../../src/store/workers.ts";
 import { createDatabase } from "../support/database.ts";
 
 const folder = new URL("../../migrations/", import.meta.url);
 const files = readdirSync(folder).filter((name) => name.endsWith(".sql"));
+/** The first that 0.1.1 lacks. */
+const position = files.findIndex((name) => name.startsWith("0003_"));
 const script = (names: string[]) => names.map((name) => readFileSync(new URL(name, folder), "utf8")).join("\n");
 
 test("an upgrade opens the new tables to the roles of the old, but shows one that watches only the archive's size", async () => {
-  const position = files.findIndex((name) => name.startsWith("0003_"));
   // Built-in roles stand in for the two, since roles outlive a test's database.
   const [worker, watcher] = ["pg_signal_backend", "pg_stat_scan_tables"];
   const db = await createDatabase(`
@@ -34,4 +38,17 @@ test("an upgrade opens the new tables to the roles of the old, but shows one tha
     { role: worker, privileges: ["DELETE", "INSERT", "SELECT", "UPDATE"] },
     { role: watcher, privileges: ["SELECT"] },
   ]);
+});
+
+test("the upgrade gives a worker's role on the new tables what it had on the old", async () => {
+  const db = await createDatabase(`CREATE SCHEMA pgdrain; ${script(files.slice(0, position))}`);
+  const [worker, other] = [await db.createRole(), await db.createRole()];
+  await db.query(`
+    GRANT USAGE ON SCHEMA pgdrain TO ${worker.name}, ${other.name};
+    GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA pgdrain TO ${worker.name};
+    ${script(files.slice(position))}`);
+  const known = { parents: [], policies: {} };
+  expect(await registerWorker(storeOn(worker.pool), known)).toMatchObject(known);
+  await setLiveRate(storeOn(worker.pool), 5);
+  await expect(setLiveRate(storeOn(other.pool), 6)).rejects.toMatchObject({ cause: { code: "42501" } });
 });
