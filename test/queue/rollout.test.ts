@@ -1,5 +1,4 @@
 import { expect, vi } from "vitest";
-import { storeOn } from "../../src/store/store.ts";
 import { registerWorker, requestCancelledRuns, runningSchedules } from "../../src/store/workers.ts";
 import { runCommand } from "../support/command.ts";
 import { overlapping } from "../support/overlap.ts";
