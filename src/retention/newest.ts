@@ -53,12 +53,14 @@ export async function isStillSurplus(tx: Connection, expiry: Expiry, newest: New
   const physical = source.physicalTables.find(({ oid }) => oid === list.leafOid);
   if (!physical) return raw("false");
   const texts = newest.per.map(({ sqlName }) => raw(`${sqlName}::text COLLATE "C"`));
+  // The planner expects ten rows of a list, and would sort them.
   tx.set("enable_sort", "off");
   const groups =
     texts.length > 0
       ? await tx.rows<Group>(sql`
           SELECT DISTINCT ${join(texts, ", ")} FROM ${fromPhysical(physical, source)} WHERE ${atKeys(keysIn(physical, list))}`)
       : [[]];
+  tx.set("enable_sort", "DEFAULT");
   if (groups.length === 0) return raw("false");
   const hasIndex = source.physicalTables.every((each) => hasGroupIndex(expiry, newest, each));
   if (hasIndex && list.rows <= FEW_ROWS_A_GROUP * groups.length) return hasNewerRows(expiry, newest);
