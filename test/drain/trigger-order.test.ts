@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase } from "../support/database.ts";
 import { expectNoOrphans } from "../support/orphans.ts";
 import { below, drainAll, errorOf, expectRefusal, PROJECTS, pointer, testCases, trigger } from "../support/twin.ts";
@@ -128,6 +129,7 @@ describe.each([false, true])("with fastCascade %s", (fastCascade) => {
 });
 
 test("several SET NULL foreign keys of one row do not turn fastCascade off", async () => {
+  stopClock();
   const columns = ["created_by", "updated_by", "owned_by"];
   const db = await createDatabase(`${PROJECTS + below("projects", "users", 30)}
     CREATE TABLE docs AS SELECT generate_series(1, 30) AS id;

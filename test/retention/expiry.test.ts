@@ -4,6 +4,7 @@ import { dryRun } from "../../src/retention/dry-run.ts";
 import { nextPhase, startRun } from "../../src/retention/phases.ts";
 import { addUp } from "../../src/retention/tally.ts";
 import { runTask } from "../../src/retention/task.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { below, duringBatch, expectRefusal, pointer, trigger } from "../support/twin.ts";
 import { DELETE_EXPIRED, engineFor, expectRunLike, expire, jobs, type Policy } from "./support.ts";
@@ -163,6 +164,7 @@ test.for<[string, string, string | undefined, RegExp]>([
 });
 
 test("childrenFirst stands back where a child's trigger would revive its parent", async () => {
+  stopClock();
   const touch = "UPDATE jobs SET ended = now() WHERE id = OLD.job_id; RETURN NULL";
   const db = await createDatabase(
     jobs(20) + below("jobs", "steps", 2) + trigger("touch", "AFTER DELETE ON steps", touch),

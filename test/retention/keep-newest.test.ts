@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase } from "../support/database.ts";
 import { below, duringBatch, expectRefusal } from "../support/twin.ts";
 import { expectRunLike, expire, only, type Policy } from "./support.ts";
@@ -33,13 +34,13 @@ const CASES: [string, string, Policy, string][] = [
 
 for (const hasIndex of [true, false]) {
   test.for(CASES)(`%s, ${hasIndex ? "with" : "without"} an index`, async ([, schema, policy, sql]) => {
+    stopClock();
     const index = `CREATE INDEX ON jobs (${[...policy.keepNewest.per, policy.column]} DESC)`;
     const db = await createDatabase(`${schema} ${hasIndex ? index : ""}`);
     const { findings, overdueSeconds, deletedByTable } = await expectRunLike(db, sql, policy);
     expect(deletedByTable["public.jobs"]).toBeGreaterThan(0);
     expect(overdueSeconds).toBe(0);
-    // Whether a batch has a fixed cost depends on the machine.
-    if (hasIndex) expect(findings.filter(({ code }) => code !== "fixed_cost")).toEqual([]);
+    if (hasIndex) expect(findings).toEqual([]);
   });
 
   test.for([4, 40])(

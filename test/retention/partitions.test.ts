@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import type { Config } from "../../src/index.ts";
 import { checkPolicy } from "../../src/retention/check.ts";
 import { dryRun } from "../../src/retention/dry-run.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
 import { duringBatch, errorOf, expectRefusal, trigger } from "../support/twin.ts";
 import { engineFor, expectRunLike, expire, type Policy, partitions, uuidAt } from "./support.ts";
@@ -42,6 +43,7 @@ test.for<[string, string, Policy?]>([
      CREATE TABLE jobs_6 PARTITION OF jobs_5 FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO jobs VALUES (99, '2019-01-01')`,
   ],
 ])("expired partitions are dropped and counted: %s", async ([, schema, policy]) => {
+  stopClock();
   const db = await createDatabase(schema);
   const { partitionsToDrop } = await dryRun(engineFor(db, { ...DROP, ...policy }), "old");
   expect(partitionsToDrop.slice(-2)).toEqual(["public.jobs_4", "public.jobs_3"]);
@@ -125,6 +127,7 @@ test("maxRows refuses before any partition goes", async () => {
 });
 
 test("doctor suggests it where it would apply", async () => {
+  stopClock();
   const db = await createDatabase(jobs());
   const check = async (policy: Policy) => codes({ findings: await checkPolicy(engineFor(db, policy), "old") });
   expect(await check({})).toEqual(["could_drop_partitions"]);

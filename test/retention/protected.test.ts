@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import type { Config } from "../../src/index.ts";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase } from "../support/database.ts";
 import { below, expectLikeSql, expectRefusal, pointer, trigger } from "../support/twin.ts";
 import { DELETE_EXPIRED, expectRunLike, expire, jobs } from "./support.ts";
@@ -67,6 +68,7 @@ function sqlFor(schema: string, spared: string) {
 }
 
 test("a row that a trigger refuses does not stop the others", async () => {
+  stopClock();
   const hold = "IF OLD.id = 20 THEN RAISE 'on legal hold'; END IF; RETURN OLD";
   const db = await createDatabase(STEPS + trigger("hold", "BEFORE DELETE ON jobs", hold));
   const result = await expire(db, {}, { allowTriggers: ["jobs.hold"] });

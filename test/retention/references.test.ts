@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { stopClock } from "../support/clock.ts";
 import { createDatabase } from "../support/database.ts";
 import { expectRefusal } from "../support/twin.ts";
 import { expectRunLike, expire, jobs, type Policy } from "./support.ts";
@@ -61,6 +62,7 @@ test("nor does a collation that ignores case, on either side", async ({ skip }) 
 });
 
 test("each part of a composite reference must be spelled as a key, and the others are reported", async () => {
+  stopClock();
   const db = await createDatabase(`${owners("uuid", UUID, "text", UUIDS)}
     CREATE TYPE region AS ENUM ('eu'); ALTER TABLE owners ADD region region DEFAULT 'eu', ADD UNIQUE (region, id);
     ALTER TABLE steps ADD region text DEFAULT 'eu';
