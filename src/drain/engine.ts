@@ -8,6 +8,7 @@ import { outwaitLocks } from "../db/locks.ts";
 import { errorsAmong, type Finding } from "../errors.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
 import { Throttle } from "../throttle/throttle.ts";
+import { LockWaits } from "./batch/lock-waits.ts";
 
 /** A table to load the schema for, and further tables that the same work names. Each comes with its setting. */
 export interface SchemaRequest {
@@ -20,6 +21,7 @@ export class Engine {
   readonly db: Database;
   readonly config: Config;
   readonly throttle: Throttle;
+  readonly lockWaits = new LockWaits();
   /** Once it has, an unreachable database is an outage to sit out, and not a wrong address. */
   hasConnected = false;
   readonly #schemas: Map<string, Schema>;

@@ -1,6 +1,5 @@
 import pLimit from "p-limit";
 import type { Schema } from "../catalog/load.ts";
-import { DEFAULT_LIMITS } from "../db/transaction.ts";
 import type { Finding, Progress } from "../errors.ts";
 import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { SchemaChanged } from "../rows/select.ts";
@@ -11,7 +10,6 @@ import { addCounts, NO_COUNTS, progressOf, rowsChanged } from "./counts.ts";
 import type { Engine } from "./engine.ts";
 import type { BatchReport, Counts, Observer, SavedState, SliceOptions } from "./types.ts";
 
-const LONGEST_ROOT_WAIT_MS = 2_000;
 const SCHEMA_CHECK_MS = 1_000;
 
 /** One budget's worth of work: its counts, the state to go on from, and what its batches have learnt. */
@@ -27,8 +25,6 @@ export class Slice<State extends SavedState = SavedState> {
   activity = "it is looking for rows";
   /** By label: the server has objected to a batch on these tables that used `fastCascade`, and not to one without. */
   readonly heldBack = new Set<string>();
-  /** How long to wait for the parent's lock, once the usual time has proved too short. */
-  rootWaitMs: number | undefined;
   readonly inTurn = pLimit(1);
   #counts: Counts = NO_COUNTS;
   #partialRows: string[] = [];
@@ -124,9 +120,6 @@ export class Slice<State extends SavedState = SavedState> {
 
   rolledBack(rollback: Rollback): Rollback {
     this.activity = `its last batch was rolled back because ${REASONS[rollback.reason]}`;
-    // A batch holds no row while it waits for its first, so that wait cannot deadlock.
-    if (rollback.reason === "busy")
-      this.rootWaitMs = Math.min(LONGEST_ROOT_WAIT_MS, 4 * (this.rootWaitMs ?? DEFAULT_LIMITS.lockMs));
     return rollback;
   }
 

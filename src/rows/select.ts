@@ -17,7 +17,7 @@ export interface PhysicalSelection extends Selection {
   readonly physical: Table;
 }
 
-export type LockMode = "FOR KEY SHARE" | "FOR SHARE" | "FOR UPDATE";
+export type LockMode = "FOR KEY SHARE" | "FOR SHARE" | "FOR NO KEY UPDATE" | "FOR UPDATE";
 
 /** The graph no longer describes the database. Whoever catches this loads it again. */
 export class SchemaChanged extends Error {}

@@ -51,13 +51,21 @@ test.for([
 });
 
 test.for([
-  ["light", 10_000],
-  ["heavy", 100],
-] as const)("a %s parent goes although six sessions take turns to lock it", async ([, batchSize]) => {
-  const db = await createDatabase(PROJECTS + below("projects", "issues", 20) + below("issues", "notes", 10));
+  ["a light parent", "projects", 10_000],
+  ["a heavy parent", "projects", 100],
+  ["a heavy row below it", "issues", 8],
+  ["a row below a light one", "notes", 100],
+  ["a row that is set to NULL", "visits", 10_000],
+] as const)("a drain finishes although six sessions take turns to lock %s", async ([, table, batchSize]) => {
+  const db = await createDatabase(
+    PROJECTS +
+      below("projects", "issues", 20) +
+      below("issues", "notes", 10) +
+      below("issues", "visits", 1, "SET NULL"),
+  );
   let isDraining = true;
   const sessions = Array.from({ length: 6 }, async () => {
-    while (isDraining) await db.query("SELECT FROM projects WHERE id = 1 FOR UPDATE; SELECT pg_sleep(0.03)");
+    while (isDraining) await db.query(`SELECT FROM ${table} WHERE id = 1 FOR UPDATE; SELECT pg_sleep(0.03)`);
   });
   await until(
     async () => (await db.count("pg_stat_activity", `datname = '${db.name}' AND wait_event_type = 'Lock'`)) >= 4,

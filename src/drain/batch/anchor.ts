@@ -1,3 +1,4 @@
+import type { Graph } from "../../catalog/graph.ts";
 import type { Schema } from "../../catalog/load.ts";
 import { canKeepRows } from "../../catalog/tables.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -16,11 +17,12 @@ import {
   rowByKey,
   rowReader,
   rowsQuery,
-  selectRows,
+  type Selection,
   tableOf,
   tablesOf,
 } from "../../rows/select.ts";
 import type { Blocker } from "../../rows/walk.ts";
+import type { LockWaits, RowLock } from "./lock-waits.ts";
 import { Rollback } from "./rollback.ts";
 import type { Counters } from "./tuple-counters.ts";
 import type { Anchor } from "./types.ts";
@@ -28,6 +30,24 @@ import { Vetoes } from "./vetoes.ts";
 
 /** A longer path is found faster from below, by one recursive query. */
 const LONGEST_LISTED_PATH = 16;
+
+const pathLock = (rows: Selection): RowLock => ({ of: "path", query: rowsQuery(rows, "FOR SHARE") });
+
+/** Each row of the path below the root, if it still points at the one before. undefined for a path that is long or has a gap. */
+function stepsOf(graph: Graph, { root, path }: Anchor): Selection[] | undefined {
+  const isRoot = ({ name }: Anchor["path"][number]): boolean =>
+    tablesOf(root).some(({ oid }) => oid === name.tableOid) && sameRow({ ...name, values: root.values }, name);
+  const start = path.findLastIndex(isRoot);
+  if (path.length - start - 1 > LONGEST_LISTED_PATH) return undefined;
+  const steps = path.slice(start + 1).map(({ name, via }, i) => {
+    const row = rowByKey(graph, name);
+    const foreignKey = graph.foreignKeysFrom(row.physical).find(({ id }) => id === via);
+    const children =
+      foreignKey && childRows(graph, { foreignKey, physical: row.physical }, path[start + i]?.name as RowKey);
+    return children && { ...children, where: sql`${row.where} AND (${children.where}) IS TRUE` };
+  });
+  return steps.every((step) => step !== undefined) ? steps : undefined;
+}
 
 /**
  * One batch's proof that its rows descend from the root. Its locks keep that true until the commit.
@@ -39,11 +59,18 @@ export class AncestorPath {
   readonly #schema: Schema;
   readonly #anchor: Anchor;
   readonly #vetoes: Vetoes;
+  readonly #waits: LockWaits;
+  /** The rows between the root and the batch's own. Absent where they must be traced from below. */
+  readonly #steps: readonly Selection[] | undefined;
+  /** The locks that have been queued and not yet granted. */
+  readonly #pending: RowLock[] = [];
 
-  constructor(schema: Schema, anchor: Anchor, counters: Counters) {
+  constructor(schema: Schema, anchor: Anchor, counters: Counters, waits: LockWaits) {
     this.#schema = schema;
     this.#anchor = anchor;
     this.#vetoes = new Vetoes(schema.graph, anchor.released, counters);
+    this.#waits = waits;
+    this.#steps = stepsOf(schema.graph, anchor);
   }
 
   get released(): readonly string[] {
@@ -55,45 +82,37 @@ export class AncestorPath {
     return this.#anchor.path.length === 0;
   }
 
-  /** Queues the lock, and refuses a root that is missing or that its guard does not allow. */
-  lockRoot(tx: Connection, waitMs: number | undefined): void {
-    const { root } = this.#anchor;
-    if (waitMs) tx.set("lock_timeout", waitMs);
-    tx.queue(findRootQuery(root, this.takesRoot ? "FOR UPDATE" : "FOR SHARE"), ({ rows }) => {
-      this.roots = requireRoot(root, readRoot(root, rows));
-    });
-    if (waitMs) tx.queue(USUAL_LOCK_TIMEOUT);
+  /** Queues the lock, and refuses a root that is missing or that its guard does not allow. Says whether it may wait long. */
+  lockRoot(tx: Connection): boolean {
+    const { root, ownLock } = this.#anchor;
+    const rootLock = { of: "root", query: findRootQuery(root, this.takesRoot ? "FOR UPDATE" : "FOR SHARE") } as const;
+    const rest = this.takesRoot ? [] : (this.#steps ?? [this.#lastRow]).map(pathLock);
+    const first = this.#waits.first([rootLock, ...rest, ...(ownLock ? [ownLock] : [])]);
+    if (first) {
+      tx.set("lock_timeout", first.waitMs);
+      this.#lock(tx, first.lock);
+      tx.queue(USUAL_LOCK_TIMEOUT);
+    }
+    this.#lock(tx, rootLock, (rows) => (this.roots = requireRoot(root, readRoot(root, rows))));
+    return first !== undefined;
   }
 
   /** Locks the rest of the path. Throws a rollback if it no longer leads to its last row, or a trigger would keep a row on it. */
   async lockRest(tx: Connection): Promise<void> {
     const { graph } = this.#schema;
-    const { root, path } = this.#anchor;
+    const { path, ownLock } = this.#anchor;
     if (this.takesRoot) return;
-    const isRoot = ({ tableOid }: RowKey, i: number): boolean =>
-      tablesOf(root).some(({ oid }) => oid === tableOid) &&
-      sameRow({ tableOid, values: root.values }, path[i]?.name as RowKey);
-    const start = path.findLastIndex(({ name }, i) => isRoot(name, i));
-    const steps = path.slice(start + 1).map(({ name, via }, i) => {
-      const row = rowByKey(graph, name);
-      const foreignKey = graph.foreignKeysFrom(row.physical).find(({ id }) => id === via);
-      const children =
-        foreignKey && childRows(graph, { foreignKey, physical: row.physical }, path[start + i]?.name as RowKey);
-      return children && { ...children, where: sql`${row.where} AND (${children.where}) IS TRUE` };
-    });
-
     const locked: Row[] = [];
-    if (steps.length <= LONGEST_LISTED_PATH && steps.every((step) => step !== undefined)) {
-      for (const step of steps) {
-        tx.queue(rowsQuery(step, "FOR SHARE"), ({ rows }) => {
-          if (rows.length === 0) throw new Rollback("strayed");
-          locked.push(...rows.map(rowReader(step.source)));
-        });
-      }
-    } else {
-      const last = await selectRows(tx, rowByKey(graph, path.at(-1)?.name as RowKey), "FOR SHARE");
-      if ((await this.#lockDoomed(tx, last)).length === 0) throw new Rollback("strayed");
+    for (const step of this.#steps ?? [this.#lastRow])
+      this.#lock(tx, pathLock(step), (rows) => {
+        if (rows.length === 0) throw new Rollback("strayed");
+        locked.push(...rows.map(rowReader(step.source)));
+      });
+    if (!this.#steps) {
+      await tx.flush();
+      if ((await this.#lockDoomed(tx, locked.splice(0))).length === 0) throw new Rollback("strayed");
     }
+    if (ownLock) this.#lock(tx, ownLock);
     if (!path.some(({ name }) => canKeepRows(tableOf(graph, name.tableOid)))) return;
     await tx.flush();
     await this.#vetoes.requireNone(tx, [...this.roots, ...locked]);
@@ -125,10 +144,25 @@ export class AncestorPath {
     this.#vetoes.review(tx);
   }
 
-  /** An error from before the root was locked has nothing to do with the batch's rows. */
+  /** An error in locking the path has nothing to do with the batch's rows. */
   explain(error: unknown): unknown {
-    if (this.roots.length > 0) return error;
-    return isLockConflict(error) ? new Rollback("busy") : explainGuardError(this.#anchor.root, error);
+    const [lock] = this.#pending;
+    if (!lock) return error;
+    if (!isLockConflict(error)) return lock.of === "root" ? explainGuardError(this.#anchor.root, error) : error;
+    this.#waits.timedOut(lock);
+    return new Rollback(lock.of === "own" ? "locked" : "busy", { lockOf: lock.of });
+  }
+
+  get #lastRow(): Selection {
+    return rowByKey(this.#schema.graph, this.#anchor.path.at(-1)?.name as RowKey);
+  }
+
+  #lock(tx: Connection, lock: RowLock, onRows?: (rows: string[][]) => void): void {
+    this.#pending.push(lock);
+    tx.queue(lock.query, ({ rows }) => {
+      this.#pending.shift();
+      onRows?.(rows);
+    });
   }
 
   /** Picks the rows that descend from the root, and locks the very versions through which they do. */

@@ -6,13 +6,14 @@ import { type Finding, finding } from "../../findings/catalogue.ts";
 import { indexFindings } from "../../preflight/schema-findings.ts";
 import type { RowKey } from "../../rows/row.ts";
 import { RowChanged } from "../../rows/select.ts";
+import type { RowLock } from "./lock-waits.ts";
 
 /** Each completes "the last batch was rolled back because …". */
 export const REASONS = {
   heavy: "more rows lie below its rows than a batch may take",
   overflow: "it changed more rows than it may",
   timeout: "it ran out of time",
-  busy: "another session holds the parent",
+  busy: "another session holds the parent, or a row on the way down from it",
   locked: "another session holds one of its rows, or changed it",
   waits: "its rows can go only with the parent, which their cascade reaches or whose guard needs them",
   violation: "a constraint objected to the order in which its rows went",
@@ -29,6 +30,8 @@ interface Details {
   /** What to report if nothing cures it. */
   readonly finding?: Finding;
   readonly culprit?: Culprit;
+  /** For `busy` and `locked`, where the row is known. */
+  readonly lockOf?: RowLock["of"];
 }
 
 /** Why a batch was rolled back. A smaller one cures most. */

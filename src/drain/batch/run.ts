@@ -33,7 +33,7 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
   const { limits, anchor, mustGo } = batch;
   const scope = new Scope(schema, batch);
   const counters = new Counters(schema.graph, scope);
-  const path = anchor && new AncestorPath(schema, anchor, counters);
+  const path = anchor && new AncestorPath(schema, anchor, counters, engine.lockWaits);
   const capture = archiveId && batch.changes.length > 0 ? new Capture(archiveId, schema.graph) : undefined;
   const startedAt = performance.now();
   let isCheckingDeferred = false;
@@ -45,8 +45,8 @@ export async function runBatch<Part>(slice: Slice, batch: Batch, next: Next<Part
     await slice.backoff.watchForBlocker(tx, engine.db.pool);
     const takesTurn = takeTurnForLocks(tx, scope.locked);
     counters.open(tx);
-    path?.lockRoot(tx, slice.rootWaitMs);
-    if (takesTurn || slice.rootWaitMs) await tx.flush();
+    const waitsLong = path?.lockRoot(tx);
+    if (takesTurn || waitsLong) await tx.flush();
     const lockedAt = performance.now();
     tx.limitTime(limits.milliseconds);
     await path?.lockRest(tx);

@@ -8,6 +8,7 @@ import type { Selection } from "../../rows/select.ts";
 import type { HookCall } from "../types.ts";
 import type { AncestorPath } from "./anchor.ts";
 import type { Capture } from "./capture.ts";
+import type { RowLock } from "./lock-waits.ts";
 
 /** What one transaction is to do. */
 export interface Batch {
@@ -44,6 +45,8 @@ export interface Anchor {
   readonly root: Root;
   /** From the root down, each with the id of the foreign key that led to it. Empty for the root's own batch. */
   readonly path: readonly { readonly name: RowKey; readonly via?: string }[];
+  /** Where the batch is for one row. */
+  readonly ownLock?: RowLock;
   /** The row versions that no trigger vetoes, as far as is known. A batch adds to them. */
   readonly released: Set<string>;
 }

@@ -11,7 +11,7 @@ import type { Walk } from "../../rows/walk.ts";
 import { attempt, type Care, count, type Draft, lookBelow, report } from "../attempt.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Next, Remarks } from "../batch/run.ts";
-import type { Applied, Change } from "../batch/types.ts";
+import type { Anchor, Applied, Change } from "../batch/types.ts";
 import type { Slice } from "../slice.ts";
 import { Chain } from "./chain.ts";
 import type { DescentState } from "./state.ts";
@@ -57,7 +57,7 @@ export class Batches<Part> {
     );
     const isCounted = care.level !== "tried" && (hasRowsBelow || chunk.size === 1);
     return this.#run(
-      { changes },
+      { changes, anchor: this.#anchor(chunk.size === 1 ? changes[0] : undefined) },
       care,
       isCounted,
       this.#next((chain, { picked }) => picked > 0 && chain.noteChange()),
@@ -67,9 +67,11 @@ export class Batches<Part> {
   /** Deletes the row in hand, once little is left below it. */
   async deleteRow(rowKey: RowKey, care: Care): Promise<Rollback | undefined> {
     const rows = rowByKey(this.#graph, rowKey);
+    const change = { rows, action: "delete" } as const;
     // A row that has lost its children must not be kept in silence.
     const draft = {
-      changes: [{ rows, action: "delete" } as const],
+      changes: [change],
+      anchor: this.#anchor(change),
       mustGo: canKeepRows(rows.physical) ? rows : undefined,
     };
     return rollbackIn(
@@ -89,7 +91,7 @@ export class Batches<Part> {
       before: this.#ending.reads ?? [],
       after: emptied.map((rowKey) => rowsQuery(rowByKey(this.#graph, rowKey))),
     };
-    const anchor = { root: this.#root, path: [], released: this.#released };
+    const anchor = { ...this.#anchor(), path: [] };
     const draft = { changes: [{ rows: this.#root, action: "delete" } as const], mustGo: this.#root, reads, anchor };
     const apply = (part: Part, { reads: results }: Applied): Remarks => ({
       ...this.#ending.apply(part, results.before),
@@ -113,10 +115,16 @@ export class Batches<Part> {
     return report(this.#slice, { part: this.#ending.part, apply });
   }
 
-  async #run<Of>(partial: Draft, care: Care, isCounted: boolean, next: Next<Of>): Promise<Applied | Rollback> {
-    const { chain, released = [], guarded } = this.#state;
+  /** `single` is the batch's change, if that is for one row. */
+  #anchor(single?: Change): Anchor {
+    const { chain, released = [] } = this.#state;
     for (const id of released) this.#released.add(id);
-    const draft = { anchor: { root: this.#root, path: [...chain], released: this.#released }, guarded, ...partial };
+    const query = single && rowsQuery(single.rows, single.action === "delete" ? "FOR UPDATE" : "FOR NO KEY UPDATE");
+    return { root: this.#root, path: [...chain], ownLock: query && { of: "own", query }, released: this.#released };
+  }
+
+  async #run<Of>(partial: Draft, care: Care, isCounted: boolean, next: Next<Of>): Promise<Applied | Rollback> {
+    const draft = { ...partial, guarded: this.#state.guarded };
     const look = (tx: Connection, limit: number): Promise<Walk> => count(tx, this.#graph, draft, limit);
     const counted = isCounted ? await lookBelow(this.#slice, draft, care, look) : undefined;
     return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);

@@ -88,7 +88,8 @@ export class Chain {
   startPass(frame: Frame): void {
     frame.pass = { cursor: startCursor() };
     frame.passStartedAt = this.#state.commits;
-    if (this.isRoot(frame)) Object.assign(this.#state, { waiting: [], isContended: false });
+    if (this.isRoot(frame))
+      Object.assign(this.#state, { waiting: [], wasContended: this.isContended, isContended: false });
   }
 
   /** The row in hand has been deleted. */

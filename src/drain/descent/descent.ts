@@ -125,12 +125,14 @@ export class Descent<Part> implements Stepper {
   async #passOver(row: Frame, pass: Position, { chunk, rollback }: Stuck<ChildTarget, Rollback>): Promise<void> {
     if (rollback.reason === "strayed") return this.#chain.leave();
     if (rollback.reason === "protected") throw this.#refusal(row, rollback);
-    if (rollback.reason === "locked") {
-      this.#chain.noteLockedRow();
+    if (rollback.reason === "busy") return this.#waitForPath(row, rollback);
+    if (rollback.reason === "locked") this.#chain.noteLockedRow();
+    // A locked row is passed over. If the lock is on a row below it and lasts, it is split until that row stands alone.
+    if (rollback.reason === "locked" && (rollback.details.lockOf || !this.#state.wasContended)) {
       // After several locked rows in a row, the rest of their table is left for the next pass.
       pass.cursor = ++this.#conflicts % MOST_CONFLICTS === 0 ? chunk.afterTable : chunk.after();
+      return this.#slice.waitForLock();
     }
-    if (rollback.isContention) return this.#slice.waitForLock();
 
     const { rows, target } = chunk.parts[0] as (typeof chunk.parts)[number];
     const via = target.edge.foreignKey.role === "cascade" ? target.edge.foreignKey.id : undefined;
@@ -149,7 +151,7 @@ export class Descent<Part> implements Stepper {
   async #tryRow(row: Frame): Promise<void> {
     const rollback = await this.#batches.deleteRow(row.name, this.#careFor(row));
     if (!rollback) return;
-    if (rollback.reason === "busy") return this.#slice.waitForLock();
+    if (rollback.details.lockOf) return this.#waitForPath(row, rollback);
     if (rollback.reason === "strayed") return this.#chain.leave();
     if (await this.#goesByCascade(row.name, row.via, rollback)) return this.#chain.postpone(row);
     if (rollback.isFinal) throw this.#refusal(row, rollback);
@@ -158,6 +160,15 @@ export class Descent<Part> implements Stepper {
     if (rollback.reason === "locked") this.#chain.noteLockedRow();
     if (this.#mayGoLater(rollback)) this.#chain.postpone(row);
     else await this.#passAgainOrGiveUp(row, rollback);
+  }
+
+  /** Each try waits longer. After the longest, the rest of the root has its turn. */
+  #waitForPath(row: Frame, { details }: Rollback): Promise<void> {
+    if (details.lockOf !== "root" && ++this.#conflicts % MOST_CONFLICTS === 0) {
+      this.#chain.noteLockedRow();
+      this.#chain.postpone(row);
+    }
+    return this.#slice.waitForLock();
   }
 
   async #tryRoot(root: Frame): Promise<boolean> {

@@ -36,6 +36,8 @@ export const descentStateSchema = z.object({
   waiting: z.array(rowKeySchema),
   /** This pass over the root went past a locked row. */
   isContended: z.boolean(),
+  /** So did the pass before it. */
+  wasContended: z.boolean().optional(),
   /** Rows that lost descendants and were not deleted in their turn. Any that outlives the root is partial. */
   emptied: z.array(rowKeySchema),
   /** Row versions whose DELETE has been rehearsed, the latest first. */
