@@ -31,6 +31,8 @@ test("key files as people save them give the result of a clean one", async () =>
   const files = [
     "1\n2\n99",
     '\ufeffID\r\n"1"\r\n\r\n 2 \r\n02\r\n99\r\n099\r\n',
+    'id,bio\r\n\r\n1,"""Hi,\r\nall"" I said"\r\n2,5" disk\r\n99,"a\n\nb"',
+    Buffer.from('\ufeffid,bio\n1,"a\nb"\n2,x\n99,y\n', "utf16le"),
     'name;Id\r"x;\ny";1\r;\rz;2\rq;99\r',
     Buffer.from("\ufeffid\tname\r\n1\tx\r\n2\ty\r\n99\tz\r\n", "utf16le"),
   ];
@@ -58,6 +60,8 @@ test("a malformed file is refused with its line, and no row goes", async () => {
     ["users", "name,id\nx,1\nSmith,2,3\n", "line 3: it has 3 fields"],
     ["users", "id,name\n1,x\n,y\n", "line 3: id is empty"],
     ["users", 'id,name\n1,"x\n2,y\n', "Check the quotes"],
+    ["users", 'id,name\n1,"Big\n2,5" disk\n3,c\n', "line 3: a quote that opens above"],
+    ["users", 'id,name\r\n1,"a\r\nb"\r\nx,c\r\n', "line 4: Not a key"],
     ["users", "id\n", "has no keys"],
     ["tags", "label,colour\na,red\n", "line 1: every line has several fields"],
     ["tags", Buffer.from("a\né\n", "latin1"), "line 2: this is not UTF-8"],
@@ -84,6 +88,9 @@ test("bad options are refused, and no row goes", async () => {
     ["invalid_where", "--where", "1 / (id - 30) = 0"],
     ["invalid_usage", "1", "--where", "true"],
     ["invalid_usage", "--where", "true", "--keep-parent"],
+    ["invalid_usage", "--where", "false", "--where", "true"],
+    ["invalid_usage", "--keys-from", "huge", "--keys-from", "huge"],
+    ["invalid_usage", "--keys-from", "huge", "--if-exists"],
     ["invalid_usage", "--keys-from", "absent"],
     ["too_many_keys", "--keys-from", "huge"],
     ["invalid_usage"],

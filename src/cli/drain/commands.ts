@@ -1,14 +1,26 @@
-import { Option } from "@commander-js/extra-typings";
+import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { examples, FAST_CASCADE, handledBy, program } from "../program.ts";
 
 // The commands that delete rows, or show what would go.
 
 const TABLE = "the parent's table, named as in SQL";
 
+/** Taking only the last of two would delete other rows than were meant. */
+const onlyOnce =
+  (remedy: string) =>
+  (value: string, earlier: string | undefined): string => {
+    if (earlier !== undefined) throw new InvalidArgumentError(`The option may be given only once\n(${remedy})`);
+    return value;
+  };
+
 const where = () =>
-  new Option("--where <sql>", "every row that meets this condition, as one job").conflicts("keysFrom");
+  new Option("--where <sql>", "every row that meets this condition, as one job")
+    .conflicts("keysFrom")
+    .argParser(onlyOnce("Join the conditions with AND or OR."));
 const keysFrom = () =>
-  new Option("--keys-from <file>", "the rows whose keys are in this file, or with - on stdin, as one job");
+  new Option("--keys-from <file>", "the rows whose keys are in this file, or with - on stdin, as one job")
+    .conflicts("ifExists")
+    .argParser(onlyOnce("Put all the keys in one file."));
 
 program
   .command("plan")

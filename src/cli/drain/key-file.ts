@@ -90,7 +90,7 @@ class KeyReader {
   }
 
   async add(found: readonly Line[]): Promise<void> {
-    const lines = found.map(({ number, fields }) => ({ number, key: this.#keyIn(fields, number) }));
+    const lines = found.map((line) => ({ number: line.number, key: this.#keyIn(line) }));
     if (lines.length > 0) await this.#check(lines);
     const heading = { leafOid: this.#table.oid, columns: this.#layout.columns.map(({ name }) => name) };
     const entries = lines.map(({ key }) => entryOf(key));
@@ -110,8 +110,10 @@ class KeyReader {
     return { columns: this.#layout.columns, lists: this.#writer.flush() };
   }
 
-  #keyIn(fields: string[], line: number): string[] {
+  #keyIn({ number: line, fields, hasStrayQuote }: Line): string[] {
     const { columns, positions, width } = this.#layout;
+    if (hasStrayQuote)
+      throw this.#malformed(line, "a quote that opens above ends within a field. Check the quotes there and above.");
     if (fields.length !== width)
       throw this.#malformed(
         line,

@@ -1,11 +1,14 @@
 import { finished } from "node:stream/promises";
 import { promisify } from "node:util";
 import { type Options, Parser } from "csv-parse";
+import { parse } from "csv-parse/sync";
 
 export interface Line {
   /** Of the record's last line, from 1. */
   readonly number: number;
   readonly fields: string[];
+  /** It spans lines and is not strict CSV, so a quote may have swallowed the lines of other keys. */
+  readonly hasStrayQuote: boolean;
 }
 
 /** More lines than this holds would live long enough to make the heap grow. */
@@ -14,11 +17,30 @@ const PIECE_BYTES = 16_384;
 /** Collects its records. Handing them on one by one, or with `info`, takes longer than parsing them. */
 class LineParser extends Parser {
   readonly found: Line[] = [];
+  readonly #given: Options;
+  #lastLine = 0;
+  /** The parser counts a CRLF within quotes as two lines. */
+  #extraLines = 0;
 
-  override push(fields: string[] | null): boolean {
-    if (fields === null) return super.push(null);
-    this.found.push({ number: this.info.lines, fields });
+  constructor(options: Options) {
+    super({ ...options, raw: true });
+    this.#given = options;
+  }
+
+  override push(parsed: { record: string[]; raw: string } | null): boolean {
+    if (parsed === null) return super.push(null);
+    const { record: fields, raw } = parsed;
+    const long = this.info.lines > this.#lastLine + 1 ? fields.filter((field) => /[\r\n]/.test(field)) : [];
+    for (const field of long) this.#extraLines += field.split("\r\n").length - 1;
+    this.#lastLine = this.info.lines;
+    // The parser gives a field back its opening quote if text follows the closing one.
+    const hasStrayQuote = long.some((field) => field.startsWith('"')) && !this.#isStrict(raw);
+    this.found.push({ number: this.#lastLine - this.#extraLines, fields, hasStrayQuote });
     return true;
+  }
+
+  #isStrict(raw: string): boolean {
+    return parse(raw, { ...this.#given, from: 1, relax_quotes: false, skip_records_with_error: true }).length === 1;
   }
 }
 
