@@ -107,9 +107,9 @@ CREATE FUNCTION pgdrain.enqueue_bulk("table" text, keys jsonb, requested_by text
 RETURNS bigint LANGUAGE sql
 RETURN pgdrain.request_bulk("table", pg_catalog.current_setting('search_path'), keys, requested_by, delay);
 --> statement-breakpoint
--- array_agg of no rows is NULL.
+-- array_agg of no rows is NULL. Under other settings the text of a float or an interval could name another row.
 CREATE FUNCTION pgdrain.enqueue_bulk("table" text, keys anyarray, requested_by text DEFAULT NULL, delay interval DEFAULT NULL)
-RETURNS bigint LANGUAGE sql
+RETURNS bigint LANGUAGE sql SET extra_float_digits = 1 SET intervalstyle = postgres
 AS $$ SELECT pgdrain.enqueue_bulk($1, coalesce(pg_catalog.to_jsonb($2), '[]'), $3, $4) $$;
 --> statement-breakpoint
 

@@ -124,6 +124,22 @@ test("composite keys find their rows in every partition, past the size of one st
   expect(await queue.db.query("SELECT id FROM days")).toEqual([{ id: 6_000 }]);
 });
 
+test.for([
+  ["float8", "extra_float_digits = 0", "0.1::float8 + 0.2", "0.3"],
+  ["interval", "intervalstyle = sql_standard", "'-1 day -1 hour'", "'-1 day +1 hour'"],
+  ["date", "datestyle = 'SQL, DMY'", "'2020-01-02'", "'2020-02-01'"],
+])("a %s key names the same row whatever the caller's %s", async ([type, setting, chosen, other]) => {
+  const queue = await createQueue(
+    `CREATE TABLE points (at ${type} PRIMARY KEY); INSERT INTO points VALUES (${chosen}), (${other})`,
+  );
+  const client = await queue.db.connect();
+  await client.query(`SET ${setting}`);
+  const { rows } = await client.query(`SELECT pgdrain.enqueue_bulk('points', ARRAY[(${chosen})::${type}]) AS id`);
+  await queue.worker({ parents: { points: {} } });
+  expect(await queue.finished(BigInt(rows[0].id))).toMatchObject({ deletedByTable: { "public.points": 1 } });
+  expect(await queue.db.count("points", `at = ${other}`)).toBe(1);
+});
+
 test("a bad request, or one from a role that could not delete the rows, leaves no record", async () => {
   const queue = await createQueue();
   for (const keys of [[1, "x"], [1, { name: 1 }], [{ id: 1, more: 2 }], [1.5], ["1".repeat(9_000)]])
