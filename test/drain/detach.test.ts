@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
-import type { Config } from "../../src/index.ts";
+import { type Config, drain } from "../../src/index.ts";
 import { neededPrivileges } from "../../src/preflight/grants.ts";
 import { expectRunLike, expire, jobs } from "../retention/support.ts";
 import { runCommand } from "../support/command.ts";
-import { createDatabase } from "../support/database.ts";
+import { createDatabase, createMigratedDatabase } from "../support/database.ts";
 import {
   below,
   DELETE_PROJECT,
@@ -11,7 +11,9 @@ import {
   drainAround,
   engineOn,
   errorOf,
+  expectLikeSql,
   expectRefusal,
+  PROJECT,
   PROJECTS,
   pointer,
   testCases,
@@ -156,4 +158,26 @@ test("a wrong entry is named, and nothing changes", async () => {
   ];
   for (const [options, message] of cases)
     expect.soft((await expectRefusal(db, () => drainAll(db, options), "usage")).message).toMatch(message);
+});
+
+test.for<[string, Config["detach"], string]>([
+  ["NULL", toNull, "NULL"],
+  ["a placeholder", to("2"), "2"],
+])("a link of a parent that has gone is still detached, to %s", async ([, detach, value]) => {
+  const db = await createDatabase(`${files(null)} ${DELETE_PROJECT}`);
+  const sql = `UPDATE files SET project_id = ${value} WHERE project_id = 1`;
+  await expectLikeSql(db, sql, () => drainAll(db, { links, detach, ifExists: true }));
+});
+
+test("so is that of a parent which the application deletes halfway, and a restore undoes all of it", async () => {
+  const db = await createMigratedDatabase(files(null));
+  const config = { links, detach: toNull, batchSize: 20, parents: { projects: { archive: "1 day" } } };
+  const { id, state } = await drain(db.pool, PROJECT, { ...config, budget: { rows: 20 } });
+  await db.query(DELETE_PROJECT);
+  expect(await drain(db.pool, PROJECT, { ...config, state })).toMatchObject({ status: "completed" });
+  expect(await db.count("files", "project_id IS NULL")).toBe(50);
+
+  await db.query("INSERT INTO projects VALUES (1)");
+  expect(await runCommand(["restore", id, "--yes"], { url: db.url, config })).toMatchObject({ code: 0 });
+  expect(await db.count("files", "project_id = 1")).toBe(50);
 });

@@ -36,7 +36,7 @@ export interface Batch {
 
 export interface Change {
   readonly rows: Selection;
-  /** A foreign key's action is for rows that point at the anchor's last row through it, and do not cascade. */
+  /** A foreign key's action is for rows that point through it at the anchor's last row, or at one that has gone. */
   readonly action: "delete" | ForeignKey;
 }
 

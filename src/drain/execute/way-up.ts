@@ -3,10 +3,10 @@ import type { Graph } from "../../catalog/graph.ts";
 import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { join, type Sql, sql } from "../../db/sql.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { childRows } from "../../rows/children.ts";
 import { goes } from "../../rows/level-query.ts";
-import { atCtids, identityOf, isInSets, type RowKey, type RowSet } from "../../rows/row.ts";
+import { atCtids, identityOf, isInSets, type RowSet } from "../../rows/row.ts";
 import { inTable, narrowed, type PhysicalSelection, rowsQuery, tablesOf } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { updateStatement } from "../../rows/write.ts";
@@ -135,8 +135,11 @@ export class WayUp {
   }
 
   #detach(rows: PhysicalSelection, foreignKey: ForeignKey, ctids: readonly string[] | undefined): void {
-    const parent = this.#batch.anchor?.path.at(-1)?.name as RowKey;
-    const points = childRows(this.#graph, { foreignKey, physical: rows.physical }, parent).where;
+    // A descent would find a row that still points at its parent again and again. Other work makes one pass.
+    const parent = this.#batch.anchor?.path.at(-1)?.name;
+    const points = parent
+      ? childRows(this.#graph, { foreignKey, physical: rows.physical }, parent).where
+      : raw("false");
     const update = updateStatement(ctids ? narrowed(rows, atCtids(ctids)) : rows, [foreignKey]);
     const query = sql`WITH pgdrain_updated AS (${update} RETURNING ${points} AS points) SELECT FROM pgdrain_updated WHERE points`;
     queueSafeguards(this.#tx, [{ query, message: leavesKey(foreignKey) }]);

@@ -9,6 +9,7 @@ import { type Sql, sql } from "../../db/sql.ts";
 import { fromSelection, type Selection } from "../../rows/select.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
+import { detachRows } from "./detach.ts";
 import { onlyRange } from "./ranges.ts";
 import { startSweep, sweepStateSchema } from "./state.ts";
 import { Sweep } from "./sweep.ts";
@@ -32,10 +33,7 @@ function linkId(foreignKey: ForeignKey): string {
 }
 
 function linksToRoot(graph: Graph): ForeignKey[] {
-  return graph.foreignKeys.filter(
-    (foreignKey) =>
-      foreignKey.origin === "link" && foreignKey.role === "cascade" && overlaps(foreignKey.parent, graph.root),
-  );
+  return graph.foreignKeys.filter(({ origin, parent }) => origin === "link" && overlaps(parent, graph.root));
 }
 
 function leftoversOf(foreignKey: ForeignKey, parents: Leftover["parents"]): Leftover[] {
@@ -113,6 +111,10 @@ export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
     condition: sql`${where} AND NOT EXISTS (SELECT ${parentsOfRow(foreignKey)})`,
     text: `${foreignKey.label} has no parent`,
   };
+  if (foreignKey.role !== "cascade") {
+    const rows = { source: foreignKey.child, physical, where: guard.condition };
+    return detachRows(slice, foreignKey, { name: "", rows, hasIndex }, leftover.sweep);
+  }
   const ranges = onlyRange(physical, { where, hasIndex }, leftover);
   return new Sweep(slice, { source: foreignKey.child, ranges, guard }, leftover.sweep);
 }
