@@ -15,6 +15,8 @@ export interface Target {
     readonly name: string;
     /** Without a length, so that a value that no longer fits is an error and is not cut off. */
     readonly type: string;
+    /** ` COLLATE …`, or nothing. */
+    readonly collate: string;
     readonly isGenerated: boolean;
     readonly isIdentity: boolean;
     readonly needsValue: boolean;
@@ -24,6 +26,12 @@ export interface Target {
 /** A subquery for the oids of a table and its partitions. */
 export function familyOf(oid: Sql): Sql {
   return sql`(SELECT ${oid}::oid UNION SELECT relid FROM pg_partition_tree(${oid}::oid))`;
+}
+
+export function collateOf(oid: string): Sql {
+  return raw(
+    `coalesce((SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = ${oid}), '')`,
+  );
 }
 
 /** By `Shape.table`. A table that has gone is absent. */
@@ -36,6 +44,7 @@ export async function readTargets(tx: Connection, shapes: readonly Shape[]): Pro
       WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
       GROUP BY indexrelid, indisprimary HAVING bool_and(attnotnull) ORDER BY indisprimary DESC LIMIT 1) AS key, ARRAY(
       SELECT json_build_object('name', attname, 'type', format_type(atttypid, -1), 'isGenerated', attgenerated <> '',
+        'collate', ${collateOf("attcollation")},
         'isIdentity', attidentity <> '', 'needsValue', attnotnull AND NOT atthasdef AND attidentity = '' AND typdefault IS NULL)
       FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid AND attnum > 0) AS columns
     FROM unnest(${[...new Set(shapes.map(({ table }) => table))]}::text[]) name
@@ -54,7 +63,8 @@ export function storedColumns({ columns }: Shape): string[] {
 
 /** The SQL for the value at a position of `pgdrain_values`, in the type that its column has today. */
 export function typedValue(target: Target, name: string, position: number): string {
-  return `pgdrain_values[${position + 1}]::${target.columns.find((column) => column.name === name)?.type}`;
+  const column = target.columns.find((each) => each.name === name);
+  return `pgdrain_values[${position + 1}]::${column?.type}${column?.collate}`;
 }
 
 /** A query for archived rows as they were, with these of their columns. */

@@ -125,15 +125,21 @@ export const ARCHIVE_FINDINGS = {
   not_verified: warning(
     "Places that verify did not search",
     "Search them yourself, or use a role that may.",
-    (facts: { closedTable: string } | { column: string; parent: string }) =>
-      "column" in facts
-        ? {
-            problem: `${facts.column} was not searched: it refers to ${facts.parent} by other columns than this key.`,
-            remedy: "Search it for their values yourself.",
-          }
-        : {
-            problem: `${facts.closedTable} was not searched: this role cannot read it.`,
-            remedy: "Verify as the workers' role.",
-          },
+    (facts: { closedTable: string } | { archivedTable: string } | { column: string; parent: string }) => {
+      if ("column" in facts)
+        return {
+          problem: `${facts.column} was not searched: it refers to ${facts.parent} by other columns than this key.`,
+          remedy: "Search it for their values yourself.",
+        };
+      if ("archivedTable" in facts)
+        return {
+          problem: `Archived rows of ${facts.archivedTable} were not fully searched: the table has changed since, or this key alone cannot tell.`,
+          remedy: "Search them with pg-drain archive export, or erase them with pg-drain archive drop.",
+        };
+      return {
+        problem: `${facts.closedTable} was not searched: this role cannot read it.`,
+        remedy: "Verify as the workers' role.",
+      };
+    },
   ),
 };

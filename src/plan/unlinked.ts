@@ -38,12 +38,13 @@ interface Candidate extends Pick<Column, "type" | "typeCategory"> {
   readonly typeColumn: string | null;
 }
 
-const ID_ENDING = "(uuid|guid|id|key)$";
+export const ID_ENDING = "(uuid|guid|id|key)$";
 /** Many tables have a key of such a name, and those have nothing to do with each other. */
-const COMMON_NAME = /^(|pk|name|code|slug|version|number|token|hash|path|type|date|day|u|o|ul|row|external|public)$/;
+export const COMMON_NAME =
+  /^(|pk|name|code|slug|version|number|token|hash|path|type|date|day|u|o|ul|row|external|public)$/;
 
 /** Names are compared in lower case and without separators. */
-function plain(name: string): string {
+export function plain(name: string): string {
   return name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
 }
 
@@ -58,19 +59,24 @@ function singleKeys(table: Table): Column[] {
     .flat();
 }
 
+export const stemOf = ({ name }: Column): string => plain(name).replace(new RegExp(ID_ENDING), "");
+
+/** `login_tokens.token` is no more the target of every `token` than `tokens.name` is of every `name`. */
+export function isNamedAfter(table: Table, column: Column): boolean {
+  const stem = stemOf(column);
+  return (
+    stem !== "" &&
+    !COMMON_NAME.test(plain(column.name)) &&
+    singulars(table).some((name) => name.startsWith(stem) || name.endsWith(stem))
+  );
+}
+
 /** Keys whose own name says what they identify: `runs.run_id`, `workflow_status.workflow_uuid`, `products.sku`. */
 function sameNameTargets(table: Table): Target[] {
   return singleKeys(table).flatMap((column): Target[] => {
-    const reference = plain(column.name);
-    const stem = reference.replace(new RegExp(ID_ENDING), "");
-    // `login_tokens.token` is no more the target of every `token` than `tokens.name` is of every `name`.
-    const namesTable =
-      stem !== "" &&
-      !COMMON_NAME.test(reference) &&
-      singulars(table).some((name) => name.startsWith(stem) || name.endsWith(stem));
     const isPrimary = table.indexes.some((index) => index.isPrimary && index.columns.join() === column.name);
-    return namesTable || (isPrimary && !COMMON_NAME.test(stem))
-      ? [{ table, column, reference, maybeAsText: true }]
+    return isNamedAfter(table, column) || (isPrimary && !COMMON_NAME.test(stemOf(column)))
+      ? [{ table, column, reference: plain(column.name), maybeAsText: true }]
       : [];
   });
 }
@@ -109,7 +115,7 @@ function readCandidates(tx: Connection, targets: readonly Target[]): Promise<Can
 }
 
 /** Numbers of any size compare, and so do all kinds of text. */
-function hasTypeOf({ type, typeCategory }: Candidate, column: Column): boolean {
+export function hasTypeOf({ type, typeCategory }: Pick<Column, "type" | "typeCategory">, column: Column): boolean {
   return type === column.type || (typeCategory === column.typeCategory && ["N", "S"].includes(typeCategory));
 }
 
@@ -121,7 +127,7 @@ function isInSchema({ sqlName }: Table, { schema }: Candidate): boolean {
 const MANY_TABLES = 3;
 
 /** Columns named like a key to a doomed table that neither a foreign key nor a link covers. Their rows would stay. */
-export async function unlinkedReferences(
+async function unlinkedReferences(
   tx: Connection,
   graph: Graph,
   links: readonly ForeignKey[],
