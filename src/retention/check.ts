@@ -7,6 +7,7 @@ import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { canReadRows } from "../preflight/schema-findings.ts";
+import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { checkChildrenFirst, standBackFindings } from "./children-first.ts";
 import { validateExpiresAt } from "./expires-at.ts";
 import { filterReads } from "./filter.ts";
@@ -34,7 +35,7 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
     const expiry = request.resolve(schema);
     const { source, where, link, setting } = expiry;
     const fromCatalog = await outwaitLocks(() => engine.findings(schema));
-    findings.push(...fromCatalog);
+    findings.push(...fromCatalog, ...(policy.archive ? await unarchivedFindings(engine.db, schema.graph) : []));
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));
       await validateExpiresAt(tx, expiry);
