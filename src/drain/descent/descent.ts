@@ -1,5 +1,5 @@
 import type { Graph } from "../../catalog/graph.ts";
-import { afterChanges, DrainError, errorsAmong } from "../../errors.ts";
+import { afterChanges, DrainError, errorsAmong, type Finding } from "../../errors.ts";
 import { goesByCascade } from "../../preflight/rehearse-delete.ts";
 import { type ChildTarget, childTargets } from "../../rows/children.ts";
 import { firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
@@ -42,6 +42,8 @@ export class Descent<Part> implements Stepper {
   readonly #scanners = new WeakMap<Position, Scanner<ChildTarget>>();
   /** Lock conflicts in a row. */
   #conflicts = 0;
+  /** What stopped the last update that a pass went on without. It explains a row that stays heavy. */
+  #passedOver: Finding | undefined;
 
   constructor(slice: Slice, root: Root, state: DescentState, ending: Ending<Part>, keepsRoot = false) {
     this.#slice = slice;
@@ -142,6 +144,7 @@ export class Descent<Part> implements Stepper {
     const waits = !!rowKey && (await this.#goesByCascade(rowKey, via, rollback));
     if (rollback.isFinal && !waits) throw this.#refusal(row, rollback);
     pass.cursor = chunk.after();
+    if (!rowKey) this.#passedOver = rollback.details.finding;
     if (!rowKey || this.#chain.knows(rowKey)) return;
     const child = this.#chain.enter(rowKey, via);
     if (waits) this.#chain.postpone(child);
@@ -249,6 +252,7 @@ export class Descent<Part> implements Stepper {
   }
 
   #refusal({ name }: Frame, rollback: Rollback): DrainError {
-    return refusalOf(this.#root, [rollback.explain(this.#graph, tableOf(this.#graph, name.tableOid))]);
+    const cause = rollback.reason === "heavy" ? this.#passedOver : undefined;
+    return refusalOf(this.#root, [cause ?? rollback.explain(this.#graph, tableOf(this.#graph, name.tableOid))]);
   }
 }
