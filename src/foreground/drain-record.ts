@@ -21,6 +21,8 @@ export interface DrainRequest {
   readonly table: string;
   readonly key?: string | Record<string, string>;
   readonly bulk?: BulkRequest;
+  /** What else a repeat of it has in common with it. No worker needs a foreground record's `state`, so it is kept there. */
+  readonly terms?: { readonly keepParent?: boolean; readonly choice?: string };
 }
 
 /** What a state says of its record, so that the next call goes on with it. */
@@ -66,7 +68,8 @@ export class DrainRecorder {
     const subject = subjectOf(engine, request);
     const earlier = state?.record as Reference | undefined;
     const create = async (): Promise<Claim> => {
-      const values = { ...underWay(engine), ...REQUESTED, ...subject, bulk: request.bulk, slices: 1, announced: true };
+      const { bulk, terms: state } = request;
+      const values = { ...underWay(engine), ...REQUESTED, ...subject, bulk, state, slices: 1, announced: true };
       return (
         await store.insert(drains).values(values).returning({ id: drains.id, attempt: drains.attempt })
       )[0] as Claim;
@@ -141,8 +144,8 @@ async function resume(engine: Engine, store: Store, id: string): Promise<Claim |
 }
 
 function outcomeOf({ result, error }: Ending): PgUpdateSetSource<typeof drains> {
-  if (result?.status === "completed") return { status: "completed" };
-  if (!error) return { status: "paused", isHalfDone: IS_HALF_DONE };
+  if (result?.status === "completed") return { status: "completed", error: null };
+  if (!error) return { status: "paused", error: null, isHalfDone: IS_HALF_DONE };
   const failed =
     error.kind === "failed" ? "failed" : sql`CASE WHEN ${HAS_CHANGED_ROWS} THEN 'failed' ELSE 'refused' END`;
   const status = error.code === "interrupted" ? "cancelled" : failed;

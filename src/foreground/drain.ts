@@ -20,6 +20,8 @@ export interface ForegroundOptions extends DrainSliceOptions {
   goOn?(sofar: DrainResult): boolean;
   /** How long to archive the rows, in place of the parent's `archive`. */
   readonly archiveMs?: number;
+  /** A digest of how a bulk job's rows were chosen, by which it supersedes earlier tries. */
+  readonly choice?: string;
   /** What the choice of a bulk job's rows found, for its record. */
   readonly counts?: { readonly matchedRows: number; readonly missingKeys: number };
 }
@@ -40,14 +42,16 @@ export async function drainInForeground(
   options: ForegroundOptions,
 ): Promise<ForegroundResult> {
   const slice: Subject["slice"] = (each) => drainSlice(engine, parent, each);
-  return inForeground(engine, { table: parent.table, key: keyAsText(parent.key), slice, halfEmptied }, options);
+  const terms = { keepParent: !!options.keepParent };
+  return inForeground(engine, { table: parent.table, key: keyAsText(parent.key), terms, slice, halfEmptied }, options);
 }
 
 /** The same for many rows. */
 export function bulkInForeground(engine: Engine, job: BulkJob, options: ForegroundOptions): Promise<ForegroundResult> {
   const slice: Subject["slice"] = (each) => bulkSlice(engine, job, each);
   const bulk = { columns: [], matchedRows: job.keys.count, missingKeys: 0, ...options.counts };
-  return inForeground(engine, { table: job.table, bulk, slice, halfEmptied: halfEmptiedInBulk }, options);
+  const terms = options.choice ? { choice: options.choice } : undefined;
+  return inForeground(engine, { table: job.table, bulk, terms, slice, halfEmptied: halfEmptiedInBulk }, options);
 }
 
 async function inForeground(engine: Engine, subject: Subject, options: ForegroundOptions): Promise<ForegroundResult> {

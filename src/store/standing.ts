@@ -7,13 +7,15 @@ import type { DrainStatus, RunStatus, StoredError } from "./types.ts";
 // Its process keeps moving `alive_until`. Nobody is left to note a kill, so each reader works out how the record stands.
 
 export const IS_ALIVE = sql`(status = 'running' AND alive_until > statement_timestamp()) IS TRUE`;
-export const IS_LOST = sql`(status = 'running' AND alive_until <= statement_timestamp()) IS TRUE`;
+const IS_SILENT = sql`(status = 'running' AND alive_until <= statement_timestamp()) IS TRUE`;
+/** A record that newer work has superseded while its process may have been alive has that error ready. */
+export const IS_LOST = sql`(${IS_SILENT} AND error IS NULL)`;
 export const IS_UNFINISHED = sql`(finished_at IS NULL OR status = 'running' AND alive_until > statement_timestamp())`;
 
 const LOST = sql.raw(`'${JSON.stringify(PROCESS_LOST)}'::jsonb`);
 
-const STATUS = sql`CASE WHEN ${IS_LOST} THEN 'failed' ELSE status END`;
-export const ERROR = sql`CASE WHEN ${IS_LOST} THEN ${LOST} ELSE error END`;
+const STATUS = sql`CASE WHEN ${IS_LOST} THEN 'failed' WHEN ${IS_SILENT} THEN 'cancelled' ELSE status END`;
+export const ERROR = sql`CASE WHEN ${IS_LOST} THEN ${LOST} WHEN NOT ${IS_ALIVE} THEN error END`;
 
 export const HAS_CHANGED_ROWS = sql<boolean>`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
 export const IS_HALF_DONE = sql<boolean>`${HAS_CHANGED_ROWS} AND NOT is_parent_gone AND (bulk IS NULL OR half_emptied IS NOT NULL)`;

@@ -105,6 +105,38 @@ test("a worker's receipt has the hooks that returned, and a request does not joi
   });
 });
 
+test.for(["1", "1 --keep-parent", "--where id=1"])(
+  "run projects %s supersedes a killed try of itself",
+  async (rows) => {
+    const db = await createMigratedDatabase(SCHEMA);
+    const args = (line: string) => ["run", "projects", ...line.split(" "), "--yes"];
+    const killed = startCommand(args(rows), { url: db.url, config: SLOW });
+    await until(async () => (await db.count("issues")) < 80);
+    killed.child.kill("SIGKILL");
+    await killed.done;
+    await db.query("UPDATE pgdrain.drains SET alive_until = now() + interval '1 hour'");
+    await runCommand(args("--where id=2"), { url: db.url, config: {} });
+    expect(await db.count("pgdrain.drains", "error IS NOT NULL")).toBe(0);
+
+    expect(await runCommand(args(rows), { url: db.url, config: {} })).toMatchObject({ code: 0 });
+    expect(await getDrain(db.pool, 1)).toMatchObject({ status: "running", error: null });
+    await lapse(db, "drains");
+    expect(await getDrain(db.pool, 1)).toMatchObject({
+      status: "cancelled",
+      partial: false,
+      error: { code: "superseded" },
+    });
+    expect((await statusOf(db)).drains).toEqual([]);
+  },
+);
+
+test("a drain that keeps its parent does not supersede one that was to delete it", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await drain(db.pool, PROJECT, { budget: { rows: 4 } });
+  await drain(db.pool, PROJECT, { keepParent: true });
+  expect(await getDrain(db.pool, 1)).toMatchObject({ status: "paused" });
+});
+
 test("the calls of drain() share a record, which is paused between them and can be cancelled", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   const client = await db.connect();

@@ -1,6 +1,7 @@
 import { setFlagsFromString } from "node:v8";
 import type { Schema } from "../../catalog/load.ts";
 import type { Table } from "../../catalog/types.ts";
+import { digest } from "../../config/digest.ts";
 import type { Database } from "../../db/database.ts";
 import { type Choice, chooseRows } from "../../drain/bulk/choose.ts";
 import type { BulkJob } from "../../drain/bulk/key-range.ts";
@@ -35,10 +36,12 @@ export async function bulkJob(
   { graph }: Schema,
   name: string,
   options: ChoiceOptions,
-): Promise<{ job: BulkJob; counts: Omit<BulkCounts, "skippedByKey"> }> {
+): Promise<{ job: BulkJob; counts: Omit<BulkCounts, "skippedByKey">; choice: string }> {
   const { table } = graph.root;
-  const { lists, ...counts } = await chooseRows(db, graph.root, await readChoice(db, table, options));
+  const given = await readChoice(db, table, options);
+  const choice = digest("where" in given ? given : given.lists.map(({ keys }) => digest(keys.toString("base64"))));
+  const { lists, ...counts } = await chooseRows(db, graph.root, given);
   const { where } = options;
   const isChecked = where !== undefined && (await db.readAtLength((tx) => holdsStill(tx, graph, where)));
-  return { job: { table: name, keys: keysInMemory(lists), where: isChecked ? where : undefined }, counts };
+  return { job: { table: name, keys: keysInMemory(lists), where: isChecked ? where : undefined }, counts, choice };
 }

@@ -149,7 +149,7 @@ async function runMany(
   const { label } = schema.graph.root.table;
   if (!options.now) refuseDelayed(engine.config, schema, `rows of ${label}`);
   const archiveMs = archiveTime(engine, schema, options.archive);
-  const { job, counts } = await bulkJob(engine, schema, table, options);
+  const { job, counts, choice } = await bulkJob(engine, schema, table, options);
   const findings = await warnOfUnlinked(session, engine.db, schema);
   const name = `${counted(counts.matchedRows, "row")} of ${printable(label)}`;
   await session.confirm(
@@ -165,7 +165,7 @@ async function runMany(
     engine,
     schema,
     { name, workload, halfEmptied: halfEmptiedInBulk, archiveMs },
-    (each) => bulkInForeground(engine, job, { ...each, archiveMs, counts }),
+    (each) => bulkInForeground(engine, job, { ...each, archiveMs, counts, choice }),
   ).catch((error) => {
     if (!(error instanceof DrainError) || !error.progress) throw error;
     if (!session.wantsJson) console.log(`${bulkText(counts)}\n`);
