@@ -60,8 +60,10 @@ const RESTORE = sql`a.restore || jsonb_build_object('startedAt', ${inJson(STARTE
   WHEN a.alive_until > statement_timestamp() THEN jsonb_build_object('status', 'running', 'finishedAt', NULL, 'waiting', a.waiting)
   ELSE jsonb_build_object('status', 'failed', 'finishedAt', ${inJson(sql`greatest(a.written_at, ${STARTED_AT})`)},
     'waiting', NULL, 'error', coalesce(nullif(a.restore -> 'error', 'null'), '${raw(JSON.stringify(PROCESS_LOST))}')) END`;
+const HAS_ROWS = raw("EXISTS (SELECT FROM pgdrain.archive_rows WHERE archive_id = a.id)");
 /** Between two calls of `drain()` the work can be restored, but has not ended. */
-const EXPIRY = sql`CASE WHEN (${IS_FINISHED}) AND a.status IN ('kept', 'restoring') AND d.status IS DISTINCT FROM 'paused'
+const EXPIRY = sql`CASE WHEN (${IS_FINISHED}) AND d.status IS DISTINCT FROM 'paused'
+  AND (a.status IN ('kept', 'restoring') OR a.status = 'restored' AND ${HAS_ROWS})
   THEN greatest(a.written_at, d.finished_at, r.finished_at) + a.keep END`;
 const RECORDS_A_BATCH = 32;
 
@@ -165,14 +167,13 @@ export async function dropArchive(db: Database, id: string, rest = async (): Pro
 
 /** Drops what has expired, finishes any drop that was cut short, and forgets the empty archives of pruned records. */
 export async function pruneArchives(db: Database, rest: () => Promise<boolean>): Promise<void> {
-  const hasRows = raw("EXISTS (SELECT FROM pgdrain.archive_rows WHERE archive_id = a.id)");
   const due = await db.withConnection((connection) => {
     connection.queue(sql`
       DELETE FROM pgdrain.archives WHERE id IN (
-        SELECT a.id FROM ${OWNERS} WHERE coalesce(d.id, r.id) IS NULL AND a.status IN ('restored', 'dropped') AND NOT ${hasRows})`);
+        SELECT a.id FROM ${OWNERS} WHERE coalesce(d.id, r.id) IS NULL AND a.status IN ('restored', 'dropped') AND NOT ${HAS_ROWS})`);
     return connection.rows(sql`
       SELECT a.id FROM ${OWNERS} 
-      WHERE (${EXPIRY} < now() AND (a.alive_until > now()) IS NOT TRUE) OR (a.status = 'dropped' AND ${hasRows}) ORDER BY a.id`);
+      WHERE (${EXPIRY} < now() AND (a.alive_until > now()) IS NOT TRUE) OR (a.status = 'dropped' AND ${HAS_ROWS}) ORDER BY a.id`);
   });
   for (const [id = ""] of due) if (await rest()) await dropArchive(db, id, rest);
 }

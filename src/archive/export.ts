@@ -27,7 +27,8 @@ async function readRecord(tx: Connection, where: Sql): Promise<{ shape: Shape; r
 
 /** Writes JSON Lines, a file a table, one record at a time. Gives the rows by file. */
 export async function exportArchive(db: Database, archive: Archive, folder: string): Promise<Record<string, number>> {
-  requireRows(archive);
+  // A restore leaves the references that it has skipped.
+  if (archive.status !== "restored" || archive.rows === 0) requireRows(archive);
   requireFinished(archive);
   const present = await mkdir(folder, { recursive: true, mode: 0o700 })
     .then(() => readdir(folder))

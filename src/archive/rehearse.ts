@@ -45,13 +45,15 @@ export async function rehearseBatch(tx: Connection, where: Sql, all: readonly Sh
 function findingFor(error: DatabaseError, shape: Shape, target: Target, all: readonly Shape[]): Finding {
   const { code: state = "", constraint, column, where: context } = error;
   const table = shape.label;
-  if (target.hasBeforeTrigger && context) return finding("not_rehearsed", { table, state });
+  if ((target.hasBeforeTrigger || target.readingChecks.length > 0) && context)
+    return finding("not_rehearsed", { table, state });
   if (state === "23505" || state === "23P01") return finding("key_taken", { table, constraint });
   if (state === "42501") return finding("missing_privilege", { table });
   if (state === "23514" && !constraint) return finding("partition_gone", { table });
   if (!state.startsWith("23")) return finding("type_changed", { table, state });
   const found = finding("check_fails", { table, constraint: constraint ?? `NOT NULL on ${column ?? error.dataType}` });
-  // A trigger may need rows that are not back yet, and one of a row's updates may need another undone first.
+  // A trigger or function may need rows that are not back yet, and one of a row's updates may need another undone first.
   const isAlone = !shape.update || all.filter((each) => each.update && each.table === shape.table).length === 1;
-  return isAlone && !target.hasBeforeTrigger ? found : asWarning(found);
+  const readsOthers = target.hasBeforeTrigger || target.readingChecks.includes(constraint ?? "");
+  return isAlone && !readsOthers ? found : asWarning(found);
 }

@@ -2,8 +2,10 @@ import type { Connection } from "../db/connection.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { addTallies } from "../drain/counts.ts";
 import { DrainError, refusal } from "../errors.ts";
-import { asText, type Part, quoted, readParts, type Shape, storedRows } from "../rows/shape.ts";
+import { insertRecords } from "../rows/records.ts";
+import { asText, type Part, quoted, readParts, type Shape, storedNames, storedRows } from "../rows/shape.ts";
 import { columnFindings } from "./obstacles.ts";
+import { inStatements, isLate } from "./order.ts";
 import { resetRows } from "./reset.ts";
 import { ownRowsOf, readTargets, storedColumns, type Target, typedRows, typedValue } from "./target.ts";
 
@@ -35,13 +37,8 @@ export async function planReplay(
   const targets = await readTargets(tx, shapes);
   const findings = shapes.flatMap((shape) => columnFindings(shape, targets.get(shape.table)));
   if (findings.length > 0) throw refusal("restore", findings);
-  // Foreign keys are checked at the end of a statement, so one for all tables needs no order and satisfies cycles.
-  // Rows without a key follow part by part, or two parts could pick the same one.
-  const groups = [parts.filter((part) => !isLate(part)), ...parts.filter(isLate).map((part) => [part])];
-  return { groups: groups.filter(({ length }) => length > 0), targets };
+  return { groups: await inStatements(tx, parts, targets), targets };
 }
-
-const isLate = ({ shape }: Part): boolean => shape.update?.hasKey === false;
 
 /** A WITH that writes these parts back, and an array of the rows that each has written. */
 export function writesOf(
@@ -62,13 +59,26 @@ export function writesOf(
   return { writes: sql`WITH ${join(writes, ", ")}`, counts: raw(`ARRAY[${counts.join(", ")}]`) };
 }
 
+/** For the end of that WITH: archives again, as yet without a batch, the updated rows that are not back. */
+function keepSkipped(archiveId: string, parts: readonly Part[], where: Sql): Sql {
+  const items = parts.flatMap(({ shape, rows }, i) => {
+    if (!shape.update) return [];
+    const back = raw(`FROM pgdrain_${i} WHERE is_back`);
+    const skipped = sql`SELECT * FROM ${storedRows(shape, where)} stored EXCEPT ALL SELECT pgdrain_values ${back}`;
+    const from = sql`(${skipped} OFFSET 0) skipped WHERE (SELECT count(*) ${back}) < ${rows}`;
+    const values = storedNames(shape).map((_, position) => `pgdrain_values[${position + 1}]`);
+    return sql`, ${raw(`pgdrain_skipped_${i}`)} AS (${insertRecords(archiveId, { shape, values, from, mostRows: rows })})`;
+  });
+  return join(items, "");
+}
+
 /** Undoes the one batch whose records `where` picks. */
-export async function replayBatch(tx: Connection, where: Sql): Promise<Restored> {
+export async function replayBatch(tx: Connection, archiveId: string, where: Sql): Promise<Restored> {
   const { groups, targets } = await planReplay(tx, where);
   const results: Partial<Restored>[] = [];
   for (const group of groups) {
     const { writes, counts } = writesOf(tx, group, targets, where);
-    const written = await tx.rows(sql`${writes} SELECT unnest(${counts})`);
+    const written = await tx.rows(sql`${writes}${keepSkipped(archiveId, group, where)} SELECT unnest(${counts})`);
     results.push(...group.map((part, i) => outcomeOf(part, Number(written[i]?.[0]))));
   }
   await resetRows(
@@ -118,27 +128,42 @@ function updateByKey(target: Target, shape: Shape, { set, references }: Update, 
   return sql`
     UPDATE ${ownRowsOf(target)} pgdrain_live SET ${raw(assignments.join(", "))} FROM ${storedRows(shape, where)} stored
     WHERE ${raw(key.join(" AND "))} AND (${raw(set.map(goesBack).join(" OR "))})
-    RETURNING ${raw(set.map((name) => `${live(name)} IS NOT DISTINCT FROM ${oldValue(name)}`).join(" AND "))} AS is_back`;
+    RETURNING ${raw(set.map((name) => `${live(name)} IS NOT DISTINCT FROM ${oldValue(name)}`).join(" AND "))} AS is_back, pgdrain_values`;
 }
 
-/** Rows that are equal in every column are as good as each other, so the nth such row takes the nth old value. */
-function updateByContents(target: Target, shape: Shape, { set }: Update, where: Sql): Sql {
-  const others = storedColumns(shape).filter((name) => !set.includes(name));
-  const newValues = set.map((name, i) => typedValue(target, name, shape.columns.length + i));
-  const numbered = (texts: string[]): Sql => {
-    const contents = `ARRAY[${texts.join(", ")}]::text[]::text COLLATE "C"`;
-    return raw(`${contents} AS pgdrain_contents, row_number() OVER (PARTITION BY ${contents}) AS pgdrain_nth`);
-  };
-  const stored = numbered([
-    ...others.map((name) => `pgdrain_values[${shape.columns.indexOf(name) + 1}]`),
-    ...newValues.map(asText),
-  ]);
-  const found = numbered([...others, ...set].map((name) => `${asText(quoted(name))} COLLATE "C"`));
+/**
+ * Rows that are equal in every column are as good as each other, so the nth such row takes the nth old value. A column
+ * that a trigger has touched may have moved again, also by this restore, and so only orders them: first those that are
+ * as the drain left them, then those written last.
+ */
+function updateByContents(target: Target, shape: Shape, { set, touched = [] }: Update, where: Sql): Sql {
+  const others = storedColumns(shape).filter((name) => !set.includes(name) && !touched.includes(name));
+  const storedAt = (position: number): string => `pgdrain_values[${position + 1}]`;
+  const liveText = (name: string): string => `${asText(quoted(name))} COLLATE "C"`;
+  const outputs = (contents: string[], marks: string[]): Sql =>
+    raw(
+      `ARRAY[${contents}]::text[]::text COLLATE "C" AS pgdrain_contents, ARRAY[${marks}]::text[]::text COLLATE "C" AS pgdrain_marks`,
+    );
+  const stored = outputs(
+    [
+      ...others.map((name) => storedAt(shape.columns.indexOf(name))),
+      ...set.map((name, i) => `${asText(typedValue(target, name, shape.columns.length + i))} COLLATE "C"`),
+    ],
+    touched.map((_, i) => storedAt(shape.columns.length + set.length + i)),
+  );
+  const found = outputs([...others, ...set].map(liveText), touched.map(liveText));
+  const nth = (order: string): Sql =>
+    raw(
+      `row_number() OVER (PARTITION BY pgdrain_contents ${touched.length > 0 ? `ORDER BY ${order}` : ""}) AS pgdrain_nth`,
+    );
+  const isAsLeft = "(pgdrain_contents, pgdrain_marks) IN (SELECT pgdrain_contents, pgdrain_marks FROM pgdrain_stored)";
   const assignments = set.map((name) => `${quoted(name)} = ${typedValue(target, name, shape.columns.indexOf(name))}`);
   return sql`
+    WITH pgdrain_stored AS (SELECT pgdrain_values, ${stored} FROM ${storedRows(shape, where)} stored)
     UPDATE ${ownRowsOf(target)} pgdrain_live SET ${raw(assignments.join(", "))}
-    FROM (SELECT pgdrain_values, ${stored} FROM ${storedRows(shape, where)} stored) stored
-    JOIN (SELECT tableoid AS pgdrain_table, ctid AS pgdrain_ctid, ${found} FROM ${ownRowsOf(target)}) found
+    FROM (SELECT *, ${nth("pgdrain_marks")} FROM pgdrain_stored) stored
+    JOIN (SELECT *, ${nth(`CASE WHEN ${isAsLeft} THEN pgdrain_marks END, pgdrain_age`)} FROM (
+            SELECT tableoid AS pgdrain_table, ctid AS pgdrain_ctid, age(xmin) AS pgdrain_age, ${found} FROM ${ownRowsOf(target)}) own) found
       USING (pgdrain_contents, pgdrain_nth)
-    WHERE pgdrain_live.tableoid = pgdrain_table AND pgdrain_live.ctid = pgdrain_ctid RETURNING true AS is_back`;
+    WHERE pgdrain_live.tableoid = pgdrain_table AND pgdrain_live.ctid = pgdrain_ctid RETURNING true AS is_back, pgdrain_values`;
 }

@@ -15,6 +15,9 @@ import { rehearseBatch } from "./rehearse.ts";
 import { addRestored, type Restored, replayBatch } from "./replay.ts";
 import { threats } from "./threats.ts";
 
+/** The batch of the references that a restore has skipped. They stay until the archive expires, for an export. */
+const SKIPPED = 0;
+
 export interface RestoreOptions extends Pick<Observer, "onWait" | "onNotice"> {
   readonly signal?: AbortSignal;
   /** Runs inside each batch's transaction. */
@@ -29,7 +32,7 @@ export async function checkRestore(engine: Engine, archive: Archive): Promise<Fi
   const check = async (tx: Connection): Promise<Finding[]> => {
     tx.set("enable_seqscan", "on");
     useExactText(tx);
-    const where = sql`archive_id = ${archive.archiveId}`;
+    const where = sql`archive_id = ${archive.archiveId} AND batch > ${SKIPPED}`;
     const shapes = (await readParts(tx, where)).map(({ shape }) => shape);
     return [
       ...(await findObstacles(tx, shapes, where)),
@@ -82,16 +85,21 @@ export async function restore(engine: Engine, archive: Archive, options: Restore
   }
 }
 
+/** It ends early once another restore has begun, which has passed its own. */
 async function rehearse(retrying: Retrying, archive: Archive, { onNotice }: RestoreOptions): Promise<void> {
   const isOwn = sql`archive_id = ${archive.archiveId}`;
   const shapes = (await retrying((tx) => readParts(tx, isOwn))).map(({ shape }) => shape);
   const batches = await retrying((tx) => tx.rows(sql`SELECT DISTINCT batch FROM pgdrain.archive_rows WHERE ${isOwn}`));
   const findings = new Map<string, Finding>();
   for (const [batch] of batches) {
-    const found = await retrying((tx) => {
+    const found = await retrying(async (tx) => {
       useExactText(tx);
-      return rehearseBatch(tx, sql`${isOwn} AND batch = ${batch}`, shapes);
+      const own = await rehearseBatch(tx, sql`${isOwn} AND batch = ${batch}`, shapes);
+      // Asked afterwards: the rows that another restore has put back commit together with this status.
+      const status = await tx.value(sql`SELECT status FROM pgdrain.archives WHERE id = ${archive.archiveId}`);
+      return status === "kept" && own;
     });
+    if (!found) return;
     for (const finding of found) findings.set(finding.problem, finding);
   }
   const all = [...findings.values()];
@@ -109,7 +117,9 @@ async function restoreLatestBatch(
   const status = await tx.value(sql`SELECT status FROM pgdrain.archives WHERE id = ${archiveId} FOR UPDATE`);
   if (status === "restored") return undefined;
   requireRows({ ...archive, status: (status ?? "dropped") as Archive["status"] });
-  const batch = await tx.value(sql`SELECT max(batch) FROM pgdrain.archive_rows WHERE archive_id = ${archiveId}`);
+  const batch = await tx.value(
+    sql`SELECT max(batch) FROM pgdrain.archive_rows WHERE archive_id = ${archiveId} AND batch > ${SKIPPED}`,
+  );
   tx.queue(sql`
     UPDATE pgdrain.archives SET status = ${batch ? "restoring" : "restored"}, written_at = now() WHERE id = ${archiveId}`);
   if (!batch) {
@@ -122,8 +132,9 @@ async function restoreLatestBatch(
   }
   const where = sql`archive_id = ${archiveId} AND batch = ${batch}`;
   useExactText(tx);
-  const restored = await replayBatch(tx, where);
+  const restored = await replayBatch(tx, archiveId, where);
   tx.queue(sql`DELETE FROM pgdrain.archive_rows WHERE ${where}`);
+  tx.queue(sql`UPDATE pgdrain.archive_rows SET batch = ${SKIPPED} WHERE archive_id = ${archiveId} AND batch IS NULL`);
   tx.queue(sql`
     UPDATE pgdrain.archives SET restore = restore || (
       SELECT jsonb_object_agg(key, pgdrain.add_tallies(coalesce(restore -> key, '{}'), value)) FROM jsonb_each(${JSON.stringify(restored)}::jsonb))

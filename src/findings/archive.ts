@@ -17,9 +17,13 @@ export const ARCHIVE_FINDINGS = {
   parent_gone: error(
     "Referenced rows that have gone",
     "Put those back first. If a later drain took them, restore that one; what a trigger deleted is in no archive.",
-    ({ table, parent, constraint }: OfConstraint & { parent: string }) => ({
-      problem: `Archived rows of ${table} point at rows of ${parent} that have gone, through ${constraint}.`,
-    }),
+    ({ table, parent, constraint, added }: OfConstraint & { parent: string; added?: string }) =>
+      added === undefined
+        ? { problem: `Archived rows of ${table} point at rows of ${parent} that have gone, through ${constraint}.` }
+        : {
+            problem: `With the default of the new column ${table}.${added}, archived rows would point at no row of ${parent}, through ${constraint}.`,
+            remedy: "Add that row, or change the default.",
+          },
   ),
   table_gone: error(
     "A table that no longer exists",
@@ -119,7 +123,7 @@ export const ARCHIVE_FINDINGS = {
     "A trigger that rejects a restore's rehearsal",
     "If it rejects the restore too, disable it.",
     ({ table, state }: OfTable & { state: string }) => ({
-      problem: `A trigger on ${table} rejected a rehearsal (SQLSTATE ${state}).`,
+      problem: `A trigger or function on ${table} rejected a rehearsal (SQLSTATE ${state}).`,
     }),
   ),
   not_verified: warning(

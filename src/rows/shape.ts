@@ -20,6 +20,8 @@ export interface Shape {
     readonly references: readonly (readonly string[])[];
     /** The rest of `columns` is a unique key. Otherwise it is the rest of the row. */
     readonly hasKey: boolean;
+    /** Without a key: the other columns that a trigger changed in some of these rows. Their new values come last. */
+    readonly touched?: readonly string[];
   };
 }
 
@@ -47,10 +49,15 @@ export function asText(expression: string): string {
   return `CASE num_nulls(${expression}) WHEN 0 THEN concat(${expression}) END`;
 }
 
+/** The column of each value in a row. */
+export function storedNames({ columns, update }: Shape): string[] {
+  return [...columns, ...(update?.set ?? []), ...(update?.touched ?? [])];
+}
+
 /** A subquery for the rows of one shape among the records that `where` picks, each as the text[] `pgdrain_values`. */
 export function storedRows(shape: Shape, where: Sql): Sql {
   let longs = 0;
-  const values = [...shape.columns, ...(shape.update?.set ?? [])].map((_, i) =>
+  const values = storedNames(shape).map((_, i) =>
     shape.short.includes(i)
       ? `unnest(short[${shape.short.indexOf(i) + 1}]::text[])`
       : `unnest(long[${++longs}:${longs}])`,

@@ -38,7 +38,7 @@ export const archiveRows = pgdrain.table(
   {
     id: id("id").primaryKey().generatedAlwaysAsIdentity(),
     archiveId: id("archive_id").notNull(),
-    /** In the order of the commits. null only until its own transaction ends. */
+    /** In the order of the commits. null only until its own transaction ends, and 0 for what a restore has skipped. */
     batch: integer("batch"),
     shape: jsonb("shape").$type<Shape>().notNull(),
     rowCount: integer("row_count").notNull(),

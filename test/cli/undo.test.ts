@@ -2,12 +2,15 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { listArchives, requireArchive } from "../../src/archive/archives.ts";
+import { listArchives, openArchive, requireArchive } from "../../src/archive/archives.ts";
+import { exportArchive } from "../../src/archive/export.ts";
 import { checkRestore, restore } from "../../src/archive/restore.ts";
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
 import { drain, enqueue, type Finding, getDrain, plan, type SavedState } from "../../src/index.ts";
+import { pauseDrain, resumeDrain } from "../../src/store/pauses.ts";
+import { storeOn } from "../../src/store/store.ts";
 import { pruneExpiredArchives } from "../../src/worker/prune.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase, type TestDatabase, until } from "../support/database.ts";
@@ -208,6 +211,11 @@ test("a trigger that deletes rows past the archive is named before the first row
   const planned = gaps((await plan(db.pool, project, { ...ARCHIVED, allowTriggers })).findings);
   expect(planned).toMatchObject([{ severity: "warning", problem: expect.stringContaining("projects.act") }]);
 
+  const old = { table: "projects", olderThan: "any", where: "id = 1", archive: "1 day" };
+  const config = { allowTriggers, retention: { old } };
+  const dryRun = await runCommand(["retention", "run", "old", "--dry-run", "--json"], { url: db.url, config });
+  expect(gaps(dryRun.json.findings)).toEqual(planned);
+
   const noticed: Finding[] = [];
   let beforeFirstRow: Finding[] | undefined;
   const observer = {
@@ -275,6 +283,154 @@ test("a reference that the application has changed stays, and a new column takes
   expect(await db.count("issues", "state = 'open'")).toBe(40);
 });
 
+test("skipped references stay in the archive, for an export, until it expires", async () => {
+  const { db } = await drained();
+  await db.query("UPDATE pins SET a = 3 WHERE id = 2; UPDATE visits SET note = '1' WHERE note IS NULL");
+  expect((await undo(db)).skippedByTable).toEqual({ "public.pins": 1, "public.visits": 1 });
+  const engine = new Engine(db.pool, parseConfig({}));
+  const archive = await requireArchive(engine.db, DRAIN);
+  expect(archive).toMatchObject({ status: "restored", rows: 2, expiresAt: expect.any(String) });
+  const folder = mkdtempSync(join(tmpdir(), "export-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  await exportArchive(engine.db, archive, folder);
+  expect(JSON.parse(readFileSync(join(folder, "public.pins.jsonl"), "utf8")).row).toEqual({ id: "2", a: "1" });
+  await expect(undo(db)).rejects.toMatchObject({ code: "no_archive" });
+
+  await db.query(`UPDATE pgdrain.archives SET written_at = now() - interval '2 days';
+    UPDATE pgdrain.drains SET finished_at = now() - interval '2 days'`);
+  await pruneExpiredArchives(engine, new AbortController().signal);
+  expect(await db.count("pgdrain.archive_rows")).toBe(0);
+});
+
+test.for([4, 1_000])(
+  "rows without a key are found although a trigger touches them (batches of %i)",
+  async (batchSize) => {
+    const { db } = await drained(
+      `CREATE TABLE views (a int REFERENCES projects ON DELETE SET NULL, b int REFERENCES issues ON DELETE SET NULL, n int,
+      at timestamptz DEFAULT '2020-01-01Z');
+    INSERT INTO views SELECT 1, 2, n % 3 FROM generate_series(1, 9) n;
+    INSERT INTO views SELECT NULL, NULL, n FROM generate_series(0, 2) n;
+    ${trigger("BEFORE UPDATE", "views", "NEW.at = clock_timestamp(); RETURN NEW")}`,
+      { batchSize },
+    );
+    expect((await undo(db)).skippedByTable).toEqual({});
+    expect(
+      await db.query("SELECT a, b, at = '2020-01-01Z' AS old, count(*)::int FROM views GROUP BY 1, 2, 3 ORDER BY 1"),
+    ).toEqual([
+      { a: 1, b: 2, old: false, count: 9 },
+      { a: null, b: null, old: true, count: 3 },
+    ]);
+  },
+);
+
+const CODES = (type: string, own: string, values: string, childType = type) => `
+  CREATE TABLE codes (code ${type} PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE);
+  CREATE TABLE uses (code ${childType} REFERENCES codes ON DELETE CASCADE, project_id int REFERENCES projects ON DELETE CASCADE);
+  INSERT INTO codes VALUES ${own}; INSERT INTO uses VALUES ${values};`;
+const RATES = `CREATE EXTENSION btree_gist;
+  CREATE TABLE rates (id int, during int4range, project_id int REFERENCES projects ON DELETE CASCADE, PRIMARY KEY (id, during WITHOUT OVERLAPS));
+  CREATE TABLE bills (id int, during int4range, project_id int REFERENCES projects ON DELETE CASCADE,
+    FOREIGN KEY (id, PERIOD during) REFERENCES rates);
+  INSERT INTO rates VALUES (1, '[0,5)', 1), (1, '[5,9)', 2), (2, '[0,9)', 1);
+  INSERT INTO bills VALUES (1, '[2,7)', 1), (2, '[1,2)', 1), (NULL, '[1,2)', 1);`;
+const TASKS = (test: string) => `
+  CREATE FUNCTION is_named(int) RETURNS bool STABLE RETURN EXISTS (SELECT FROM projects WHERE id = $1 AND name <> '');
+  CREATE DOMAIN named AS int CHECK (is_named(VALUE));
+  CREATE TABLE a_tasks (id int PRIMARY KEY, project_id ${test} REFERENCES projects ON DELETE CASCADE);
+  CREATE TABLE a_steps (task_id int REFERENCES a_tasks ON DELETE CASCADE);
+  INSERT INTO a_tasks VALUES (1, 1); INSERT INTO a_steps VALUES (1);`;
+
+async function skipBefore(major: number, skip: () => never) {
+  const [row] = await (await createDatabase("")).query("SHOW server_version_num");
+  if (Number(row?.server_version_num) < major * 10_000) skip();
+}
+
+test.for([
+  [
+    "a collation that ignores case",
+    14,
+    `CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+    ${CODES("text COLLATE ci", "('Ab', 1), ('Cd', 2)", "('AB', 1), ('CD', 1)")}`,
+  ],
+  ["padding", 14, CODES("char(5)", "('a', 1), ('b', 2)", "('a  ', 1), ('b ', 1)", "varchar(5)")],
+  ["a period that several rows cover", 18, RATES],
+  [
+    "a foreign key that is not enforced",
+    18,
+    "ALTER TABLE issues ADD author int DEFAULT 9 REFERENCES users NOT ENFORCED;",
+  ],
+  ["a CHECK that reads the parent", 14, TASKS("int CHECK (is_named(project_id))")],
+  ["a domain that reads the parent", 14, TASKS("named")],
+] as const)("a restore accepts what the server does: %s", async ([, major, more], { skip }) => {
+  await skipBefore(major, skip);
+  for (const batchSize of [8, 1_000]) {
+    const { db, before } = await drained(more, { batchSize });
+    await undo(db);
+    expect(await contents(db)).toEqual(before);
+  }
+});
+
+test("a restore refuses a period of which a part has gone", async ({ skip }) => {
+  await skipBefore(18, skip);
+  const { db } = await drained(RATES, { batchSize: 1_000 });
+  await db.query("UPDATE rates SET during = '[6,9)'");
+  await expect(undo(db)).rejects.toMatchObject({ kind: "refused", code: "parent_gone" });
+});
+
+test("a column that was added to both ends of a foreign key takes its defaults", async () => {
+  const { db } = await drained();
+  await db.query(`ALTER TABLE projects ADD tenant int DEFAULT 1, ADD UNIQUE (tenant, id);
+    ALTER TABLE issues ADD tenant int DEFAULT 1, ADD FOREIGN KEY (tenant, project_id) REFERENCES projects (tenant, id)`);
+  await undo(db);
+  expect(await db.count("issues", "tenant = 1")).toBe(40);
+});
+
+test("a restore whose rehearsal another one overtakes is not refused for that one's rows", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const before = await contents(db);
+  await drain(db.pool, { table: "projects", key: 1 }, { ...ARCHIVED, batchSize: 1_000 });
+  const engine = new Engine(db.pool, parseConfig({}));
+  const archive = await requireArchive(engine.db, DRAIN);
+  const other = await db.connect();
+  // The other restore commits from within the server, the moment that the rehearsal waits for its row.
+  await other.query(`BEGIN; INSERT INTO projects VALUES (1, 'a', 1);
+    UPDATE pgdrain.archives SET status = 'restoring'; DELETE FROM pgdrain.archive_rows WHERE shape ->> 'label' = 'public.projects'`);
+  const committed = other.query(`DO $$ BEGIN
+      WHILE NOT EXISTS (SELECT FROM pg_locks WHERE transactionid = pg_current_xact_id()::xid AND NOT granted)
+      LOOP PERFORM pg_sleep(0.001); END LOOP;
+    END $$; COMMIT`);
+  await restore(engine, archive);
+  await committed;
+  expect(await contents(db)).toEqual(before);
+});
+
+test("the archive of a paused queued drain can be erased, and the drain then deletes no more", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const config = { ...ARCHIVED, http: { port: 0 } };
+  const cli = (line: string) => runCommand([...line.split(" "), "--json"], { url: db.url, config });
+  await enqueue(db.pool, { table: "projects", key: 1 });
+  await openArchive(new Engine(db.pool, parseConfig({})).db, DRAIN, 1_000);
+  expect((await cli("archive drop 1 --yes")).json.error.code).toBe("unfinished");
+  await pauseDrain(storeOn(db.pool), 1n);
+  expect((await cli("archive drop 1 --yes")).json.status).toBe("dropped");
+  await resumeDrain(storeOn(db.pool), 1n);
+  await cli("worker --once");
+  expect((await getDrain(db.pool, 1)).error?.code).toBe("archive_closed");
+  expect(await db.count("issues")).toBe(40);
+});
+
+test.for([8, 1_000])("an ON UPDATE action that the archive would miss is named (batches of %i)", async (batchSize) => {
+  const db = await createMigratedDatabase(`
+    CREATE TABLE projects (id int PRIMARY KEY);
+    CREATE TABLE members (team int, project_id int REFERENCES projects, PRIMARY KEY (team, project_id));
+    CREATE TABLE roles (team int, project_id int, FOREIGN KEY (team, project_id) REFERENCES members ON UPDATE CASCADE);
+    INSERT INTO projects VALUES (0), (1); INSERT INTO members SELECT generate_series(1, 12), 1; INSERT INTO roles TABLE members`);
+  const config = { ...ARCHIVED, batchSize, detach: [{ from: "members.project_id", value: "0" }] };
+  await expect(drain(db.pool, { table: "projects", key: 1 }, config)).rejects.toMatchObject({
+    code: "archive_bypassed",
+  });
+});
+
 const partitioned = (projects: string) => `
   DROP TABLE issues; CREATE TABLE issues (id int, project_id int, title text) PARTITION BY LIST (project_id);
   CREATE TABLE part PARTITION OF issues FOR VALUES IN (${projects})`;
@@ -293,6 +449,14 @@ test.for([
   ["parent_gone", `${partitioned("1, 2")}; ALTER TABLE part ADD FOREIGN KEY (id) REFERENCES users`],
   ["partition_gone", partitioned("2")],
   ["parent_gone", "DELETE FROM users"],
+  ["parent_gone", "DELETE FROM issues; ALTER TABLE issues ADD author int DEFAULT 7 REFERENCES users"],
+  ["parent_gone", "DELETE FROM issues; ALTER TABLE issues ADD n int GENERATED ALWAYS AS (id) STORED REFERENCES users"],
+  ["parent_gone", "DELETE FROM users; ALTER TABLE projects ADD position serial"],
+  ["key_taken", "DELETE FROM issues WHERE id > 1; ALTER TABLE issues ADD n int DEFAULT 1 UNIQUE DEFERRABLE"],
+  [
+    "check_fails",
+    "CREATE FUNCTION big(int) RETURNS bool IMMUTABLE RETURN $1 > 1; ALTER TABLE issues ADD CHECK (big(project_id))",
+  ],
   ["table_gone", "DROP TABLE issues"],
   ["column_gone", "ALTER TABLE issues DROP title"],
   ["column_added", "DELETE FROM issues; ALTER TABLE issues ADD state text NOT NULL"],

@@ -2,7 +2,7 @@ import { type Archive, dropArchive, listArchives, requireArchive, requireFinishe
 import { exportArchive } from "../../archive/export.ts";
 import { Database } from "../../db/database.ts";
 import { DrainError, usageError } from "../../errors.ts";
-import { parseId } from "../../store/drains.ts";
+import { findDrain, parseId } from "../../store/drains.ts";
 import { counted, table } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
@@ -53,7 +53,10 @@ export async function exportRows(
 
 export async function drop(session: Session, id: string | undefined, options: ArchiveOptions): Promise<void> {
   const archive = await namedArchive(session, id, options);
-  requireFinished(archive);
+  // No batch of a paused drain commits, and none will once its archive is closed.
+  const mayBePaused = archive.kind === "drain" && !archive.isFinished;
+  const isPaused = mayBePaused && (await findDrain(await session.store(), parseId(archive.id))).status === "paused";
+  if (!isPaused) requireFinished(archive);
   if (archive.restore?.status === "running") {
     const { pid, host } = archive.restore.foreground;
     throw new DrainError(

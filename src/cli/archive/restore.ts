@@ -1,11 +1,11 @@
 import type { Restored } from "../../archive/replay.ts";
 import { checkRestore } from "../../archive/restore.ts";
 import { labelled } from "../../db/label.ts";
-import { addTallies, NO_COUNTS, rowsChanged } from "../../drain/counts.ts";
+import { addTallies, NO_COUNTS, rowsChanged, total } from "../../drain/counts.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
 import { usageError } from "../../errors.ts";
 import { restoreInForeground } from "../../foreground/restore.ts";
-import { archiveGaps } from "../output/archive-text.ts";
+import { archiveGaps, skippedText } from "../output/archive-text.ts";
 import { counted, findingsText, sections, table } from "../output/format.ts";
 import { reportProgress } from "../output/progress.ts";
 import type { Session } from "../session.ts";
@@ -56,6 +56,7 @@ export async function restoreRows(session: Session, id: string | undefined, opti
     sections(
       `Restored ${name}.`,
       table(["Table", "Inserted", "Updated", "Skipped"], rows),
+      skippedText(archive, total(restored.skippedByTable)),
       archiveGaps(archive),
       warnings,
     ),

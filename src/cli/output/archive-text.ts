@@ -16,12 +16,20 @@ export function archiveGaps({ unarchivedByTable }: Archive): string | false {
   );
 }
 
+export function skippedText({ kind, id }: Archive, rows: number): string | false {
+  const command = `pg-drain archive export ${kind === "run" ? "--run " : ""}${id} --to <folder>`;
+  return (
+    rows > 0 &&
+    `The old references of ${counted(rows, "skipped row")} stay until the archive expires. Read them with: ${command}`
+  );
+}
+
 /** What has become of the work's rows, if they were archived. */
 export function archiveText(archive: Archive | undefined): string | undefined {
   if (!archive) return undefined;
   const { kind, id, status, rows, expiresAt, restore } = archive;
   const by = restore ? ` by ${printable(restore.requestedBy)}, from ${restore.startedAt}` : "";
-  if (status === "restored") return `Its rows have been restored${by}.`;
+  if (status === "restored") return sections(`Its rows have been restored${by}.`, skippedText(archive, rows));
   if (restore?.status === "running")
     return `Its rows are being restored${by}: ${counted(rows, "row is", "rows are")} left.`;
   if (status === "dropped") return `Its archive ${rows > 0 ? "is being" : "has been"} erased.`;

@@ -19,6 +19,8 @@ import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
 import type { Batch } from "./types.ts";
 
+type Update = NonNullable<Shape["update"]>;
+
 interface Copy extends Contents {
   readonly physical: Table;
   /** A trigger may keep its rows, or they have no key and may get other new values than were foreseen. */
@@ -33,32 +35,53 @@ const QUALIFIED = { search_path: "pg_catalog" };
 const namesOf = (columns: readonly Column[]): string[] => columns.map(({ name }) => name);
 const stored = (position: number): string => `pgdrain_values[${position + 1}]`;
 
-function copyOf(physical: Table, ctids: readonly string[], columns: readonly Column[], update?: Shape["update"]): Copy {
+function copyOf(physical: Table, ctids: readonly string[], columns: readonly Column[], update?: Update): Copy {
   const from = sql`ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)}`;
   const shape = shapeOf(physical, columns, update);
   return { physical, shape, values: columns.map(storedValue), from, mostRows: ctids.length, records: [] };
 }
 
 /**
- * A row without a key is found again by all its values, and the update for one foreign key can make that for another
- * pass it over. Only currtid2, which the server keeps for its ODBC driver, follows such a row to its latest version.
- * It cannot follow one to another partition.
+ * A row without a key is found again by its values. A trigger can change any of them, and the update for one foreign key
+ * can make that for another pass it over. Only currtid2, which the server keeps for its ODBC driver, follows such a row
+ * to its latest version. It cannot follow one to another partition. `pgdrain_now` has these columns of that version.
  */
-function withNewValues({ physical, shape }: Copy, rows: Sql): Sql {
-  const texts = shape.update?.set.map((name) => `${asText(quoted(name))} COLLATE "default"`);
+function followed({ sqlName }: Table, rows: Sql, names: readonly string[]): Sql {
+  const texts = names.map((name) => `${asText(quoted(name))} COLLATE "default"`);
   return sql`(
-    SELECT coalesce((SELECT ${raw(`pgdrain_values[:${shape.columns.length}] || ARRAY[${texts}]`)}
-                     FROM ONLY ${raw(physical.sqlName)} WHERE ctid = pgdrain_ctid), pgdrain_values) AS pgdrain_values
-    FROM (SELECT pgdrain_values, currtid2(${physical.sqlName}, pgdrain_values[1]::tid) AS pgdrain_ctid
-          FROM ${rows} stored OFFSET 0) followed OFFSET 0) mended`;
+    SELECT pgdrain_values, (SELECT ${raw(`ARRAY[${texts}]::text[] FROM ONLY ${sqlName}`)} WHERE ctid = pgdrain_ctid) AS pgdrain_now
+    FROM (SELECT pgdrain_values, currtid2(${sqlName}, pgdrain_values[1]::tid) AS pgdrain_ctid
+          FROM ${rows} stored OFFSET 0) moved OFFSET 0) followed`;
+}
+
+type Mended = Omit<Contents, "mostRows">;
+
+async function withNewValues(tx: Connection, { physical, shape }: Copy, update: Update, rows: Sql): Promise<Mended> {
+  const { columns } = shape;
+  const before = (name: string): string => stored(columns.indexOf(name));
+  const others = columns.slice(1, -update.set.length);
+  const changes = others.map((name, i) => `bool_or(pgdrain_now[${i + 1}] IS DISTINCT FROM ${before(name)})`);
+  const changed = await tx.rows(sql`
+    SELECT unnest(ARRAY[${raw(changes.join())}]::bool[]) FROM ${followed(physical, rows, others)} WHERE pgdrain_now IS NOT NULL`);
+  const touched = others.filter((_, i) => changed[i]?.[0] === "t");
+  const foreseen = [...update.set.map((_, i) => stored(columns.length + i)), ...touched.map(before)];
+  const after = foreseen.map(
+    (value, i) => `CASE WHEN pgdrain_now IS NULL THEN ${value} ELSE pgdrain_now[${i + 1}] END`,
+  );
+  return {
+    shape: touched.length > 0 ? { ...shape, update: { ...update, touched } } : shape,
+    values: [...columns.map((_, i) => stored(i)), ...after],
+    from: followed(physical, rows, [...update.set, ...touched]),
+  };
 }
 
 /** A trigger can keep a row, and with it the rows below. */
-function withoutKeptRows({ physical, shape }: Copy, rows: Sql): Sql {
+function withoutKeptRows({ physical, shape, values }: Copy, rows: Sql): Mended {
   const matches = identityOf(physical).map((column) =>
     equalsText(column, raw(stored(shape.columns.indexOf(column.name)))),
   );
-  return sql`${rows} stored WHERE NOT EXISTS (SELECT FROM ONLY ${raw(physical.sqlName)} WHERE ${join(matches, " AND ")})`;
+  const from = sql`${rows} stored WHERE NOT EXISTS (SELECT FROM ONLY ${raw(physical.sqlName)} WHERE ${join(matches, " AND ")})`;
+  return { shape, values: values.map((_, i) => stored(i)), from };
 }
 
 /** Writes one batch's rows to an archive, in that batch's transaction. No value leaves the server. */
@@ -111,12 +134,13 @@ export class Capture {
   async review(tx: Connection): Promise<void> {
     for (const copy of this.#copies.filter(({ isDoubtful }) => isDoubtful)) {
       if (copy.records.length === 0) await tx.flush();
-      const { shape, values, mostRows, records } = copy;
+      const { shape, mostRows, records } = copy;
       const isOld = sql`id = ANY (${records}::int8[])`;
-      const from = (shape.update ? withNewValues : withoutKeptRows)(copy, storedRows(shape, isOld));
-      const mended = insertRecords(this.archiveId, { shape, values: values.map((_, i) => stored(i)), from, mostRows });
+      const rows = storedRows(shape, isOld);
       const end = useExactText(tx, shape.update && QUALIFIED);
-      tx.queue(sql`WITH old AS (DELETE FROM pgdrain.archive_rows WHERE ${isOld}) ${mended}`);
+      const mended = shape.update ? await withNewValues(tx, copy, shape.update, rows) : withoutKeptRows(copy, rows);
+      const insert = insertRecords(this.archiveId, { ...mended, mostRows });
+      tx.queue(sql`WITH old AS (DELETE FROM pgdrain.archive_rows WHERE ${isOld}) ${insert}`);
       end();
     }
   }
@@ -179,6 +203,7 @@ export class Capture {
     const alike = Map.groupBy(staying.values(), ({ table, foreignKeys }) =>
       [table.oid, ...[...foreignKeys].map(({ id }) => id)].join(),
     );
+    const runsCode = alike.size > 0 && this.#graph.runsCode(this.#graph.tables);
     for (const rows of alike.values()) {
       const { table, foreignKeys } = rows[0] as (typeof rows)[number];
       const newValues = await valuesSetBy(tx, [...foreignKeys]);
@@ -194,7 +219,7 @@ export class Capture {
       );
       const isSure = ({ action, parent }: ForeignKey): boolean =>
         action !== "SET DEFAULT" && !parent.physicalTables.some((physical) => this.#canStay(physical));
-      const isDoubtful = !key && (foreignKeys.size > 1 || ![...foreignKeys].every(isSure) || table.triggers.length > 0);
+      const isDoubtful = !key && (foreignKeys.size > 1 || ![...foreignKeys].every(isSure) || runsCode);
       this.#copies.push({
         ...copy,
         isDoubtful,
