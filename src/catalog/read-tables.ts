@@ -68,7 +68,8 @@ const TRIGGERS = sql`
   SELECT tgname AS name, quote_ident(tgname) AS "sqlName", tgtype & 8 > 0 AS "onDelete", tgtype & 16 > 0 AS "onUpdate",
          tgtype & 4 > 0 AS "onInsert", tgtype & 1 > 0 AS "perRow", tgtype & 2 > 0 AS "isBefore", tgparentid <> 0 AS "isCopy",
          tgenabled = 'A' AS "isAlways", quote_ident(proname) AS "functionName",
-         prosrc ~* ${MAY_RAISE} OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql') AS "mayRaise"
+         (prosrc ~* ${MAY_RAISE} OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql'))
+           AND (tgtype & 1 > 0 OR tgoldtable IS NOT NULL) AS "mayRejectRow"
   FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid AND (NOT tgisinternal OR tgconstrrelid = 0 AND tgconstrindid = 0)
     AND tgenabled ${FIRES} ORDER BY tgname`;
 

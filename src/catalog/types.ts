@@ -47,8 +47,8 @@ export interface Trigger {
   readonly isAlways: boolean;
   /** Without its schema, as an error's context ends in it. */
   readonly functionName: string;
-  /** Its source has a RAISE or ASSERT, or is not PL/pgSQL. */
-  readonly mayRaise: boolean;
+  /** It sees the rows, and its source has a RAISE or ASSERT or is not PL/pgSQL. */
+  readonly mayRejectRow: boolean;
   /** A partition's copy of a trigger that its parent declares. */
   readonly isCopy: boolean;
 }

@@ -46,8 +46,8 @@ export type GoesAfterWork = (row: RowKey) => Promise<boolean | undefined>;
 const MOST_OBJECTIONS = 16;
 const MOST_RELEASED = 64;
 
-function mayRaise(physical: Table): boolean {
-  return deleteTriggers([physical, ...physical.partitionOf]).some((trigger) => trigger.mayRaise);
+function mayRejectRow(physical: Table): boolean {
+  return deleteTriggers([physical, ...physical.partitionOf]).some((trigger) => trigger.mayRejectRow);
 }
 
 function halves(set: RowSet): RowSet[] {
@@ -81,12 +81,19 @@ export class Guards {
   waits = ({ role, child }: ForeignKey): boolean =>
     role === "cascade" && this.#state.cascadeOnly.includes(child.table.label);
 
-  /** For doomed rows that `foreignKey` has led to. Triggers that show no sign of raising an error get one row only. */
+  /** For doomed rows that `foreignKey` has led to. One stands for all, unless a trigger objects to it or could tell them apart. */
   async rehearse(tx: Connection, foreignKey: ForeignKey, set: RowSet): Promise<void> {
     const { table, ctids } = set;
     if (ctids.length === 0 || !hasDeleteTriggers(table) || !this.wantsRowsOf(foreignKey)) return;
-    await this.#findObjections(tx, foreignKey.id, mayRaise(table) ? set : filterSet(set, (ctid) => ctid === ctids[0]));
-    if (!foreignKey.child.physicalTables.some(mayRaise) || this.#hasMany(table.label))
+    const isSuspect = (physical: Table): boolean => mayRejectRow(physical) || this.#messageFor(table.label) !== "";
+    if (!isSuspect(table))
+      await this.#findObjections(
+        tx,
+        foreignKey.id,
+        filterSet(set, (ctid) => ctid === ctids[0]),
+      );
+    if (isSuspect(table)) await this.#findObjections(tx, foreignKey.id, set);
+    if (!foreignKey.child.physicalTables.some(isSuspect) || this.#hasMany(table.label))
       this.#state.rehearsed.push(table.label);
   }
 

@@ -29,18 +29,21 @@ export function firesTriggers({ role, child }: ForeignKey): boolean {
  */
 type Rehearsed = { message: string; isBefore: boolean } | { released: string[] } | "split";
 
-/** Rehearses the DELETE of some rows. Of a heavy row's triggers it meets only the BEFORE ones, and spares itself the cascade. */
+/** Rehearses the DELETE of some rows. With too many below a row it spares itself the cascade, and meets only BEFORE triggers. */
 export async function rehearseDelete(tx: Connection, { graph, batchSize }: Schema, set: RowSet): Promise<Rehearsed> {
   const rows = inTable(set.table, atCtids(set.ctids));
   const isOne = set.ctids.length === 1;
   // The server does not follow a link.
   const follows = ({ origin }: ForeignKey): boolean => origin !== "link";
-  const walk = new Walk(tx, graph, { limit: Math.min(batchSize, ROWS_A_REHEARSAL), follows });
+  const walk = new Walk(tx, graph, { limit: ROWS_A_REHEARSAL, follows });
   const isLight = await walk.start([{ rows }]).toEnd();
-  if (!isLight && !isOne) return "split";
-  const rehearse = (): Promise<unknown> => {
+  const mayBeHeavy = !isLight || walk.size > batchSize;
+  if (mayBeHeavy && !isOne) return "split";
+  const rehearse = async (): Promise<unknown> => {
     tx.set("statement_timeout", REHEARSAL_LIMITS.statementMs);
-    return isLight ? tx.all([deleteStatement(rows), raw("SET CONSTRAINTS ALL IMMEDIATE")]) : probeDelete(tx, rows, 1);
+    if (!isLight) return probeDelete(tx, rows, 1);
+    const [deleted] = await tx.all([deleteStatement(rows), raw("SET CONSTRAINTS ALL IMMEDIATE")]);
+    return deleted?.rowCount ? "goes" : "kept";
   };
   // A row that is locked or slow says nothing, and must not hold up the others.
   const outcome = await tx.rehearse(rehearse, (error) => isRejectionOrTimeout(error) || isLockConflict(error));
@@ -48,7 +51,7 @@ export async function rehearseDelete(tx: Connection, { graph, batchSize }: Schem
   if (trigger?.onDelete)
     return isOne ? { message: describeRejection(outcome, graph), isBefore: trigger.isBefore } : "split";
   const versions: Version[] = [];
-  if (outcome === "goes") queueVersions(tx, rows, versions);
+  if (outcome === "goes" && mayBeHeavy) queueVersions(tx, rows, versions);
   await tx.flush();
   return { released: versions.map(({ id }) => id) };
 }

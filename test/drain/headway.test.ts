@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { type Config, drain, type Finding, type HookRow, type Observer } from "../../src/index.ts";
+import { type Config, drain, type Finding, type HookRow, type Observer, plan } from "../../src/index.ts";
 import { runPolicy } from "../../src/retention/run.ts";
 import { engineFor, jobs } from "../retention/support.ts";
 import { stopClock } from "../support/clock.ts";
@@ -147,6 +147,13 @@ test("nor does a policy's filter with a fixed cost", async () => {
   expect(error).toBeUndefined();
   expect(result.deletedByTable).toEqual({ "public.jobs": 40_000 });
   expect(fixedCosts()).not.toEqual([]);
+});
+
+test("the preflight fires a statement trigger that cannot see its rows only once", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "notes", 20_000)} CREATE SEQUENCE calls;
+    ${trigger("recount", "AFTER DELETE ON notes", "PERFORM nextval('calls'); RETURN NULL", "STATEMENT")}`);
+  expect(await plan(db.pool, PROJECT, { allowTriggers: ["notes.recount"] })).toMatchObject({ status: "ready" });
+  expect(await db.count("calls", "is_called AND last_value = 1")).toBe(1);
 });
 
 test.for([
