@@ -85,7 +85,7 @@ export function keyOfRow(tx: Connection, row: Row): Promise<RowKey | undefined> 
 }
 
 /** The rows of a selection that are in none of `others`. */
-export function without(selection: Selection, others: readonly PhysicalSelection[]): Selection {
+export function without<Rows extends Selection>(selection: Rows, others: readonly PhysicalSelection[]): Rows {
   const where = others
     .filter(({ physical }) => tablesOf(selection).includes(physical))
     .reduce(

@@ -48,7 +48,7 @@ export class SetPlan {
     return (
       this.#batch.isFast &&
       whyOrigin(physical).length === 0 &&
-      !this.#graph.foreignKeysTo(physical).some((foreignKey) => this.#isGuarded(foreignKey))
+      !this.#graph.foreignKeysTo(physical).some((foreignKey) => this.isGuarded(foreignKey))
     );
   }
 
@@ -59,7 +59,7 @@ export class SetPlan {
   isLeftToCascade(physical: Table, blocking: ReadonlySet<Table>): boolean {
     if (!this.#meetsTrigger(physical) || this.#isOwn(physical)) return false;
     const ways = this.#graph.foreignKeysFrom(physical).filter(({ role }) => role === "cascade");
-    if (ways.some((foreignKey) => this.#isGuarded(foreignKey))) return true;
+    if (ways.some((foreignKey) => this.isGuarded(foreignKey))) return true;
     return !this.#batch.isFast && !blocking.has(physical) && ways.every(({ origin }) => origin === "server");
   }
 
@@ -138,7 +138,7 @@ export class SetPlan {
     );
   }
 
-  #isGuarded(foreignKey: ForeignKey): boolean {
+  isGuarded(foreignKey: ForeignKey): boolean {
     return foreignKey.role === "cascade" && !!this.#batch.guarded?.includes(foreignKey.child.table.label);
   }
 

@@ -7,7 +7,7 @@ import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { childRows } from "../../rows/children.ts";
 import { goes } from "../../rows/level-query.ts";
 import { atCtids, identityOf, isInSets, type RowSet } from "../../rows/row.ts";
-import { inTable, narrowed, type PhysicalSelection, rowsQuery, tablesOf } from "../../rows/select.ts";
+import { inTable, narrowed, type PhysicalSelection, rowsQuery, tablesOf, without } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { updateStatement } from "../../rows/write.ts";
 import type { Batch, Executed } from "../batch/types.ts";
@@ -61,6 +61,12 @@ export class WayUp {
     const parents = await parentsGone(tx, walk);
     const blocking = new Set(walk.blockers.map(({ row }) => row.table));
     const updates = walk.updates.map(([found]) => found).filter((found) => !walk.levels[0]?.includes(found));
+    // Rows of the batch's own table can lie below its others, and a trigger may let those go only by cascade.
+    const guarded = walk.levels
+      .slice(1)
+      .flat()
+      .flatMap((found) => (found.foreignKey?.origin === "server" && plan.isGuarded(found.foreignKey) ? found.sets : []))
+      .map((set) => inTable(set.table, isInSets(set.table, [set])));
     const hasTriggers = [...sets.keys()].some(hasDeleteTriggers);
     const runsCode =
       this.#executed.hooked.size > 0 || hasTriggers || updates.some(({ foreignKey }) => foreignKey?.role === "rewrite");
@@ -85,7 +91,9 @@ export class WayUp {
         tx.queue(updateStatement(rows, [foreignKey]));
         if (canBlock(foreignKey)) queueSafeguards(tx, [noneLeft(rows, leavesKey(foreignKey))]);
       }
-      const going = (await hooks.call(selections, () => this.actAs("origin"))).filter(isOurs);
+      const going = (await hooks.call(selections, () => this.actAs("origin")))
+        .filter(isOurs)
+        .map((rows) => without(rows, guarded));
       for (const rows of runsCode ? going : [])
         if (plan.isReplica(rows.physical)) queueSafeguards(tx, sameTargets(graph, rows, sets.get(rows.physical) ?? []));
       for (const { role, statement, endsAs = role } of plan.writes(going, tables, updates)) {
