@@ -10,9 +10,9 @@ import { isKeyViolation, isLockConflict, isRejection, isTimeout } from "../db/er
 import { raw } from "../db/sql.ts";
 import { findParents, type Reference } from "../rows/references.ts";
 import { atCtids, atRows, type Row, type RowKey, type RowSet } from "../rows/row.ts";
-import { inTable, rowByKey, selectRows } from "../rows/select.ts";
+import { inTable, rowByKey, selectRows, without } from "../rows/select.ts";
 import { Walk } from "../rows/walk.ts";
-import { deleteStatement } from "../rows/write.ts";
+import { deleteStatement, deleteTogether } from "../rows/write.ts";
 import { isRejectionOrTimeout, MARK, probeDelete, queueVersions, type Version } from "./probe.ts";
 
 const REHEARSAL_LIMITS = { statementMs: 750, lockMs: 50 };
@@ -42,6 +42,15 @@ export async function rehearseDelete(tx: Connection, { graph, batchSize }: Schem
   const rehearse = async (): Promise<unknown> => {
     tx.set("statement_timeout", REHEARSAL_LIMITS.statementMs);
     if (!isLight) return probeDelete(tx, rows, 1);
+    // Left in place, these would have their foreign key object before any AFTER trigger could.
+    const followed = walk.found.flatMap((found) => (found.foreignKey?.origin === "follow" ? found.rows : []));
+    if (followed.length > 0)
+      tx.queue(
+        deleteTogether(
+          followed.map((each) => without(each, [rows])),
+          false,
+        ),
+      );
     const [deleted] = await tx.all([deleteStatement(rows), raw("SET CONSTRAINTS ALL IMMEDIATE")]);
     return deleted?.rowCount ? "goes" : "kept";
   };
