@@ -127,3 +127,15 @@ test("rows that go only with the parent, and protect rows that follow must delet
   const { message } = await expectRefusal(db, () => drainAll(db, config));
   expect(message).toContain("members.role_id protects rows");
 });
+
+test("a guarded row that a small budget would split waits for its parent", async () => {
+  const db = await createDatabase(
+    PROJECTS +
+      below("projects", "members", 2) +
+      below("members", "logins", 3) +
+      below("projects", "files", 30) +
+      GUARDS["the trigger depth"](),
+  );
+  const config = { allowTriggers: ["members.only_by_cascade"], budget: { rows: 2 } };
+  await expectLikeSql(db, DELETE_PROJECT, () => drainAll(db, config));
+});

@@ -41,6 +41,11 @@ export class Chain {
     return this.#state.isContended;
   }
 
+  /** So did the pass before it. */
+  get wasContended(): boolean {
+    return !!this.#state.wasContended;
+  }
+
   /** Rows that lost descendants, and were neither deleted in their turn nor left to an ancestor's DELETE on purpose. */
   get strayedRows(): RowKey[] {
     return this.#state.emptied.filter((row) => !includes(this.#state.waiting, row));

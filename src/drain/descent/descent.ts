@@ -1,8 +1,8 @@
 import type { Graph } from "../../catalog/graph.ts";
 import { afterChanges, DrainError, errorsAmong, type Finding } from "../../errors.ts";
 import { goesByCascade } from "../../preflight/rehearse-delete.ts";
-import { type ChildTarget, childTargets } from "../../rows/children.ts";
-import { firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
+import type { ChildTarget } from "../../rows/children.ts";
+import { type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
 import { findRoot, type Root, refusalOf, requireRoot, rootKeys } from "../../rows/root.ts";
 import type { RowKey } from "../../rows/row.ts";
 import { Scanner } from "../../rows/scanner.ts";
@@ -13,8 +13,10 @@ import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { Batches, type Ending } from "./batches.ts";
 import { Chain } from "./chain.ts";
-import { MOST_CONFLICTS, Opening } from "./opening.ts";
+import { Contention } from "./contention.ts";
+import { Opening } from "./opening.ts";
 import type { DescentState, Frame } from "./state.ts";
+import { targetsBelow } from "./targets.ts";
 
 const MOST_IDLE_PASSES = 3;
 /** A root that stays can be given new rows for ever. */
@@ -40,8 +42,7 @@ export class Descent<Part> implements Stepper {
   readonly #batches: Batches<Part>;
   readonly #opening: Opening;
   readonly #scanners = new WeakMap<Position, Scanner<ChildTarget>>();
-  /** Lock conflicts in a row. */
-  #conflicts = 0;
+  readonly #contention: Contention;
   /** What stopped the last update that a pass went on without. It explains a row that stays heavy. */
   #passedOver: Finding | undefined;
 
@@ -56,6 +57,7 @@ export class Descent<Part> implements Stepper {
     // A partition can be dropped, with a row that is in hand, under the same version.
     while (state.chain.some(({ name }) => !this.#graph.table(name.tableOid))) this.#chain.leave();
     this.#batches = new Batches(slice, root, state, ending);
+    this.#contention = new Contention(slice, this.#chain);
     this.#opening = new Opening(slice, root, state);
   }
 
@@ -89,7 +91,8 @@ export class Descent<Part> implements Stepper {
 
   async #continuePass(row: Frame, pass: Position): Promise<void> {
     const slice = this.#slice;
-    const scanner = this.#scanners.get(pass) ?? new Scanner(slice.engine.db, this.#targets(row));
+    const scanner =
+      this.#scanners.get(pass) ?? new Scanner(slice.engine.db, targetsBelow(this.#graph, row.name, this.#state));
     this.#scanners.set(pass, scanner);
     const commits = this.#state.commits;
     const outcome = await takeChunk<ChildTarget, Rollback>(scanner, pass, {
@@ -98,43 +101,20 @@ export class Descent<Part> implements Stepper {
       take: (chunk, care) => this.#batches.takeChunk(chunk, care),
       notice: (finding) => slice.notice(finding),
     });
-    if (this.#state.commits > commits) this.#conflicts = 0;
+    if (this.#state.commits > commits) this.#contention.end();
     if (outcome === "end") row.pass = undefined;
     else if (outcome !== "more") await this.#passOver(row, pass, outcome);
-  }
-
-  /** Rows that go only by cascade wait for the row's own DELETE. */
-  #targets({ name }: Frame): ChildTarget[] {
-    const graph = this.#graph;
-    const edges = graph.edgesTo(tableOf(graph, name.tableOid));
-    const waiting = {
-      cascade: this.#state.cascadeOnly,
-      protect: this.#state.guarded,
-      clear: [],
-      rewrite: [] as string[],
-    };
-    const direct = edges.filter(
-      ({ foreignKey, physical }) => !waiting[foreignKey.role]?.some((label) => label === physical.label),
-    );
-    return childTargets(graph, direct, name).map((target) => ({
-      ...target,
-      allowsRanges: true,
-      firstRows: firstRows(graph, target.edge.physical),
-    }));
   }
 
   /** For a chunk that no smaller one would replace. */
   async #passOver(row: Frame, pass: Position, { chunk, rollback }: Stuck<ChildTarget, Rollback>): Promise<void> {
     if (rollback.reason === "strayed") return this.#chain.leave();
     if (rollback.reason === "protected") throw this.#refusal(row, rollback);
-    if (rollback.reason === "busy") return this.#waitForPath(row, rollback);
-    if (rollback.reason === "locked") this.#chain.noteLockedRow();
-    // A locked row is passed over. If the lock is on a row below it and lasts, it is split until that row stands alone.
-    if (rollback.reason === "locked" && (rollback.details.lockOf || !this.#state.wasContended)) {
-      // After several locked rows in a row, the rest of their table is left for the next pass.
-      pass.cursor = ++this.#conflicts % MOST_CONFLICTS === 0 ? chunk.afterTable : chunk.after();
-      return this.#slice.waitForLock();
-    }
+    if (rollback.reason === "busy") return this.#contention.waitForPath(row, rollback);
+    if (rollback.reason === "locked" && (await this.#contention.passOver(pass, chunk, rollback))) return;
+    // The row in hand has its DELETE rehearsed before any row below it goes, and the objection may be to that.
+    if (rollback.details.finding && (await this.#goesByCascade(row.name, row.via, rollback)))
+      return this.#chain.postpone(row);
 
     const { rows, target } = chunk.parts[0] as (typeof chunk.parts)[number];
     const via = target.edge.foreignKey.role === "cascade" ? target.edge.foreignKey.id : undefined;
@@ -154,7 +134,7 @@ export class Descent<Part> implements Stepper {
   async #tryRow(row: Frame): Promise<void> {
     const rollback = await this.#batches.deleteRow(row.name, this.#careFor(row));
     if (!rollback) return;
-    if (rollback.details.lockOf) return this.#waitForPath(row, rollback);
+    if (rollback.details.lockOf) return this.#contention.waitForPath(row, rollback);
     if (rollback.reason === "strayed") return this.#chain.leave();
     if (await this.#goesByCascade(row.name, row.via, rollback)) return this.#chain.postpone(row);
     if (rollback.isFinal) throw this.#refusal(row, rollback);
@@ -165,15 +145,6 @@ export class Descent<Part> implements Stepper {
     else await this.#passAgainOrGiveUp(row, rollback);
   }
 
-  /** Each try waits longer. After the longest, the rest of the root has its turn. */
-  #waitForPath(row: Frame, { details }: Rollback): Promise<void> {
-    if (details.lockOf !== "root" && ++this.#conflicts % MOST_CONFLICTS === 0) {
-      this.#chain.noteLockedRow();
-      this.#chain.postpone(row);
-    }
-    return this.#slice.waitForLock();
-  }
-
   async #tryRoot(root: Frame): Promise<boolean> {
     const isEmptied = this.#isEmptied(root);
     const isUnbounded = isEmptied && this.#chain.hasWaitingRows;
@@ -182,7 +153,7 @@ export class Descent<Part> implements Stepper {
     if (rollback.isFinal) throw this.#refusal(root, rollback);
     if (rollback.isContention || this.#chain.isContended) await this.#slice.waitForLock();
     if (!rollback.isContention) await (isEmptied ? this.#passAgainOrGiveUp(root, rollback) : this.#startPass(root));
-    else if (rollback.reason === "locked" && ++this.#conflicts % MOST_CONFLICTS === 0) await this.#startPass(root);
+    else if (rollback.reason === "locked" && this.#contention.lasts()) await this.#startPass(root);
     return false;
   }
 

@@ -9,14 +9,12 @@ import { rowByKey, tablesOf } from "../../rows/select.ts";
 import { attempt } from "../attempt.ts";
 import type { Rollback } from "../batch/rollback.ts";
 import type { Slice } from "../slice.ts";
+import { MOST_CONFLICTS } from "./contention.ts";
 import type { DescentState } from "./state.ts";
 
 /** `drained`: the root has gone whole. `cleared`: it may be split. */
 type Outcome = "drained" | "cleared" | "pending";
 type DeleteWhole = () => Promise<Rollback | undefined>;
-
-/** After this many lock conflicts, even a light row is split: a smaller batch needs fewer locks at once. */
-export const MOST_CONFLICTS = 3;
 
 /** What comes before the first split. A root that fits is one native DELETE, and any other must pass the preflight. */
 export class Opening {
@@ -55,7 +53,7 @@ export class Opening {
     throw refusalOf(this.#root, findings);
   }
 
-  /** Gives nothing if the root does not go so. A locked row is waited for, unless splitting may get past it. */
+  /** Gives nothing if the root does not go so. A locked row is waited for, unless splitting, which needs fewer locks at once, may get past it. */
   async #tryWhole(native: DeleteWhole | undefined, maySplit: boolean): Promise<Outcome | undefined> {
     if (!native) return undefined;
     const rollback = await native();
