@@ -340,29 +340,32 @@ const TASKS = (test: string) => `
   CREATE TABLE a_steps (task_id int REFERENCES a_tasks ON DELETE CASCADE);
   INSERT INTO a_tasks VALUES (1, 1); INSERT INTO a_steps VALUES (1);`;
 
-async function skipBefore(major: number, skip: () => never) {
-  const [row] = await (await createDatabase("")).query("SHOW server_version_num");
-  if (Number(row?.server_version_num) < major * 10_000) skip();
+const HAS_ICU = "EXISTS (SELECT FROM pg_collation WHERE collprovider = 'i' AND collname = 'und-x-icu')";
+const IS_18 = "current_setting('server_version_num')::int >= 180000";
+
+async function skipUnless(condition: string, skip: () => never) {
+  const [row] = await (await createDatabase("")).query(`SELECT ${condition} AS holds`);
+  if (!row?.holds) skip();
 }
 
 test.for([
   [
     "a collation that ignores case",
-    14,
+    HAS_ICU,
     `CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
     ${CODES("text COLLATE ci", "('Ab', 1), ('Cd', 2)", "('AB', 1), ('CD', 1)")}`,
   ],
-  ["padding", 14, CODES("char(5)", "('a', 1), ('b', 2)", "('a  ', 1), ('b ', 1)", "varchar(5)")],
-  ["a period that several rows cover", 18, RATES],
+  ["padding", "true", CODES("char(5)", "('a', 1), ('b', 2)", "('a  ', 1), ('b ', 1)", "varchar(5)")],
+  ["a period that several rows cover", IS_18, RATES],
   [
     "a foreign key that is not enforced",
-    18,
+    IS_18,
     "ALTER TABLE issues ADD author int DEFAULT 9 REFERENCES users NOT ENFORCED;",
   ],
-  ["a CHECK that reads the parent", 14, TASKS("int CHECK (is_named(project_id))")],
-  ["a domain that reads the parent", 14, TASKS("named")],
-] as const)("a restore accepts what the server does: %s", async ([, major, more], { skip }) => {
-  await skipBefore(major, skip);
+  ["a CHECK that reads the parent", "true", TASKS("int CHECK (is_named(project_id))")],
+  ["a domain that reads the parent", "true", TASKS("named")],
+] as const)("a restore accepts what the server does: %s", async ([, condition, more], { skip }) => {
+  await skipUnless(condition, skip);
   for (const batchSize of [8, 1_000]) {
     const { db, before } = await drained(more, { batchSize });
     await undo(db);
@@ -371,7 +374,7 @@ test.for([
 });
 
 test("a restore refuses a period of which a part has gone", async ({ skip }) => {
-  await skipBefore(18, skip);
+  await skipUnless(IS_18, skip);
   const { db } = await drained(RATES, { batchSize: 1_000 });
   await db.query("UPDATE rates SET during = '[6,9)'");
   await expect(undo(db)).rejects.toMatchObject({ kind: "refused", code: "parent_gone" });
