@@ -7,7 +7,7 @@ import { sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
 import { validatePlaceholder } from "./detach.ts";
-import { type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
+import { areUnchanged, type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
 import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import { Graph } from "./graph.ts";
 import { findTable, resolutionQuery } from "./names.ts";
@@ -43,6 +43,8 @@ export interface Schema {
   readonly tableOf: TableLookup;
   /** Whether its names and wildcard links still stand for the same tables, which no fingerprint shows. */
   hasSameNames(): Promise<boolean>;
+  /** The same, and in the same round trip whether `tables` and the partitions and heirs of `parents` are as they were. */
+  holdsFor(tables: readonly Table[], parents: readonly Table[]): Promise<boolean>;
 }
 
 /** `others` are further tables for `tableOf`, each with the setting that names it. */
@@ -101,6 +103,12 @@ export function loadSchema(
       tableOf,
       hasSameNames: async () =>
         (await db.withConnection((later) => later.value(namesQuery))) === names && (await hasSameLinks()),
+      async holdsFor(some, parents): Promise<boolean> {
+        const [now, found] = await db.withConnection((later) =>
+          later.all([fingerprintQuery(some, parents), namesQuery]),
+        );
+        return areUnchanged(fingerprints, some, now?.rows ?? []) && found?.rows[0]?.[0] === names && hasSameLinks();
+      },
     };
   };
   return db.read(load, undefined, LONG_READ_LIMITS);

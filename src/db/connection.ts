@@ -15,6 +15,7 @@ export class Connection {
   readonly comment = currentComment();
   inTransaction = false;
   #queued: { statement: Sql; onResult?: (result: Result) => void }[] = [];
+  #isBeginQueued = false;
   #begunAt = 0;
   #endsAt: number | undefined;
   #names = 0;
@@ -24,6 +25,7 @@ export class Connection {
   }
 
   begin(mode: TransactionMode, limits: Limits): void {
+    this.#isBeginQueued = !this.inTransaction;
     this.inTransaction = true;
     this.#begunAt = performance.now();
     this.#queued.push(...beginStatements(mode, limits).map((statement) => ({ statement })));
@@ -74,6 +76,7 @@ export class Connection {
   async flush(): Promise<void> {
     const queued = this.#queued.splice(0);
     if (queued.length === 0) return;
+    this.#isBeginQueued = false;
     const pipeline = new Pipeline(
       queued.map(({ statement }) => statement),
       this.comment,
@@ -129,6 +132,13 @@ export class Connection {
     const outcome = await work().catch((error: Error) => (isExpected(error) ? error : Promise.reject(error)));
     for (const verb of ["ROLLBACK TO", "RELEASE"]) this.#queued.push({ statement: raw(`${verb} ${savepoint}`) });
     return outcome;
+  }
+
+  /** Costs no round trip if the server has not heard of the transaction. */
+  async rollBack(): Promise<void> {
+    const isOpen = this.inTransaction && !this.#isBeginQueued;
+    this.inTransaction = false;
+    if (isOpen) await this.client.query("ROLLBACK");
   }
 
   async commit(): Promise<void> {

@@ -49,8 +49,7 @@ export class Database {
       if (endsSession(error)) markBroken();
       throw error;
     } finally {
-      if (connection.inTransaction) await connection.client.query("ROLLBACK").catch(markBroken);
-      connection.inTransaction = false;
+      await connection.rollBack().catch(markBroken);
       if (!isBroken) connection.client.off("error", markBroken);
       pooled?.release(isBroken);
     }
@@ -76,6 +75,14 @@ export class Database {
   /** For one statement that may take long, outside a slice: it waits for locks, and may run `work` more than once. */
   readAtLength<Result>(work: (tx: Connection) => Promise<Result>): Promise<Result> {
     return outwaitLocks(() => this.read(work, undefined, LONG_READ_LIMITS));
+  }
+
+  /** The same for a query's first value, in one round trip. undefined if it gives no row. */
+  valueAtLength(query: Sql, settings: Record<string, string> = {}): Promise<string | null | undefined> {
+    return this.readAtLength(async (tx) => {
+      for (const [name, value] of Object.entries(settings)) tx.set(name, value);
+      return (await tx.all([query], true))[0]?.rows[0]?.[0];
+    });
   }
 
   /** Two drains on one client would share their transactions. */

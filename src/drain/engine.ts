@@ -78,8 +78,9 @@ export class Engine {
     return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
   }
 
-  async isCurrent(schema: Schema): Promise<boolean> {
-    return (await this.hasSameTables(schema)) && schema.hasSameNames();
+  isCurrent(schema: Schema): Promise<boolean> {
+    const tables = [...schema.graph.tables];
+    return schema.holdsFor(tables, tables);
   }
 
   /** Enough within a slice, which has checked the names at its start. */

@@ -74,10 +74,7 @@ export async function oldestOverdue(
             FROM (SELECT ${time.value} AS oldest ${rows} ORDER BY 1 LIMIT 1) found`
       : sql`SELECT NULL ${rows} LIMIT 1`;
   try {
-    const [[seconds] = []] = await engine.db.readAtLength((tx) => {
-      tx.set("enable_seqscan", String(!time?.column || !!newest));
-      return tx.rows<[string | null]>(query);
-    });
+    const seconds = await engine.db.valueAtLength(query, { enable_seqscan: String(!time?.column || !!newest) });
     return typeof seconds === "string" ? Math.ceil(Number(seconds)) : seconds;
   } catch (error) {
     if (isTimeout(error)) return null;

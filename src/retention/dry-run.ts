@@ -11,7 +11,7 @@ import { candidatesOf } from "./candidates.ts";
 import { DryPass } from "./dry-pass.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
 import { narrowList } from "./listing.ts";
-import { countIfExpired, holdsTimeless, partitionsToDrop } from "./partitions/find.ts";
+import { countIfExpired, partitionsToDrop, timelessQuery } from "./partitions/find.ts";
 import { startRun } from "./phases.ts";
 import { type Expiry, findPolicy, isCandidate, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
 import { overdueSeconds } from "./run.ts";
@@ -81,7 +81,7 @@ async function foreseeDrops(
   let detachedRows = 0;
   for (const partition of await partitionsToDrop(tx, own, run)) {
     const rows = partition.stage === "attached" ? 0 : await countIfExpired(tx, own, partition, run.cutoff);
-    if (rows === undefined || (await holdsTimeless(tx, own, partition))) continue;
+    if (rows === undefined || (await tx.value(timelessQuery(own, partition)))) continue;
     names.push(partition.sqlName);
     detachedRows += rows;
   }

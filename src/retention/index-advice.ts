@@ -3,7 +3,7 @@ import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { accessByTime, BY_BITMAP, planOf } from "./access.ts";
+import { accessByTime, BY_BITMAP, learnAccess, planOf } from "./access.ts";
 import { hasGroupIndex } from "./newest.ts";
 import type { Expiry } from "./policy.ts";
 import { isImmutable } from "./shifting.ts";
@@ -17,6 +17,7 @@ export async function indexFindings(tx: Connection, expiry: Expiry): Promise<Fin
   const { source, time, newest, where, expiresAt } = expiry;
   // No index can hold what depends on more than the row.
   if (!newest && !(await isImmutable(tx, source, time ? expiresAt : where))) return [];
+  if (time && !newest) await learnAccess(tx, expiry, time, source.physicalTables);
   const statements: string[] = [];
   for (const physical of source.physicalTables) {
     const definition = await missingIndex(tx, expiry, physical);

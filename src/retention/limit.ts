@@ -48,6 +48,6 @@ export function foreseenSizeFindings(db: Database, run: Run, sweep: Expiry, own:
 async function excess(db: Database, { limit }: Run, { source }: Expiry, where: Sql): Promise<Finding[]> {
   if (!limit) return [];
   const query = sql`SELECT 1 FROM ${from(source)} WHERE ${where} OFFSET ${limit.rows} LIMIT 1`;
-  if (!(await db.readAtLength((tx) => tx.value(query)))) return [];
+  if (!(await db.valueAtLength(query))) return [];
   return [finding("too_many_rows", { table: source.table.label, maxRows: limit.rows })];
 }

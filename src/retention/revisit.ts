@@ -40,6 +40,7 @@ export async function revisitAfter(engine: Engine, state: RunState, last: PhaseR
   const left = isListed
     ? rowsIn(await listExpired(engine, state, { schema, expiry }))
     : await countExpired(engine, state, expiry);
+  if (!isListed && !expiry.link) state.hasLeftNone = left === 0;
   const skipped = total(last.skippedByKey);
   const hasDeleted = total(last.deletedByTable) > 0;
   const revisit: Phase = { ...phase, name: "revisit", rowsLeft: left, partitions: undefined };
@@ -58,7 +59,7 @@ export async function revisitAfter(engine: Engine, state: RunState, last: PhaseR
 async function countExpired(engine: Engine, { run, findings }: RunState, expiry: Expiry): Promise<number | undefined> {
   const query = sql`SELECT count(*) FROM ${from(expiry.source)} WHERE ${isExpired(expiry, run.cutoff)}`;
   try {
-    return Number(await engine.db.readAtLength((tx) => tx.value(query)));
+    return Number(await engine.db.valueAtLength(query));
   } catch (error) {
     if (!isTimeout(error)) throw error;
     findings.push(finding("rows_not_counted", { setting: expiry.setting, toIndex: subjectOf(expiry) }));

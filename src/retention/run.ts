@@ -85,7 +85,8 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
       if (signal.aborted)
         throw new DrainError("failed", "interrupted", `Policy ${policy} stopped after a batch. Run it again to go on.`);
     }
-    return outcome(await overdueAfter(engine, run, history, findings), await failureOf(engine, run, history));
+    const overdue = state.hasLeftNone ? 0 : await overdueAfter(engine, run, history, findings);
+    return outcome(overdue, await failureOf(engine, run, history));
   } catch (cause) {
     const error = toDrainError(cause);
     return outcome(null, rowsChanged(tallyOf(history)) > 0 ? afterChanges(error) : error);

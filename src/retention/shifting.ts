@@ -58,15 +58,16 @@ export function reads(expiry: Expiry, { name }: Column): boolean {
 export async function isImmutable(tx: Connection, source: Source, where: string | undefined): Promise<boolean> {
   if (where === undefined) return true;
   if (CLOCK_LITERAL.test(where)) return false;
-  await tx.script("SET LOCAL constraint_exclusion = on");
+  tx.set("constraint_exclusion", "on");
   const plan = await tx.value(sql`
     EXPLAIN (FORMAT JSON) SELECT FROM ${from(source)} WHERE ${condition(where)} IS NULL AND ${condition(where)} IS NOT NULL`);
-  await tx.script("SET LOCAL constraint_exclusion TO DEFAULT");
+  tx.set("constraint_exclusion", "DEFAULT");
   if (JSON.parse(plan as string)[0].Plan["One-Time Filter"] !== "false") return false;
   const called = [...where.matchAll(/([\p{L}\p{N}_$]+)"?\s*\(/gu)].flatMap(([, name = ""]) => [
     name,
     name.toLowerCase(),
   ]);
+  if (called.length === 0) return true;
   return !(await tx.value(sql`
     SELECT 1 FROM pg_proc JOIN pg_language l ON l.oid = prolang
     WHERE proname = ANY (${called}::name[]) AND pronamespace <> 'pg_catalog'::regnamespace AND lanname NOT IN ('c', 'internal')`));

@@ -29,7 +29,9 @@ type TaskState = z.infer<typeof stateSchema>;
 
 /** Runs one slice of a task. A VACUUM cannot be sliced, and takes as long as it takes. */
 export function runTask(engine: Engine, run: Run, task: Task, options: SliceOptions = {}): Promise<DrainResult> {
-  const state = stateSchema.parse(options.state ?? { format: 1, window: {}, sweep: startSweep() });
+  const state: TaskState = options.state
+    ? stateSchema.parse(options.state)
+    : { format: 1, window: {}, sweep: startSweep() };
   const beforeCommit: Observer["beforeCommit"] = async (tx, batch) => {
     const isWanted = findPolicy(engine.config, run.policy).vacuum && !("drop" in task);
     const partitions = isWanted ? await partitionsThatLostRows(tx, slice.schema.graph, batch) : [];

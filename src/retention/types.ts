@@ -23,6 +23,8 @@ export interface RunState {
   readonly run: Run;
   readonly findings: Finding[];
   readonly lists: Lists;
+  /** The count after the last pass over the policy's table found no expired row. */
+  hasLeftNone?: boolean;
 }
 
 export interface Phase {

@@ -5,7 +5,7 @@ import type { Database } from "../db/database.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import type { RowRange, RowRanges } from "../drain/sweep/ranges.ts";
-import { type Access, accessByTime } from "./access.ts";
+import { accessByTime } from "./access.ts";
 import { type Expiry, isCandidate } from "./policy.ts";
 import type { TimeColumn } from "./time-column.ts";
 
@@ -34,9 +34,6 @@ export interface Range {
 /** Smaller chunks share a window, and take its rows by ctid. */
 const FEWEST_WINDOW_ROWS = 1_000;
 
-/** Each expiry has table objects of its own, and gets new ones when an index comes or goes. */
-const knownAccess = new WeakMap<Table, Access | undefined>();
-
 /**
  * Cuts a range of time into windows of a bounded number of rows, spared ones included, each starting where the last
  * one ended. Ties stay in one window, however many they are.
@@ -61,9 +58,7 @@ export class Windows implements RowRanges {
   async range(chunkRows: number): Promise<RowRange | undefined> {
     if (this.#state.isDone) return undefined;
     const { expiry, time, physical, newestFirst } = this.#range;
-    if (!knownAccess.has(physical))
-      knownAccess.set(physical, await this.#db.read((tx) => accessByTime(tx, expiry, time, physical)));
-    const access = knownAccess.get(physical);
+    const access = await this.#db.read((tx) => accessByTime(tx, expiry, time, physical));
     let rows: number | undefined;
     if (this.#state.end === undefined) {
       // Within a window the order is physical, so going newest first takes a window for each chunk.

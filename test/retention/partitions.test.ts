@@ -112,6 +112,20 @@ test("a trigger that a partition gets while another is dropped keeps it", async 
   expect([await tables(db), await db.count("jobs_3")]).toEqual(["0123", 5]);
 });
 
+test.for([
+  ["CREATE PUBLICATION feed FOR TABLE jobs_3", "publication feed needs its rows"],
+  ["CREATE VIEW report AS TABLE jobs_3", "depends on it"],
+] as const)("so does what no change of the table shows: %s", async ([statement, obstacle]) => {
+  const db = await createDatabase(`${jobs()} ALTER TABLE jobs_3 REPLICA IDENTITY FULL`);
+  const observer = duringBatch(
+    () => db.query(statement),
+    ({ deletedByTable }) => "public.jobs" in deletedByTable,
+  );
+  expect((await expire(db, DROP, {}, { observer })).deletedByTable).toEqual({ "public.jobs": 13 });
+  expect([await tables(db), await db.count("jobs_3")]).toEqual(["0123", 0]);
+  expect(JSON.stringify(await checkPolicy(engineFor(db, DROP), "old"))).toContain(obstacle);
+});
+
 test("a role that does not own the partitions deletes their rows", async () => {
   const db = await createDatabase(jobs());
   const role = await db.createRole();

@@ -29,7 +29,7 @@ export async function listRows(tx: Connection, listing: Listing): Promise<{ list
   tx.set("enable_seqscan", "on");
   // Or else the plan is the one that gives the first tenth of the rows soonest.
   tx.set("cursor_tuple_fraction", 1);
-  await tx.rows(sql`
+  tx.queue(sql`
     DECLARE pgdrain_list NO SCROLL CURSOR FOR SELECT ${raw(outputs.join(", "))} FROM ${listing.from ?? from(source)}
     WHERE ${where} ${order ? sql`ORDER BY ${order}` : raw("")}`);
 
@@ -50,7 +50,7 @@ export async function listRows(tx: Connection, listing: Listing): Promise<{ list
     // The server reads on while we write.
     [rows] = await Promise.all([fetch(), setImmediate().then(() => write(some))]);
   }
-  await tx.script("CLOSE pgdrain_list");
+  tx.queue(raw("CLOSE pgdrain_list"));
   return { lists: writer.flush(), isCut: rows.length > 0 };
 }
 

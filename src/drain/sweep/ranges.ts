@@ -77,12 +77,14 @@ export class RangeScanner {
     if (!this.#inHand) {
       const range = await this.#ranges.range(chunkSize(position.pace ?? START_PACE, work.rows));
       if (!range) return "end";
+      // With nothing below the rows, the pace's own start is small enough.
+      const isUntried = !position.pace && this.#graph.foreignKeysTo(physical).length > 0;
       const target = {
         name: "",
         rows: { source: this.#source, physical, where: range.where },
         hasIndex: range.hasIndex,
         allowsRanges: range.rows === undefined,
-        firstRows: position.pace ? undefined : firstRows(this.#graph, physical),
+        firstRows: isUntried ? firstRows(this.#graph, physical) : undefined,
       };
       this.#inHand = { range, target, scanner: new Scanner(this.#db, [target]) };
     }

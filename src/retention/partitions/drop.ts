@@ -1,5 +1,4 @@
 import { z } from "zod";
-import { areUnchanged, fingerprintQuery } from "../../catalog/fingerprint.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isConnectionLoss, isLockConflict, isRejection, messageOf } from "../../db/errors.ts";
 import { raw, sql } from "../../db/sql.ts";
@@ -12,7 +11,7 @@ import { SchemaChanged } from "../../rows/select.ts";
 import type { Resolved } from "../policy.ts";
 import type { Run } from "../types.ts";
 import { ownsSession, setForSession } from "../vacuum-session.ts";
-import { countIfExpired, holdsTimeless, partitionsToDrop } from "./find.ts";
+import { countIfExpired, partitionsToDrop, stillToDrop, timelessQuery } from "./find.ts";
 import { family, mark, markedPartitions, type Partition, unmark } from "./mark.ts";
 
 export const dropStateSchema = z.object({
@@ -33,6 +32,8 @@ export class PartitionDropper implements Stepper {
   readonly #resolved: Resolved;
   readonly #run: Run;
   readonly #state: DropState;
+  /** What is left of the last list. To list all the partitions at each step would take the square of their number. */
+  #upcoming: Partition[] | undefined;
 
   /** Moves `state` on in place. */
   constructor(slice: Slice, resolved: Resolved, run: Run, state: DropState) {
@@ -44,8 +45,7 @@ export class PartitionDropper implements Stepper {
 
   async step(): Promise<boolean> {
     const [slice, state] = [this.#slice, this.#state];
-    const all = await slice.engine.db.read((tx) => partitionsToDrop(tx, this.#resolved, this.#run));
-    const partition = all.find(({ oid }) => !state.passed.includes(oid));
+    const partition = await this.#next();
     await this.#requireUnchanged(partition);
     if (!partition) return true;
     slice.activity = `it is dropping ${partition.sqlName}`;
@@ -54,6 +54,7 @@ export class PartitionDropper implements Stepper {
       await this.#advance(partition);
     } catch (error) {
       if (!isLockConflict(error) && !isRejection(error)) throw error;
+      this.#upcoming = undefined;
       const now = await this.#afterFailure(partition);
       if (isRejection(error) || state.waitedMs > slice.engine.config.budget.time) this.#giveUp(now, messageOf(error));
       else await slice.waitForLock();
@@ -62,25 +63,34 @@ export class PartitionDropper implements Stepper {
     return false;
   }
 
+  async #next(): Promise<Partition | undefined> {
+    const { db } = this.#slice.engine;
+    // The drops have changed the schema, and a last look is worth taking only with the new one.
+    if (this.#upcoming?.length === 0) await this.#slice.requireCurrentSchema();
+    const listed = this.#upcoming?.shift();
+    const next = listed && (await db.read((tx) => stillToDrop(tx, this.#resolved, listed)));
+    if (next) return next;
+    const all = await db.read((tx) => partitionsToDrop(tx, this.#resolved, this.#run));
+    this.#upcoming = all.filter(({ oid }) => !this.#state.passed.includes(oid));
+    return this.#upcoming.shift();
+  }
+
   /** Each drop changes the schema. To read all of it again after each would take the square of the partitions. */
   async #requireUnchanged(partition: Partition | undefined): Promise<void> {
-    const { graph, fingerprints, hasSameNames } = this.#resolved.schema;
+    const { graph, fingerprints, holdsFor } = this.#resolved.schema;
     const table = partition?.stage === "attached" && graph.table(partition.oid);
     if (!table) return this.#slice.requireCurrentSchema();
     const own = family(table).filter(({ oid }) => fingerprints.has(oid));
-    const tables = [...table.partitionOf, ...own];
-    const rows = await this.#slice.engine.db.withConnection((connection) =>
-      connection.rows(fingerprintQuery(tables, own)),
-    );
-    if (!areUnchanged(fingerprints, tables, rows) || !(await hasSameNames())) throw new SchemaChanged();
+    if (!(await holdsFor([...table.partitionOf, ...own], own))) throw new SchemaChanged();
   }
 
   /** It goes on to the end, so that a slice does not stop between two stages. */
   async #advance(partition: Partition): Promise<void> {
     const { db } = this.#slice.engine;
     if (partition.stage === "attached") {
-      if (await db.read((tx) => holdsTimeless(tx, this.#resolved, partition), undefined, LONG_READ_LIMITS))
-        return this.#giveUp(partition, "it holds rows with no time, which never expire");
+      const query = timelessQuery(this.#resolved, partition);
+      const [timeless] = await db.read((tx) => tx.all([query], true), undefined, LONG_READ_LIMITS);
+      if (timeless?.rowCount) return this.#giveUp(partition, "it holds rows with no time, which never expire");
       await this.#detach(partition);
     }
     if (partition.stage === "pending") {
@@ -97,7 +107,8 @@ export class PartitionDropper implements Stepper {
     await this.#commit(async (tx) => {
       // The server has no concurrent DETACH beside a default partition, and only a session can give one a lock timeout.
       const hasDefault = sql`SELECT 1 FROM pg_partitioned_table WHERE partrelid = ${partition.parentOid} AND partdefid <> 0`;
-      isConcurrent = !(await tx.value(hasDefault)) && (await ownsSession(tx));
+      tx.queue(hasDefault, ({ rowCount }) => (isConcurrent = rowCount === 0));
+      isConcurrent = (await ownsSession(tx)) && isConcurrent;
       await tx.all([mark(partition), ...(isConcurrent ? [] : [raw(detachStatement(partition))])]);
     });
     if (!isConcurrent) return;
@@ -112,7 +123,7 @@ export class PartitionDropper implements Stepper {
     const { sqlName, parentName, bound } = partition;
     let objection: string | undefined;
     await this.#commit(async (tx) => {
-      await tx.rows(raw(`LOCK TABLE ${sqlName} IN ACCESS EXCLUSIVE MODE`));
+      tx.queue(raw(`LOCK TABLE ${sqlName} IN ACCESS EXCLUSIVE MODE`));
       if ((await this.#marked(tx, partition))?.stage !== "detached") return undefined;
       const rows = await countIfExpired(tx, this.#resolved, partition, this.#run.cutoff);
       const outcome = rows === undefined ? undefined : await attemptDrop(tx, sqlName);
@@ -135,9 +146,10 @@ export class PartitionDropper implements Stepper {
     const transaction = async (tx: Connection): Promise<void> => {
       tx.begin("READ COMMITTED", COUNT_LIMITS);
       await slice.backoff.watchForBlocker(tx, slice.engine.db.pool);
+      let transactionId: string | undefined;
+      tx.queue(raw("SELECT pg_current_xact_id()"), ({ rows }) => (transactionId = rows[0]?.[0]));
       const rows = await work(tx);
       if (rows) batch.deletedByTable = { [table]: rows };
-      const transactionId = await tx.value(raw("SELECT pg_current_xact_id()"));
       await slice.observer.beforeCommit?.(tx.client, batch);
       sentId = transactionId;
       await tx.commit();
@@ -151,8 +163,7 @@ export class PartitionDropper implements Stepper {
   }
 
   async #marked(tx: Connection, { oid }: Partition): Promise<Partition | undefined> {
-    const marked = await markedPartitions(tx, this.#resolved.expiry.source.table, this.#run.policy);
-    return marked.find((each) => each.oid === oid);
+    return (await markedPartitions(tx, this.#resolved.expiry.source.table, this.#run.policy, oid))[0];
   }
 
   /** Gives the partition as it is now. One that is still attached loses its mark, in case somebody detaches it to keep it. */

@@ -2,7 +2,7 @@ import { deleteTriggers, wholeTable } from "../../catalog/tables.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Policy } from "../../config/schema.ts";
 import type { Connection } from "../../db/connection.ts";
-import { raw, sql } from "../../db/sql.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
 import { type Finding, finding } from "../../findings/catalogue.ts";
 import { isCandidate, type Resolved } from "../policy.ts";
 import { family, markedPartitions, type Partition, readMark } from "./mark.ts";
@@ -27,10 +27,10 @@ interface RangeRecord extends Pick<TimeRange, "bound" | "comment" | "upper"> {
 }
 
 /** Outer partitions come before their own. */
-async function timeRanges(tx: Connection, resolved: Resolved): Promise<TimeRange[]> {
+async function timeRanges(tx: Connection, resolved: Resolved, among?: Table[]): Promise<TimeRange[]> {
   const { source, time } = resolved.expiry;
   if (source.table.kind !== "partitioned" || !time?.column) return [];
-  const tables = family(source.table).slice(1);
+  const tables = among ?? family(source.table).slice(1);
   tx.set("enable_seqscan", "on");
   const records = await tx.objects<RangeRecord>(sql`
     WITH published AS MATERIALIZED (
@@ -98,14 +98,27 @@ export async function partitionsToDrop(
   const outermost = expired.filter(({ table }) => !table.partitionOf.some((above) => tables.has(above)));
   const attached = outermost.map(({ table: { oid, sqlName }, parent, bound, comment }): Partition => {
     const names = { oid, sqlName, rootOid: source.table.oid, parentOid: parent.oid, parentName: parent.sqlName };
-    return { ...names, policy, bound, comment: (readMark(comment) ?? { comment }).comment, stage: "attached" };
+    return { ...names, policy, bound, comment: ownComment(comment), stage: "attached" };
   });
   return [...left, ...attached];
 }
 
+const ownComment = (comment: string | null): string | null => (readMark(comment) ?? { comment }).comment;
+
+/** One of `partitionsToDrop` as it is now, unless something has come to need it. Its bound is the caller's to check. */
+export async function stillToDrop(
+  tx: Connection,
+  resolved: Resolved,
+  partition: Partition,
+): Promise<Partition | undefined> {
+  const table = resolved.schema.graph.table(partition.oid);
+  const [range] = table && partition.stage === "attached" ? await timeRanges(tx, resolved, [table]) : [];
+  return range && !range.obstacle ? { ...partition, comment: ownComment(range.comment) } : undefined;
+}
+
 /** A range that has expired can hold rows that never do: a time of 0, or a UUID of another version. */
-export async function holdsTimeless(tx: Connection, { expiry }: Resolved, { sqlName }: Partition): Promise<boolean> {
-  return !!(await tx.value(sql`SELECT 1 FROM ${raw(sqlName)} WHERE NOT (${expiry.time?.isSet}) LIMIT 1`));
+export function timelessQuery({ expiry }: Resolved, { sqlName }: Partition): Sql {
+  return sql`SELECT 1 FROM ${raw(sqlName)} WHERE NOT (${expiry.time?.isSet}) LIMIT 1`;
 }
 
 /** undefined unless every one of them has expired. */

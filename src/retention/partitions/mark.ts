@@ -54,12 +54,18 @@ export function unmark(partition: Partition): Sql {
 }
 
 /** The partitions that a run of this policy has marked. Anyone can comment on a table, so only the root's owner is believed. */
-export async function markedPartitions(tx: Connection, root: Table, policy: string): Promise<Partition[]> {
+export async function markedPartitions(
+  tx: Connection,
+  root: Table,
+  policy: string,
+  onlyOid?: string,
+): Promise<Partition[]> {
   if (root.kind !== "partitioned") return [];
   const rows = await tx.rows<[string, string, string, string | null, string | null]>(sql`
     SELECT c.oid, format('%s.%I', relnamespace::regnamespace, relname), description, inhparent, inhdetachpending
     FROM pg_description JOIN pg_class c ON c.oid = objoid LEFT JOIN pg_inherits ON inhrelid = c.oid
     WHERE classoid = 'pg_class'::regclass AND objsubid = 0 AND starts_with(description, ${PREFIX})
+      AND objoid = coalesce(${onlyOid ?? null}::oid, objoid)
       AND relowner = (SELECT relowner FROM pg_class WHERE oid = ${root.oid}) ORDER BY 1`);
   return rows.flatMap(([oid, sqlName, comment, parentOid, isPending]) => {
     const found = readMark(comment);

@@ -1,0 +1,38 @@
+import pg from "pg";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { Database } from "../../src/db/database.ts";
+import { raw } from "../../src/db/sql.ts";
+import { createDatabase } from "../support/database.ts";
+import { expire, jobs, partitions } from "./support.ts";
+
+/** The text of each round trip that `work` takes. */
+async function tripsOf(work: () => Promise<unknown>): Promise<string[]> {
+  const query = vi.spyOn(pg.Client.prototype, "query");
+  onTestFinished(() => query.mockRestore());
+  query.mockClear();
+  await work();
+  return query.mock.calls.map(([sent]) => (sent as { text?: string }).text ?? String(sent));
+}
+
+test("a read is rolled back only if it has sent something", async () => {
+  const db = new Database((await createDatabase(jobs())).pool);
+  expect(await tripsOf(() => db.read(async () => {}))).toEqual([]);
+  expect((await tripsOf(() => db.read((tx) => tx.value(raw("SELECT 1"))))).slice(1)).toEqual(["ROLLBACK"]);
+});
+
+test.for(["btree", "brin"])("partitions that have not expired cost a run no round trip: %s", async (method) => {
+  const tripsWith = async (count: number) => {
+    const db = await createDatabase(`
+      CREATE TABLE jobs (id int, ended timestamptz) PARTITION BY RANGE (ended);
+      ${partitions("jobs", count)} CREATE INDEX ON jobs USING ${method} (ended)`);
+    const run = async () => expect((await expire(db, { olderThan: "1000 days" })).findings).toEqual([]);
+    return (await tripsOf(run)).length;
+  };
+  expect(await tripsWith(30)).toBe(await tripsWith(2));
+});
+
+test("a run that has counted no expired row does not look for the oldest", async () => {
+  const db = await createDatabase(jobs());
+  const trips = await tripsOf(async () => expect((await expire(db)).overdueSeconds).toBe(0));
+  expect(trips.at(-1)).toContain("SELECT count(*) FROM public.jobs");
+});
