@@ -38,13 +38,19 @@ const MOST_HOOK_BYTES = 8 * 2 ** 20;
 /** Too few rows to be worth splitting. */
 const FEW_ROWS = 10;
 
-function limitsFor(slice: Slice, { level, fixedMs = 0, isUnbounded }: Care): Limits {
+const tablesIn = ({ changes }: Draft): string[] => changes.map(({ rows }) => rows.source.table.label);
+
+function limitsFor(slice: Slice, draft: Draft, { level, fixedMs = 0, isUnbounded }: Care): Limits {
+  // Under the usual limits no chunk of such a table could commit, and so none could show that the cost is fixed.
+  const oneRowMs = Math.max(0, ...tablesIn(draft).map((label) => slice.slowRows.get(label) ?? 0));
   const committedRows = isUnbounded ? Number.POSITIVE_INFINITY : slice.engine.config.batchSize;
   return {
     rows: level === "counted" ? slice.lightRows : committedRows,
     committedRows,
     hookBytes: level === "lastResort" ? Number.POSITIVE_INFINITY : MOST_HOOK_BYTES,
-    milliseconds: TIMEOUTS[level === "tried" ? level : "counted"] + 2 * fixedMs,
+    milliseconds: TIMEOUTS[level === "tried" ? level : "counted"] + 2 * Math.max(fixedMs, oneRowMs),
+    // A long statement outlasts the deadlock check of whoever waits for it, so it must not be found waiting itself.
+    lockMs: oneRowMs > 0 ? 1 : undefined,
   };
 }
 
@@ -55,7 +61,7 @@ export async function lookBelow<Result>(
   care: Care,
   look: (tx: Connection, limit: number) => Promise<Result>,
 ): Promise<Result | Rollback> {
-  const limits = limitsFor(slice, care);
+  const limits = limitsFor(slice, draft, care);
   const read = (tx: Connection): Promise<Result> => {
     takeTurnForLocks(tx, new Scope(slice.schema, draft).locked);
     tx.limitTime(
@@ -85,9 +91,9 @@ export async function attempt<Part>(
   const hasBlockers = counted?.blockers.some(
     ({ foreignKey }) => foreignKey.role === "protect" || graph.canBeDoomed(foreignKey),
   );
-  const tables = draft.changes.map(({ rows }) => rows.source.table.label);
+  const tables = tablesIn(draft);
   const isFast = slice.schema.isFast && !care.isNative && !tables.some((label) => slice.heldBack.has(label));
-  const [isTrial, limits] = [care.level === "tried", limitsFor(slice, care)];
+  const [isTrial, limits] = [care.level === "tried", limitsFor(slice, draft, care)];
   let batch = { ...draft, isFast, isTrial, hasBlockers: hasBlockers ?? care.isUnbounded, limits };
   let outcome = await runBatch(slice, batch, next);
   // What the server objects to may be the fast path's doing, so the usual one has the last word.
@@ -102,9 +108,19 @@ export async function attempt<Part>(
   }
   const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;
   const isUnsplittable = care.level === "lastResort" || (isOneRow && counted.size <= FEW_ROWS);
-  if (!(outcome instanceof Rollback && outcome.reason === "timeout" && isUnsplittable)) return outcome;
-  // A long statement outlasts the deadlock check of whoever waits for it, so it must not be found waiting itself.
-  return runBatch(slice, { ...batch, limits: { ...batch.limits, milliseconds: TIMEOUTS.lastResort, lockMs: 1 } }, next);
+  const isSlowRow = outcome instanceof Rollback && outcome.reason === "timeout" && isUnsplittable;
+  if (isSlowRow)
+    outcome = await runBatch(
+      slice,
+      { ...batch, limits: { ...limits, milliseconds: TIMEOUTS.lastResort, lockMs: 1 } },
+      next,
+    );
+  if (outcome instanceof Rollback) return outcome;
+  for (const label of tables) {
+    if (outcome.milliseconds <= TIMEOUTS.counted) slice.slowRows.delete(label);
+    else if (isSlowRow) slice.slowRows.set(label, outcome.milliseconds);
+  }
+  return outcome;
 }
 
 /** Commits a change of state that comes with no change of rows. Says whether it did. */

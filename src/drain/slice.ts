@@ -25,6 +25,8 @@ export class Slice<State extends SavedState = SavedState> {
   activity = "it is looking for rows";
   /** By label: the server has objected to a batch on these tables that used `fastCascade`, and not to one without. */
   readonly heldBack = new Set<string>();
+  /** By label: how long a single row has taken, where that is more than a batch may and none has been quick since. */
+  readonly slowRows = new Map<string, number>();
   readonly inTurn = pLimit(1);
   #counts: Counts = NO_COUNTS;
   #partialRows: string[] = [];

@@ -149,6 +149,17 @@ test("nor does a policy's filter with a fixed cost", async () => {
   expect(fixedCosts()).not.toEqual([]);
 });
 
+test("nor does a fixed cost that is above a batch's usual time limit", async () => {
+  const db = await createDatabase(
+    PROJECTS +
+      below("projects", "notes", 100) +
+      trigger("recount", "AFTER DELETE ON notes", "PERFORM pg_sleep(0.76); RETURN NULL", "STATEMENT"),
+  );
+  const { options } = aFewDozenBatches();
+  const config = { batchSize: 60, budget: { time: "10 minutes" }, allowTriggers: ["notes.recount"] };
+  expect(await drain(db.pool, PROJECT, { ...config, ...options })).toMatchObject({ status: "completed" });
+});
+
 test("the preflight fires a statement trigger that cannot see its rows only once", async () => {
   const db = await createDatabase(`${PROJECTS} ${below("projects", "notes", 20_000)} CREATE SEQUENCE calls;
     ${trigger("recount", "AFTER DELETE ON notes", "PERFORM nextval('calls'); RETURN NULL", "STATEMENT")}`);
