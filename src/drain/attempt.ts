@@ -35,6 +35,8 @@ export interface Care {
 export type Draft = Omit<Batch, "limits" | "isFast">;
 
 const MOST_HOOK_BYTES = 8 * 2 ** 20;
+/** A long statement outlasts the deadlock check of whoever waits for it, so it must not be found waiting itself. */
+const SLOW_BATCH_LOCK_MS = 1;
 /** Too few rows to be worth splitting. */
 const FEW_ROWS = 10;
 
@@ -49,8 +51,7 @@ function limitsFor(slice: Slice, draft: Draft, { level, fixedMs = 0, isUnbounded
     committedRows,
     hookBytes: level === "lastResort" ? Number.POSITIVE_INFINITY : MOST_HOOK_BYTES,
     milliseconds: TIMEOUTS[level === "tried" ? level : "counted"] + 2 * Math.max(fixedMs, oneRowMs),
-    // A long statement outlasts the deadlock check of whoever waits for it, so it must not be found waiting itself.
-    lockMs: oneRowMs > 0 ? 1 : undefined,
+    lockMs: oneRowMs > 0 ? SLOW_BATCH_LOCK_MS : undefined,
   };
 }
 
@@ -112,7 +113,7 @@ export async function attempt<Part>(
   if (isSlowRow)
     outcome = await runBatch(
       slice,
-      { ...batch, limits: { ...limits, milliseconds: TIMEOUTS.lastResort, lockMs: 1 } },
+      { ...batch, limits: { ...limits, milliseconds: TIMEOUTS.lastResort, lockMs: SLOW_BATCH_LOCK_MS } },
       next,
     );
   if (outcome instanceof Rollback) return outcome;

@@ -34,7 +34,7 @@ const LONGEST_LISTED_PATH = 16;
 const pathLock = (rows: Selection): RowLock => ({ of: "path", query: rowsQuery(rows, "FOR SHARE") });
 
 /** Each row of the path below the root, if it still points at the one before. undefined for a path that is long or has a gap. */
-function stepsOf(graph: Graph, { root, path }: Anchor): Selection[] | undefined {
+function listPath(graph: Graph, { root, path }: Anchor): Selection[] | undefined {
   const isRoot = ({ name }: Anchor["path"][number]): boolean =>
     tablesOf(root).some(({ oid }) => oid === name.tableOid) && sameRow({ ...name, values: root.values }, name);
   const start = path.findLastIndex(isRoot);
@@ -60,8 +60,9 @@ export class AncestorPath {
   readonly #anchor: Anchor;
   readonly #vetoes: Vetoes;
   readonly #waits: LockWaits;
-  /** The rows between the root and the batch's own. Absent where they must be traced from below. */
-  readonly #steps: readonly Selection[] | undefined;
+  /** The rows between the root and the batch's own, or only the last where the rest must be traced from it. */
+  readonly #steps: readonly Selection[];
+  readonly #isTraced: boolean;
   /** The locks that have been queued and not yet granted. */
   readonly #pending: RowLock[] = [];
 
@@ -70,7 +71,9 @@ export class AncestorPath {
     this.#anchor = anchor;
     this.#vetoes = new Vetoes(schema.graph, anchor.released, counters);
     this.#waits = waits;
-    this.#steps = stepsOf(schema.graph, anchor);
+    const listed = listPath(schema.graph, anchor);
+    this.#steps = listed ?? [rowByKey(schema.graph, anchor.path.at(-1)?.name as RowKey)];
+    this.#isTraced = !listed;
   }
 
   get released(): readonly string[] {
@@ -86,8 +89,7 @@ export class AncestorPath {
   lockRoot(tx: Connection): boolean {
     const { root, ownLock } = this.#anchor;
     const rootLock = { of: "root", query: findRootQuery(root, this.takesRoot ? "FOR UPDATE" : "FOR SHARE") } as const;
-    const rest = this.takesRoot ? [] : (this.#steps ?? [this.#lastRow]).map(pathLock);
-    const first = this.#waits.first([rootLock, ...rest, ...(ownLock ? [ownLock] : [])]);
+    const first = this.#waits.first([rootLock, ...this.#steps.map(pathLock), ...(ownLock ? [ownLock] : [])]);
     if (first) {
       tx.set("lock_timeout", first.waitMs);
       this.#lock(tx, first.lock);
@@ -103,12 +105,12 @@ export class AncestorPath {
     const { path, ownLock } = this.#anchor;
     if (this.takesRoot) return;
     const locked: Row[] = [];
-    for (const step of this.#steps ?? [this.#lastRow])
+    for (const step of this.#steps)
       this.#lock(tx, pathLock(step), (rows) => {
         if (rows.length === 0) throw new Rollback("strayed");
         locked.push(...rows.map(rowReader(step.source)));
       });
-    if (!this.#steps) {
+    if (this.#isTraced) {
       await tx.flush();
       if ((await this.#lockDoomed(tx, locked.splice(0))).length === 0) throw new Rollback("strayed");
     }
@@ -151,10 +153,6 @@ export class AncestorPath {
     if (!isLockConflict(error)) return lock.of === "root" ? explainGuardError(this.#anchor.root, error) : error;
     this.#waits.timedOut(lock);
     return new Rollback(lock.of === "own" ? "locked" : "busy", { lockOf: lock.of });
-  }
-
-  get #lastRow(): Selection {
-    return rowByKey(this.#schema.graph, this.#anchor.path.at(-1)?.name as RowKey);
   }
 
   #lock(tx: Connection, lock: RowLock, onRows?: (rows: string[][]) => void): void {
