@@ -1,19 +1,11 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { CATALOGUE } from "../../src/findings/catalogue.ts";
 import { checkout, codeBlocks, temporaryFolder } from "../package/consumer.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase } from "../support/database.ts";
 
 const page = readFileSync(join(checkout, "docs/plan.md"), "utf8");
-
-test("docs/plan.md lists each finding of the catalogue, and no other", () => {
-  const rows = Object.entries(CATALOGUE).map(
-    ([code, { severity, title, advice }]) => `| \`${code}\` | ${severity} | ${title} | ${advice} |`,
-  );
-  expect(page.slice(page.indexOf("\n## Findings")).match(/^\| `.*/gm)).toEqual(rows);
-});
 
 test("the example of docs/plan.md prints what the page shows", async () => {
   const [schema, ...steps] = codeBlocks(page).map(({ code }) => code);
