@@ -1,10 +1,11 @@
 import { isUtf8 } from "node:buffer";
-import { existsSync, lstatSync, statSync } from "node:fs";
+import { existsSync, lstatSync, realpathSync, statSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { extname, join, resolve } from "node:path";
+import { dirname, extname, isAbsolute, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { parse, printParseErrorCode, visit } from "jsonc-parser";
 import { usageError } from "../errors.ts";
+import { OpenedFile } from "./extends.ts";
 import { type Config, parseConfig } from "./schema.ts";
 
 const CONFIG_FILES: readonly string[] = ["pg-drain.config.ts", "pg-drain.config.mjs", "pg-drain.config.json"];
@@ -40,7 +41,28 @@ function requireTrusted(file: string): void {
 }
 
 export async function loadConfig(file: string): Promise<Config> {
-  return parseConfig(await readConfig(file), file);
+  return parseConfig(await readWithExtends(file, []), file);
+}
+
+/** The file's value, with each path in `extends` opened. `above` are the files that led here. */
+async function readWithExtends(file: string, above: readonly string[]): Promise<unknown> {
+  const value = (await readConfig(file)) as { extends?: unknown } | null;
+  if (!Array.isArray(value?.extends)) return value;
+  const chain = [...above, file];
+  const open = async (entry: string): Promise<OpenedFile> => {
+    const path = isAbsolute(entry) ? entry : join(dirname(file), entry);
+    if (!existsSync(path)) {
+      const remedy = "A path starts from the folder of the file that names it.";
+      throw usageError("invalid_config", `Cannot use ${file}: extends: there is no file ${path}. ${remedy}`);
+    }
+    if (chain.some((earlier) => realpathSync(earlier) === realpathSync(path))) {
+      const circle = [...chain, path].join(" extends ");
+      throw usageError("invalid_config", `Cannot use ${file}: extends is circular: ${circle}. Remove one entry.`);
+    }
+    return new OpenedFile(path, await readWithExtends(path, chain));
+  };
+  const entries = value.extends.map((entry: unknown) => (typeof entry === "string" && entry ? open(entry) : entry));
+  return { ...value, extends: await Promise.all(entries) };
 }
 
 /** The file's value as it is written, not yet checked. */

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { usageError } from "../errors.ts";
 import { duration, positiveDuration } from "./duration.ts";
+import { extendedRules } from "./extends.ts";
 import type { AfterDelete, BeforeDelete, OnFinished } from "./hooks.ts";
 import { policy, policyName } from "./policy.ts";
 import { throttle } from "./throttle.ts";
@@ -51,16 +52,17 @@ const http = section({
   token: text.optional().describe("The bearer token for /v1, which needs one off loopback."),
 });
 
-/** The descriptions end up in config.schema.json, which test/config/json-schema.test.ts keeps in step. */
-export const configSchema = section({
-  $schema: z.string().optional(),
-  parents: z.record(text, parent).default({}).describe("The tables whose rows the queue may drain."),
-  batchSize: count.max(100_000).default(25_000).describe("The most rows that one commit changes."),
-  budget: budget.prefault({}).describe("The size of one slice, after which other work gets a turn."),
-  concurrency: count.max(64).default(4).describe("The slices that one worker runs at once."),
-  connections: count.max(16).default(1).describe("The connections that one slice deletes on."),
-  fastCascade: z.boolean().default(false).describe("Cascade set by set, with the server's foreign key triggers off."),
-  throttle: throttle.prefault({}).describe("When to slow down or wait."),
+const heldRows = section({
+  table: text.describe("The table, named as in SQL."),
+  where: text.describe("SQL that picks the rows that may not go, such as legal_hold."),
+});
+
+/** The lists that a file in `extends` may have too. */
+const lists = {
+  extends: z
+    .array(z.union([z.custom<object>((value) => typeof value === "object" && value !== null), text]))
+    .default([])
+    .describe("Files whose lists are added, such as ./pg-drain.rules.json; in the library, objects."),
   allowTriggers: z.array(text).default([]).describe("DELETE triggers that may fire in batches, as table.trigger."),
   follow: z.array(columns).default([]).describe("Foreign keys to treat as CASCADE, as table.column."),
   detach: z
@@ -71,6 +73,38 @@ export const configSchema = section({
     .array(section(link))
     .default([])
     .describe("References that have no foreign key; *.column stands for every table."),
+  protect: z
+    .array(z.union([columns, heldRows]))
+    .default([])
+    .describe("Foreign keys and links that block a delete on purpose, and rows that may not go in any way."),
+  ignore: z
+    .array(columns)
+    .default([])
+    .describe("Columns that are no reference, or whose rows stay on purpose; * stands for any table or column."),
+  export: section({
+    omit: z.array(text).default([]).describe("Columns that export leaves out, as table.column or table.*."),
+  })
+    .prefault({})
+    .describe("What the command export writes."),
+};
+
+const rulesFile = section({
+  $schema: z.string().optional(),
+  ...lists,
+  untranslated: z.array(text).default([]).describe("What the application does on a delete and no rule can say."),
+});
+
+/** The descriptions end up in config.schema.json, which test/config/json-schema.test.ts keeps in step. */
+export const configSchema = section({
+  $schema: z.string().optional(),
+  parents: z.record(text, parent).default({}).describe("The tables whose rows the queue may drain."),
+  batchSize: count.max(100_000).default(25_000).describe("The most rows that one commit changes."),
+  budget: budget.prefault({}).describe("The size of one slice, after which other work gets a turn."),
+  concurrency: count.max(64).default(4).describe("The slices that one worker runs at once."),
+  connections: count.max(16).default(1).describe("The connections that one slice deletes on."),
+  fastCascade: z.boolean().default(false).describe("Cascade set by set, with the server's foreign key triggers off."),
+  throttle: throttle.prefault({}).describe("When to slow down or wait."),
+  ...lists,
   hooks: z.record(text, hook).default({}).describe("Functions to call with a table's deleted rows (.ts or .mjs)."),
   onFinished: callback<OnFinished>().optional().describe("A function to call when a drain ends (.ts or .mjs)."),
   retention: z.record(policyName, policy).default({}).describe("Retention policies, by name."),
@@ -80,8 +114,13 @@ export const configSchema = section({
 
 /** A configuration as a user writes it. */
 export type ConfigInput = z.input<typeof configSchema>;
+/** What one file or object in `extends` says. */
+export type RulesFile = z.output<typeof rulesFile> & { readonly source: string };
 /** A checked configuration: defaults filled in, durations in milliseconds. */
-export type Config = z.output<typeof configSchema>;
+export type Config = Omit<z.output<typeof configSchema>, "extends"> & {
+  /** The strongest first. Only the catalog can tell which of their entries name one column, so `resolveRules` merges those. */
+  extends: RulesFile[];
+};
 export type Policy = Config["retention"][string];
 export type Link = Config["links"][number];
 
@@ -91,7 +130,25 @@ export function defineConfig(config: ConfigInput): ConfigInput {
 
 /** `source` names the file or argument in the error. */
 export function parseConfig(input: unknown, source = "the configuration"): Config {
-  const parsed = configSchema.safeParse(input);
+  const config = check(configSchema, input, source);
+  const files = extendedRules(config.extends, source, (content, name) => check(rulesFile, content, name));
+  const all = [config, ...files];
+  return {
+    ...config,
+    extends: files,
+    allowTriggers: all.flatMap(({ allowTriggers }) => allowTriggers),
+    protect: [...config.protect, ...files.flatMap(({ protect }) => protect.filter(isHeldRows))],
+    export: { omit: all.flatMap((each) => each.export.omit) },
+  };
+}
+
+/** Tells the form of `protect` that names rows from the one that names a reference. */
+export function isHeldRows(entry: Config["protect"][number]): entry is z.output<typeof heldRows> {
+  return typeof entry !== "string" && !Array.isArray(entry);
+}
+
+function check<Schema extends z.ZodType>(schema: Schema, input: unknown, source: string): z.output<Schema> {
+  const parsed = schema.safeParse(input);
   if (parsed.success) return parsed.data;
   throw usageError("invalid_config", `Cannot use ${source}: ${parsed.error.issues.map(describeIssue).join("; ")}`);
 }
