@@ -6,6 +6,7 @@ import { enqueue, type RequestOptions } from "../../src/store/enqueue.ts";
 import { type RunView, runViews } from "../../src/store/run-views.ts";
 import { requestRun } from "../../src/store/runs.ts";
 import { runs } from "../../src/store/schema.ts";
+import { RUN_COLUMNS } from "../../src/store/standing.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { startWorker } from "../../src/worker/index.ts";
 import { createMigratedDatabase, until } from "../support/database.ts";
@@ -71,7 +72,7 @@ export async function createQueue(sql = PROJECTS, create = createMigratedDatabas
   const drainWhen = (id: bigint, check: (drain: DrainView) => unknown) =>
     eventually(() => show(id).then((drain) => (check(drain) ? drain : undefined)));
 
-  const allRuns = async () => runViews(store, await store.select().from(runs).orderBy(runs.id));
+  const allRuns = async () => runViews(store, await store.select(RUN_COLUMNS).from(runs).orderBy(runs.id));
   const runWhen = (id: bigint, check: (run: RunView) => unknown) =>
     eventually(async () => (await allRuns()).find((run) => run.id === String(id) && check(run)));
 

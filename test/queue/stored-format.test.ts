@@ -1,98 +1,13 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
-import { readMigrationFiles } from "drizzle-orm/migrator";
-import type { Pool } from "pg";
 import { expect } from "vitest";
-import { digest } from "../../src/config/digest.ts";
 import { addCounts } from "../../src/drain/counts.ts";
-import { type Config, type Counts, drain, type HookRow, type SavedState } from "../../src/index.ts";
-import { storeOn } from "../../src/store/store.ts";
-import { createBoss } from "../../src/worker/boss.ts";
+import { drain } from "../../src/index.ts";
 import { migrate } from "../../src/worker/index.ts";
 import { createDatabase } from "../support/database.ts";
 import { overlapping } from "../support/overlap.ts";
 import { createQueue, eventually, expectDrained, PROJECTS } from "./queue.ts";
-
-/**
- * What a worker of one release left behind when it was stopped halfway through a drain and a retention run, with its
- * afterDelete hook failing. Users have such rows when they upgrade, so never edit a fixture: add one.
- */
-interface Fixture {
-  /** How many migrations that release had. */
-  migrations: number;
-  schema: string[];
-  config: Config;
-  /** The ids that had gone from the application's tables. */
-  deleted: Record<string, number[]>;
-  tables: Record<string, object[]>;
-  jobs: { name: string; singletonKey: string; data: object }[];
-  /** How that release worked out each schema version, under which its cursors hold. */
-  versions?: Record<string, { query: string; settings: unknown[] }>;
-  /** The comments for which afterDelete had returned. */
-  delivered?: string[];
-  /** Where a caller of drain() had got to. */
-  library?: { key: string; state: SavedState; deletedByTable: Counts["deletedByTable"] };
-}
+import { type Fixture, installRelease, upgradeFrom } from "./upgrade.ts";
 
 const IN_THIS_DATABASE = "database = (SELECT oid FROM pg_database WHERE datname = current_database())";
-
-const directory = join(import.meta.dirname, "fixtures");
-const migrationsFolder = join(import.meta.dirname, "../../migrations");
-
-async function installRelease(pool: Pool, { migrations }: Pick<Fixture, "migrations">) {
-  await pool.query(
-    "CREATE SCHEMA pgdrain CREATE TABLE migrations (id serial PRIMARY KEY, hash text, created_at bigint)",
-  );
-  for (const { sql, hash, folderMillis } of readMigrationFiles({ migrationsFolder }).slice(0, migrations)) {
-    await pool.query(sql.join("\n"));
-    await pool.query("INSERT INTO pgdrain.migrations (hash, created_at) VALUES ($1, $2)", [hash, folderMillis]);
-  }
-}
-
-async function restoreRows(pool: Pool, { deleted, tables }: Fixture) {
-  for (const [table, ids] of Object.entries(deleted))
-    await pool.query(`DELETE FROM ${table} WHERE id = ANY ($1)`, [ids]);
-  for (const [name, rows] of Object.entries(tables)) {
-    const table = `pgdrain.${name}`;
-    const source = `SELECT * FROM jsonb_populate_recordset(NULL::${table}, $1)`;
-    await pool.query(`INSERT INTO ${table} OVERRIDING SYSTEM VALUE ${source}`, [JSON.stringify(rows)]);
-    await pool.query(`SELECT setval(pg_get_serial_sequence('${table}', 'id'), max(id)) FROM ${table}`);
-  }
-  // As if the release had stopped just now, so that a delay has yet to pass, and no wait for a hook has grown long.
-  await pool.query(`
-    UPDATE pgdrain.drains SET requested_at = requested_at + age, due_at = due_at + age
-    FROM (SELECT now() - max(requested_at) AS age FROM pgdrain.drains) stopped;
-    UPDATE pgdrain.drains SET progress_at = now() WHERE progress_at IS NOT NULL`);
-}
-
-/** Rebuilds what the release left, and upgrades it. After a dump and restore, no saved schema version holds. */
-async function upgradeFrom(release: string, { isRestored = false } = {}) {
-  let text = readFileSync(join(directory, `${release}.json`), "utf8");
-  const stored: Fixture = JSON.parse(text);
-  const queue = await createQueue(stored.schema.join("\n"), createDatabase);
-  const { db } = queue;
-  await installRelease(db.pool, stored);
-  for (const { oid, relname } of await db.query("SELECT oid, relname FROM pg_class"))
-    text = text.replaceAll(`<oid of ${relname}>`, oid);
-  const { versions = {} }: Fixture = JSON.parse(text);
-  for (const [name, { query, settings }] of isRestored ? [] : Object.entries(versions)) {
-    const [fingerprint] = Object.values((await db.query(query))[0] ?? {});
-    text = text.replaceAll(`<version of ${name}>`, digest([fingerprint, ...settings]));
-  }
-  const fixture: Fixture = JSON.parse(text);
-  await restoreRows(db.pool, fixture);
-
-  await migrate(db.pool);
-  const boss = createBoss(storeOn(db.pool), { migrate: false, supervise: false, schedule: false });
-  await boss.start();
-  for (const { name, data, singletonKey } of fixture.jobs) await boss.send(name, data, { singletonKey });
-  await boss.stop();
-
-  const delivered = new Set(fixture.delivered);
-  const afterDelete = (rows: HookRow[]) => rows.map(({ id }) => delivered.add(id as string));
-  await queue.worker({ ...fixture.config, hooks: { comments: { columns: ["id"], afterDelete } } });
-  return { ...queue, fixture, delivered };
-}
 
 const EVENTS_EXPIRED = { status: "completed", deletedByTable: { "public.events": 60 } };
 
@@ -145,6 +60,50 @@ for (const isRestored of [false, true]) {
 
     const left = ["projects", "issues", "threads", "comments", "uploads", "events"].map((table) => db.count(table));
     expect(await Promise.all(left)).toEqual([1, 2, 4, 60, 3, 10]);
+  });
+}
+
+for (const isRestored of [false, true]) {
+  overlapping(`work that 0.2.0 stored is finished after an upgrade${isRestored ? " and a restore" : ""}`, async () => {
+    const { db, show, finished, runFinished, delivered, fixture } = await upgradeFrom("0.2.0", { isRestored });
+    const expectCounts = async (id: bigint, counts: object) => {
+      const { status, partial, deletedByTable } = await finished(id);
+      expect({ id, status, partial, deletedByTable }).toEqual({
+        id,
+        status: "completed",
+        partial: false,
+        deletedByTable: counts,
+      });
+    };
+    // One row, three rows deep; a bulk job with a heavy row in hand; and one amid light rows.
+    await expectCounts(5n, PROJECT);
+    await expectCounts(6n, Object.fromEntries(Object.entries(PROJECT).map(([table, rows]) => [table, 2 * rows])));
+    await expectCounts(7n, { "public.users": 40, "public.logins": 80 });
+    expect(await runFinished(3n)).toMatchObject(EVENTS_EXPIRED);
+    // Listed runs, the second on a partitioned table.
+    expect(await runFinished(4n)).toMatchObject({ status: "completed", deletedByTable: { "public.drafts": 60 } });
+    expect(await runFinished(5n)).toMatchObject({ status: "completed", deletedByTable: { "public.builds": 110 } });
+    expect(await show(8n)).toMatchObject({ status: "queued", waiting: { reason: "delay" } });
+    expect([...delivered].filter((id) => Number(id) >= 300)).toHaveLength(180);
+
+    // No worker has touched the foreground's records: completed, between two calls, killed, and interrupted.
+    await db.query("UPDATE pgdrain.drains SET alive_until = least(alive_until, now()) WHERE alive_until IS NOT NULL");
+    await db.query("UPDATE pgdrain.runs SET alive_until = least(alive_until, now()) WHERE alive_until IS NOT NULL");
+    await expectCounts(1n, PROJECT);
+    expect(await show(2n)).toMatchObject({ status: "paused", partial: true, finishedAt: null });
+    expect(await finished(3n)).toMatchObject({ status: "failed", partial: true, error: { code: "process_lost" } });
+    expect(await show(4n)).toMatchObject({ status: "cancelled", partial: true, error: { code: "interrupted" } });
+    const someVisits = { deletedByTable: { "public.visits": 4 } };
+    expect(await runFinished(1n)).toMatchObject({ ...someVisits, error: { code: "interrupted" } });
+    expect(await runFinished(2n)).toMatchObject({ ...someVisits, status: "failed", error: { code: "process_lost" } });
+
+    const { key, state } = fixture.library as NonNullable<Fixture["library"]>;
+    expect(await drain(db.pool, { table: "projects", key }, { ...fixture.config, state })).toMatchObject({ id: "2" });
+    await expectCounts(2n, PROJECT);
+
+    expect(await db.query("SELECT id FROM projects ORDER BY 1")).toEqual([3, 4, 8, 9].map((id) => ({ id })));
+    const left = ["users", "events", "visits", "drafts", "builds"].map((table) => db.count(table));
+    expect(await Promise.all(left)).toEqual([10, 10, 62, 10, 10]);
   });
 }
 
