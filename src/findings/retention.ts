@@ -61,6 +61,13 @@ export const RETENTION_FINDINGS = {
       remedy: "Remove that, or childrenFirst.",
     }),
   ),
+  list_is_final: warning(
+    "A --where that the job's own changes can make false",
+    "To have each row checked again, leave that out of the condition, or put it in the table's guard.",
+    ({ changed }: { changed: string }) => ({
+      problem: `--where reads ${changed}, which the job itself changes. So the list is final: a listed row goes even if it no longer matches.`,
+    }),
+  ),
   list_full: warning(
     "More expired rows than one run lists",
     "Run it again for the rest.",

@@ -4,13 +4,13 @@ import { isTimeout, messageOf } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
+import { otherRowsRead } from "../drain/lists/reads.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { canReadRows } from "../preflight/schema-findings.ts";
 import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { checkChildrenFirst, standBackFindings } from "./children-first.ts";
 import { validateExpiresAt } from "./expires-at.ts";
-import { filterReads } from "./filter.ts";
 import { indexFindings } from "./index-advice.ts";
 import { validateNewest } from "./newest.ts";
 import { partitionFindings, suggestDropping } from "./partitions/find.ts";
@@ -41,7 +41,7 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
       await validateExpiresAt(tx, expiry);
       await validateNewest(tx, expiry);
       if (!canReadRows(fromCatalog)) return;
-      const read = await tx.rehearse(() => filterReads(tx, expiry));
+      const read = await tx.rehearse(() => otherRowsRead(tx, source, isExpired(expiry, new Date().toISOString())));
       if (read instanceof Error)
         return void findings.push(finding("missing_grant", { setting, cause: messageOf(read) }));
       if (!link && policy.childrenFirst) {

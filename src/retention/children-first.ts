@@ -19,7 +19,7 @@ export function childForeignKeys({ graph }: Schema): ForeignKey[] {
   );
 }
 
-/** Sweeping children ahead is right only if nothing can keep their parent afterwards. `read` is from `filterReads`. */
+/** Sweeping children ahead is right only if nothing can keep their parent afterwards. `read` is from `otherRowsRead`. */
 export function checkChildrenFirst({ graph }: Schema, expiry: Expiry, read: ReadonlySet<string>): void {
   const [obstacle] = obstacles(graph, expiry, read);
   if (!obstacle) return;

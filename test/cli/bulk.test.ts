@@ -2,9 +2,11 @@ import { mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { ownChangeRead } from "../../src/drain/lists/reads.ts";
 import { runCommand, startCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { afterTest } from "../support/overlap.ts";
+import { engineOn, trigger } from "../support/twin.ts";
 
 const TABLES = `
   CREATE TABLE users (id int PRIMARY KEY, is_spam boolean, invited_by int REFERENCES users ON DELETE SET NULL);
@@ -130,8 +132,41 @@ test("a row that the application takes out of the condition stays, and one that 
   });
   await until(async () => (await db.count("users")) < 40);
   await application.query("COMMIT");
-  expect(await done).toMatchObject({ code: 0, json: { matchedRows: 20, deletedByTable: { "public.users": 19 } } });
+  expect(await done).toMatchObject({
+    code: 0,
+    json: { matchedRows: 20, unmatchedRows: 1, deletedByTable: { "public.users": 19 } },
+  });
   expect(await db.count("users", "id IN (20, 31)")).toBe(2);
+});
+
+test("only what the job is sure to change makes its list final", async () => {
+  const db = await createDatabase(`${TABLES};
+    CREATE TYPE standing AS ENUM ('ok', 'spam');
+    ALTER TABLE users ADD standing standing, ADD joined timestamptz, ADD CHECK (invited_by <> id),
+      ADD is_founder boolean GENERATED ALWAYS AS (invited_by IS NULL) STORED;
+    ALTER TABLE boards ADD owner_id int REFERENCES users ON DELETE SET NULL;
+    CREATE VIEW authors AS SELECT user_id FROM posts;
+    ${trigger("audit", "AFTER DELETE ON users", "INSERT INTO logs VALUES (OLD.id); RETURN NULL")}`);
+  const { graph } = await engineOn(db).schema({ table: ["users"] });
+  const cases = {
+    "standing::text = 'spam' AND joined::date < current_date": undefined,
+    "standing::text <> 'invited_by' -- invited_by": undefined,
+    "id IN (SELECT id FROM boards WHERE tenant = 'a')": undefined,
+    "id IN (SELECT line FROM logs)": undefined,
+    "Users.Invited_By > 3": "public.users.invited_by",
+    is_founder: "public.users.invited_by",
+    "id IN (SELECT owner_id FROM boards)": "public.boards.owner_id",
+    "id IN (TABLE authors)": "public.posts",
+    "id > (SELECT min(id) FROM users)": "public.users",
+  };
+  for (const [where, changed] of Object.entries(cases))
+    expect(await engineOn(db).db.read((tx) => ownChangeRead(tx, graph, where)), where).toBe(changed);
+});
+
+test("a job whose list is final says so", async () => {
+  const { url } = await createDatabase(TABLES);
+  const { json } = await runCommand(["run", "users", "--where", "invited_by = 3", "--yes", "--json"], { url });
+  expect(json.findings).toMatchObject([{ code: "list_is_final", problem: expect.stringContaining("invited_by") }]);
 });
 
 test("the table's guard and delay bind a job, and plan foresees what it skips", async () => {

@@ -8,7 +8,6 @@ import { RowsSkipped } from "../../src/drain/bulk/skipped.ts";
 import { total } from "../../src/drain/counts.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { entryOf, ListWriter } from "../../src/drain/lists/key-list.ts";
-import { holdsStill } from "../../src/foreground/recheck.ts";
 import { planBulk } from "../../src/plan/bulk.ts";
 import { keyWith } from "../../src/rows/parent.ts";
 import { configFor, deletedByTable, detachByHand, goneRows, openArena } from "./arena.ts";
@@ -70,8 +69,7 @@ async function jobOutcomes(worlds: typeof worldShape, selectors: string[]) {
     const byKeys = { columns: keyWith(root.table, ["id"]), lists: writer.flush() };
     const chosen = await chooseRows(engine.db, root, selector === "where" ? { where: WHERE } : byKeys);
     expect(chosen).toMatchObject({ matchedRows: world.roots.length, missingKeys: selector === "keys" ? 1 : 0 });
-    const isChecked = selector === "where" && (await engine.db.read((tx) => holdsStill(tx, schema.graph, WHERE)));
-    const job = { table: "ours.t0", keys: keysInMemory(chosen.lists), where: isChecked ? WHERE : undefined };
+    const job = { table: "ours.t0", keys: keysInMemory(chosen.lists), where: selector === "where" ? WHERE : undefined };
     const plan = await planBulk(engine.db, schema, job);
     expect(await arena.contents(world, "ours")).toEqual(before);
 

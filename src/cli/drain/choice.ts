@@ -1,4 +1,5 @@
 import { setFlagsFromString } from "node:v8";
+import type { Graph } from "../../catalog/graph.ts";
 import type { Schema } from "../../catalog/load.ts";
 import type { Table } from "../../catalog/types.ts";
 import { digest } from "../../config/digest.ts";
@@ -7,8 +8,9 @@ import { type Choice, chooseRows } from "../../drain/bulk/choose.ts";
 import type { BulkJob } from "../../drain/bulk/key-range.ts";
 import { keysInMemory } from "../../drain/bulk/keys.ts";
 import type { Engine } from "../../drain/engine.ts";
-import { usageError } from "../../errors.ts";
-import { holdsStill } from "../../foreground/recheck.ts";
+import { ownChangeRead } from "../../drain/lists/reads.ts";
+import { type Finding, usageError } from "../../errors.ts";
+import { finding } from "../../findings/catalogue.ts";
 import type { BulkCounts } from "../output/format.ts";
 
 export interface ChoiceOptions {
@@ -30,18 +32,33 @@ export async function readChoice(db: Database, table: Table, { where, keysFrom =
   return where === undefined ? (await import("./key-file.ts")).readKeyFile(db, table, keysFrom) : { where };
 }
 
+export interface Recheck {
+  /** What each batch checks again. */
+  readonly where?: string;
+  readonly findings: Finding[];
+  /** For the question. */
+  readonly caveat: string;
+}
+
+/** A condition that the job itself can make false is not checked again: that would leave rows which a DELETE removes. */
+export async function recheckOf(db: Database, graph: Graph, { where }: ChoiceOptions): Promise<Recheck> {
+  const changed = where && (await db.readAtLength((tx) => ownChangeRead(tx, graph, where)));
+  if (!changed) return { where, findings: [], caveat: "" };
+  const caveat = " The list is final: a row goes even if it stops matching.";
+  return { findings: [finding("list_is_final", { changed })], caveat };
+}
+
 /** Lists the rows now, for a job in this process. `name` is what the schema was loaded by, and so is known under. */
 export async function bulkJob(
   { db }: Engine,
   { graph }: Schema,
   name: string,
   options: ChoiceOptions,
-): Promise<{ job: BulkJob; counts: Omit<BulkCounts, "skippedByKey">; choice: string }> {
+): Promise<{ job: BulkJob; counts: Omit<BulkCounts, "skippedByKey">; choice: string; recheck: Recheck }> {
   const { table } = graph.root;
   const given = await readChoice(db, table, options);
   const choice = digest("where" in given ? given : given.lists.map(({ keys }) => digest(keys.toString("base64"))));
   const { lists, ...counts } = await chooseRows(db, graph.root, given);
-  const { where } = options;
-  const isChecked = where !== undefined && (await db.readAtLength((tx) => holdsStill(tx, graph, where)));
-  return { job: { table: name, keys: keysInMemory(lists), where: isChecked ? where : undefined }, counts, choice };
+  const recheck = await recheckOf(db, graph, options);
+  return { job: { table: name, keys: keysInMemory(lists), where: recheck.where }, counts, choice, recheck };
 }

@@ -5,14 +5,14 @@ import { parseDuration } from "../../config/duration.ts";
 import type { Config } from "../../config/schema.ts";
 import type { Database } from "../../db/database.ts";
 import { RowsSkipped } from "../../drain/bulk/skipped.ts";
-import { halfEmptiedInBulk } from "../../drain/bulk/state.ts";
+import { halfEmptiedInBulk, unmatchedInBulk } from "../../drain/bulk/state.ts";
 import { progressOf, rowsChanged } from "../../drain/counts.ts";
 import { halfEmptied } from "../../drain/drain.ts";
 import type { Engine } from "../../drain/engine.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
 import { estimateRows } from "../../drain/forecast/planner.ts";
 import { bulkWorkload, drainWorkload } from "../../drain/forecast/workloads.ts";
-import type { SavedState } from "../../drain/types.ts";
+import type { BatchReport, SavedState } from "../../drain/types.ts";
 import { DrainError, type Finding, refusal, usageError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import {
@@ -149,26 +149,30 @@ async function runMany(
   const { label } = schema.graph.root.table;
   if (!options.now) refuseDelayed(engine.config, schema, `rows of ${label}`);
   const archiveMs = archiveTime(engine, schema, options.archive);
-  const { job, counts, choice } = await bulkJob(engine, schema, table, options);
-  const findings = await warnOfUnlinked(session, engine.db, schema);
+  const { job, counts, choice, recheck } = await bulkJob(engine, schema, table, options);
+  warn(session.logger, recheck.findings);
+  const findings = [...recheck.findings, ...(await warnOfUnlinked(session, engine.db, schema))];
   const name = `${counted(counts.matchedRows, "row")} of ${printable(label)}`;
   await session.confirm(
     options.yes,
     async () =>
-      `${bulkText(counts)} Delete ${name} and everything below${await forHowLong(engine, schema, archiveMs)}?`,
+      `${bulkText(counts)}${recheck.caveat} Delete ${name} and everything below${await forHowLong(engine, schema, archiveMs)}?`,
   );
 
-  const facts = { ...counts, skippedByKey: {}, ...(findings.length > 0 && { findings }) };
+  const facts = { ...counts, unmatchedRows: 0, skippedByKey: {}, ...(findings.length > 0 && { findings }) };
+  const afterCommit = ({ state }: BatchReport): void => {
+    facts.unmatchedRows = unmatchedInBulk(state);
+  };
   const workload = bulkWorkload(schema, () => job);
   const result = await toTheEnd(
     session,
     engine,
     schema,
-    { name, workload, halfEmptied: halfEmptiedInBulk, archiveMs },
+    { name, workload, halfEmptied: halfEmptiedInBulk, archiveMs, afterCommit },
     (each) => bulkInForeground(engine, job, { ...each, archiveMs, counts, choice }),
   ).catch((error) => {
     if (!(error instanceof DrainError) || !error.progress) throw error;
-    if (!session.wantsJson) console.log(`${bulkText(counts)}\n`);
+    if (!session.wantsJson) console.log(`${bulkText(facts)}\n`);
     Object.assign(error.progress, facts, error instanceof RowsSkipped && { skippedByKey: error.skippedByKey });
     throw error;
   });
@@ -177,7 +181,7 @@ async function runMany(
     engine,
     { ...result, ...facts },
     !!archiveMs,
-    sections(bulkText(counts), progressText(result)),
+    sections(bulkText(facts), progressText(result)),
   );
 }
 
@@ -186,6 +190,7 @@ interface Subject {
   readonly workload: Workload;
   readonly archiveMs?: number;
   halfEmptied(state: SavedState): string[];
+  afterCommit?(batch: BatchReport): void;
 }
 
 /** Shows the progress of `work`, and stops it at Ctrl-C. */
@@ -198,8 +203,13 @@ async function toTheEnd(
 ): Promise<ForegroundResult> {
   const signal = session.interruption();
   const { label: table } = graph.root.table;
-  const observer = reportProgress(session.logger.child({ table }), engine, { table, workload: subject.workload });
-  const result = await work({ signal, observer, goOn: () => !signal.aborted }).finally(observer.end);
+  const meter = reportProgress(session.logger.child({ table }), engine, { table, workload: subject.workload });
+  const afterCommit = (batch: BatchReport, seconds: number): void => {
+    subject.afterCommit?.(batch);
+    meter.afterCommit?.(batch, seconds);
+  };
+  const observer = { ...meter, afterCommit };
+  const result = await work({ signal, observer, goOn: () => !signal.aborted }).finally(meter.end);
   if (result.status === "completed") return result;
   const undo = subject.archiveMs ? ` To undo it: pg-drain restore ${result.id}` : "";
   const message = `Stopped after a batch. Run the same command again to finish ${subject.name}.${undo}`;

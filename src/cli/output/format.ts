@@ -94,13 +94,17 @@ export function forecastText({ rows, estimatedRows, rowsPerSecond, etaSeconds }:
 export interface BulkCounts {
   readonly matchedRows: number;
   readonly missingKeys: number;
+  /** Listed rows that no longer met the condition when their turn came. */
+  readonly unmatchedRows?: number;
   readonly skippedByKey: Record<string, number>;
 }
 
 /** Empty for a drain of one row. */
-export function bulkText({ matchedRows, missingKeys }: Partial<BulkCounts>): string {
+export function bulkText({ matchedRows, missingKeys, unmatchedRows }: Partial<BulkCounts>): string {
   if (matchedRows === undefined) return "";
   const missing = missingKeys ? `, and ${counted(missingKeys, "key has", "keys have")} no row` : "";
+  if (unmatchedRows)
+    return `${counted(matchedRows, "row")} matched. ${counted(unmatchedRows, "row no longer does, and stays", "rows no longer do, and stay")}.`;
   return `${counted(matchedRows, "row matches", "rows match")}${missing}.`;
 }
 

@@ -99,7 +99,7 @@ class Bulk implements Stepper {
       before: (roots) => leftoverQueries(graph, roots),
       staying: (where) => range.rowsQuery(where),
       note(part, { before = [], staying, skippedByKey = {} }): void {
-        if (staying) range.keepOnly(part.passes, range.keysIn(staying));
+        if (staying) range.keepFound(part.passes, staying);
         part.leftovers = planLeftovers(graph, before, part.leftovers);
         part.passes.skippedByKey = addTallies(part.passes.skippedByKey, skippedByKey);
       },

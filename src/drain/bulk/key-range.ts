@@ -102,9 +102,8 @@ export class KeyRange {
     const isThere = !leafOid || (await listedTable(tx, root, { ...this.#keys, leafOid }));
     const outputs = [raw("tableoid, ctid"), sql`${this.#tableGuard} IS TRUE`];
     const found = isThere ? await tx.rows(this.rowsQuery(raw("true"), outputs)) : [];
-    this.keepOnly(passes, this.keysIn(found));
     const read = rowReader(root);
-    return found.splice(0).map(([number, oid = "", ctid = "", isAllowed]) => {
+    return this.keepFound(passes, found.splice(0)).map(([number, , oid = "", ctid = "", isAllowed]) => {
       const position = this.#keys.positions[Number(number) - 1] as number;
       return Object.assign(read([oid, ctid]), { position, isAllowed: isAllowed === "t" });
     });
@@ -140,13 +139,24 @@ export class KeyRange {
     return this.#among(physical, atKeys(this.#listed()));
   }
 
-  /** A query for the keys that have a row which meets `where`. `keysIn` reads its result. */
-  rowsQuery(where: Sql, outputs?: Sql[]): Sql {
-    return lookUp(this.#listed(), this.#among(this.#leaf, where), outputs);
+  /** A query for the keys that have a row which meets `where`. `keepFound` takes its result. */
+  rowsQuery(where: Sql, outputs: Sql[] = []): Sql {
+    const rows = { source: this.#schema.graph.root, physical: this.#leaf, where };
+    return lookUp(this.#listed(), rows, [sql`${this.#where} IS TRUE`, ...outputs]);
   }
 
-  keysIn(rows: readonly string[][]): { position: number }[] {
-    return rows.map(([number]) => ({ position: this.#keys.positions[Number(number) - 1] as number }));
+  /** Gives the rows that are still meant, and closes all other keys. */
+  keepFound(passes: Passes, found: readonly string[][]): string[][] {
+    const positionOf = ([number]: string[]): number => this.#keys.positions[Number(number) - 1] as number;
+    const isOpen = openKeys(passes);
+    const open = found.filter((row) => isOpen(positionOf(row)));
+    const meant = open.filter(([, matches]) => matches === "t");
+    passes.unmatched = (passes.unmatched ?? 0) + open.length - meant.length;
+    this.keepOnly(
+      passes,
+      meant.map((row) => ({ position: positionOf(row) })),
+    );
+    return meant;
   }
 
   #among(physical: Table | undefined, where: Sql): Selection {

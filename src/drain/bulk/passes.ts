@@ -18,6 +18,8 @@ export const passesSchema = z.object({
   skippedByKey: z.record(z.string(), z.number()),
   /** Passes that freed no row, and left some without a reason. */
   idlePasses: z.number(),
+  /** Keys that were closed because their row no longer met the condition. */
+  unmatched: z.number().optional(),
 });
 export type Passes = z.infer<typeof passesSchema>;
 

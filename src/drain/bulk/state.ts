@@ -39,3 +39,8 @@ export function halfEmptiedInBulk(state: SavedState): string[] {
   const table = range?.tables[0];
   return table && sweep.single?.descent.commits ? [describeRow(table as Table, sweep.single.values)] : [];
 }
+
+/** The listed rows that have stayed because they no longer met the job's condition. */
+export function unmatchedInBulk(state: SavedState): number {
+  return (state as BulkState).passes.unmatched ?? 0;
+}
