@@ -1,5 +1,5 @@
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { catalog, raw, sql } from "../db/sql.ts";
 import { APPLICATION_SCHEMA, SETTING_NAME } from "./names.ts";
 
 const MOST_CANDIDATES = 8;
@@ -11,7 +11,7 @@ const TABLES = sql`
 
 /** The tables with the most tables below them, by any foreign key that deletes or protects. */
 export function parentCandidates(tx: Connection): Promise<{ name: string; tablesBelow: number }[]> {
-  return tx.objects(sql`
+  return tx.objects(catalog`
     WITH RECURSIVE keys AS MATERIALIZED (
       SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confdeltype IN ('c', 'a', 'r')
     ), below (root, oid) AS (
@@ -23,7 +23,7 @@ export function parentCandidates(tx: Connection): Promise<{ name: string; tables
 
 /** The largest tables that have a time column, each with the likeliest one. */
 export function retentionCandidates(tx: Connection): Promise<{ name: string; column: string; needsZone: boolean }[]> {
-  return tx.objects(sql`
+  return tx.objects(catalog`
     SELECT name, quote_ident(attname) AS column, atttypid <> 'timestamptz'::regtype AS "needsZone"
     FROM (${TABLES}) tables, LATERAL (
       SELECT attname, atttypid FROM pg_attribute

@@ -1,4 +1,4 @@
-import { raw, type Sql, sql } from "../db/sql.ts";
+import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import type { Graph } from "./graph.ts";
 import { uniqueKeys } from "./indexes.ts";
 import type { Table } from "./types.ts";
@@ -21,7 +21,7 @@ const CATALOGS = [
  */
 export function fingerprintQuery(tables: readonly Table[], parents: readonly Table[] = []): Sql {
   const oids = (list: readonly Table[]): Sql => sql`(SELECT ${list.map(({ oid }) => oid)}::oid[])::oid[]`;
-  return sql`
+  return catalog`
     SELECT oid, (SELECT c.xmin || '-' || count(*) || '-' || sum(xmin::text::int8) FROM (${raw(CATALOGS)}) versions)
     FROM pg_class c WHERE relpersistence <> 't' AND oid = ANY (${oids(tables)} || ARRAY(
       SELECT inhrelid FROM pg_inherits WHERE inhparent = ANY (${oids(parents)}) AND NOT inhdetachpending))`;

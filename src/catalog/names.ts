@@ -1,7 +1,8 @@
 import pg from "pg";
 import type { Connection } from "../db/connection.ts";
-import { raw, type Sql, sql } from "../db/sql.ts";
-import { urlSchemaOf } from "../db/url-schema.ts";
+import { USER_SCHEMAS } from "../db/settings.ts";
+import { catalog, raw, type Sql, sql } from "../db/sql.ts";
+import { isSchemaUntold, urlSchemaOf } from "../db/url-schema.ts";
 import { suggestion, usageError } from "../errors.ts";
 
 const PART = /"((?:[^"\0]|"")+)"|([^".\s\0]+)/g;
@@ -41,16 +42,27 @@ const NOT_TABLES: Record<string, string> = {
 export const APPLICATION_SCHEMA = "nspname !~ '^(pg_|information_schema$|pgdrain$|pgdrain_boss$)'";
 
 /** For table `c`: its name in a setting. `public.` is left out, unless a bare name is looked for elsewhere first. */
-export const SETTING_NAME = `CASE WHEN nspname = 'public' AND current_schema() = 'public' AND pg_table_is_visible(c.oid)
-  THEN quote_ident(relname) ELSE format('%I.%I', nspname, relname) END`;
+export const SETTING_NAME = `CASE WHEN nspname = 'public' AND (${USER_SCHEMAS})[1] = 'public'
+  AND coalesce(to_regclass(quote_ident(relname)), c.oid) = c.oid THEN quote_ident(relname) ELSE format('%I.%I', nspname, relname) END`;
 
 /** Conditions, hooks and triggers go by the search path, and must mean the same tables as we do. */
 async function requireSearchedFirst(tx: Connection, schema: string): Promise<void> {
-  if ((await tx.value(raw("SELECT current_schema()"))) === schema) return;
+  if ((await tx.value(raw("SELECT pg_catalog.current_schema()"))) === schema) return;
   const problem = `The URL names schema ${schema}, which this connection does not search first.`;
   const setting = `ALTER ROLE … SET search_path = ${pg.escapeIdentifier(schema)}, public`;
   const remedy = `Check that it exists and that the role has USAGE on it. Through a pooler, or on a pool of your own, run: ${setting}`;
   throw usageError("invalid_connection", `${problem} ${remedy}`);
+}
+
+/** A URL that we cannot see may name another schema than the search path does. */
+async function requireOneSchema(tx: Connection, name: string, setting?: string): Promise<void> {
+  const found = await tx.rows<[string]>(catalog`
+    SELECT format('%I.%I', nspname, relname) FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relname = ${name}::name AND relkind IN ('r', 'p') AND ${raw(APPLICATION_SCHEMA)} ORDER BY nspname LIMIT 2`);
+  if (found.length < 2) return;
+  const problem = `${name} could be ${found.join(" or ")}, and a lone client does not say which is meant.`;
+  const remedy = "Write the name with its schema, set the client's search_path, or pass a pool.";
+  throw usageError("ambiguous_table", `${setting ? `${setting}: ` : ""}${problem} ${remedy}`);
 }
 
 /** The oid of a table: in the URL's schema if it names one, or else by the search path. `setting` says where the name came from. */
@@ -59,9 +71,12 @@ export async function findTable(tx: Connection, name: string, setting?: string):
   const schema = parts.length === 1 ? urlSchemaOf(tx.client) : undefined;
   if (schema) await requireSearchedFirst(tx, schema);
   if (schema) parts.unshift(schema);
+  if (parts.length === 1 && isSchemaUntold(tx.client)) await requireOneSchema(tx, parts[0] as string, setting);
   const quoted = parts.map(pg.escapeIdentifier).join(".");
-  const [[oid, kind = ""] = []] =
-    parts.length > 2 ? [] : await tx.rows(sql`SELECT oid, relkind FROM pg_class WHERE oid = to_regclass(${quoted})`);
+  // The name is looked up on the session's own search path, so all else has its schema.
+  const lookup = sql`
+    SELECT oid, relkind FROM pg_catalog.pg_class WHERE oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass(${quoted})`;
+  const [[oid, kind = ""] = []] = parts.length > 2 ? [] : await tx.rows(lookup);
   if (oid && ["r", "p"].includes(kind)) return oid;
 
   const wrong = (code: string, message: string): Error =>
@@ -76,11 +91,12 @@ export async function findTable(tx: Connection, name: string, setting?: string):
 export function resolutionQuery(names: readonly string[]): Sql {
   const quoted = names.map((name) => splitName(name).map(pg.escapeIdentifier).join("."));
   return sql`
-    SELECT (current_user, current_schemas(false), array_agg(to_regclass(name)::oid))::text FROM unnest(${quoted}::text[]) name`;
+    SELECT (current_user, pg_catalog.current_schemas(false), pg_catalog.array_agg(pg_catalog.to_regclass(name)::pg_catalog.oid))
+    FROM pg_catalog.unnest(${quoted}::pg_catalog.text[]) name`;
 }
 
 async function suggestTable(tx: Connection, name: string): Promise<string> {
-  const tables = await tx.rows<[string, string, string]>(sql`
+  const tables = await tx.rows<[string, string, string]>(catalog`
     SELECT ${raw(SETTING_NAME)}, relname, nspname || '.' || relname
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`);

@@ -1,5 +1,5 @@
 import type { Connection } from "../db/connection.ts";
-import { raw, type Sql, sql } from "../db/sql.ts";
+import { catalog, raw, type Sql } from "../db/sql.ts";
 import { FIRES } from "./read-tables.ts";
 import type { OnDelete } from "./types.ts";
 
@@ -33,7 +33,7 @@ function operandType(side: string): Sql {
 
 /** The foreign keys that point at the given tables. The copies that partitions carry are folded into their original. */
 export function readConstraints(tx: Connection, oids: readonly string[]): Promise<Constraint[]> {
-  return tx.objects<Constraint>(sql`
+  return tx.objects<Constraint>(catalog`
     WITH RECURSIVE copies (original, oid) AS (
       SELECT oid, oid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY (${oids}::oid[])
       UNION ALL SELECT original, k.oid FROM copies JOIN pg_constraint k ON k.conparentid = copies.oid
@@ -53,8 +53,7 @@ export function readConstraints(tx: Connection, oids: readonly string[]): Promis
            (SELECT json_agg(json_build_object(
                      'child', ${columnName("k.conrelid", "pair.child")}, 'childType', ${operandType("oprright")},
                      'parent', ${columnName("k.confrelid", "pair.parent")}, 'parentType', ${operandType("oprleft")},
-                     'operator', CASE o.oprnamespace WHEN 'pg_catalog'::regnamespace THEN o.oprname::text
-                                 ELSE format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) END)
+                     'operator', format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname))
                    ORDER BY pair.position)
             FROM unnest(k.conkey, k.confkey, k.conpfeqop) WITH ORDINALITY pair (child, parent, operator, position)
             JOIN pg_operator o ON o.oid = pair.operator) AS pairs

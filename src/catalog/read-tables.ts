@@ -1,5 +1,5 @@
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { catalog, raw, sql } from "../db/sql.ts";
 import { SETTING_NAME } from "./names.ts";
 import type { Table } from "./types.ts";
 
@@ -89,7 +89,7 @@ interface TableRecord extends Table {
 export async function readTables(tx: Connection, oids: readonly string[]): Promise<Map<string, Table>> {
   const list = (name: string, query: unknown): unknown =>
     sql`(SELECT coalesce(json_agg(item), '[]') FROM (${query}) item) AS ${raw(name)}`;
-  const records = await tx.objects<TableRecord>(sql`
+  const records = await tx.objects<TableRecord>(catalog`
     WITH RECURSIVE steps (origin, target) AS MATERIALIZED (
       SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f'
       UNION SELECT inhparent, inhrelid FROM pg_inherits

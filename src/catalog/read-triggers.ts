@@ -1,5 +1,6 @@
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { USER_SCHEMAS } from "../db/settings.ts";
+import { catalog, raw } from "../db/sql.ts";
 import type { Graph } from "./graph.ts";
 import { reach } from "./order.ts";
 import { withPartitionedParents } from "./tables.ts";
@@ -44,18 +45,21 @@ interface Code {
 }
 
 const BODY = raw("coalesce(pg_get_function_sqlbody(p.oid), prosrc)");
+const FUNCTION_NAME = raw(`
+  CASE WHEN (SELECT nspname FROM pg_namespace WHERE oid = pronamespace) = ANY (${USER_SCHEMAS})
+  THEN quote_ident(proname) ELSE p.oid::regproc::text END`);
 const BEFORE_PARENTHESIS = String.raw`([[:alnum:]_$]+)"?\s*\(`;
 
 /** A function is taken to call every one of the application's whose name stands in it before a parenthesis. */
 function readCode(tx: Connection, triggers: readonly TableTrigger[]): Promise<Code[]> {
-  return tx.objects(sql`
+  return tx.objects(catalog`
     SELECT coalesce(pg_get_triggerdef(t.oid), '') AS definition, ARRAY(
       WITH RECURSIVE called (oid) AS (
         SELECT tgfoid UNION
         SELECT callee.oid FROM called JOIN pg_proc p USING (oid), regexp_matches(${BODY}, ${BEFORE_PARENTHESIS}, 'g') word, pg_proc callee
         WHERE callee.proname IN (word[1]::name, lower(word[1])::name) AND callee.pronamespace <> 'pg_catalog'::regnamespace
           AND callee.prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal')))
-      SELECT json_build_object('name', p.oid::regproc, 'body', ${BODY}, 'isCompiled', lanname IN ('c', 'internal'))
+      SELECT json_build_object('name', ${FUNCTION_NAME}, 'body', ${BODY}, 'isCompiled', lanname IN ('c', 'internal'))
       FROM called JOIN pg_proc p USING (oid) JOIN pg_language l ON l.oid = prolang ORDER BY p.oid <> tgfoid, proname) AS functions
     FROM unnest(${triggers.map(({ table }) => table.oid)}::oid[], ${triggers.map(({ trigger }) => trigger.name)}::name[])
          WITH ORDINALITY wanted (relid, name, position)

@@ -1,6 +1,6 @@
 import type { Link } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { catalog, raw, sql } from "../db/sql.ts";
 import { suggestion, usageError } from "../errors.ts";
 import { findTable, splitMember } from "./names.ts";
 
@@ -58,7 +58,7 @@ function tablesWith(
   const hasColumns = (table: string, condition = "true"): unknown => sql`
     ${columns}::text[] <@ ARRAY(
       SELECT attname::text FROM pg_attribute WHERE attrelid = ${raw(table)} AND attnum > 0 AND ${raw(condition)})`;
-  return tx.objects(sql`
+  return tx.objects(catalog`
     SELECT c.oid, ARRAY(SELECT format('%I.%I.%I', nspname, relname, name)
                         FROM unnest(${columns}::text[]) WITH ORDINALITY list (name, position) ORDER BY position) AS "from",
            EXISTS (WITH RECURSIVE family (oid) AS (
@@ -73,7 +73,7 @@ function tablesWith(
 
 async function noSuchColumn(tx: Connection, parentOid: string, { from, to }: Link): Promise<Error> {
   const known = new Map(
-    await tx.rows<[string, string]>(sql`
+    await tx.rows<[string, string]>(catalog`
       SELECT DISTINCT attname, quote_ident(attname) FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
       WHERE relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = ${parentOid}) AND relkind IN ('r', 'p')
         AND attnum > 0 AND NOT attisdropped`),

@@ -10,7 +10,7 @@ type Lookup = (backendPid: string, text: string) => Activity;
 const STEP_MS = 5_000;
 
 // A role sees the queries of its own sessions. The transaction keeps a pooler from sending this to a standby.
-const BUSY_SESSIONS = `BEGIN; SET LOCAL ROLE NONE; SELECT pg_backend_pid();
+const BUSY_SESSIONS = `BEGIN; SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp; SELECT pg_backend_pid();
   SELECT pid, query, query_start > now() - interval '1 s' FROM pg_stat_activity
   WHERE usename = session_user AND datname = current_database() AND pid <> pg_backend_pid()
     AND state IN ('active', 'disabled') AND wait_event_type IS DISTINCT FROM 'Client'; COMMIT`;
@@ -41,7 +41,7 @@ async function readActivity(pool: Pool): Promise<Lookup> {
     isConnected = true;
     const query = { text: BUSY_SESSIONS, rowMode: "array", types: { getTypeParser: () => String } } as const;
     const results = [await withTimeout(() => probe.query(query), STEP_MS, tooSlow)].flat();
-    const [, , own, busy] = results as QueryArrayResult<string[]>[];
+    const [own, busy] = (results as QueryArrayResult<string[]>[]).filter(({ command }) => command === "SELECT");
     const isDirect = own?.rows[0]?.[0] === announcedPid(probe);
     // Behind a pooler only the text tells which session is ours. The server keeps just its start.
     return (backendPid, text) =>

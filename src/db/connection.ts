@@ -2,7 +2,8 @@ import type { ClientBase } from "pg";
 import { failedStatements, isRejection, TimeIsUp } from "./errors.ts";
 import { currentComment } from "./label.ts";
 import { Pipeline, type Result } from "./pipeline.ts";
-import { raw, type Sql, sql } from "./sql.ts";
+import { AROUND_CATALOG, ownDateStyle } from "./settings.ts";
+import { CatalogSql, catalog, raw, type Sql, sql } from "./sql.ts";
 import { beginStatements, type Limits, type TransactionMode } from "./transaction.ts";
 
 // A host application may have installed type parsers that round keys.
@@ -29,6 +30,8 @@ export class Connection {
     this.inTransaction = true;
     this.#begunAt = performance.now();
     this.#queued.push(...beginStatements(mode, limits).map((statement) => ({ statement })));
+    const dateStyle = ownDateStyle(this.client);
+    if (dateStyle) this.set("datestyle", `'${dateStyle}'`);
   }
 
   /** Has all the statements from here on end within this time together; or with undefined, each within its own. */
@@ -53,8 +56,8 @@ export class Connection {
   /** Queues an array for the server to keep until the transaction ends, and gives the expression for its text. */
   share(values: readonly (string | null)[]): Sql {
     const name = `'pgdrain.keys_${++this.#names}'`;
-    this.#queued.push({ statement: sql`SELECT set_config(${raw(name)}, ${values}, true) IS NULL` });
-    return raw(`current_setting(${name})`);
+    this.#queued.push({ statement: sql`SELECT pg_catalog.set_config(${raw(name)}, ${values}, true) IS NULL` });
+    return raw(`pg_catalog.current_setting(${name})`);
   }
 
   /**
@@ -65,12 +68,15 @@ export class Connection {
     if (this.#endsAt !== undefined) {
       if (performance.now() > this.#endsAt) throw new TimeIsUp();
       // statement_timeout starts anew with each statement, and transaction_timeout would end the session.
-      const left = `${Math.ceil(this.#endsAt - this.#begunAt)} - 1000 * date_part('epoch', clock_timestamp() - now())`;
+      const left = `${Math.ceil(this.#endsAt - this.#begunAt)} - 1000 * extract(epoch FROM pg_catalog.clock_timestamp() - CURRENT_TIMESTAMP)`;
       this.#queued.push({
-        statement: raw(`SELECT set_config('statement_timeout', greatest(1, ${left})::int::text, true)`),
+        statement: raw(`SELECT pg_catalog.set_config('statement_timeout', greatest(1, ${left})::int::text, true)`),
       });
     }
+    const readsCatalog = statement instanceof CatalogSql;
+    if (readsCatalog) this.#queued.push({ statement: raw(AROUND_CATALOG.before) });
     this.#queued.push({ statement, onResult });
+    if (readsCatalog) this.#queued.push({ statement: raw(AROUND_CATALOG.after) });
   }
 
   async flush(): Promise<void> {
@@ -109,7 +115,8 @@ export class Connection {
 
   /** Rows as objects, by way of JSON. For the catalog only: JSON numbers would round keys. */
   async objects<Row>(query: Sql): Promise<Row[]> {
-    return JSON.parse((await this.value(sql`SELECT json_agg(found) FROM (${query}) found`)) ?? "[]");
+    const tag = query instanceof CatalogSql ? catalog : sql;
+    return JSON.parse((await this.value(tag`SELECT pg_catalog.json_agg(found) FROM (${query}) found`)) ?? "[]");
   }
 
   /** Text that may hold several statements and no parameter; gives the rows of each. */

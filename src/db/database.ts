@@ -4,10 +4,10 @@ import { withTimeout } from "../timers.ts";
 import { AS_TEXT, Connection } from "./connection.ts";
 import { endsSession } from "./errors.ts";
 import { outwaitLocks } from "./locks.ts";
-import type { Result as StatementResult } from "./pipeline.ts";
+import { type Result as StatementResult, whyNoPipeline } from "./pipeline.ts";
 import type { Sql } from "./sql.ts";
 import { DEFAULT_LIMITS, type Limits, LONG_READ_LIMITS, type TransactionMode } from "./transaction.ts";
-import { heedUrlSchema } from "./url-schema.ts";
+import { heedUrlSchema, noteSearchPath } from "./url-schema.ts";
 import { watched } from "./watched.ts";
 
 const CLIENT_ANSWER_MS = 5_000;
@@ -98,12 +98,18 @@ export class Database {
     const unusable = (message: string): Error => usageError("invalid_connection", message);
     const query = { text: "SELECT $1::int AS one", values: [1], types: AS_TEXT };
     const ask = (): Promise<unknown> =>
-      this.withConnection(async ({ client }) => (await client.query(query)).rows[0].one);
+      this.withConnection(async ({ client }) => {
+        const problem = whyNoPipeline(client);
+        if (problem) throw unusable(problem);
+        return (await client.query(query)).rows[0].one;
+      });
     // A client that is not connected queues its queries for ever.
     const isSilent = (): Error => unusable("This client does not answer. Await its connect() first, or pass a pool.");
     if ((await (this.pool ? ask() : withTimeout(ask, CLIENT_ANSWER_MS, isSilent))) !== "1")
       throw unusable("This connection reads values in binary, and keys must stay text. Pass one without binary: true.");
-    if (!this.pool) await this.#refuseOpenTransaction();
+    if (this.pool) return;
+    await this.#refuseOpenTransaction();
+    await this.withConnection(noteSearchPath);
   }
 
   async #refuseOpenTransaction(): Promise<void> {

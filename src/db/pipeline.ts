@@ -1,4 +1,4 @@
-import pg from "pg";
+import pg, { type ClientBase } from "pg";
 import type { Sql } from "./sql.ts";
 
 /** What one statement gave. Every value is text, whatever type parsers a host application has installed. */
@@ -18,6 +18,17 @@ interface Wire {
 }
 
 const { prepareValue } = (pg as unknown as { utils: { prepareValue(value: unknown): unknown } }).utils;
+
+/** Why this client cannot send a `Pipeline`, with the remedy. */
+export function whyNoPipeline(client: ClientBase): string | undefined {
+  const { connection, pipeline } = client as { connection?: object; pipeline?: boolean };
+  if (!connection) return "This connection uses pg-native, which cannot send a batch. Pass one of pg itself.";
+  if ("writer" in connection) return "This connection comes from pg 8.1 or older. Upgrade pg.";
+  // In that mode a client takes only its own copy's queries.
+  if (pipeline && !(client instanceof pg.Client))
+    return "This connection has pipeline: true, and comes from another copy of pg than pg-drain's. Turn that off, or run: npm dedupe";
+  return undefined;
+}
 
 /**
  * Several statements in one round trip, on any pg client. Unlike a script, it keeps keys out of the statements' text,

@@ -1,6 +1,8 @@
 import pg, { type ClientConfig, type PoolClient, type PoolConfig } from "pg";
 import { sqlState } from "./errors.ts";
 import { secureConfig } from "./security.ts";
+import { sessionCheck } from "./session-attrs.ts";
+import { useIsoDates } from "./settings.ts";
 import { urlParameters } from "./url.ts";
 import { heedUrlSchema, searchFirst } from "./url-schema.ts";
 
@@ -45,7 +47,9 @@ class EitherWayPool extends pg.Pool {
 /** A pool on `DATABASE_URL`, or on the `PG*` variables without it. */
 export function createPool(max: number, url: string | undefined = process.env.DATABASE_URL): pg.Pool {
   const { config, otherSsl } = secureConfig(url);
-  const schema = urlParameters(url).get("schema");
+  const parameters = urlParameters(url);
+  const schema = parameters.get("schema");
+  const checkSession = sessionCheck(parameters);
   const settings: PoolConfig = {
     ...config,
     max,
@@ -53,8 +57,8 @@ export function createPool(max: number, url: string | undefined = process.env.DA
     connectionTimeoutMillis: 10_000,
     keepAlive: true,
     async onConnect(client): Promise<void> {
-      // pg reads times in no other style. PgBouncer keeps this setting apart for each of its clients.
-      await client.query("SET datestyle = ISO");
+      await checkSession(client);
+      await useIsoDates(client);
       if (schema) await searchFirst(client, schema);
     },
   };

@@ -36,7 +36,6 @@ const UNSUPPORTED: Record<string, Unsupported> = {
   sslsni: { variable: "PGSSLSNI", harmless: /^1$/ },
   ssl_min_protocol_version: { variable: "PGSSLMINPROTOCOLVERSION", harmless: /^TLSv1(\.[12])?$/i },
   ssl_max_protocol_version: { variable: "PGSSLMAXPROTOCOLVERSION", harmless: /^TLSv1\.3$/i },
-  target_session_attrs: { variable: "PGTARGETSESSIONATTRS", harmless: /^(any|read-write|primary|prefer-standby)$/ },
   service: { variable: "PGSERVICE", remedy: NAME_IT },
   hostaddr: { variable: "PGHOSTADDR", remedy: NAME_IT },
   dbname: { remedy: NAME_IT },

@@ -18,9 +18,20 @@ export class Sql {
   }
 }
 
+/** A statement that a `Connection` sends under the settings for the catalog. */
+export class CatalogSql extends Sql {}
+
 /** An interpolated `Sql` is spliced in; anything else becomes a parameter. */
 export function sql(texts: TemplateStringsArray, ...values: unknown[]): Sql {
   return new Sql(texts, values);
+}
+
+/**
+ * As `sql`, for a whole statement that reads the catalog and has none of the user's SQL. Only pg_catalog is on its search
+ * path, so nothing can stand in for the server's own tables, functions and operators. A name in it needs its schema.
+ */
+export function catalog(texts: TemplateStringsArray, ...values: unknown[]): Sql {
+  return new CatalogSql(texts, values);
 }
 
 /** For text that is already SQL: from the catalog or the configuration, never from a key. */

@@ -1,3 +1,4 @@
+import { current, setLocal } from "./settings.ts";
 import { raw, type Sql } from "./sql.ts";
 
 export interface Limits {
@@ -13,25 +14,28 @@ export const LONG_READ_LIMITS: Limits = { ...DEFAULT_LIMITS, statementMs: 120_00
 export const IDLE_TRANSACTION_MS = 15_000;
 
 /** For a SELECT list. A role's transaction_timeout would end the session; before PostgreSQL 17 there is none. */
-export const NO_TRANSACTION_TIMEOUT = `CASE WHEN current_setting('transaction_timeout', true) <> '0'
-       THEN set_config('transaction_timeout', '0', true) END`;
+export const NO_TRANSACTION_TIMEOUT = `CASE WHEN pg_catalog.current_setting('transaction_timeout', true) <> '0'
+       THEN ${setLocal("transaction_timeout", "'0'")} END`;
 
 export type TransactionMode = "READ COMMITTED" | "REPEATABLE READ" | "REPEATABLE READ READ ONLY";
 
 /** Giving up well before deadlock_timeout means that we yield, and the application does not. */
 export function shortLockTimeout(milliseconds: number): string {
-  return `set_config('lock_timeout', least(${milliseconds},
-    ceil(100 * date_part('epoch', current_setting('deadlock_timeout')::interval)))::text, true)`;
+  const tenth = `pg_catalog.ceil(100 * extract(epoch FROM ${current("deadlock_timeout")}::interval))`;
+  return setLocal("lock_timeout", `least(${milliseconds}, ${tenth})::text`);
 }
 
 /** For after a statement that was allowed a longer wait. */
 export const USUAL_LOCK_TIMEOUT: Sql = raw(`SELECT ${shortLockTimeout(DEFAULT_LIMITS.lockMs)}`);
 
 /** As `replica`, the server would enforce no foreign key. Only a role that may change the setting gets past this. */
-const AS_ORIGIN = `CASE current_setting('session_replication_role')
-    WHEN 'replica' THEN set_config('session_replication_role', 'origin', true) END`;
+const AS_ORIGIN = `CASE ${current("session_replication_role")}
+    WHEN 'replica' THEN ${setLocal("session_replication_role", "'origin'")} END`;
 
-/** Everything is local to the transaction, so nothing outlives it on a pooled connection. */
+/**
+ * Everything is local to the transaction, so nothing outlives it on a pooled connection.
+ * The user's SQL runs under these too: a setting that changes what SQL means belongs in `settings.ts`.
+ */
 export function beginStatements(mode: TransactionMode, limits: Limits): Sql[] {
   const settings = {
     statement_timeout: limits.statementMs,
@@ -40,14 +44,19 @@ export function beginStatements(mode: TransactionMode, limits: Limits): Sql[] {
     row_security: "off",
     // Left alone, the planner answers a LIMIT or a list of ctids with a scan of the whole table.
     enable_seqscan: "off",
+    enable_tidscan: "on",
     jit: "off",
     // Keys travel as text, and only these forms read back exactly.
     datestyle: "ISO",
     extra_float_digits: 1,
+    // Otherwise a NULL in a list of keys is read as the key 'NULL'.
+    array_nulls: "on",
+    // A rehearsal expects errors.
+    exit_on_error: "off",
     max_parallel_workers_per_gather: 0,
   };
   const calls = [
-    ...Object.entries(settings).map(([name, value]) => `set_config('${name}', '${value}', true)`),
+    ...Object.entries(settings).map(([name, value]) => setLocal(name, `'${value}'`)),
     shortLockTimeout(limits.lockMs),
     NO_TRANSACTION_TIMEOUT,
     ...(mode.endsWith("READ ONLY") ? [] : [AS_ORIGIN]),

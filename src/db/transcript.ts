@@ -22,6 +22,6 @@ export class Transcript extends Connection {
   }
 
   override share(): Sql {
-    return raw("current_setting('pgdrain.keys')");
+    return raw("pg_catalog.current_setting('pgdrain.keys')");
   }
 }

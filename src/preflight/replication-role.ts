@@ -1,5 +1,6 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Connection } from "../db/connection.ts";
+import { setLocal } from "../db/settings.ts";
 import { raw } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 
@@ -10,7 +11,12 @@ const SESSION = raw(`
 export async function roleFindings(tx: Connection, { isFast }: Schema): Promise<Finding[]> {
   const [[setting, role = "", canGrant] = []] = await tx.rows(SESSION);
   if (setting !== "replica" && !isFast) return [];
-  const outcome = await tx.rehearse(() => tx.rows(raw("SET LOCAL session_replication_role = origin")));
+  // Supabase allows SET and not set_config, so each is asked in the way that a batch uses.
+  const statement =
+    setting === "replica"
+      ? `SELECT ${setLocal("session_replication_role", "'origin'")}`
+      : "SET LOCAL session_replication_role = origin";
+  const outcome = await tx.rehearse(() => tx.rows(raw(statement)));
   if (!(outcome instanceof Error)) return [];
   if (setting === "replica") return [finding("replica_session", { role })];
   return [finding("fast_cascade_denied", { role, canGrant: canGrant === "t" })];

@@ -8,7 +8,7 @@ const CATALOGS = `${jobs(12)} ${below("jobs", "steps", 1)} CREATE TABLE others (
   CREATE SCHEMA timescaledb_information;
   CREATE TABLE timescaledb_information.chunks
     (hypertable_schema name, hypertable_name name, chunk_schema name, chunk_name name, is_compressed boolean);
-  CREATE TABLE pg_dist_partition (logicalrelid regclass, partmethod "char");`;
+  SET allow_system_table_mods = on; CREATE TABLE pg_catalog.pg_dist_partition (logicalrelid regclass, partmethod "char");`;
 const chunkOf = (table: string, isCompressed: boolean) =>
   `INSERT INTO timescaledb_information.chunks VALUES ('public', '${table}', 'public', '${table === "jobs" ? "chunk" : "x"}', ${isCompressed});`;
 const distributed = (table: string) => `INSERT INTO pg_dist_partition VALUES ('${table}', 'h');`;
