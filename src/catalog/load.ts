@@ -13,6 +13,7 @@ import { Graph } from "./graph.ts";
 import { findTable, resolutionQuery } from "./names.ts";
 import { readConstraints } from "./read-foreign-keys.ts";
 import { readTables } from "./read-tables.ts";
+import { type Place, resolveRules } from "./rules.ts";
 import {
   configuredForeignKeys,
   configuredHooks,
@@ -24,7 +25,7 @@ import {
 import { overlaps, wholeTable } from "./tables.ts";
 import type { ForeignKey, Table } from "./types.ts";
 import { validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
-import { expandLinks, isWildcard } from "./wildcards.ts";
+import { isWildcard } from "./wildcards.ts";
 
 /** The catalog and the configuration, resolved for one table at one moment. */
 export interface Schema {
@@ -40,6 +41,8 @@ export interface Schema {
   readonly acceptsTrigger: TriggerPolicy;
   /** Also the keys beyond the graph, which a longer `follow` would bring in. */
   readonly allForeignKeys: readonly ForeignKey[];
+  /** The columns of `ignore`. */
+  readonly ignored: readonly Place[];
   readonly tableOf: TableLookup;
   /** Whether its names and wildcard links still stand for the same tables, which no fingerprint shows. */
   hasSameNames(): Promise<boolean>;
@@ -56,7 +59,7 @@ export function loadSchema(
 ): Promise<Schema> {
   const load = async (tx: Connection): Promise<Schema> => {
     tx.set("enable_seqscan", "on");
-    const config = { ...written, links: await expandLinks(tx, written.links) };
+    const { config, ignored } = await resolveRules(tx, written);
     const oids = new Map<string, string>();
     for (const [name, setting] of [table, ...others, ...namedTables(config)]) {
       if (!oids.has(name)) oids.set(name, await findTable(tx, name, setting));
@@ -85,10 +88,10 @@ export function loadSchema(
     const fingerprints = new Map(versions?.rows as [string, string][]);
     const names = resolved?.rows[0]?.[0];
     const hasSameLinks = async (): Promise<boolean> =>
-      !written.links.some(isWildcard) ||
+      ![written, ...written.extends].some(({ links }) => links.some(isWildcard)) ||
       isDeepStrictEqual(
         config.links,
-        await db.read((later) => expandLinks(later, written.links), undefined, LONG_READ_LIMITS),
+        (await db.read((later) => resolveRules(later, written), undefined, LONG_READ_LIMITS)).config.links,
       );
     const version = digest([shapeOf(graph), config.allowTriggers, Object.keys(config.hooks)]);
     return {
@@ -100,6 +103,7 @@ export function loadSchema(
       isFast: config.fastCascade,
       acceptsTrigger: triggerPolicy(config, tableOf),
       allForeignKeys,
+      ignored,
       tableOf,
       hasSameNames: async () =>
         (await db.withConnection((later) => later.value(namesQuery))) === names && (await hasSameLinks()),
