@@ -146,7 +146,7 @@ function updateByContents(target: Target, shape: Shape, { set, touched = [] }: U
     );
   const stored = outputs(
     [
-      ...others.map((name) => storedAt(shape.columns.indexOf(name))),
+      ...others.map((name) => `${asText(typedValue(target, name, shape.columns.indexOf(name)))} COLLATE "C"`),
       ...set.map((name, i) => `${asText(typedValue(target, name, shape.columns.length + i))} COLLATE "C"`),
     ],
     touched.map((_, i) => storedAt(shape.columns.length + set.length + i)),

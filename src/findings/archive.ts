@@ -4,8 +4,20 @@ import type { OfTable } from "./schema.ts";
 type OfColumn = OfTable & { readonly column: string };
 type OfConstraint = OfTable & { readonly constraint?: string };
 
+const UNFORESEEN = {
+  triggers: "it has an UPDATE trigger",
+  foreignKeys: "several of its references can be set",
+};
+
 /** What stops a restore, and what `verify` cannot search. None shows a value, since errors end up in logs. */
 export const ARCHIVE_FINDINGS = {
+  archive_needs_key: error(
+    "Updated rows that a restore could not find again",
+    "Give the table a primary key that the update leaves alone, or work without an archive.",
+    ({ table, cause }: OfTable & { cause: keyof typeof UNFORESEEN }) => ({
+      problem: `A restore could not find the updated rows of ${table} again: it has no key besides the columns that are set, and ${UNFORESEEN[cause]}.`,
+    }),
+  ),
   key_taken: error(
     "Keys that other rows have taken",
     "Delete or change those rows.",

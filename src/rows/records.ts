@@ -1,3 +1,4 @@
+import { uniqueKeys } from "../catalog/indexes.ts";
 import type { Column, Table } from "../catalog/types.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { fromSelection, type PhysicalSelection } from "./select.ts";
@@ -15,6 +16,17 @@ const CASTS =
 const SHORT = /^(boolean|smallint|integer|bigint|real|double precision|uuid|date|time(stamp)? with(out)? time zone)$/;
 
 export const rootOf = (physical: Table): Table => physical.partitionOf.at(-1) ?? physical;
+
+/** The columns that an update of `set` leaves as they are. */
+export function columnsBesides(physical: Table, set: readonly Column[]): Column[] {
+  return physical.columns.filter(({ name, generatedAs }) => !generatedAs && !set.some((each) => each.name === name));
+}
+
+/** A key that finds a row again after an update of `set`. */
+export function keyBesides(physical: Table, set: readonly Column[]): Column[] | undefined {
+  const same = new Set(columnsBesides(physical, set).map(({ name }) => name));
+  return uniqueKeys(rootOf(physical)).find((key) => key.every(({ name, notNull }) => notNull && same.has(name)));
+}
 
 export function shapeOf(table: Table, columns: readonly Column[], update?: Shape["update"]): Shape {
   const { sqlName, label } = rootOf(table);

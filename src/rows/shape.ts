@@ -20,7 +20,7 @@ export interface Shape {
     readonly references: readonly (readonly string[])[];
     /** The rest of `columns` is a unique key. Otherwise it is the rest of the row. */
     readonly hasKey: boolean;
-    /** Without a key: the other columns that a trigger changed in some of these rows. Their new values come last. */
+    /** Only from 0.2, without a key: the other columns that a trigger changed. Their new values come last. */
     readonly touched?: readonly string[];
   };
 }

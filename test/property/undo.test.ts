@@ -53,6 +53,7 @@ test.each(["drain", "run"] as const)("a restore undoes a %s, wherever either cra
       if (!(error instanceof Crash || error instanceof DrainError)) throw error;
     }
     expect(error instanceof DrainError && error.code).not.toBe("archive_bypassed");
+    if (error instanceof DrainError && error.code === "archive_needs_key") expect(seen.rows).toBe(0);
 
     // Work that starts again without its state has an archive of its own.
     const owners = await arena.database.query(

@@ -1,6 +1,5 @@
 import { equalsText } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
-import { uniqueKeys } from "../../catalog/indexes.ts";
 import { canKeepRows, hasDeleteTriggers, withPartitionedParents } from "../../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -10,9 +9,17 @@ import { DrainError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { goes, type Step } from "../../rows/level-query.ts";
 import { valuesSetBy } from "../../rows/new-values.ts";
-import { type Contents, insertRecords, printsAlike, rootOf, shapeOf, storedValue } from "../../rows/records.ts";
+import {
+  type Contents,
+  columnsBesides,
+  insertRecords,
+  keyBesides,
+  printsAlike,
+  shapeOf,
+  storedValue,
+} from "../../rows/records.ts";
 import { atCtids, CTID, identityOf } from "../../rows/row.ts";
-import { asText, quoted, type Shape, storedRows, useExactText } from "../../rows/shape.ts";
+import { type Shape, storedRows, useExactText } from "../../rows/shape.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { addTallies } from "../counts.ts";
 import type { Counts } from "../types.ts";
@@ -23,7 +30,7 @@ type Update = NonNullable<Shape["update"]>;
 
 interface Copy extends Contents {
   readonly physical: Table;
-  /** A trigger may keep its rows, or they have no key and may get other new values than were foreseen. */
+  /** A trigger may keep its rows as they are. */
   readonly isDoubtful?: boolean;
   /** The ids of the records that it has written. */
   readonly records: string[];
@@ -41,47 +48,13 @@ function copyOf(physical: Table, ctids: readonly string[], columns: readonly Col
   return { physical, shape, values: columns.map(storedValue), from, mostRows: ctids.length, records: [] };
 }
 
-/**
- * A row without a key is found again by its values. A trigger can change any of them, and the update for one foreign key
- * can make that for another pass it over. Only currtid2, which the server keeps for its ODBC driver, follows such a row
- * to its latest version. It cannot follow one to another partition. `pgdrain_now` has these columns of that version.
- */
-function followed({ sqlName }: Table, rows: Sql, names: readonly string[]): Sql {
-  const texts = names.map((name) => `${asText(quoted(name))} COLLATE "default"`);
-  return sql`(
-    SELECT pgdrain_values, (SELECT ${raw(`ARRAY[${texts}]::text[] FROM ONLY ${sqlName}`)} WHERE ctid = pgdrain_ctid) AS pgdrain_now
-    FROM (SELECT pgdrain_values, currtid2(${sqlName}, pgdrain_values[1]::tid) AS pgdrain_ctid
-          FROM ${rows} stored OFFSET 0) moved OFFSET 0) followed`;
-}
-
-type Mended = Omit<Contents, "mostRows">;
-
-async function withNewValues(tx: Connection, { physical, shape }: Copy, update: Update, rows: Sql): Promise<Mended> {
-  const { columns } = shape;
-  const before = (name: string): string => stored(columns.indexOf(name));
-  const others = columns.slice(1, -update.set.length);
-  const changes = others.map((name, i) => `bool_or(pgdrain_now[${i + 1}] IS DISTINCT FROM ${before(name)})`);
-  const changed = await tx.rows(sql`
-    SELECT unnest(ARRAY[${raw(changes.join())}]::bool[]) FROM ${followed(physical, rows, others)} WHERE pgdrain_now IS NOT NULL`);
-  const touched = others.filter((_, i) => changed[i]?.[0] === "t");
-  const foreseen = [...update.set.map((_, i) => stored(columns.length + i)), ...touched.map(before)];
-  const after = foreseen.map(
-    (value, i) => `CASE WHEN pgdrain_now IS NULL THEN ${value} ELSE pgdrain_now[${i + 1}] END`,
-  );
-  return {
-    shape: touched.length > 0 ? { ...shape, update: { ...update, touched } } : shape,
-    values: [...columns.map((_, i) => stored(i)), ...after],
-    from: followed(physical, rows, [...update.set, ...touched]),
-  };
-}
-
-/** A trigger can keep a row, and with it the rows below. */
-function withoutKeptRows({ physical, shape, values }: Copy, rows: Sql): Mended {
-  const matches = identityOf(physical).map((column) =>
+/** A trigger can keep a row, and with it the rows below. An update that did not happen has left its row's ctid in place. */
+function withoutKeptRows({ physical, shape, values, mostRows }: Copy, rows: Sql): Contents {
+  const matches = (shape.update ? [CTID] : identityOf(physical)).map((column) =>
     equalsText(column, raw(stored(shape.columns.indexOf(column.name)))),
   );
   const from = sql`${rows} stored WHERE NOT EXISTS (SELECT FROM ONLY ${raw(physical.sqlName)} WHERE ${join(matches, " AND ")})`;
-  return { shape, values: values.map((_, i) => stored(i)), from };
+  return { shape, values: values.map((_, i) => stored(i)), from, mostRows };
 }
 
 /** Writes one batch's rows to an archive, in that batch's transaction. No value leaves the server. */
@@ -130,16 +103,13 @@ export class Capture {
     end();
   }
 
-  /** Once the rows have changed: mends the copies of those that did not change as the walk foresaw. */
+  /** Once the rows have changed: takes those that a trigger has kept out of the copies. */
   async review(tx: Connection): Promise<void> {
     for (const copy of this.#copies.filter(({ isDoubtful }) => isDoubtful)) {
       if (copy.records.length === 0) await tx.flush();
-      const { shape, mostRows, records } = copy;
-      const isOld = sql`id = ANY (${records}::int8[])`;
-      const rows = storedRows(shape, isOld);
-      const end = useExactText(tx, shape.update && QUALIFIED);
-      const mended = shape.update ? await withNewValues(tx, copy, shape.update, rows) : withoutKeptRows(copy, rows);
-      const insert = insertRecords(this.archiveId, { ...mended, mostRows });
+      const isOld = sql`id = ANY (${copy.records}::int8[])`;
+      const end = useExactText(tx);
+      const insert = insertRecords(this.archiveId, withoutKeptRows(copy, storedRows(copy.shape, isOld)));
       tx.queue(sql`WITH old AS (DELETE FROM pgdrain.archive_rows WHERE ${isOld}) ${insert}`);
       end();
     }
@@ -203,26 +173,22 @@ export class Capture {
     const alike = Map.groupBy(staying.values(), ({ table, foreignKeys }) =>
       [table.oid, ...[...foreignKeys].map(({ id }) => id)].join(),
     );
-    const runsCode = alike.size > 0 && this.#graph.runsCode(this.#graph.tables);
     for (const rows of alike.values()) {
       const { table, foreignKeys } = rows[0] as (typeof rows)[number];
       const newValues = await valuesSetBy(tx, [...foreignKeys]);
-      const isSame = ({ name, generatedAs }: Column): boolean => !newValues.has(name) && generatedAs === null;
-      const key = uniqueKeys(rootOf(table)).find((columns) => columns.every((each) => each.notNull && isSame(each)));
       const set = table.columns.filter(({ name }) => newValues.has(name));
+      const key = keyBesides(table, set);
       const references = [...foreignKeys].map(({ setColumns }) => namesOf(setColumns));
       const copy = copyOf(
         table,
         rows.map(({ ctid }) => ctid),
-        [...(key ?? [CTID, ...table.columns.filter(isSame)]), ...set],
+        [...(key ?? [CTID, ...columnsBesides(table, set)]), ...set],
         { set: namesOf(set), references, hasKey: key !== undefined },
       );
-      const isSure = ({ action, parent }: ForeignKey): boolean =>
-        action !== "SET DEFAULT" && !parent.physicalTables.some((physical) => this.#canStay(physical));
-      const isDoubtful = !key && (foreignKeys.size > 1 || ![...foreignKeys].every(isSure) || runsCode);
+      const parents = [...foreignKeys].flatMap(({ parent }) => parent.physicalTables);
       this.#copies.push({
         ...copy,
-        isDoubtful,
+        isDoubtful: !key && parents.some((physical) => this.#canStay(physical)),
         values: [...copy.values, ...set.map(({ name }) => newValues.get(name) as string)],
       });
     }

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { readMigrationFiles } from "drizzle-orm/migrator";
 import { expect, test } from "vitest";
-import { requireArchive } from "../../src/archive/archives.ts";
+import { type Owner, requireArchive } from "../../src/archive/archives.ts";
 import { checkRestore } from "../../src/archive/restore.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
@@ -18,13 +18,15 @@ interface Fixture {
   schema: string[];
   /** Plain SQL for what its drain did. */
   drain: string;
+  /** What to restore, unless it is drain 1. */
+  owner?: Owner;
   tables: Record<string, object[]>;
 }
 
 const directory = join(import.meta.dirname, "fixtures");
 const migrationsFolder = join(import.meta.dirname, "../../migrations");
 
-test.for(readdirSync(directory).filter((name) => name.startsWith("archive-")))("%s restores", async (name) => {
+test.for(readdirSync(directory))("%s restores", async (name) => {
   const fixture: Fixture = JSON.parse(readFileSync(join(directory, name), "utf8"));
   const db = await createDatabase(fixture.schema.join(";\n"));
   const before = await db.contents();
@@ -42,11 +44,12 @@ test.for(readdirSync(directory).filter((name) => name.startsWith("archive-")))("
       `INSERT INTO ${table} (${columns}) OVERRIDING SYSTEM VALUE SELECT ${columns} FROM json_populate_recordset(NULL::${table}, $1)`,
       [JSON.stringify(rows)],
     );
+    await db.query(`SELECT setval(pg_get_serial_sequence('${table}', 'id'), max(id)) FROM ${table}`);
   }
   await migrateStore(storeOn(db.pool));
 
   const engine = new Engine(db.pool, parseConfig({}));
-  const archive = await requireArchive(engine.db, { kind: "drain", id: "1" });
+  const archive = await requireArchive(engine.db, fixture.owner ?? { kind: "drain", id: "1" });
   expect(await checkRestore(engine, archive)).toEqual([]);
   expect((await restoreInForeground(engine, archive, {})).skippedByTable).toEqual({});
   expect(await db.contents()).toEqual(before);
