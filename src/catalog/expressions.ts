@@ -1,3 +1,4 @@
+import { exactText, exactValue, hasOneText } from "../db/exact-text.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Column, ColumnPair, ForeignKey, Source, Table } from "./types.ts";
 
@@ -16,6 +17,11 @@ export function fromPhysical(
 
 export function columnNames(columns: readonly Column[]): Sql {
   return raw(columns.map((column) => column.sqlName).join(", "));
+}
+
+/** A SELECT list for values that leave the statement, such as keys: any session reads their text back exactly. */
+export function columnValues(columns: readonly Column[]): Sql {
+  return raw(columns.map(exactValue).join(", "));
 }
 
 /** The column has the value that `text` spells. A unique key's column is compared as its index does, so that one row matches. */
@@ -41,11 +47,19 @@ export const bare: Operand = (column) => raw(column.sqlName);
 /** The foreign key's own comparison, with the operator, casts and collation that the server's cascade uses. */
 export function matches(foreignKey: ForeignKey, operands: { child: Operand; parent: Operand }): Sql {
   const compare = (pair: ColumnPair, i: number): Sql => {
-    const parent = sql`${operands.parent(pair.parent, i)}::${raw(pair.parentType)}`;
+    const value = operands.parent(pair.parent, i);
+    const parent = isSpelledOut(pair)
+      ? sql`(SELECT ${raw(exactText("pgdrain_value"))} FROM (SELECT ${value}) own (pgdrain_value))`
+      : sql`${value}::${raw(pair.parentType)}`;
     const child = sql`${operands.child(pair.child, i)}::${raw(pair.childType)}`;
     return sql`${parent} ${raw(pair.operator)} ${child}${collate(pair)}`;
   };
   return join(foreignKey.pairs.map(compare), " AND ");
+}
+
+/** A link from text to a key, such as a date, whose text a setting could change. */
+function isSpelledOut({ parent, parentType }: ColumnPair): boolean {
+  return parentType === "text" && !hasOneText(parent);
 }
 
 /** Deterministic collations agree on equality, so the child's serves and its index stays usable. */
@@ -67,7 +81,7 @@ export function pointsAtAny(foreignKey: ForeignKey, arrays: readonly Sql[], hasI
   );
   const [pair] = foreignKey.pairs;
   // ANY is the quickest way through an index, and the slowest without one. The subquery is not estimated value by value.
-  if (pair && foreignKey.pairs.length === 1 && hasIndex && isScalar(pair.parent)) {
+  if (pair && foreignKey.pairs.length === 1 && hasIndex && isScalar(pair.parent) && !isSpelledOut(pair)) {
     const child = raw(`${pair.child.sqlName}::${pair.childType}`);
     const match = sql`${child}${collate(pair)} ${raw(pair.operator)} ANY ((SELECT ${typed[0]})::${raw(pair.parentType)}[])`;
     return foreignKey.where === undefined ? match : sql`${match} AND ${condition(foreignKey.where)}`;

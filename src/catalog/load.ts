@@ -3,7 +3,7 @@ import { digest } from "../config/digest.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { sql } from "../db/sql.ts";
+import { catalog } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
 import { validatePlaceholder } from "./detach.ts";
@@ -64,7 +64,7 @@ export function loadSchema(
     for (const [name, setting] of [table, ...others, ...namedTables(config)]) {
       if (!oids.has(name)) oids.set(name, await findTable(tx, name, setting));
     }
-    const tables = await readTables(tx, await withReferencedTables(tx, config, oids));
+    const tables = await readTables(tx, await withReferencedTables(tx, config, oids), config.fastCascade);
     const byOid = (oid: string | undefined): Table => tables.get(oid ?? "") as Table;
     const tableOf: TableLookup = (name) => byOid(oids.get(name));
 
@@ -122,7 +122,7 @@ export function loadSchema(
 async function withReferencedTables(tx: Connection, config: Config, oids: Map<string, string>): Promise<string[]> {
   const named = [...oids.values()];
   if (config.follow.length + config.detach.length === 0) return named;
-  const referenced = await tx.rows(sql`
+  const referenced = await tx.rows(catalog`
     SELECT DISTINCT confrelid FROM pg_constraint
     WHERE contype = 'f' AND (conrelid = ANY (${named}::oid[]) OR pg_partition_root(conrelid) = ANY (${named}::oid[]))`);
   return [...named, ...referenced.flat()];

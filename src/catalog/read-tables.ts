@@ -1,4 +1,5 @@
 import type { Connection } from "../db/connection.ts";
+import { setLocal } from "../db/settings.ts";
 import { catalog, raw, sql } from "../db/sql.ts";
 import { SETTING_NAME } from "./names.ts";
 import type { Table } from "./types.ts";
@@ -22,7 +23,8 @@ const IS_CONSTRAINED = raw(`
 
 const COLUMNS = sql`
   SELECT a.attname AS name, quote_ident(a.attname) AS "sqlName", format_type(${BASE_TYPE}, -1) AS type,
-         t.typcategory AS "typeCategory", a.attnotnull AS "notNull", ${IS_CONSTRAINED} AS "isConstrained",
+         t.typcategory AS "typeCategory", a.attnotnull AS "notNull", a.attgenerated = 'v' AS "isVirtual",
+         ${IS_CONSTRAINED} AS "isConstrained",
          (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
           WHERE a.attgenerated <> '' AND adrelid = c.oid AND adnum = a.attnum) AS "generatedAs",
          (SELECT json_build_object('sqlName', oid::regcollation::text, 'isDeterministic', collisdeterministic)
@@ -79,14 +81,21 @@ const RULES = sql`
 
 interface TableRecord extends Table {
   label: string;
+  canSwitchBack?: boolean;
   readonly isPartition: boolean;
   readonly parentOids: string[];
   readonly heirs: TableRecord[];
   readonly partitionOf: Table[];
 }
 
+/** Supabase lets a role SET session_replication_role, and not set_config it. */
+async function maySetConfigRole(tx: Connection): Promise<boolean> {
+  const statement = raw(`SELECT ${setLocal("session_replication_role", "'origin'")}`);
+  return !((await tx.rehearse(() => tx.rows(statement))) instanceof Error);
+}
+
 /** The given tables, and all that foreign keys, partitioning and inheritance lead to from them, by oid. */
-export async function readTables(tx: Connection, oids: readonly string[]): Promise<Map<string, Table>> {
+export async function readTables(tx: Connection, oids: readonly string[], isFast = false): Promise<Map<string, Table>> {
   const list = (name: string, query: unknown): unknown =>
     sql`(SELECT coalesce(json_agg(item), '[]') FROM (${query}) item) AS ${raw(name)}`;
   const records = await tx.objects<TableRecord>(catalog`
@@ -108,7 +117,10 @@ export async function readTables(tx: Connection, oids: readonly string[]): Promi
     WHERE relpersistence <> 't' ORDER BY c.oid`);
 
   const tables = new Map(records.map((record) => [record.oid, record]));
+  const triggers = records.flatMap((record) => record.triggers).filter(({ onDelete }) => onDelete);
+  const canSwitchBack = triggers.some(({ isAlways }) => isAlways || isFast) && (await maySetConfigRole(tx));
   for (const record of records) {
+    record.canSwitchBack = canSwitchBack;
     for (const oid of record.parentOids) tables.get(oid)?.heirs.push(record);
     for (let below = record; below.isPartition; ) {
       const above = tables.get(below.parentOids[0] ?? "");

@@ -23,7 +23,7 @@ export function whyOrigin(physical: Table): readonly Obstacle[] {
     const found = [...family].flatMap((table) => [
       ...(table.actsAsReplica ? [{ table }] : []),
       ...deleteTriggers([table]).flatMap((trigger) =>
-        trigger.isAlways && !trigger.isBefore ? [] : [{ table, trigger }],
+        trigger.isAlways && !trigger.isBefore && table.canSwitchBack ? [] : [{ table, trigger }],
       ),
     ]);
     obstacles.set(root, found);

@@ -72,6 +72,8 @@ export interface Table {
   readonly rules: readonly { readonly sqlName: string; readonly event: "DELETE" | "UPDATE" }[];
   /** A trigger or rule would act on a DELETE as `replica` that should not: see `whyOrigin`. */
   readonly actsAsReplica: boolean;
+  /** A DELETE as `replica` can switch back to `origin` before its AFTER triggers fire. That takes set_config. */
+  readonly canSwitchBack?: boolean;
   /** Partitions, or tables that inherit from this one. */
   readonly heirs: readonly Table[];
   /** The partitioned tables above this one, nearest first. */

@@ -1,6 +1,7 @@
 import { columnNames } from "../catalog/expressions.ts";
 import type { Database } from "../db/database.ts";
 import { isTimeout } from "../db/errors.ts";
+import { exactValue } from "../db/exact-text.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { CTID, identityOf } from "./row.ts";
 import type { Cursor, Target } from "./scanner.ts";
@@ -37,8 +38,8 @@ export function sizeInBlocks({ rows }: Target): Sql {
 function listQuery(target: Target, where: Sql, limit: number): Sql {
   const keyColumns = identityOf(target.rows.physical).filter((column) => column !== CTID);
   const keyed = target.byKey ? limit : SMALL.rows;
-  const keys = keyColumns.map(({ sqlName }) =>
-    raw(`, json_agg(${sqlName}::text) FILTER (WHERE pgdrain_number <= ${keyed})`),
+  const keys = keyColumns.map((column) =>
+    raw(`, json_agg(${exactValue(column)}::text) FILTER (WHERE pgdrain_number <= ${keyed})`),
   );
   return sql`
     SELECT ${sizeInBlocks(target)}, array_to_string(array_agg(ctid), ' ')${join(keys, "")} FROM (

@@ -3,6 +3,7 @@ import { canBlock } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
 import { isIndexed } from "../catalog/indexes.ts";
 import type { Column, ForeignKey, Source } from "../catalog/types.ts";
+import { exactValue } from "../db/exact-text.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { copyOfDeleted } from "./records.ts";
 import { CTID, identityOf, type RowSet } from "./row.ts";
@@ -120,7 +121,7 @@ export function levelQuery(graph: Graph, step: Step, manner: Manner): LevelQuery
       `${manner.lists ? "tableoid" : "0"} AS pgdrain_table`,
       `${manner.lists ? "ctid" : "NULL::tid"} AS pgdrain_ctid`,
       `${sizes.join(" + ") || "0"} AS pgdrain_bytes`,
-      ...columns.map(({ sqlName }, i) => `${sqlName}::text AS pgdrain_value_${i}`),
+      ...columns.map((column, i) => `${exactValue(column)}::text AS pgdrain_value_${i}`),
     ].join(", "),
   );
   const limit = sql`LIMIT ${Number.isFinite(manner.limit) ? manner.limit + 1 : null}`;

@@ -1,4 +1,4 @@
-import { columnNames, from, fromPhysical } from "../catalog/expressions.ts";
+import { columnValues, from, fromPhysical } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
@@ -75,7 +75,7 @@ export async function selectRows(tx: Connection, selection: Selection, lock?: Lo
 export async function selectKey(tx: Connection, selection: PhysicalSelection): Promise<RowKey | undefined> {
   const columns = identityOf(selection.physical);
   const [found] = await tx.rows(sql`
-    SELECT ${columnNames(columns)} FROM ${fromSelection(selection)} WHERE ${selection.where} LIMIT 1`);
+    SELECT ${columnValues(columns)} FROM ${fromSelection(selection)} WHERE ${selection.where} LIMIT 1`);
   const values = Object.fromEntries(columns.map(({ name }, i) => [name, found?.[i] as string]));
   return found && { tableOid: selection.physical.oid, values };
 }

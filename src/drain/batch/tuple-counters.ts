@@ -4,7 +4,7 @@ import { uniqueKeys } from "../../catalog/indexes.ts";
 import { APPLICATION_SCHEMA } from "../../catalog/names.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { raw, type Sql, sql } from "../../db/sql.ts";
+import { catalog, raw, type Sql, sql } from "../../db/sql.ts";
 import { refusal } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import type { Counts } from "../types.ts";
@@ -32,7 +32,7 @@ export class Counters {
     const listed = sql`(SELECT unnest(${[...locked].map(({ oid }) => oid)}::oid[]), NULL)`;
     const counters = KINDS.map((kind) => `pg_stat_get_xact_tuples_${kind}(oid)`);
     this.#graph = graph;
-    this.#query = sql`
+    this.#query = catalog`
       SELECT oid, label, ${raw(counters.join(", "))} FROM ${isOpenEnded ? EVERY_TABLE : listed} watched (oid, label)
       WHERE ${raw(counters.join(" + "))} > 0`;
   }

@@ -1,4 +1,4 @@
-import { columnNames, fromPhysical } from "../../catalog/expressions.ts";
+import { columnValues, fromPhysical } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { hasDeleteTriggers } from "../../catalog/tables.ts";
 import type { Hook, Table } from "../../catalog/types.ts";
@@ -47,7 +47,7 @@ export class BatchHooks {
       const place = atCtids(sets.get(physical)?.flatMap(({ ctids }) => ctids) ?? []);
       for (const hook of this.#graph.hooksOn(physical))
         this.#tx.queue(
-          sql`SELECT ${columnNames(hook.columns)} FROM ${fromPhysical(physical)} WHERE ${place}`,
+          sql`SELECT ${columnValues(hook.columns)} FROM ${fromPhysical(physical)} WHERE ${place}`,
           ({ rows }) => byHook.set(hook, rows),
         );
       this.#values.set(physical, byHook);

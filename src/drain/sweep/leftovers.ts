@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { columnNames, parentsOfRow, pointsAtAny } from "../../catalog/expressions.ts";
+import { columnValues, parentsOfRow, pointsAtAny } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { isIndexed } from "../../catalog/indexes.ts";
 import { overlaps } from "../../catalog/tables.ts";
@@ -50,7 +50,7 @@ function leftoversOf(foreignKey: ForeignKey, parents: Leftover["parents"]): Left
 export function leftoverQueries(graph: Graph, root: Selection): Sql[] {
   return linksToRoot(graph).map(
     (foreignKey) => sql`
-      SELECT ${columnNames(foreignKey.pairs.map(({ parent }) => parent))} FROM ${fromSelection(root)}
+      SELECT ${columnValues(foreignKey.pairs.map(({ parent }) => parent))} FROM ${fromSelection(root)}
       WHERE ${root.where} AND tableoid = ANY (${foreignKey.parent.physicalTables.map(({ oid }) => oid)}::oid[])`,
   );
 }
