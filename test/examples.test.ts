@@ -2,11 +2,10 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSyn
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { checkout, codeBlocks, shell, temporaryFolder } from "./package/consumer.ts";
+import { checkout, shell, temporaryFolder } from "./package/consumer.ts";
 import { runCommand } from "./support/command.ts";
 import { createDatabase } from "./support/database.ts";
-
-const NODE_COMPILE_CACHE = join(checkout, "node_modules/.cache/pg-drain");
+import { followBlocks } from "./support/manual.ts";
 
 const GENERATED_CLIENT = `
   import { readFileSync } from "node:fs";
@@ -24,18 +23,10 @@ async function runExample(name: string) {
     symlinkSync(join(checkout, "node_modules", name), join(folder, "node_modules", name));
   const read = (file: string) => readFileSync(join(folder, file), "utf8");
 
-  const run = async (commands: string) => {
-    const script = commands
-      .replaceAll("npx pg-drain", `node "${checkout}/dist/cli/main.js"`)
-      .replace("npx prisma generate", `mkdir -p generated; echo '${GENERATED_CLIENT}' > generated/client.ts`);
-    return (await shell(script, folder, { DATABASE_URL: db.url, NODE_COMPILE_CACHE })).stdout;
-  };
-  let output = "";
-  for (const { language, code } of codeBlocks(read("README.md"))) {
-    if (language === "sh") output += await run(code);
-    for (const [, command = "", shown] of code.matchAll(/^\$ (.*)\n((?:(?!\$ ).*\n)*)/gm))
-      expect(await run(command), command).toBe(shown);
-  }
+  const generate = `mkdir -p generated; echo '${GENERATED_CLIENT}' > generated/client.ts`;
+  const adapt = ({ language, code }) => ({ language, code: code.replace("npx prisma generate", generate) });
+  const output = await followBlocks(read("README.md"), { db, folder, adapt });
+  const run = async (command: string) => (await shell(command, folder, { DATABASE_URL: db.url })).stdout;
   return { db, folder, read, run, output };
 }
 

@@ -2,6 +2,7 @@ import { readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "n
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
+import { followBlocks } from "../support/manual.ts";
 import {
   checkout,
   cloneCheckout,
@@ -53,17 +54,17 @@ async function followGettingStarted(folder: string, db: TestDatabase) {
     .replaceAll("/path/to/pg-drain", clone);
   let worker: ReturnType<typeof startShell> | undefined;
 
-  for (const { language, code } of codeBlocks(steps)) {
-    if (language === "js") writeFileSync(join(folder, /^\/\/ (\S+)/.exec(code)?.[1] as string), code);
-    else if (code === "npx pg-drain worker\n") worker = startShell(code, folder, env);
-    else if (language === "sh") await shell(code, folder, env);
-    else {
-      for (const [, command = "", shown] of code.matchAll(/^\$ (.*)\n((?:(?!\$ ).*\n)*)/gm)) {
-        const { stdout } = await shell(command, folder, env);
-        if (shown) expect(stdout, command).toBe(shown);
-      }
-    }
-  }
+  await followBlocks(steps, {
+    db,
+    folder,
+    env,
+    isInstalled: true,
+    adapt(block) {
+      if (block.code !== "npx pg-drain worker\n") return block;
+      worker = startShell(block.code, folder, env);
+      return undefined;
+    },
+  });
   worker?.signal("SIGINT");
   expect((await worker?.done)?.stderr).toContain("worker stopped");
 }

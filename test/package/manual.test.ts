@@ -1,9 +1,8 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "vitest";
 import * as library from "../../src/index.ts";
 import * as workers from "../../src/worker/index.ts";
 import { createMigratedDatabase } from "../support/database.ts";
+import { readPage, runCode } from "../support/manual.ts";
 import { checkout, codeBlocks, shell, traceImports } from "./consumer.ts";
 
 const SCHEMA = `
@@ -13,7 +12,7 @@ const SCHEMA = `
   CREATE TABLE boards (tenant text, id int, PRIMARY KEY (tenant, id));
   INSERT INTO projects VALUES (42); INSERT INTO issues SELECT generate_series(1, 10), 42; INSERT INTO boards VALUES ('a', 1)`;
 
-const page = readFileSync(join(checkout, "docs/library.md"), "utf8");
+const page = readPage("docs/library.md");
 
 test("the page names every function of the package", () => {
   for (const name of Object.keys({ ...library, ...workers })) expect(page).toContain(`\`${name}`);
@@ -33,9 +32,7 @@ test("the page's examples run, and its grants suffice", async () => {
     const example = blocks.find(({ code }) => new RegExp(`^import .* ${name} \\}`).test(code))?.code ?? "";
     const config = { parents: { projects: {}, boards: {} } };
     const given = { pool, tx: pool, id, config, console: { log: print, error: print }, process: { once() {} } };
-    const scope = { ...library, ...workers, ...given };
-    const body = `return (async () => { ${example.replace(/^import .*/, "")}; return ${result}; })()`;
-    return new Function(...Object.keys(scope), body)(...Object.values(scope));
+    return runCode(example, { ...library, ...workers, ...given }, result);
   };
 
   expect(await run("plan", "rowsByTable")).toEqual({ "public.projects": 1, "public.issues": 10 });

@@ -1,13 +1,15 @@
-import { readFileSync } from "node:fs";
 import { expect } from "vitest";
+import { codeBlocks } from "../package/consumer.ts";
 import { createQueue } from "../queue/queue.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
+import { readPage } from "../support/manual.ts";
 import { overlapping } from "../support/overlap.ts";
 import { partitions, uuidAt } from "./support.ts";
 
-const page = readFileSync(new URL("../../docs/retention.md", import.meta.url), "utf8");
-const blocks = [...page.matchAll(/```jsonc\n("\w+": \{.*?)```/gs)].map(([, text]) => text);
+const blocks = codeBlocks(readPage("docs/retention.md"))
+  .filter(({ language, code }) => language === "jsonc" && /^"\w+": \{/.test(code))
+  .map(({ code }) => code);
 const retention: Record<string, { table: string }> = JSON.parse(`{${blocks.join(",")}}`);
 
 const AGE = "now() - (n + 0.5) * interval '24 hours'";
