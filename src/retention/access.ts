@@ -1,7 +1,7 @@
 import { fromPhysical } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
-import { condition, type Sql, sql } from "../db/sql.ts";
+import { catalog, condition, type Sql, sql } from "../db/sql.ts";
 import type { Expiry } from "./policy.ts";
 import type { TimeColumn } from "./time-column.ts";
 
@@ -101,7 +101,7 @@ export async function learnAccess(
 /** Their names, by the oid of their table. */
 async function brinIndexes(tx: Connection, tables: readonly Table[]): Promise<Map<string, string[]>> {
   if (tables.length === 0) return new Map();
-  const rows = await tx.rows<[string, string]>(sql`
+  const rows = await tx.rows<[string, string]>(catalog`
     SELECT indrelid, json_agg(relname) FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am m ON m.oid = relam
     WHERE indrelid = ANY (${tables.map(({ oid }) => oid)}::oid[]) AND amname = 'brin' GROUP BY 1`);
   return new Map(rows.map(([oid, names]) => [oid, JSON.parse(names)]));

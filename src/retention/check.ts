@@ -1,10 +1,10 @@
+import { otherRowsRead } from "../catalog/conditions.ts";
 import { from } from "../catalog/expressions.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
 import { isTimeout, messageOf } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { otherRowsRead } from "../drain/lists/reads.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { canReadRows } from "../preflight/schema-findings.ts";

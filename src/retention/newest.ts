@@ -5,7 +5,7 @@ import type { Connection } from "../db/connection.ts";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { KeyList } from "../drain/lists/key-list.ts";
-import { atKeys, keysIn } from "../drain/lists/listed-rows.ts";
+import { atKeys, comparableText, keysIn } from "../drain/lists/listed-rows.ts";
 import { usageError } from "../errors.ts";
 import type { Expiry } from "./policy.ts";
 import type { RowOrder } from "./time-column.ts";
@@ -52,7 +52,7 @@ export async function isStillSurplus(tx: Connection, expiry: Expiry, newest: New
   const { source } = expiry;
   const physical = source.physicalTables.find(({ oid }) => oid === list.leafOid);
   if (!physical) return raw("false");
-  const texts = newest.per.map(({ sqlName }) => raw(`${sqlName}::text COLLATE "C"`));
+  const texts = newest.per.map((column) => raw(comparableText(column)));
   // The planner expects ten rows of a list, and would sort them.
   tx.set("enable_sort", "off");
   const groups =
@@ -68,7 +68,7 @@ export async function isStillSurplus(tx: Connection, expiry: Expiry, newest: New
   const alike = [...Map.groupBy(groups, (group) => String(group.map((value) => value === null))).values()];
   const times = alike.map((some) => sql`ARRAY(${oldestKept(expiry, newest, some, hasIndex)})`);
   // Each row looks up a position and not the time itself, which it would have to parse.
-  const name = nameOf(newest.per.map(({ type }, i) => sql`${given(i)}::${raw(type)}::text`));
+  const name = nameOf(newest.per.map((column, i) => raw(comparableText(column, given(i)))));
   const positions = sql`SELECT jsonb_object_agg(${name}, pgdrain_n) FROM ${asTable(alike.flat())}`;
   return sql`${newest.order.value} < ((SELECT ${join(times, " || ")})::${raw(newest.order.type)}[])[((${positions}) ->> ${nameOf(texts)})::int]`;
 }
@@ -82,7 +82,7 @@ function asTable(groups: readonly Group[]): Sql {
   return sql`jsonb_array_elements(${JSON.stringify(groups)}::jsonb) WITH ORDINALITY pgdrain_groups (pgdrain_group, pgdrain_n)`;
 }
 
-const given = (column: number): Sql => raw(`(pgdrain_group ->> ${column})`);
+const given = (column: number): string => `(pgdrain_group ->> ${column})`;
 
 /** A query for the time of the last row that each group keeps, in their order. They are NULL in the same columns. */
 function oldestKept(expiry: Expiry, newest: Newest, groups: readonly Group[], hasIndex: boolean): Sql {
@@ -90,7 +90,7 @@ function oldestKept(expiry: Expiry, newest: Newest, groups: readonly Group[], ha
   const isMember = all([
     counts(expiry, newest),
     ...per.map((column, i) =>
-      groups[0]?.[i] === null ? raw(`${column.sqlName} IS NULL`) : equalsText(column, given(i)),
+      groups[0]?.[i] === null ? raw(`${column.sqlName} IS NULL`) : equalsText(column, raw(given(i))),
     ),
   ]);
   // Without an index, one scan must serve all the groups.

@@ -2,7 +2,7 @@ import { from } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
 import { tablesRead } from "../catalog/validate.ts";
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { catalog, raw, sql } from "../db/sql.ts";
 import { type Access, accessByTime } from "./access.ts";
 import type { Expiry } from "./policy.ts";
 import type { TimeColumn } from "./time-column.ts";
@@ -48,8 +48,8 @@ async function histogram(
   { index, isOrdered }: Access,
   cutoff: string,
 ): Promise<string[]> {
-  const bounds = await tx.rows(sql`
-    SELECT to_json(bound) #>> '{}' FROM (
+  const bounds = await tx.rows(catalog`
+    SELECT bound FROM (
       SELECT DISTINCT unnest(histogram_bounds::text::${raw(time.type)}[]) AS bound
       FROM pg_class own JOIN pg_namespace n ON n.oid = own.relnamespace
       JOIN pg_class c ON c.relnamespace = n.oid AND c.relname IN (own.relname, ${index ?? null})

@@ -1,6 +1,7 @@
 import { from } from "../catalog/expressions.ts";
 import { isText } from "../catalog/tables.ts";
 import type { Column, ColumnPair, ForeignKey, Index } from "../catalog/types.ts";
+import { exactText } from "../db/exact-text.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 
@@ -98,8 +99,8 @@ function stripped(text: string): string {
 
 function comparison(pair: ColumnPair, key: string, way: Way): string {
   const { child, parent } = pair;
-  if (!isText(child) || !isText(parent))
-    return `${key}::${isText(child) && parent.type === "date" ? "text" : parent.type} = ${keyOf(pair)}`;
+  if (isText(child) && parent.type === "date") return `${exactText(key)} = ${keyOf(pair)}`;
+  if (!isText(child) || !isText(parent)) return `${key}::${parent.type} = ${keyOf(pair)}`;
   if (way === "stripped") return `${stripped(key)} = ${stripped(child.sqlName)}`;
   if (way === "asChild" && ignoresCase(pair))
     return `${key}::${child.type}${collation(child)} ${equality(child)} ${child.sqlName}::${child.type}`;

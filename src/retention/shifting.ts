@@ -1,3 +1,4 @@
+import { callsUserFunction } from "../catalog/conditions.ts";
 import { from } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import { deleteTriggers, withPartitionedParents } from "../catalog/tables.ts";
@@ -62,13 +63,5 @@ export async function isImmutable(tx: Connection, source: Source, where: string 
   const plan = await tx.value(sql`
     EXPLAIN (FORMAT JSON) SELECT FROM ${from(source)} WHERE ${condition(where)} IS NULL AND ${condition(where)} IS NOT NULL`);
   tx.set("constraint_exclusion", "DEFAULT");
-  if (JSON.parse(plan as string)[0].Plan["One-Time Filter"] !== "false") return false;
-  const called = [...where.matchAll(/([\p{L}\p{N}_$]+)"?\s*\(/gu)].flatMap(([, name = ""]) => [
-    name,
-    name.toLowerCase(),
-  ]);
-  if (called.length === 0) return true;
-  return !(await tx.value(sql`
-    SELECT 1 FROM pg_proc JOIN pg_language l ON l.oid = prolang
-    WHERE proname = ANY (${called}::name[]) AND pronamespace <> 'pg_catalog'::regnamespace AND lanname NOT IN ('c', 'internal')`));
+  return JSON.parse(plan as string)[0].Plan["One-Time Filter"] === "false" && !(await callsUserFunction(tx, where));
 }

@@ -9,14 +9,14 @@ import {
   sqlState,
 } from "../db/errors.ts";
 import { currentComment } from "../db/label.ts";
-import { raw, sql } from "../db/sql.ts";
+import { catalog, raw } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { pause } from "../timers.ts";
 import { COST_DELAY_MS, prepareSession } from "./vacuum-session.ts";
 
 /** The tables, as SQL, among these oids whose dead rows have piled up. */
 export async function cloggedTables(tx: Connection, oids: readonly string[]): Promise<string[]> {
-  const tables = await tx.rows(sql`
+  const tables = await tx.rows(catalog`
     SELECT format('%I.%I', schemaname, relname) FROM pg_stat_user_tables
     WHERE relid = ANY (${oids}::oid[]) AND n_dead_tup > 1000 + 0.05 * n_live_tup`);
   return tables.flat();
@@ -28,7 +28,7 @@ export async function tablesLabelled(
   labels: readonly string[],
   partitions: readonly string[],
 ): Promise<string[]> {
-  const tables = await tx.rows(sql`
+  const tables = await tx.rows(catalog`
     WITH parts AS (SELECT DISTINCT part, pg_partition_root(part) AS root FROM unnest(${partitions}::oid[]) part)
     SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE c.oid IN (
@@ -95,7 +95,7 @@ export async function horizonFindings(tx: Connection, xid: string): Promise<Find
   // While an old transaction is open, in any database, every new snapshot is as old as it. So a session with such a
   // snapshot may be running a passing query, and is named only if a second look finds it in the same transaction.
   const look = (): Promise<string[][]> =>
-    tx.rows(sql`
+    tx.rows(catalog`
       SELECT holder, since, is_cause OR age > age(pg_snapshot_xmin(pg_current_snapshot())::xid) FROM (
         SELECT 'the session with pid ' || pid, greatest(age(backend_xid), age(backend_xmin)), xact_start,
                coalesce(age(backend_xid) >= age(${xid}::xid8::xid), false)

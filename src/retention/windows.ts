@@ -2,6 +2,7 @@ import { z } from "zod";
 import { fromPhysical } from "../catalog/expressions.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
+import { exactText } from "../db/exact-text.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import type { RowRange, RowRanges } from "../drain/sweep/ranges.ts";
@@ -81,7 +82,7 @@ export class Windows implements RowRanges {
     const [onward, back, before] = (newestFirst ? ["DESC", "ASC", ">"] : ["ASC", "DESC", "<"]).map(raw);
     const times = sql`SELECT ${time.value} FROM ${fromPhysical(physical, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}`;
     const query = sql`
-      SELECT to_json(coalesce(pgdrain_last, pgdrain_next)) #>> '{}', CASE
+      SELECT ${raw(exactText("coalesce(pgdrain_last, pgdrain_next)"))}, CASE
         WHEN pgdrain_next IS NULL THEN (SELECT count(*) FROM (${times} ORDER BY 1 ${onward}) rest)
         WHEN pgdrain_last IS NOT NULL THEN ${most} END
       FROM (SELECT (${times} ORDER BY 1 ${onward} OFFSET ${most} LIMIT 1) OFFSET 0) next (pgdrain_next), LATERAL (

@@ -1,4 +1,5 @@
 import type { Connection } from "../db/connection.ts";
+import { sqlState } from "../db/errors.ts";
 import { join, sql } from "../db/sql.ts";
 import { type GivenKeys, shareKeys } from "../drain/bulk/choose.ts";
 import type { BulkKeys, KeyPart } from "../drain/bulk/keys.ts";
@@ -38,4 +39,14 @@ export async function requestLists(tx: Connection, given: GivenKeys, request: Re
     )
     .catch(explainEnqueueError);
   return BigInt(id as string);
+}
+
+/** A worker runs it with its own privileges, so `enqueue_bulk` takes none: only a role that may write the record can add it. */
+export async function addCondition(tx: Connection, id: bigint, where: string): Promise<void> {
+  const update = sql`UPDATE pgdrain.drains SET bulk = bulk || ${JSON.stringify({ where })}::jsonb WHERE id = ${String(id)}`;
+  await tx.rows(update).catch((error) => {
+    if (sqlState(error) !== "42501") throw error;
+    const problem = "Cannot enqueue: a worker checks --where again, and storing it takes UPDATE on pgdrain.drains.";
+    throw new DrainError("refused", "missing_grant", `${problem} Use the workers' role, or --keys-from.`);
+  });
 }

@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { ownChangeRead } from "../../src/drain/lists/reads.ts";
+import { ownChangeRead } from "../../src/catalog/conditions.ts";
 import { runCommand, startCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { afterTest } from "../support/overlap.ts";

@@ -1,4 +1,5 @@
 import { setFlagsFromString } from "node:v8";
+import { ownChangeRead } from "../../catalog/conditions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import type { Schema } from "../../catalog/load.ts";
 import type { Table } from "../../catalog/types.ts";
@@ -8,7 +9,6 @@ import { type Choice, chooseRows } from "../../drain/bulk/choose.ts";
 import type { BulkJob } from "../../drain/bulk/key-range.ts";
 import { keysInMemory } from "../../drain/bulk/keys.ts";
 import type { Engine } from "../../drain/engine.ts";
-import { ownChangeRead } from "../../drain/lists/reads.ts";
 import { type Finding, usageError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import type { BulkCounts } from "../output/format.ts";

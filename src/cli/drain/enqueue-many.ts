@@ -1,3 +1,4 @@
+import { configuredArchive } from "../../archive/archives.ts";
 import type { Schema } from "../../catalog/load.ts";
 import { LONG_READ_LIMITS } from "../../db/transaction.ts";
 import { requireSafeDelay } from "../../doctor/reusable-keys.ts";
@@ -5,14 +6,16 @@ import { chooseRows } from "../../drain/bulk/choose.ts";
 import type { Engine } from "../../drain/engine.ts";
 import { type DrainError, usageError } from "../../errors.ts";
 import { requireKeys } from "../../rows/parent.ts";
-import { requestLists } from "../../store/bulk.ts";
+import { addCondition, requestLists } from "../../store/bulk.ts";
 import { showDrain } from "../../store/drain-views.ts";
 import type { RequestOptions } from "../../store/enqueue.ts";
 import { storeOn } from "../../store/store.ts";
 import { drainText } from "../output/drain-text.ts";
 import { bulkText, counted, printable } from "../output/format.ts";
+import { warn } from "../output/progress.ts";
 import type { Session } from "../session.ts";
-import { type ChoiceOptions, readChoice } from "./choice.ts";
+import { type ChoiceOptions, readChoice, recheckOf } from "./choice.ts";
+import { forHowLong } from "./question.ts";
 
 interface Options extends ChoiceOptions, Omit<RequestOptions, "table"> {
   readonly yes?: boolean;
@@ -20,8 +23,9 @@ interface Options extends ChoiceOptions, Omit<RequestOptions, "table"> {
   readonly isDelayed: boolean;
 }
 
-/** The queue holds only keys, so a condition's rows are listed here. */
-export async function enqueueMany(session: Session, { db }: Engine, schema: Schema, options: Options): Promise<void> {
+/** A condition's rows are listed here, and a worker only checks them again. */
+export async function enqueueMany(session: Session, engine: Engine, schema: Schema, options: Options): Promise<void> {
+  const { db, config } = engine;
   const { root } = schema.graph;
   const keys = requireKeys(root.table);
   await session.store();
@@ -41,15 +45,18 @@ export async function enqueueMany(session: Session, { db }: Engine, schema: Sche
     );
   if (chosen.lists.some(({ filenode }) => filenode)) throw unnamed();
   const subject = `${counted(chosen.matchedRows, "row")} of ${printable(root.table.label)}`;
-  await session.confirm(
-    options.yes,
-    () => `${bulkText(chosen)} Have ${subject} and everything below deleted for good?`,
-  );
+  const recheck = await recheckOf(db, schema.graph, options);
+  warn(session.logger, recheck.findings);
+  await session.confirm(options.yes, async () => {
+    const howLong = await forHowLong(engine, schema, configuredArchive(config, schema));
+    return `${bulkText(chosen)}${recheck.caveat} Have ${subject} and everything below deleted${howLong}?`;
+  });
 
   const drain = await db.withConnection(async (tx) => {
     tx.begin("READ COMMITTED", LONG_READ_LIMITS);
     const lists = "lists" in choice ? choice.lists : chosen.lists;
     const id = await requestLists(tx, { columns, lists }, { ...options, table: root.table.sqlName });
+    if (recheck.where !== undefined) await addCondition(tx, id, recheck.where);
     const view = await showDrain(storeOn(tx.client), id);
     // With table inheritance, a key can match rows that the condition does not.
     if ("where" in choice && (view.matchedRows ?? 0) > chosen.matchedRows) throw unnamed();

@@ -23,7 +23,6 @@ import {
 } from "../../foreground/drain.ts";
 import { installation } from "../../foreground/open.ts";
 import { unlinkedColumns } from "../../plan/unlinked.ts";
-import { unarchivedFindings } from "../../preflight/unarchived.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
 import { archiveText } from "../output/archive-text.ts";
@@ -32,6 +31,7 @@ import { reportProgress, warn } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
 import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
 import { parseKey } from "./keys.ts";
+import { forHowLong } from "./question.ts";
 
 interface RunOptions extends ChoiceOptions, EngineFlags {
   readonly yes?: boolean;
@@ -46,13 +46,6 @@ function archiveTime({ config }: Engine, schema: Schema, flag: string | undefine
   const milliseconds = flag === undefined ? configuredArchive(config, schema) : parseDuration(flag, "--archive");
   if (milliseconds === 0) throw usageError("invalid_duration", "--archive: Must be longer than zero");
   return milliseconds;
-}
-
-async function forHowLong({ db }: Engine, { graph }: Schema, archiveMs: number | undefined): Promise<string> {
-  if (!archiveMs) return " for good";
-  const triggers = (await unarchivedFindings(db, graph)).length;
-  const gaps = triggers > 0 ? ` that lacks what ${counted(triggers, "trigger deletes", "triggers delete")}` : "";
-  return `, with an archive for ${duration(archiveMs / 1000)}${gaps}`;
 }
 
 /** Prints a result together with its archive. */

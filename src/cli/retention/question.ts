@@ -1,7 +1,8 @@
 import type { Policy } from "../../config/schema.ts";
 import { counted, duration } from "../output/format.ts";
 
-export function policyQuestion({ table, olderThan, keepNewest, expiresAt, where, dropPartitions }: Policy): string {
+export function policyQuestion(policy: Policy): string {
+  const { table, olderThan, keepNewest, expiresAt, where, dropPartitions, archive } = policy;
   const group = keepNewest?.per.length ? ` for each ${keepNewest.per.join(", ")}` : "";
   const rows = [
     `the rows of ${table}`,
@@ -11,5 +12,6 @@ export function policyQuestion({ table, olderThan, keepNewest, expiresAt, where,
     keepNewest && `, except the newest ${counted(keepNewest.rows, "row")}${group}`,
   ];
   const partitions = dropPartitions ? " Partitions that have expired whole are dropped." : "";
-  return `Delete for good ${rows.filter(Boolean).join("")}, and all below them?${partitions}`;
+  const verb = archive ? `Archive for ${duration(archive / 1000)} and delete` : "Delete for good";
+  return `${verb} ${rows.filter(Boolean).join("")}, and all below them?${partitions}`;
 }

@@ -18,6 +18,8 @@ export interface BulkJob {
   readonly keys: BulkKeys;
   /** A listed row that no longer meets this is no longer meant. */
   readonly where?: string;
+  /** Stands in for the table's guard, where it has none. */
+  readonly guard?: string;
 }
 
 export const MOST_RANGE_KEYS = 10_000;
@@ -77,6 +79,7 @@ export class KeyRange {
   readonly #schema: Schema;
   readonly #keys: RangeKeys;
   readonly #where: Sql;
+  readonly #guard: string | undefined;
   readonly #leaf: Table | undefined;
 
   constructor(schema: Schema, job: BulkJob, keys: RangeKeys, end: number) {
@@ -85,6 +88,7 @@ export class KeyRange {
     this.#schema = schema;
     this.#keys = keys;
     this.#where = condition(job.where);
+    this.#guard = schema.parentSettings?.where ?? job.guard;
     this.#leaf = schema.graph.root.physicalTables.find(({ oid }) => oid === keys.leafOid);
   }
 
@@ -118,7 +122,7 @@ export class KeyRange {
 
   /** The rows that its open keys have in one table. Moves `state` on in place. */
   target(physical: Table, passes: Passes, state?: { isSwept?: boolean }): SweepTarget {
-    const { graph, parentSettings } = this.#schema;
+    const { graph } = this.#schema;
     const open = (): Keys => {
       const areOpen = this.#keys.positions.map(openKeys(passes));
       if (!areOpen.includes(false)) return this.#listed();
@@ -131,7 +135,7 @@ export class KeyRange {
       },
     };
     const condition = sql`${this.#where} AND ${this.#tableGuard}`;
-    return { source: graph.root, ranges, guard: { condition, text: parentSettings?.where ?? "it is on the list" } };
+    return { source: graph.root, ranges, guard: { condition, text: this.#guard ?? "it is on the list" } };
   }
 
   /** Its rows in one table, whether or not the guard lets them go. */
@@ -168,7 +172,7 @@ export class KeyRange {
   }
 
   get #tableGuard(): Sql {
-    return condition(this.#schema.parentSettings?.where);
+    return condition(this.#guard);
   }
 }
 

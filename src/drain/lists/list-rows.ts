@@ -7,6 +7,7 @@ import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import { CTID, identityOf } from "../../rows/row.ts";
 import { type Heading, type KeyList, ListWriter, tableChanged, VERSION } from "./key-list.ts";
+import { comparableText } from "./listed-rows.ts";
 
 const FETCH_ROWS = 2_000;
 
@@ -68,7 +69,7 @@ function layoutOf({ source, keyOf = bestKey }: Listing): { outputs: string[]; he
   // Most tables have no partitions, and a NULL costs nothing to read.
   const outputs = [`nullif(tableoid, ${source.physicalTables[0]?.oid ?? 0})`];
   const outputFor = (key: readonly Column[]): number => {
-    const texts = key.map(({ sqlName }) => `${sqlName}::text COLLATE "C"`);
+    const texts = key.map((column) => comparableText(column));
     const entry = `CASE num_nulls(${key.map(({ sqlName }) => sqlName)}) WHEN 0 THEN ARRAY[${texts}] END`;
     return outputs.includes(entry) ? outputs.indexOf(entry) : outputs.push(entry) - 1;
   };

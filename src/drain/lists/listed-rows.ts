@@ -2,6 +2,7 @@ import { equalsAny, equalsText, isScalar } from "../../catalog/expressions.ts";
 import { uniqueKeys } from "../../catalog/indexes.ts";
 import type { Column, Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
+import { exactValue } from "../../db/exact-text.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { fromSelection, type Selection } from "../../rows/select.ts";
 import type { RowRange, RowRanges } from "../sweep/ranges.ts";
@@ -118,11 +119,17 @@ export function atKeys(keys: Keys): Sql {
   return sql`EXISTS (SELECT FROM ${asTable(keys)} WHERE ${hasKey(keys.columns)})`;
 }
 
+/** A column's value, or the one that `text` spells, in the one spelling that it has whatever the session's settings. */
+export function comparableText(column: Column, text?: string): string {
+  const sqlName = text === undefined ? column.sqlName : `${text}::${column.type}`;
+  return `${exactValue({ ...column, sqlName })}::text COLLATE "C"`;
+}
+
 /** Tests a row that has been found some other way. Text can be hashed whatever the type. */
 export function isListed(keys: Keys): Sql {
   const { columns, filenode } = keys;
-  const own = columns.map(({ sqlName }) => `${sqlName}::text COLLATE "C"`);
-  const listed = columns.map(({ type }, i) => `pgdrain_${i}::${type}::text COLLATE "C"`);
+  const own = columns.map((column) => comparableText(column));
+  const listed = columns.map((column, i) => comparableText(column, `pgdrain_${i}`));
   const isSameFile = filenode ? sql` AND pg_relation_filenode(tableoid) = ${filenode}::oid` : raw("");
   return sql`(${raw(own.join(", "))}) IN (SELECT ${raw(listed.join(", "))} FROM ${asTable(keys)})${isSameFile}`;
 }
