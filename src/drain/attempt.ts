@@ -3,6 +3,7 @@ import type { Connection } from "../db/connection.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
 import { finding } from "../findings/catalogue.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
+import { type Care, careOf, START_PACE, TIME_LIMITS } from "../rows/pace.ts";
 import { Walk } from "../rows/walk.ts";
 import { asRollback, Rollback } from "./batch/rollback.ts";
 import { type Next, runBatch } from "./batch/run.ts";
@@ -13,45 +14,31 @@ import { chooseExecutor } from "./execute/choose.ts";
 import { bySetsAsReplica } from "./execute/sets.ts";
 import type { Slice } from "./slice.ts";
 
-/** How long all the statements of a batch may take together, in milliseconds, besides a fixed cost. */
-const TIMEOUTS = {
-  /** For rows that are only expected to fit: cut off early, before they have written much. */
-  tried: 200,
-  /** Under the default deadlock_timeout, so that no deadlock check finds us waiting. */
-  counted: 750,
-  /** For one row that has been emptied, and cannot be split further. */
-  lastResort: 60_000,
-} as const;
-
-export interface Care {
-  readonly level: keyof typeof TIMEOUTS;
-  readonly fixedMs?: number;
+/** A batch, before its pace has given it limits. */
+export interface Draft extends Omit<Batch, "limits" | "isFast"> {
+  /** Its row has had a pass and cannot be split further, so it gets the whole of `batchSize`, and any size of values. */
+  readonly isEmptied?: boolean;
   /** Only rows that had to wait for the parent may take its batch past `batchSize`. */
   readonly isUnbounded?: boolean;
   /** It has had no preflight, so the server must be the judge, even with `fastCascade`. */
   readonly isNative?: boolean;
 }
 
-export type Draft = Omit<Batch, "limits" | "isFast">;
-
 const MOST_HOOK_BYTES = 8 * 2 ** 20;
-/** A long statement outlasts the deadlock check of whoever waits for it, so it must not be found waiting itself. */
-const SLOW_BATCH_LOCK_MS = 1;
 /** Too few rows to be worth splitting. */
 const FEW_ROWS = 10;
 
-const tablesIn = ({ changes }: Draft): string[] => changes.map(({ rows }) => rows.source.table.label);
+/** For a batch that belongs to no series of chunks. */
+export const USUAL_CARE: Care = careOf(START_PACE, true);
 
-function limitsFor(slice: Slice, draft: Draft, { level, fixedMs = 0, isUnbounded }: Care): Limits {
-  // Under the usual limits no chunk of such a table could commit, and so none could show that the cost is fixed.
-  const oneRowMs = Math.max(0, ...tablesIn(draft).map((label) => slice.slowRows.get(label) ?? 0));
+function limitsFor(slice: Slice, { isEmptied, isUnbounded }: Draft, care: Care): Limits {
   const committedRows = isUnbounded ? Number.POSITIVE_INFINITY : slice.engine.config.batchSize;
   return {
-    rows: level === "counted" ? slice.lightRows : committedRows,
+    rows: care.isCounted && !isEmptied ? slice.lightRows : committedRows,
     committedRows,
-    hookBytes: level === "lastResort" ? Number.POSITIVE_INFINITY : MOST_HOOK_BYTES,
-    milliseconds: TIMEOUTS[level === "tried" ? level : "counted"] + 2 * Math.max(fixedMs, oneRowMs),
-    lockMs: oneRowMs > 0 ? SLOW_BATCH_LOCK_MS : undefined,
+    hookBytes: isEmptied ? Number.POSITIVE_INFINITY : MOST_HOOK_BYTES,
+    milliseconds: care.milliseconds,
+    lockMs: care.lockMs,
   };
 }
 
@@ -62,15 +49,12 @@ export async function lookBelow<Result>(
   care: Care,
   look: (tx: Connection, limit: number) => Promise<Result>,
 ): Promise<Result | Rollback> {
-  const limits = limitsFor(slice, draft, care);
   const read = (tx: Connection): Promise<Result> => {
     takeTurnForLocks(tx, new Scope(slice.schema, draft).locked);
-    tx.limitTime(
-      care.level === "lastResort" ? TIMEOUTS.lastResort : DEFAULT_LIMITS.statementMs + 2 * (care.fixedMs ?? 0),
-    );
-    return look(tx, limits.rows);
+    tx.limitTime(draft.isEmptied ? TIME_LIMITS.slowRow : DEFAULT_LIMITS.statementMs + care.milliseconds);
+    return look(tx, limitsFor(slice, draft, care).rows);
   };
-  return slice.engine.db.read(read).catch((error) => slice.rolledBack(asRollback(error, slice.schema.graph)));
+  return slice.engine.db.read(read).catch((error) => slice.rolledBack(draft, asRollback(error, slice.schema.graph)));
 }
 
 /** Throws a rollback if more than `limit` rows would change. */
@@ -80,53 +64,48 @@ export async function count(tx: Connection, graph: Graph, { changes }: Draft, li
   return walk;
 }
 
-/** Runs a batch with the limits that suit it. `counted` is what a count of its rows has found. */
-export async function attempt<Part>(
+/** Runs one batch. `counted` is what a count of its rows has found. */
+export async function attempt(
   slice: Slice,
   draft: Draft,
   care: Care,
   counted: Walk | undefined,
-  next: Next<Part>,
+  next: Next,
 ): Promise<Applied | Rollback> {
-  const { graph } = slice.schema;
+  const { graph, isFast } = slice.schema;
   const hasBlockers = counted?.blockers.some(
     ({ foreignKey }) => foreignKey.role === "protect" || graph.canBeDoomed(foreignKey),
   );
-  const tables = tablesIn(draft);
-  const isFast = slice.schema.isFast && !care.isNative && !tables.some((label) => slice.heldBack.has(label));
-  const [isTrial, limits] = [care.level === "tried", limitsFor(slice, draft, care)];
-  let batch = { ...draft, isFast, isTrial, hasBlockers: hasBlockers ?? care.isUnbounded, limits };
-  let outcome = await runBatch(slice, batch, next);
-  // What the server objects to may be the fast path's doing, so the usual one has the last word.
-  const objection = outcome instanceof Rollback && outcome.details.message;
-  if (objection && chooseExecutor(graph, batch) === bySetsAsReplica) {
-    batch = { ...batch, isFast: false };
-    outcome = await runBatch(slice, batch, next);
-    if (!(outcome instanceof Rollback)) {
-      for (const label of tables) slice.heldBack.add(label);
-      slice.notice(finding("fast_cascade_held_back", { tables: [...new Set(tables)].join(", "), cause: objection }));
-    }
-  }
-  const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;
-  const isUnsplittable = care.level === "lastResort" || (isOneRow && counted.size <= FEW_ROWS);
-  const isSlowRow = outcome instanceof Rollback && outcome.reason === "timeout" && isUnsplittable;
-  if (isSlowRow)
-    outcome = await runBatch(
-      slice,
-      { ...batch, limits: { ...limits, milliseconds: TIMEOUTS.lastResort, lockMs: SLOW_BATCH_LOCK_MS } },
-      next,
-    );
-  if (outcome instanceof Rollback) return outcome;
-  for (const label of tables) {
-    if (outcome.milliseconds <= TIMEOUTS.counted) slice.slowRows.delete(label);
-    else if (isSlowRow) slice.slowRows.set(label, outcome.milliseconds);
+  const batch: Batch = {
+    ...draft,
+    isFast: isFast && !draft.isNative && !care.objection,
+    isTrial: !care.isCounted,
+    locksTables: care.locksTables,
+    hasBlockers: hasBlockers ?? draft.isUnbounded,
+    limits: limitsFor(slice, draft, care),
+  };
+  const outcome = await runBatch(slice, batch, next);
+  if (outcome instanceof Rollback) return slice.rolledBack(draft, refined(outcome, graph, batch, counted));
+
+  if (care.objection) {
+    const tables = [...new Set(draft.changes.map(({ rows }) => rows.source.table.label))].join(", ");
+    slice.notice(finding("fast_cascade_held_back", { tables, cause: care.objection }));
   }
   return outcome;
 }
 
+function refined(rollback: Rollback, graph: Graph, batch: Batch, counted: Walk | undefined): Rollback {
+  const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;
+  if (rollback.is("timeout") && isOneRow && counted.size <= FEW_ROWS) return rollback.as("slow_row");
+  // What the server objects to may be the fast path's doing, so the usual one has the last word.
+  const isObjection = rollback.is("rejected", "wrong_order") && rollback.details.message;
+  return isObjection && chooseExecutor(graph, batch) === bySetsAsReplica ? rollback.as("fast_cascade") : rollback;
+}
+
 /** Commits a change of state that comes with no change of rows. Says whether it did. */
-export async function report<Part>(slice: Slice, next: Next<Part>): Promise<boolean> {
-  const outcome = await attempt(slice, { changes: [] }, { level: "counted" }, undefined, next);
+export async function report(slice: Slice, next: Next): Promise<boolean> {
+  const care = careOf({ ...START_PACE, isSlowRow: true }, true);
+  const outcome = await attempt(slice, { changes: [] }, care, undefined, next);
   if (outcome instanceof Rollback) await slice.waitForLock();
   return !(outcome instanceof Rollback);
 }

@@ -21,9 +21,9 @@ export async function tooHeavy(tx: Connection, graph: Graph, walk: Walk): Promis
     .findLast(({ foreignKey, sets }) => foreignKey?.role !== "clear" && sets.length > 0)
     ?.sets.at(-1);
   const last = lastSet && rowsOf(lastSet).at(-1);
-  if (!last || start.length !== 1 || walk.levels.length < DEEP) return new Rollback("heavy");
+  if (!last || start.length !== 1 || walk.levels.length < DEEP) return new Rollback("too_many_rows");
   const ancestry = await traceAncestry(tx, graph, start, [last], { follows: ({ role }) => role !== "clear" });
   const path = uniqueRows(ancestry.pathsOf([last]));
   const farDown = path.length >= Math.max(DEEP, Math.min(DEEP_CASCADE, walk.limit / 2)) && path[path.length >> 2];
-  return new Rollback("heavy", { shortcut: farDown ? await keyOfRow(tx, farDown) : undefined });
+  return new Rollback("too_many_rows", { shortcut: farDown ? await keyOfRow(tx, farDown) : undefined });
 }

@@ -8,6 +8,7 @@ import { progressOf } from "./counts.ts";
 import { Descent } from "./descent/descent.ts";
 import { descentStateSchema, startDescent } from "./descent/state.ts";
 import type { Engine } from "./engine.ts";
+import { headwaySchema } from "./headway.ts";
 import { runSlice, type Stepper } from "./run-slice.ts";
 import { Slice } from "./slice.ts";
 import {
@@ -31,8 +32,7 @@ const stateSchema = z.object({
   leftovers: z.array(leftoverSchema),
   /** Whoever keeps the state adds this after a pause or a failure. Much may have changed, so a preflight is due. */
   hasStoodStill: z.boolean().optional(),
-  /** For how long it has worked without changing a row. */
-  idleMs: z.number().optional(),
+  ...headwaySchema.shape,
 });
 type DrainState = z.infer<typeof stateSchema>;
 
@@ -69,7 +69,7 @@ export async function drainSlice(
 
   const start = async (): Promise<Stepper> => {
     const { table } = slice.schema.graph.root;
-    const root = parentRoot(slice.schema, keyValues(table, key));
+    const root = parentRoot(slice.schema, keyValues(table, key), options.guard);
     if (slice.state.parent === undefined) {
       await checkKey(engine.db, table, root.values);
       slice.state.leftovers = await foreseeLeftovers(engine.db, slice.schema.graph, root);
@@ -115,12 +115,12 @@ async function startAtLinks(slice: Slice<DrainState>, root: Root): Promise<void>
 function drainSteps(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSliceOptions): Stepper {
   const { state } = slice;
   const { graph } = slice.schema;
-  const apply = (part: DrainState, results: string[][][] | undefined): Remarks => {
-    const leftovers = results ? planLeftovers(graph, results) : part.leftovers;
-    Object.assign(part, { descent: undefined, isParentGone: !keepParent, leftovers });
+  const apply = (results: string[][][] | undefined): Remarks => {
+    const leftovers = results ? planLeftovers(graph, results) : state.leftovers;
+    Object.assign(state, { descent: undefined, isParentGone: !keepParent, leftovers });
     return { isLast: leftovers.length === 0, isParentGone: true };
   };
-  const ending = { part: state, reads: leftoverQueries(graph, root), apply };
+  const ending = { reads: leftoverQueries(graph, root), apply };
   let work: Stepper | undefined = state.descent && new Descent(slice, root, state.descent, ending, keepParent);
 
   return {

@@ -5,6 +5,7 @@ import { RowChanged, SchemaChanged } from "../rows/select.ts";
 import { suggestsNewSchema } from "./batch/rollback.ts";
 import { rowsChanged } from "./counts.ts";
 import type { SchemaRequest } from "./engine.ts";
+import { noteRollback } from "./headway.ts";
 import type { Slice } from "./slice.ts";
 import type { DrainResult } from "./types.ts";
 
@@ -21,7 +22,7 @@ const STALLED_AFTER_MS = 60_000;
  * starts the work again from the state, just as the next slice would.
  */
 export async function runSlice(
-  slice: Slice<{ idleMs?: number }>,
+  slice: Slice,
   request: SchemaRequest,
   start: () => Stepper | Promise<Stepper>,
 ): Promise<DrainResult> {
@@ -51,8 +52,10 @@ export async function runSlice(
       const isStale = async (): Promise<boolean> =>
         suggestsNewSchema(error) ||
         (!needsSchema && !!slice.schema && !(await engine.isCurrent(slice.schema).catch(() => true)));
-      if (!(error instanceof SchemaChanged || (suspicion !== String(error) && (await isStale()))))
-        throw withProgress(error, slice);
+      if (!(error instanceof SchemaChanged || (suspicion !== String(error) && (await isStale())))) throw error;
+      // Where each reading finds the same schema, nobody else is changing it.
+      if (error instanceof SchemaChanged)
+        noteRollback(state, [...slice.schema.fingerprints], "the tables did not match the catalog");
       suspicion = String(error);
       needsSchema = true;
       slice.activity = "the schema keeps changing";
@@ -63,7 +66,9 @@ export async function runSlice(
   // Even the smallest budget gets one step, so that a caller who loops always gets to the end.
   for (let isFirst = !slice.isAborted; isFirst || !slice.isOver; isFirst = false) {
     const [rows, startedAt] = [rowsChanged(slice.progress), performance.now()];
-    const outcome = await labelled({ table: request.table[0] }, () => step().catch(recover));
+    const outcome = await labelled({ table: request.table[0] }, () => step().catch(recover)).catch((error) =>
+      Promise.reject(withProgress(error, slice)),
+    );
     if (outcome === true) return { status: "completed", ...slice.progress };
     if (outcome === "throttled") continue;
     state.idleMs =

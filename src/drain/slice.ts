@@ -1,19 +1,21 @@
-import pLimit from "p-limit";
 import type { Schema } from "../catalog/load.ts";
 import type { Finding, Progress } from "../errors.ts";
 import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { SchemaChanged } from "../rows/select.ts";
 import { Backoff } from "./backoff.ts";
 import { awaitOutcome } from "./batch/lost-commit.ts";
-import { REASONS, type Rollback } from "./batch/rollback.ts";
-import { addCounts, NO_COUNTS, progressOf, rowsChanged } from "./counts.ts";
+import { REASONS } from "./batch/reasons.ts";
+import type { Rollback } from "./batch/rollback.ts";
+import type { Batch } from "./batch/types.ts";
+import { addCounts, NO_COUNTS, progressOf, rowsChanged, total } from "./counts.ts";
 import type { Engine } from "./engine.ts";
+import { type Headway, noteRollback } from "./headway.ts";
 import type { BatchReport, Counts, Observer, SavedState, SliceOptions } from "./types.ts";
 
 const SCHEMA_CHECK_MS = 1_000;
 
 /** One budget's worth of work: its counts, the state to go on from, and what its batches have learnt. */
-export class Slice<State extends SavedState = SavedState> {
+export class Slice<State extends SavedState & Headway = SavedState & Headway> {
   readonly engine: Engine;
   readonly backoff: Backoff;
   readonly observer: Observer;
@@ -23,13 +25,9 @@ export class Slice<State extends SavedState = SavedState> {
   schema!: Schema;
   /** What the work is busy with, for the report that no row has changed in a long time. */
   activity = "it is looking for rows";
-  /** By label: the server has objected to a batch on these tables that used `fastCascade`, and not to one without. */
-  readonly heldBack = new Set<string>();
-  /** By label: how long a single row has taken, where that is more than a batch may and none has been quick since. */
-  readonly slowRows = new Map<string, number>();
-  readonly inTurn = pLimit(1);
   #counts: Counts = NO_COUNTS;
   #partialRows: string[] = [];
+  #turn: Promise<void> = Promise.resolve();
   #schemaCheckedAt = Number.NEGATIVE_INFINITY;
   readonly #signal: AbortSignal | undefined;
   readonly #deadline: number;
@@ -107,6 +105,14 @@ export class Slice<State extends SavedState = SavedState> {
     }
   }
 
+  /** Waits for the batches that came before. Gives the function that ends the turn. */
+  async takeTurn(): Promise<() => void> {
+    const [before, { promise, resolve }] = [this.#turn, Promise.withResolvers<void>()];
+    this.#turn = promise;
+    await before;
+    return resolve;
+  }
+
   waitForLock(): Promise<void> {
     return this.backoff.after("lock", this.msLeft);
   }
@@ -115,13 +121,18 @@ export class Slice<State extends SavedState = SavedState> {
     this.#counts = addCounts(this.#counts, batch);
     this.#partialRows = [...this.#partialRows, ...batch.partialRows];
     this.activity = "it is looking for rows";
+    if (rowsChanged(batch) + total(batch.skippedByKey) > 0) this.state.rollbacks = undefined;
     this.engine.throttle.spend(rowsChanged(batch), startedAt);
     this.observer.afterCommit?.(batch, (performance.now() - startedAt) / 1000);
     if (rowsChanged(batch) > 0) await this.backoff.end();
   }
 
-  rolledBack(rollback: Rollback): Rollback {
+  /** Throws if the same batch keeps being rolled back, and no other session is at fault. */
+  rolledBack({ changes }: Pick<Batch, "changes">, rollback: Rollback): Rollback {
     this.activity = `its last batch was rolled back because ${REASONS[rollback.reason]}`;
+    const statements = changes.map(({ rows }) => [rows.physical?.oid, rows.where.toQuery()]);
+    if (rollback.isLockConflict && !rollback.details.mayBeOwn) this.state.rollbacks = undefined;
+    else noteRollback(this.state, statements, rollback.message);
     return rollback;
   }
 

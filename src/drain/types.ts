@@ -67,6 +67,8 @@ export interface DrainSliceOptions extends SliceOptions {
   readonly keepParent?: boolean;
   /** A parent that does not exist is `completed` rather than refused. */
   readonly ifExists?: boolean;
+  /** @internal Stands in for the table's guard, where it has none. */
+  readonly guard?: string;
 }
 
 /** The counts are this slice's own. */

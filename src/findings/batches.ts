@@ -34,6 +34,13 @@ export const BATCH_FINDINGS = {
     "Look for a trigger that keeps rows, or puts them back.",
     ({ table }: OfTable) => ({ problem: `Rows below ${table} stay however often they are deleted.` }),
   ),
+  no_headway: error(
+    "A batch that is rolled back again and again",
+    "Remove the cause, and run it again.",
+    ({ times, cause }: { times: number; cause: string }) => ({
+      problem: `The same batch was rolled back ${times} times, with no other session in its way: ${cause}.`,
+    }),
+  ),
   rows_left: error(
     "Chosen rows that outlast every pass",
     "Look for a trigger or hook that keeps them or puts them back.",

@@ -44,7 +44,7 @@ export interface CensusPlan extends Pick<WalkRules, "limit" | "isGone" | "manner
 
 const LEVELS_A_STEP = 64;
 const MOST_FRAMES_A_STEP = 8;
-const TOO_MUCH = { reason: "heavy" } as const;
+const TOO_MUCH = { reason: "too_many_rows" } as const;
 
 /** What one read has covered, and the rows from which to go on. It locks no row, so its time is no reason to take fewer. */
 type Covered = Taken & { readonly frames: readonly Frame[] };
@@ -114,7 +114,9 @@ export class Census {
       stack.push(...(covered?.frames ?? []));
       return covered ?? TOO_MUCH;
     };
-    if ((await takeChunk({ next }, pass, { rows: limit, connections: 1, take })) === "end") stack.pop();
+    const outcome = await takeChunk({ next }, pass, { rows: limit, connections: 1, take });
+    if (outcome === "end") stack.pop();
+    else if (outcome !== "more") outcome.shrink();
   }
 
   /** Rows that are only counted can go by ranges of blocks. For the others, an update must not hide one. */

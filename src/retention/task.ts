@@ -2,6 +2,7 @@ import { z } from "zod";
 import { parentsOfRow } from "../catalog/expressions.ts";
 import { condition, join, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
+import { headwaySchema } from "../drain/headway.ts";
 import { runSlice, type Stepper } from "../drain/run-slice.ts";
 import { Slice } from "../drain/slice.ts";
 import type { RowRange, SweepTarget } from "../drain/sweep/ranges.ts";
@@ -23,7 +24,7 @@ const stateSchema = z.object({
   window: windowStateSchema,
   sweep: sweepStateSchema,
   drop: dropStateSchema.optional(),
-  idleMs: z.number().optional(),
+  ...headwaySchema.shape,
 });
 type TaskState = z.infer<typeof stateSchema>;
 

@@ -7,8 +7,12 @@ import { type Finding, finding } from "../findings/catalogue.ts";
 import {
   afterCommit,
   afterRollback,
+  type Care,
+  careOf,
   chunkSize,
+  forNewTable,
   MOST_GROWTH,
+  type Pace,
   paceSchema,
   type Sample,
   START_PACE,
@@ -27,25 +31,26 @@ interface Failure {
   readonly reason: string;
 }
 
-/** Whether to count what lies below a chunk first, and the time that no smaller chunk would save. */
-interface Care {
-  readonly level: "counted" | "tried";
-  readonly fixedMs?: number;
-}
-
 export interface ChunkWork<Of extends Target, Rollback extends Failure> {
   /** The most rows that a chunk should change. */
   readonly rows: number;
   /** How many chunks may be taken at once. */
   readonly connections: number;
+  /** Every chunk is counted first. */
+  readonly mustCount?: boolean;
   take(chunk: Chunk<Of>, care: Care): Promise<Taken | Rollback>;
   notice?(finding: Finding): void;
 }
 
-/** A rollback that no smaller chunk cures. The position still stands before the chunk. */
+/** A chunk that was not taken. The position still stands before it, and what follows is the caller's to decide. */
 export interface Stuck<Of extends Target, Rollback> {
   readonly chunk: Chunk<Of>;
   readonly rollback: Rollback;
+  readonly pace: Pace;
+  /** It is one row, and was counted first: no more careful chunk could replace it. */
+  readonly isAlone: boolean;
+  /** Makes the next chunk smaller. */
+  shrink(): void;
 }
 
 /** How many rows of a table to take first. Nothing is known yet of what lies below one, and a missing index costs a scan each. */
@@ -60,8 +65,8 @@ export function firstRows(graph: Graph, physical: Table): number {
 }
 
 /**
- * One turn of the loop that drains, sweeps, dry runs and the preflight share: it takes the next chunk, and makes the one
- * after it larger or smaller. So a heavy row ends up alone in its chunk, and is then its caller's to deal with.
+ * One turn of the loop that drains, sweeps, dry runs and the preflight share: it takes the next chunk, and sizes the one
+ * after it. A caller that shrinks each chunk that fails ends up with a heavy row alone in its chunk.
  */
 export async function takeChunk<Of extends Target, Rollback extends Failure>(
   selector: Selector<Of>,
@@ -81,12 +86,12 @@ export async function takeChunk<Of extends Target, Rollback extends Failure>(
     position.pace = { ...pace, size: Math.max(1, pace.baseline.rows), baseline: undefined };
     return "more";
   }
-  if (first.isNew) pace = { ...pace, fixed: undefined };
-  const care: Care = { level: pace.doubt > 0 || first.isNew ? "counted" : "tried", fixedMs: pace.fixed?.milliseconds };
+  if (first.isNew) pace = forNewTable(pace);
+  const care = careOf(pace, first.isNew || !!work.mustCount);
 
   // Parallel batches run in lockstep: share locks that overlapped for good would starve an UPDATE of the parent.
   const chunks = [first];
-  while (care.level === "tried" && !pace.baseline && chunks.length < work.connections) {
+  while (!care.isCounted && !pace.baseline && chunks.length < work.connections) {
     const next = await selector.next((chunks.at(-1) as Chunk<Of>).after(), size);
     if (!next?.parts.length || next.isNew) break;
     chunks.push(next);
@@ -97,10 +102,10 @@ export async function takeChunk<Of extends Target, Rollback extends Failure>(
   for (const [i, chunk] of chunks.entries()) {
     const { value } = outcomes[i] as PromiseFulfilledResult<Taken | Rollback>;
     if ("reason" in value) {
-      if (["busy", "strayed", "protected"].includes(value.reason)) return { chunk, rollback: value };
-      position.pace = afterRollback(pace, chunk.size ?? size);
-      const isLastWord = chunk.size === 1 && (care.level === "counted" || value.reason === "locked");
-      return isLastWord ? { chunk, rollback: value } : "more";
+      const shrink = (): void => {
+        position.pace = afterRollback(pace, chunk.size ?? size);
+      };
+      return { chunk, rollback: value, pace, isAlone: chunk.size === 1 && care.isCounted, shrink };
     }
     const { target } = chunk.parts.at(-1) as Chunk<Of>["parts"][number];
     const isMeasuring = pace.baseline !== undefined;
@@ -112,7 +117,10 @@ export async function takeChunk<Of extends Target, Rollback extends Failure>(
     if (chunk.isNew) pace.size = Math.min(pace.size, MOST_GROWTH * (target.firstRows ?? pace.size));
     const fixedMs = pace.fixed?.milliseconds ?? 0;
     if (isMeasuring && fixedMs > TARGET_MS) work.notice?.(fixedCost(target.rows.physical, fixedMs));
-    Object.assign(position, { cursor: chunk.after(value.picked), pace });
+    const cursor = chunk.after(value.picked);
+    // The server's objection was to that table's rows.
+    if (cursor.target !== position.cursor.target && position.cursor.target) pace.objection = undefined;
+    Object.assign(position, { cursor, pace });
   }
   return "more";
 }

@@ -16,9 +16,13 @@ export interface Root extends Selection {
   readonly description: string;
 }
 
-export function parentRoot({ graph, parentSettings }: Schema, values: Record<string, string>): Root {
+export function parentRoot(
+  { graph, parentSettings }: Schema,
+  values: Record<string, string>,
+  otherGuard?: string,
+): Root {
   const { table } = graph.root;
-  const text = parentSettings?.where;
+  const text = parentSettings?.where ?? otherGuard;
   const guard = text === undefined ? undefined : { condition: condition(text), text };
   return {
     source: graph.root,

@@ -31,6 +31,8 @@ import { Vetoes } from "./vetoes.ts";
 /** A longer path is found faster from below, by one recursive query. */
 const LONGEST_LISTED_PATH = 16;
 
+const LOCK_REASONS = { root: "parent_locked", path: "path_locked", chunk: "row_locked" } as const;
+
 const pathLock = (rows: Selection): RowLock => ({ of: "path", query: rowsQuery(rows, "FOR SHARE") });
 
 /** Each row of the path below the root, if it still points at the one before. undefined for a path that is long or has a gap. */
@@ -141,7 +143,7 @@ export class AncestorPath {
     if (this.takesRoot) return;
     tx.queue(findRootQuery(this.#anchor.root), ({ rows: found }) => {
       const { rows, isAllowed } = readRoot(this.#anchor.root, found);
-      if (rows.length < this.roots.length || !isAllowed) throw new Rollback("waits");
+      if (rows.length < this.roots.length || !isAllowed) throw new Rollback("needs_parent");
     });
     this.#vetoes.review(tx);
   }
@@ -152,7 +154,7 @@ export class AncestorPath {
     if (!lock) return error;
     if (!isLockConflict(error)) return lock.of === "root" ? explainGuardError(this.#anchor.root, error) : error;
     this.#waits.timedOut(lock);
-    return new Rollback(lock.of === "own" ? "locked" : "busy", { lockOf: lock.of });
+    return new Rollback(LOCK_REASONS[lock.of], { isOnPath: lock.of !== "chunk" });
   }
 
   #lock(tx: Connection, lock: RowLock, onRows?: (rows: string[][]) => void): void {

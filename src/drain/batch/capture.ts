@@ -151,7 +151,7 @@ export class Capture {
     const [wrong] = [...deleted, ...updated].find(([, rows]) => rows < 0 || (rows > 0 && !hasCode)) ?? [];
     if (wrong === undefined)
       return addTallies(Object.fromEntries(deleted.filter(([, rows]) => rows > 0)), Object.fromEntries(updated));
-    throw new Rollback("overflow", { finding: finding("archive_bypassed", { table: wrong }) });
+    throw new Rollback("bypassed", { finding: finding("archive_bypassed", { table: wrong }) });
   }
 
   #canStay(physical: Table): boolean {

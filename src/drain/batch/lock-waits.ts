@@ -5,9 +5,9 @@ const GROWTH = 10;
 const LONGEST_WAIT_MS = 2_000;
 const MOST_REMEMBERED = 100;
 
-/** The statement that locks one row. `own` is the only row of a chunk. */
+/** The statement that locks one row. `chunk` is the only row of a chunk. */
 export interface RowLock {
-  readonly of: "root" | "path" | "own";
+  readonly of: "root" | "path" | "chunk";
   readonly query: Sql;
 }
 

@@ -1,79 +1,82 @@
 import { type Culprit, describeRejection, findCulprit } from "../../catalog/culprit.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import type { Table } from "../../catalog/types.ts";
-import { isKeyViolation, isLockConflict, isRejection, isTimeout, sqlState } from "../../db/errors.ts";
+import { isKeyViolation, isLockConflict, isRejection, isTimeout, messageOf, sqlState } from "../../db/errors.ts";
 import { type Finding, finding } from "../../findings/catalogue.ts";
 import { indexFindings } from "../../preflight/schema-findings.ts";
+import { type Pace, START_PACE } from "../../rows/pace.ts";
 import type { RowKey } from "../../rows/row.ts";
 import { RowChanged } from "../../rows/select.ts";
-import type { RowLock } from "./lock-waits.ts";
-
-/** Each completes "the last batch was rolled back because …". */
-export const REASONS = {
-  heavy: "more rows lie below its rows than a batch may take",
-  overflow: "it changed more rows than it may",
-  timeout: "it ran out of time",
-  busy: "another session holds the parent, or a row on the way down from it",
-  locked: "another session holds one of its rows, or changed it",
-  waits: "its rows can go only with the parent, which their cascade reaches or whose guard needs them",
-  violation: "a constraint objected to the order in which its rows went",
-  rejected: "the server or a trigger objected",
-  protected: "a row that stays protects one of its rows",
-  rehearsed: "it was a rehearsal",
-  strayed: "the row above its rows no longer descends from the parent",
-} as const;
+import { LOCK_CONFLICTS, REASONS, type Reason } from "./reasons.ts";
 
 interface Details {
   readonly message?: string;
-  /** For `heavy`: a row far down a deep cascade, at which to start instead. */
+  /** For `too_many_rows`: a row far down a deep cascade, at which to start instead. */
   readonly shortcut?: RowKey;
   /** What to report if nothing cures it. */
   readonly finding?: Finding;
   readonly culprit?: Culprit;
-  /** For `busy` and `locked`, where the row is known. */
-  readonly lockOf?: RowLock["of"];
+  /** It concerns a row of the ancestor path, and not the batch's own. */
+  readonly isOnPath?: boolean;
+  /** It has a lock conflict's error code, and yet no other session need be at fault. */
+  readonly mayBeOwn?: boolean;
 }
 
-/** Why a batch was rolled back. A smaller one cures most. */
+/** Why a batch was rolled back. */
 export class Rollback extends Error {
-  readonly reason: keyof typeof REASONS;
+  readonly reason: Reason;
   readonly details: Details;
 
-  constructor(reason: keyof typeof REASONS, details: Details = {}) {
+  constructor(reason: Reason, details: Details = {}) {
     super(details.message ?? REASONS[reason]);
     this.reason = reason;
     this.details = details;
   }
 
-  /** No smaller batch and no other order would help. */
-  get isFinal(): boolean {
-    return this.reason === "protected" || this.reason === "rejected";
+  /** The same rollback, once more is known of its cause. */
+  as(reason: Reason, details: Details = {}): Rollback {
+    return new Rollback(reason, { ...this.details, ...details });
   }
 
-  get isContention(): boolean {
-    return this.reason === "locked" || this.reason === "busy";
+  is(...reasons: readonly Reason[]): boolean {
+    return reasons.includes(this.reason);
+  }
+
+  get isLockConflict(): boolean {
+    return this.is(...LOCK_CONFLICTS);
+  }
+
+  /** The pace for a `retry`. */
+  remedied(pace: Pace = START_PACE): Pace {
+    if (this.is("fast_cascade")) return { ...pace, objection: this.message };
+    return this.is("own_ddl") ? { ...pace, locksTables: true } : { ...pace, isSlowRow: true };
   }
 
   /** The finding for a rollback at or below a row of `physical` that nothing has cured. */
   explain(graph: Graph, physical: Table): Finding {
     if (this.details.finding) return this.details.finding;
-    if (this.reason === "timeout") {
+    if (this.is("timeout", "slow_row")) {
       const indexes = indexFindings(graph.foreignKeysTo(physical)).map(({ remedy }) => remedy);
       return finding("too_slow", { table: physical.label, indexes });
     }
-    if (this.reason !== "heavy") return finding("delete_rejected", { cause: this.message });
-    return finding("rows_remain", { table: physical.label });
+    if (this.is("too_many_rows", "too_many_bytes")) return finding("rows_remain", { table: physical.label });
+    return finding("delete_rejected", { cause: this.message });
   }
 }
 
 /** Throws what is no reason to roll back and try otherwise. */
 export function asRollback(error: unknown, graph: Graph): Rollback {
   if (error instanceof Rollback) return error;
-  if (error instanceof RowChanged || isLockConflict(error)) return new Rollback("locked");
+  if (error instanceof RowChanged) return new Rollback("locked");
+  if (isLockConflict(error)) {
+    // A trigger can raise such a code, and one cascade can fill the lock table by itself.
+    const mayBeOwn = (error as { routine?: string }).routine === "exec_stmt_raise" || sqlState(error) === "53200";
+    return new Rollback("locked", mayBeOwn ? { mayBeOwn, message: messageOf(error) } : {});
+  }
   if (isTimeout(error)) return new Rollback("timeout");
   if (!isRejection(error) || suggestsNewSchema(error)) throw error;
   const details = { message: describeRejection(error, graph), culprit: findCulprit(error, graph) };
-  return new Rollback(isKeyViolation(error) && !details.culprit ? "violation" : "rejected", details);
+  return new Rollback(isKeyViolation(error) && !details.culprit ? "wrong_order" : "rejected", details);
 }
 
 /** A table, column or operator that a statement names is gone. */

@@ -4,8 +4,11 @@ import type { Schema } from "../../catalog/load.ts";
 import { wholeTable, withPartitionedParents } from "../../catalog/tables.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
+import { raw } from "../../db/sql.ts";
 import { SchemaChanged, tableOf, tablesOf } from "../../rows/select.ts";
 import type { Batch } from "./types.ts";
+
+const isInheritable = ({ kind, partitionOf }: Table): boolean => kind === "plain" && partitionOf.length === 0;
 
 /** The tables that one batch can touch, so that its checks do not grow with the rest of the graph. */
 export class Scope {
@@ -13,6 +16,8 @@ export class Scope {
   readonly locked: ReadonlySet<Table>;
   /** It can change rows beyond those: through a trigger or hook, a blocking row that joins it, or a new partition. */
   readonly isOpenEnded: boolean;
+  /** It can set off a trigger, a rule or a hook. */
+  readonly runsCode: boolean;
   readonly #schema: Schema;
   readonly #checked: Set<Table>;
 
@@ -26,10 +31,11 @@ export class Scope {
     const actions = changes.flatMap(({ action }) => (action === "delete" ? [] : [action]));
     this.#schema = schema;
     this.locked = new Set([...named, ...foreignKeys.flatMap(({ child }) => child.physicalTables)]);
+    this.runsCode = graph.runsCode(withPartitionedParents(this.locked));
     this.isOpenEnded =
       [...foreignKeys, ...actions].some(canBlock) ||
       foreignKeys.some(({ child }) => child.table.kind === "partitioned") ||
-      graph.runsCode(withPartitionedParents(this.locked));
+      this.runsCode;
     const path = (anchor?.path ?? []).map(({ name }) => tableOf(graph, name.tableOid));
     const sources = [...changes.map(({ rows }) => rows.source.table), ...foreignKeys.map(({ child }) => child.table)];
     // Of the partitions that only the cascade reaches, those that it has changed are checked afterwards.
@@ -42,6 +48,13 @@ export class Scope {
     const { tables } = this.#schema.graph;
     for (const table of withRest ? tables : []) if (table.partitionOf.length === 0) this.#checked.add(table);
     this.#check(tx, [...this.#checked]);
+  }
+
+  /** For a batch that changes the schema itself, and so cannot check it afterwards. The lock is that of any DELETE. */
+  lockUnchanged(tx: Connection): void {
+    const tables = [...this.#checked.union(this.locked)];
+    tx.queue(raw(`LOCK TABLE ${tables.map(({ sqlName }) => `ONLY ${sqlName}`).join(", ")} IN ROW EXCLUSIVE MODE`));
+    this.#check(tx, tables, tables);
   }
 
   /** For the tables whose counters have moved, by oid, each with its label. */
@@ -62,9 +75,9 @@ export class Scope {
     await tx.flush();
   }
 
-  #check(tx: Connection, tables: readonly Table[]): void {
-    const inheritable = tables.filter(({ kind, partitionOf }) => kind === "plain" && partitionOf.length === 0);
-    tx.queue(fingerprintQuery(tables, inheritable), ({ rows }) => {
+  /** `parents` are the tables to look for new heirs of. */
+  #check(tx: Connection, tables: readonly Table[], parents = tables.filter(isInheritable)): void {
+    tx.queue(fingerprintQuery(tables, parents), ({ rows }) => {
       if (!areUnchanged(this.#schema.fingerprints, tables, rows)) throw new SchemaChanged();
     });
   }

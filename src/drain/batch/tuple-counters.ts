@@ -2,7 +2,6 @@ import { movesRows } from "../../catalog/foreign-keys.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { uniqueKeys } from "../../catalog/indexes.ts";
 import { APPLICATION_SCHEMA } from "../../catalog/names.ts";
-import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { catalog, raw, type Sql, sql } from "../../db/sql.ts";
 import { refusal } from "../../errors.ts";
@@ -10,6 +9,7 @@ import { finding } from "../../findings/catalogue.ts";
 import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
 import type { Scope } from "./scope.ts";
+import type { Executed } from "./types.ts";
 
 const KINDS = ["inserted", "updated", "deleted"] as const;
 type Tally = Record<(typeof KINDS)[number], number> & { readonly label: string };
@@ -56,7 +56,7 @@ export class Counters {
   }
 
   /** The counts, with `rows` for all that were inserted, updated or deleted. Throws a rollback if they are not as they must be. */
-  require(mostRows: number, hooked: ReadonlyMap<Table, number>): Counts & { rows: number } {
+  require(mostRows: number, { hooked }: Executed): Counts & { rows: number } {
     const moving = new Set(this.#graph.foreignKeys.filter(movesRows).map((foreignKey) => foreignKey.child.table.label));
     const deletedByTable: Record<string, number> = {};
     const updatedByTable: Record<string, number> = {};
@@ -78,7 +78,7 @@ export class Counters {
       const given = hooked.get(physical) ?? 0;
       if (deleted === given) continue;
       const facts = { table: physical.label, deleted, given, hasKey: uniqueKeys(physical).length > 0 };
-      throw new Rollback("overflow", { finding: finding("hook_bypassed", facts) });
+      throw new Rollback("bypassed", { finding: finding("hook_bypassed", facts) });
     }
     return { deletedByTable, updatedByTable, rows };
   }

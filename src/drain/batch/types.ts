@@ -28,6 +28,8 @@ export interface Batch {
   readonly guarded?: readonly string[];
   /** Queries for the caller, to run before the changes and after them. With `unlessPicked` rows it needs none after. */
   readonly reads?: { readonly before: readonly Sql[]; readonly after: readonly Sql[]; readonly unlessPicked?: number };
+  /** Its triggers change the schema: see `Pace`. */
+  readonly locksTables?: boolean;
   /** It is rolled back however it goes. */
   readonly isRehearsal?: boolean;
   /** Takes a copy of every row before it changes. */

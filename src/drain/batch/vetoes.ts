@@ -64,7 +64,8 @@ export class Vetoes {
         const probed = await probe([version]);
         if (probed instanceof Error && this.#graph.hasWorkBefore(physical)) continue;
         const [finding] = probeFindings(probed, this.#graph, physical);
-        if (finding) throw new Rollback("rejected", { finding, culprit: findCulprit(probed, this.#graph) });
+        if (finding)
+          throw new Rollback("rejected", { finding, culprit: findCulprit(probed, this.#graph), isOnPath: true });
       }
       for (const { id } of all) this.#known.add(id);
     }

@@ -94,14 +94,13 @@ class Bulk implements Stepper {
     if (!range || !physical) return undefined;
     // Each batch closes the keys of the rows that it takes, and notes their links.
     return new Sweep(this.#slice, range.target(physical, state.passes, saved), state.sweep, {
-      part: state,
       rows: range.onlyTable && range.size,
       before: (roots) => leftoverQueries(graph, roots),
       staying: (where) => range.rowsQuery(where),
-      note(part, { before = [], staying, skippedByKey = {} }): void {
-        if (staying) range.keepFound(part.passes, staying);
-        part.leftovers = planLeftovers(graph, before, part.leftovers);
-        part.passes.skippedByKey = addTallies(part.passes.skippedByKey, skippedByKey);
+      note({ before = [], staying, skippedByKey = {} }): void {
+        if (staying) range.keepFound(state.passes, staying);
+        state.leftovers = planLeftovers(graph, before, state.leftovers);
+        state.passes.skippedByKey = addTallies(state.passes.skippedByKey, skippedByKey);
       },
     });
   }
@@ -111,10 +110,10 @@ class Bulk implements Stepper {
     const skipped = endPass(state.passes);
     if (!skipped) return false;
     if (total(skipped) > 0) throw new RowsSkipped(schema.graph.root.table.label, skipped);
-    const apply = (part: BulkState): Remarks => {
-      part.isDone = true;
+    const apply = (): Remarks => {
+      state.isDone = true;
       return { isLast: true };
     };
-    return report(this.#slice, { part: state, apply });
+    return report(this.#slice, apply);
   }
 }

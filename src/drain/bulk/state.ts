@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { Table } from "../../catalog/types.ts";
 import { describeRow } from "../../rows/row.ts";
+import { headwaySchema } from "../headway.ts";
 import { leftoverSchema } from "../sweep/leftovers.ts";
 import { startSweep, sweepStateSchema } from "../sweep/state.ts";
 import type { SavedState } from "../types.ts";
@@ -18,7 +19,7 @@ const stateSchema = z.object({
   isDone: z.boolean().optional(),
   /** Whoever keeps the state adds this after a pause or a failure. */
   hasStoodStill: z.boolean().optional(),
-  idleMs: z.number().optional(),
+  ...headwaySchema.shape,
 });
 export type BulkState = z.infer<typeof stateSchema>;
 

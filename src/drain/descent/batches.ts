@@ -3,12 +3,14 @@ import { canKeepRows } from "../../catalog/tables.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Sql } from "../../db/sql.ts";
 import type { ChildTarget } from "../../rows/children.ts";
+import { type Care, careOf, START_PACE } from "../../rows/pace.ts";
 import type { Root } from "../../rows/root.ts";
 import { CTID, describeRow, type RowKey } from "../../rows/row.ts";
 import type { Chunk } from "../../rows/scanner.ts";
 import { rowByKey, rowsQuery, tableOf } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
-import { attempt, type Care, count, type Draft, lookBelow, report } from "../attempt.ts";
+import { attempt, count, type Draft, lookBelow, report } from "../attempt.ts";
+import type { RowLock } from "../batch/lock-waits.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Next, Remarks } from "../batch/run.ts";
 import type { Anchor, Applied, Change } from "../batch/types.ts";
@@ -17,12 +19,11 @@ import { Chain } from "./chain.ts";
 import type { DescentState } from "./state.ts";
 
 /** How a descent's owner takes part in its last batch. */
-export interface Ending<Part> {
-  readonly part: Part;
+export interface Ending {
   /** Queries to run while the root's row is still there. */
   readonly reads?: readonly Sql[];
   /** `results` are those of `reads`, and absent if the batch did not delete the root. */
-  apply(part: Part, results: string[][][] | undefined): Remarks | undefined;
+  apply(results: string[][][] | undefined): Remarks | undefined;
 }
 
 function changesOf({ parts }: Chunk<ChildTarget>): Change[] {
@@ -33,19 +34,21 @@ function changesOf({ parts }: Chunk<ChildTarget>): Change[] {
 }
 
 /** The batches of one descent, as data. Each is anchored to the root, through the chain as it stands. */
-export class Batches<Part> {
+export class Batches {
   readonly #slice: Slice;
   readonly #graph: Graph;
   readonly #root: Root;
   readonly #state: DescentState;
-  readonly #ending: Ending<Part>;
+  readonly #chain: Chain;
+  readonly #ending: Ending;
   readonly #released = new Set<string>();
 
-  constructor(slice: Slice, root: Root, state: DescentState, ending: Ending<Part>) {
+  constructor(slice: Slice, root: Root, state: DescentState, ending: Ending) {
     this.#slice = slice;
     this.#graph = slice.schema.graph;
     this.#root = root;
     this.#state = state;
+    this.#chain = new Chain(state);
     this.#ending = ending;
   }
 
@@ -55,55 +58,49 @@ export class Batches<Part> {
     const hasRowsBelow = chunk.parts.some(
       ({ target: { edge } }) => this.#graph.foreignKeysTo(edge.physical).length > 0,
     );
-    const isCounted = care.level !== "tried" && (hasRowsBelow || chunk.size === 1);
-    return this.#run(
-      { changes, anchor: this.#anchor(chunk.size === 1 ? changes[0] : undefined) },
-      care,
-      isCounted,
-      this.#next((chain, { picked }) => picked > 0 && chain.noteChange()),
-    );
+    const anchor = this.#anchor(chunk.size === 1 ? changes[0] : undefined);
+    const needsCount = care.isCounted && (hasRowsBelow || chunk.size === 1);
+    return this.#run({ changes, anchor }, care, needsCount, ({ picked, released }) => {
+      this.#chain.noteReleased(released);
+      if (picked > 0) this.#chain.noteChange();
+    });
   }
 
   /** Deletes the row in hand, once little is left below it. */
-  async deleteRow(rowKey: RowKey, care: Care): Promise<Rollback | undefined> {
+  async deleteRow(rowKey: RowKey, isEmptied: boolean): Promise<Rollback | undefined> {
     const rows = rowByKey(this.#graph, rowKey);
     const change = { rows, action: "delete" } as const;
     // A row that has lost its children must not be kept in silence.
-    const draft = {
-      changes: [change],
-      anchor: this.#anchor(change),
-      mustGo: canKeepRows(rows.physical) ? rows : undefined,
+    const mustGo = canKeepRows(rows.physical) ? rows : undefined;
+    const draft = { changes: [change], anchor: this.#anchor(change, "path"), mustGo, isEmptied };
+    const next: Next = ({ released }) => {
+      this.#chain.noteReleased(released);
+      this.#chain.drop();
     };
-    return rollbackIn(
-      await this.#run(
-        draft,
-        care,
-        true,
-        this.#next((chain) => chain.drop()),
-      ),
-    );
+    return rollbackIn(await this.#run(draft, this.#care, true, next));
   }
 
   /** The last batch, which names the rows that were emptied and have outlived it. */
-  async deleteRoot(care: Care): Promise<Rollback | undefined> {
+  async deleteRoot(kind: Pick<Draft, "isEmptied" | "isUnbounded" | "isNative">): Promise<Rollback | undefined> {
     const emptied = this.#findable(this.#state.emptied);
     const reads = {
       before: this.#ending.reads ?? [],
       after: emptied.map((rowKey) => rowsQuery(rowByKey(this.#graph, rowKey))),
     };
     const anchor = { ...this.#anchor(), path: [] };
-    const draft = { changes: [{ rows: this.#root, action: "delete" } as const], mustGo: this.#root, reads, anchor };
-    const apply = (part: Part, { reads: results }: Applied): Remarks => ({
-      ...this.#ending.apply(part, results.before),
+    const changes = [{ rows: this.#root, action: "delete" } as const];
+    const next: Next = ({ reads: results }) => ({
+      ...this.#ending.apply(results.before),
       partialRows: this.#survivors(emptied, results.after),
     });
-    return rollbackIn(await this.#run(draft, care, !care.isUnbounded, { part: this.#ending.part, apply }));
+    const draft = { ...kind, changes, mustGo: this.#root, reads, anchor };
+    return rollbackIn(await this.#run(draft, this.#care, !kind.isUnbounded, next));
   }
 
   /** The root is to stay, or something else has deleted it. Says whether the end is on record. */
   async endWithoutDelete(): Promise<boolean> {
     await this.#slice.requireCurrentSchema();
-    const strayed = this.#findable(new Chain(this.#state).strayedRows);
+    const strayed = this.#findable(this.#chain.strayedRows);
     const results = await this.#slice.engine.db.readAll(
       strayed.map((rowKey) => rowsQuery(rowByKey(this.#graph, rowKey))),
     );
@@ -111,32 +108,27 @@ export class Batches<Part> {
       strayed,
       results.map(({ rows }) => rows),
     );
-    const apply = (part: Part): Remarks => ({ ...this.#ending.apply(part, undefined), partialRows });
-    return report(this.#slice, { part: this.#ending.part, apply });
+    return report(this.#slice, () => ({ ...this.#ending.apply(undefined), partialRows }));
+  }
+
+  /** For a batch of the row in hand. */
+  get #care(): Care {
+    return careOf(this.#state.pace ?? START_PACE, true);
   }
 
   /** `single` is the batch's change, if that is for one row. */
-  #anchor(single?: Change): Anchor {
+  #anchor(single?: Change, of: RowLock["of"] = "chunk"): Anchor {
     const { chain, released = [] } = this.#state;
     for (const id of released) this.#released.add(id);
     const query = single && rowsQuery(single.rows, single.action === "delete" ? "FOR UPDATE" : "FOR NO KEY UPDATE");
-    return { root: this.#root, path: [...chain], ownLock: query && { of: "own", query }, released: this.#released };
+    return { root: this.#root, path: [...chain], ownLock: query && { of, query }, released: this.#released };
   }
 
-  async #run<Of>(partial: Draft, care: Care, isCounted: boolean, next: Next<Of>): Promise<Applied | Rollback> {
+  async #run(partial: Draft, care: Care, needsCount: boolean, next: Next): Promise<Applied | Rollback> {
     const draft = { ...partial, guarded: this.#state.guarded };
     const look = (tx: Connection, limit: number): Promise<Walk> => count(tx, this.#graph, draft, limit);
-    const counted = isCounted ? await lookBelow(this.#slice, draft, care, look) : undefined;
+    const counted = needsCount ? await lookBelow(this.#slice, draft, care, look) : undefined;
     return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);
-  }
-
-  #next(change: (chain: Chain, applied: Applied) => unknown): Next<DescentState> {
-    const apply = (state: DescentState, applied: Applied): undefined => {
-      const chain = new Chain(state);
-      chain.noteReleased(applied.released);
-      change(chain, applied);
-    };
-    return { part: this.#state, apply };
   }
 
   /** A row that was known by its ctid has left it, and another may stand there now. */

@@ -1,5 +1,8 @@
+import type { Pace } from "../../rows/pace.ts";
 import { type RowKey, sameRow } from "../../rows/row.ts";
 import { startCursor } from "../../rows/scanner.ts";
+import type { Rollback } from "../batch/rollback.ts";
+import { MOST_TRIES, type Place } from "../decide.ts";
 import type { DescentState, Frame } from "./state.ts";
 
 /** Enough for any chain but a very deep one, whose further rows are rehearsed again in the next slice. */
@@ -20,7 +23,7 @@ export class Chain {
   adopt(schemaVersion: string): void {
     if (this.#state.version === schemaVersion) return;
     while (this.inHand) this.leave();
-    Object.assign(this.#state, { version: schemaVersion, preflight: undefined, rejection: undefined });
+    Object.assign(this.#state, { version: schemaVersion, preflight: undefined, rejection: undefined, pace: undefined });
   }
 
   /** The lowest row, which is the one being worked on. */
@@ -41,11 +44,6 @@ export class Chain {
     return this.#state.isContended;
   }
 
-  /** So did the pass before it. */
-  get wasContended(): boolean {
-    return !!this.#state.wasContended;
-  }
-
   /** Rows that lost descendants, and were neither deleted in their turn nor left to an ancestor's DELETE on purpose. */
   get strayedRows(): RowKey[] {
     return this.#state.emptied.filter((row) => !includes(this.#state.waiting, row));
@@ -59,12 +57,26 @@ export class Chain {
     return this.#state.chain.some(({ name }) => sameRow(name, row)) || includes(this.#state.waiting, row);
   }
 
-  lastPassChangedNothing(frame: Frame): boolean {
-    return frame.passStartedAt === this.#state.commits;
+  /** What a batch for this row alone is, to `decide`. */
+  standingOf(frame: Frame): Place["at"] {
+    const isEmptied = frame.passStartedAt === this.#state.commits;
+    if (this.isRoot(frame)) return isEmptied && !this.isContended ? "emptied parent" : "parent";
+    if (!isEmptied) return "row";
+    return this.isContended || this.hasWaitingRows ? "held-up row" : "emptied row";
+  }
+
+  /** Counts a rollback if it is a lock conflict, and gives what `decide` must know. */
+  placeOf(rollback: Rollback, at: Place["at"], pace: Pace | undefined): Place & { conflicts: number } {
+    // A chunk that meets a lock only shrinks, until that row stands alone.
+    const counts = rollback.isLockConflict && !(at === "chunk" && rollback.is("locked"));
+    const conflicts = (this.#state.conflicts ?? 0) + Number(counts);
+    this.#state.conflicts = conflicts % MOST_TRIES;
+    return { at, pace, conflicts, wasContended: this.#state.wasContended };
   }
 
   noteChange(): void {
     this.#state.commits++;
+    this.#state.conflicts = 0;
   }
 
   noteLockedRow(): void {
@@ -101,6 +113,7 @@ export class Chain {
   drop(): void {
     this.noteChange();
     this.#state.chain.pop();
+    this.#state.pace = undefined;
   }
 
   /** The row in hand is left to an ancestor's DELETE, or to the next pass. */

@@ -7,46 +7,44 @@ import { findRoot, type Root, refusalOf, requireRoot, rootKeys } from "../../row
 import type { RowKey } from "../../rows/row.ts";
 import { Scanner } from "../../rows/scanner.ts";
 import { selectKey, tableOf } from "../../rows/select.ts";
-import type { Care } from "../attempt.ts";
 import type { Rollback } from "../batch/rollback.ts";
+import { decide, MOST_TRIES } from "../decide.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { Batches, type Ending } from "./batches.ts";
 import { Chain } from "./chain.ts";
-import { Contention } from "./contention.ts";
 import { Opening } from "./opening.ts";
 import type { DescentState, Frame } from "./state.ts";
 import { targetsBelow } from "./targets.ts";
 
-const MOST_IDLE_PASSES = 3;
 /** A root that stays can be given new rows for ever. */
 const MOST_PASSES_FOR_KEPT_ROOT = 10;
 
 /**
  * Drains one root. The recursion is the chain of heavy rows, so that it can stop after any step.
+ * Each step runs one batch, and if that is rolled back does what `decide` says.
  *
  *     empty(row):
- *       until the row and all below it fit in one batch, or a pass changes nothing:  #tryRow, #tryRoot
+ *       until the row and all below it fit in one batch, or a pass changes nothing:  #tryRow
  *         for each chunk of the rows that point at it:                               #continuePass
- *           delete or update the chunk, shrinking it as needed                       takeChunk
- *           for a single heavy row, empty(it)                                        #makeRoom
- *       delete the row, or leave it to an ancestor's DELETE if it must wait          #tryRow, #tryRoot
+ *           delete or update the chunk, shrinking it as needed                       #afterChunk
+ *           for a single heavy row, empty(it)                                        #enter
+ *       delete the row, or leave it to an ancestor's DELETE if it must wait          #tryRow
  */
-export class Descent<Part> implements Stepper {
+export class Descent implements Stepper {
   readonly #slice: Slice;
   readonly #graph: Graph;
   readonly #root: Root;
   readonly #state: DescentState;
   readonly #keepsRoot: boolean;
   readonly #chain: Chain;
-  readonly #batches: Batches<Part>;
+  readonly #batches: Batches;
   readonly #opening: Opening;
   readonly #scanners = new WeakMap<Position, Scanner<ChildTarget>>();
-  readonly #contention: Contention;
   /** What stopped the last update that a pass went on without. It explains a row that stays heavy. */
   #passedOver: Finding | undefined;
 
-  constructor(slice: Slice, root: Root, state: DescentState, ending: Ending<Part>, keepsRoot = false) {
+  constructor(slice: Slice, root: Root, state: DescentState, ending: Ending, keepsRoot = false) {
     this.#slice = slice;
     this.#graph = slice.schema.graph;
     this.#root = root;
@@ -57,7 +55,6 @@ export class Descent<Part> implements Stepper {
     // A partition can be dropped, with a row that is in hand, under the same version.
     while (state.chain.some(({ name }) => !this.#graph.table(name.tableOid))) this.#chain.leave();
     this.#batches = new Batches(slice, root, state, ending);
-    this.#contention = new Contention(slice, this.#chain);
     this.#opening = new Opening(slice, root, state);
   }
 
@@ -68,10 +65,9 @@ export class Descent<Part> implements Stepper {
       // A new partition or grant does not repeat the preflight, and may still stand in the way.
       const findings = await this.#slice.schemaFindings();
       if (errorsAmong(findings).length > 0) throw refusalOf(this.#root, findings);
-      if (row.pass) await this.#continuePass(row, row.pass);
-      else if (!this.#chain.isRoot(row)) await this.#tryRow(row);
-      else return await (this.#keepsRoot ? this.#reviewKeptRoot(row) : this.#tryRoot(row));
-      return false;
+
+      if (row.pass) return await this.#continuePass(row, row.pass).then(() => false);
+      return await (this.#keepsRoot && this.#chain.isRoot(row) ? this.#reviewKeptRoot(row) : this.#tryRow(row));
     } catch (error) {
       if (!(error instanceof DrainError) || error.kind !== "refused" || !this.#chain.hasChangedRows) throw error;
       if (error.code === "not_found") return this.#batches.endWithoutDelete();
@@ -80,8 +76,7 @@ export class Descent<Part> implements Stepper {
   }
 
   async #open(): Promise<boolean> {
-    const deleteWhole = (): Promise<Rollback | undefined> =>
-      this.#batches.deleteRoot({ level: "counted", isNative: true });
+    const deleteWhole = (): Promise<Rollback | undefined> => this.#batches.deleteRoot({ isNative: true });
     const outcome = await this.#opening.step(this.#keepsRoot ? undefined : deleteWhole);
     if (outcome !== "cleared") return outcome === "drained";
     const root = this.#chain.enter((await this.#rootKeys())[0] as RowKey);
@@ -94,91 +89,112 @@ export class Descent<Part> implements Stepper {
     const scanner =
       this.#scanners.get(pass) ?? new Scanner(slice.engine.db, targetsBelow(this.#graph, row.name, this.#state));
     this.#scanners.set(pass, scanner);
-    const commits = this.#state.commits;
     const outcome = await takeChunk<ChildTarget, Rollback>(scanner, pass, {
       rows: slice.chunkRows,
       connections: slice.connections,
       take: (chunk, care) => this.#batches.takeChunk(chunk, care),
       notice: (finding) => slice.notice(finding),
     });
-    if (this.#state.commits > commits) this.#contention.end();
     if (outcome === "end") row.pass = undefined;
-    else if (outcome !== "more") await this.#passOver(row, pass, outcome);
+    else if (outcome !== "more") await this.#afterChunk(row, pass, outcome);
   }
 
-  /** For a chunk that no smaller one would replace. */
-  async #passOver(row: Frame, pass: Position, { chunk, rollback }: Stuck<ChildTarget, Rollback>): Promise<void> {
-    if (rollback.reason === "strayed") return this.#chain.leave();
-    if (rollback.reason === "protected") throw this.#refusal(row, rollback);
-    if (rollback.reason === "busy") return this.#contention.waitForPath(row, rollback);
-    if (rollback.reason === "locked" && (await this.#contention.passOver(pass, chunk, rollback))) return;
-    // The row in hand has its DELETE rehearsed before any row below it goes, and the objection may be to that.
-    if (rollback.details.finding && (await this.#goesByCascade(row.name, row.via, rollback)))
-      return this.#chain.postpone(row);
+  /** A chunk of the rows that point at `row` has been rolled back. */
+  async #afterChunk(row: Frame, pass: Position, stuck: Stuck<ChildTarget, Rollback>): Promise<void> {
+    const { chunk, isAlone } = stuck;
+    const chain = this.#chain;
+    const child = isAlone && !stuck.rollback.details.isOnPath ? await this.#onlyRowOf(stuck) : undefined;
+    const suspect = stuck.rollback.details.isOnPath ? row : child;
+    const rollback = isAlone && suspect ? await this.#examined(stuck.rollback, suspect) : stuck.rollback;
+    const place = chain.placeOf(rollback, isAlone ? "row" : "chunk", pass.pace);
 
-    const { rows, target } = chunk.parts[0] as (typeof chunk.parts)[number];
-    const via = target.edge.foreignKey.role === "cascade" ? target.edge.foreignKey.id : undefined;
-    const rowKey = this.#graph.doomed.has(rows.physical)
-      ? await this.#slice.engine.db.read((tx) => selectKey(tx, rows))
-      : undefined;
-    const waits = !!rowKey && (await this.#goesByCascade(rowKey, via, rollback));
-    if (rollback.isFinal && !waits) throw this.#refusal(row, rollback);
-    pass.cursor = chunk.after();
-    if (!rowKey) this.#passedOver = rollback.details.finding;
-    if (!rowKey || this.#chain.knows(rowKey)) return;
-    const child = this.#chain.enter(rowKey, via);
-    if (waits) this.#chain.postpone(child);
-    else await this.#makeRoom(child, rollback);
+    switch (decide(rollback, place)) {
+      case "shrink":
+        return stuck.shrink();
+      case "retry":
+        pass.pace = rollback.remedied(stuck.pace);
+        return;
+      case "wait":
+        return this.#slice.waitForLock();
+      case "leave":
+        return chain.leave();
+      case "refuse":
+        throw this.#refusal(row, rollback);
+      case "postpone":
+        if (rollback.details.isOnPath) return this.#postpone(row, rollback);
+        stuck.shrink();
+        // So many locked rows in a row suggest that the rest of their table is locked too.
+        pass.cursor = rollback.isLockConflict && place.conflicts >= MOST_TRIES ? chunk.afterTable : chunk.after();
+        if (rollback.isLockConflict) return this.#postpone(undefined, rollback);
+        if (child && !chain.knows(child.name)) chain.postpone(chain.enter(child.name, child.via));
+        return;
+      case "enter":
+        stuck.shrink();
+        pass.cursor = chunk.after();
+        if (rollback.isLockConflict) chain.noteLockedRow();
+        if (!child) this.#passedOver = rollback.details.finding;
+        else if (!chain.knows(child.name)) await this.#enter(chain.enter(child.name, child.via), rollback);
+    }
   }
 
-  async #tryRow(row: Frame): Promise<void> {
-    const rollback = await this.#batches.deleteRow(row.name, this.#careFor(row));
-    if (!rollback) return;
-    if (rollback.details.lockOf) return this.#contention.waitForPath(row, rollback);
-    if (rollback.reason === "strayed") return this.#chain.leave();
-    if (await this.#goesByCascade(row.name, row.via, rollback)) return this.#chain.postpone(row);
-    if (rollback.isFinal) throw this.#refusal(row, rollback);
-    if (await this.#makeRoom(row, rollback)) return;
+  /** Tries to delete the row in hand. Says whether that was the root, and so all is done. */
+  async #tryRow(row: Frame): Promise<boolean> {
+    const chain = this.#chain;
+    const at = chain.standingOf(row);
+    const isEmptied = row.passStartedAt !== undefined;
+    const isUnbounded = at === "emptied parent" && chain.hasWaitingRows;
+    const failed = await (chain.isRoot(row)
+      ? this.#batches.deleteRoot({ isEmptied, isUnbounded })
+      : this.#batches.deleteRow(row.name, isEmptied));
+    if (!failed) return row === this.#state.chain[0];
 
-    if (rollback.reason === "locked") this.#chain.noteLockedRow();
-    if (this.#mayGoLater(rollback)) this.#chain.postpone(row);
-    else await this.#passAgainOrGiveUp(row, rollback);
-  }
+    const rollback = await this.#examined(failed, row);
+    const isIdle = at !== "row" && at !== "parent" && !rollback.isLockConflict;
+    const idlePasses = isIdle ? row.idlePasses + 1 : 0;
+    const decision = decide(rollback, { ...chain.placeOf(rollback, at, this.#state.pace), idlePasses });
+    if (decision !== "wait") this.#state.pace = decision === "retry" ? rollback.remedied(this.#state.pace) : undefined;
 
-  async #tryRoot(root: Frame): Promise<boolean> {
-    const isEmptied = this.#isEmptied(root);
-    const isUnbounded = isEmptied && this.#chain.hasWaitingRows;
-    const rollback = await this.#batches.deleteRoot({ ...this.#careFor(root), isUnbounded });
-    if (!rollback) return true;
-    if (rollback.isFinal) throw this.#refusal(root, rollback);
-    if (rollback.isContention || this.#chain.isContended) await this.#slice.waitForLock();
-    if (!rollback.isContention) await (isEmptied ? this.#passAgainOrGiveUp(root, rollback) : this.#startPass(root));
-    else if (rollback.reason === "locked" && this.#contention.lasts()) await this.#startPass(root);
+    switch (decision) {
+      case "wait":
+        await this.#slice.waitForLock();
+        break;
+      case "leave":
+        chain.leave();
+        break;
+      case "postpone":
+        await this.#postpone(row, rollback);
+        break;
+      case "refuse":
+        if (isIdle) await this.#slice.requireCurrentSchema();
+        throw this.#refusal(row, rollback);
+      case "enter":
+        row.idlePasses = idlePasses;
+        if (isIdle) await this.#slice.requireCurrentSchema();
+        if (chain.isRoot(row) && (chain.isContended || rollback.isLockConflict)) await this.#slice.waitForLock();
+        await this.#enter(row, rollback);
+    }
     return false;
   }
 
   async #reviewKeptRoot(root: Frame): Promise<boolean> {
     const keepsFilling = !this.#chain.isContended && ++root.idlePasses > MOST_PASSES_FOR_KEPT_ROOT;
-    if (this.#isEmptied(root) || keepsFilling) return this.#batches.endWithoutDelete();
+    if (this.#chain.standingOf(root) === "emptied parent" || keepsFilling) return this.#batches.endWithoutDelete();
     if (this.#chain.isContended) await this.#slice.waitForLock();
     await this.#startPass(root);
     return false;
   }
 
-  /** Starts on what lies below a row that did not go. False if the last pass showed that there is nothing to gain. */
-  async #makeRoom(row: Frame, { details: { shortcut } }: Rollback): Promise<boolean> {
-    if (shortcut && this.#chain.jumpTo(shortcut, row)) return true;
-    if (this.#chain.lastPassChangedNothing(row)) return false;
-    row.idlePasses = 0;
-    await this.#startPass(row);
-    return true;
+  /** Starts on what lies below the row in hand: far down a deep cascade, or else with a pass. */
+  async #enter(row: Frame, { details: { shortcut } }: Rollback): Promise<void> {
+    if (!shortcut || this.#chain.isRoot(row) || !this.#chain.jumpTo(shortcut, row)) await this.#startPass(row);
   }
 
-  /** Rows may have arrived since the pass, so one idle pass is no proof that the row is stuck. */
-  async #passAgainOrGiveUp(row: Frame, rollback: Rollback): Promise<void> {
-    await this.#slice.requireCurrentSchema();
-    if (rollback.reason === "timeout" || ++row.idlePasses >= MOST_IDLE_PASSES) throw this.#refusal(row, rollback);
-    await this.#startPass(row);
+  /** Without `row`, it is a chunk's row that is left to the next pass. */
+  async #postpone(row: Frame | undefined, rollback: Rollback): Promise<void> {
+    if (row) this.#chain.postpone(row);
+    if (!rollback.isLockConflict) return;
+    this.#chain.noteLockedRow();
+    await this.#slice.waitForLock();
   }
 
   async #startPass(row: Frame): Promise<void> {
@@ -192,29 +208,21 @@ export class Descent<Part> implements Stepper {
     for (const other of others) if (!this.#chain.knows(other)) this.#chain.enter(other);
   }
 
-  /** Whether a trigger objects to the row's own DELETE, and would not to its parent's. */
-  async #goesByCascade(
-    rowKey: RowKey,
-    via: string | undefined,
-    { reason, details: { culprit } }: Rollback,
-  ): Promise<boolean> {
-    if (reason !== "rejected" || !culprit?.trigger.onDelete) return false;
-    return goesByCascade(this.#slice.engine.db, this.#graph, rowKey, via, culprit.trigger.isBefore);
+  /** The row of a chunk of one, if it is still there and its table can lose rows. */
+  async #onlyRowOf({ chunk }: Stuck<ChildTarget, Rollback>): Promise<Pick<Frame, "name" | "via"> | undefined> {
+    const { rows, target } = chunk.parts[0] as (typeof chunk.parts)[number];
+    const { role, id } = target.edge.foreignKey;
+    if (!this.#graph.doomed.has(rows.physical)) return undefined;
+    const name = await this.#slice.engine.db.read((tx) => selectKey(tx, rows));
+    return name && { name, via: role === "cascade" ? id : undefined };
   }
 
-  /** For an emptied row that still does not go: whether an ancestor's DELETE, or a later pass, could take it. */
-  #mayGoLater({ reason }: Rollback): boolean {
-    if (this.#chain.isContended) return true;
-    return reason === "overflow" ? this.#chain.hasWaitingRows : ["heavy", "waits", "violation"].includes(reason);
-  }
-
-  #isEmptied(root: Frame): boolean {
-    return this.#chain.lastPassChangedNothing(root) && !this.#chain.isContended;
-  }
-
-  /** A row that has had a pass cannot be split further, so it gets the whole batch and more time. */
-  #careFor({ passStartedAt }: Frame): Care {
-    return { level: passStartedAt === undefined ? "counted" : "lastResort" };
+  /** A trigger that objects to a row's own DELETE may accept its parent's. It takes a rehearsal to tell. */
+  async #examined(rollback: Rollback, { name, via }: Pick<Frame, "name" | "via">): Promise<Rollback> {
+    const { trigger } = rollback.details.culprit ?? {};
+    if (!rollback.is("rejected") || !trigger?.onDelete || via === undefined) return rollback;
+    const goes = await goesByCascade(this.#slice.engine.db, this.#graph, name, via, trigger.isBefore);
+    return goes ? rollback.as("cascade_only") : rollback;
   }
 
   async #rootKeys(): Promise<RowKey[]> {
@@ -223,7 +231,7 @@ export class Descent<Part> implements Stepper {
   }
 
   #refusal({ name }: Frame, rollback: Rollback): DrainError {
-    const cause = rollback.reason === "heavy" ? this.#passedOver : undefined;
+    const cause = rollback.is("too_many_rows") ? this.#passedOver : undefined;
     return refusalOf(this.#root, [cause ?? rollback.explain(this.#graph, tableOf(this.#graph, name.tableOid))]);
   }
 }

@@ -6,10 +6,11 @@ import { type PreflightState, startPreflight } from "../../preflight/state.ts";
 import { findRoot, type Root, refusalOf, requireRoot } from "../../rows/root.ts";
 import type { RowKey } from "../../rows/row.ts";
 import { rowByKey, tablesOf } from "../../rows/select.ts";
-import { attempt } from "../attempt.ts";
-import type { Rollback } from "../batch/rollback.ts";
+import { attempt, USUAL_CARE } from "../attempt.ts";
+import { Rollback } from "../batch/rollback.ts";
+import { decide, MOST_TRIES } from "../decide.ts";
 import type { Slice } from "../slice.ts";
-import { MOST_CONFLICTS } from "./contention.ts";
+import { Chain } from "./chain.ts";
 import type { DescentState } from "./state.ts";
 
 /** `drained`: the root has gone whole. `cleared`: it may be split. */
@@ -24,7 +25,6 @@ export class Opening {
   readonly #root: Root;
   readonly #state: DescentState;
   #preflight: Preflight | undefined;
-  #conflicts = 0;
 
   constructor(slice: Slice, root: Root, state: DescentState) {
     this.#slice = slice;
@@ -58,13 +58,16 @@ export class Opening {
     if (!native) return undefined;
     const rollback = await native();
     if (!rollback) return "drained";
-    const splits = async (): Promise<boolean> =>
-      maySplit &&
-      rollback.reason !== "busy" &&
-      ++this.#conflicts >= MOST_CONFLICTS &&
-      errorsAmong(await this.#slice.schemaFindings()).length === 0;
-    if (rollback.isContention && !(await splits())) return this.#slice.waitForLock().then(() => "pending");
-    if (rollback.reason === "violation" || rollback.reason === "rejected") this.#state.rejection = rollback.message;
+    const state = this.#state;
+    const place = new Chain(state).placeOf(rollback, "whole parent", state.pace);
+    const isSplittable =
+      maySplit && place.conflicts >= MOST_TRIES && errorsAmong(await this.#slice.schemaFindings()).length === 0;
+    const decision = decide(rollback, isSplittable ? place : { ...place, conflicts: 0 });
+    if (decision === "wait") return this.#slice.waitForLock().then(() => "pending");
+    state.pace = decision === "retry" ? rollback.remedied(state.pace) : undefined;
+    if (decision === "retry") return "pending";
+
+    if (rollback.is("wrong_order", "rejected")) state.rejection = rollback.message;
     this.hasTriedWhole = true;
     return undefined;
   }
@@ -100,10 +103,9 @@ export class Opening {
 
   async #goesAfterWork(row: RowKey): Promise<boolean | undefined> {
     const changes = [{ rows: rowByKey(this.#slice.schema.graph, row), action: "delete" as const }];
-    const next = { part: undefined, apply: (): undefined => undefined };
-    const outcome = await attempt(this.#slice, { changes, isRehearsal: true }, { level: "counted" }, undefined, next);
-    const { reason, details } = outcome as Rollback;
-    return details.culprit ? false : reason === "rehearsed" || undefined;
+    const outcome = await attempt(this.#slice, { changes, isRehearsal: true }, USUAL_CARE, undefined, () => undefined);
+    if (!(outcome instanceof Rollback)) return true;
+    return outcome.details.culprit ? false : undefined;
   }
 
   /** The server's word on a root that fitted stands, also where the preflight cannot explain it. */

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { preflightStateSchema } from "../../preflight/state.ts";
 import { positionSchema } from "../../rows/chunks.ts";
+import { paceSchema } from "../../rows/pace.ts";
 import { rowKeySchema } from "../../rows/row.ts";
 
 /** A heavy row that is being emptied. The numbers are readings of the descent's `commits`. */
@@ -30,6 +31,10 @@ export const descentStateSchema = z.object({
   cascadeOnly: z.array(z.string()).optional(),
   /** The chain: the root first. Empty until the preflight has passed. */
   chain: z.array(frameSchema),
+  /** For the next try at the row in hand, where the last one has called for a remedy. */
+  pace: paceSchema.optional(),
+  /** Lock conflicts since the last commit, or since they last led to another way. */
+  conflicts: z.number().optional(),
   /** Batches that have removed or detached a row. */
   commits: z.number(),
   /** Rows that were emptied in this pass over the root, and left to an ancestor's DELETE. */

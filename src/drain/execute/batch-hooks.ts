@@ -40,7 +40,7 @@ export class BatchHooks {
     }
     executed.hookBytes = walk.found.reduce((sum, { hookBytes }) => sum + hookBytes, 0);
     const isOneRow = executed.hooked.size === 1 && executed.hooked.values().next().value === 1;
-    if (executed.hookBytes > this.#limits.hookBytes && !isOneRow) throw new Rollback("heavy");
+    if (executed.hookBytes > this.#limits.hookBytes && !isOneRow) throw new Rollback("too_many_bytes");
 
     for (const physical of executed.hooked.keys()) {
       const byHook = new Map<Hook, string[][]>();

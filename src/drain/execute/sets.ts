@@ -32,16 +32,17 @@ async function run(tx: Connection, graph: Graph, batch: Batch, path?: AncestorPa
     heard = blockers.length;
     // A sweep has had no preflight, so it takes a closer look at whatever the server might refuse.
     if (!path && (walk.dependsOnOrder || strangers.some(({ foreignKey }) => foreignKey.role === "protect")))
-      throw new Rollback("violation");
+      throw new Rollback("wrong_order");
     if (!path || strangers.length === 0) break;
     // A row that goes only by cascade cannot go ahead of the one that it protects.
-    if (!path.takesRoot && strangers.some((each) => plan.protectsUntilCascade(each))) throw new Rollback("waits");
+    if (!path.takesRoot && strangers.some((each) => plan.protectsUntilCascade(each)))
+      throw new Rollback("needs_parent");
     // Triggers are rehearsed on the way, and must fire.
     wayUp.actAs("origin");
     const adopted = byTable(await path.adopt(tx, strangers));
     steps = [...adopted].map(([physical, rows]) => ({ rows: inTable(physical, atRows(rows)) }));
   }
-  if (path && !path.takesRoot && path.roots.some((root) => walk.has(root))) throw new Rollback("waits");
+  if (path && !path.takesRoot && path.roots.some((root) => walk.has(root))) throw new Rollback("needs_parent");
 
   await batch.capture?.copy(tx, walk, (step) => plan.manner(step).action === "DELETE");
   const executed = await wayUp.run();

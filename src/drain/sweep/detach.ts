@@ -4,6 +4,7 @@ import { type Position, takeChunk } from "../../rows/chunks.ts";
 import { Scanner, type Target } from "../../rows/scanner.ts";
 import { attempt } from "../attempt.ts";
 import type { Rollback } from "../batch/rollback.ts";
+import { decide } from "../decide.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 
@@ -17,16 +18,20 @@ export function detachRows(slice: Slice, foreignKey: ForeignKey, target: Target,
         connections: 1,
         take(chunk, care) {
           const changes = chunk.parts.map(({ rows }) => ({ rows, action: foreignKey }));
-          const apply = (part: Position): undefined => void Object.assign(part, { cursor: chunk.after() });
-          return attempt(slice, { changes }, care, undefined, { part: position, apply });
+          return attempt(slice, { changes }, care, undefined, () => {
+            position.cursor = chunk.after();
+          });
         },
       });
       if (typeof outcome === "string") return outcome === "end";
-      if (!outcome.rollback.isContention)
-        throw refusal(`detach ${foreignKey.label}`, [
-          outcome.rollback.explain(slice.schema.graph, target.rows.physical),
-        ]);
-      await slice.waitForLock();
+
+      // These rows have nothing below them to enter, and get no second pass.
+      const { rollback, pace, isAlone } = outcome;
+      const decision = decide(rollback, { at: isAlone ? "emptied row" : "chunk", pace });
+      if (decision === "shrink") outcome.shrink();
+      else if (decision === "retry") position.pace = rollback.remedied(pace);
+      else if (rollback.isLockConflict) await slice.waitForLock();
+      else throw refusal(`detach ${foreignKey.label}`, [rollback.explain(slice.schema.graph, target.rows.physical)]);
       return false;
     },
   };

@@ -58,6 +58,8 @@ export class DrySweep {
       const outcome = await outwaitLocks(() => scanner.takeChunk(position, work));
       if (outcome === "end") return;
       if (outcome === "more") continue;
+      outcome.shrink();
+      if (!outcome.isAlone) continue;
       await this.#enterSingle(target, outcome.chunk);
       position.cursor = outcome.chunk.after();
     }
@@ -86,7 +88,7 @@ export class DrySweep {
   async #enterChunk(tx: Connection, target: DryTarget, chunk: Chunk): Promise<Taken> {
     const { graph } = this.#schema;
     const { going, skippedByKey } = await this.#judge(tx, target, chunk);
-    if (going.dependsOnOrder || (await this.#updatesFail(tx, going))) throw new Rollback("violation");
+    if (going.dependsOnOrder || (await this.#updatesFail(tx, going))) throw new Rollback("wrong_order");
     this.#ledger.enter(graph, going.found);
     const picked = going.levels[0]?.[0]?.count ?? 0;
     this.freed += picked;

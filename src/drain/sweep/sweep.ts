@@ -5,16 +5,17 @@ import { raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError, errorsAmong } from "../../errors.ts";
 import { asWarning } from "../../findings/catalogue.ts";
 import type { Stuck } from "../../rows/chunks.ts";
-import type { Pace } from "../../rows/pace.ts";
+import type { Care, Pace } from "../../rows/pace.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atRows, isInSets, type Row } from "../../rows/row.ts";
 import type { Chunk, Target } from "../../rows/scanner.ts";
 import { inTable, type PhysicalSelection, type Selection, selectKey, selectRows } from "../../rows/select.ts";
-import { attempt, type Care, type Draft, lookBelow, report } from "../attempt.ts";
+import { attempt, type Draft, lookBelow, report } from "../attempt.ts";
 import { Rollback } from "../batch/rollback.ts";
-import type { Remarks } from "../batch/run.ts";
+import type { Next } from "../batch/run.ts";
 import type { Applied } from "../batch/types.ts";
 import { total } from "../counts.ts";
+import { decide } from "../decide.ts";
 import { Descent } from "../descent/descent.ts";
 import { startDescent } from "../descent/state.ts";
 import type { Stepper } from "../run-slice.ts";
@@ -24,15 +25,14 @@ import type { SweepState } from "./state.ts";
 import { judge, type Verdict } from "./verdict.ts";
 
 /** How a sweep's owner takes part in its batches, to keep its own part of the state in step with them. */
-export interface Witness<Part> {
-  readonly part: Part;
+export interface Witness {
   /** The most rows that the owner has. After a batch that takes so many, it takes no query to know that none stays. */
   readonly rows?: number;
   /** Queries to run while the rows that are about to go are still there. */
   before(rows: Selection): Sql[];
   /** A query for which of the owner's rows stay: those that are there and meet `where`. */
   staying(where: Sql): Sql;
-  note(part: Part, seen: Seen): void;
+  note(seen: Seen): void;
 }
 
 /** The results of a witness's queries are absent if the batch deleted nothing. */
@@ -41,8 +41,6 @@ export interface Seen {
   readonly staying?: string[][];
   readonly skippedByKey?: Record<string, number>;
 }
-
-type Parts<Part> = readonly [SweepState, Part];
 
 const MOST_POSTPONED = 100;
 
@@ -62,17 +60,17 @@ const ONE_ROW_CODES = new Set([
 ]);
 
 /** Deletes every row of one table that meets a condition, each with all that lies below it, or else not at all. */
-export class Sweep<Part = undefined> implements Stepper {
+export class Sweep implements Stepper {
   readonly #slice: Slice;
   readonly #target: SweepTarget;
   readonly #state: SweepState;
   readonly #scanner: RangeScanner;
-  readonly #witness: Witness<Part> | undefined;
+  readonly #witness: Witness | undefined;
   #descent: Stepper | undefined;
   /** The last count found rows that block, so the next chunk is counted too. */
   #hasBlockers = false;
 
-  constructor(slice: Slice, target: SweepTarget, state: SweepState, witness?: Witness<Part>) {
+  constructor(slice: Slice, target: SweepTarget, state: SweepState, witness?: Witness) {
     this.#slice = slice;
     this.#witness = witness;
     this.#target = target;
@@ -89,18 +87,20 @@ export class Sweep<Part = undefined> implements Stepper {
       rows: slice.chunkRows,
       // Each batch records its cursor and the rows that it skipped, so they go in order.
       connections: 1,
+      // Only a count can show that a trigger has quietly kept a row.
+      mustCount: this.#hasBlockers || canKeepRows(this.#target.ranges.physical),
       take: (chunk, care) => this.#take(chunk, care),
       notice: (finding) => slice.notice(finding),
     });
+    if (typeof outcome === "object") await this.#afterRollback(outcome);
     latestPaces.set(this.#target.source.table, state.pace);
-    if (typeof outcome === "object") await this.#isolate(outcome);
     if (outcome !== "end") return false;
     const values = state.postponed.pop();
     state.single = values && { values, descent: startDescent() };
     return !values;
   }
 
-  async #take(chunk: Chunk, usual: Care): Promise<Applied | Rollback> {
+  async #take(chunk: Chunk, care: Care): Promise<Applied | Rollback> {
     const { graph } = this.#slice.schema;
     const { ranges } = this.#target;
     const { physical } = ranges;
@@ -108,11 +108,8 @@ export class Sweep<Part = undefined> implements Stepper {
     const draftFor = (rows: PhysicalSelection): Draft => ({ changes: [{ rows, action: "delete" }], guarded });
     const listedAt = (place: Sql): PhysicalSelection => rootsAt(this.#target, among(ranges, place));
     const candidates = rootsAt(this.#target, chunk.parts[0]?.place as Sql);
-    // Only a count can show that a trigger has quietly kept a row.
-    const care: Care = this.#hasBlockers || canKeepRows(physical) ? { ...usual, level: "counted" } : usual;
     const needsCount =
-      care.level === "counted" &&
-      (graph.foreignKeysTo(physical).length > 0 || canKeepRows(physical) || chunk.size === 1);
+      care.isCounted && (graph.foreignKeysTo(physical).length > 0 || canKeepRows(physical) || chunk.size === 1);
     const look = (tx: Connection, limit: number): Promise<Verdict> => {
       const rootsAmong = (rows: readonly Row[]): Promise<Row[]> => selectRows(tx, listedAt(atRows(rows)));
       return judge({ tx, graph, rules: { limit }, rootsAmong }, candidates);
@@ -131,57 +128,50 @@ export class Sweep<Part = undefined> implements Stepper {
       after: [witness.staying(raw("true"))],
       unlessPicked: witness.rows,
     };
-    const next = this.#next((state, { reads: { before, after } }: Applied) => {
-      state.cursor = chunk.after();
-      return { remarks: { skippedByKey }, before, staying: after[0] ?? [] };
-    });
+    const next: Next = ({ reads: { before, after } }) => {
+      this.#state.cursor = chunk.after();
+      witness?.note({ before, staying: after[0] ?? [], skippedByKey });
+      return { skippedByKey };
+    };
     return attempt(this.#slice, { ...draftFor(rows), mustGo, reads }, care, verdict?.going, next);
   }
 
-  /** Moves the sweep's state and its witness's on together. */
-  #next<Outcome>(change: (state: SweepState, outcome: Outcome) => Seen & { remarks?: Remarks }): {
-    part: Parts<Part>;
-    apply(parts: Parts<Part>, outcome: Outcome): Remarks | undefined;
-  } {
-    return {
-      part: [this.#state, this.#witness?.part as Part],
-      apply: ([state, part], outcome) => {
-        const { remarks, ...seen } = change(state, outcome);
-        this.#witness?.note(part, { ...seen, skippedByKey: remarks?.skippedByKey });
-        return remarks;
-      },
-    };
-  }
-
-  /** A row that does not go in a batch of its own is drained, at once or, if it is locked, at the end. */
-  async #isolate({ chunk, rollback }: Stuck<Target, Rollback>): Promise<void> {
+  /** A row that does not go in a batch of its own is drained, at once or at the end. Its preflight words any refusal. */
+  async #afterRollback({ chunk, rollback, pace, isAlone, shrink }: Stuck<Target, Rollback>): Promise<void> {
     const state = this.#state;
-    const name = await this.#slice.engine.db.read((tx) =>
-      selectKey(tx, rootsAt(this.#target, chunk.parts[0]?.place as Sql)),
-    );
+    const wasContended = state.postponed.length >= MOST_POSTPONED;
+    const decision = decide(rollback, { at: isAlone ? "row" : "chunk", pace, wasContended });
+    if (decision === "retry") {
+      state.pace = rollback.remedied(pace);
+      return;
+    }
+    // A refusal is for one row, which must first be found among the others.
+    shrink();
+    if (!isAlone) return;
+
+    const rows = rootsAt(this.#target, chunk.parts[0]?.place as Sql);
+    const name = await this.#slice.engine.db.read((tx) => selectKey(tx, rows));
     state.cursor = chunk.after();
-    if (!name) return;
-    if (rollback.reason === "locked" && state.postponed.length < MOST_POSTPONED) state.postponed.push(name.values);
-    else state.single = { values: name.values, descent: startDescent() };
+    if (name && decision === "postpone") state.postponed.push(name.values);
+    else if (name) state.single = { values: name.values, descent: startDescent() };
   }
 
   async #drainSingle({ values, descent }: NonNullable<SweepState["single"]>): Promise<void> {
     const { source, ranges, guard } = this.#target;
     const { physical } = ranges;
     const root = rowRoot(source, physical, values, { ...guard, condition: among(ranges, guard.condition) });
-    const end = (state: SweepState): void => {
+    const state = this.#state;
+    const end = (seen: Seen): undefined => {
       state.guarded = [...new Set([...(state.guarded ?? []), ...(descent.guarded ?? [])])];
       state.single = undefined;
+      this.#witness?.note(seen);
     };
     this.#descent ??= new Descent(this.#slice, root, descent, {
       reads: this.#witness && [
         this.#witness.staying(sql`(tableoid = ${physical.oid}::oid AND ${root.where}) IS NOT TRUE`),
         ...this.#witness.before(root),
       ],
-      ...this.#next((state, results: string[][][] | undefined) => {
-        end(state);
-        return { staying: results?.[0], before: results?.slice(1) };
-      }),
+      apply: (results) => end({ staying: results?.[0], before: results?.slice(1) }),
     });
     try {
       await this.#descent.step();
@@ -191,12 +181,10 @@ export class Sweep<Part = undefined> implements Stepper {
       const isSpared = !["not_found", "guard_fails"].includes(finding.code);
       if (isSpared && !finding.key) this.#slice.notice(asWarning(finding));
       const skippedByKey = isSpared ? { [finding.key ?? finding.code]: 1 } : {};
-      const remarks = { skippedByKey, partialRows: descent.commits > 0 ? [root.description] : [] };
-      const next = this.#next((state) => {
-        end(state);
-        return { remarks };
+      await report(this.#slice, () => {
+        end({ skippedByKey });
+        return { skippedByKey, partialRows: descent.commits > 0 ? [root.description] : [] };
       });
-      await report(this.#slice, next);
     }
   }
 }

@@ -61,7 +61,7 @@ export async function judge(hearing: Hearing, chunk: PhysicalSelection): Promise
       wider.start(at(fellows));
     }
     if (!wider.isTooLarge) [roots, walk] = [all, wider];
-    else if (own.length > 1 && first.size > rules.limit / 4) throw new Rollback("heavy");
+    else if (own.length > 1 && first.size > rules.limit / 4) throw new Rollback("too_many_rows");
   }
 
   const staying = await sparedRoots(hearing, roots, walk);

@@ -1,0 +1,88 @@
+import type { Pace } from "../rows/pace.ts";
+import type { Reason } from "./batch/reasons.ts";
+
+// What follows a rollback. A test holds the table in docs/how-it-works.md to this one.
+
+export const DECISIONS = {
+  shrink: "Try a quarter as many rows, and count what lies below them first",
+  retry: "Try the same rows with a remedy: 60 s, foreign key triggers on, or the tables locked first",
+  wait: "Back off, and try the same rows",
+  enter: "Empty the row: go through the rows that point at it, chunk by chunk",
+  postpone: "Go on with other rows. This one is left to a later pass, or to the DELETE of a row above it",
+  leave: "Go back up the ancestor path, and forget the row",
+  refuse: "End the drain, and name the cause. A bulk job or policy skips the row instead",
+} as const;
+export type Decision = keyof typeof DECISIONS;
+
+/** What the batch was for. The columns of the table are in this order. */
+export const PLACES = {
+  chunk: "Several rows, or one that was not counted first",
+  row: "One row, below the parent or chosen by a bulk job or policy",
+  "held-up row": "A row whose last pass changed nothing, while rows have been postponed",
+  "emptied row": "A row whose last pass changed nothing",
+  "whole parent": "The parent, before its preflight",
+  parent: "The parent, after its preflight",
+  "emptied parent": "The parent, when its last pass changed nothing and met no lock",
+} as const;
+
+export interface Place {
+  readonly at: keyof typeof PLACES;
+  /** The pace that the batch had. */
+  readonly pace?: Pace;
+  /** Lock conflicts since the last commit, this one included. */
+  readonly conflicts?: number;
+  /** The pass before this one went past a locked row. */
+  readonly wasContended?: boolean;
+  /** Passes in a row that have changed nothing. */
+  readonly idlePasses?: number;
+}
+
+/** With two decisions, the second is for when the first has been tried enough: see `isExhausted`. */
+type Cell = Decision | `${Decision}, ${Decision}`;
+type Row = readonly [Cell, Cell, Cell, Cell, Cell, Cell, Cell];
+
+// biome-ignore format: it is read as a table
+export const TABLE: Record<Reason, Row> = {
+  //                 chunk             row                held-up row        emptied row       whole parent    parent          emptied parent
+  too_many_rows:    ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse"],
+  too_many_bytes:   ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse"],
+  needs_parent:     ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse"],
+  wrong_order:      ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse"],
+  overflow:         ["shrink",         "enter",           "postpone",        "enter, refuse",  "enter",        "enter",        "enter, refuse"],
+  bypassed:         ["shrink",         "enter",           "postpone",        "enter, refuse",  "enter",        "enter",        "enter, refuse"],
+  timeout:          ["shrink",         "enter",           "retry, postpone", "retry, refuse",  "enter",        "enter",        "retry, refuse"],
+  slow_row:         ["shrink",         "retry, enter",    "retry, postpone", "retry, refuse",  "retry, enter", "retry, enter", "retry, refuse"],
+  own_ddl:          ["retry, shrink",  "retry, enter",    "retry, postpone", "retry, refuse",  "retry, enter", "retry, enter", "retry, refuse"],
+  fast_cascade:     ["retry",          "retry",           "retry",           "retry",          "retry",        "retry",        "retry"],
+  parent_locked:    ["wait",           "wait",            "wait",            "wait",           "wait",         "wait",         "wait"],
+  path_locked:      ["wait, postpone", "wait, postpone",  "wait, postpone",  "wait, postpone", "wait",         "wait",         "wait"],
+  row_locked:       ["postpone",       "postpone",        "postpone",        "postpone",       "wait",         "wait",         "wait"],
+  locked:           ["shrink",         "postpone, enter", "postpone",        "postpone",       "wait, enter",  "wait, enter",  "wait, enter"],
+  cascade_only:     ["postpone",       "postpone",        "postpone",        "postpone",       "enter",        "refuse",       "refuse"],
+  rejected:         ["shrink",         "refuse",          "refuse",          "refuse",         "enter",        "refuse",       "refuse"],
+  protected:        ["refuse",         "refuse",          "refuse",          "refuse",         "enter",        "refuse",       "refuse"],
+  strayed:          ["leave",          "leave",           "leave",           "leave",          "refuse",       "refuse",       "refuse"],
+};
+
+/** So many lock conflicts, or passes that change nothing, are enough. Rows can arrive between two passes. */
+export const MOST_TRIES = 3;
+
+export function decide({ reason }: { readonly reason: Reason }, place: Place): Decision {
+  const cell = TABLE[reason][Object.keys(PLACES).indexOf(place.at)] as Cell;
+  const [first, second] = cell.split(", ") as [Decision, Decision?];
+  return second && isExhausted(first, reason, place) ? second : first;
+}
+
+function isExhausted(decision: Decision, reason: Reason, place: Place): boolean {
+  const { pace, conflicts = 0, wasContended = false, idlePasses = 0 } = place;
+  switch (decision) {
+    case "wait":
+      return conflicts >= MOST_TRIES;
+    case "enter":
+      return idlePasses >= MOST_TRIES;
+    case "postpone":
+      return wasContended;
+    default:
+      return !!(reason === "own_ddl" ? pace?.locksTables : pace?.isSlowRow);
+  }
+}
