@@ -109,6 +109,7 @@ export async function readTables(tx: Connection, oids: readonly string[], isFast
     SELECT c.oid, relfilenode AS filenode, nspname || '.' || relname AS label, format('%I.%I', nspname, relname) AS "sqlName",
            ${raw(SETTING_NAME)} AS "settingName", quote_ident(relname) AS alias,
            ${ACTS_AS_REPLICA} AS "actsAsReplica",
+           c.oid IN (SELECT pg_partition_ancestors(inhparent) FROM pg_inherits WHERE inhdetachpending) AS "hasPendingDetach",
            relispartition AS "isPartition", '[]'::json AS heirs, '[]'::json AS "partitionOf",
            CASE relkind WHEN 'r' THEN 'plain' WHEN 'p' THEN 'partitioned' ELSE 'foreign' END AS kind,
            ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) AS "parentOids",

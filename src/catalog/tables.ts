@@ -1,6 +1,7 @@
 import type { Column, Source, Table, Trigger } from "./types.ts";
 
-function descendants(table: Table): Table[] {
+/** The table and all its partitions and heirs, outer ones first. */
+export function descendants(table: Table): Table[] {
   return [table, ...table.heirs.flatMap(descendants)];
 }
 

@@ -74,6 +74,8 @@ export interface Table {
   readonly actsAsReplica: boolean;
   /** A DELETE as `replica` can switch back to `origin` before its AFTER triggers fire. That takes set_config. */
   readonly canSwitchBack?: boolean;
+  /** A concurrent DETACH has hidden one of its partitions from queries and from cascades, and is not finalized. */
+  readonly hasPendingDetach: boolean;
   /** Partitions, or tables that inherit from this one. */
   readonly heirs: readonly Table[];
   /** The partitioned tables above this one, nearest first. */

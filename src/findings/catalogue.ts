@@ -1,6 +1,7 @@
 import { ARCHIVE_FINDINGS } from "./archive.ts";
 import { BATCH_FINDINGS } from "./batches.ts";
 import type { Kind, Severity, Words } from "./kind.ts";
+import { PARTITION_FINDINGS } from "./partitions.ts";
 import { RETENTION_FINDINGS } from "./retention.ts";
 import { ROW_FINDINGS } from "./rows.ts";
 import { SCHEMA_FINDINGS } from "./schema.ts";
@@ -13,6 +14,7 @@ export const CATALOGUE = {
   ...ROW_FINDINGS,
   ...BATCH_FINDINGS,
   ...RETENTION_FINDINGS,
+  ...PARTITION_FINDINGS,
   ...VACUUM_FINDINGS,
   ...ARCHIVE_FINDINGS,
   ...WORKER_FINDINGS,

@@ -11,6 +11,7 @@ import { raw, sql } from "../db/sql.ts";
 import { type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
 import { inTable } from "../rows/select.ts";
 import { deleteStatement, updateStatement } from "../rows/write.ts";
+import { detachedFindings } from "./detached.ts";
 import { extensionFindings } from "./extensions.ts";
 import { accessFindings } from "./grants.ts";
 import { placeholderFindings } from "./placeholders.ts";
@@ -43,6 +44,7 @@ export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]>
       ...(await triggerFindings(tx, schema)),
       ...ruleFindings(graph),
       ...foreignTableFindings(graph),
+      ...(await detachedFindings(tx, graph)),
       ...(await accessFindings(tx, graph)),
       ...(await replicaIdentityFindings(tx, graph)),
       ...(await largeObjectFindings(tx, graph)),

@@ -51,7 +51,7 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
       const order = expiry.time ?? expiry.newest?.order;
       if (order) findings.push(...(await unitFindings(tx, source, order)));
       findings.push(...(await indexFindings(tx, expiry)));
-      if (!link) findings.push(...(await partitionFindings(tx, { schema, expiry }, name, policy)));
+      if (!link) findings.push(...(await partitionFindings(tx, { schema, expiry }, policy)));
     });
   }
   return findings;

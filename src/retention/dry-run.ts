@@ -11,11 +11,11 @@ import { candidatesOf } from "./candidates.ts";
 import { DryPass } from "./dry-pass.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
 import { narrowList } from "./listing.ts";
-import { countIfExpired, partitionsToDrop, timelessQuery } from "./partitions/find.ts";
+import { foreseeDrops } from "./partitions/count.ts";
 import { startRun } from "./phases.ts";
 import { type Expiry, findPolicy, isCandidate, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
 import { overdueSeconds } from "./run.ts";
-import type { DryRun, Run, RunState } from "./types.ts";
+import type { DryRun, RunState } from "./types.ts";
 
 /** What a run would do now. It changes nothing, and keeps a note of the rows that would have gone instead. */
 export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
@@ -69,23 +69,6 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     overdueSeconds: await overdueSeconds(engine, run),
     findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, phases))],
   };
-}
-
-/** The rows of an attached partition are counted like any others. One that an earlier run has detached is out of sight. */
-async function foreseeDrops(
-  tx: Connection,
-  own: Resolved,
-  run: Run,
-): Promise<{ names: string[]; detachedRows: number }> {
-  const names: string[] = [];
-  let detachedRows = 0;
-  for (const partition of await partitionsToDrop(tx, own, run)) {
-    const rows = partition.stage === "attached" ? 0 : await countIfExpired(tx, own, partition, run.cutoff);
-    if (rows === undefined || (await tx.value(timelessQuery(own, partition)))) continue;
-    names.push(partition.sqlName);
-    detachedRows += rows;
-  }
-  return { names, detachedRows };
 }
 
 /** One at a time, since a list is large once it is unpacked. */

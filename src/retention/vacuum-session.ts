@@ -34,15 +34,12 @@ export async function prepareSession(connection: Connection): Promise<VacuumSess
 }
 
 /** No pooler stands between us and the server. */
-export async function ownsSession(connection: Connection): Promise<boolean> {
+async function ownsSession(connection: Connection): Promise<boolean> {
   return (await connection.value(raw("SELECT pg_backend_pid()"))) === announcedPid(connection.client);
 }
 
 /** Gives a function that puts the settings back. */
-export async function setForSession(
-  connection: Connection,
-  settings: Record<string, string>,
-): Promise<() => Promise<void>> {
+async function setForSession(connection: Connection, settings: Record<string, string>): Promise<() => Promise<void>> {
   const set = (values: Record<string, string>): Promise<string[][]> =>
     connection.rows(sql`
       SELECT key, current_setting(key), set_config(key, value, false) FROM json_each_text(${JSON.stringify(values)})`);

@@ -4,7 +4,8 @@ import type { Config } from "../../src/index.ts";
 import { checkPolicy } from "../../src/retention/check.ts";
 import { dryRun } from "../../src/retention/dry-run.ts";
 import { stopClock } from "../support/clock.ts";
-import { createDatabase, type TestDatabase } from "../support/database.ts";
+import { createDatabase, type TestDatabase, until } from "../support/database.ts";
+import { openRelay } from "../support/relay.ts";
 import { duringBatch, errorOf, expectRefusal, trigger } from "../support/twin.ts";
 import { engineFor, expectRunLike, expire, type Policy, partitions, uuidAt } from "./support.ts";
 
@@ -100,7 +101,6 @@ test.for<[string, string, Policy?, Config?]>([
   const { findings } = await expectRunLike(db, EXPIRED, { ...DROP, ...policy }, config);
   expect(findings.find(({ code }) => code === "partition_not_dropped")?.problem).toContain(cause);
   expect(await tables(db)).toBe("01234");
-  expect(await db.count("pg_description", "description LIKE 'pg-drain%'")).toBe(0);
 });
 
 test("a trigger that a partition gets while another is dropped keeps it", async () => {
@@ -164,45 +164,69 @@ test.for(["", DEFAULT])("it yields to a reader, and writers go on meanwhile (%s)
   expect(await db.count("jobs")).toBeGreaterThan(12);
 });
 
-test.for([
-  ["", "partition_detached", 8],
-  [DEFAULT, "partition_not_dropped", 13],
-] as const)("a reader that stays does not hold the run up for good (%s)", async ([more, code, rows]) => {
+test.for(["", DEFAULT])("a reader that stays leaves each partition attached, and its rows go (%s)", async (more) => {
   const db = await createDatabase(jobs() + more);
   const reader = await db.hold("SELECT FROM jobs");
   const first = await expire(db, DROP, { budget: { time: "300ms" } });
-  expect(codes(first)).toContain(code);
-  expect(first.deletedByTable).toEqual({ "public.jobs": rows });
+  expect([codes(first)[0], first.deletedByTable]).toEqual(["partition_not_dropped", { "public.jobs": 13 }]);
+  expect(await db.count("pg_inherits", "inhrelid::regclass::text ~ '^jobs_.$' AND NOT inhdetachpending")).toBe(5);
   await reader.commit();
-  expect((await expire(db, DROP)).deletedByTable["public.jobs"] ?? 0).toBe(13 - rows);
+  expect((await expire(db, DROP)).deletedByTable).toEqual({});
   expect(await tables(db)).toBe("012");
 });
 
-async function crashedAfterDetach(more = "") {
-  const db = await createDatabase(`${jobs()} ${more} COMMENT ON TABLE jobs_4 IS 'it''s old'`);
-  const observer = {
-    async beforeCommit(_tx, { deletedByTable }) {
-      if ("public.jobs" in deletedByTable) throw new Error("crash");
-    },
-  };
+test("a crash before the commit leaves the partition as it was", async () => {
+  const db = await createDatabase(jobs());
+  const observer = { beforeCommit: () => Promise.reject(new Error("crash")) };
   await expect(expire(db, DROP, {}, { observer })).rejects.toThrow("crash");
-  expect([await db.count("jobs"), await db.count("jobs_4")]).toEqual([20, 5]);
-  return db;
-}
+  expect([await tables(db), await db.count("jobs")]).toEqual(["01234", 25]);
+});
 
-test.for(["", DEFAULT])("after a crash between the two steps, the next run drops and counts it (%s)", async (more) => {
-  const db = await crashedAfterDetach(more);
-  expect(codes({ findings: await checkPolicy(engineFor(db), "old") })).toContain("partition_detached");
-  expect((await dryRun(engineFor(db, DROP), "old")).deletedByTable).toEqual({ "public.jobs": 13 });
-  expect((await expire(db, DROP)).deletedByTable).toEqual({ "public.jobs": 13 });
+test.for([
+  ["test_decoding", "01234"],
+  ["pgoutput", "012"],
+])("a %s slot beside a publication of other tables leaves partitions %s", async ([plugin, left]) => {
+  const db = await createDatabase(`${jobs()} CREATE PUBLICATION others`);
+  await db.query("SELECT pg_create_logical_replication_slot($1, $2)", [db.name, plugin]);
+  const result = await expire(db, DROP).finally(() => db.query("SELECT pg_drop_replication_slot($1)", [db.name]));
+  expect([await tables(db), result.deletedByTable]).toEqual([left, { "public.jobs": 13 }]);
+  expect(JSON.stringify(result.findings).includes(`replication slot ${db.name}`)).toBe(plugin !== "pgoutput");
+});
+
+/** Runs the policy, and sends `write` once the count of jobs_4 has its lock. */
+async function expireBeside(db: TestDatabase, write: string) {
+  let writing: Promise<unknown> | undefined;
+  const locks = (where: string) => db.count("pg_locks", `relation = to_regclass('jobs_4') AND ${where}`);
+  const relay = await openRelay(db);
+  relay.before = async () => {
+    if (writing || !(await locks("mode = 'ShareLock'"))) return;
+    let hasEnded = false;
+    writing = db.query(write).finally(() => (hasEnded = true));
+    await until(async () => hasEnded || (await locks("NOT granted")));
+  };
+  const result = await expire(relay, DROP);
+  expect(writing).toBeDefined();
+  await writing;
+  return result;
+}
+const oldRows = (rows: number) =>
+  `INSERT INTO jobs SELECT -n, now() - interval '22 days' FROM generate_series(1, ${rows}) n;`;
+
+test.for([
+  ["an insert of today's row", 101_000, "INSERT INTO jobs VALUES (0, now() - interval '1 hour')", 101_013, []],
+  ["a delete in a small partition", 10, "DELETE FROM jobs WHERE id < 0", 13, []],
+  ["an update in a large one", 101_000, "UPDATE jobs SET id = 0 WHERE id = 1", 101_013, ["partition_rows_estimated"]],
+] as const)("the count lets through %s", async ([, rows, write, deleted, warnings]) => {
+  const db = await createDatabase(jobs() + oldRows(rows));
+  const result = await expireBeside(db, write);
+  expect([result.deletedByTable, codes(result)]).toEqual([{ "public.jobs": deleted }, warnings]);
   expect(await tables(db)).toBe("012");
 });
 
-test("or attaches it again, if its rows are now to be kept", async () => {
-  const db = await crashedAfterDetach();
-  await expire(db, { ...DROP, olderThan: "23 days" });
-  expect(await db.count("jobs")).toBe(23);
-  expect(await db.query("SELECT obj_description('jobs_4'::regclass) AS text")).toEqual([{ text: "it's old" }]);
+test("a row with no time that arrives during the count keeps its partition", async () => {
+  const db = await createDatabase(jobs("uuid", uuid));
+  await expireBeside(db, `INSERT INTO jobs VALUES (-1, ${uuidAt("now() - interval '22 days'", 4)})`);
+  expect([await tables(db), await db.count("jobs_4")]).toEqual(["0124", 1]);
 });
 
 test("a partition that somebody else has detached stays", async () => {

@@ -37,7 +37,9 @@ export class Opening {
     const { graph, isFast } = this.#slice.schema;
     // An archive needs the rows, as a hook does.
     const isNative = !this.#slice.archiveId && tablesOf(this.#root).every((physical) => graph.serverCascades(physical));
-    const native = isNative ? deleteWhole : undefined;
+    // The server's cascade would miss rows there, and only the preflight refuses that.
+    const missesRows = graph.foreignKeys.some(({ child }) => child.table.hasPendingDetach);
+    const native = isNative && !missesRows ? deleteWhole : undefined;
     const { preflight } = this.#state;
     const first = !preflight && !isFast && (await this.#tryWhole(native, true));
     if (first) return first;

@@ -1,69 +1,79 @@
-import { deleteTriggers, wholeTable } from "../../catalog/tables.ts";
+import { deleteTriggers, descendants, wholeTable } from "../../catalog/tables.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Policy } from "../../config/schema.ts";
 import type { Connection } from "../../db/connection.ts";
-import { raw, type Sql, sql } from "../../db/sql.ts";
+import { catalog, raw, sql } from "../../db/sql.ts";
 import { type Finding, finding } from "../../findings/catalogue.ts";
-import { isCandidate, type Resolved } from "../policy.ts";
-import { family, markedPartitions, type Partition, readMark } from "./mark.ts";
+import { detachedPartitions } from "../../preflight/detached.ts";
+import type { Resolved } from "../policy.ts";
 
 /** A partition of a table that is partitioned by range of the policy's column. */
-interface TimeRange {
-  readonly table: Table;
+export interface Partition {
+  readonly oid: string;
+  readonly sqlName: string;
   readonly parent: Table;
-  readonly bound: string;
-  readonly comment: string | null;
-  /** Where its range ends, as text; null for MAXVALUE. */
-  readonly upper: string | null;
-  /** Why its rows must be deleted one by one. */
-  readonly obstacle: string | undefined;
+  /** `FOR VALUES …`, where the catalog may no longer have it. */
+  readonly bound?: string;
+  /** Absent for one that pg-drain 0.2 has detached, whose rows no query on its parent sees. */
+  readonly table?: Table;
 }
 
-interface RangeRecord extends Pick<TimeRange, "bound" | "comment" | "upper"> {
+interface Needs {
   readonly oid: string;
+  readonly bound: string | null;
   readonly isOurs: boolean;
   readonly publication: string | null;
+  readonly slot: string | null;
   readonly dependent: string | null;
+  readonly pending: string | null;
 }
 
-/** Outer partitions come before their own. */
-async function timeRanges(tx: Connection, resolved: Resolved, among?: Table[]): Promise<TimeRange[]> {
+/** `obstacle` says why its rows must be deleted one by one. */
+type Examined = Partition & { readonly obstacle: string | undefined };
+
+/** Only pgoutput goes by publications: any other plugin decodes every table. A temporary slot keeps nothing in step. */
+const SLOT = raw(`
+  SELECT min(slot_name::text) FROM pg_replication_slots WHERE database = current_database() AND NOT temporary
+    AND (plugin <> 'pgoutput' OR NOT EXISTS (SELECT FROM pg_publication))`);
+
+/** Those of `partitions` that are ranges of the policy's column, in the same order. */
+export async function examine(tx: Connection, resolved: Resolved, partitions: Partition[]): Promise<Examined[]> {
   const { source, time } = resolved.expiry;
-  if (source.table.kind !== "partitioned" || !time?.column) return [];
-  const tables = among ?? family(source.table).slice(1);
+  if (partitions.length === 0 || !time?.column) return [];
+  const [oids, parents] = [partitions.map(({ oid }) => oid), partitions.map(({ parent }) => parent.oid)];
   tx.set("enable_seqscan", "on");
-  const records = await tx.objects<RangeRecord>(sql`
+  const records = await tx.objects<Needs>(catalog`
     WITH published AS MATERIALIZED (
       SELECT pubname, c.oid FROM pg_publication JOIN pg_publication_tables USING (pubname)
       JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON relnamespace = n.oid AND relname = tablename WHERE pubdelete)
-    SELECT c.oid, bound, obj_description(c.oid, 'pg_class') AS comment,
-           nullif(btrim(substring(bound FROM ' TO [(](.*)[)]$'), ''''), 'MAXVALUE') AS upper,
+    SELECT c.oid, pg_get_expr(c.relpartbound, 0) AS bound, (${SLOT}) AS slot,
            pg_has_role(c.relowner, 'USAGE') AND c.relowner = ALL (
-             SELECT relowner FROM pg_class WHERE oid IN (inhparent, ${source.table.oid})) AS "isOurs",
+             SELECT relowner FROM pg_class WHERE oid IN (parent, ${source.table.oid})) AS "isOurs",
            (SELECT min(pubname::text) FROM published
-            WHERE oid = ANY (tree) OR oid IN (SELECT pg_partition_ancestors(c.oid))) AS publication,
+            WHERE oid = ANY (tree) OR oid IN (SELECT pg_partition_ancestors(parent))) AS publication,
            (SELECT min(pg_describe_object(classid, objid, 0)) FROM pg_depend d
             WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY (tree) AND deptype = 'n' AND NOT EXISTS (
               SELECT FROM pg_depend own WHERE (own.classid, own.objid) = (d.classid, d.objid)
-                AND own.refobjid = ANY (tree) AND own.deptype IN ('a', 'i'))) AS dependent
-    FROM pg_class c JOIN pg_inherits ON inhrelid = c.oid AND NOT inhdetachpending
-    JOIN pg_partitioned_table ON partrelid = inhparent AND partstrat = 'r' AND partnatts = 1 AND partdefid <> c.oid
-    JOIN pg_attribute ON attrelid = inhparent AND attnum = partattrs[0] AND attname = ${time.column.name},
-    pg_get_expr(c.relpartbound, 0) bound,
+                AND own.refobjid = ANY (tree) AND own.deptype IN ('a', 'i'))) AS dependent,
+           (SELECT min(inhrelid::regclass::text) FROM pg_inherits WHERE inhdetachpending AND inhparent = ANY (tree)) AS pending
+    FROM unnest(${oids}::oid[], ${parents}::oid[]) given (child, parent) JOIN pg_class c ON c.oid = child
+    JOIN pg_partitioned_table ON partrelid = parent AND partstrat = 'r' AND partnatts = 1 AND partdefid <> c.oid
+    JOIN pg_attribute ON attrelid = parent AND attnum = partattrs[0] AND attname = ${time.column.name},
     LATERAL (SELECT ARRAY(WITH RECURSIVE below (oid) AS (
-      SELECT c.oid UNION SELECT i.inhrelid FROM below JOIN pg_inherits i ON i.inhparent = below.oid) TABLE below)) whole (tree)
-    WHERE c.oid = ANY (${tables.map(({ oid }) => oid)}::oid[])`);
+      SELECT c.oid UNION SELECT i.inhrelid FROM below JOIN pg_inherits i ON i.inhparent = below.oid) TABLE below)) whole (tree)`);
   const byOid = new Map(records.map((record) => [record.oid, record]));
-  return tables.flatMap((table) => {
-    const record = byOid.get(table.oid);
-    if (!record) return [];
-    return { ...record, table, parent: table.partitionOf[0] as Table, obstacle: obstacleTo(resolved, table, record) };
+  return partitions.flatMap((partition) => {
+    const needs = byOid.get(partition.oid);
+    if (!needs) return [];
+    return { ...partition, bound: needs.bound ?? partition.bound, obstacle: obstacleTo(resolved, partition, needs) };
   });
 }
 
-function obstacleTo({ schema: { graph }, expiry }: Resolved, table: Table, record: RangeRecord): string | undefined {
+function obstacleTo({ schema: { graph }, expiry }: Resolved, partition: Partition, needs: Needs): string | undefined {
+  // What needs the rows of a table needs those that have been detached from it.
+  const table = partition.table ?? partition.parent;
   const { physicalTables } = wholeTable(table);
-  const involved = [...table.partitionOf, ...family(table)];
+  const involved = [...table.partitionOf, ...descendants(table)];
   return [
     expiry.where !== undefined && "the policy has a where",
     expiry.newest && "the policy has keepNewest",
@@ -72,80 +82,52 @@ function obstacleTo({ schema: { graph }, expiry }: Resolved, table: Table, recor
     physicalTables.some((each) => graph.hooksOn(each).length > 0) && "a hook needs its rows",
     ...deleteTriggers(involved).map(({ sqlName }) => `DELETE trigger ${sqlName} needs its rows`),
     involved.some(({ rules }) => rules.some(({ event }) => event === "DELETE")) && "a rule needs its rows",
-    record.publication && `publication ${record.publication} needs its rows`,
+    needs.publication && `publication ${needs.publication} needs its rows`,
+    needs.slot && `replication slot ${needs.slot} needs its rows`,
     physicalTables.some(({ kind }) => kind === "foreign") && "it is a foreign table",
-    record.dependent && `${record.dependent} depends on it`,
-    !record.isOurs && "this role does not own it together with its table",
+    needs.dependent && `${needs.dependent} depends on it`,
+    needs.pending && `${needs.pending} is half detached from it`,
+    !needs.isOurs && "this role does not own it together with its table",
   ].find((reason) => typeof reason === "string");
 }
 
-/** What a run has to drop: first what an earlier one has left, then each partition whose whole range has expired. */
+/** Outer partitions come before their own, and those that are detached come last. */
+async function timeRanges(tx: Connection, resolved: Resolved): Promise<Examined[]> {
+  const root = resolved.expiry.source.table;
+  if (root.kind !== "partitioned") return [];
+  const tables = descendants(root);
+  const attached = tables
+    .slice(1)
+    .map((table) => ({ oid: table.oid, sqlName: table.sqlName, parent: table.partitionOf[0] as Table, table }));
+  const detached = (await detachedPartitions(tx, resolved.schema.graph)).flatMap(
+    ({ oid, sqlName, parent, mark, isCertain }) =>
+      isCertain && mark?.oid === oid && tables.includes(parent) ? { oid, sqlName, parent, bound: mark.bound } : [],
+  );
+  return examine(tx, resolved, [...attached, ...detached]);
+}
+
+/** Each partition whose whole range has expired, oldest first. */
 export async function partitionsToDrop(
   tx: Connection,
   resolved: Resolved,
-  { policy, cutoff }: { policy: string; cutoff: string },
+  { cutoff }: { cutoff: string },
 ): Promise<Partition[]> {
-  const { source, time } = resolved.expiry;
-  const left = (await markedPartitions(tx, source.table, policy)).filter(({ stage }) => stage !== "attached");
+  const { time } = resolved.expiry;
   const ranges = (await timeRanges(tx, resolved)).filter(({ obstacle }) => !obstacle);
-  if (!time || ranges.length === 0) return left;
-  const upper = sql`upper::${raw(time.type)}`;
+  if (!time || ranges.length === 0) return [];
+  const upper = sql`nullif(btrim(substring(bound FROM ' TO [(](.*)[)]$'), ''''), 'MAXVALUE')::${raw(time.type)}`;
   const positions = await tx.rows(sql`
-    SELECT n - 1 FROM unnest(${ranges.map((range) => range.upper)}::text[]) WITH ORDINALITY bounds (upper, n)
+    SELECT n - 1 FROM unnest(${ranges.map(({ bound }) => bound)}::text[]) WITH ORDINALITY bounds (bound, n)
     WHERE ${upper} > ${time.first} AND ${upper} <= ${time.valueAt(cutoff)} ORDER BY ${upper}, n`);
-  const expired = positions.map(([position]) => ranges[Number(position)] as TimeRange);
+  const expired = positions.map(([position]) => ranges[Number(position)] as Partition);
   const tables = new Set(expired.map(({ table }) => table));
-  const outermost = expired.filter(({ table }) => !table.partitionOf.some((above) => tables.has(above)));
-  const attached = outermost.map(({ table: { oid, sqlName }, parent, bound, comment }): Partition => {
-    const names = { oid, sqlName, rootOid: source.table.oid, parentOid: parent.oid, parentName: parent.sqlName };
-    return { ...names, policy, bound, comment: ownComment(comment), stage: "attached" };
-  });
-  return [...left, ...attached];
+  return expired.filter(({ table }) => !table?.partitionOf.some((above) => tables.has(above)));
 }
 
-const ownComment = (comment: string | null): string | null => (readMark(comment) ?? { comment }).comment;
-
-/** One of `partitionsToDrop` as it is now, unless something has come to need it. Its bound is the caller's to check. */
-export async function stillToDrop(
-  tx: Connection,
-  resolved: Resolved,
-  partition: Partition,
-): Promise<Partition | undefined> {
-  const table = resolved.schema.graph.table(partition.oid);
-  const [range] = table && partition.stage === "attached" ? await timeRanges(tx, resolved, [table]) : [];
-  return range && !range.obstacle ? { ...partition, comment: ownComment(range.comment) } : undefined;
-}
-
-/** A range that has expired can hold rows that never do: a time of 0, or a UUID of another version. */
-export function timelessQuery({ expiry }: Resolved, { sqlName }: Partition): Sql {
-  return sql`SELECT 1 FROM ${raw(sqlName)} WHERE NOT (${expiry.time?.isSet}) LIMIT 1`;
-}
-
-/** undefined unless every one of them has expired. */
-export async function countIfExpired(
-  tx: Connection,
-  { expiry }: Resolved,
-  { sqlName }: Partition,
-  cutoff: string,
-): Promise<number | undefined> {
-  tx.set("enable_seqscan", "on");
-  const [[rows, expired] = []] = await tx.rows(sql`
-    SELECT count(*), count(*) FILTER (WHERE ${isCandidate(expiry, cutoff)}) FROM ${raw(sqlName)} AS ${raw(expiry.source.table.alias)}`);
-  return rows === expired && !(expiry.newest && rows !== "0") ? Number(rows) : undefined;
-}
-
-/** Where `dropPartitions` is set and cannot apply, and what a run has left behind that none will drop. */
-export async function partitionFindings(
-  tx: Connection,
-  resolved: Resolved,
-  name: string,
-  { dropPartitions }: Policy,
-): Promise<Finding[]> {
+/** Where `dropPartitions` is set and cannot apply. */
+export async function partitionFindings(tx: Connection, resolved: Resolved, policy: Policy): Promise<Finding[]> {
+  if (!policy.dropPartitions) return [];
   const { source, setting } = resolved.expiry;
-  if (!dropPartitions) {
-    const left = (await markedPartitions(tx, source.table, name)).filter(({ stage }) => stage !== "attached");
-    return left.map(({ sqlName }) => finding("partition_detached", { setting, table: sqlName }));
-  }
   const notDropped = (cause: string): Finding => finding("partition_not_dropped", { setting, cause });
   const ranges = await timeRanges(tx, resolved);
   if (ranges.length === 0)
@@ -153,7 +135,7 @@ export async function partitionFindings(
   const byObstacle = Map.groupBy(ranges, ({ obstacle }) => obstacle);
   return [...byObstacle].flatMap(([obstacle, [first, ...others]]) => {
     const more = others.length > 0 ? ` and ${others.length} more` : "";
-    return obstacle ? notDropped(`${first?.table.sqlName}${more} must stay, since ${obstacle}`) : [];
+    return obstacle ? notDropped(`${first?.sqlName}${more} must stay, since ${obstacle}`) : [];
   });
 }
 

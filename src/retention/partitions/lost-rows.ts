@@ -14,6 +14,6 @@ export async function partitionsThatLostRows(client: ClientBase, graph: Graph, b
     .map(({ oid }) => oid);
   if (oids.length === 0) return [];
   const rows = await new Connection(client).rows(sql`
-    SELECT oid FROM unnest(${oids}::oid[]) oid WHERE pg_stat_get_xact_tuples_deleted(oid) > 0`);
+    SELECT oid FROM pg_catalog.unnest(${oids}::oid[]) oid WHERE pg_catalog.pg_stat_get_xact_tuples_deleted(oid) > 0`);
   return rows.flat();
 }
