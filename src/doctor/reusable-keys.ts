@@ -1,37 +1,43 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Column } from "../catalog/types.ts";
 import { type DrainError, type Finding, refusal } from "../errors.ts";
-import { finding } from "../findings/catalogue.ts";
+import { asWarning, finding } from "../findings/catalogue.ts";
 import { canBeReused, keyWith, requireKeys } from "../rows/parent.ts";
 
-// A request names its row by key. If the row goes during a delay and another takes its key, only a guard tells them apart.
+// A request names its row by key, and another row can take that key meanwhile. A guard tells the two apart. Without one,
+// a request takes only the very version of the row that it saw, which hardly any row still is after a delay.
 
-function isUnguarded({ parentSettings }: Schema, key: readonly Column[]): boolean {
-  return parentSettings?.where === undefined && canBeReused(key);
+/** The keys of the parent's table that can pass on, with no guard to tell. */
+export function unguardedKeys({ graph, parentSettings }: Schema): Column[][] {
+  return parentSettings?.where === undefined ? requireKeys(graph.root.table).filter(canBeReused) : [];
 }
 
-/** The keys of the parent's table by which no request may wait. */
-export function unguardedKeys(schema: Schema): Column[][] {
-  return requireKeys(schema.graph.root.table).filter((key) => isUnguarded(schema, key));
+/** The key that has these columns, if it is one of those. */
+export function unguardedKey(schema: Schema, columns: readonly string[]): Column[] | undefined {
+  const key = keyWith(schema.graph.root.table, columns);
+  return schema.parentSettings?.where === undefined && canBeReused(key) ? key : undefined;
 }
 
-function needsGuard({ graph }: Schema, key: readonly Column[]): Finding {
+export function needsGuard({ graph }: Schema, key: readonly Column[], when: "always" | "delayed" | "written"): Finding {
   const { label, settingName } = graph.root.table;
-  return finding("needs_guard", { table: label, parent: settingName, columns: key.map(({ name }) => name) });
+  return finding("needs_guard", { table: label, parent: settingName, columns: key.map(({ name }) => name), when });
 }
 
 export function delayRefusal(schema: Schema, key: readonly Column[]): DrainError {
-  return refusal("delay this drain", [needsGuard(schema, key)]);
+  return refusal("delay this drain", [needsGuard(schema, key, "delayed")]);
 }
 
 /** For a request that has a delay, and whose key has these columns. */
 export function requireSafeDelay(schema: Schema, columns: readonly string[]): void {
-  const key = keyWith(schema.graph.root.table, columns);
-  if (isUnguarded(schema, key)) throw delayRefusal(schema, key);
+  const key = unguardedKey(schema, columns);
+  if (key) throw delayRefusal(schema, key);
 }
 
-/** A configured delay under which every request would be refused. */
+/** For `doctor`. It is an error only where a configured delay would have every request refused. */
 export function delayFindings(schema: Schema): Finding[] {
-  const keys = schema.parentSettings?.delay ? unguardedKeys(schema) : [];
-  return keys.length === requireKeys(schema.graph.root.table).length ? keys.map((key) => needsGuard(schema, key)) : [];
+  const keys = unguardedKeys(schema);
+  const refusesAll = schema.parentSettings?.delay && keys.length === requireKeys(schema.graph.root.table).length;
+  return keys.map((key) =>
+    refusesAll ? needsGuard(schema, key, "delayed") : asWarning(needsGuard(schema, key, "always")),
+  );
 }

@@ -2,6 +2,10 @@ import { CATALOGUE, type Finding } from "./catalogue.ts";
 
 const CAUSES: Record<string, [problem: string, remedy: string]> = {
   guard_fails: ["the table's guard does not hold", "Make it true for them, or change the guard."],
+  needs_guard: [
+    "they were written after the request, and their keys may have passed on",
+    "Give the parent a where, and retry. Or check them, and request them again.",
+  ],
   placeholder_goes: [
     "detach needs them, or a row below them, as a placeholder",
     "Leave them out, or name another value.",

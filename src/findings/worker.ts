@@ -1,6 +1,12 @@
 import { error, warning } from "./kind.ts";
 import type { OfTable } from "./schema.ts";
 
+const UNGUARDED = {
+  always: ["so a queued request is refused if its row is written before it has gone", ""],
+  delayed: ["which would be deleted after a delay", ", or leave out the delay"],
+  written: ["and its row is not as it was requested", ", and retry. Or check the row, and request it again"],
+};
+
 /** What `migrate`, `doctor` and a worker find in the queue and the throttle. */
 export const WORKER_FINDINGS = {
   no_queue: warning("A queue that cannot be used", "Run migrate, or grant access.", (facts: { isClosed: boolean }) => ({
@@ -15,11 +21,16 @@ export const WORKER_FINDINGS = {
     }),
   ),
   needs_guard: error(
-    "A delay on a key that can be reused",
+    "A key that can pass to a new row",
     "Give the parent a where.",
-    ({ table, parent, columns }: OfTable & { parent: string; columns: string[] }) => ({
-      problem: `During a delay the key (${columns.join(", ")}) of ${table} could pass to a new row, which would be deleted.`,
-      remedy: `Give parents.${parent} a where that holds only for rows marked for deletion, or leave out the delay.`,
+    ({
+      table,
+      parent,
+      columns,
+      when,
+    }: OfTable & { parent: string; columns: string[]; when: keyof typeof UNGUARDED }) => ({
+      problem: `The key (${columns.join(", ")}) of ${table} can pass to a new row, ${UNGUARDED[when][0]}.`,
+      remedy: `Give parents.${parent} a where that holds only for rows marked for deletion${UNGUARDED[when][1]}.`,
     }),
   ),
   published: error(

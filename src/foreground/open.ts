@@ -1,17 +1,17 @@
-import { raw } from "../db/sql.ts";
+import { catalog } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { hasAfterDelete } from "../drain/hook-calls.ts";
 import { type DrainError, usageError } from "../errors.ts";
 import type { ForegroundStore } from "./store.ts";
 
 // By the catalog alone, since naming a table in a closed schema is an error.
-const INSTALLATION = raw(`
+const INSTALLATION = catalog`
   SELECT has_schema_privilege(n.oid, 'USAGE') AND coalesce(has_function_privilege(p.oid, 'EXECUTE'), false),
-         (SELECT count(*) = 6 FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attname = 'alive_until',
+         (SELECT count(*) = 6 FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attname = 'superseded_by',
                                    unnest('{SELECT,INSERT,UPDATE}'::text[]) privilege
           WHERE relnamespace = n.oid AND relname IN ('drains', 'runs') AND has_table_privilege(c.oid, privilege))
          AND EXISTS (SELECT FROM pg_proc f WHERE f.pronamespace = n.oid AND f.proname = 'add_tallies' AND has_function_privilege(f.oid, 'EXECUTE'))
-  FROM pg_namespace n LEFT JOIN pg_proc p ON pronamespace = n.oid AND proname = 'may_commit' WHERE nspname = 'pgdrain'`);
+  FROM pg_namespace n LEFT JOIN pg_proc p ON pronamespace = n.oid AND proname = 'may_commit' WHERE nspname = 'pgdrain'`;
 
 async function readAccess({ db }: Engine): Promise<{ schema: "absent" | "closed" | "open"; keepsRecords: boolean }> {
   const [[isOpen, keepsRecords] = []] = await db.withConnection((connection) => connection.rows(INSTALLATION));

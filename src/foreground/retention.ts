@@ -2,7 +2,7 @@ import { openArchive } from "../archive/archives.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { SliceOptions } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
-import { definitionOf, findPolicy } from "../retention/policy.ts";
+import { findPolicy } from "../retention/policy.ts";
 import { type RunOutcome, runPolicy } from "../retention/run.ts";
 import { needsSchema, openForeground } from "./open.ts";
 import { endRunRecord, forgetRun, observingRun, recordRun, refuseBesideQueuedRun } from "./run-record.ts";
@@ -23,7 +23,7 @@ export async function runInForeground(
   if (settings.archive && !foreground?.keepsRecords) throw needsSchema("An archive needs pg-drain's tables.");
   const signal = AbortSignal.any([options.signal, timeIsUp].filter((each) => each !== undefined));
   if (foreground && !foreground.keepsRecords) await refuseBesideQueuedRun(foreground.store, policy);
-  const record = foreground?.keepsRecords ? await recordRun(engine, policy, definitionOf(settings), signal) : undefined;
+  const record = foreground?.keepsRecords ? await recordRun(engine, policy, signal) : undefined;
 
   let archiveId: string | undefined;
   const run = async (): Promise<RunOutcome> => {

@@ -4,7 +4,7 @@ import type { Observer } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
 import type { RunOutcome } from "../retention/run.ts";
 import { and, eq, sql } from "../store/drizzle.ts";
-import { queuedRun, statusAfter, storedError, unfinishedRun } from "../store/runs.ts";
+import { IS_OUR_SCHEMAS, policyVersion, queuedRun, statusAfter, storedError, unfinishedRun } from "../store/runs.ts";
 import { type RunRecord, runs } from "../store/schema.ts";
 import { IS_LOST } from "../store/standing.ts";
 import { type Store, storeOn } from "../store/store.ts";
@@ -16,13 +16,12 @@ const LOOK_MS = 200;
 
 /** A worker starts a run only while no foreground one is alive, so this stops one that has been taken for lost. */
 const NO_WORKER_HAS_BEGUN = sql`NOT EXISTS (
-  SELECT FROM pgdrain.runs queued WHERE queued.policy = runs.policy AND queued.finished_at IS NULL AND queued.started_at IS NOT NULL)`;
+  SELECT FROM pgdrain.runs queued WHERE queued.policy = runs.policy AND queued.table_schema IN ('', runs.table_schema) AND queued.finished_at IS NULL AND queued.started_at IS NOT NULL)`;
 
 /** Refuses beside another run. One that may have been killed gets the rest of its lease to show that it was not. */
 export async function recordRun(
   engine: Engine,
   policy: string,
-  definition: string,
   signal: AbortSignal | undefined,
 ): Promise<ForegroundRecord> {
   const store = storeOn(engine.db.source);
@@ -37,25 +36,20 @@ export async function recordRun(
     if (other && (!other.aliveUntil || Number(other.aliveUntil) > Number(seen?.aliveUntil) || signal?.aborted))
       throw alreadyRunning(other);
     seen = other;
-    const record = other ? await pause(LOOK_MS, signal) : await insertRun(engine, store, policy, definition);
+    const record = other ? await pause(LOOK_MS, signal) : await insertRun(engine, store, policy);
     if (record) return record;
   }
 }
 
 /** Each side writes its own record before it looks for the other's, so a request that overlaps this is seen or waits. */
-async function insertRun(
-  engine: Engine,
-  store: Store,
-  policy: string,
-  definition: string,
-): Promise<ForegroundRecord | undefined> {
+async function insertRun(engine: Engine, store: Store, policy: string): Promise<ForegroundRecord | undefined> {
   const [claim] = await store
     .insert(runs)
-    .values({ ...underWay(engine), ...REQUESTED, policy, definition })
+    .values({ ...underWay(engine), ...REQUESTED, ...(await policyVersion(store, engine.config, policy)) })
     .onConflictDoNothing()
     .returning({ id: runs.id, attempt: runs.attempt });
   if (!claim) return undefined;
-  if ((await queuedRun(store, policy)) === undefined) return new ForegroundRecord(engine, runs, claim);
+  if ((await queuedRun(store, policy, IS_OUR_SCHEMAS)) === undefined) return new ForegroundRecord(engine, runs, claim);
   await store.delete(runs).where(eq(runs.id, claim.id));
   return undefined;
 }

@@ -3,12 +3,8 @@ import { toDrainError } from "../db/errors.ts";
 import { watched } from "../db/watched.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { drizzle } from "../store/drizzle.ts";
-import { execute, type Queryable, serverError } from "../store/executor.ts";
+import { execute, isPool, type Queryable, serverError } from "../store/executor.ts";
 import type { Store } from "../store/store.ts";
-
-export function isPool(db: Queryable): db is Pool {
-  return "totalCount" in Object(db);
-}
 
 /**
  * Our tables, by way of whatever connection an application has, and inside its transaction if it is in one. Each

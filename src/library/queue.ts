@@ -2,10 +2,10 @@ import { parseDuration } from "../config/duration.ts";
 import { DrainError, rejectUnknownKeys, usageError } from "../errors.ts";
 import { parseId } from "../store/drains.ts";
 import { sql } from "../store/drizzle.ts";
-import type { Queryable } from "../store/executor.ts";
+import { isPool, type Queryable } from "../store/executor.ts";
 import { cancelDrain } from "../store/pauses.ts";
 import type { Store } from "../store/store.ts";
-import { borrowStore, explain, isPool } from "./borrowed-store.ts";
+import { borrowStore, explain } from "./borrowed-store.ts";
 import { readDrain, watchDrain } from "./records.ts";
 import type { CancelOptions, Drain, DrainId, ShownDrain, WaitOptions } from "./types.ts";
 

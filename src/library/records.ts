@@ -1,10 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import pTimeout from "p-timeout";
-import { type Archive, archiveOf } from "../archive/archives.ts";
+import { archiveOf } from "../archive/archives.ts";
 import { TimeIsUp } from "../db/errors.ts";
 import { sql } from "../db/sql.ts";
 import { DrainError } from "../errors.ts";
 import { showDrain } from "../store/drain-views.ts";
+import { queryOwnTables } from "../store/parsers.ts";
 import type { Store } from "../store/store.ts";
 import { pause } from "../timers.ts";
 import type { ShownDrain } from "./types.ts";
@@ -19,7 +20,7 @@ export async function readDrain(store: Store, id: bigint): Promise<ShownDrain> {
   const drain = await showDrain(store, id);
   const found = sql`SELECT to_json(found) AS archive FROM (${archiveOf({ kind: "drain", id: drain.id })}) found`;
   const { text, values } = found.toQuery();
-  const { rows } = await store.$client.query<{ archive: Archive }>({ text }, values);
+  const { rows } = await queryOwnTables(store.$client, text, values);
   return { ...drain, archive: rows[0]?.archive };
 }
 

@@ -1,9 +1,11 @@
+import pg from "pg";
 import { splitName } from "../catalog/names.ts";
 import { parseDuration } from "../config/duration.ts";
+import { urlParameters } from "../db/url.ts";
 import { DrainError, rejectUnknownKeys, usageError } from "../errors.ts";
 import { requireFewEnough } from "../rows/key-limits.ts";
 import { keyAsText, type ParentKey } from "../rows/parent.ts";
-import { type Executor, execute, serverError } from "./executor.ts";
+import { type Executor, execute, isPool, serverError } from "./executor.ts";
 
 export interface RequestOptions {
   /** As in SQL: `projects`, `"My App"."Org"`. */
@@ -68,12 +70,22 @@ async function send(
   keys: readonly ParentKey[],
 ): Promise<Enqueued[]> {
   const { table, requestedBy = null, delay } = request;
-  splitName(table);
   refusePrismaClient(tx);
-  const values = [table, requestedBy, delayInterval(delay), JSON.stringify(keys.map(keyAsText))];
+  const values = [await asInUrl(tx, table), requestedBy, delayInterval(delay), JSON.stringify(keys.map(keyAsText))];
   return (await execute<Enqueued>("enqueue", tx, statement, values).catch(explainEnqueueError)).map(({ id }) => ({
     id,
   }));
+}
+
+/** Only a pg Pool shows its URL. For any other connection the SQL function refuses a name that several schemas have. */
+async function asInUrl(tx: Executor, table: string): Promise<string> {
+  if (splitName(table).length > 1 || !isPool(tx)) return table;
+  const found = `SELECT (pg_catalog.pg_identify_object_as_address(
+    'pg_catalog.pg_class'::regclass, pg_catalog.to_regclass(?::text), 0)).object_names[1] AS schema`;
+  const schema =
+    urlParameters(tx.options.connectionString).get("schema") ||
+    (await execute<{ schema?: string }>("enqueue", tx, found, [table]).catch(explainEnqueueError))[0]?.schema;
+  return schema ? `${pg.escapeIdentifier(schema)}.${table.trim()}` : table;
 }
 
 /** In `$transaction([…])` the request would run on a connection of its own, and commit whatever the others do. */
@@ -89,6 +101,7 @@ export function explainEnqueueError(error: unknown): never {
   if (state === "3F000" || state === "42883")
     throw usageError("not_migrated", "The database lacks pg-drain's current functions. Run: pg-drain migrate");
   if (state === "42P01") throw usageError("unknown_table", message);
+  if (state === "42P09") throw usageError("ambiguous_table", message);
   if (state === "42809") throw usageError("not_a_table", message);
   if (state.startsWith("22")) throw usageError("invalid_key", `Cannot enqueue: ${message}`);
   if (state === "42501") {

@@ -1,3 +1,4 @@
+import type { Pool } from "pg";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { usageError } from "../errors.ts";
 
@@ -17,6 +18,10 @@ export type Executor =
 
 /** Prisma's client itself too. */
 export type Queryable = Executor | { $queryRawUnsafe: Method };
+
+export function isPool(db: Queryable): db is Pool {
+  return "totalCount" in Object(db);
+}
 
 /** Runs one statement, in which each `?` stands for a value. `caller` names the function in an error. */
 export async function execute<Row>(

@@ -21,6 +21,9 @@ export const throttle = pgdrain.table(
 
 export interface KnownPolicy {
   readonly definition: string;
+  /** As in `runs`. Earlier releases stored neither. */
+  readonly bareTable: string | null;
+  readonly tableSchema: string;
   readonly schedule?: string;
   readonly timezone?: string;
 }

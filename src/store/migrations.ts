@@ -2,7 +2,7 @@ import { fileURLToPath } from "node:url";
 import { sqlState } from "../db/errors.ts";
 import { usageError } from "../errors.ts";
 import { migrate, readMigrationFiles, sql } from "./drizzle.ts";
-import type { Store } from "./store.ts";
+import { liftTimeouts, type Store } from "./store.ts";
 
 // drizzle looks only at the newest entry of its ledger, so sharing the application's would skip migrations.
 const LEDGER = {
@@ -12,8 +12,11 @@ const LEDGER = {
 };
 
 /** Takes no lock of its own. */
-export function migrateStore(store: Store): Promise<void> {
-  return migrate(store, LEDGER);
+export async function migrateStore(tx: Store): Promise<void> {
+  await liftTimeouts(tx);
+  // Some functions are bound as they are created, and must find nothing of an extension's.
+  await tx.execute(sql`SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL standard_conforming_strings = on`);
+  return migrate(tx, LEDGER);
 }
 
 export async function isMigrated(store: Store): Promise<boolean> {

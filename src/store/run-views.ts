@@ -7,7 +7,7 @@ import { hookViews } from "./outbox.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
 import { forecastsOf, type Measured } from "./progress.ts";
-import { tallyOfRun } from "./runs.ts";
+import { IS_OUR_SCHEMAS, tallyOfRun } from "./runs.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, type StoredWait, tasks } from "./schema.ts";
 import { RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
@@ -107,7 +107,7 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
 /** Newest first. */
 export function listRuns(store: Store, policy: string, request: PageRequest): Promise<Page<RunView>> {
   const read = async (after: string | undefined, limit: number): Promise<RunView[]> => {
-    const filter = and(eq(runs.policy, policy), after ? lt(runs.id, BigInt(after)) : undefined);
+    const filter = and(eq(runs.policy, policy), IS_OUR_SCHEMAS, after ? lt(runs.id, BigInt(after)) : undefined);
     return runViews(
       store,
       await store.select(RUN_COLUMNS).from(runs).where(filter).orderBy(desc(runs.id)).limit(limit),
@@ -119,7 +119,7 @@ export function listRuns(store: Store, policy: string, request: PageRequest): Pr
 /** Of each of these policies, the run that is unfinished or ended last, among those that meet `filter`. */
 export function latestRuns(store: Store, policies: readonly string[], filter = sql`true`): Promise<RunRecord[]> {
   const newest = sql`
-    SELECT (SELECT id FROM pgdrain.runs WHERE policy = name AND ${filter} ORDER BY finished_at DESC, id DESC LIMIT 1)
+    SELECT (SELECT id FROM pgdrain.runs WHERE policy = name AND ${IS_OUR_SCHEMAS} AND ${filter} ORDER BY finished_at DESC, id DESC LIMIT 1)
     FROM unnest(${sql.param(policies)}::text[]) name`;
   return store.select(RUN_COLUMNS).from(runs).where(sql`id = ANY (ARRAY(${newest}))`);
 }

@@ -1,10 +1,11 @@
 import type { Config } from "../config/schema.ts";
+import { isRejection } from "../db/errors.ts";
 import { progressOf } from "../drain/counts.ts";
 import { DrainError, type Finding, type Progress } from "../errors.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
 import { addUp, tallyOf } from "../retention/tally.ts";
 import type { Lists, Phase, PhaseResult, Run, Tally, Task } from "../retention/types.ts";
-import { and, eq, isNull, type PgUpdateSetSource, sql } from "./drizzle.ts";
+import { and, eq, isNull, type PgUpdateSetSource, type SQL, sql } from "./drizzle.ts";
 import { owesNothing } from "./outbox.ts";
 import { insertTasks, saveLists } from "./run-lists.ts";
 import { type RunRecord, type RunStatus, runs, type StoredError, tasks } from "./schema.ts";
@@ -12,23 +13,41 @@ import { IS_UNFINISHED, RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
 import { ENDED, WORK } from "./work.ts";
 
+/** What a run is a run of. */
+export type PolicyVersion = Pick<RunRecord, "policy" | "definition" | "bareTable" | "tableSchema">;
+
+/** On connections with different search paths, one policy means different tables. */
+export const IS_OUR_SCHEMAS = sql<boolean>`coalesce(pgdrain.schema_of(runs.bare_table) = runs.table_schema, true)`;
+
+export async function policyVersion(store: Store, config: Config, policy: string): Promise<PolicyVersion> {
+  const settings = findPolicy(config, policy);
+  const bare = settings.table.replace(/"[^"]*"/g, "").includes(".") ? null : settings.table;
+  // A name that is none fails its own policy, when that is checked.
+  const schema = await store.execute<{ name: string | null }>(sql`SELECT pgdrain.schema_of(${bare}) AS name`).then(
+    ({ rows }) => rows[0]?.name,
+    (error) => (isRejection(error) ? null : Promise.reject(error)),
+  );
+  return { policy, definition: definitionOf(settings), bareTable: schema ? bare : null, tableSchema: schema ?? "" };
+}
+
 /** Reads only what every release has stored, since foreground work does not wait for a migration. */
 export async function queuedRun(
   store: Store,
   policy: string,
+  only?: SQL,
 ): Promise<Pick<RunRecord, "id" | "policy" | "status"> | undefined> {
   const columns = { id: runs.id, policy: runs.policy, status: runs.status };
   return (
     await store
       .select(columns)
       .from(runs)
-      .where(and(eq(runs.policy, policy), isNull(runs.finishedAt)))
+      .where(and(eq(runs.policy, policy), isNull(runs.finishedAt), only))
   )[0];
 }
 
 /** In the foreground or in the queue. A queued run may be waiting for one in the foreground, and comes second. */
 export async function unfinishedRun(store: Store, policy: string): Promise<RunRecord | undefined> {
-  const isIt = and(eq(runs.policy, policy), IS_UNFINISHED);
+  const isIt = and(eq(runs.policy, policy), IS_UNFINISHED, IS_OUR_SCHEMAS);
   return (await store.select(RUN_COLUMNS).from(runs).where(isIt).orderBy(runs.id))[0];
 }
 
@@ -49,23 +68,20 @@ export async function requestRun(
   policy: string,
   requestedBy: string,
 ): Promise<RunRecord> {
-  return requestDefinedRun(store, policy, definitionOf(findPolicy(config, policy)), requestedBy);
+  return requestVersion(store, await policyVersion(store, config, policy), requestedBy);
 }
 
-export async function requestDefinedRun(
-  store: Store,
-  policy: string,
-  definition: string,
-  requestedBy: string,
-): Promise<RunRecord> {
-  const [created] = await store
-    .insert(runs)
-    .values({ policy, definition, requestedBy })
-    .onConflictDoNothing()
-    .returning(RUN_COLUMNS);
-  if (created) return created;
-  const queued = await queuedRun(store, policy);
-  return queued ? findRun(store, queued.id) : requestDefinedRun(store, policy, definition, requestedBy);
+export async function requestVersion(store: Store, version: PolicyVersion, requestedBy: string): Promise<RunRecord> {
+  const { policy, definition, bareTable, tableSchema } = version;
+  const isInQueue = sql`policy = ${policy} AND finished_at IS NULL AND foreground IS NULL
+    AND (table_schema = ${tableSchema} OR '' IN (table_schema, ${tableSchema}))`;
+  for (;;) {
+    const [queued] = await store.select(RUN_COLUMNS).from(runs).where(isInQueue);
+    if (queued) return queued;
+    const values = { policy, definition, bareTable, tableSchema, requestedBy };
+    const [created] = await store.insert(runs).values(values).onConflictDoNothing().returning(RUN_COLUMNS);
+    if (created) return created;
+  }
 }
 
 /** The results of all phases, the current one included. */
@@ -80,6 +96,9 @@ export function tallyOfRun(run: RunRecord): Tally & Progress {
   return { ...sum, ...progressOf(sum, sum.partialRows) };
 }
 
+/** To this connection, a run on another schema's table is one of another definition. */
+export const OWN_DEFINITION = sql<string>`CASE WHEN ${IS_OUR_SCHEMAS} THEN runs.definition ELSE '' END`;
+
 export async function claimRun(store: Store, id: bigint): Promise<RunRecord | undefined> {
   const claimed = {
     status: "running",
@@ -91,7 +110,7 @@ export async function claimRun(store: Store, id: bigint): Promise<RunRecord | un
       .update(runs)
       .set(claimed)
       .where(and(eq(runs.id, id), WORK.runs.isRunnable))
-      .returning(RUN_COLUMNS)
+      .returning({ ...RUN_COLUMNS, definition: OWN_DEFINITION })
   )[0];
 }
 

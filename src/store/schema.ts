@@ -37,6 +37,10 @@ export interface BulkRequest {
   readonly columns: readonly string[];
   readonly matchedRows: number;
   readonly missingKeys: number;
+  /** The condition that chose the rows, which each must still meet. It may quote a value, so no view has it. */
+  readonly where?: string;
+  /** The rows that no longer met it. */
+  readonly unmatchedRows?: number;
 }
 
 // These are functions because each table needs column builders of its own; their types are drizzle's to infer.
@@ -73,6 +77,8 @@ const outcome = () => ({
   startedAt: time("started_at"),
   progressAt: time("progress_at"),
   finishedAt: time("finished_at"),
+  /** The later record that has finished its job. */
+  supersededBy: bigint("superseded_by", { mode: "bigint" }),
 });
 
 export const drains = pgdrain.table(
@@ -116,6 +122,7 @@ export const drains = pgdrain.table(
     index("drains_to_announce").on(table.id).where(sql`finished_at IS NOT NULL AND NOT announced`),
     // Statistics from a quiet hour say that no drain is unfinished. With those in it, this would serve every lookup of one.
     index("drains_by_end").on(table.finishedAt).where(sql`finished_at IS NOT NULL`),
+    index("drains_superseded").on(table.supersededBy).where(sql`superseded_by IS NOT NULL`),
     index("drains_partial").on(table.id).where(sql`is_half_done OR partial_rows <> '[]'`),
   ],
 );
@@ -134,6 +141,20 @@ export const drainKeys = pgdrain.table(
   (table) => [primaryKey({ columns: [table.drainId, table.first] })],
 );
 
+/** The versions of its rows that a request may take, where their key can pass to another row. Only SQL functions use it. */
+export const rowVersions = pgdrain.table(
+  "row_versions",
+  {
+    drainId: bigint("drain_id", { mode: "bigint" })
+      .notNull()
+      .references(() => drains.id, { onDelete: "cascade" }),
+    andOlder: boolean("and_older").notNull(),
+    /** An xmin. */
+    writer: bigint("writer", { mode: "bigint" }).notNull(),
+  },
+  (table) => [primaryKey({ columns: [table.drainId, table.andOlder, table.writer] })],
+);
+
 /** One run of a retention policy. Its counts are those of the current phase; `history` holds the earlier ones. */
 export const runs = pgdrain.table(
   "runs",
@@ -142,6 +163,9 @@ export const runs = pgdrain.table(
     policy: text("policy").notNull(),
     /** A digest of what the policy selected when the run was requested. A worker runs no other. */
     definition: text("definition").notNull(),
+    /** If the policy names its table without a schema: that name, and where it was found. Each schema has its own runs. */
+    bareTable: text("bare_table"),
+    tableSchema: text("table_schema").notNull().default(""),
     status: text("status").$type<RunStatus>().notNull().default("queued"),
     frozen: jsonb("frozen").$type<Run>(),
     phase: jsonb("phase").$type<Phase>(),
@@ -152,8 +176,12 @@ export const runs = pgdrain.table(
     ...outcome(),
   },
   (table) => [
-    uniqueIndex("runs_one_unfinished").on(table.policy).where(sql`finished_at IS NULL`),
-    uniqueIndex("runs_one_in_foreground").on(table.policy).where(sql`status = 'running' AND alive_until IS NOT NULL`),
+    uniqueIndex("runs_one_in_queue")
+      .on(table.policy, table.tableSchema)
+      .where(sql`finished_at IS NULL AND foreground IS NULL`),
+    uniqueIndex("runs_one_running")
+      .on(table.policy, table.tableSchema)
+      .where(sql`status = 'running' AND alive_until IS NOT NULL`),
     index("runs_by_policy").on(table.policy, table.id),
     index("runs_by_policy_and_end").on(table.policy, table.finishedAt, table.id),
     index("runs_by_end").on(table.finishedAt),

@@ -4,8 +4,9 @@ import { liveRate } from "./live-rate.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
 import { type RestoreView, unfinishedRestores } from "./restores.ts";
 import { type RunView, runViews } from "./run-views.ts";
+import { IS_OUR_SCHEMAS } from "./runs.ts";
 import { drains, runs } from "./schema.ts";
-import { DRAIN_COLUMNS, hasStatus, IS_ALIVE, IS_LOST, RUN_COLUMNS } from "./standing.ts";
+import { DRAIN_COLUMNS, hasStatus, IS_LOST, IS_UNFINISHED, RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
 
 /** In the order in which they are listed. */
@@ -36,10 +37,10 @@ const SHOWN_DRAINS = sql`
 // A policy's latest run is never pruned, so the failure of one that has been removed must drop out by itself.
 const SHOWN_RUNS = sql`
   SELECT id FROM (SELECT DISTINCT ON (policy) id, policy, status, finished_at, alive_until FROM pgdrain.runs
-                  ORDER BY policy DESC, finished_at DESC, id DESC) latest
+                  WHERE ${IS_OUR_SCHEMAS} ORDER BY policy DESC, finished_at DESC, id DESC) latest
   WHERE finished_at IS NULL OR (status = 'failed' OR ${IS_LOST}) AND (finished_at > now() - interval '7 days'
     OR EXISTS (SELECT FROM pgdrain.workers WHERE alive_until > now() AND policies ? policy))
-  UNION SELECT id FROM pgdrain.runs WHERE ${IS_ALIVE}`;
+  UNION SELECT id FROM pgdrain.runs WHERE ${IS_UNFINISHED}`;
 
 const COUNTS = sql`
   SELECT (SELECT json_object_agg(wanted, (SELECT count(*) FROM pgdrain.drains WHERE ${hasStatus(sql`wanted`)})) FROM ${STATUSES}) AS "drainCounts",

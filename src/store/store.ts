@@ -1,15 +1,18 @@
-import type { ClientBase, Pool, PoolClient } from "pg";
+import type { ClientBase, Pool, QueryConfig } from "pg";
 import { Database } from "../db/database.ts";
 import { IDLE_TRANSACTION_MS, NO_TRANSACTION_TIMEOUT } from "../db/transaction.ts";
 import { watched } from "../db/watched.ts";
 import { usageError } from "../errors.ts";
 import { drizzle, type NodePgDatabase, sql } from "./drizzle.ts";
+import { queryOwnTables } from "./parsers.ts";
 
 /** Our own tables, on a pool or inside one client's transaction. */
 export type Store = NodePgDatabase & { readonly $client: Pool | ClientBase };
 
 export function storeOn(source: Pool | ClientBase): Store {
-  return drizzle({ client: watched(source) as Pool | PoolClient });
+  const $client = watched(source);
+  const query = (config: QueryConfig, values: unknown[]): unknown => queryOwnTables($client, config, values);
+  return Object.assign(drizzle({ client: { query } as Pool }), { $client });
 }
 
 const BEGIN = `BEGIN ISOLATION LEVEL READ COMMITTED;

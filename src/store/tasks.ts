@@ -1,6 +1,7 @@
 import type { Run, TaskReport } from "../retention/types.ts";
 import { and, eq, getTableColumns, type SQL, sql } from "./drizzle.ts";
 import { addToOutbox } from "./outbox.ts";
+import { OWN_DEFINITION } from "./runs.ts";
 import { type RunRecord, runs, type TaskRecord, tasks } from "./schema.ts";
 import { RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
@@ -10,7 +11,7 @@ export type ClaimedTask = TaskRecord & { readonly run: Run; readonly definition:
 
 export async function claimTask(store: Store, source: WorkSource, id: bigint): Promise<ClaimedTask | undefined> {
   const run: SQL<Run> = sql`(SELECT frozen FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
-  const definition: SQL<string> = sql`(SELECT definition FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
+  const definition: SQL<string> = sql`(SELECT ${OWN_DEFINITION} FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
   const isWanted = and(eq(tasks.id, id), source.isRunnable);
   return (
     await store

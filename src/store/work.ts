@@ -24,23 +24,24 @@ const isUnpaused = (policy: SQL = sql`NULL`): SQL =>
 const taskIsUnpaused = isUnpaused(sql`(SELECT policy FROM pgdrain.runs WHERE runs.id = tasks.run_id)`);
 
 const RUNS_IN_FOREGROUND = sql`EXISTS (SELECT FROM pgdrain.runs other
-  WHERE other.policy = runs.policy AND other.status = 'running' AND other.alive_until > statement_timestamp())`;
+  WHERE other.policy = runs.policy AND (other.table_schema = runs.table_schema OR '' IN (other.table_schema, runs.table_schema))
+    AND other.status = 'running' AND other.alive_until > statement_timestamp())`;
 
 export const WORK = {
   drains: {
-    queue: "drain",
+    queue: "drains",
     table: drains,
     isRunnable: sql`finished_at IS NULL AND status <> 'paused' AND due_at <= now() AND ${isUnpaused()}`,
   },
   /** A run wants a slice between its phases, to plan the next one. */
   runs: {
-    queue: "retention-run",
+    queue: "runs",
     table: runs,
     isRunnable: sql`finished_at IS NULL AND NOT EXISTS (SELECT FROM pgdrain.tasks WHERE run_id = runs.id) AND ${isUnpaused(sql`policy`)} AND NOT ${RUNS_IN_FOREGROUND}`,
   },
-  ranges: { queue: "retention-range", table: tasks, isRunnable: sql`NOT task ? 'vacuum' AND ${taskIsUnpaused}` },
-  vacuums: { queue: "vacuum", table: tasks, isRunnable: sql`task ? 'vacuum' AND ${taskIsUnpaused}` },
-  deliveries: { queue: "hook", table: deliveries, isRunnable: sql`due_at <= now() AND ${isUnpaused()}` },
+  ranges: { queue: "ranges", table: tasks, isRunnable: sql`NOT task ? 'vacuum' AND ${taskIsUnpaused}` },
+  vacuums: { queue: "vacuums", table: tasks, isRunnable: sql`task ? 'vacuum' AND ${taskIsUnpaused}` },
+  deliveries: { queue: "hook-calls", table: deliveries, isRunnable: sql`due_at <= now() AND ${isUnpaused()}` },
 } as const satisfies Record<string, WorkSource>;
 
 export function isHeld(table: WorkTable, { id, attempt }: Claim): SQL {

@@ -1,8 +1,8 @@
 import { eq, type SQL, sql } from "./drizzle.ts";
 import { type KnownPolicy, workers } from "./fleet-schema.ts";
-import { drains, runs, tasks } from "./schema.ts";
+import { IS_OUR_SCHEMAS } from "./runs.ts";
+import { drains, runs } from "./schema.ts";
 import type { Store } from "./store.ts";
-import type { WorkSource } from "./work.ts";
 
 export type WorkerRecord = Omit<typeof workers.$inferSelect, "aliveUntil">;
 
@@ -38,18 +38,21 @@ export async function retireWorker(store: Store, { id }: WorkerRecord): Promise<
   await store.update(workers).set({ aliveUntil: sql`now()` }).where(eq(workers.id, id));
 }
 
-/** The scheduled policies of all running workers. Where they differ, the version that appeared last holds. */
-export async function runningSchedules(store: Store): Promise<Map<string, Required<KnownPolicy>>> {
+/** The scheduled policies of all running workers, each once for a schema. Where they differ, the version that appeared last holds. */
+export async function runningSchedules(store: Store): Promise<(Required<KnownPolicy> & { policy: string })[]> {
   const { rows } = await store.execute<{ key: string; value: Required<KnownPolicy> }>(sql`
-    SELECT key, value FROM pgdrain.workers, jsonb_each(policies) WHERE value ? 'schedule'
+    SELECT key, value FROM pgdrain.workers, jsonb_each(policies) WHERE value ?& '{schedule,tableSchema}'
     GROUP BY key, value HAVING max(alive_until) > now() ORDER BY min(id)`);
-  return new Map(rows.map(({ key, value }) => [key, value]));
+  return [
+    ...new Map(rows.map(({ key, value }) => [`${key} ${value.tableSchema}`, { ...value, policy: key }])).values(),
+  ];
 }
 
 // Conditions on a row of `workers`.
 const LISTS_PARENT = sql`parents ? drains.parent_table`;
 const hasDefinition = (definition: SQL): SQL => sql`policies -> runs.policy ->> 'definition' = ${definition}`;
-const HAS_RUNS_DEFINITION = hasDefinition(sql`runs.definition`);
+const HAS_RUNS_DEFINITION = sql`${hasDefinition(sql`runs.definition`)}
+  AND runs.table_schema IN ('', policies -> runs.policy ->> 'tableSchema')`;
 
 /** Another worker that `allows` the row is running or may be restarting, or the first such one may be about to start. */
 function awaitsAnother({ id }: WorkerRecord, allows: SQL): SQL {
@@ -62,19 +65,27 @@ export function isUnwantedByAll(worker: WorkerRecord): SQL {
   return sql`NOT (${awaitsAnother(worker, LISTS_PARENT)}) AND ${worker.startedAt.toISOString()} < ${ROLLOUT_BEGAN}`;
 }
 
-/** For a row that this worker's configuration does not allow. */
-export async function isForAnotherWorker(
-  store: Store,
-  worker: WorkerRecord,
-  { table }: WorkSource,
-  id: bigint,
-): Promise<boolean> {
-  const runId = table === tasks ? sql`(SELECT run_id FROM ${tasks} WHERE id = ${id})` : id;
-  const query =
-    table === drains
-      ? sql`SELECT FROM ${drains} WHERE id = ${id} AND NOT (${isUnwantedByAll(worker)})`
-      : sql`SELECT FROM ${runs} WHERE id = ${runId} AND (${awaitsAnother(worker, HAS_RUNS_DEFINITION)})`;
-  return (await store.execute(query)).rows.length > 0;
+/** The drain or the run that some work belongs to. */
+export interface WorkOwner {
+  readonly drainId?: bigint | string | null;
+  readonly runId?: bigint | string | null;
+}
+
+/** For work that this worker's configuration does not allow. */
+export async function isForAnotherWorker(store: Store, worker: WorkerRecord, owner: WorkOwner): Promise<boolean> {
+  const { rows } = await store.execute(sql`
+    SELECT FROM ${drains} WHERE id = ${owner.drainId ?? null} AND NOT (${isUnwantedByAll(worker)})
+    UNION ALL SELECT FROM ${runs} WHERE id = ${owner.runId ?? null} AND (${awaitsAnother(worker, HAS_RUNS_DEFINITION)})`);
+  return rows.length > 0;
+}
+
+/** The work is on a table that has the name of one of this worker's, in another schema. */
+export async function isAnotherSchemas(store: Store, { parents }: WorkerRecord, owner: WorkOwner): Promise<boolean> {
+  const { rows } = await store.execute(sql`
+    SELECT FROM ${drains}, unnest(${sql.param(parents)}::text[]) own
+    WHERE id = ${owner.drainId ?? null} AND (parse_ident(own))[2] = (parse_ident(parent_table))[2] HAVING bool_and(own <> parent_table)
+    UNION ALL SELECT FROM ${runs} WHERE id = ${owner.runId ?? null} AND NOT ${IS_OUR_SCHEMAS}`);
+  return rows.length > 0;
 }
 
 /**
@@ -86,10 +97,10 @@ export async function requestCancelledRuns(store: Store, { policies }: WorkerRec
   const firstSeen = (definition: SQL): SQL =>
     sql`(SELECT min(workers.started_at) FROM pgdrain.workers WHERE ${hasDefinition(definition)})`;
   const { rows } = await store.execute<{ policy: string }>(sql`
-    INSERT INTO pgdrain.runs (policy, definition, requested_by)
-    SELECT policy, ${own}, requested_by
+    INSERT INTO pgdrain.runs (policy, definition, bare_table, table_schema, requested_by)
+    SELECT policy, ${own}, own.value ->> 'bareTable', own.value ->> 'tableSchema', requested_by
     FROM jsonb_each(${JSON.stringify(policies)}) own,
-         LATERAL (SELECT * FROM pgdrain.runs WHERE policy = own.key ORDER BY id DESC LIMIT 1) runs
+         LATERAL (SELECT * FROM pgdrain.runs WHERE policy = own.key AND ${IS_OUR_SCHEMAS} ORDER BY id DESC LIMIT 1) runs
     WHERE error ->> 'code' = 'policy_changed' AND finished_at > now() - interval '1 hour'
       AND (definition = ${own} OR ${firstSeen(own)} > least(${firstSeen(sql`runs.definition`)}, requested_at))
     ON CONFLICT DO NOTHING RETURNING policy`);

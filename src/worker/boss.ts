@@ -1,4 +1,5 @@
 import { type ConstructorOptions, PgBoss } from "pg-boss";
+import { queryOwnTables } from "../store/parsers.ts";
 import type { Store } from "../store/store.ts";
 
 export const TICK_QUEUE = "retention-tick";
@@ -11,7 +12,7 @@ type BossDatabase = NonNullable<ConstructorOptions["db"]>;
 
 /** Makes pg-boss use our pool, or join one of our transactions. */
 export function bossDatabase({ $client }: Store): BossDatabase {
-  return { executeSql: (text, values) => $client.query(text, values) };
+  return { executeSql: (text, values) => queryOwnTables($client, text, values) };
 }
 
 export function createBoss(store: Store, options: ConstructorOptions): PgBoss {

@@ -1,7 +1,8 @@
 import { configuredArchive, openArchive } from "../archive/archives.ts";
 import type { Schema } from "../catalog/load.ts";
-import { requireSafeDelay } from "../doctor/reusable-keys.ts";
+import { needsGuard, unguardedKey } from "../doctor/reusable-keys.ts";
 import { bulkSlice } from "../drain/bulk/bulk.ts";
+import { RowsSkipped } from "../drain/bulk/skipped.ts";
 import { halfEmptiedInBulk } from "../drain/bulk/state.ts";
 import { NO_COUNTS, progressOf, rowsChanged } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
@@ -34,27 +35,45 @@ export async function listedParent(engine: Engine, table: string): Promise<Schem
 }
 
 /** Whatever row has the key by now, it is not the one that was meant. Completes only if a missing row is accepted. */
-function withoutRow({ table, key, mayBeGone }: DrainRecord): DrainResult {
-  if (mayBeGone) return { status: "completed", ...progressOf(NO_COUNTS, []) };
-  const subject = `drain ${table} ${Object.values(key ?? {}).join(", ")}`;
-  throw refusal(subject, [finding("not_found", { when: "requested" })]);
+function withoutRow(drain: DrainRecord): DrainResult {
+  if (drain.mayBeGone) return { status: "completed", ...progressOf(NO_COUNTS, []) };
+  throw refusal(subjectOf(drain), [finding("not_found", { when: "requested" })]);
 }
 
-function hasWaitedOutDelay({ dueAt, requestedAt }: DrainRecord): boolean {
-  return Number(dueAt) > Number(requestedAt);
+function subjectOf({ table, key }: DrainRecord): string {
+  return `drain ${table} ${Object.values(key ?? {}).join(", ")}`;
 }
 
-export function drainWork({ engine, store, metrics }: WorkerContext): Work<DrainRecord> {
+/** Without a guard of the table's, a key that can pass on names only the row's version that the request saw. */
+async function runDrainSlice(
+  { engine, store }: WorkerContext,
+  schema: Schema,
+  drain: DrainRecord,
+  options: SliceOptions,
+): Promise<DrainResult> {
+  const { id, table, key, bulk, isParentGone } = drain;
+  if (!bulk && isParentGone && !drain.state) return withoutRow(drain);
+  const unguarded = unguardedKey(schema, bulk?.columns ?? Object.keys(key ?? {}));
+  const guard = unguarded && `pgdrain.is_requested_row(${id}, xmin)`;
+  // An older release noted only in the record that the parent has gone.
+  const state = options.state && { isParentGone, ...options.state };
+  try {
+    if (bulk)
+      return await bulkSlice(engine, { table, keys: storedKeys(store, id, bulk), where: bulk.where, guard }, options);
+    return await drainSlice(engine, { table, key: key ?? {} }, { ...options, state, guard, ifExists: drain.mayBeGone });
+  } catch (error) {
+    if (!unguarded || !(error instanceof DrainError)) throw error;
+    if (error.code === "guard_fails") throw refusal(subjectOf(drain), [needsGuard(schema, unguarded, "written")]);
+    if (!(error instanceof RowsSkipped && error.skippedByKey.guard_fails)) throw error;
+    const { guard_fails: written, ...others } = error.skippedByKey;
+    throw new RowsSkipped(schema.graph.root.table.label, { ...others, needs_guard: written });
+  }
+}
+
+export function drainWork(context: WorkerContext): Work<DrainRecord> {
+  const { engine, store, metrics } = context;
   // Without hooks to wait for, the parent's DELETE commits together with the drain's completion.
   const completes = (batch: BatchReport): boolean => batch.isLast && !hasAfterDelete(engine.config);
-  const runDrainSlice = async (drain: DrainRecord, options: SliceOptions): Promise<DrainResult> => {
-    const { id, table, key, bulk, isParentGone } = drain;
-    if (bulk) return bulkSlice(engine, { table, keys: storedKeys(store, id, bulk) }, options);
-    if (!key || (isParentGone && !drain.state)) return withoutRow(drain);
-    // An older release noted only in the record that the parent has gone.
-    const state = options.state && { isParentGone, ...options.state };
-    return drainSlice(engine, { table, key }, { ...options, state, ifExists: drain.mayBeGone });
-  };
   return {
     kind: "drain",
     source: WORK.drains,
@@ -65,9 +84,6 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
 
     async run(drain, { observer, ...options }, logger) {
       const schema = await listedParent(engine, drain.table);
-      // The guard can have been removed since the request was admitted.
-      if (!drain.isParentGone && !options.state && hasWaitedOutDelay(drain))
-        requireSafeDelay(schema, drain.bulk?.columns ?? Object.keys(drain.key ?? {}));
       const owner = { kind: "drain", id: String(drain.id) } as const;
       const archiveId = await openArchive(engine.db, owner, configuredArchive(engine.config, schema));
       let isRecorded = false;
@@ -75,7 +91,11 @@ export function drainWork({ engine, store, metrics }: WorkerContext): Work<Drain
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      const result = await runDrainSlice(drain, { ...options, archiveId, observer: { ...observer, afterCommit } });
+      const result = await runDrainSlice(context, schema, drain, {
+        ...options,
+        archiveId,
+        observer: { ...observer, afterCommit },
+      });
       const completed = (): undefined => {
         metrics.drainCompleted(drain.startedAt as Date);
         logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");

@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { type Logger, pino } from "pino";
-import type { Config, Policy } from "../config/schema.ts";
+import type { Config } from "../config/schema.ts";
 import { messageOf } from "../db/errors.ts";
 import { type Diagnosis, diagnose, requireSound } from "../doctor/diagnosis.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -9,10 +9,10 @@ import { serveHttp } from "../observe/http.ts";
 import { logFinding, queueWarningLogger } from "../observe/log.ts";
 import { Metrics, Registry } from "../observe/metrics.ts";
 import { readGauges } from "../observe/reading.ts";
-import { definitionOf } from "../retention/policy.ts";
 import type { KnownPolicy } from "../store/fleet-schema.ts";
 import { rateLedger } from "../store/live-rate.ts";
 import { requireMigrated } from "../store/migrations.ts";
+import { policyVersion } from "../store/runs.ts";
 import { requireIsoDates, type Store, storeOn } from "../store/store.ts";
 import { registerWorker, retireWorker } from "../store/workers.ts";
 import { createBoss } from "./boss.ts";
@@ -48,11 +48,13 @@ async function examine(engine: Engine, store: Store, logger: Logger): Promise<Di
   return diagnosis;
 }
 
-function knownPolicies({ retention }: Config): Record<string, KnownPolicy> {
-  const known = (policy: Policy): KnownPolicy => {
-    return { definition: definitionOf(policy), schedule: policy.schedule, timezone: policy.timezone };
-  };
-  return Object.fromEntries(Object.entries(retention).map(([name, policy]) => [name, known(policy)]));
+async function knownPolicies(store: Store, config: Config): Promise<Record<string, KnownPolicy>> {
+  const known: Record<string, KnownPolicy> = {};
+  for (const [name, { schedule, timezone }] of Object.entries(config.retention)) {
+    const { definition, bareTable, tableSchema } = await policyVersion(store, config, name);
+    known[name] = { definition, bareTable, tableSchema, schedule, timezone };
+  }
+  return known;
 }
 
 /** A worker that `stays` keeps the clock for the schedules. */
@@ -83,7 +85,7 @@ export async function launch(
   const stop = new AbortController();
   const stopping = AbortSignal.any([stop.signal, ...(signal ? [signal] : [])]);
   setMaxListeners(0, stopping);
-  const self = await registerWorker(store, { parents: [...parents], policies: knownPolicies(config) });
+  const self = await registerWorker(store, { parents: [...parents], policies: await knownPolicies(store, config) });
   const invalid = { policies: [...invalidPolicies.keys()], since: self.startedAt };
   const metrics = new Metrics(registry, () => readGauges(store, engine, { invalid, logger }));
   metrics.expectTables(graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label)));

@@ -3,7 +3,7 @@ import { rejectUnknownKeys, usageError } from "../errors.ts";
 import { sql } from "../store/drizzle.ts";
 import { isMigrated, migrateStore } from "../store/migrations.ts";
 import { refusePublished } from "../store/publications.ts";
-import { inTransaction, liftTimeouts, storeOn, takeLock } from "../store/store.ts";
+import { inTransaction, storeOn, takeLock } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
 import { createBoss, PRUNE_QUEUE, TICK_QUEUE } from "./boss.ts";
 
@@ -29,10 +29,12 @@ export async function migrate(pool: Pool, options: MigrateOptions = {}): Promise
   const store = storeOn(pool);
   // A transaction's lock, held on a connection of its own, works through a pooler too.
   await inTransaction(store, async (lock) => {
-    await lock.execute(sql`SET LOCAL idle_in_transaction_session_timeout = 0`);
+    await lock.execute(
+      sql`SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL search_path = pg_catalog, pg_temp`,
+    );
     await takeLock(lock, "migrate");
-    if (!(await isMigrated(store))) await refusePublished(store, [options.allowPublications ?? []].flat());
-    await inTransaction(store, (tx) => liftTimeouts(tx).then(() => migrateStore(tx)));
+    if (!(await isMigrated(store))) await refusePublished(lock, [options.allowPublications ?? []].flat());
+    await inTransaction(store, (tx) => migrateStore(tx));
 
     const boss = createBoss(store, { supervise: false, schedule: false, registerInstance: false });
     boss.on("error", () => {});

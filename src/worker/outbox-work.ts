@@ -1,16 +1,18 @@
 import type { FinishedDrain } from "../config/hooks.ts";
 import { callAfterDelete, callOnFinished } from "../drain/hook-calls.ts";
+import { DrainError } from "../errors.ts";
 import { showDrain } from "../store/drain-views.ts";
 import { failDrain } from "../store/drains.ts";
 import { claimHookCall, removeHookCall } from "../store/outbox.ts";
 import { endRun, storedError } from "../store/runs.ts";
 import type { OutboxRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
+import { isAnotherSchemas } from "../store/workers.ts";
 import type { WorkerContext } from "./context.ts";
 import { FAILURES_IN_A_DAY } from "./delays.ts";
 import type { Work } from "./work.ts";
 
-export function outboxWork({ engine: { config }, store, metrics }: WorkerContext): Work<OutboxRecord> {
+export function outboxWork({ engine: { config }, store, metrics, self }: WorkerContext): Work<OutboxRecord> {
   return {
     kind: "hook",
     source: WORK.deliveries,
@@ -24,6 +26,12 @@ export function outboxWork({ engine: { config }, store, metrics }: WorkerContext
 
     async run(call) {
       const { hook, rows, drainId } = call;
+      if (await isAnotherSchemas(store, self, call))
+        throw new DrainError(
+          "failed",
+          "unlisted_parent",
+          "This call is for another schema's hook. Start a worker for that schema.",
+        );
       if (hook !== null) await callAfterDelete(config, { hook, rows });
       else {
         const drain = await showDrain(store, drainId as bigint);

@@ -10,7 +10,8 @@ import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";
 
 const NEWER_RUN = `SELECT FROM pgdrain.runs newer
-  WHERE newer.policy = runs.policy AND (newer.finished_at, newer.id) > (runs.finished_at, runs.id)`;
+  WHERE newer.policy = runs.policy AND runs.table_schema IN ('', newer.table_schema)
+    AND (newer.finished_at, newer.id) > (runs.finished_at, runs.id)`;
 
 /** Foreground work has an end on record while it still runs. */
 const IS_OVER = "(alive_until IS NULL OR status <> 'running' OR alive_until < now())";

@@ -37,7 +37,7 @@ export function definitionIn(config: Config, name: string): string | undefined {
 function requireUnchanged(config: Config, name: string, definition: string): void {
   const own = definitionIn(config, name);
   if (own === definition) return;
-  const problem = `A worker's configuration ${own ? "has another version of" : "has no"} policy ${name}.`;
+  const problem = `A worker's configuration ${own ? "has another version of, or finds another table for," : "has no"} policy ${name}.`;
   const remedy = "After a change, restart every worker and request the run again.";
   throw new DrainError("refused", "policy_changed", `${problem} ${remedy}`);
 }

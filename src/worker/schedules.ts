@@ -1,6 +1,6 @@
 import { CronExpressionParser } from "cron-parser";
 import { latestRuns } from "../store/run-views.ts";
-import { requestDefinedRun, requestRun } from "../store/runs.ts";
+import { requestRun, requestVersion } from "../store/runs.ts";
 import { runningSchedules } from "../store/workers.ts";
 import { PRUNE_QUEUE, TICK_QUEUE, WOKEN_ONLY } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
@@ -15,7 +15,7 @@ const TICK_WINDOW_MS = 60_000;
 export async function syncSchedules({ boss, store, logger }: WorkerContext): Promise<void> {
   // A worker registers before it schedules, so in this order no schedule is seen without its worker.
   const stored = new Map((await boss.getSchedules(TICK_QUEUE)).map((schedule) => [schedule.key, schedule]));
-  const wanted = await runningSchedules(store);
+  const wanted = new Map((await runningSchedules(store)).map((version) => [version.policy, version]));
   for (const policy of stored.keys()) {
     if (wanted.has(policy)) continue;
     await boss.unschedule(TICK_QUEUE, policy);
@@ -33,11 +33,9 @@ export async function syncSchedules({ boss, store, logger }: WorkerContext): Pro
 export async function serveTicks(context: WorkerContext, { slots }: Dispatcher): Promise<void> {
   const { boss, store } = context;
   const ticks = await boss.work<{ policy: string }>(TICK_QUEUE, { ...WOKEN_ONLY, batchSize: 100 }, async (jobs) => {
-    const policies = await runningSchedules(store);
-    for (const { data } of jobs) {
-      const policy = policies.get(data.policy);
-      if (policy) await requestDefinedRun(store, data.policy, policy.definition, "schedule");
-    }
+    const due = new Set(jobs.map(({ data }) => data.policy));
+    for (const version of await runningSchedules(store))
+      if (due.has(version.policy)) await requestVersion(store, version, "schedule");
   });
   await boss.schedule(PRUNE_QUEUE, HOURLY, null, { missed: "once", retryLimit: 0 });
   slots.set(TICK_QUEUE, [ticks]);

@@ -150,7 +150,7 @@ export class SliceJob<Item extends WorkRecord> {
     const error = toDrainError(cause);
     if (error.code === "database_unreachable" || isLockConflict(cause)) throw error;
     const { store, self } = this.#context;
-    if (NOT_CONFIGURED.includes(error.code) && (await isForAnotherWorker(store, self, this.#work.source, item.id)))
+    if (NOT_CONFIGURED.includes(error.code) && (await isForAnotherWorker(store, self, this.#work.logFields(item))))
       return this.#passOn(item);
     const isFinal = error.kind !== "failed" || error.findings.length > 0;
     await this.#handOver(async (tx) => {

@@ -5,6 +5,7 @@ import type { WorkKind } from "../observe/metrics.ts";
 import type { StoredWait } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
 import type { Claim, WorkSource } from "../store/work.ts";
+import type { WorkOwner } from "../store/workers.ts";
 import type { Wait } from "../throttle/wait.ts";
 
 export interface WorkRecord extends Claim {
@@ -30,7 +31,7 @@ export interface Work<Item extends WorkRecord> {
   readonly mostFailures?: number;
   /** undefined if the row wants no slice now. */
   claim(id: bigint): Promise<Item | undefined>;
-  logFields(item: Item): Record<string, unknown>;
+  logFields(item: Item): WorkOwner & Record<string, unknown>;
   run(item: Item, options: SliceOptions, logger: Logger): Promise<Ending>;
   /** Runs inside each batch. Says whether it may commit. */
   record?(tx: Store, item: Item, batch: BatchReport): Promise<boolean>;

@@ -13,7 +13,7 @@ test.for([0, 300])("a burst costs the same for each request, with statistics of 
     ALTER TABLE pgdrain.drains SET (autovacuum_enabled = off); ALTER TABLE pgdrain_boss.job_common SET (autovacuum_enabled = off);
     INSERT INTO pgdrain.drains (parent_table, parent_key, requested_by, status, finished_at, due_at, dispatched, is_parent_gone)
     SELECT 'public.projects', jsonb_build_object('id', -n), 'me', 'completed', now(), now(), true, true FROM generate_series(1, ${old}) n;
-    INSERT INTO pgdrain_boss.job (name, state, policy) SELECT 'drain', 'completed', 'exclusive' FROM pgdrain.drains`);
+    INSERT INTO pgdrain_boss.job (name, state, policy) SELECT 'drains', 'completed', 'exclusive' FROM pgdrain.drains`);
   await db.query("VACUUM ANALYZE pgdrain.drains, pgdrain_boss.job");
   const client = await db.connect();
   const store = storeOn(client);
@@ -34,7 +34,7 @@ test.for([0, 300])("a burst costs the same for each request, with statistics of 
   await admitDrains(store, "public.projects", 0);
   const [lost, ...sent] = await takeUndispatched(store, WORK.drains, REQUESTS);
   await client.query(
-    "INSERT INTO pgdrain_boss.job (name, policy, singleton_key) SELECT 'drain', 'exclusive', unnest($1::text[])",
+    "INSERT INTO pgdrain_boss.job (name, policy, singleton_key) SELECT 'drains', 'exclusive', unnest($1::text[])",
     [sent.map(String)],
   );
   expect(await rowsRead(() => forgetLostJobs(store))).toBeLessThan(10 * REQUESTS);

@@ -10,10 +10,10 @@ overlapping("each slice is one pg-boss job that carries the remaining state, and
   const id = await queue.request(1, { requestedBy: "ticket-7" });
   await queue.worker({ budget: { rows: 100 } });
   const drain = await expectDrained(queue, id);
-  await queue.idle("drain");
+  await queue.idle("drains");
 
   const jobs = await queue.db.query(
-    "SELECT state, data FROM pgdrain_boss.job WHERE name = 'drain' ORDER BY created_on",
+    "SELECT state, data FROM pgdrain_boss.job WHERE name = 'drains' ORDER BY created_on",
   );
   expect(drain.slices).toBeGreaterThanOrEqual(4);
   expect(drain.requestedBy).toBe("ticket-7");

@@ -113,6 +113,7 @@ overlapping("a table's name is read by the caller's search_path, which is left a
 
   const { name, pool } = await db.createRole();
   await db.query(`
+    ALTER ROLE ${name} SET search_path = "$user", public;
     CREATE SCHEMA AUTHORIZATION ${name} CREATE TABLE projects (id int PRIMARY KEY);
     GRANT USAGE ON SCHEMA pgdrain TO ${name}; GRANT EXECUTE ON FUNCTION pgdrain.enqueue(text, text) TO ${name}`);
   expect((await show(BigInt(await call(pool, "'projects', '1'")))).table).toBe(`${name}.projects`);

@@ -95,7 +95,7 @@ overlapping(
     // By the time someone looks, the backoff has grown long.
     await eventually(async () => {
       const postponed =
-        "UPDATE pgdrain_boss.job SET start_after = now() + '1 hour' WHERE name = 'hook' AND state = 'created'";
+        "UPDATE pgdrain_boss.job SET start_after = now() + '1 hour' WHERE name = 'hook-calls' AND state = 'created'";
       return (await queue.db.pool.query(postponed)).rowCount;
     });
     isBroken = false;

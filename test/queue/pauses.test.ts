@@ -55,7 +55,7 @@ async function expectExactStop(queue: Queue, jobs: string, table: string, brake:
 overlapping("pausing a drain rolls back the batch under way, and resume finishes it", async () => {
   const queue = await createQueue(PROJECTS + EVENTS);
   const id = await queue.request(1);
-  await expectExactStop(queue, "drain", "comments", () => pauseDrain(queue.store, id));
+  await expectExactStop(queue, "drains", "comments", () => pauseDrain(queue.store, id));
   const paused = await queue.show(id);
   expect(paused.status).toBe("paused");
   expect(paused.deletedByTable["public.comments"]).toBe(900 - (await queue.db.count("comments")));
@@ -68,7 +68,7 @@ overlapping("pausing a drain rolls back the batch under way, and resume finishes
 overlapping("pausing everything stops drains, retention and foreground work until it is lifted", async () => {
   const queue = await createQueue(PROJECTS + EVENTS);
   const id = await queue.request(1);
-  await expectExactStop(queue, "drain", "comments", () => pauseScope(queue.store, EVERYTHING));
+  await expectExactStop(queue, "drains", "comments", () => pauseScope(queue.store, EVERYTHING));
   expect((await queue.show(id)).waiting).toMatchObject({ reason: "paused" });
 
   const run = await queue.requestRun("events");
@@ -85,7 +85,7 @@ overlapping("pausing everything stops drains, retention and foreground work unti
 overlapping("pausing a policy stops it at the next batch, and lets drains go on", async () => {
   const queue = await createQueue(PROJECTS + EVENTS);
   const run = await queue.requestRun("events");
-  await expectExactStop(queue, "retention-range", "events", () => pauseScope(queue.store, "events"));
+  await expectExactStop(queue, "ranges", "events", () => pauseScope(queue.store, "events"));
   const left = await queue.db.count("events");
   await expectDrained(queue, await queue.request(1));
   expect(await queue.db.count("events")).toBe(left);
@@ -127,7 +127,7 @@ overlapping("a drain that has changed nothing is cancelled without force, and fr
 overlapping("cancelling halfway needs force, stops at once and is partial; retry takes it up again", async () => {
   const queue = await createQueue(PROJECTS + EVENTS);
   const id = await queue.request(1);
-  await expectExactStop(queue, "drain", "comments", async () => {
+  await expectExactStop(queue, "drains", "comments", async () => {
     await expect(cancelDrain(queue.store, id, false)).rejects.toMatchObject({ code: "needs_force" });
     await cancelDrain(queue.store, id, true);
   });

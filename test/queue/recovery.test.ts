@@ -33,7 +33,7 @@ overlapping("a failing slice is retried with backoff, then failed with its cause
 
   expect(await queue.finished(id)).toMatchObject({ status: "failed", error: { code: "hook_failed", message: cause } });
   const jobs = await queue.db.query(`
-    SELECT floor(extract(epoch FROM start_after - created_on))::int AS delay FROM pgdrain_boss.job WHERE name = 'drain' ORDER BY created_on`);
+    SELECT floor(extract(epoch FROM start_after - created_on))::int AS delay FROM pgdrain_boss.job WHERE name = 'drains' ORDER BY created_on`);
   expect(jobs.map(({ delay }) => delay)).toEqual([0, 1, 2, 4, 8]);
 
   isBroken = false;
@@ -52,7 +52,7 @@ overlapping("SIGTERM ends the slice at the next batch, and hands it over", async
   expect(stderr).not.toContain(new URL(queue.db.url).password || "password");
 
   const jobs = await queue.db.query(
-    "SELECT state, data FROM pgdrain_boss.job WHERE name = 'drain' ORDER BY created_on",
+    "SELECT state, data FROM pgdrain_boss.job WHERE name = 'drains' ORDER BY created_on",
   );
   expect(jobs).toMatchObject([{ state: "completed" }, { state: "created", data: { state: {} } }]);
   await queue.worker();
@@ -67,7 +67,7 @@ overlapping("a worker that is slow to stop does not take back what it has handed
   const holder = await queue.db.hold("LOCK pgdrain.progress");
   await eventually(() => queue.db.count("pg_stat_activity", `${holder.pid} = ANY (pg_blocking_pids(pid))`));
   const stopped = worker.stop();
-  await eventually(() => queue.db.count("pgdrain_boss.job", "name = 'drain' AND state = 'completed'"));
+  await eventually(() => queue.db.count("pgdrain_boss.job", "name = 'drains' AND state = 'completed'"));
   await holder.rollback();
   await stopped;
   expect((await queue.show(id)).slices).toBe(1);

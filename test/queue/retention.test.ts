@@ -20,7 +20,7 @@ overlapping("two workers share a run's ranges, and a policy has one unfinished r
   await Promise.all(["a", "b"].map((name) => queue.worker({ ...ONLY_RETENTION, hooks: hooksOf(name) })));
   expect(await queue.runFinished(ids[0] as bigint)).toMatchObject({ ...ALL_EXPIRED, overdueSeconds: 0, tasksLeft: 0 });
   expect(await queue.db.count("events")).toBe(100);
-  expect(await queue.db.count("pgdrain_boss.job", "name = 'vacuum' AND state = 'completed'")).toBe(2);
+  expect(await queue.db.count("pgdrain_boss.job", "name = 'vacuums' AND state = 'completed'")).toBe(2);
   expect(await queue.requestRun("events")).not.toBe(ids[0]);
 });
 
@@ -35,12 +35,12 @@ for (const [change, policies] of Object.entries<ConfigInput["retention"]>({
     const before = await queue.worker({ ...SLOW, parents: {}, retention: scheduled });
     await queue.runUnderWay(id);
     await before.stop();
-    expect(await queue.liveJobs("retention-range")).toBeGreaterThan(1);
+    expect(await queue.liveJobs("ranges")).toBeGreaterThan(1);
     const contents = await queue.db.contents();
 
     const { log } = await queue.worker({ parents: {}, retention: policies, concurrency: 8 });
     expect(await queue.runFinished(id)).toMatchObject({ status: "cancelled", error: { code: "policy_changed" } });
-    await queue.idle("retention-range");
+    await queue.idle("ranges");
     expect(await queue.db.contents()).toEqual(contents);
     expect(await queue.db.count("pgdrain_boss.schedule", "name = 'retention-tick'")).toBe(0);
     expect(JSON.stringify(log)).not.toContain("deadlock");

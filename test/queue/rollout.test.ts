@@ -43,8 +43,11 @@ overlapping("doctor sees a missing schedule, and a running worker puts it back",
 overlapping("of two versions of a schedule the newer holds, whichever worker started last", async () => {
   const { store } = await createQueue();
   for (const definition of ["old", "new", "old"])
-    await registerWorker(store, { parents: [], policies: { events: { definition, schedule: "0 3 * * *" } } });
-  expect((await runningSchedules(store)).get("events")?.definition).toBe("new");
+    await registerWorker(store, {
+      parents: [],
+      policies: { events: { tableSchema: "", definition, schedule: "0 3 * * *" } },
+    });
+  expect(await runningSchedules(store)).toMatchObject([{ policy: "events", definition: "new" }]);
 });
 
 overlapping("an old worker leaves a newly listed parent to a new one, however long that takes over it", async () => {
@@ -100,7 +103,8 @@ overlapping(
   "a worker with the outdated version never requests a cancelled run again, even after a restart",
   async () => {
     const { db, store } = await createQueue();
-    const start = (definition: string) => registerWorker(store, { parents: [], policies: { events: { definition } } });
+    const start = (definition: string) =>
+      registerWorker(store, { parents: [], policies: { events: { tableSchema: "", definition } } });
     const old = await start("old");
     await db.query(`
     INSERT INTO pgdrain.runs (policy, definition, requested_by, status, error, finished_at)

@@ -4,8 +4,6 @@ import { readMigrationFiles } from "drizzle-orm/migrator";
 import type { Pool } from "pg";
 import { digest } from "../../src/config/digest.ts";
 import type { Config, Counts, HookRow, SavedState } from "../../src/index.ts";
-import { storeOn } from "../../src/store/store.ts";
-import { createBoss } from "../../src/worker/boss.ts";
 import { migrate } from "../../src/worker/index.ts";
 import { createDatabase } from "../support/database.ts";
 import { createQueue } from "./queue.ts";
@@ -22,7 +20,6 @@ export interface Fixture {
   /** The ids that had gone from the application's tables. */
   deleted: Record<string, number[]>;
   tables: Record<string, object[]>;
-  jobs: { name: string; singletonKey: string; data: object }[];
   /** How that release worked out each schema version, under which its cursors hold. */
   versions?: Record<string, { query?: string; shape?: string[]; settings: unknown[] }>;
   /** The comments for which afterDelete had returned. */
@@ -85,10 +82,6 @@ export async function upgradeFrom(release: string, { isRestored = false, hasNewO
   await db.query(meanwhile);
 
   await migrate(db.pool);
-  const boss = createBoss(storeOn(db.pool), { migrate: false, supervise: false, schedule: false });
-  await boss.start();
-  for (const { name, data, singletonKey } of fixture.jobs) await boss.send(name, data, { singletonKey });
-  await boss.stop();
 
   const delivered = new Set(fixture.delivered);
   const afterDelete = (rows: HookRow[]) => rows.map(({ id }) => delivered.add(id as string));

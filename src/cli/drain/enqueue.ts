@@ -1,3 +1,4 @@
+import { configuredArchive } from "../../archive/archives.ts";
 import { parseDuration } from "../../config/duration.ts";
 import { outwaitLocks } from "../../db/locks.ts";
 import { requireSafeDelay } from "../../doctor/reusable-keys.ts";
@@ -14,6 +15,7 @@ import type { Session } from "../session.ts";
 import { type ChoiceOptions, choosesMany } from "./choice.ts";
 import { enqueueMany } from "./enqueue-many.ts";
 import { parseKeys } from "./keys.ts";
+import { forHowLong } from "./question.ts";
 
 interface EnqueueOptions extends ChoiceOptions {
   readonly yes?: boolean;
@@ -47,7 +49,11 @@ export async function enqueue(
   const store = await session.store();
   const subject =
     roots.length === 1 ? printable(roots[0]?.description ?? "") : `${roots.length} rows of ${parent.label}`;
-  await session.confirm(yes, () => `Have ${subject} and everything below deleted for good?`);
+  const archiveMs = configuredArchive(engine.config, schema);
+  await session.confirm(
+    yes,
+    async () => `Have ${subject} and everything below deleted${await forHowLong(engine, schema, archiveMs)}?`,
+  );
 
   const drains = await inTransaction(store, async (tx) => {
     const requests = await request(tx.$client, { table: parent.sqlName, keys, delay, requestedBy });
