@@ -1,5 +1,5 @@
 import { describeRejection } from "../catalog/culprit.ts";
-import { columnNames } from "../catalog/expressions.ts";
+import { columnValues } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
@@ -54,7 +54,7 @@ export interface Version {
 export function queueVersions(tx: Connection, rows: PhysicalSelection, versions: Version[]): void {
   const { physical } = rows;
   tx.queue(
-    sql`SELECT xmin, ${columnNames(identityOf(physical))} FROM ${fromSelection(rows)} WHERE ${rows.where}`,
+    sql`SELECT xmin, ${columnValues(identityOf(physical))} FROM ${fromSelection(rows)} WHERE ${rows.where}`,
     (found) => {
       for (const row of found.rows)
         versions.push({ physical, identity: row.slice(1), id: JSON.stringify([physical.oid, ...row]) });

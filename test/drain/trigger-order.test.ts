@@ -52,24 +52,6 @@ describe.each([false, true])("with fastCascade %s", (fastCascade) => {
       },
       sql: "DELETE FROM marks WHERE id <= 20; DELETE FROM stats WHERE issue_id <= 20; DELETE FROM projects WHERE id = 1",
     },
-    "a row that goes only by cascade protects a sibling of its parent": {
-      schema:
-        TREE +
-        below("projects", "labels", 30) +
-        trigger(
-          "check_note",
-          "BEFORE DELETE ON notes",
-          "IF pg_trigger_depth() < 2 THEN RAISE 'no'; END IF; RETURN OLD",
-        ) +
-        pointer(
-          "notes",
-          "label_id",
-          "labels",
-          "NO ACTION DEFERRABLE INITIALLY DEFERRED",
-          "CASE id WHEN 25 THEN 25 END",
-        ),
-      options: onNotes,
-    },
   });
 
   test.each([

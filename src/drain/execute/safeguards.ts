@@ -21,7 +21,7 @@ export interface Safeguard {
   readonly message: string;
 }
 
-export function queueSafeguards(tx: Connection, safeguards: readonly Safeguard[]): void {
+export function queue(tx: Connection, safeguards: readonly Safeguard[]): void {
   for (const { query, message } of safeguards)
     tx.queue(query, ({ rowCount }) => {
       if (rowCount > 0) throw new Rollback("rejected", { message });

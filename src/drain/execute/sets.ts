@@ -9,7 +9,7 @@ import { Rollback } from "../batch/rollback.ts";
 import type { Batch, Executed, Executor } from "../batch/types.ts";
 import { stepsOf, tooHeavy } from "../count.ts";
 import { SetPlan } from "./set-plan.ts";
-import { WayUp } from "./way-up.ts";
+import { deleteLockedRows } from "./way-up.ts";
 
 export const bySets: Executor = (tx, graph, batch, path) => run(tx, graph, { ...batch, isFast: false }, path);
 
@@ -21,11 +21,10 @@ async function run(tx: Connection, graph: Graph, batch: Batch, path?: AncestorPa
   const plan = new SetPlan(graph, batch);
   const repeats = ({ role }: ForeignKey): boolean => role === "cascade" || (!!path && role === "protect");
   const walk = new Walk(tx, graph, { limit: batch.limits.rows, repeats, manner: (step) => plan.manner(step) });
-  const wayUp = new WayUp(tx, graph, batch, plan, walk);
 
   // A row that blocks and is doomed too joins the batch, and the walk goes on from it.
   for (let steps = stepsOf(batch.changes), heard = 0; steps.length > 0; ) {
-    if (batch.isFast) wayUp.actAs("replica");
+    plan.actAs(tx, "replica");
     if (!(await walk.start(steps).toEnd())) throw await tooHeavy(tx, graph, walk);
     const { blockers } = walk;
     const strangers = blockers.slice(heard).filter(({ row }) => !walk.has(row));
@@ -34,18 +33,15 @@ async function run(tx: Connection, graph: Graph, batch: Batch, path?: AncestorPa
     if (!path && (walk.dependsOnOrder || strangers.some(({ foreignKey }) => foreignKey.role === "protect")))
       throw new Rollback("wrong_order");
     if (!path || strangers.length === 0) break;
-    // A row that goes only by cascade cannot go ahead of the one that it protects.
-    if (!path.takesRoot && strangers.some((each) => plan.protectsUntilCascade(each)))
-      throw new Rollback("needs_parent");
     // Triggers are rehearsed on the way, and must fire.
-    wayUp.actAs("origin");
+    plan.actAs(tx, "origin");
     const adopted = byTable(await path.adopt(tx, strangers));
     steps = [...adopted].map(([physical, rows]) => ({ rows: inTable(physical, atRows(rows)) }));
   }
   if (path && !path.takesRoot && path.roots.some((root) => walk.has(root))) throw new Rollback("needs_parent");
 
   await batch.capture?.copy(tx, walk, (step) => plan.manner(step).action === "DELETE");
-  const executed = await wayUp.run();
+  const executed = await deleteLockedRows(tx, plan, walk);
   await batch.capture?.review(tx);
   return executed;
 }

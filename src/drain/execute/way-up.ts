@@ -1,155 +1,140 @@
 import { canBlock } from "../../catalog/foreign-keys.ts";
-import type { Graph } from "../../catalog/graph.ts";
 import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
-import type { ForeignKey, Table } from "../../catalog/types.ts";
+import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { join, raw, type Sql, sql } from "../../db/sql.ts";
+import { join, raw, sql } from "../../db/sql.ts";
 import { childRows } from "../../rows/children.ts";
-import { goes } from "../../rows/level-query.ts";
-import { atCtids, identityOf, isInSets, type RowSet } from "../../rows/row.ts";
+import { type Found, goes } from "../../rows/level-query.ts";
+import { atCtids, CTID, identityOf, isInSets, type RowSet } from "../../rows/row.ts";
 import { inTable, narrowed, type PhysicalSelection, rowsQuery, tablesOf, without } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
-import { updateStatement } from "../../rows/write.ts";
-import type { Batch, Executed } from "../batch/types.ts";
+import { deleteStatement, deleteTogether, updateStatement } from "../../rows/write.ts";
+import type { Executed } from "../batch/types.ts";
 import { BatchHooks } from "./batch-hooks.ts";
 import { nothingExecuted } from "./cascade.ts";
-import {
-  leavesKey,
-  noneLeft,
-  noneMoved,
-  noOrphans,
-  parentsGone,
-  placeholdersKept,
-  queueSafeguards,
-  sameTargets,
-} from "./safeguards.ts";
-import type { Role, SetPlan } from "./set-plan.ts";
+import * as safeguards from "./safeguards.ts";
+import type { SetPlan } from "./set-plan.ts";
+
+interface WayUp {
+  readonly tx: Connection;
+  readonly plan: SetPlan;
+  readonly hooks: BatchHooks;
+  /** What the walk has found below the batch's own rows. */
+  readonly below: readonly Required<Found>[];
+  /** A hook or trigger runs in this batch, and can change any row. */
+  readonly runsCode: boolean;
+}
+
+const byTable = (sets: Iterable<RowSet>): Map<Table, RowSet[]> => Map.groupBy(sets, ({ table }) => table);
 
 /** Deletes the rows that a walk has locked, children first. It needs a round trip only to call a hook. */
-export class WayUp {
-  readonly #tx: Connection;
-  readonly #graph: Graph;
-  readonly #batch: Batch;
-  readonly #plan: SetPlan;
-  readonly #walk: Walk;
-  readonly #executed = nothingExecuted();
-  #role: Role = "origin";
+export async function deleteLockedRows(tx: Connection, plan: SetPlan, walk: Walk): Promise<Executed> {
+  const doomed = walk.found.filter((found) => goes(found) && plan.manner(found).action !== "DELETE");
+  const locked = byTable(doomed.flatMap(({ sets }) => sets));
+  const blocking = new Set(walk.blockers.map(({ row }) => row.table));
+  const left = new Set<RowSet>();
+  for (const { foreignKey, sets } of doomed)
+    for (const set of sets) if (plan.isLeftToServer(set.table, foreignKey, blocking)) left.add(set);
 
-  constructor(tx: Connection, graph: Graph, batch: Batch, plan: SetPlan, walk: Walk) {
-    this.#tx = tx;
-    this.#graph = graph;
-    this.#batch = batch;
-    this.#plan = plan;
-    this.#walk = walk;
+  const executed = nothingExecuted();
+  const hooks = new BatchHooks(tx, plan.graph, plan.batch.limits, executed);
+  await hooks.read(walk, locked);
+  const parentsGone = await safeguards.parentsGone(tx, walk);
+  const [own = [], ...levels] = walk.levels;
+  const below = levels.flat().filter((found): found is Required<Found> => found.foreignKey !== undefined);
+  const rewrites = below.some(({ foreignKey }) => foreignKey.role === "rewrite");
+  const runsCode = executed.hooked.size > 0 || [...locked.keys()].some(hasDeleteTriggers) || rewrites;
+  const way = { tx, plan, hooks, below, runsCode };
+
+  for (const group of plan.graph.groups) {
+    const tables = group.filter((physical) => locked.has(physical));
+    const ours = tables.flatMap((physical) => locked.get(physical) ?? []).filter((set) => !left.has(set));
+    if (tables.length > 0) await deleteGroup(way, tables, byTable(ours));
+  }
+  plan.actAs(tx, "origin");
+  // A hook may have pointed a row elsewhere, out of the cascade's way. If a trigger has a say, `noneMoved` objects.
+  for (const [physical, sets] of byTable(left)) {
+    if (!runsCode || plan.meetsTrigger(physical)) continue;
+    const wasUpdated = sql`(SELECT pg_stat_get_xact_tuples_updated(${raw(physical.oid)}) > 0)`;
+    tx.queue(deleteStatement(inTable(physical, sql`${wasUpdated} AND ${isInSets(physical, sets)}`)));
+  }
+  for (const found of own) {
+    executed.picked += found.count;
+    if (!goes(found)) updateOwnRows(way, walk, found as Required<Found>);
+    for (const set of goes(found) ? found.sets.filter(({ table }) => canKeepRows(table)) : [])
+      tx.queue(rowsQuery(inTable(set.table, isInSets(set.table, [set]))), (kept) => (executed.picked -= kept.rowCount));
+  }
+  safeguards.queue(tx, [
+    ...parentsGone,
+    ...safeguards.noneMoved(plan.graph, locked),
+    ...safeguards.noOrphans(plan, walk, runsCode),
+    ...safeguards.placeholdersKept(walk),
+  ]);
+  return executed;
+}
+
+/** The tables of a cycle share one DELETE, so that rows which protect each other go together. */
+async function deleteGroup(way: WayUp, tables: readonly Table[], ours: ReadonlyMap<Table, RowSet[]>): Promise<void> {
+  const { tx, plan, hooks, below, runsCode } = way;
+  const keys = new Set(tables.flatMap((physical) => plan.graph.foreignKeysTo(physical)));
+  const updates = below.filter(({ foreignKey }) => keys.has(foreignKey) && foreignKey.setColumns.length > 0);
+  const selections = tables.map((physical) => findAgain(way, physical, ours.get(physical) ?? []));
+
+  // Rows are detached ahead of the hooks, which may send the DELETE themselves.
+  for (const { rows, foreignKey } of updates.filter(({ foreignKey }) => foreignKey.action === "detach")) {
+    const staying = without(rows, selections);
+    plan.actAs(tx, "origin");
+    tx.queue(updateStatement(staying, [foreignKey]));
+    if (canBlock(foreignKey)) safeguards.queue(tx, [safeguards.noneLeft(staying, safeguards.leavesKey(foreignKey))]);
+  }
+  const stillThere = await hooks.call(selections, () => plan.actAs(tx, "origin"));
+  const going = stillThere.filter(({ physical }) => ours.has(physical));
+  if (going.length === 0) return;
+  if (!tables.every((physical) => plan.isReplica(physical))) {
+    plan.actAs(tx, "origin");
+    return tx.queue(deleteTogether(going, false));
   }
 
-  /** Each switch empties the session's plan cache. */
-  actAs(role: Role): void {
-    if (role !== this.#role) this.#tx.set("session_replication_role", role);
-    this.#role = role;
-  }
-
-  async run(): Promise<Executed> {
-    const [tx, graph, walk, plan] = [this.#tx, this.#graph, this.#walk, this.#plan];
-    const locked = walk.found.filter((found) => goes(found) && plan.manner(found).action !== "DELETE");
-    const sets = Map.groupBy(
-      locked.flatMap((found) => found.sets),
-      ({ table }) => table,
-    );
-    const hooks = new BatchHooks(tx, graph, this.#batch.limits, this.#executed);
-    await hooks.read(walk, sets);
-    const parents = await parentsGone(tx, walk);
-    const blocking = new Set(walk.blockers.map(({ row }) => row.table));
-    const updates = walk.updates.map(([found]) => found).filter((found) => !walk.levels[0]?.includes(found));
-    // Rows of the batch's own table can lie below its others, and a trigger may let those go only by cascade.
-    const guarded = walk.levels
-      .slice(1)
-      .flat()
-      .flatMap((found) => (found.foreignKey?.origin === "server" && plan.isGuarded(found.foreignKey) ? found.sets : []))
-      .map((set) => inTable(set.table, isInSets(set.table, [set])));
-    const hasTriggers = [...sets.keys()].some(hasDeleteTriggers);
-    const runsCode =
-      this.#executed.hooked.size > 0 || hasTriggers || updates.some(({ foreignKey }) => foreignKey?.role === "rewrite");
-
-    // The tables of a cycle share one statement, so that rows which protect each other go together.
-    for (const group of graph.groups) {
-      const tables = group.filter((physical) => sets.has(physical));
-      if (tables.length === 0) continue;
-      const selections = tables.map((physical) => {
-        const own = sets.get(physical) ?? [];
-        // A ctid is the quicker way to a row that nothing can have updated.
-        const isStill = !runsCode && !updates.some((found) => found.sets.some(({ table }) => table === physical));
-        return inTable(
-          physical,
-          isStill ? atCtids(own.flatMap(({ ctids }) => ctids)) : this.#afterUpdates(physical, own),
-        );
-      });
-      const isOurs = ({ physical }: PhysicalSelection): boolean => !plan.isLeftToCascade(physical, blocking);
-      // Ahead of the hooks, which may send the DELETE themselves. As `origin`, the server checks the new values.
-      for (const { rows, foreignKey } of plan.detaches(selections.filter(isOurs), tables, updates)) {
-        this.actAs("origin");
-        tx.queue(updateStatement(rows, [foreignKey]));
-        if (canBlock(foreignKey)) queueSafeguards(tx, [noneLeft(rows, leavesKey(foreignKey))]);
-      }
-      const going = (await hooks.call(selections, () => this.actAs("origin")))
-        .filter(isOurs)
-        .map((rows) => without(rows, guarded));
-      for (const rows of runsCode ? going : [])
-        if (plan.isReplica(rows.physical)) queueSafeguards(tx, sameTargets(graph, rows, sets.get(rows.physical) ?? []));
-      for (const { role, statement, endsAs = role } of plan.writes(going, tables, updates)) {
-        this.actAs(role);
-        tx.queue(statement);
-        this.#role = endsAs;
-      }
+  // As `replica` the server skips SET NULL and SET DEFAULT. A row's second UPDATE has all its foreign keys checked, so
+  // a plain SET NULL comes while the parents exist. One that could fail or fire a trigger comes after, as in a cascade.
+  const update = (role: "clear" | "rewrite", spared: readonly PhysicalSelection[]): void => {
+    for (const { rows, foreignKey } of updates) {
+      if (foreignKey.role !== role || foreignKey.action === "detach") continue;
+      plan.actAs(tx, "origin");
+      tx.queue(updateStatement(without(rows, spared), [foreignKey]));
     }
+  };
+  for (const rows of runsCode ? going : [])
+    safeguards.queue(tx, safeguards.sameTargets(plan.graph, rows, ours.get(rows.physical) ?? []));
+  update("clear", going);
+  plan.actAs(tx, "replica");
+  tx.queue(deleteTogether(going, tables.some(hasDeleteTriggers)));
+  update("rewrite", []);
+}
 
-    this.actAs("origin");
-    this.#finishOwnRows();
-    queueSafeguards(tx, [
-      ...parents,
-      ...noneMoved(graph, sets),
-      ...noOrphans(plan, walk, runsCode),
-      ...placeholdersKept(walk),
-    ]);
-    return this.#executed;
-  }
+/** Locked rows by their ctids, which is quickest, or by their keys if an UPDATE may give them new ctids. */
+function findAgain({ below, runsCode }: WayUp, physical: Table, sets: readonly RowSet[]): PhysicalSelection {
+  const inThisTable = below.filter(({ rows }) => tablesOf(rows).includes(physical));
+  const mayMove = runsCode || inThisTable.some(({ foreignKey }) => foreignKey.setColumns.length > 0);
+  if (!mayMove) return inTable(physical, atCtids(sets.flatMap(({ ctids }) => ctids)));
+  // A row with no key is then lost to us. The server's cascade finds it by its reference, and so must a link.
+  const linked = inThisTable.filter((found) => goes(found) && found.foreignKey.origin === "link");
+  const byLink = identityOf(physical).includes(CTID) ? linked.map(({ rows }) => rows.where) : [];
+  return inTable(physical, sql`(${join([isInSets(physical, sets), ...byLink], " OR ")})`);
+}
 
-  /** An update takes its ctid from a row without a key. The server's cascade would find it again, so a link must too. */
-  #afterUpdates(physical: Table, sets: readonly RowSet[]): Sql {
-    const below = identityOf(physical)[0]?.name === "ctid" ? this.#walk.levels.slice(1).flat() : [];
-    const linked = below.filter(
-      (found) => goes(found) && found.foreignKey?.origin === "link" && tablesOf(found.rows).includes(physical),
-    );
-    return sql`(${join([isInSets(physical, sets), ...linked.map(({ rows }) => rows.where)], " OR ")})`;
-  }
-
-  /** Counts the batch's own rows, and carries out the action of their foreign key on those that stay. */
-  #finishOwnRows(): void {
-    const own = this.#walk.levels[0] ?? [];
-    for (const { foreignKey, rows, sets, count } of own) {
-      if (foreignKey && foreignKey.role !== "protect") {
-        const staying = sets.flatMap(({ table, ctids }) => ctids.filter((ctid) => !this.#walk.has({ table, ctid })));
-        // An update can move a row into the chunk after the walk, and an archive would lack it.
-        const ctids = canBlock(foreignKey) || this.#batch.capture ? staying : undefined;
-        if (ctids?.length !== 0) this.#detach(rows as PhysicalSelection, foreignKey, ctids);
-      }
-      this.#executed.picked += count;
-      for (const set of goes({ foreignKey, rows }) ? sets.filter(({ table }) => canKeepRows(table)) : [])
-        this.#tx.queue(
-          rowsQuery(inTable(set.table, isInSets(set.table, [set]))),
-          (kept) => (this.#executed.picked -= kept.rowCount),
-        );
-    }
-  }
-
-  #detach(rows: PhysicalSelection, foreignKey: ForeignKey, ctids: readonly string[] | undefined): void {
-    // A descent would find a row that still points at its parent again and again. Other work makes one pass.
-    const parent = this.#batch.anchor?.path.at(-1)?.name;
-    const points = parent
-      ? childRows(this.#graph, { foreignKey, physical: rows.physical }, parent).where
-      : raw("false");
-    const update = updateStatement(ctids ? narrowed(rows, atCtids(ctids)) : rows, [foreignKey]);
-    const query = sql`WITH pgdrain_updated AS (${update} RETURNING ${points} AS points) SELECT FROM pgdrain_updated WHERE points`;
-    queueSafeguards(this.#tx, [{ query, message: leavesKey(foreignKey) }]);
-  }
+/** For a chunk of rows that point at a heavy row: carries out their foreign key's action on those that stay. */
+function updateOwnRows({ tx, plan }: WayUp, walk: Walk, { foreignKey, rows, sets }: Required<Found>): void {
+  if (foreignKey.role === "protect") return;
+  const chunk = rows as PhysicalSelection;
+  const staying = sets.flatMap(({ table, ctids }) => ctids.filter((ctid) => !walk.has({ table, ctid })));
+  // Where the walk has locked them, only those: a row that has come into the chunk since would miss the archive.
+  const areLocked = canBlock(foreignKey) || plan.batch.capture !== undefined;
+  if (areLocked && staying.length === 0) return;
+  const update = updateStatement(areLocked ? narrowed(chunk, atCtids(staying)) : chunk, [foreignKey]);
+  // A descent would find a row that still points at its parent again and again. Other work makes one pass.
+  const parent = plan.batch.anchor?.path.at(-1)?.name;
+  const points = parent ? childRows(plan.graph, { foreignKey, physical: chunk.physical }, parent).where : raw("false");
+  const query = sql`WITH pgdrain_updated AS (${update} RETURNING ${points} AS points) SELECT FROM pgdrain_updated WHERE points`;
+  safeguards.queue(tx, [{ query, message: safeguards.leavesKey(foreignKey) }]);
 }
