@@ -39,7 +39,7 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
     await engine.db.readAtLength(async (tx) => {
       await (link ? validateLink(tx, link, setting) : validateWhere(tx, source, where, `${setting}.where`));
       await validateExpiresAt(tx, expiry);
-      await validateNewest(tx, expiry);
+      await validateNewest(tx, source, expiry.newest, setting);
       if (!canReadRows(fromCatalog)) return;
       const read = await tx.rehearse(() => otherRowsRead(tx, source, isExpired(expiry, new Date().toISOString())));
       if (read instanceof Error)

@@ -1,21 +1,25 @@
 import { from, fromPhysical } from "../catalog/expressions.ts";
+import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
-import { condition, sql } from "../db/sql.ts";
+import { condition, join, sql } from "../db/sql.ts";
 import { addTallies, progressOf, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import type { RowRanges } from "../drain/sweep/ranges.ts";
+import { dryListedSweep } from "../drain/lists/dry-passes.ts";
+import { repeats } from "../drain/lists/passes.ts";
+import { DrySweep } from "../drain/sweep/dry-sweep.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { Ledger } from "../preflight/ledger.ts";
-import { atCtids } from "../rows/row.ts";
-import { candidatesOf } from "./candidates.ts";
-import { DryPass } from "./dry-pass.ts";
+import type { CtidSet } from "../rows/ctid-set.ts";
+import { atCtids, atRows, type Row } from "../rows/row.ts";
+import { oldestOverdue } from "./check.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
-import { narrowList } from "./listing.ts";
+import { listedRows } from "./listing.ts";
 import { foreseeDrops } from "./partitions/count.ts";
 import { startRun } from "./phases.ts";
 import { type Expiry, findPolicy, isCandidate, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
-import { overdueSeconds } from "./run.ts";
+import { parentQueries } from "./reference.ts";
 import type { DryRun, RunState } from "./types.ts";
+import { Windows } from "./windows.ts";
 
 /** What a run would do now. It changes nothing, and keeps a note of the rows that would have gone instead. */
 export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
@@ -38,18 +42,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   for (const [i, { schema, expiry }] of all.entries()) {
     const before = Object.entries(ledger.deletedByTable).map(([table, rows]) => ({ [table]: -rows }));
     if (i === 0 && dropping.detachedRows > 0) ledger.deletedByTable[expiry.source.table.label] = dropping.detachedRows;
-    const goneBefore = ledger.gone.copy();
-    const isListed = state.lists.has(expiry.setting);
-    const pass = async (isRevisit: boolean): Promise<DryPass> => {
-      if (isListed && isRevisit)
-        await narrowList(engine, state, expiry, () => isCandidate(expiry, run.cutoff), ledger.gone);
-      const candidates = allCandidates(engine, state, expiry, isRevisit);
-      return new DryPass(engine, schema, expiry, run.cutoff, ledger, goneBefore).run(candidates);
-    };
-    let last = await pass(false);
-    if (isListed && total(last.skippedByKey) > 0) last = await pass(true);
-    while (last.freed > 0 && total(last.skippedByKey) > 0) last = await pass(true);
-    skipped.push(last.skippedByKey);
+    skipped.push(await dryPasses(engine, state, { schema, expiry }, ledger));
     const deletedByTable = addTallies(ledger.deletedByTable, ...before);
     phases.push({ phase: { orphan: i > 0 ? i - 1 : undefined }, deletedByTable, updatedByTable: {} });
     tooMany.push(...(await foreseenSizeFindings(engine.db, run, expiry, own)));
@@ -58,6 +51,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   const unexpiredRows = await countUnexpired(engine, all, run.cutoff, ledger);
   if (unexpiredRows > 0)
     findings.push(finding("cascade_takes_unexpired", { table: own.expiry.source.table.label, rows: unexpiredRows }));
+  const overdue = await oldestOverdue(engine, policy, run.cutoff);
   return {
     policy,
     cutoff: run.cutoff,
@@ -66,19 +60,46 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     rowsWithoutTime: await engine.db.readAtLength((tx) => countTimeless(tx, own.expiry)),
     unexpiredRows,
     partitionsToDrop: dropping.names,
-    overdueSeconds: await overdueSeconds(engine, run),
+    overdueSeconds: overdue === undefined ? 0 : overdue,
     findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, phases))],
   };
 }
 
-/** One at a time, since a list is large once it is unpacked. */
-function* allCandidates(engine: Engine, state: RunState, expiry: Expiry, newestFirst: boolean): Iterable<RowRanges> {
-  const lists = state.lists.get(expiry.setting);
-  const parts = lists?.map((list) => ({ list })) ?? expiry.source.physicalTables.map(({ oid }) => ({ leafOid: oid }));
-  for (const part of lists && newestFirst ? parts.toReversed() : parts) {
-    const candidates = candidatesOf(engine.db, { expiry, cutoff: state.run.cutoff, newestFirst }, part, {});
-    if (candidates) yield candidates;
+/** Enters all passes over one table in the ledger. Gives the rows that would be skipped, by cause. */
+async function dryPasses(
+  { db }: Engine,
+  { run: { cutoff }, lists }: RunState,
+  { schema, expiry }: Resolved,
+  ledger: Ledger,
+): Promise<Record<string, number>> {
+  const { source, setting, link } = expiry;
+  // Only what had gone before this table's turn makes orphans.
+  const gone = ledger.gone.copy();
+  const narrow = link && ((tx: Connection, rows: Row[]): Promise<Row[]> => withoutParent(tx, link, rows, gone));
+  const guard = { condition: isCandidate(expiry, cutoff), text: setting };
+  const listed = lists.get(setting);
+  if (listed) return dryListedSweep(db, schema, ledger, { ...listedRows(expiry, listed, guard.condition), narrow });
+
+  for (const count = { pass: 0, idlePasses: 0 }; ; ) {
+    const sweep = new DrySweep(db, schema, ledger);
+    for (const physical of source.physicalTables) {
+      const ranges = new Windows(db, { expiry, physical, cutoff, newestFirst: count.pass > 0 }, {});
+      await sweep.sweep({ source, ranges, guard, narrow });
+    }
+    const skipped = total(sweep.skippedByKey);
+    if (!repeats(count, { left: skipped, skipped, isIdle: sweep.freed === 0 })) return sweep.skippedByKey;
   }
+}
+
+/** Of some rows of one table, those whose parent would have gone. */
+async function withoutParent(tx: Connection, link: ForeignKey, rows: Row[], gone: CtidSet): Promise<Row[]> {
+  if (!rows[0]) return rows;
+  const parents = await tx.rows<[string, string]>(sql`
+    SELECT ctid, pgdrain_table::text || pgdrain_ctid::text
+    FROM ${fromPhysical(rows[0].table, link.child)}, LATERAL (${join(parentQueries(link), " UNION ALL ")}) pgdrain_parents
+    WHERE ${atRows(rows)}`);
+  const held = new Set(parents.filter(([, id]) => !gone.has({ id })).map(([ctid]) => ctid));
+  return rows.filter(({ ctid }) => !held.has(ctid));
 }
 
 async function countTimeless(tx: Connection, { source, time, newest, where }: Expiry): Promise<number> {

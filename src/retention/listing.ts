@@ -3,12 +3,14 @@ import type { Connection } from "../db/connection.ts";
 import { isTimeout, messageOf, sqlState } from "../db/errors.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { bytesIn, type KeyList, ListWriter, rowsIn, USUAL_LIST_ROWS } from "../drain/lists/key-list.ts";
+import { bytesIn, type KeyList, ListWriter, rowsIn, savedTable, USUAL_LIST_ROWS } from "../drain/lists/key-list.ts";
+import { KeyRanges, type Listed } from "../drain/lists/key-range.ts";
+import { keysInMemory } from "../drain/lists/keys.ts";
 import { listRows } from "../drain/lists/list-rows.ts";
-import { keysWhere } from "../drain/lists/listed-rows.ts";
+import { startPasses } from "../drain/lists/passes.ts";
 import { DrainError, failure } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { CtidSet } from "../rows/ctid-set.ts";
+import { byTable } from "../rows/row.ts";
 import { subjectOf } from "./index-advice.ts";
 import { ranked, ranksTooLow } from "./newest.ts";
 import { type Expiry, isCandidate, isExpired, isStillExpired, type Resolved } from "./policy.ts";
@@ -29,34 +31,35 @@ export async function listAtStart(engine: Engine, state: RunState, all: readonly
   });
 }
 
-/** Lists the rows that have expired by now: among those on the expiry's list, if it has one. */
+/**
+ * Lists the rows that have expired by now: among those on the expiry's list, if it has one. They come in as few lists
+ * as hold them, since only rows of one list can go together.
+ */
 export async function listExpired(engine: Engine, state: RunState, resolved: Resolved): Promise<KeyList[]> {
   const { expiry } = resolved;
-  const { cutoff } = state.run;
-  if (state.lists.has(expiry.setting))
-    return narrowList(engine, state, expiry, (tx, each) => isStillExpired(tx, expiry, cutoff, each));
-  return engine.db.readAtLength((tx) => list(tx, engine, state, resolved, isExpired));
+  const lists = state.lists.get(expiry.setting);
+  if (!lists) return engine.db.readAtLength((tx) => list(tx, engine, state, resolved, isExpired));
+  const writer = new ListWriter();
+  for (const each of lists) {
+    const found = await engine.db.readAtLength(async (tx) => {
+      const listed = listedRows(expiry, [each], await isStillExpired(tx, expiry, state.run.cutoff, each));
+      const passes = startPasses(each.rows);
+      return (await new KeyRanges(listed).next(passes, each.rows))?.find(tx, passes);
+    });
+    for (const [physical, rows] of byTable(found ?? []))
+      writer.add(
+        { ...each, ...savedTable(physical) },
+        rows.map(({ entry }) => entry),
+      );
+  }
+  const left = writer.flush();
+  state.lists.set(expiry.setting, left);
+  return left;
 }
 
-/** Keeps the rows that meet `where`, in as few lists as hold them: only rows of one list can go together. */
-export async function narrowList(
-  engine: Engine,
-  state: RunState,
-  { setting, source }: Expiry,
-  where: (tx: Connection, list: KeyList) => Sql | Promise<Sql>,
-  gone = new CtidSet(),
-): Promise<KeyList[]> {
-  const writer = new ListWriter();
-  for (const each of state.lists.get(setting) ?? []) {
-    const rows = await engine.db.readAtLength(async (tx) => keysWhere(tx, source, each, await where(tx, each)));
-    writer.add(
-      each,
-      rows.filter((row) => !gone.has(row)).map(({ entry }) => entry),
-    );
-  }
-  const lists = writer.flush();
-  state.lists.set(setting, lists);
-  return lists;
+/** For a sweep of those rows on some lists that meet `where`. */
+export function listedRows({ source, setting }: Expiry, lists: readonly KeyList[], where: Sql): Listed {
+  return { source, keys: keysInMemory(lists), where, guard: { condition: raw("true"), text: setting } };
 }
 
 async function list(

@@ -1,13 +1,13 @@
-import { columnNames, equalsText, from, fromPhysical } from "../catalog/expressions.ts";
+import { columnNames, equalsText, from } from "../catalog/expressions.ts";
 import { findColumn } from "../catalog/tables.ts";
-import type { Column, Index, Table } from "../catalog/types.ts";
+import type { Column, Index, Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { KeyList } from "../drain/lists/key-list.ts";
-import { atKeys, comparableText, keysIn } from "../drain/lists/listed-rows.ts";
+import { type KeyList, keysOf } from "../drain/lists/key-list.ts";
+import { atKeys, comparableText, locateKeys } from "../drain/lists/listed-rows.ts";
 import { usageError } from "../errors.ts";
-import type { Expiry } from "./policy.ts";
+import { fromSelection } from "../rows/select.ts";
 import type { RowOrder } from "./time-column.ts";
 
 // `keepNewest`. A row is surplus while `rows` rows of its group are strictly newer. So ties stay or go together, and a
@@ -19,17 +19,23 @@ export interface Newest {
   readonly order: RowOrder;
 }
 
+/** The rows of a policy that count. */
+interface Counted {
+  readonly source: Source;
+  readonly where: string | undefined;
+}
+
 /** A group's values as text. */
 type Group = (string | null)[];
 
 /** With no more listed rows than this to a group, looking up each row costs least. */
 const FEW_ROWS_A_GROUP = 4;
 
-const counts = ({ where }: Expiry, { order }: Newest): Sql => sql`${order.isSet} AND ${condition(where)}`;
+const counts = ({ where }: Counted, { order }: Newest): Sql => sql`${order.isSet} AND ${condition(where)}`;
 const all = (terms: Sql[]): Sql => join([raw("true"), ...terms], " AND ");
 
 /** A FROM item in place of the table: the rows that count, each with its `pgdrain_rank`, in one pass over them all. */
-export function ranked(expiry: Expiry, newest: Newest): Sql {
+export function ranked(expiry: Counted, newest: Newest): Sql {
   const { per, order } = newest;
   const alias = raw(expiry.source.table.alias);
   const partition = per.length > 0 ? sql`PARTITION BY ${columnNames(per)}` : raw("");
@@ -43,22 +49,23 @@ export function ranked(expiry: Expiry, newest: Newest): Sql {
 export const ranksTooLow = ({ rows }: Newest): Sql => sql`pgdrain_rank > ${rows}::bigint`;
 
 /** For one statement on the whole table, and not under NOT or OR: it ranks every row. */
-export function isSurplus(expiry: Expiry, newest: Newest): Sql {
+export function isSurplus(expiry: Counted, newest: Newest): Sql {
   return sql`(tableoid, ctid) IN (SELECT tableoid, ctid FROM ${ranked(expiry, newest)} WHERE ${ranksTooLow(newest)})`;
 }
 
 /** For statements on the rows of one list. Each looks afresh at their groups' newest rows, and at no other group. */
-export async function isStillSurplus(tx: Connection, expiry: Expiry, newest: Newest, list: KeyList): Promise<Sql> {
+export async function isStillSurplus(tx: Connection, expiry: Counted, newest: Newest, list: KeyList): Promise<Sql> {
   const { source } = expiry;
-  const physical = source.physicalTables.find(({ oid }) => oid === list.leafOid);
-  if (!physical) return raw("false");
+  const keys = locateKeys(source, list, keysOf(list));
+  if (keys.isDropped) return raw("false");
+  const where = atKeys(keys);
   const texts = newest.per.map((column) => raw(comparableText(column)));
   // The planner expects ten rows of a list, and would sort them.
   tx.set("enable_sort", "off");
   const groups =
     texts.length > 0
       ? await tx.rows<Group>(sql`
-          SELECT DISTINCT ${join(texts, ", ")} FROM ${fromPhysical(physical, source)} WHERE ${atKeys(keysIn(physical, list))}`)
+          SELECT DISTINCT ${join(texts, ", ")} FROM ${fromSelection({ ...keys, where })} WHERE ${where}`)
       : [[]];
   tx.set("enable_sort", "DEFAULT");
   if (groups.length === 0) return raw("false");
@@ -85,7 +92,7 @@ function asTable(groups: readonly Group[]): Sql {
 const given = (column: number): string => `(pgdrain_group ->> ${column})`;
 
 /** A query for the time of the last row that each group keeps, in their order. They are NULL in the same columns. */
-function oldestKept(expiry: Expiry, newest: Newest, groups: readonly Group[], hasIndex: boolean): Sql {
+function oldestKept(expiry: Counted, newest: Newest, groups: readonly Group[], hasIndex: boolean): Sql {
   const { rows, per, order } = newest;
   const isMember = all([
     counts(expiry, newest),
@@ -102,7 +109,7 @@ function oldestKept(expiry: Expiry, newest: Newest, groups: readonly Group[], ha
 }
 
 /** Looks up the row's own group. No index serves IS NOT DISTINCT FROM, so each column that may be NULL has two cases. */
-function hasNewerRows(expiry: Expiry, newest: Newest, matches: Sql[] = []): Sql {
+function hasNewerRows(expiry: Counted, newest: Newest, matches: Sql[] = []): Sql {
   const { rows, per, order } = newest;
   const column = per[matches.length];
   if (column) {
@@ -121,7 +128,7 @@ function hasNewerRows(expiry: Expiry, newest: Newest, matches: Sql[] = []): Sql 
 }
 
 /** An index leads with the group's columns, among any that the filter names, and goes on with the time. */
-export function hasGroupIndex({ where }: Expiry, { per, order }: Newest, physical: Table): boolean {
+export function hasGroupIndex({ where }: Counted, { per, order }: Newest, physical: Table): boolean {
   // A virtual column is indexed by its expression.
   const stands = (key: string | null, { name }: Pick<Column, "name">): boolean =>
     key === name || (key === null && !!findColumn(physical, name)?.generatedAs);
@@ -138,7 +145,12 @@ export function hasGroupIndex({ where }: Expiry, { per, order }: Newest, physica
   return physical.indexes.some(serves);
 }
 
-export async function validateNewest(tx: Connection, { newest, source, setting }: Expiry): Promise<void> {
+export async function validateNewest(
+  tx: Connection,
+  source: Source,
+  newest: Newest | undefined,
+  setting: string,
+): Promise<void> {
   const wrong = (message: string): Error => usageError("invalid_config", `${setting}.keepNewest.per: ${message}`);
   for (const column of newest?.per ?? []) {
     const label = `${source.table.label}.${column.name}`;

@@ -2,6 +2,7 @@ import type { Policy } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
+import { savedTable } from "../drain/lists/key-list.ts";
 import { policyFindings, refuseOnErrors } from "./check.ts";
 import { childForeignKeys } from "./children-first.ts";
 import { foreseenSizeFindings, limitOf, sizeFindings } from "./limit.ts";
@@ -105,7 +106,7 @@ async function planTasks(
     if (listed?.length === 0) return [{ phase, leafOid: NO_TABLE }];
     return (
       listed?.toReversed().map((list) => ({ phase, list })) ??
-      expiry.source.physicalTables.map(({ oid }) => ({ phase, leafOid: oid }))
+      expiry.source.physicalTables.map((physical) => ({ phase, ...savedTable(physical) }))
     );
   }
 
@@ -126,7 +127,7 @@ async function planTasks(
   if (phase.name === "children") {
     const keys = needsList ? [] : childForeignKeys(schema);
     return keys.flatMap(({ child, label }) =>
-      child.physicalTables.map(({ oid }) => ({ phase, leafOid: oid, key: label })),
+      child.physicalTables.map((physical) => ({ phase, ...savedTable(physical), key: label })),
     );
   }
   if (!needsList) return db.readAtLength((tx) => planRanges(tx, expiry, run.cutoff, phase, ranges));

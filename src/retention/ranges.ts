@@ -3,6 +3,7 @@ import type { Table } from "../catalog/types.ts";
 import { tablesRead } from "../catalog/validate.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, raw, sql } from "../db/sql.ts";
+import { savedTable } from "../drain/lists/key-list.ts";
 import { type Access, accessByTime } from "./access.ts";
 import type { Expiry } from "./policy.ts";
 import type { TimeColumn } from "./time-column.ts";
@@ -25,7 +26,7 @@ export async function planRanges(
     const bounds = access ? await histogram(tx, time, physical, access, cutoff) : [];
     const stride = Math.ceil((bounds.length + 1) / rangesEach);
     const cuts = bounds.filter((_, i) => (i + 1) % stride === 0);
-    tasks.push(...[undefined, ...cuts].map((after, i) => ({ phase, leafOid: physical.oid, after, upTo: cuts[i] })));
+    tasks.push(...[undefined, ...cuts].map((after, i) => ({ phase, ...savedTable(physical), after, upTo: cuts[i] })));
   }
   return tasks;
 }

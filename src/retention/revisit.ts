@@ -4,6 +4,7 @@ import { sql } from "../db/sql.ts";
 import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { rowsIn } from "../drain/lists/key-list.ts";
+import { isWide, repeats } from "../drain/lists/passes.ts";
 import { failure } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { subjectOf } from "./index-advice.ts";
@@ -43,14 +44,17 @@ export async function revisitAfter(engine: Engine, state: RunState, last: PhaseR
   if (!isListed && !expiry.link) state.hasLeftNone = left === 0;
   const skipped = total(last.skippedByKey);
   const hasDeleted = total(last.deletedByTable) > 0;
-  const revisit: Phase = { ...phase, name: "revisit", rowsLeft: left, partitions: undefined };
-  if (left === undefined) return hasDeleted && skipped > 0 ? revisit : undefined;
-  if (hasDeleted && left + skipped > 0 && left < (phase.rowsLeft ?? Number.POSITIVE_INFINITY)) return revisit;
-  // Rows that protect each other may have been on different lists, and are on one now.
-  if (phase.name !== "revisit" && left > (isListed ? 0 : skipped)) return revisit;
+  const count = { pass: phase.pass ?? Number(phase.name === "revisit"), idlePasses: phase.idlePasses ?? 0 };
+  const hasFreed = hasDeleted && (left ?? skipped) < (phase.rowsLeft ?? Number.POSITIVE_INFINITY);
+  // In a pass by time, rows that protect each other meet wherever they lie.
+  const isIdle = !hasFreed && (!isListed || isWide(count));
+  // Only the last pass says what was skipped, so one follows even if the rows that this one skipped have gone since.
+  const isStale = left === 0 && skipped > 0;
+  if (repeats(count, { left: left ?? skipped, skipped, isIdle }) || isStale)
+    return { ...phase, ...count, name: "revisit", rowsLeft: left ?? skipped, partitions: undefined };
 
   // Without a list, the application can make rows expire while a pass goes on. Those are the next run's.
-  const unexplained = Math.min(left, phase.rowsLeft ?? left) - skipped;
+  const unexplained = Math.min(left ?? 0, phase.rowsLeft ?? Number.POSITIVE_INFINITY) - skipped;
   if (unexplained <= 0 || (hasDeleted && !isListed)) return undefined;
   throw failure(finding("rows_left", { setting: expiry.setting, table: expiry.source.table.label, rows: unexplained }));
 }

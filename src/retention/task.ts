@@ -3,15 +3,19 @@ import { parentsOfRow } from "../catalog/expressions.ts";
 import { condition, join, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { headwaySchema } from "../drain/headway.ts";
+import { findSaved } from "../drain/lists/key-list.ts";
+import { type ListedState, listedStateSchema, listedSweep } from "../drain/lists/listed-sweep.ts";
+import { startPasses } from "../drain/lists/passes.ts";
 import { runSlice, type Stepper } from "../drain/run-slice.ts";
 import { Slice } from "../drain/slice.ts";
-import type { RowRange, SweepTarget } from "../drain/sweep/ranges.ts";
-import { startSweep, sweepStateSchema } from "../drain/sweep/state.ts";
+import { linkWitness, withLinks } from "../drain/sweep/leftovers.ts";
+import { onlyRange } from "../drain/sweep/ranges.ts";
+import { startSweep } from "../drain/sweep/state.ts";
 import { Sweep } from "../drain/sweep/sweep.ts";
 import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
-import { candidatesOf } from "./candidates.ts";
 import { refuseOnErrors } from "./check.ts";
 import { childForeignKeys } from "./children-first.ts";
+import { listedRows } from "./listing.ts";
 import { dropStateSchema, PartitionDropper } from "./partitions/drop.ts";
 import { partitionsThatLostRows } from "./partitions/lost-rows.ts";
 import { type Expiry, expiryRequest, findPolicy, isExpired, isStillExpired } from "./policy.ts";
@@ -19,10 +23,11 @@ import type { ListTask, RangeTask, Run, Task, TaskReport, VacuumTask } from "./t
 import { horizonFindings, vacuum } from "./vacuum.ts";
 import { Windows, windowStateSchema } from "./windows.ts";
 
-const stateSchema = z.object({
+const stateSchema = listedStateSchema.partial({ passes: true }).extend({
   format: z.literal(1),
   window: windowStateSchema,
-  sweep: sweepStateSchema,
+  /** For a child table. */
+  isSwept: z.boolean().optional(),
   drop: dropStateSchema.optional(),
   ...headwaySchema.shape,
 });
@@ -32,7 +37,7 @@ type TaskState = z.infer<typeof stateSchema>;
 export function runTask(engine: Engine, run: Run, task: Task, options: SliceOptions = {}): Promise<DrainResult> {
   const state: TaskState = options.state
     ? stateSchema.parse(options.state)
-    : { format: 1, window: {}, sweep: startSweep() };
+    : { format: 1, window: {}, sweep: startSweep(), leftovers: [] };
   const beforeCommit: Observer["beforeCommit"] = async (tx, batch) => {
     const isWanted = findPolicy(engine.config, run.policy).vacuum && !("drop" in task);
     const partitions = isWanted ? await partitionsThatLostRows(tx, slice.schema.graph, batch) : [];
@@ -54,11 +59,10 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
       state.drop ??= { passed: [], waitedMs: 0 };
       return new PartitionDropper(slice, { schema: slice.schema, expiry }, run, state.drop);
     }
-    const target =
-      "key" in task ? childTarget(slice, expiry, run, task) : await expiredTarget(slice, expiry, run, task);
-    if (target) return new Sweep(slice, target, slice.state.sweep);
+    if ("list" in task) return listSweep(slice, expiry, run, task);
+    const sweep = "key" in task ? childSweep(slice, expiry, run, task) : rangeSweep(slice, expiry, run, task);
     // A partition that has been dropped has taken its rows with it.
-    return { step: () => slice.requireCurrentSchema().then(() => true) };
+    return sweep ?? { step: () => slice.requireCurrentSchema().then(() => true) };
   });
 }
 
@@ -80,41 +84,38 @@ async function vacuumStep(
   return findings !== undefined;
 }
 
-async function expiredTarget(
-  slice: Slice<TaskState>,
-  expiry: Expiry,
-  { cutoff }: Run,
-  task: RangeTask | ListTask,
-): Promise<SweepTarget | undefined> {
+/** undefined for a partition that has been dropped. */
+function rangeSweep(slice: Slice<TaskState>, expiry: Expiry, run: Run, task: RangeTask): Stepper | undefined {
+  const { state, schema, engine } = slice;
+  const physical = findSaved(expiry.source, task);
+  if (!physical) return undefined;
   // Rows point at older rows, so going newest first removes the blocking rows before those that they protect.
-  const pass = { expiry, cutoff, newestFirst: task.phase.name === "revisit" };
-  const ranges = candidatesOf(slice.engine.db, pass, task, slice.state.window);
-  const expired =
-    "list" in task && expiry.newest
-      ? await slice.engine.db.readAtLength((tx) => isStillExpired(tx, expiry, cutoff, task.list))
-      : isExpired(ranges instanceof Windows && ranges.includes ? { ...expiry, time: undefined } : expiry, cutoff);
-  return ranges && { source: expiry.source, ranges, guard: { condition: expired, text: expiry.setting } };
+  const range = { ...task, expiry, physical, cutoff: run.cutoff, newestFirst: task.phase.name === "revisit" };
+  const ranges = new Windows(engine.db, range, state.window);
+  const expired = isExpired(ranges.includes ? { ...expiry, time: undefined } : expiry, run.cutoff);
+  const target = { source: expiry.source, ranges, guard: { condition: expired, text: expiry.setting } };
+  return withLinks(slice, state, new Sweep(slice, target, state.sweep, linkWitness(schema.graph, state)));
+}
+
+async function listSweep(slice: Slice<TaskState>, expiry: Expiry, run: Run, task: ListTask): Promise<Stepper> {
+  const { list, phase } = task;
+  const expired = await slice.engine.db.readAtLength((tx) => isStillExpired(tx, expiry, run.cutoff, list));
+  // A task that 0.2 began has no `passes`, and starts its list again.
+  const start = { passes: { ...startPasses(list.rows), pass: phase.pass ?? 0 }, sweep: startSweep() };
+  const state = Object.assign(slice.state, slice.state.passes ? {} : start) as ListedState;
+  return listedSweep(slice, listedRows(expiry, [list], expired), state);
 }
 
 /** A child table from end to end, in physical order. */
-function childTarget(
-  slice: Slice<TaskState>,
-  expiry: Expiry,
-  { cutoff }: Run,
-  task: RangeTask,
-): SweepTarget | undefined {
+function childSweep(slice: Slice<TaskState>, expiry: Expiry, { cutoff }: Run, task: RangeTask): Stepper | undefined {
   const keys = childForeignKeys(slice.schema).filter(({ label }) => label === task.key);
-  const physical = keys[0]?.child.physicalTables.find(({ oid }) => oid === task.leafOid);
+  const physical = keys[0] && findSaved(keys[0].child, task);
   if (!keys[0] || !physical) return undefined;
   const tests = keys.map(
     (key) => sql`(${condition(key.where)} AND EXISTS (SELECT ${parentsOfRow(key, isExpired(expiry, cutoff))}))`,
   );
   const where = sql`(${join(tests, " OR ")})`;
-  const { window } = slice.state;
-  const ranges = {
-    physical,
-    range: async (): Promise<RowRange | undefined> => (window.isDone ? undefined : { where, hasIndex: false }),
-    nextRange: () => Object.assign(window, { isDone: true }),
-  };
-  return { source: keys[0].child, ranges, guard: { condition: where, text: expiry.setting } };
+  const ranges = onlyRange(physical, { where, hasIndex: false }, slice.state);
+  const target = { source: keys[0].child, ranges, guard: { condition: where, text: expiry.setting } };
+  return new Sweep(slice, target, slice.state.sweep);
 }

@@ -1,4 +1,5 @@
-import type { KeyList } from "../drain/lists/key-list.ts";
+import type { KeyList, SavedTable } from "../drain/lists/key-list.ts";
+import type { PassCount } from "../drain/lists/passes.ts";
 import type { BatchReport, Counts } from "../drain/types.ts";
 import type { Finding, Progress } from "../errors.ts";
 
@@ -27,7 +28,7 @@ export interface RunState {
   hasLeftNone?: boolean;
 }
 
-export interface Phase {
+export interface Phase extends Partial<PassCount> {
   /** The position in the policy's list of steps. */
   readonly step: number;
   readonly name: "vacuum" | "drop" | "children" | "expire" | "revisit" | "orphans";
@@ -40,9 +41,8 @@ export interface Phase {
 }
 
 /** One job's share of a phase: the rows of one table whose time lies in (`after`, `upTo`]. */
-export interface RangeTask {
+export interface RangeTask extends SavedTable {
   readonly phase: Phase;
-  readonly leafOid: string;
   readonly after?: string;
   readonly upTo?: string;
   /** For `children`: the key that leads to the expired rows. */

@@ -16,15 +16,11 @@ export const windowStateSchema = z.object({
   /** The far end of the window in hand; null if it runs to the end of the range. */
   end: z.string().nullable().optional(),
   isDone: z.boolean().optional(),
-  /** In place of the others, for a task that has a list. */
-  keysPassed: z.number().optional(),
-  keysInHand: z.number().optional(),
 });
 export type WindowState = z.infer<typeof windowStateSchema>;
 
 export interface Range {
   readonly expiry: Expiry;
-  readonly time: TimeColumn;
   readonly physical: Table;
   readonly cutoff: string;
   readonly after?: string;
@@ -43,16 +39,18 @@ export class Windows implements RowRanges {
   readonly physical: Table;
   readonly includes: Sql | undefined;
   readonly #db: Database;
-  readonly #range: Range;
+  readonly #range: Range & { readonly time: TimeColumn };
   readonly #state: WindowState;
 
   /** Moves `state` on in place. */
   constructor(db: Database, range: Range, state: WindowState) {
+    const { time, setting } = range.expiry;
+    if (!time) throw new Error(`${setting} has no time, so its rows must be listed.`);
     this.physical = range.physical;
     // An index answers a window's bounds, where a guard would work out the expression again, twice for each row.
-    this.includes = range.time.column ? undefined : isCandidate(range.expiry, range.cutoff);
+    this.includes = time.column ? undefined : isCandidate(range.expiry, range.cutoff);
     this.#db = db;
-    this.#range = range;
+    this.#range = { ...range, time };
     this.#state = state;
   }
 

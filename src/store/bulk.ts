@@ -2,8 +2,8 @@ import type { Connection } from "../db/connection.ts";
 import { sqlState } from "../db/errors.ts";
 import { join, sql } from "../db/sql.ts";
 import { type GivenKeys, shareKeys } from "../drain/bulk/choose.ts";
-import type { BulkKeys, KeyPart } from "../drain/bulk/keys.ts";
 import { entryOf } from "../drain/lists/key-list.ts";
+import type { KeyPart, ListedKeys } from "../drain/lists/keys.ts";
 import { keyValues } from "../drain/lists/listed-rows.ts";
 import { DrainError } from "../errors.ts";
 import { and, desc, eq, lte } from "./drizzle.ts";
@@ -11,7 +11,7 @@ import { delayInterval, explainEnqueueError, type RequestOptions } from "./enque
 import { type BulkRequest, drainKeys } from "./schema.ts";
 import type { Store } from "./store.ts";
 
-export function storedKeys(store: Store, id: bigint, { columns, matchedRows }: BulkRequest): BulkKeys {
+export function storedKeys(store: Store, id: bigint, { columns, matchedRows }: BulkRequest): ListedKeys {
   return {
     count: matchedRows,
     async partAt(position: number): Promise<KeyPart> {

@@ -228,15 +228,19 @@ test("a worker sweeps a partition that was attached after it read the catalog", 
   expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.jobs": 1 } });
 });
 
-test("a run revisits rows that a pass has missed, and fails if they are missed again", async () => {
+test("a run revisits rows that a pass has missed, and fails if they are missed twice more", async () => {
   const engine = engineFor(await createDatabase(jobs()));
   const state = await startRun(engine, "old");
   const first = { ...addUp(), phase: { step: 1, name: "expire" } } as const;
   const next = await nextPhase(engine, state, [first]);
-  expect(next?.phase).toEqual({ step: 1, name: "revisit", rowsLeft: 51 });
+  expect(next?.phase).toMatchObject({ step: 1, name: "revisit", rowsLeft: 51 });
 
   const second = { ...addUp(), phase: next?.phase ?? first.phase };
-  await expect(nextPhase(engine, state, [first, second])).rejects.toMatchObject({ kind: "failed", code: "rows_left" });
+  const third = { ...addUp(), phase: (await nextPhase(engine, state, [first, second])).phase };
+  await expect(nextPhase(engine, state, [first, second, third])).rejects.toMatchObject({
+    kind: "failed",
+    code: "rows_left",
+  });
   const allSkipped = { ...second, skippedByKey: { "public.holds.job_id": 51 } };
   expect(await nextPhase(engine, state, [first, allSkipped])).toBeUndefined();
 });

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { dryRun } from "../../src/retention/dry-run.ts";
 import { createDatabase } from "../support/database.ts";
-import { below, expectRefusal } from "../support/twin.ts";
+import { below, expectRefusal, trigger } from "../support/twin.ts";
 import { DELETE_EXPIRED, engineFor, expectRunLike, expire, jobs, type Policy } from "./support.ts";
 
 /** Every step is old but 0. Job 50 still runs, 999 never existed, and step -1 belongs to no job. */
@@ -91,4 +91,31 @@ test("maxRows stops a sweep that a cascade takes past it", async () => {
   expect((await dryRun(engineFor(db, policy), "old")).findings).toMatchObject([{ code: "too_many_rows" }]);
   await expect(expire(db, policy)).rejects.toMatchObject({ code: "too_many_rows" });
   expect(await db.count("steps")).toBeGreaterThanOrEqual(73);
+});
+
+const HISTORY = `
+  ${jobs(40)} CREATE TABLE history (job_id int); CREATE INDEX ON history (job_id);
+  INSERT INTO history SELECT id FROM jobs UNION ALL SELECT 30 FROM generate_series(1, 50);`;
+const links = [{ from: "history.job_id", to: "jobs.id" }];
+
+test("the rows that a DELETE trigger links to light and heavy expired rows go too", async () => {
+  const copy = trigger("copy", "AFTER DELETE ON jobs", "INSERT INTO history VALUES (OLD.id); RETURN NULL");
+  const db = await createDatabase(HISTORY + copy);
+  await expire(db, {}, { links, allowTriggers: ["jobs.copy"] });
+  expect([await db.count("jobs"), await db.count("history")]).toEqual([9, 9]);
+});
+
+test("so do those that the application links as a batch commits, although the run is stopped then", async () => {
+  const db = await createDatabase(HISTORY);
+  const stop = new AbortController();
+  const beforeCommit = async (tx, { deletedByTable }) => {
+    if (!deletedByTable["public.jobs"]) return;
+    const { rows } = await tx.query("SELECT array_agg(id) AS kept FROM jobs");
+    await db.query("INSERT INTO history SELECT id FROM jobs WHERE id <> ALL ($1)", [rows[0].kept]);
+    stop.abort();
+  };
+  const run = expire(db, {}, { links }, { signal: stop.signal, observer: { beforeCommit } });
+  await expect(run).rejects.toMatchObject({ code: "interrupted" });
+  expect(await db.count("jobs")).toBeLessThan(40);
+  expect(await db.count("history", "job_id NOT IN (SELECT id FROM jobs)")).toBe(0);
 });

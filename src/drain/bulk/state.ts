@@ -2,20 +2,13 @@ import { z } from "zod";
 import type { Table } from "../../catalog/types.ts";
 import { describeRow } from "../../rows/row.ts";
 import { headwaySchema } from "../headway.ts";
-import { leftoverSchema } from "../sweep/leftovers.ts";
-import { startSweep, sweepStateSchema } from "../sweep/state.ts";
+import { listedStateSchema } from "../lists/listed-sweep.ts";
+import { startPasses } from "../lists/passes.ts";
+import { startSweep } from "../sweep/state.ts";
 import type { SavedState } from "../types.ts";
-import { passesSchema, startPasses } from "./passes.ts";
 
-const tableSchema = z.object({ oid: z.string(), label: z.string() });
-const stateSchema = z.object({
+const stateSchema = listedStateSchema.extend({
   format: z.literal(1),
-  passes: passesSchema,
-  /** The keys in hand, and the physical tables that are still to be swept for them. `sweep` is at the first. */
-  range: z.object({ end: z.number(), tables: z.array(tableSchema), isSwept: z.boolean() }).optional(),
-  sweep: sweepStateSchema,
-  /** The links of the range's rows, to sweep once those have gone. */
-  leftovers: z.array(leftoverSchema),
   isDone: z.boolean().optional(),
   /** Whoever keeps the state adds this after a pause or a failure. */
   hasStoodStill: z.boolean().optional(),

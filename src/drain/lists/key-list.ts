@@ -1,15 +1,36 @@
 import { deflateRawSync, inflateRawSync } from "node:zlib";
-import type { Column, Table } from "../../catalog/types.ts";
+import type { Column, Source, Table } from "../../catalog/types.ts";
 import { type DrainError, failure } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { CTID } from "../../rows/row.ts";
 
-/** Some rows of one table by their keys: one task's worth. It knows nothing of why they are listed. */
-export interface KeyList {
+/** A physical table, as stored work names it. Its name outlives a dump and restore, and its oid a rename. */
+export interface SavedTable {
   readonly leafOid: string;
+  /** As SQL. 0.2 did not save it. */
+  readonly leafName?: string;
+}
+
+export function savedTable({ oid, sqlName }: Table): SavedTable {
+  return { leafOid: oid, leafName: sqlName };
+}
+
+/** The name comes first, since a restore can give the oid to another partition. */
+export function findSaved({ physicalTables }: Source, { leafOid, leafName }: Partial<SavedTable>): Table | undefined {
+  return (
+    physicalTables.find(({ sqlName }) => sqlName === leafName) ?? physicalTables.find(({ oid }) => oid === leafOid)
+  );
+}
+
+/** What some keys are of. Keys that someone gave have no physical table. */
+export interface Heading extends Partial<SavedTable> {
   readonly columns: readonly string[];
   /** Where rows go by ctid: the table's file, which a rewrite replaces. */
   readonly filenode?: string;
+}
+
+/** Some rows of one table by their keys: one task's worth. It knows nothing of why they are listed. */
+export interface KeyList extends Heading {
   readonly rows: number;
   /** `keysOf`, deflated. It is held outside the heap, and stored as base64. */
   readonly keys: Buffer | string;
@@ -26,8 +47,6 @@ export function packed(list: KeyList): KeyList {
   return { ...list, keys: Object.assign(bytes, { toJSON: () => bytes.toString("base64") }) };
 }
 
-export type Heading = Omit<KeyList, "rows" | "keys">;
-
 interface OpenList {
   readonly heading: Heading;
   /** The start of the array's text. As strings, keys would live long enough to make the heap grow by several times their size. */
@@ -36,7 +55,7 @@ interface OpenList {
   rows: number;
 }
 
-/** Each statement on some of a list's rows carries all its keys. */
+/** Also the most keys in one range of a sweep, whose statements carry them all. */
 export const USUAL_LIST_ROWS = 10_000;
 /** So many of the longest keys still fit a list. */
 const KEYS_AT_ONCE = 100;
@@ -108,9 +127,9 @@ export class ListWriter {
   }
 
   #close({ heading, parts, bytes, rows }: OpenList): void {
-    const { leafOid, columns, filenode } = heading;
+    const { leafOid, leafName, columns, filenode } = heading;
     const keys = deflateRawSync(Buffer.concat([...parts, Buffer.from("}")]), { level: 3 });
-    this.#lists.push(packed({ leafOid, columns, filenode, rows, keys }));
+    this.#lists.push(packed({ leafOid, leafName, columns, filenode, rows, keys }));
     this.#open.delete(idOf(heading));
     this.#openBytes -= bytes;
     this.#rows += rows;
@@ -118,7 +137,7 @@ export class ListWriter {
   }
 }
 
-function idOf({ leafOid, filenode }: Heading): string {
+function idOf({ leafOid = "", filenode }: Heading): string {
   return filenode ? `${leafOid} by ctid` : leafOid;
 }
 

@@ -6,7 +6,7 @@ import type { Column, Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import { CTID, identityOf } from "../../rows/row.ts";
-import { type Heading, type KeyList, ListWriter, tableChanged, VERSION } from "./key-list.ts";
+import { type Heading, type KeyList, ListWriter, savedTable, tableChanged, VERSION } from "./key-list.ts";
 import { comparableText } from "./listed-rows.ts";
 
 const FETCH_ROWS = 2_000;
@@ -79,7 +79,7 @@ function layoutOf({ source, keyOf = bestKey }: Listing): { outputs: string[]; he
     const hasKey = key.every(({ name }) => findColumn(source.table, name));
     const keys = !hasKey ? [VERSION] : key.every(({ notNull }) => notNull) ? [key] : [key, VERSION];
     const ways = keys.map((each) => ({
-      leafOid: physical.oid,
+      ...savedTable(physical),
       columns: each.map(({ name }) => name),
       filenode: each === VERSION ? physical.filenode : undefined,
       at: outputFor(each),

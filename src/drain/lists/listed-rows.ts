@@ -1,112 +1,56 @@
 import { equalsAny, equalsText, isScalar } from "../../catalog/expressions.ts";
 import { uniqueKeys } from "../../catalog/indexes.ts";
 import type { Column, Source, Table } from "../../catalog/types.ts";
-import type { Connection } from "../../db/connection.ts";
 import { exactValue } from "../../db/exact-text.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
-import { fromSelection, type Selection } from "../../rows/select.ts";
-import type { RowRange, RowRanges } from "../sweep/ranges.ts";
-import { entryOf, type Heading, type KeyList, keysOf, tableChanged, VERSION } from "./key-list.ts";
-
-export interface ListState {
-  /** How many of the list's keys have been offered. */
-  keysPassed?: number;
-  /** How many the range in hand has. */
-  keysInHand?: number;
-}
-
-/** Offers the rows of a list to a sweep, a chunk's worth at a time. */
-export class ListedRows implements RowRanges {
-  readonly physical: Table;
-  readonly includes: Sql;
-  readonly #list: KeyList;
-  readonly #keys: Keys;
-  readonly #state: ListState;
-  readonly #backwards: boolean;
-
-  /** Moves `state` on in place. */
-  constructor(physical: Table, list: KeyList, state: ListState, backwards: boolean) {
-    this.physical = physical;
-    this.#list = list;
-    this.#keys = keysIn(physical, list);
-    this.#state = state;
-    this.#backwards = backwards;
-    this.includes = isListed(this.#keys);
-  }
-
-  async range(chunkRows: number): Promise<RowRange | undefined> {
-    const { keysPassed = 0 } = this.#state;
-    const left = this.#list.rows - keysPassed;
-    if (left <= 0) return undefined;
-    this.#state.keysInHand ??= chunkRows;
-    const rows = Math.min(this.#state.keysInHand, left);
-    const first = 1 + (this.#backwards ? left - rows : keysPassed);
-    return { where: atKeys({ ...this.#keys, slice: [first, first + rows - 1] }), hasIndex: true, rows };
-  }
-
-  nextRange(): void {
-    const { keysPassed = 0, keysInHand = 0 } = this.#state;
-    Object.assign(this.#state, { keysPassed: keysPassed + keysInHand, keysInHand: undefined });
-  }
-}
+import { fromSelection } from "../../rows/select.ts";
+import { findSaved, type Heading, tableChanged, VERSION } from "./key-list.ts";
 
 /** Keys, for statements on their table. */
 export interface Keys {
+  readonly source: Source;
+  /** Absent if their rows can be in any physical table. */
+  readonly physical?: Table;
+  /** Their partition has been dropped, and has taken its rows with it. */
+  readonly isDropped?: boolean;
   readonly columns: readonly Column[];
   readonly filenode?: string;
   /** As `keysOf` gives it. */
   readonly text: string;
-  /** The first and last that count, from 1. */
-  readonly slice?: readonly [number, number];
 }
 
-export function keysIn(physical: Table, list: KeyList): Keys {
-  return keysOn(physical, list, keysOf(list));
+/** Works out where the rows of some keys are now. Throws if they may be where the keys no longer find them. */
+export function locateKeys(source: Source, heading: Heading, text: string): Keys {
+  const { table, physicalTables } = source;
+  const { leafOid, leafName, filenode } = heading;
+  const physical = findSaved(source, heading);
+  const [first, second] = physicalTables;
+  // A key that someone gave, or that is unique in the whole table, finds its row whatever has become of its partition.
+  const isTableWide = !filenode && (!leafOid || !second || table.kind === "partitioned");
+  const wholeKey = isTableWide && !(physical && leafName) && keyOf(table, heading);
+  if (wholeKey) return { source, physical: second ? undefined : first, columns: wholeKey, text };
+
+  if (!physical && leafName && leafName !== table.sqlName && (second || table.kind === "partitioned"))
+    return { source, isDropped: true, columns: [], text };
+  const columns = physical && keyOf(physical, heading);
+  if (!columns) throw tableChanged(table);
+  return { source, physical, columns, filenode, text };
 }
 
-/** Throws if the table no longer has the key that they are listed by. */
-export function keysOn(table: Table, { columns, filenode }: Omit<Heading, "leafOid">, text: string): Keys {
-  const isIt = (key: Column[]): boolean =>
-    key.length === columns.length && key.every(({ name }) => columns.includes(name));
-  const key = filenode ? VERSION : uniqueKeys(table).find(isIt);
-  if (!key) throw tableChanged(table);
-  return {
-    columns: key.toSorted((one, other) => columns.indexOf(one.name) - columns.indexOf(other.name)),
-    filenode,
-    text,
-  };
+/** undefined if the table no longer has that key, or that file. */
+function keyOf(table: Table, { columns, filenode }: Heading): readonly Column[] | undefined {
+  if (filenode) return filenode === table.filenode ? VERSION : undefined;
+  return uniqueKeys(table)
+    .find((key) => key.length === columns.length && key.every(({ name }) => columns.includes(name)))
+    ?.toSorted((one, other) => columns.indexOf(one.name) - columns.indexOf(other.name));
 }
 
-/** undefined for a partition that has been dropped, and has taken its rows with it. Throws if they may be elsewhere. */
-export async function listedTable(tx: Connection, source: Source, heading: Heading): Promise<Table | undefined> {
-  const { leafOid, filenode } = heading;
-  const physical = source.physicalTables.find(({ oid }) => oid === leafOid);
-  if (!physical && (source.table.kind === "partitioned" || source.physicalTables.length > 1)) return undefined;
-  if (!physical || (filenode && filenode !== (await tx.value(sql`SELECT pg_relation_filenode(${leafOid}::oid)`))))
-    throw tableChanged(source.table);
-  return physical;
-}
-
-/** Those of a list's keys whose rows meet `where`, in the list's order, each with the id of its `Row`. */
-export async function keysWhere(
-  tx: Connection,
-  source: Source,
-  list: KeyList,
-  where: Sql,
-): Promise<{ entry: string; id: string }[]> {
-  const physical = await listedTable(tx, source, list);
-  if (!physical) return [];
-  const keys = keysIn(physical, list);
-  const found = await tx.rows(lookUp(keys, { source, physical, where }, [raw("ctid"), ...keyValues(keys)]));
-  return found.splice(0).map(([, ctid, ...key]) => ({ entry: entryOf(key), id: physical.oid + ctid }));
-}
-
-/** A query for the rows that have these keys, in the keys' order: each key's position from 1, and then `outputs`. */
-export function lookUp(keys: Keys, rows: Selection, outputs: Sql[] = []): Sql {
+/** A query for the keys whose rows meet `where`, in their order: each key's position from 1, and then `outputs`. */
+export function lookUp(keys: Keys, where: Sql, outputs: Sql[]): Sql {
   return sql`
     SELECT pgdrain_position, pgdrain_found.* FROM ${asTable(keys)}, LATERAL (
-      SELECT ${join(outputs, ", ")} FROM ${fromSelection(rows)}
-      WHERE ${hasKey(keys.columns)} AND (${rows.where}) IS TRUE OFFSET 0) pgdrain_found
+      SELECT ${join(outputs, ", ")} FROM ${fromSelection({ ...keys, where })}
+      WHERE ${hasKey(keys.columns)} AND (${where}) IS TRUE OFFSET 0) pgdrain_found
     ORDER BY pgdrain_position`;
 }
 
@@ -151,6 +95,6 @@ function asTable(keys: Keys): Sql {
   return sql`unnest(${join(arrays, ", ")}) WITH ORDINALITY pgdrain_listed (${join(keyValues(keys), ", ")}, pgdrain_position)`;
 }
 
-function asArray({ text, slice }: Keys, column: number, type = "text"): Sql {
-  return sql`((${text}::${raw(type)}[])${raw(`[${slice?.join(":") ?? ":"}][${column + 1}:${column + 1}]`)})`;
+function asArray({ text }: Keys, column: number, type = "text"): Sql {
+  return sql`((${text}::${raw(type)}[])${raw(`[:][${column + 1}:${column + 1}]`)})`;
 }

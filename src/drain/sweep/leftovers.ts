@@ -5,17 +5,18 @@ import { isIndexed } from "../../catalog/indexes.ts";
 import { overlaps } from "../../catalog/tables.ts";
 import type { ForeignKey } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
-import { type Sql, sql } from "../../db/sql.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
+import { hasValues } from "../../rows/row.ts";
 import { fromSelection, type Selection } from "../../rows/select.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { detachRows } from "./detach.ts";
 import { onlyRange } from "./ranges.ts";
 import { startSweep, sweepStateSchema } from "./state.ts";
-import { Sweep } from "./sweep.ts";
+import { Sweep, type Witness } from "./sweep.ts";
 
-// No foreign key stops the application from linking a new row to the parent while its last batch commits,
-// so the parent's links are swept once more after it has gone.
+// No foreign key stops a DELETE trigger, or the application, from linking a new row to a root while its last batch
+// commits. So a root's links are swept once more after it has gone.
 
 const valuesSchema = z.array(z.string().nullable());
 const sweptSchema = z.object({ link: z.string(), leafOid: z.string(), isSwept: z.boolean(), sweep: sweepStateSchema });
@@ -126,4 +127,47 @@ async function replace(slice: Slice, leftovers: Leftover[], present: readonly Le
   const listed = new Set(leftovers.map(idOf));
   leftovers.push(...present.filter((leftover) => !listed.has(idOf(leftover))));
   return true;
+}
+
+export const linkedStateSchema = z.object({ sweep: sweepStateSchema, leftovers: z.array(leftoverSchema).default([]) });
+export type LinkedState = z.infer<typeof linkedStateSchema>;
+
+/** Work in the foreground may never go on from its state, so a slice that is over still gives the links this long. */
+const GRACE_MS = 1_000;
+
+/** For a sweep of the graph's own table: notes the links of each batch's rows. */
+export function linkWitness(graph: Graph, state: LinkedState): Witness {
+  return {
+    before: (roots) => leftoverQueries(graph, roots),
+    staying: () => raw("SELECT"),
+    note({ before = [] }): void {
+      state.leftovers = planLeftovers(graph, before, state.leftovers);
+    },
+  };
+}
+
+/** Steps work whose sweep has a `linkWitness`, and sweeps what that has noted before it goes on. Moves `state` on in place. */
+export function withLinks(slice: Slice, state: LinkedState, work: Stepper): Stepper {
+  const { graph } = slice.schema;
+  const areDue = (): boolean => state.leftovers.length > 0 && !state.sweep.single;
+  let foreseen: LinkedState["sweep"]["single"];
+  let links: Stepper | undefined;
+  return {
+    async step(): Promise<boolean> {
+      const { single } = state.sweep;
+      if (single && single !== foreseen) {
+        const row = { source: graph.root, where: hasValues(graph.root.table, single.values) };
+        state.leftovers = await foreseeLeftovers(slice.engine.db, graph, row, state.leftovers);
+        foreseen = single;
+      }
+      const isDone = !areDue() && (await work.step());
+      for (const end = performance.now() + GRACE_MS; areDue() && performance.now() < end; ) {
+        links ??= leftoverSweep(slice, state.leftovers);
+        if (!(await links.step())) continue;
+        state.leftovers.shift();
+        links = undefined;
+      }
+      return isDone && state.leftovers.length === 0;
+    },
+  };
 }

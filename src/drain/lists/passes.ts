@@ -1,10 +1,9 @@
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import { z } from "zod";
-import { total } from "../counts.ts";
 
-// A job goes over its keys until none is open, or a pass frees none: one listed row can protect another.
-// The first pass takes a batch's worth at a time. Later ones take turns: a wide one, in which rows that protect each
-// other meet, and one backwards, since rows mostly point at older rows.
+// A sweep goes over its rows until none is left, or a pass frees none: one of them can protect another.
+// Over listed keys, the first pass takes a batch's worth at a time. Later ones take turns: a wide one, in which rows
+// that protect each other meet, and one backwards, since rows mostly point at older rows.
 
 export const passesSchema = z.object({
   /** A bit for each key whose row has gone, deflated. A row that takes such a key later is a new one, and stays. */
@@ -13,7 +12,7 @@ export const passesSchema = z.object({
   pass: z.number(),
   /** How many keys were open when this pass began. */
   openAtStart: z.number(),
-  /** How many of the job's keys this pass has behind it. */
+  /** How many of the keys this pass has behind it. */
   passed: z.number(),
   skippedByKey: z.record(z.string(), z.number()),
   /** Passes that freed no row, and left some without a reason. */
@@ -22,6 +21,16 @@ export const passesSchema = z.object({
   unmatched: z.number().optional(),
 });
 export type Passes = z.infer<typeof passesSchema>;
+
+export type PassCount = Pick<Passes, "pass" | "idlePasses">;
+
+export interface PassResult {
+  readonly left: number;
+  /** How many of those were left for a reason. */
+  readonly skipped: number;
+  /** It freed no row, although rows that protect each other could meet in it. */
+  readonly isIdle: boolean;
+}
 
 const MOST_IDLE_PASSES = 3;
 
@@ -41,29 +50,28 @@ export function openKeys({ closed }: Passes): (position: number) => boolean {
   return (position) => !isSet(bits, position);
 }
 
-export function closeKeys(passes: Passes, positions: readonly number[]): void {
-  if (positions.length === 0) return;
+export function closeKeys(passes: Passes, keys: readonly { position: number }[]): void {
+  if (keys.length === 0) return;
   const bits = unpack(passes.closed);
-  for (const position of positions) {
+  for (const { position } of keys) {
     if (!isSet(bits, position)) passes.open--;
     bits[position >> 3] = (bits[position >> 3] as number) | (1 << (position & 7));
   }
   passes.closed = pack(bits);
 }
 
-export const isWide = ({ pass }: Passes): boolean => pass % 2 === 1;
-export const isBackwards = (passes: Passes): boolean => passes.pass > 0 && !isWide(passes);
+export const isWide = ({ pass }: PassCount): boolean => pass % 2 === 1;
+export const isBackwards = (passes: PassCount): boolean => passes.pass > 0 && !isWide(passes);
 
-/** Starts the next pass. If none could help, it gives the rows that stay instead, by cause. */
-export function endPass(passes: Passes): Record<string, number> | undefined {
-  const { open, openAtStart, pass, skippedByKey } = passes;
-  if (open === 0) return {};
-  if (isWide(passes) && open === openAtStart) {
-    // An update can move a row out of a pass's way.
-    const unexplained = open - total(skippedByKey);
-    if (unexplained <= 0) return skippedByKey;
-    if (++passes.idlePasses >= MOST_IDLE_PASSES) return { ...skippedByKey, rows_left: unexplained };
-  }
-  Object.assign(passes, { pass: pass + 1, openAtStart: open, passed: 0, skippedByKey: {} });
-  return undefined;
+/** Whether a further pass could help, and if so counts it. Bulk jobs, policies and their dry runs all ask this. */
+export function repeats(count: PassCount, { left, skipped, isIdle }: PassResult): boolean {
+  if (left === 0) return false;
+  // An update can move a row out of a pass's way, so one that is left without a reason gets further tries.
+  if (isIdle && (left <= skipped || ++count.idlePasses >= MOST_IDLE_PASSES)) return false;
+  count.pass++;
+  return true;
+}
+
+export function startPass(passes: Passes): void {
+  Object.assign(passes, { openAtStart: passes.open, passed: 0, skippedByKey: {} });
 }

@@ -1,0 +1,103 @@
+import { z } from "zod";
+import type { Database } from "../../db/database.ts";
+import type { CtidSet } from "../../rows/ctid-set.ts";
+import { chunkSize, START_PACE } from "../../rows/pace.ts";
+import { byTable } from "../../rows/row.ts";
+import { addTallies } from "../counts.ts";
+import type { Stepper } from "../run-slice.ts";
+import type { Slice } from "../slice.ts";
+import { linkedStateSchema, linkWitness, withLinks } from "../sweep/leftovers.ts";
+import type { SweepTarget } from "../sweep/ranges.ts";
+import { startSweep } from "../sweep/state.ts";
+import { Sweep } from "../sweep/sweep.ts";
+import { USUAL_LIST_ROWS } from "./key-list.ts";
+import { type KeyRange, KeyRanges, type Listed } from "./key-range.ts";
+import { closeKeys, isWide, passesSchema } from "./passes.ts";
+
+const tableSchema = z.object({ oid: z.string(), label: z.string() });
+export const listedStateSchema = linkedStateSchema.extend({
+  passes: passesSchema,
+  /** The keys in hand, and the physical tables that are still to be swept for them. `sweep` is at the first. */
+  range: z.object({ end: z.number(), tables: z.array(tableSchema), isSwept: z.boolean() }).optional(),
+});
+export type ListedState = z.infer<typeof listedStateSchema>;
+
+/**
+ * One pass over the open keys, for a sweep or its dry run: range by range, and in each table by table. It gives what
+ * to sweep next, and nothing between two ranges. `gone` has the rows that a dry run would have deleted.
+ */
+export async function* passOver(
+  db: Database,
+  listed: Listed,
+  state: ListedState,
+  rangeSize: () => number,
+  gone?: CtidSet,
+): AsyncGenerator<{ range: KeyRange; target: SweepTarget } | undefined> {
+  const { passes } = state;
+  const ranges = new KeyRanges(listed);
+  for (;;) {
+    const size = state.range || isWide(passes) ? USUAL_LIST_ROWS : Math.min(rangeSize(), USUAL_LIST_ROWS);
+    const range = await ranges.next(passes, size, state.range?.end);
+    if (!state.range) {
+      if (!range) return;
+      const found = range.onlyTable ? [] : await db.readAtLength((tx) => range.find(tx, passes));
+      const tables = range.onlyTable ? [range.onlyTable] : [...byTable(found).keys()];
+      state.range = { end: range.end, tables: tables.map(({ oid, label }) => ({ oid, label })), isSwept: false };
+    }
+
+    const inHand = state.range;
+    while (inHand.tables[0]) {
+      // The keys of a table that has been restored under another oid stay open, for the next pass.
+      const physical = listed.source.physicalTables.find(({ oid }) => oid === inHand.tables[0]?.oid);
+      if (range && physical) yield { range, target: range.target(physical, passes, inHand) };
+      inHand.tables.shift();
+      inHand.isSwept = false;
+      state.sweep = { ...startSweep(), pace: state.sweep.pace, guarded: state.sweep.guarded };
+    }
+
+    // Batches have closed the keys of the rows that went, so mostly there is nothing to look for.
+    const rest = await ranges.next(passes, USUAL_LIST_ROWS, inHand.end);
+    const staying = rest ? await db.readAtLength((tx) => rest.find(tx, passes)) : [];
+    if (gone)
+      closeKeys(
+        passes,
+        staying.filter((row) => gone.has(row)),
+      );
+    const guarded = staying.filter((row) => !row.isAllowed && !gone?.has(row)).length;
+    if (guarded > 0) passes.skippedByKey = addTallies(passes.skippedByKey, { guard_fails: guarded });
+    passes.passed = inHand.end;
+    state.range = undefined;
+    yield undefined;
+  }
+}
+
+/** Sweeps the rows of one pass. Each batch closes the keys of the rows that it takes. Moves `state` on in place. */
+export function listedSweep(slice: Slice, listed: Listed, state: ListedState): Stepper {
+  const rangeSize = (): number => chunkSize(state.sweep.pace ?? START_PACE, slice.chunkRows);
+  const turns = passOver(slice.engine.db, listed, state, rangeSize);
+  const links = linkWitness(slice.schema.graph, state);
+  const sweepOf = (range: KeyRange, target: SweepTarget): Stepper =>
+    new Sweep(slice, target, state.sweep, {
+      ...links,
+      rows: range.onlyTable && range.size,
+      staying: (where) => range.rowsQuery(where),
+      note(seen): void {
+        links.note(seen);
+        if (seen.staying) range.keepFound(state.passes, seen.staying);
+        state.passes.skippedByKey = addTallies(state.passes.skippedByKey, seen.skippedByKey ?? {});
+      },
+    });
+
+  let sweep: Stepper | undefined;
+  return withLinks(slice, state, {
+    async step(): Promise<boolean> {
+      if (!sweep) {
+        const turn = await turns.next();
+        if (turn.done) return true;
+        sweep = turn.value && sweepOf(turn.value.range, turn.value.target);
+      }
+      if (await sweep?.step()) sweep = undefined;
+      return false;
+    },
+  });
+}
