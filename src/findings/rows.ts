@@ -91,6 +91,13 @@ export const ROW_FINDINGS = {
       problem: `Rows of ${facts.child} can go only with the row of ${facts.parent} above them (${facts.cause}), and one has more than a batch of ${facts.batchSize}.`,
     }),
   ),
+  cascade_only_blocks: error(
+    "Rows that go only by cascade, and hold up others",
+    "Let the trigger pass a direct DELETE, or delete those rows first in a way that it allows.",
+    ({ child, cause, foreignKey }: { child: string; cause: string; foreignKey?: string }) => ({
+      problem: `Rows of ${child} can go only with the row above them (${cause}), and ${foreignKey ? `${foreignKey} needs them, or rows below them, to go earlier` : "their table is in a cycle of cascades"}.`,
+    }),
+  ),
   read_only: warning(
     "A read-only connection, on which nothing is rehearsed",
     "A drain rehearses its changes before it deletes anything.",

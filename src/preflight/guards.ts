@@ -1,15 +1,29 @@
 import { z } from "zod";
+import { canBlock } from "../catalog/foreign-keys.ts";
+import type { Graph } from "../catalog/graph.ts";
 import type { Schema } from "../catalog/load.ts";
 import { deleteTriggers, hasDeleteTriggers } from "../catalog/tables.ts";
-import type { ForeignKey, Source, Table } from "../catalog/types.ts";
+import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { atCtids, filterSet, keyInSet, type RowKey, type RowSet, rowKeySchema, sameRow } from "../rows/row.ts";
+import type { Found } from "../rows/level-query.ts";
+import {
+  atCtids,
+  filterSet,
+  keyInSet,
+  type Row,
+  type RowKey,
+  type RowSet,
+  rowKeySchema,
+  rowsOf,
+  sameRow,
+} from "../rows/row.ts";
 import { inTable, rowByKey } from "../rows/select.ts";
 import { Walk } from "../rows/walk.ts";
 import { missingTemp } from "./grants.ts";
-import { firesTriggers, goesByCascade, rehearseDelete } from "./rehearse-delete.ts";
+import { firesTriggers, goesByCascade, halves, rehearseDelete } from "./rehearse-delete.ts";
+import { rehearseUpdate } from "./rehearse-update.ts";
 
 /** A row whose direct DELETE a trigger rejects. `via` is the id of the foreign key that led to it. */
 const objectionSchema = z.object({
@@ -30,10 +44,8 @@ export const guardsSchema = z.object({
   /** The tables with rows that go only by cascade, and how many rows wait with those. */
   guarded: z.array(z.string()).default([]),
   waitingRows: z.number().default(0),
-  /** Those of them with so many that all their rows are to wait. */
+  /** The same tables, once there are so many of those rows that all their rows are to wait. */
   cascadeOnly: z.array(z.string()).default([]),
-  /** The ids of the foreign keys by which rows with DELETE triggers protect doomed ones. */
-  protecting: z.array(z.string()).default([]),
   /** Row versions that no trigger vetoes. */
   released: z.array(z.string()).default([]),
 });
@@ -50,13 +62,10 @@ function mayRejectRow(physical: Table): boolean {
   return deleteTriggers([physical, ...physical.partitionOf]).some((trigger) => trigger.mayRejectRow);
 }
 
-function halves(set: RowSet): RowSet[] {
-  const first = new Set(set.ctids.slice(0, set.ctids.length >> 1));
-  return [true, false].map((side) => filterSet(set, (ctid) => first.has(ctid) === side));
-}
-
-function include(list: string[], item: string): void {
-  if (!list.includes(item)) list.push(item);
+/** The tables whose rows may have to wait for a cascade: the `guarded` ones, and all below them. */
+export function waitingTables(graph: Graph, guarded: readonly string[] = []): Set<Table> {
+  const tops = [...graph.doomed].filter(({ label }) => guarded.includes(label));
+  return new Set(tops.flatMap((top) => [...graph.below(top).doomed]));
 }
 
 /**
@@ -82,31 +91,27 @@ export class Guards {
     role === "cascade" && this.#state.cascadeOnly.includes(child.table.label);
 
   /** For doomed rows that `foreignKey` has led to. One stands for all, unless a trigger objects to it or could tell them apart. */
-  async rehearse(tx: Connection, foreignKey: ForeignKey, set: RowSet): Promise<void> {
+  async rehearse(tx: Connection, roots: readonly Row[], foreignKey: ForeignKey, set: RowSet): Promise<void> {
     const { table, ctids } = set;
     if (ctids.length === 0 || !hasDeleteTriggers(table) || !this.wantsRowsOf(foreignKey)) return;
     const isSuspect = (physical: Table): boolean => mayRejectRow(physical) || this.#messageFor(table.label) !== "";
-    if (!isSuspect(table))
-      await this.#findObjections(
-        tx,
-        foreignKey.id,
-        filterSet(set, (ctid) => ctid === ctids[0]),
-      );
-    if (isSuspect(table)) await this.#findObjections(tx, foreignKey.id, set);
+    const first = filterSet(set, (ctid) => ctid === ctids[0]);
+    if (!isSuspect(table)) await this.#findObjections(tx, roots, foreignKey.id, first);
+    if (isSuspect(table)) await this.#findObjections(tx, roots, foreignKey.id, set);
     if (!foreignKey.child.physicalTables.some(isSuspect) || this.#hasMany(table.label))
       this.#state.rehearsed.push(table.label);
   }
 
   /** Rehearses the rows in halves, until they are light or one is to blame. */
-  async #findObjections(tx: Connection, via: string, set: RowSet): Promise<void> {
+  async #findObjections(tx: Connection, roots: readonly Row[], via: string, set: RowSet): Promise<void> {
     const state = this.#state;
     const table = set.table.label;
-    if (this.#hasMany(table)) return;
-    const outcome = await rehearseDelete(tx, this.#schema, set);
-    if (outcome === "split") for (const half of halves(set)) await this.#findObjections(tx, via, half);
-    else if ("released" in outcome) state.released = [...state.released, ...outcome.released].slice(0, MOST_RELEASED);
-    else if (!state.objections.some(({ row }) => sameRow(row, keyInSet(set, 0))))
-      state.objections.push({ ...outcome, table, via, row: keyInSet(set, 0) });
+    if (set.ctids.length === 0 || this.#hasMany(table)) return;
+    const { objection, released = [], again = [] } = await rehearseDelete(tx, this.#schema, roots, set);
+    state.released = [...state.released, ...released].slice(0, MOST_RELEASED);
+    if (objection && !state.objections.some(({ row }) => sameRow(row, keyInSet(set, 0))))
+      state.objections.push({ ...objection, table, via, row: keyInSet(set, 0) });
+    for (const part of again) await this.#findObjections(tx, roots, via, part);
   }
 
   #hasMany(table: string): boolean {
@@ -137,41 +142,38 @@ export class Guards {
     if (isCured) return undefined;
     const rejected = finding("delete_rejected", { cause: message });
     // The server's cascade does not follow a link.
-    if (graph.foreignKeysFrom(rows.physical).some(isConfiguredCascade)) return rejected;
+    if (graph.foreignKeysFrom(rows.physical).some(({ role, origin }) => role === "cascade" && origin !== "server"))
+      return rejected;
     const denied = await db.read(missingTemp);
     if (denied) return denied;
     if (!(await goesByCascade(db, graph, row, via, isBefore))) return isCured === false ? rejected : undefined;
+    if (graph.isInCycle(rows.physical)) return finding("cascade_only_blocks", { child: table, cause: message });
 
     const weight = await db.read(async (tx) => {
       const walk = new Walk(tx, graph, { limit: batchSize }).start([{ rows }]);
       return walk.toEnd().then(() => walk.size);
     });
     state.waitingRows += weight;
-    include(state.guarded, table);
-    if (this.#hasMany(table) || state.waitingRows >= batchSize) include(state.cascadeOnly, table);
+    if (!state.guarded.includes(table)) state.guarded.push(table);
+    if (this.#hasMany(table) || state.waitingRows >= batchSize || state.cascadeOnly.length > 0)
+      state.cascadeOnly = [...state.guarded];
     return undefined;
   }
 
-  /** For a foreign key by which some rows point at doomed ones. */
-  noteReference({ id, role, child }: ForeignKey): void {
-    if (role === "protect" && child.physicalTables.some(hasDeleteTriggers)) include(this.#state.protecting, id);
-  }
+  /** Whether rows that hold this foreign key may have to wait, and could block the row that they point at meanwhile. */
+  mayBlock = (foreignKey: ForeignKey): boolean => {
+    const waiting = waitingTables(this.#schema.graph, this.#state.guarded);
+    return canBlock(foreignKey) && foreignKey.child.physicalTables.some((physical) => waiting.has(physical));
+  };
 
-  /** Rows below a link or `follow` go before their ancestor's DELETE, so a row that waits for it must not protect them. */
-  findImpasse(): Finding | undefined {
-    const [{ graph }, { guarded, protecting }] = [this.#schema, this.#state];
-    const isBelow = (entry: ForeignKey, { physicalTables }: Source): boolean =>
-      entry.child.physicalTables.some((top) => physicalTables.some((each) => graph.below(top).doomed.has(each)));
-    const entries = graph.foreignKeys.filter(isConfiguredCascade);
-    const blocking = graph.foreignKeys.find(
-      ({ id, child, parent }) =>
-        protecting.includes(id) &&
-        guarded.includes(child.table.label) &&
-        entries.some((entry) => isBelow(entry, parent) && !isBelow(entry, child)),
-    );
-    if (!blocking) return undefined;
-    const impasse = `${blocking.label} protects rows that a link or follow must delete earlier`;
-    return finding("delete_rejected", { cause: `${this.#messageFor(blocking.child.table.label)}, and ${impasse}` });
+  /** Rows that wait must hold up no others, for how many would then wait with them cannot be told beforehand. */
+  async findBlocking(tx: Connection, roots: readonly Row[], { foreignKey, sets }: Found): Promise<Finding | undefined> {
+    if (!foreignKey || !this.mayBlock(foreignKey)) return undefined;
+    const [{ graph }, { guarded }] = [this.#schema, this.#state];
+    const rehearsal = { tx, graph, roots, foreignKey };
+    if (foreignKey.role === "rewrite" && !(await rehearseUpdate(rehearsal, sets.flatMap(rowsOf)))) return undefined;
+    const facts = { child: guarded.join(" and "), cause: this.#messageFor(guarded[0]), foreignKey: foreignKey.label };
+    return finding("cascade_only_blocks", facts);
   }
 
   /** Gives a finding if one of these doomed rows is too heavy for a batch even when only what must wait for it is left. */
@@ -188,8 +190,4 @@ export class Guards {
     }
     return undefined;
   }
-}
-
-function isConfiguredCascade({ role, origin }: ForeignKey): boolean {
-  return role === "cascade" && origin !== "server";
 }

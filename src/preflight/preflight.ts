@@ -64,14 +64,8 @@ export class Preflight {
       follows: (foreignKey) => this.#followed.has(foreignKey),
       manner: ({ rows }) => (tablesOf(rows).some(hasDeleteTriggers) ? { lists: true } : {}),
       visit: async (tx, found, roots) => {
-        if (!state.isWeighing) for (const each of found) await this.#check(tx, each, roots);
-        else
-          this.#note(
-            await this.#guards.weigh(
-              tx,
-              found.filter(goes).flatMap(({ sets }) => sets),
-            ),
-          );
+        for (const each of found)
+          await (state.isWeighing ? this.#weigh(tx, each, roots) : this.#check(tx, each, roots));
       },
     };
     this.#census = new Census(db, plan, state.census);
@@ -104,8 +98,7 @@ export class Preflight {
       this.#note(await guards.hear(db, this.#goesAfterWork));
       return false;
     }
-    if (!this.#isRefused) this.#note(guards.findImpasse());
-    if (!this.#isRefused && !state.isWeighing && foreignKeys.some(guards.waits)) {
+    if (!this.#isRefused && !state.isWeighing && state.guards.guarded.length > 0) {
       const asSet = ({ table, ctid }: Row): RowSet => ({ table, ctids: [ctid], values: new Map() });
       this.#note(await db.read(async (tx) => guards.weigh(tx, (await roots(tx)).map(asSet))));
       state.isWeighing = true;
@@ -151,20 +144,26 @@ export class Preflight {
         graph,
         foreignKeysWithRows.filter((key) => this.#isOpen(key)),
       );
-    const waiting = this.#isRefused ? [] : graph.foreignKeys.filter(this.#guards.waits);
-    return waysTo(graph, waiting).difference(new Set(waiting));
+    if (this.#isRefused) return new Set();
+    const waiting = graph.foreignKeys.filter(this.#guards.waits);
+    const toParents = waysTo(graph, waiting).difference(new Set(waiting));
+    return toParents.union(waysTo(graph, foreignKeysWithRows.filter(this.#guards.mayBlock)));
+  }
+
+  async #weigh(tx: Connection, found: FoundAt, roots: readonly Row[]): Promise<void> {
+    if (this.#isRefused) return;
+    this.#note(await (goes(found) ? this.#guards.weigh(tx, found.sets) : this.#guards.findBlocking(tx, roots, found)));
   }
 
   async #check(tx: Connection, { foreignKey, sets, depth }: FoundAt, roots: readonly Row[]): Promise<void> {
     if (!foreignKey || !this.#isOpen(foreignKey)) return;
     if (canBlock(foreignKey)) {
-      this.#guards.noteReference(foreignKey);
       const rows = sets.flatMap(rowsOf);
       return this.#note(await blockingFinding(tx, this.#schema, roots, { foreignKey, rows, depth }));
     }
     for (const set of sets) {
       const others = filterSet(set, (ctid) => !roots.some(({ id }) => id === set.table.oid + ctid));
-      await this.#guards.rehearse(tx, foreignKey, others);
+      await this.#guards.rehearse(tx, roots, foreignKey, others);
     }
   }
 

@@ -6,14 +6,15 @@ import { hasDeleteTriggers } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { isKeyViolation, isLockConflict, isRejection, isTimeout } from "../db/errors.ts";
+import { isLockConflict, isRejection, isTimeout, sqlState } from "../db/errors.ts";
 import { raw } from "../db/sql.ts";
+import { traceAncestry } from "../rows/ancestry.ts";
 import { findParents, type Reference } from "../rows/references.ts";
-import { atCtids, atRows, type Row, type RowKey, type RowSet } from "../rows/row.ts";
-import { inTable, rowByKey, selectRows, without } from "../rows/select.ts";
+import { atCtids, atRows, byTable, filterSet, type Row, type RowKey, type RowSet, rowsOf } from "../rows/row.ts";
+import { inTable, rowByKey, type Selection, selectRows } from "../rows/select.ts";
 import { Walk } from "../rows/walk.ts";
 import { deleteStatement, deleteTogether } from "../rows/write.ts";
-import { isRejectionOrTimeout, MARK, probeDelete, queueVersions, type Version } from "./probe.ts";
+import { isRejectionOrTimeout, MARK, type Probed, probeDelete, queueVersions, type Version } from "./probe.ts";
 
 const REHEARSAL_LIMITS = { statementMs: 750, lockMs: 50 };
 const ROWS_A_REHEARSAL = 1_000;
@@ -23,46 +24,77 @@ export function firesTriggers({ role, child }: ForeignKey): boolean {
   return role === "cascade" && child.physicalTables.some(hasDeleteTriggers);
 }
 
-/**
- * A trigger's objection to a single row; or none, with the versions of a heavy row that no trigger vetoes.
- * `split`: the rows are too heavy together, or one of them is objected to.
- */
-type Rehearsed = { message: string; isBefore: boolean } | { released: string[] } | "split";
+interface Rehearsed {
+  /** A trigger's, to a single row. */
+  readonly objection?: { message: string; isBefore: boolean };
+  /** The versions of a heavy row that no trigger vetoes. */
+  readonly released?: string[];
+  /** Rows that are yet to be judged: they were too heavy together, or one of them was objected to. */
+  readonly again?: RowSet[];
+}
+
+export function halves(set: RowSet): RowSet[] {
+  const first = new Set(set.ctids.slice(0, set.ctids.length >> 1));
+  return [true, false].map((side) => filterSet(set, (ctid) => first.has(ctid) === side));
+}
 
 /** Rehearses the DELETE of some rows. With too many below a row it spares itself the cascade, and meets only BEFORE triggers. */
-export async function rehearseDelete(tx: Connection, { graph, batchSize }: Schema, set: RowSet): Promise<Rehearsed> {
+export async function rehearseDelete(
+  tx: Connection,
+  schema: Schema,
+  roots: readonly Row[],
+  set: RowSet,
+): Promise<Rehearsed> {
+  const { graph, batchSize } = schema;
   const rows = inTable(set.table, atCtids(set.ctids));
   const isOne = set.ctids.length === 1;
   // The server does not follow a link.
-  const follows = ({ origin }: ForeignKey): boolean => origin !== "link";
-  const walk = new Walk(tx, graph, { limit: ROWS_A_REHEARSAL, follows });
+  const walk = new Walk(tx, graph, { limit: ROWS_A_REHEARSAL, follows: ({ origin }) => origin !== "link" });
   const isLight = await walk.start([{ rows }]).toEnd();
   const mayBeHeavy = !isLight || walk.size > batchSize;
-  if (mayBeHeavy && !isOne) return "split";
-  const rehearse = async (): Promise<unknown> => {
+  if (mayBeHeavy && !isOne) return { again: halves(set) };
+
+  const send = async (together: Selection[]): Promise<Probed> => {
     tx.set("statement_timeout", REHEARSAL_LIMITS.statementMs);
     if (!isLight) return probeDelete(tx, rows, 1);
-    // Left in place, these would have their foreign key object before any AFTER trigger could.
-    const followed = walk.found.flatMap((found) => (found.foreignKey?.origin === "follow" ? found.rows : []));
-    if (followed.length > 0)
-      tx.queue(
-        deleteTogether(
-          followed.map((each) => without(each, [rows])),
-          false,
-        ),
-      );
-    const [deleted] = await tx.all([deleteStatement(rows), raw("SET CONSTRAINTS ALL IMMEDIATE")]);
+    const [deleted] = await tx.all([deleteTogether(together, false), raw("SET CONSTRAINTS ALL IMMEDIATE")]);
     return deleted?.rowCount ? "goes" : "kept";
   };
   // A row that is locked or slow says nothing, and must not hold up the others.
-  const outcome = await tx.rehearse(rehearse, (error) => isRejectionOrTimeout(error) || isLockConflict(error));
+  const isExpected = (error: unknown): boolean => isRejectionOrTimeout(error) || isLockConflict(error);
+  let outcome = await tx.rehearse(() => send([rows]), isExpected);
+  // A foreign key objects before an AFTER trigger can. The rows that hold it would join the batch, so they join here.
+  if (isLight && isRejection(outcome) && !findCulprit(outcome, graph)?.trigger.onDelete) {
+    const blockers = walk.blockers.map(({ row }) => row);
+    const ancestry = await traceAncestry(tx, graph, roots, blockers);
+    const doomed = byTable(blockers.filter((row) => ancestry.isDoomed(row)));
+    const joining = [...doomed].map(([table, some]) => ({ rows: inTable(table, atRows(some)) }));
+    if (await walk.start(joining).toEnd()) {
+      const followed = walk.found.filter(({ foreignKey }) => foreignKey?.origin === "follow");
+      outcome = await tx.rehearse(() => send([{ rows }, ...joining, ...followed].map((step) => step.rows)), isExpected);
+    }
+  }
   const trigger = isRejection(outcome) ? findCulprit(outcome, graph)?.trigger : undefined;
+  if (trigger?.onDelete && !isOne) return { again: halves(set) };
   if (trigger?.onDelete)
-    return isOne ? { message: describeRejection(outcome, graph), isBefore: trigger.isBefore } : "split";
+    return { objection: { message: describeRejection(outcome, graph), isBefore: trigger.isBefore } };
+  if (!isOne) return { again: await goneWithParent(tx, graph, walk, set) };
   const versions: Version[] = [];
   if (outcome === "goes" && mayBeHeavy) queueVersions(tx, rows, versions);
   await tx.flush();
   return { released: versions.map(({ id }) => id) };
+}
+
+/** A trigger may have let a row go only because its parent went too. Such rows are tried again without the others. */
+async function goneWithParent(tx: Connection, graph: Graph, walk: Walk, set: RowSet): Promise<RowSet[]> {
+  const tables = new Set(walk.sets.map(({ table }) => table));
+  const lookups = graph
+    .foreignKeysFrom(set.table)
+    .filter(({ role, parent }) => role === "cascade" && parent.physicalTables.some((table) => tables.has(table)))
+    .map((foreignKey) => ({ foreignKey, rows: rowsOf(set) }));
+  const references = (await findParents(tx, lookups)).filter(({ parent }) => walk.has(parent));
+  const ctids = new Set(references.map(({ child }) => child.ctid));
+  return ctids.size === set.ctids.length ? halves(set) : [filterSet(set, (ctid) => ctids.has(ctid))];
 }
 
 /**
@@ -115,7 +147,7 @@ async function rehearseCascade(
       : `WITH first AS (${child} RETURNING 1), second AS (${insert} RETURNING 1) ${parent} AND (SELECT count(*) FROM second) > 0`,
   ];
   const error = (await tx.rehearse(() => tx.all(statements.map(raw)), isRejectionOrTimeout)) as Error;
-  // What takes long, or meets a blocking foreign key, is the cascade below the row, and no objection of its triggers.
-  const isBlocked = isKeyViolation(error) && !findCulprit(error, graph);
+  // What takes long, or meets a constraint, is the cascade below the row, and no objection of its triggers.
+  const isBlocked = !!sqlState(error)?.startsWith("23") && !findCulprit(error, graph);
   return error.message.includes(MARK) || isTimeout(error) || isBlocked;
 }

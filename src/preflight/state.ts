@@ -16,7 +16,7 @@ export const preflightStateSchema = z.object({
   findings: z.array(findingSchema),
   census: censusStateSchema,
   guards: guardsSchema.prefault({}),
-  /** The census is on its second round: do the rows that go only by cascade fit in their parents' batches? */
+  /** The census is on its second round: can the rows that go only by cascade wait for their parents' batches? */
   isWeighing: z.boolean().default(false),
 });
 export type PreflightState = z.infer<typeof preflightStateSchema>;

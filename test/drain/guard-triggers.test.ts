@@ -12,6 +12,7 @@ import {
   expectLikeSql,
   expectRefusal,
   PROJECTS,
+  pointer,
   trigger,
 } from "../support/twin.ts";
 
@@ -118,14 +119,72 @@ test.for([
   expect(await db.query("SELECT DISTINCT query FROM statements")).toEqual([{ query: own }]);
 });
 
-test("rows that go only with the parent, and protect rows that follow must delete earlier, refuse at the start", async () => {
+const TEAMS = `${PROJECTS} ${below("projects", "files", 30)} ${below("projects", "teams", 2)} ${below("teams", "roles", 1)}
+  ${below("projects", "members", 2)} ${below("members", "logins", 1)}`;
+const BY_DEPTH = GUARDS["the trigger depth"]();
+const BY_OWNER = GUARDS["its owner having gone"]("projects");
+const ACCEPTED = { allowTriggers: ["*"] };
+const firstTo = (table: string, action: string) =>
+  pointer(table, "role_id", "roles", action, "CASE id WHEN 1 THEN 1 END");
+
+test.for<[string, string, named: string, Config?]>([
+  ["protect a doomed row", firstTo("members", "RESTRICT"), "members.role_id"],
+  ["protect one until the commit", firstTo("members", "NO ACTION INITIALLY DEFERRED"), "members.role_id"],
+  ["protect one below follow", firstTo("members", "RESTRICT"), "members.role_id", { follow: ["teams.project_id"] }],
+  ["lie above rows that protect one", firstTo("logins", "NO ACTION INITIALLY DEFERRED"), "logins.role_id"],
+  [
+    "cannot take a SET NULL",
+    `${firstTo("members", "SET NULL")} ALTER TABLE members ADD CHECK (id <> 1 OR role_id IS NOT NULL);`,
+    "members.role_id",
+  ],
+  ["cascade from each other", pointer("members", "inviter_id", "members", "CASCADE", "NULL"), "cycle"],
+])("guarded rows that %s are refused at the start", async ([, shape, named, config]) => {
+  const db = await createDatabase(TEAMS + shape + BY_DEPTH);
+  const { code, message } = await expectRefusal(db, () => drainAll(db, { ...ACCEPTED, ...config }));
+  expect(code).toBe("cascade_only_blocks");
+  expect(message).toContain(named);
+  expect(await planStatus(db, { ...ACCEPTED, ...config })).toBe("refused");
+});
+
+test.for([false, true])(
+  "guarded rows take a SET NULL that is checked or watched, with fastCascade %s",
+  async (fastCascade) => {
+    const db = await createDatabase(`${TEAMS} ${BY_DEPTH}
+    ${pointer("members", "role_id", "roles", "SET NULL", "1")} ${pointer("members", "guest_of", "projects", "SET NULL", "1")}
+    ${firstTo("logins", "SET NULL")} ALTER TABLE logins ADD CHECK (role_id > 0);
+    ALTER TABLE members ADD CHECK (role_id > 0); ${trigger("recount", "AFTER UPDATE ON members", "RETURN NULL")}`);
+    await expectLikeSql(db, DELETE_PROJECT, () => drainAll(db, { ...ACCEPTED, fastCascade }));
+  },
+);
+
+test("an AFTER trigger is heard although another foreign key objects first", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "badges", 30)} ${below("projects", "members", 30)}
+    ${pointer("badges", "member_id", "members", "RESTRICT", "id")} ${BY_OWNER}`);
+  expect((await expectRefusal(db, () => drainAll(db, ACCEPTED))).code).toBe("cascade_only");
+});
+
+test("a trigger is heard although the rows that it asks about are rehearsed together with its own", async () => {
+  const needsInviter = "IF EXISTS (SELECT FROM members WHERE id = OLD.inviter_id) THEN RAISE 'No'; END IF; RETURN NULL";
   const db =
-    await createDatabase(`${PROJECTS} ${below("projects", "files", 30)} ${below("projects", "teams", 2, "NO ACTION")}
-    ${below("teams", "roles", 1)} ${below("projects", "members", 1)} ${GUARDS["the trigger depth"]()}
-    ALTER TABLE members ADD role_id int REFERENCES roles ON DELETE RESTRICT; UPDATE members SET role_id = 1 WHERE id = 1`);
-  const config = { follow: ["teams.project_id"], allowTriggers: ["members.only_by_cascade"] };
-  const { message } = await expectRefusal(db, () => drainAll(db, config));
-  expect(message).toContain("members.role_id protects rows");
+    await createDatabase(`${TEAMS} ${pointer("members", "inviter_id", "members", "CASCADE", "CASE id WHEN 2 THEN 1 END")}
+    ${trigger("only_with_inviter", "AFTER DELETE ON members", needsInviter)}`);
+  expect((await expectRefusal(db, () => drainAll(db, ACCEPTED))).message).toContain("only_with_inviter");
+});
+
+test("the guarded rows of two tables must fit in the parent's batch together", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "files", 30)} ${below("projects", "members", 12)}
+    ${below("projects", "guests", 12)} ${BY_DEPTH}
+    CREATE TRIGGER only_by_cascade BEFORE DELETE ON guests FOR EACH ROW EXECUTE FUNCTION only_by_cascade()`);
+  expect((await expectRefusal(db, () => drainAll(db, ACCEPTED))).code).toBe("cascade_only");
+});
+
+test("a drain does not jump down a deep cascade onto a guarded row", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "threads", 1)}
+    INSERT INTO threads SELECT generate_series(3, 12);
+    ${pointer("threads", "parent_id", "threads", "CASCADE", "CASE WHEN id = 3 THEN 1 WHEN id > 3 THEN id - 1 END")}
+    ${below("threads", "members", 0)} INSERT INTO members VALUES (1, 12);
+    ${below("members", "logins", 1)} ${below("logins", "pages", 1)} ${below("pages", "links", 1)} ${below("links", "clicks", 10)} ${BY_DEPTH}`);
+  await expectLikeSql(db, DELETE_PROJECT, () => drainAll(db, ACCEPTED));
 });
 
 test("a guarded row that a small budget would split waits for its parent", async () => {

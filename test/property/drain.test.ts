@@ -8,6 +8,7 @@ import { DrainError, errorsAmong } from "../../src/errors.ts";
 import { planDrain } from "../../src/plan/drain.ts";
 import { changedRows, configFor, deletedByTable, detachByHand, goneRows, openArena } from "./arena.ts";
 import { Crash, outcomesOf, referee, settingsShape } from "./referee.ts";
+import { guardedRowsBlock } from "./triggers.ts";
 import {
   buildWorld,
   detachingWorldShape,
@@ -94,6 +95,10 @@ async function drainOutcomes(worlds: typeof worldShape, runs: number) {
       const isForeseeable = !(objection && tripsOverItself(world, objection));
       if (plan && isForeseeable) expect(plan.status, error.message).toBe("refused");
       if (losesPlaceholder) return "refused for a placeholder";
+      if (error.findings.some(({ code }) => code === "cascade_only_blocks")) {
+        expect(guardedRowsBlock(world), error.message).toBe(true);
+        if (!objection) return "refused for guarded rows that hold up others";
+      }
       if (!objection && error.message.includes("only_by_cascade")) {
         const isOneDelete = world.keys.every((key) => key.configured === "no");
         const isOnlyCause = errorsAmong(error.findings).every(({ problem }) => problem.includes("only_by_cascade"));

@@ -1,5 +1,5 @@
 import type pg from "pg";
-import type { World } from "./world.ts";
+import type { Row, World } from "./world.ts";
 
 /**
  * `report` and `report_all` send a notification for each row. Like a row in a log table it is undone with its
@@ -50,6 +50,26 @@ export function triggerScripts({ tables, keys }: World, schema: string) {
       add("only_by_cascade", definition, guard.isAlways);
     }
     return scripts;
+  });
+}
+
+/**
+ * Whether a table with a doomed row that goes only by cascade has a shape that docs/limits.md rules out: it is in a cycle of
+ * cascades, or a row of it or of a table below it points at a doomed row by a key that could fail.
+ */
+export function guardedRowsBlock({ tables, keys, rows, roots, doomedBy }: World) {
+  const doomed = doomedBy(roots);
+  const isGuarded = ({ table, id }: Row) => id % (tables[table].guard?.every ?? Number.NaN) === 0;
+  const canFail = (key: World["keys"][number]) =>
+    !key.cascades && (key.action !== "SET NULL" || key.notNull || key.withTenant || tables[key.child].needsReference);
+  const blocking = keys.filter(
+    (key) => canFail(key) && rows[key.child].some((row) => doomed.has(row.targets.get(key.number) as Row)),
+  );
+  return [...doomed.keys()].filter(isGuarded).some(({ table }) => {
+    const childrenOf = (parent: number) => keys.filter((key) => key.cascades && key.parent === parent);
+    const below = new Set(childrenOf(table).map(({ child }) => child));
+    for (const each of below) for (const { child } of childrenOf(each)) below.add(child);
+    return below.has(table) || blocking.some(({ child }) => child === table || below.has(child));
   });
 }
 

@@ -1,5 +1,6 @@
 import type { Graph } from "../../catalog/graph.ts";
 import { afterChanges, DrainError, errorsAmong, type Finding } from "../../errors.ts";
+import { waitingTables } from "../../preflight/guards.ts";
 import { goesByCascade } from "../../preflight/rehearse-delete.ts";
 import type { ChildTarget } from "../../rows/children.ts";
 import { type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
@@ -186,7 +187,10 @@ export class Descent implements Stepper {
 
   /** Starts on what lies below the row in hand: far down a deep cascade, or else with a pass. */
   async #enter(row: Frame, { details: { shortcut } }: Rollback): Promise<void> {
-    if (!shortcut || this.#chain.isRoot(row) || !this.#chain.jumpTo(shortcut, row)) await this.#startPass(row);
+    if (!shortcut || this.#chain.isRoot(row)) return this.#startPass(row);
+    // A row that goes only by cascade, and all below it, must be reached through its parent.
+    const waits = waitingTables(this.#graph, this.#state.guarded).has(tableOf(this.#graph, shortcut.tableOid));
+    if (waits || !this.#chain.jumpTo(shortcut, row)) await this.#startPass(row);
   }
 
   /** Without `row`, it is a chunk's row that is left to the next pass. */

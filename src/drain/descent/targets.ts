@@ -6,11 +6,10 @@ import { tableOf } from "../../rows/select.ts";
 import type { DescentState } from "./state.ts";
 
 /** What a pass over the rows that point at `row` goes through. Those that go only by cascade wait for its own DELETE. */
-export function targetsBelow(graph: Graph, row: RowKey, { cascadeOnly, guarded }: DescentState): ChildTarget[] {
-  const waiting = { cascade: cascadeOnly, protect: guarded, clear: undefined, rewrite: undefined };
+export function targetsBelow(graph: Graph, row: RowKey, { cascadeOnly }: DescentState): ChildTarget[] {
   const direct = graph
     .edgesTo(tableOf(graph, row.tableOid))
-    .filter(({ foreignKey, physical }) => !waiting[foreignKey.role]?.includes(physical.label));
+    .filter(({ foreignKey, physical }) => foreignKey.role !== "cascade" || !cascadeOnly?.includes(physical.label));
   return childTargets(graph, direct, row).map((target) => ({
     ...target,
     allowsRanges: true,

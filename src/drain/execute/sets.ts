@@ -1,6 +1,7 @@
 import type { Graph } from "../../catalog/graph.ts";
 import type { ForeignKey } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
+import { waitingTables } from "../../preflight/guards.ts";
 import { atRows, byTable } from "../../rows/row.ts";
 import { inTable } from "../../rows/select.ts";
 import { Walk } from "../../rows/walk.ts";
@@ -35,7 +36,10 @@ async function run(tx: Connection, graph: Graph, batch: Batch, path?: AncestorPa
     if (!path || strangers.length === 0) break;
     // Triggers are rehearsed on the way, and must fire.
     plan.actAs(tx, "origin");
-    const adopted = byTable(await path.adopt(tx, strangers));
+    // A row that waits for a cascade cannot go first, so it is updated like one that stays.
+    const waiting = waitingTables(graph, batch.guarded);
+    const others = strangers.filter(({ foreignKey, row }) => foreignKey.role === "protect" || !waiting.has(row.table));
+    const adopted = byTable(await path.adopt(tx, others));
     steps = [...adopted].map(([physical, rows]) => ({ rows: inTable(physical, atRows(rows)) }));
   }
   if (path && !path.takesRoot && path.roots.some((root) => walk.has(root))) throw new Rollback("needs_parent");

@@ -57,6 +57,7 @@ const ONE_ROW_CODES = new Set([
   "placeholder_goes",
   "delete_rejected",
   "cascade_only",
+  "cascade_only_blocks",
 ]);
 
 /** Deletes every row of one table that meets a condition, each with all that lies below it, or else not at all. */
