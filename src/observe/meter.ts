@@ -1,7 +1,8 @@
+import type { ClientBase, Pool } from "pg";
 import { labelled } from "../db/label.ts";
 import { addCounts, NO_COUNTS, rowsChanged } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import { type Done, type Estimate, estimateWork, nextEstimateInMs, type Workload } from "../drain/forecast/estimate.ts";
+import { type Done, estimateWork, type Workload } from "../drain/forecast/estimate.ts";
 import { type Forecast, firstSample, forecastOf, nextSample } from "../drain/forecast/rate.ts";
 import { pause } from "../timers.ts";
 
@@ -9,13 +10,25 @@ export interface Metered {
   readonly table?: string;
   readonly policy?: string;
   readonly workload: Workload;
+  readonly queued?: Queued;
 }
 
-/** Work that is over sooner costs no statement. */
-const FIRST_LOOK_MS = 1_000;
-const LOOK_EVERY_MS = 2_000;
+/** Work that other slices and workers have a part in, so that only its record has its counts. */
+export interface Queued {
+  /** This is not its first slice. */
+  readonly isUnderWay: boolean;
+  read(db: Pool | ClientBase): Promise<Done & { readonly startedAt: Date | null }>;
+}
 
-/** Follows work in the foreground: it estimates beside the batches, and tells `pg-drain status` where it may. */
+/** Work that is over sooner costs no statement. A later estimate would step over more index entries of rows that have gone. */
+const FIRST_LOOK_MS = 500;
+const LOOK_EVERY_MS = 2_000;
+const SOONEST_AGAIN_MS = 10_000;
+
+/** However much work a process has, it makes one estimate at a time, for a fifth of its time at most. */
+const busyUntil = new WeakMap<Engine, number>();
+
+/** Follows a command or a worker's slice: it samples the rate and estimates the size, beside the batches. */
 export class Meter {
   readonly #engine: Engine;
   readonly #subject: Metered;
@@ -23,7 +36,8 @@ export class Meter {
   readonly #loop: Promise<void>;
   #done: Done = NO_COUNTS;
   #sample = firstSample(performance.now());
-  #estimate: Estimate | undefined;
+  #estimate: number | undefined;
+  #estimateDueAt = 0;
   #work: string | undefined;
 
   constructor(engine: Engine, subject: Metered) {
@@ -34,7 +48,7 @@ export class Meter {
 
   get forecast(): Forecast {
     this.#sample = nextSample(this.#sample, rowsChanged(this.#done), performance.now());
-    return forecastOf(this.#sample, this.#estimate?.rows);
+    return forecastOf(this.#sample, this.#estimate);
   }
 
   committed(batch: Done): void {
@@ -47,31 +61,46 @@ export class Meter {
   }
 
   /** Names the work's record, from which others can then read its rate and estimate. */
-  recordedAs(id: string): void {
+  recordedAs(id: string): this {
     this.#work = `${this.#subject.policy === undefined ? "drain" : "run"} ${id}`;
+    return this;
+  }
+
+  async #follow(): Promise<void> {
+    const { signal } = this.#stop;
+    const firstLookMs = this.#subject.queued?.isUnderWay ? 0 : FIRST_LOOK_MS;
+    for (await pause(firstLookMs, signal); !signal.aborted; await pause(LOOK_EVERY_MS, signal)) await this.#look();
   }
 
   /** None of this may fail the work, whose role need not have the grant on our table. */
-  async #follow(): Promise<void> {
-    const { signal } = this.#stop;
-    let estimateDueAt = 0;
-    for (await pause(FIRST_LOOK_MS, signal); !signal.aborted; await pause(LOOK_EVERY_MS, signal)) {
-      const startedAt = performance.now();
-      if (startedAt >= estimateDueAt) {
-        this.#estimate = await estimateWork(this.#engine.db, this.#subject.workload, () => this.#done, this.#estimate);
-        estimateDueAt = performance.now() + nextEstimateInMs(performance.now() - startedAt);
-      }
-      if (this.#work) await this.#publish(this.#work).catch(() => {});
-    }
+  async #look(): Promise<void> {
+    const [{ db }, { workload, queued }] = [this.#engine, this.#subject];
+    const isFree = (): boolean => performance.now() >= (busyUntil.get(this.#engine) ?? 0);
+    const hasTurn = await this.#publish(isFree() ? SOONEST_AGAIN_MS : 0).catch(() => true);
+    const startedAt = performance.now();
+    if (!hasTurn || !isFree() || startedAt < this.#estimateDueAt) return;
+    busyUntil.set(this.#engine, Number.POSITIVE_INFINITY);
+    this.#estimate = await estimateWork(db, workload, (tx) => queued?.read(tx.client) ?? this.#done, this.#estimate);
+    const tookMs = performance.now() - startedAt;
+    busyUntil.set(this.#engine, performance.now() + 4 * tookMs);
+    // Its estimates take a thirtieth of the work's time at most.
+    const dueInMs = Math.max(SOONEST_AGAIN_MS, 30 * tookMs);
+    this.#estimateDueAt = performance.now() + dueInMs;
+    await this.#publish(dueInMs, this.#estimate).catch(() => {});
   }
 
-  /** The store's code is large, and work in a database without our schema does not load it. */
-  async #publish(work: string): Promise<void> {
-    const [{ saveSamples }, { storeOn }] = await Promise.all([
-      import("../store/progress.ts"),
-      import("../store/store.ts"),
-    ]);
-    const sample = nextSample(this.#sample, rowsChanged(this.#done), performance.now());
-    await saveSamples(storeOn(this.#engine.db.source), [{ work, sample, estimate: this.#estimate }]);
+  /** Says whether this meter has the turn to estimate, of all that follow the work. */
+  async #publish(dueInMs: number, estimate?: number): Promise<boolean> {
+    const [work, { source }] = [this.#work, this.#engine.db];
+    if (!work) return true;
+    // The store's code is large, and work in a database without our schema does not load it.
+    const { readProgress, saveProgress } = await import("../store/progress.ts");
+    const store = (await import("../store/store.ts")).storeOn(source);
+    const record = await this.#subject.queued?.read(source);
+    const [shared] = record ? await readProgress(store, [{ ...record, work, rows: rowsChanged(record) }]) : [];
+    const sample = shared?.sample ?? nextSample(this.#sample, rowsChanged(this.#done), performance.now());
+    const saved = await saveProgress(store, work, { sample, estimate }, dueInMs);
+    this.#estimate = saved.estimate ?? this.#estimate;
+    return saved.hasTurn;
   }
 }

@@ -1,4 +1,3 @@
-import type { Estimate } from "../drain/forecast/estimate.ts";
 import type { RateSample } from "../drain/forecast/rate.ts";
 import { jsonb, text, timestamp } from "./drizzle.ts";
 import { pgdrain } from "./schema.ts";
@@ -11,6 +10,6 @@ export const progress = pgdrain.table("progress", {
   work: text("work").primaryKey(),
   sample: jsonb("sample").$type<RateSample>().notNull(),
   sampledAt: time("sampled_at"),
-  estimate: jsonb("estimate").$type<Estimate>(),
+  estimate: jsonb("estimate").$type<{ rows: number }>(),
   estimateDueAt: time("estimate_due_at"),
 });

@@ -1,4 +1,3 @@
-import type { Estimate } from "../drain/forecast/estimate.ts";
 import {
   type Forecast,
   firstSample,
@@ -7,7 +6,7 @@ import {
   type RateSample,
   roundedRate,
 } from "../drain/forecast/rate.ts";
-import { eq, sql } from "./drizzle.ts";
+import { sql } from "./drizzle.ts";
 import { progress } from "./progress-schema.ts";
 import type { Store } from "./store.ts";
 
@@ -25,14 +24,17 @@ export interface Measured {
 export interface Reading {
   /** Brought up to now, by the server's clock. */
   readonly sample: RateSample;
-  readonly estimate?: Estimate;
+  readonly estimate?: number;
 }
 
 const IS_FRESH = sql`sampled_at > now() - interval '30 seconds'`;
 
 /** One query, however many there are. */
-export async function readProgress(store: Store, all: readonly Measured[]): Promise<Reading[]> {
-  type Found = { now: string; sample: RateSample | null; estimate: Estimate | null };
+export async function readProgress(
+  store: Store,
+  all: readonly Pick<Measured, "work" | "rows" | "startedAt">[],
+): Promise<Reading[]> {
+  type Found = { now: string; sample: RateSample | null; estimate: { rows: number } | null };
   const { rows } = await store.execute<Found>(sql`
     SELECT (1000 * extract(epoch FROM statement_timestamp()))::text AS now, sample, estimate
     FROM unnest(${sql.param(all.map(({ work }) => work))}::text[]) WITH ORDINALITY wanted (work, position)
@@ -40,7 +42,7 @@ export async function readProgress(store: Store, all: readonly Measured[]): Prom
   return all.map(({ rows: done, startedAt }, i) => {
     const { now, sample, estimate } = rows[i] as Found;
     const last = sample ?? firstSample(Number(startedAt ?? now));
-    return { sample: nextSample(last, done, Number(now)), estimate: estimate ?? undefined };
+    return { sample: nextSample(last, done, Number(now)), estimate: estimate?.rows };
   });
 }
 
@@ -52,47 +54,29 @@ export async function forecastsOf(store: Store, all: readonly Measured[]): Promi
       const seconds = (Number(finishedAt) - Number(startedAt ?? finishedAt)) / 1000;
       return { rows, estimatedRows: rows, rowsPerSecond: roundedRate(rows, seconds), etaSeconds: 0 };
     }
-    return forecastOf(status === "running" && !isPaused ? sample : { ...sample, recentRows: 0 }, estimate?.rows);
+    return forecastOf(status === "running" && !isPaused ? sample : { ...sample, recentRows: 0 }, estimate);
   });
 }
 
-export interface Sampled {
-  readonly work: string;
-  readonly sample: RateSample;
-  readonly estimate?: Estimate;
-}
-
 /**
- * In one order, so that two workers cannot deadlock. An estimate that is left out stays as it is.
- * Each sample is of this moment, and gets the server's time for it.
+ * The sample is of this moment, and gets the server's time for it. A caller that brings an estimate, or finds the next
+ * one due, puts that off by `dueInMs`, and so has the turn to make it.
  */
-export async function saveSamples(store: Store, samples: readonly Sampled[]): Promise<void> {
-  await store.execute(sql`
-    INSERT INTO pgdrain.progress (work, sample, estimate)
-    SELECT work, sample || jsonb_build_object('atMs', 1000 * extract(epoch FROM statement_timestamp())), estimate
-    FROM jsonb_to_recordset(${JSON.stringify(samples)}::jsonb) AS given (work text, sample jsonb, estimate jsonb) ORDER BY work
-    ON CONFLICT (work) DO UPDATE SET sample = excluded.sample, sampled_at = now(),
-      estimate = coalesce(excluded.estimate, progress.estimate)`);
-}
-
-/** Takes the estimate that has been due longest among these, so that no other worker makes it too. */
-export async function takeDueEstimate(store: Store, works: readonly string[]): Promise<string | undefined> {
-  const { rows } = await store.execute<{ work: string }>(sql`
-    UPDATE pgdrain.progress SET estimate_due_at = now() + interval '10 seconds'
-    WHERE work = (SELECT work FROM pgdrain.progress WHERE work = ANY (${sql.param(works)}::text[]) AND estimate_due_at <= now()
-                  ORDER BY estimate_due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
-    RETURNING work`);
-  return rows[0]?.work;
-}
-
-export async function saveEstimate(
+export async function saveProgress(
   store: Store,
   work: string,
-  estimate: Estimate | undefined,
+  { sample, estimate }: Reading,
   dueInMs: number,
-): Promise<void> {
-  const estimateDueAt = sql`now() + make_interval(secs => ${dueInMs / 1000})`;
-  await store.update(progress).set({ estimate, estimateDueAt }).where(eq(progress.work, work));
+): Promise<{ estimate: number | undefined; hasTurn: boolean }> {
+  const dueAt = sql`now() + make_interval(secs => ${dueInMs / 1000})`;
+  const { rows } = await store.execute<{ estimate: string | null; turn: string }>(sql`
+    INSERT INTO pgdrain.progress AS stored (work, sample, estimate, estimate_due_at)
+    VALUES (${work}, ${JSON.stringify(sample)}::jsonb || jsonb_build_object('atMs', 1000 * extract(epoch FROM now())),
+            ${estimate === undefined ? null : JSON.stringify({ rows: estimate })}::jsonb, ${dueAt})
+    ON CONFLICT (work) DO UPDATE SET sample = excluded.sample, sampled_at = now(), estimate = coalesce(excluded.estimate, stored.estimate),
+      estimate_due_at = CASE WHEN excluded.estimate IS NULL AND stored.estimate_due_at > now() THEN stored.estimate_due_at ELSE ${dueAt} END
+    RETURNING estimate ->> 'rows' AS estimate, (estimate_due_at = ${dueAt})::text AS turn`);
+  return { estimate: Number(rows[0]?.estimate) || undefined, hasTurn: rows[0]?.turn === "true" };
 }
 
 /** A failed drain may go on, and keeps its estimate. */

@@ -17,8 +17,6 @@ export interface WorkerContext {
   readonly invalidPolicies: ReadonlyMap<string, DrainError>;
   readonly logger: Logger;
   readonly metrics: Metrics;
-  /** How many it is running, and when the last one ended, by `performance.now()`. */
-  readonly slices: { running: number; endedAt: number };
   /** Aborts when the worker is told to stop. */
   readonly stopping: AbortSignal;
 }

@@ -17,6 +17,7 @@ import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store
 import type { DrainRecord } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
+import { drainMeter } from "./forecasts.ts";
 import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** The queue drains only the tables that `parents` lists. */
@@ -91,11 +92,9 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      const result = await runDrainSlice(context, schema, drain, {
-        ...options,
-        archiveId,
-        observer: { ...observer, afterCommit },
-      });
+      const meter = drainMeter(engine, schema, drain);
+      const slice = { ...options, archiveId, observer: { ...observer, afterCommit } };
+      const result = await runDrainSlice(context, schema, drain, slice).finally(() => meter.end());
       const completed = (): undefined => {
         metrics.drainCompleted(drain.startedAt as Date);
         logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");

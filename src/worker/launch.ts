@@ -89,8 +89,7 @@ export async function launch(
   const invalid = { policies: [...invalidPolicies.keys()], since: self.startedAt };
   const metrics = new Metrics(registry, () => readGauges(store, engine, { invalid, logger }));
   metrics.expectTables(graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label)));
-  const slices = { running: 0, endedAt: Number.NEGATIVE_INFINITY };
-  const context: WorkerContext = { engine, store, boss, self, invalidPolicies, logger, metrics, slices, stopping };
+  const context: WorkerContext = { engine, store, boss, self, invalidPolicies, logger, metrics, stopping };
 
   let closeHttp: (() => void) | undefined;
   let loops: Promise<unknown> | undefined;

@@ -26,10 +26,11 @@ import type { Store } from "../store/store.ts";
 import { type ClaimedTask, claimTask, recordTaskBatch, removeTask } from "../store/tasks.ts";
 import { WORK, type WorkSource } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
+import { runMeter } from "./forecasts.ts";
 import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** undefined if the configuration has no such policy. */
-export function definitionIn(config: Config, name: string): string | undefined {
+function definitionIn(config: Config, name: string): string | undefined {
   return Object.hasOwn(config.retention, name) ? definitionOf(findPolicy(config, name)) : undefined;
 }
 
@@ -123,7 +124,10 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
       const { archive } = findPolicy(engine.config, claimed.run.policy);
       const owner = { kind: "run", id: String(claimed.runId) } as const;
       const archiveId = archive ? await openArchive(engine.db, owner, archive) : undefined;
-      const result = await runTask(engine, claimed.run, claimed.task, { ...options, archiveId });
+      const meter = runMeter(engine, claimed.runId, claimed.run);
+      const result = await runTask(engine, claimed.run, claimed.task, { ...options, archiveId }).finally(() =>
+        meter.end(),
+      );
       if (result.status === "over_budget") return result;
       return { status: "completed", finish: (tx) => removeTask(tx, claimed).then(() => undefined) };
     },

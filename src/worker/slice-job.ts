@@ -62,8 +62,6 @@ export class SliceJob<Item extends WorkRecord> {
     const fields = this.#work.logFields(item);
     const label = { drain: fields.drainId, run: fields.runId, policy: fields.policy };
     const logger = this.#context.logger.child(fields);
-    const { slices } = this.#context;
-    slices.running++;
     const ended = this.#context.metrics.sliceStarted(this.#work.kind);
     let outcome: SliceOutcome = "error";
     try {
@@ -74,8 +72,6 @@ export class SliceJob<Item extends WorkRecord> {
       if (error instanceof Vetoed) outcome = "stopped";
       await (error instanceof Vetoed ? this.#letGo() : this.#afterError(item, error, logger));
     } finally {
-      slices.running--;
-      slices.endedAt = performance.now();
       ended(outcome);
     }
   }

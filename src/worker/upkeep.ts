@@ -4,7 +4,6 @@ import { forgetLostJobs } from "../store/work.ts";
 import { keepAlive, requestCancelledRuns } from "../store/workers.ts";
 import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";
-import { FIRST_FORECAST_MS, keepForecasts } from "./forecasts.ts";
 import { pruneExpiredArchives } from "./prune.ts";
 import { syncSchedules } from "./schedules.ts";
 
@@ -55,7 +54,6 @@ export async function keepUp(context: WorkerContext): Promise<void> {
   await Promise.all([
     every(RECOVERY_MS, "recover jobs", recoverJobs),
     every(ROLLOUT_MS, "keep schedules", followRollout),
-    every(FIRST_FORECAST_MS, "estimate progress", keepForecasts),
     every(ARCHIVES_MS, "prune archives", ({ engine, stopping }) => pruneExpiredArchives(engine, stopping)),
   ]);
 }

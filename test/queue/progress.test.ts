@@ -6,27 +6,21 @@ import { pruneProgress } from "../../src/store/progress.ts";
 import { readStatus } from "../../src/store/status.ts";
 import { runCommand, startCommand } from "../support/command.ts";
 import { overlapping } from "../support/overlap.ts";
-import { trigger } from "../support/twin.ts";
 import { createQueue, EVENTS, eventually, POLICY, PROJECTS, SETTINGS, SLOW } from "./queue.ts";
 
 vi.setConfig({ maxConcurrency: 3 });
 
 const PROJECT_ROWS = 411;
 
-/** On a busy machine a count runs out of time and gives way to a guess. This drops the guess, and asks again. */
-const NO_GUESSES = trigger(
-  "no_guesses",
-  "BEFORE UPDATE OF estimate ON pgdrain.progress",
-  "IF NEW.estimate ? 'isGuess' THEN NEW.estimate = OLD.estimate; END IF; " +
-    "IF NEW.estimate IS NULL THEN NEW.estimate_due_at = now(); END IF; RETURN NEW",
-);
+/** On a busy machine a count runs out of time and gives way to a guess, until the next one. */
+const isCounted = (rows) => (work) => work.progress.etaSeconds && work.progress.estimatedRows === rows;
 
 overlapping("a drain has an estimate, a rate and an ETA, in show, status and the metrics", async () => {
-  const queue = await createQueue(PROJECTS + NO_GUESSES);
+  const queue = await createQueue(PROJECTS);
   const id = await queue.request(1);
   expect((await queue.show(id)).progress).toEqual({ rows: 0, estimatedRows: null, rowsPerSecond: 0, etaSeconds: null });
   const worker = await queue.worker(SLOW);
-  const { progress } = await queue.drainWhen(id, (drain) => drain.progress.etaSeconds);
+  const { progress } = await queue.drainWhen(id, isCounted(PROJECT_ROWS));
   expect(progress.estimatedRows).toBe(PROJECT_ROWS);
   expect(progress.rowsPerSecond).toBeLessThan(20);
   expect(progress.etaSeconds).toBe(Math.ceil((PROJECT_ROWS - progress.rows) / progress.rowsPerSecond));
@@ -54,13 +48,13 @@ overlapping("a drain has an estimate, a rate and an ETA, in show, status and the
 });
 
 overlapping("so do a bulk job and a retention run", async () => {
-  const queue = await createQueue(PROJECTS + EVENTS + NO_GUESSES);
+  const queue = await createQueue(PROJECTS + EVENTS);
   const { id } = await enqueueBulk(queue.db.pool, { table: "projects", keys: [1, 2] });
   const runId = await queue.requestRun("old");
   await queue.worker({ ...SLOW, retention: { old: POLICY } });
-  const job = await queue.drainWhen(BigInt(id), ({ progress }) => progress.etaSeconds);
+  const job = await queue.drainWhen(BigInt(id), isCounted(2 * PROJECT_ROWS));
   expect(job.progress.estimatedRows).toBe(2 * PROJECT_ROWS);
-  expect((await queue.runWhen(runId, ({ progress }) => progress.etaSeconds)).progress.estimatedRows).toBe(800);
+  expect((await queue.runWhen(runId, isCounted(800))).progress.estimatedRows).toBe(800);
 
   await pauseScope(queue.store, "old");
   expect(await readStatus(queue.store)).toMatchObject({

@@ -27,10 +27,7 @@ export async function restoreRows(session: Session, id: string | undefined, opti
   const warnings = findings.length > 0 && findingsText(findings);
   await session.confirm(options.yes, () => sections(warnings, `Put back ${counted(archive.rows, "row")} of ${name}?`));
 
-  const workload: Workload = {
-    left: async (_, done) => archive.rows - rowsChanged(done),
-    guess: async () => archive.rows,
-  };
+  const workload: Workload = async (_, done) => ({ archive: archive.rows - rowsChanged(done) });
   const progress = reportProgress(session.logger.child({ restore: name }), engine, { workload });
   const afterCommit = ({ insertedByTable, updatedByTable, skippedByTable }: Restored, seconds: number): void =>
     progress.afterCommit(

@@ -9,8 +9,7 @@ import { halfEmptiedInBulk, unmatchedInBulk } from "../../drain/bulk/state.ts";
 import { progressOf, rowsChanged } from "../../drain/counts.ts";
 import { halfEmptied } from "../../drain/drain.ts";
 import type { Engine } from "../../drain/engine.ts";
-import type { Workload } from "../../drain/forecast/estimate.ts";
-import { estimateRows } from "../../drain/forecast/planner.ts";
+import { estimateDeleted, type Workload } from "../../drain/forecast/estimate.ts";
 import { bulkWorkload, drainWorkload } from "../../drain/forecast/workloads.ts";
 import type { BatchReport, SavedState } from "../../drain/types.ts";
 import { DrainError, type Finding, refusal, usageError } from "../../errors.ts";
@@ -107,18 +106,15 @@ async function runOne(
   if (!now) refuseDelayed(engine.config, schema, root.description);
   const findings = await warnOfUnlinked(session, engine.db, schema);
   const name = printable(root.description);
-  const estimate = (): Promise<number> => engine.db.read((tx) => estimateRows(tx, schema.graph, root));
+  const workload = drainWorkload(schema, key);
 
   await session.confirm(yes, async () => {
     const tables = new Set([...schema.graph.doomed].map(({ label }) => label)).size;
-    const size = await estimate().then(
-      (rows) => ` (about ${counted(rows, "row")} in up to ${counted(tables, "table")})`,
-      () => "",
-    );
+    const rows = await estimateDeleted(engine.db, workload);
+    const size = rows ? ` (about ${counted(rows, "row")} in up to ${counted(tables, "table")})` : "";
     return `Delete ${keepParent ? `everything below ${name}` : `${name} and everything below it`}${size}${await forHowLong(engine, schema, archiveMs)}?`;
   });
 
-  const workload = drainWorkload(schema, key);
   const result = await toTheEnd(session, engine, schema, { name, workload, halfEmptied, archiveMs }, (options) =>
     drainInForeground(engine, { table, key }, { ...options, ifExists, keepParent, archiveMs }),
   );
