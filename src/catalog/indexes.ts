@@ -47,5 +47,9 @@ export function namingKeys(table: Table): Column[][] {
 }
 
 export function createIndexStatement(physical: Table, columns: readonly Column[]): string {
-  return `CREATE INDEX CONCURRENTLY ON ${physical.sqlName} (${columns.map(({ sqlName }) => sqlName).join(", ")});`;
+  // The server indexes no virtual column, and hides the cast that gives its expression the column's type.
+  const keys = columns.map(({ sqlName, isVirtual, generatedAs, type }) =>
+    isVirtual ? `((${generatedAs})::${type})` : sqlName,
+  );
+  return `CREATE INDEX CONCURRENTLY ON ${physical.sqlName} (${keys.join(", ")});`;
 }

@@ -21,6 +21,14 @@ const IS_CONSTRAINED = raw(`
              AND (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL OR to_jsonb(i) ->> 'indnullsnotdistinct' = 'true'))
   OR EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.confmatchtype = 'f' AND a.attnum = ANY (k.conkey))`);
 
+// A virtual column is indexed by its expression, which the server prints with other parentheses and may cast.
+const VIRTUAL_KEY = raw(`
+  SELECT attname FROM pg_attribute JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum,
+    translate(pg_get_expr(adbin, adrelid), '()', '') expression
+  WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT i.indisunique
+    AND translate(pg_get_indexdef(i.indexrelid, n + 1, false), '()', '')
+        IN (expression, expression || '::' || format_type(atttypid, -1))`);
+
 const COLUMNS = sql`
   SELECT a.attname AS name, quote_ident(a.attname) AS "sqlName", format_type(${BASE_TYPE}, -1) AS type,
          t.typcategory AS "typeCategory", a.attnotnull AS "notNull", a.attgenerated = 'v' AS "isVirtual",
@@ -45,7 +53,8 @@ const EQUALITIES = raw(`
   WHERE i.indisunique ORDER BY n`);
 
 const INDEXES = sql`
-  SELECT ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[n])
+  SELECT ARRAY(SELECT coalesce((SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[n]),
+                               (${VIRTUAL_KEY} LIMIT 1))
                FROM generate_series(0, i.indnkeyatts - 1) n) AS columns,
          ARRAY(${EQUALITIES}) AS equalities, i.indisunique AS "isUnique", i.indisprimary AS "isPrimary",
          pg_get_expr(i.indpred, c.oid) AS predicate

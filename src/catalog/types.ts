@@ -14,6 +14,7 @@ export interface Column {
   readonly isPartitionKey: boolean;
   /** The expression of a generated column. */
   readonly generatedAs: string | null;
+  readonly isVirtual?: boolean;
   /** For a column of a unique key. */
   readonly equality?: Equality;
 }
@@ -26,7 +27,7 @@ export interface Equality {
 }
 
 export interface Index {
-  /** null stands for an expression. */
+  /** null stands for an expression, unless that is a virtual column's. */
   readonly columns: readonly (string | null)[];
   /** One for each column; empty unless the index is unique. */
   readonly equalities: readonly Equality[];

@@ -45,7 +45,7 @@ export interface Seen {
 const MOST_POSTPONED = 100;
 
 /** A run sweeps one table in many tasks. Each starts at the pace that the one before has found. */
-const latestPaces = new WeakMap<Table, Pace | undefined>();
+export const latestPaces = new WeakMap<Table, Pace | undefined>();
 
 /** What stops one row must not stop the rest, but a broken hook or schema would stop them all. */
 const ONE_ROW_CODES = new Set([
