@@ -71,7 +71,11 @@ export async function rehearseDelete(
     const joining = [...doomed].map(([table, some]) => ({ rows: inTable(table, atRows(some)) }));
     if (await walk.start(joining).toEnd()) {
       const followed = walk.found.filter(({ foreignKey }) => foreignKey?.origin === "follow");
-      outcome = await tx.rehearse(() => send([{ rows }, ...joining, ...followed].map((step) => step.rows)), isExpected);
+      const together = [{ rows }, ...joining, ...followed].map((step) => step.rows);
+      const second = await tx.rehearse(() => send(together), isExpected);
+      // The triggers of the rows that have joined are rehearsed in their own turn.
+      const { trigger, tables = [set.table] } = findCulprit(second, graph) ?? {};
+      if (!trigger?.isBefore && tables.some(({ label }) => label === set.table.label)) outcome = second;
     }
   }
   const trigger = isRejection(outcome) ? findCulprit(outcome, graph)?.trigger : undefined;
