@@ -3,7 +3,16 @@ import type { Connection } from "../db/connection.ts";
 import { isTimeout, messageOf, sqlState } from "../db/errors.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
-import { bytesIn, type KeyList, ListWriter, rowsIn, savedTable, USUAL_LIST_ROWS } from "../drain/lists/key-list.ts";
+import {
+  bytesIn,
+  entriesIn,
+  type KeyList,
+  keysOf,
+  ListWriter,
+  rowsIn,
+  savedTable,
+  USUAL_LIST_ROWS,
+} from "../drain/lists/key-list.ts";
 import { KeyRanges, type Listed } from "../drain/lists/key-range.ts";
 import { keysInMemory } from "../drain/lists/keys.ts";
 import { listRows } from "../drain/lists/list-rows.ts";
@@ -46,10 +55,11 @@ export async function listExpired(engine: Engine, state: RunState, resolved: Res
       const passes = startPasses(each.rows);
       return (await new KeyRanges(listed).next(passes, each.rows))?.find(tx, passes);
     });
+    const entries = found?.length ? entriesIn(keysOf(each)) : [];
     for (const [physical, rows] of byTable(found ?? []))
       writer.add(
         { ...each, ...savedTable(physical) },
-        rows.map(({ entry }) => entry),
+        rows.map(({ position }) => entries[position] as string),
       );
   }
   const left = writer.flush();

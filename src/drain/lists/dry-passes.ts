@@ -4,7 +4,6 @@ import type { Ledger } from "../../preflight/ledger.ts";
 import { addTallies, total } from "../counts.ts";
 import { DrySweep, type DryTarget } from "../sweep/dry-sweep.ts";
 import { startSweep } from "../sweep/state.ts";
-import { USUAL_LIST_ROWS } from "./key-list.ts";
 import type { Listed } from "./key-range.ts";
 import { passOver } from "./listed-sweep.ts";
 import { isWide, repeats, startPass, startPasses } from "./passes.ts";
@@ -20,7 +19,7 @@ export async function dryListedSweep(
   for (;;) {
     const sweep = new DrySweep(db, schema, ledger);
     const state = { passes, sweep: startSweep(), leftovers: [] };
-    for await (const turn of passOver(db, listed, state, () => USUAL_LIST_ROWS, ledger.gone)) {
+    for await (const turn of passOver(db, listed, state, () => sweep.chunkRows, ledger.gone)) {
       if (!turn) continue;
       const { freed } = sweep;
       await sweep.sweep(turn.target);

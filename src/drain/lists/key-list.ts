@@ -55,7 +55,7 @@ interface OpenList {
   rows: number;
 }
 
-/** Also the most keys in one range of a sweep, whose statements carry them all. */
+/** Also the keys in one range of a wide pass, whose statements carry them all. */
 export const USUAL_LIST_ROWS = 10_000;
 /** So many of the longest keys still fit a list. */
 const KEYS_AT_ONCE = 100;

@@ -4,7 +4,7 @@ import { raw, type Sql, sql } from "../../db/sql.ts";
 import type { Row } from "../../rows/row.ts";
 import { rowReader } from "../../rows/select.ts";
 import { onlyRange, type SweepTarget } from "../sweep/ranges.ts";
-import { type Heading, tableChanged } from "./key-list.ts";
+import { entriesIn, type Heading, tableChanged } from "./key-list.ts";
 import type { KeyPart, ListedKeys } from "./keys.ts";
 import { atKeys, isListed, type Keys, locateKeys, lookUp } from "./listed-rows.ts";
 import { closeKeys, isBackwards, openKeys, type Passes } from "./passes.ts";
@@ -16,12 +16,8 @@ export interface Listed extends Omit<SweepTarget, "ranges"> {
   readonly where: Sql;
 }
 
-interface Key {
+export interface FoundRow extends Row {
   readonly position: number;
-  readonly entry: string;
-}
-
-export interface FoundRow extends Row, Key {
   /** The guard holds for it. */
   readonly isAllowed: boolean;
 }
@@ -37,24 +33,24 @@ export class KeyRanges {
 
   /** The next `size` open keys of the pass, as far as they are alike and lie before `end`. undefined if it has none. */
   async next(passes: Passes, size: number, end = this.#listed.keys.count): Promise<KeyRange | undefined> {
-    const { keys } = this.#listed;
+    const { source, keys } = this.#listed;
     const isOpen = openKeys(passes);
-    const taken: Key[] = [];
+    const positions: number[] = [];
+    const entries: string[] = [];
     let heading: Heading | undefined;
     let { passed } = passes;
-    for (; passed < end && taken.length < size; passed++) {
+    for (; passed < end && entries.length < size; passed++) {
       const position = isBackwards(passes) ? keys.count - 1 - passed : passed;
       if (!isOpen(position)) continue;
       if (!this.#part?.keys[position - this.#part.first]) this.#part = await keys.partAt(position);
       heading ??= this.#part;
       if (this.#part.leafOid !== heading.leafOid || this.#part.filenode !== heading.filenode) break;
-      taken.push({ position, entry: this.#part.keys[position - this.#part.first] as string });
+      positions.push(position);
+      entries.push(this.#part.keys[position - this.#part.first] as string);
     }
-    return heading && new KeyRange(this.#listed, heading, taken, passed);
+    return heading && new KeyRange(this.#listed, locateKeys(source, heading, `{${entries}}`), positions, passed);
   }
 }
-
-const textOf = (keys: readonly Key[]): string => `{${keys.map(({ entry }) => entry)}}`;
 
 /** The keys that a sweep has in hand, and the statements on their rows. */
 export class KeyRange {
@@ -64,16 +60,16 @@ export class KeyRange {
   /** The one table that can have its rows, where it takes no look at them to tell. */
   readonly onlyTable: Table | undefined;
   readonly #listed: Listed;
-  readonly #taken: readonly Key[];
+  readonly #positions: readonly number[];
   readonly #keys: Keys;
 
-  constructor(listed: Listed, heading: Heading, taken: readonly Key[], end: number) {
+  constructor(listed: Listed, keys: Keys, positions: readonly number[], end: number) {
     this.end = end;
-    this.size = taken.length;
+    this.size = positions.length;
     this.#listed = listed;
-    this.#taken = taken;
-    this.#keys = locateKeys(listed.source, heading, textOf(taken));
-    this.onlyTable = heading.filenode ? undefined : this.#keys.physical;
+    this.#positions = positions;
+    this.#keys = keys;
+    this.onlyTable = keys.filenode ? undefined : keys.physical;
   }
 
   /** Finds the rows of its keys, and closes the keys that have none. */
@@ -86,8 +82,8 @@ export class KeyRange {
     const outputs = [raw("tableoid, ctid"), sql`(${guard.condition}) IS TRUE`];
     const found = isDropped ? [] : await tx.rows(this.rowsQuery(raw("true"), outputs));
     const read = rowReader(source);
-    return this.keepFound(passes, found.splice(0)).map(({ key, values: [oid = "", ctid = "", isAllowed] }) =>
-      Object.assign(read([oid, ctid]), key, { isAllowed: isAllowed === "t" }),
+    return this.keepFound(passes, found.splice(0)).map(({ position, values: [oid = "", ctid = "", isAllowed] }) =>
+      Object.assign(read([oid, ctid]), { position, isAllowed: isAllowed === "t" }),
     );
   }
 
@@ -97,17 +93,21 @@ export class KeyRange {
   }
 
   /** Gives the open keys whose rows are still meant, each with its outputs, and closes all others. */
-  keepFound(passes: Passes, found: readonly string[][]): { key: Key; values: string[] }[] {
+  keepFound(passes: Passes, found: readonly string[][]): { position: number; values: string[] }[] {
     const isOpen = openKeys(passes);
     const open = found
-      .map(([number, matches, ...values]) => ({ key: this.#taken[Number(number) - 1] as Key, matches, values }))
-      .filter(({ key }) => isOpen(key.position));
+      .map(([number, matches, ...values]) => ({
+        position: this.#positions[Number(number) - 1] as number,
+        matches,
+        values,
+      }))
+      .filter(({ position }) => isOpen(position));
     const meant = open.filter(({ matches }) => matches === "t");
     passes.unmatched = (passes.unmatched ?? 0) + open.length - meant.length;
-    const kept = new Set(meant.map(({ key }) => key));
+    const kept = new Set(meant.map(({ position }) => position));
     closeKeys(
       passes,
-      this.#taken.filter((key) => !kept.has(key)),
+      this.#positions.filter((position) => !kept.has(position)),
     );
     return meant;
   }
@@ -116,9 +116,9 @@ export class KeyRange {
   target(physical: Table, passes: Passes, state: { isSwept?: boolean }): SweepTarget {
     const { where, guard } = this.#listed;
     const open = (): Keys => {
-      const isOpen = openKeys(passes);
-      const some = this.#taken.filter(({ position }) => isOpen(position));
-      return some.length === this.size ? this.#keys : { ...this.#keys, text: textOf(some) };
+      const areOpen = this.#positions.map(openKeys(passes));
+      if (!areOpen.includes(false)) return this.#keys;
+      return { ...this.#keys, text: `{${entriesIn(this.#keys.text).filter((_, i) => areOpen[i])}}` };
     };
     const ranges = {
       ...onlyRange(physical, { where: atKeys(open()), hasIndex: true, rows: this.size }, state),

@@ -9,10 +9,12 @@ import type { Slice } from "../slice.ts";
 import { linkedStateSchema, linkWitness, withLinks } from "../sweep/leftovers.ts";
 import type { SweepTarget } from "../sweep/ranges.ts";
 import { startSweep } from "../sweep/state.ts";
-import { Sweep } from "../sweep/sweep.ts";
+import { latestPaces, Sweep } from "../sweep/sweep.ts";
 import { USUAL_LIST_ROWS } from "./key-list.ts";
 import { type KeyRange, KeyRanges, type Listed } from "./key-range.ts";
 import { closeKeys, isWide, passesSchema } from "./passes.ts";
+
+const ALL = Number.POSITIVE_INFINITY;
 
 const tableSchema = z.object({ oid: z.string(), label: z.string() });
 export const listedStateSchema = linkedStateSchema.extend({
@@ -36,8 +38,8 @@ export async function* passOver(
   const { passes } = state;
   const ranges = new KeyRanges(listed);
   for (;;) {
-    const size = state.range || isWide(passes) ? USUAL_LIST_ROWS : Math.min(rangeSize(), USUAL_LIST_ROWS);
-    const range = await ranges.next(passes, size, state.range?.end);
+    const size = isWide(passes) ? USUAL_LIST_ROWS : rangeSize();
+    const range = await ranges.next(passes, state.range ? ALL : size, state.range?.end);
     if (!state.range) {
       if (!range) return;
       const found = range.onlyTable ? [] : await db.readAtLength((tx) => range.find(tx, passes));
@@ -56,13 +58,10 @@ export async function* passOver(
     }
 
     // Batches have closed the keys of the rows that went, so mostly there is nothing to look for.
-    const rest = await ranges.next(passes, USUAL_LIST_ROWS, inHand.end);
+    const rest = await ranges.next(passes, ALL, inHand.end);
     const staying = rest ? await db.readAtLength((tx) => rest.find(tx, passes)) : [];
-    if (gone)
-      closeKeys(
-        passes,
-        staying.filter((row) => gone.has(row)),
-      );
+    const taken = staying.filter((row) => gone?.has(row)).map(({ position }) => position);
+    closeKeys(passes, taken);
     const guarded = staying.filter((row) => !row.isAllowed && !gone?.has(row)).length;
     if (guarded > 0) passes.skippedByKey = addTallies(passes.skippedByKey, { guard_fails: guarded });
     passes.passed = inHand.end;
@@ -73,6 +72,7 @@ export async function* passOver(
 
 /** Sweeps the rows of one pass. Each batch closes the keys of the rows that it takes. Moves `state` on in place. */
 export function listedSweep(slice: Slice, listed: Listed, state: ListedState): Stepper {
+  state.sweep.pace ??= latestPaces.get(listed.source.table);
   const rangeSize = (): number => chunkSize(state.sweep.pace ?? START_PACE, slice.chunkRows);
   const turns = passOver(slice.engine.db, listed, state, rangeSize);
   const links = linkWitness(slice.schema.graph, state);

@@ -50,10 +50,10 @@ export function openKeys({ closed }: Passes): (position: number) => boolean {
   return (position) => !isSet(bits, position);
 }
 
-export function closeKeys(passes: Passes, keys: readonly { position: number }[]): void {
-  if (keys.length === 0) return;
+export function closeKeys(passes: Passes, positions: readonly number[]): void {
+  if (positions.length === 0) return;
   const bits = unpack(passes.closed);
-  for (const { position } of keys) {
+  for (const position of positions) {
     if (!isSet(bits, position)) passes.open--;
     bits[position >> 3] = (bits[position >> 3] as number) | (1 << (position & 7));
   }

@@ -10,6 +10,7 @@ import { keysWithPlaceholder } from "../../preflight/placeholders.ts";
 import { preflightFindings } from "../../preflight/preflight.ts";
 import { rehearseUpdate } from "../../preflight/rehearse-update.ts";
 import type { Position, Taken } from "../../rows/chunks.ts";
+import { chunkSize, START_PACE } from "../../rows/pace.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atRows, type Row, rowsOf } from "../../rows/row.ts";
 import { type Chunk, startCursor } from "../../rows/scanner.ts";
@@ -44,6 +45,11 @@ export class DrySweep {
     this.#schema = schema;
     this.#ledger = ledger;
     this.#startsAfresh = Object.keys(ledger.deletedByTable).length === 0;
+  }
+
+  /** How many rows its next chunk will have. */
+  get chunkRows(): number {
+    return chunkSize(this.#position.pace ?? START_PACE, ROWS_A_STEP);
   }
 
   async sweep(target: DryTarget): Promise<void> {
