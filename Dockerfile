@@ -17,6 +17,7 @@ ENV NODE_ENV=production
 COPY --from=dependencies /build /opt/pg-drain
 COPY --from=build /build/dist /opt/pg-drain/dist
 COPY migrations /opt/pg-drain/migrations
+COPY orm /opt/pg-drain/orm
 # The second link lets a configuration in any directory import "pg-drain".
 RUN ln -s /opt/pg-drain/dist/cli/main.js /usr/local/bin/pg-drain \
   && mkdir /node_modules && ln -s /opt/pg-drain /node_modules/pg-drain

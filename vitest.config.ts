@@ -11,6 +11,7 @@ const SLOW = [
   "test/examples.test.ts",
   "test/**/*manual.test.ts",
   "test/property/*.test.ts",
+  "test/orm/*.test.ts",
 ];
 const hasPath = parseCLI(["vitest", ...process.argv.slice(2)]).filter.length > 0;
 

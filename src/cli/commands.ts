@@ -4,5 +4,6 @@ import "./retention/commands.ts";
 import "./queue/commands.ts";
 import "./archive/commands.ts";
 import "./setup/commands.ts";
+import "./rules/commands.ts";
 
 export { program } from "./program.ts";
