@@ -136,3 +136,14 @@ test("a batch that goes through only without fastCascade names the table that th
   );
   await expectNoOrphans(db);
 });
+
+test.for([
+  ["inserts", "INSERT INTO logs VALUES (-OLD.id, OLD.issue_id)"],
+  ["repoints", "UPDATE logs SET issue_id = OLD.issue_id WHERE id = 40"],
+])("fastCascade leaves no orphan where a trigger %s a row in a table that it has been through", async ([, write]) => {
+  const whileIssueIsThere = `IF EXISTS (SELECT FROM issues WHERE id = OLD.issue_id) THEN ${write}; END IF; RETURN NULL`;
+  const db = await createDatabase(`${TREE + below("issues", "logs", 1)}
+    ${trigger("log", "AFTER DELETE ON notes", whileIssueIsThere)} ALTER TABLE notes ENABLE ALWAYS TRIGGER log`);
+  await drainAll(db, { fastCascade: true, allowTriggers: ["*"] });
+  await expectNoOrphans(db);
+});

@@ -7,7 +7,7 @@ import { raw, type Sql, sql } from "../../db/sql.ts";
 import { keptRow } from "../../preflight/probe.ts";
 import { findParents } from "../../rows/references.ts";
 import { filterSet, identityOf, isInSets, type RowSet, rowsOf } from "../../rows/row.ts";
-import { inTable, narrowed, type PhysicalSelection, rowsQuery, type Selection } from "../../rows/select.ts";
+import { inTable, narrowed, type PhysicalSelection, rowsQuery, type Selection, tablesOf } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { SetPlan } from "./set-plan.ts";
@@ -77,14 +77,23 @@ export function noneMoved(graph: Graph, locked: ReadonlyMap<Table, readonly RowS
     );
 }
 
-/** With its triggers off, the server would not notice a row that other code has pointed at these, or a partition attached since. */
-export function noOrphans(plan: SetPlan, walk: Walk, runsCode: boolean): Safeguard[] {
-  return walk.steps.flatMap(({ foreignKey, rows }) =>
-    (runsCode || rows.source.table.kind === "partitioned") &&
-    foreignKey?.parent.physicalTables.some((physical) => plan.isReplica(physical))
-      ? [noneLeft(rows, `rows still point through ${foreignKey.label}`)]
-      : [],
+/**
+ * With its triggers off, the server would not notice a partition that was attached since the walk, or a row that a hook or
+ * trigger has kept, inserted or repointed. Most tables can have none of these, and are not read again.
+ */
+export async function noOrphans(tx: Connection, plan: SetPlan, walk: Walk, runsCode: boolean): Promise<Safeguard[]> {
+  const steps = walk.steps.filter(({ foreignKey }) =>
+    foreignKey?.parent.physicalTables.some((physical) => plan.isReplica(physical)),
   );
+  const written = sql`
+    SELECT oid FROM pg_catalog.unnest(${steps.map(({ rows }) => (rows.physical ?? rows.source.table).oid)}::oid[]) oid
+    WHERE pg_catalog.pg_stat_get_xact_tuples_inserted(oid) + pg_catalog.pg_stat_get_xact_tuples_updated(oid) > 0`;
+  const changed = new Set(runsCode && steps.length > 0 ? (await tx.rows(written)).flat() : []);
+  const isInDoubt = (physical: Table): boolean =>
+    changed.has(physical.oid) || (runsCode && plan.graph.runsCode([physical]));
+  return steps
+    .filter(({ rows }) => rows.source.table.kind === "partitioned" || tablesOf(rows).some(isInDoubt))
+    .map(({ rows, foreignKey }) => noneLeft(rows, `rows still point through ${foreignKey?.label}`));
 }
 
 /** Nothing else would notice that the batch has deleted one, where the key is a link or its triggers are off. */

@@ -27,7 +27,7 @@ interface WayUp {
 
 const byTable = (sets: Iterable<RowSet>): Map<Table, RowSet[]> => Map.groupBy(sets, ({ table }) => table);
 
-/** Deletes the rows that a walk has locked, children first. It needs a round trip only to call a hook. */
+/** Deletes the rows that a walk has locked, children first. Only hooks and triggers cost it round trips. */
 export async function deleteLockedRows(tx: Connection, plan: SetPlan, walk: Walk): Promise<Executed> {
   const doomed = walk.found.filter((found) => goes(found) && plan.manner(found).action !== "DELETE");
   const locked = byTable(doomed.flatMap(({ sets }) => sets));
@@ -67,7 +67,7 @@ export async function deleteLockedRows(tx: Connection, plan: SetPlan, walk: Walk
   safeguards.queue(tx, [
     ...parentsGone,
     ...safeguards.noneMoved(plan.graph, locked),
-    ...safeguards.noOrphans(plan, walk, runsCode),
+    ...(await safeguards.noOrphans(tx, plan, walk, runsCode)),
     ...safeguards.placeholdersKept(walk),
   ]);
   return executed;
