@@ -56,3 +56,19 @@ export async function ownChangeRead(tx: Connection, graph: Graph, where: string)
   }
   return undefined;
 }
+
+/**
+ * The condition in the form that costs least for a batch's rows. Tested row by row, `id IN (SELECT …)` reads its whole
+ * subquery, in each statement or even for each row. As a query on that one row, it can use an index.
+ */
+export async function cheapestForm(tx: Connection, source: Source, where: string): Promise<string> {
+  const { alias } = source.table;
+  const onOneRow = `EXISTS (SELECT FROM (SELECT ${alias}.*) ${alias} WHERE (${where}\n))`;
+  const costOf = async (form: string): Promise<number> => {
+    const query = sql`EXPLAIN (FORMAT JSON) SELECT ${condition(form)} FROM ${from(source)} LIMIT 1000`;
+    const plan = await tx.rehearse(() => tx.value(query));
+    return typeof plan === "string" ? JSON.parse(plan)[0].Plan["Total Cost"] : Number.POSITIVE_INFINITY;
+  };
+  tx.set("enable_seqscan", "on");
+  return (await costOf(onOneRow)) < (await costOf(where)) ? onOneRow : where;
+}

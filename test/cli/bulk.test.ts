@@ -2,7 +2,8 @@ import { mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { ownChangeRead } from "../../src/catalog/conditions.ts";
+import { cheapestForm, ownChangeRead } from "../../src/catalog/conditions.ts";
+import { createQueue } from "../queue/queue.ts";
 import { runCommand, startCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { afterTest } from "../support/overlap.ts";
@@ -161,6 +162,41 @@ test("only what the job is sure to change makes its list final", async () => {
   };
   for (const [where, changed] of Object.entries(cases))
     expect(await engineOn(db).db.read((tx) => ownChangeRead(tx, graph, where)), where).toBe(changed);
+});
+
+test("a large subquery is checked again through its index", async () => {
+  const db = await createDatabase(`${TABLES};
+    CREATE TABLE reported (id int PRIMARY KEY); INSERT INTO reported SELECT generate_series(2, 20000, 2); ANALYZE`);
+  const engine = engineOn(db);
+  const { root } = (await engine.schema({ table: ["users"] })).graph;
+  const formOf = (where: string) => engine.db.read((tx) => cheapestForm(tx, root, where));
+  for (const where of ["is_spam", "ctid > '(0,1)' AND id IN (TABLE reported)"]) expect(await formOf(where)).toBe(where);
+  const form = await formOf("users.id IN (TABLE reported) -- even");
+  expect(JSON.stringify(await db.query(`EXPLAIN SELECT ${form} FROM users`))).toContain("Index Cond");
+  expect(await db.query(`SELECT id FROM users WHERE ${form} <> is_spam`)).toEqual([]);
+});
+
+test("a queued job checks its condition again, and a role that could not store it is refused", async () => {
+  const queue = await createQueue(TABLES);
+  const { db } = queue;
+  const config = { parents: { users: {} } };
+  const args = ["enqueue", "users", "--where", "is_spam", "--yes", "--json"];
+  const { json } = await runCommand(args, { url: db.url, config });
+  await db.query("UPDATE users SET is_spam = NOT is_spam WHERE id IN (20, 31)");
+  await queue.worker(config);
+  expect(await queue.finished(BigInt(json.id))).toMatchObject({
+    status: "completed",
+    matchedRows: 20,
+    deletedByTable: { "public.users": 19 },
+  });
+  expect(await db.count("users", "id IN (20, 31)")).toBe(2);
+
+  const role = await db.createRole();
+  await db.query(`GRANT ALL ON ALL TABLES IN SCHEMA public TO ${role.name}; GRANT USAGE ON SCHEMA pgdrain TO ${role.name};
+    GRANT SELECT ON ALL TABLES IN SCHEMA pgdrain TO ${role.name}; GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgdrain TO ${role.name}`);
+  const refused = await runCommand(args, { url: role.url, config });
+  expect(refused.json.error).toMatchObject({ code: "missing_grant", message: expect.stringContaining("--keys-from") });
+  expect(await db.count("pgdrain.drains")).toBe(1);
 });
 
 test("a job whose list is final says so", async () => {

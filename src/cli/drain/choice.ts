@@ -1,5 +1,5 @@
 import { setFlagsFromString } from "node:v8";
-import { ownChangeRead } from "../../catalog/conditions.ts";
+import { cheapestForm, ownChangeRead } from "../../catalog/conditions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import type { Schema } from "../../catalog/load.ts";
 import type { Table } from "../../catalog/types.ts";
@@ -42,8 +42,10 @@ export interface Recheck {
 
 /** A condition that the job itself can make false is not checked again: that would leave rows which a DELETE removes. */
 export async function recheckOf(db: Database, graph: Graph, { where }: ChoiceOptions): Promise<Recheck> {
-  const changed = where && (await db.readAtLength((tx) => ownChangeRead(tx, graph, where)));
-  if (!changed) return { where, findings: [], caveat: "" };
+  if (where === undefined) return { findings: [], caveat: "" };
+  const changed = await db.readAtLength((tx) => ownChangeRead(tx, graph, where));
+  if (!changed)
+    return { where: await db.readAtLength((tx) => cheapestForm(tx, graph.root, where)), findings: [], caveat: "" };
   const caveat = " The list is final: a row goes even if it stops matching.";
   return { findings: [finding("list_is_final", { changed })], caveat };
 }
