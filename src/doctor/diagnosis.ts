@@ -1,9 +1,12 @@
 import type { Graph } from "../catalog/graph.ts";
+import type { Schema } from "../catalog/load.ts";
+import { resolveRules } from "../catalog/rules.ts";
 import { namedTables, unknownTriggers } from "../catalog/settings.ts";
 import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { tableFindings } from "../plan/drain.ts";
+import { undecidedFindings } from "../plan/undecided.ts";
 import { checkPolicy } from "../retention/check.ts";
 import { configuredSql, expiryRequests } from "../retention/policy.ts";
 import { canGrantVacuum } from "../retention/vacuum.ts";
@@ -29,7 +32,8 @@ export interface Diagnosis {
   readonly maintained: readonly Table[];
 }
 
-export async function diagnose(engine: Engine): Promise<Diagnosis> {
+/** `isStrict` makes an error of each reference that has no rule, also below a policy's table. */
+export async function diagnose(engine: Engine, isStrict = false): Promise<Diagnosis> {
   const { config, db } = engine;
   const mistakes: DrainError[] = [];
   const findings: Finding[] = [];
@@ -46,12 +50,17 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
       else invalidPolicies.set(policy, error);
     });
 
+  const undecided = async (schema: Schema): Promise<Finding[]> => {
+    const found = await db.readAtLength((tx) => undecidedFindings(tx, schema, { otherLinks: orphanLinks, isStrict }));
+    return found.map((each) => (isStrict && each.code === "unlinked_column" ? { ...each, severity: "error" } : each));
+  };
+  const policySchemas: Schema[] = [];
+
   // Loading any table's schema resolves every name in follow, links and hooks, which `run` uses without any parents.
-  for (const table of namedTables(config).slice(0, 1)) {
-    await check(async () => {
-      findings.push(...unknownTriggers(config, (await engine.freshSchema({ table })).tableOf));
-    });
-  }
+  await check(async () => {
+    const [table] = namedTables((await db.readAtLength((tx) => resolveRules(tx, config))).config);
+    if (table) findings.push(...unknownTriggers(config, (await engine.freshSchema({ table })).tableOf));
+  });
   for (const [policy, { vacuum }] of Object.entries(config.retention)) {
     await check(async () => {
       findings.push(...(await checkPolicy(engine, policy)));
@@ -61,6 +70,7 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
         filters.push({ source: expiry.source, where: configuredSql(expiry) });
         graphs.push(schema.graph);
         if (expiry.link) orphanLinks.push(expiry.link);
+        if (isStrict) policySchemas.push(schema);
         if (vacuum)
           vacuumed.push(...[...schema.graph.doomed].flatMap((physical) => [physical, ...physical.partitionOf]));
       }
@@ -74,9 +84,10 @@ export async function diagnose(engine: Engine): Promise<Diagnosis> {
       findings.push(...delayFindings(schema));
       filters.push({ source: schema.graph.root, where: schema.parentSettings?.where });
       graphs.push(schema.graph);
-      findings.push(...(await tableFindings(db, schema, orphanLinks)));
+      findings.push(...(await tableFindings(db, schema)), ...(await undecided(schema)));
     });
   }
+  for (const schema of policySchemas) findings.push(...(await undecided(schema)));
   for (const graph of graphs) for (const { child, where } of graph.foreignKeys) filters.push({ source: child, where });
   findings.push(...(await engine.throttle.findings()));
   return {

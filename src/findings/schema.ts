@@ -4,6 +4,15 @@ export interface OfTable {
   readonly table: string;
 }
 
+export interface UnlinkedColumn {
+  readonly relation: { readonly label: string; readonly settingName: string };
+  readonly column: { readonly name: string; readonly sqlName: string };
+  /** Absent for a polymorphic column whose types name no table. */
+  readonly target?: { readonly label: string };
+  readonly type?: { readonly column: { readonly name: string }; readonly values: readonly string[] | undefined };
+  readonly link?: object;
+}
+
 /** `role` is quoted already. */
 export function replicaRoleGrant(role: string): string {
   return `GRANT SET ON PARAMETER session_replication_role TO ${role};`;
@@ -41,15 +50,56 @@ export const SCHEMA_FINDINGS = {
   ),
   unlinked_column: warning(
     "Columns that look like references and have no foreign key",
-    "Their rows stay unless links lists them.",
-    (facts: { column: string; target: string; entry: string; typeColumn: string | null }) => ({
-      key: facts.column,
-      problem: `${facts.column} is named like a key to ${facts.target} but has no foreign key, so its rows would stay.`,
-      remedy: `To delete them too: "links": [${facts.entry}].${
-        facts.typeColumn ? ` If ${facts.typeColumn} says which table is meant, give the link a where.` : ""
-      }`,
+    "Their rows stay. List each in links, or in ignore.",
+    ({ relation, column, target, type, link }: UnlinkedColumn) => {
+      const key = `${relation.label}.${column.name}`;
+      const seems = type ? `refers, as ${type.values}, to` : "is named like a key to";
+      const entry = Object.entries(link ?? {}).map(([name, value]) => `"${name}": ${JSON.stringify(value)}`);
+      const otherwise = target ? "No link can reach them" : "Give it a link with a where for each type";
+      const deleting = link ? `To delete them too: "links": [{ ${entry.join(", ")} }]` : otherwise;
+      return {
+        key,
+        problem: target
+          ? `${key} ${seems} ${target.label} but has no foreign key, so its rows would stay.`
+          : `${key} could refer to any table: the values of ${type?.column.name} do not say which.`,
+        remedy: `${deleting}. To leave them, list ${JSON.stringify(`${relation.settingName}.${column.sqlName}`)} in ignore.`,
+      };
+    },
+  ),
+  undecided_key: error(
+    "Foreign keys that have no rule",
+    "List each in follow, detach or protect.",
+    ({ key, entry }: { key: string; entry: string | string[] }) => ({
+      key,
+      problem: `${key} is NO ACTION, so any of its rows can refuse a drain.`,
+      remedy: `List ${JSON.stringify(entry)} in follow to delete them, in detach to keep them, or in protect if they should block.`,
     }),
   ),
+  orm_rules: warning(
+    "Delete rules that the application's models hold",
+    "Write them to a file with pg-drain rules, and list that in extends.",
+    ({ orm }: { orm: "django" | "rails" }) => ({
+      problem:
+        orm === "django"
+          ? "Django declares every foreign key as NO ACTION, whatever its on_delete is, so no entry is suggested."
+          : "This is a Rails database, and its models say which rows depend on which.",
+      remedy: `Run: pg-drain rules ${orm} | ${orm === "django" ? "python manage.py shell" : "bin/rails runner -"} and add "extends": ["./pg-drain.rules.json"]. Run it again when the models change.`,
+    }),
+  ),
+  untranslated_rule: warning(
+    "What the application does on a delete, and a drain does not",
+    "Do it in a hook if it matters.",
+    ({ file, line }: { file: string; line: string }) => ({ problem: `${file} lists as untranslated: ${line}` }),
+  ),
+  not_searched: warning(
+    "Places that verify could not search",
+    "Search them yourself, or use a role that may. If they hold nothing of the row, list them in ignore.",
+    ({ place, cause }: { place: string; cause: string }) => ({ problem: `${place} could not be verified: ${cause}.` }),
+  ),
+  cannot_write: error("A connection that cannot write", "Connect to the primary, as a role that may write.", () => ({
+    problem:
+      "This connection is read-only: the server is a standby, or default_transaction_read_only is on. No drain or worker can run on it.",
+  })),
   large_objects: warning(
     "Large objects that would be left behind",
     "Unlink them with a lo_manage trigger or a beforeDelete hook, or run vacuumlo afterwards.",

@@ -1,5 +1,4 @@
 import type { Schema } from "../catalog/load.ts";
-import type { ForeignKey } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { DrainError, errorsAmong, type Finding } from "../errors.ts";
@@ -10,7 +9,7 @@ import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
 import { heldBackFindings, type KeyQueries, keyQueries } from "./fast-cascade.ts";
-import { unlinkedColumns } from "./unlinked.ts";
+import { undecidedFindings } from "./undecided.ts";
 
 /** One key of the graph. */
 export interface PlanEdge {
@@ -37,18 +36,12 @@ export interface Plan {
   readonly findings: readonly Finding[];
 }
 
-/** What the catalog alone says against draining from a table, and which rows it would leave behind. */
-export async function tableFindings(
-  db: Database,
-  schema: Schema,
-  otherLinks: readonly ForeignKey[] = [],
-): Promise<Finding[]> {
-  const links = [...schema.allForeignKeys.filter(({ origin }) => origin === "link"), ...otherLinks];
+/** What the catalog alone says against draining from a table. */
+export async function tableFindings(db: Database, schema: Schema): Promise<Finding[]> {
   return [
     ...(await outwaitLocks(() => schemaFindings(db, schema))),
     ...(schema.parentSettings?.archive ? await unarchivedFindings(db, schema.graph) : []),
     ...(schema.isFast ? heldBackFindings(schema.graph) : []),
-    ...(await db.read((tx) => unlinkedColumns(tx, schema.graph, links))),
   ];
 }
 
@@ -60,7 +53,8 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
   if (root) await checkKey(db, table, root.values);
   const fromCatalog = await tableFindings(db, schema);
   const readable = canReadRows(fromCatalog) ? root : undefined;
-  const findings = [...(readable ? await rowFindings(db, schema, readable) : []), ...fromCatalog];
+  const undecided = await db.readAtLength((tx) => undecidedFindings(tx, schema));
+  const findings = [...(readable ? await rowFindings(db, schema, readable) : []), ...fromCatalog, ...undecided];
   const counted = readable && new Ledger();
   if (readable) await counted?.enterAll(db, graph, readable);
 

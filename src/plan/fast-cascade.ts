@@ -41,7 +41,9 @@ export function heldBackFindings(graph: Graph): Finding[] {
         tables: `${physical.label}${graph.triggeredParents.has(physical) ? " and the tables above it" : ""}`,
         obstacles: [...new Set(names)],
         queries: graph.foreignKeysTo(physical).length,
-        statements: obstacles.every(({ trigger }) => trigger && !trigger.isBefore) ? statements : undefined,
+        statements: obstacles.every(({ table, trigger }) => table.canSwitchBack && trigger && !trigger.isBefore)
+          ? statements
+          : undefined,
       });
     });
 }

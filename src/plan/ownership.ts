@@ -1,121 +1,136 @@
-import { from } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
-import type { Schema } from "../catalog/load.ts";
+import { reach } from "../catalog/order.ts";
 import { overlaps } from "../catalog/tables.ts";
-import type { ForeignKey, Source } from "../catalog/types.ts";
+import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { stepToEnd } from "../db/locks.ts";
-import { raw, type Sql, sql } from "../db/sql.ts";
-import { Census, type CensusPlan, waysTo } from "../preflight/census.ts";
-import { traceAncestry } from "../rows/ancestry.ts";
+import { total } from "../drain/counts.ts";
+import { Census, type CensusPlan } from "../preflight/census.ts";
+import { CtidSet } from "../rows/ctid-set.ts";
 import { findParents } from "../rows/references.ts";
 import type { Root } from "../rows/root.ts";
-import { rowsOf } from "../rows/row.ts";
-import { depthOf, isNullable, keysBeside, mayOwnParent, ownerKeys, takesOtherParents } from "./direction.ts";
+import { byTable, describeRow, type Row, rowsOf } from "../rows/row.ts";
+import { keyOfRow } from "../rows/select.ts";
 
-// Only rows that the parent owns may go by a suggestion. In doubt there is none, and the finding stays.
+// The test for a suggestion: nothing that it would delete may also point at another row of the parent's table.
 
-const ROWS_SAMPLED = 1_000;
 const ROWS_A_STEP = 5_000;
+/** An entry that has failed the test can lead to the whole database. */
+const MOST_ROWS_IN_VAIN = 100_000;
 
-/** The row that is planned for, and a graph in which its rows can be read without a long scan. */
-export interface Example {
-  readonly root: Root;
-  readonly graph: Graph;
+/** A graph that has every entry. `follows` says which of its cascades to reckon with. */
+type Trial = Pick<CensusPlan, "graph" | "follows">;
+
+/** What one entry would delete, with all that lies below. */
+export interface Effect {
+  readonly rowsByTable: Record<string, number>;
+  /** Another row of the parent's table, at which one of them points. */
+  otherParent?: string;
+  isCutOff?: boolean;
 }
 
-/** The setting that gets a drain past a blocking foreign key. Undefined where only its user can decide. */
-export async function cureFor(
-  db: Database,
-  schema: Schema,
-  foreignKey: ForeignKey,
-  example: () => Promise<Example | undefined>,
-): Promise<"follow" | "detach" | undefined> {
-  const { graph } = schema;
-  const keeping = isNullable(foreignKey) && foreignKey.role === "protect" ? "detach" : undefined;
-  if (mayOwnParent(schema, foreignKey)) return keeping;
-  if (keeping && (await db.readAtLength((tx) => isCrossReference(tx, graph, foreignKey)))) return keeping;
-  if (takesOtherParents(schema, foreignKey)) return undefined;
-  const owners = ownerKeys(graph, foreignKey);
-  if (owners.length === 0) return "follow";
+const isNullable = ({ pairs }: ForeignKey): boolean => pairs.some(({ child }) => !child.notNull && !child.generatedAs);
 
-  const owner = await findOwner(db, await example(), foreignKey);
-  if (owner === "none") return "follow";
-  // The parent's own rows block it only if they are no nearer to it than the rows that they point at.
-  const comesTooLate = owner === "parent" && owners.every((key) => depthOf(graph, key) === depthOf(graph, foreignKey));
-  return keeping ?? (comesTooLate ? "follow" : undefined);
-}
+/** Its rows cannot be without their parent. */
+const isRequired = (key: ForeignKey): boolean =>
+  (key.action === "CASCADE" && key.origin !== "link") || (!isNullable(key) && key.setColumns.length === 0);
 
-/** Whether to suggest a link that its column's name hints at. `schema` has it. */
-export async function ownsRows(tx: Connection, schema: Schema, link: ForeignKey): Promise<boolean> {
-  const { graph } = schema;
-  if (takesOtherParents(schema, link) || mayOwnParent(schema, link)) return false;
-  if (depthOf(graph, link) === 0) return true;
-  if (ownerKeys(graph, link).length > 0) return false;
-  if (!isNullable(link)) return true;
-  // A SET NULL says that the table's rows outlive what they point at.
-  const outlives = await declaresKey(tx, link.child, raw("confdeltype IN ('n', 'd')"));
-  return !(outlives || (await isCrossReference(tx, graph, link)) || (await hasUnownedRows(tx, graph, link)));
-}
+const keysFrom = (graph: Graph, source: Source): ForeignKey[] =>
+  source.physicalTables.flatMap((each) => graph.foreignKeysFrom(each));
+const keysTo = (graph: Graph, source: Source): ForeignKey[] =>
+  source.physicalTables.flatMap((each) => graph.foreignKeysTo(each));
+const keysBelow = ({ graph, follows }: Trial, entry: ForeignKey): Set<ForeignKey> =>
+  reach([entry], ({ child }) => keysTo(graph, child).filter(follows));
 
-/** For an optional key: whether its rows point at their like, or each must have another parent. */
-async function isCrossReference(tx: Connection, graph: Graph, foreignKey: ForeignKey): Promise<boolean> {
-  const { child, parent } = foreignKey;
-  const isRequired = raw(
-    "NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey) AND NOT attnotnull)",
+/** An optional key from rows that have an owner already, or that own the parent. `detach` is its cure. */
+export function isCrossReference(graph: Graph, key: ForeignKey): boolean {
+  const hasOwner = keysFrom(graph, key.child).some((other) => other !== key && isRequired(other));
+  const ownsParent = keysFrom(graph, graph.root).some(
+    (other) => isRequired(other) && overlaps(other.parent, key.child),
   );
   return (
-    overlaps(child, parent) || !keysBeside(graph, foreignKey).every(isNullable) || declaresKey(tx, child, isRequired)
+    isNullable(key) && (hasOwner || ownsParent || [key.parent, graph.root].some((each) => overlaps(key.child, each)))
   );
 }
 
-/** A schema lacks the foreign keys to tables that no drain of its parent reaches. */
-async function declaresKey(tx: Connection, { table }: Source, condition: Sql): Promise<boolean> {
-  const query = sql`SELECT FROM pg_constraint WHERE contype = 'f' AND conrelid = ${table.oid} AND ${condition}`;
-  return (await tx.rows(query)).length > 0;
+/** Why an entry is not to be suggested. It applies to later drains too, for which today's rows cannot always vouch. */
+export function doubtAbout(trial: Trial, key: ForeignKey, effect: Effect | undefined): string | undefined {
+  const { graph } = trial;
+  if (effect?.otherParent) return `some belong to ${effect.otherParent} too`;
+  const dependents = [...keysBelow(trial, key), ...(isNullable(key) ? keysTo(graph, key.child) : [])];
+  if (dependents.some(({ child, origin }) => (origin as string) !== "hold" && overlaps(child, graph.root)))
+    return `rows of ${graph.root.table.label} can depend on them`;
+  const isDirect = ({ parent }: ForeignKey): boolean => overlaps(parent, graph.root);
+  const rivals = keysFrom(graph, key.child).filter(
+    (other) => other.label !== key.label && !overlaps(other.child, other.parent),
+  );
+  const isUnproven =
+    effect && total(effect.rowsByTable) === 0 ? rivals.length > 0 : key.origin === "link" && rivals.some(isDirect);
+  return isUnproven && !isDirect(key) ? "another of their keys may say whose they are" : undefined;
 }
 
-/** Whether some of the first rows of a link's table point at no doomed table at all. A table that the role may not read has none. */
-async function hasUnownedRows(tx: Connection, graph: Graph, link: ForeignKey): Promise<boolean> {
-  const columns = keysBeside(graph, link).flatMap(({ pairs }) => pairs.map(({ child }) => child.sqlName));
-  const query = sql`
-    SELECT bool_or(held = 0)
-    FROM (SELECT num_nonnulls(${raw(columns.join(", "))}) AS held FROM ${from(link.child)} LIMIT ${ROWS_SAMPLED}) sample`;
-  return (await tx.rehearse(() => tx.value(query))) === "t";
-}
-
-/**
- * Whose rows point at doomed ones by this foreign key, going by its `ownerKeys`. `another`: one at least belongs to a
- * row that stays. Else `none`: one at least has only this key. Else they are the `parent`'s. Undefined if none was read.
- */
-async function findOwner(
-  db: Database,
-  example: Example | undefined,
-  { id }: ForeignKey,
-): Promise<"another" | "none" | "parent" | undefined> {
-  const foreignKey = example?.graph.foreignKeys.find((key) => key.id === id);
-  if (!example || !foreignKey) return undefined;
-  const { graph } = example;
-  const [ways, owners] = [waysTo(graph, [foreignKey]), ownerKeys(graph, foreignKey)];
-  const seen = new Set<"another" | "none" | "parent">();
-  const visit: CensusPlan["visit"] = async (tx, found, roots) => {
-    const rows = found.filter((each) => each.foreignKey === foreignKey).flatMap(({ sets }) => sets.flatMap(rowsOf));
-    if (rows.length === 0) return;
-    const references = await findParents(
-      tx,
-      owners.map((key) => ({
-        foreignKey: key,
-        rows: rows.filter(({ table }) => key.child.physicalTables.includes(table)),
-      })),
-    );
-    const parents = references.map(({ parent }) => parent);
-    const ancestry = await traceAncestry(tx, graph, roots, parents);
-    const going = new Set(references.filter(({ parent }) => ancestry.isDoomed(parent)).map(({ child }) => child.id));
-    const owned = new Set(references.map(({ child }) => child.id));
-    for (const row of rows) seen.add(going.has(row.id) ? "parent" : owned.has(row.id) ? "another" : "none");
+export async function testOwnership(db: Database, trial: Trial, root: Root, entry: ForeignKey): Promise<Effect> {
+  const { graph } = trial;
+  const below = keysBelow(trial, entry);
+  const ways = reach([entry], ({ parent }) => keysFrom(graph, parent).filter(trial.follows));
+  const effect: Effect = { rowsByTable: {} };
+  const [seen, cleared] = [new CtidSet(), new CtidSet()];
+  const read = (keys: ReadonlySet<ForeignKey>, visit: CensusPlan["visit"]): Promise<void> => {
+    const follows = (key: ForeignKey): boolean => keys.has(key) && !effect.isCutOff;
+    const manner: CensusPlan["manner"] = () => ({ lists: true });
+    return stepToEnd(new Census(db, { graph, root, limit: ROWS_A_STEP, follows, manner, visit }, {}));
   };
-  const follows = (key: ForeignKey): boolean => ways.has(key) && !seen.has("another");
-  await stepToEnd(new Census(db, { ...example, limit: ROWS_A_STEP, follows, visit }, {}));
-  return (["another", "none", "parent"] as const).find((owner) => seen.has(owner));
+  // In a cycle, some of what lies below the entry goes without it too.
+  if (ways.intersection(below).size > 1 || overlaps(entry.child, entry.parent)) {
+    await read(ways.union(below).difference(new Set([entry])), (_, found) => {
+      for (const { sets } of found) for (const row of sets.flatMap(rowsOf)) seen.add(row);
+    });
+  }
+  await read(ways.union(below), async (tx, found, roots) => {
+    for (const row of roots) for (const set of [seen, cleared]) set.add(row);
+    for (const { foreignKey, sets } of found) {
+      if (!foreignKey || !below.has(foreignKey)) continue;
+      const rows = sets.flatMap(rowsOf).filter((row) => !seen.has(row));
+      effect.otherParent ??= await findOtherParent(tx, graph, rows, foreignKey, cleared);
+      for (const { table } of rows.filter((row) => seen.add(row)))
+        effect.rowsByTable[table.label] = (effect.rowsByTable[table.label] ?? 0) + 1;
+    }
+    effect.isCutOff = !!effect.otherParent && total(effect.rowsByTable) > MOST_ROWS_IN_VAIN;
+  });
+  return effect;
+}
+
+/** The keys that say whose a row is: those that it cannot be without, or else any that does not let go of it. */
+function ownerKeys(keys: readonly ForeignKey[]): ForeignKey[] {
+  const upward = keys.filter(({ child, parent, setColumns }) => !overlaps(child, parent) && setColumns.length === 0);
+  return upward.some(isRequired) ? upward.filter(isRequired) : upward;
+}
+
+/** Goes up from `rows` by any key to the parent's table, and by their owners; but not by the key that has led to them. */
+async function findOtherParent(
+  tx: Connection,
+  graph: Graph,
+  rows: Row[],
+  arrival: ForeignKey,
+  cleared: CtidSet,
+): Promise<string | undefined> {
+  const above = new Map<string, Row>();
+  for (let level = rows; level.length > 0; ) {
+    const other = level.find(({ table }) => graph.root.physicalTables.includes(table));
+    if (other) return describeRow(other.table, (await keyOfRow(tx, other))?.values ?? {});
+    const keysUp = (physical: Table): ForeignKey[] => {
+      if (level !== rows) return ownerKeys(graph.foreignKeysFrom(physical));
+      const keys = graph.foreignKeysFrom(physical).filter((key) => key !== arrival);
+      return [...new Set([...keys.filter(({ parent }) => overlaps(parent, graph.root)), ...ownerKeys(keys)])];
+    };
+    const lookups = [...byTable(level)].flatMap(([table, own]) =>
+      keysUp(table).map((foreignKey) => ({ foreignKey, rows: own })),
+    );
+    const parents = (await findParents(tx, lookups)).map(({ parent }) => parent);
+    level = parents.filter((row) => !cleared.has(row) && !above.has(row.id) && above.set(row.id, row));
+  }
+  // Only now, since a step that fails is repeated.
+  for (const row of above.values()) cleared.add(row);
+  return undefined;
 }

@@ -1,7 +1,8 @@
 import type { Schema } from "../catalog/load.ts";
-import { firedTriggers, readTriggerFacts, type TriggerFacts } from "../catalog/read-triggers.ts";
+import { firedTriggers, readTriggerFacts, summarizeTrigger, type TriggerFacts } from "../catalog/read-triggers.ts";
 import type { ConfigInput } from "../config/schema.ts";
-import type { BulkJob } from "../drain/bulk/key-range.ts";
+import type { Database } from "../db/database.ts";
+import type { BulkJob } from "../drain/bulk/job.ts";
 import { addTallies } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { tableSizes } from "../drain/forecast/planner.ts";
@@ -10,8 +11,8 @@ import { describeFindings } from "../findings/summary.ts";
 import type { ParentKey } from "../rows/parent.ts";
 import { type BulkPlan, planBulk } from "./bulk.ts";
 import { type Plan, planDrain } from "./drain.ts";
-import { acceptTriggers, explain, type Suggestion, withEntries } from "./entries.ts";
-import { Widening } from "./widening.ts";
+import { type Suggestion, withEntries } from "./entries.ts";
+import { advise } from "./suggest.ts";
 
 export interface PlanResult extends Plan, Partial<Pick<BulkPlan, "skippedByKey">> {
   /** Without a key: roughly how many rows each of the tables has in all. */
@@ -21,6 +22,8 @@ export interface PlanResult extends Plan, Partial<Pick<BulkPlan, "skippedByKey">
   /** The given settings with all of `suggestions`. It leaves out `hooks`, `onFinished` and `http`: code and a secret. */
   readonly suggestedConfig: ConfigInput;
   readonly suggestions: readonly Suggestion[];
+  /** The entries that only you can decide on. They are not in `suggestedConfig`. */
+  readonly choices: readonly Suggestion[];
   /** What a plan would say with that configuration. Absent if there is nothing to suggest. */
   readonly withSuggestedConfig?: Pick<Plan, "status" | "rowsByTable" | "findings">;
   /** Why the drain would be refused. */
@@ -35,23 +38,26 @@ export interface Subject {
 
 /** What the command `plan` and the library's `plan()` give. `written` is the engine's configuration as its user wrote it. */
 export async function makePlan(
-  { db, config }: Engine,
+  engine: Engine,
   schema: Schema,
   { key, job }: Subject,
   written: ConfigInput,
 ): Promise<PlanResult> {
+  const { db } = engine;
   const assess = (each: Schema): Promise<Plan> => (job ? planBulk(db, each, job) : planDrain(db, each, key));
   const plan = await assess(schema);
   const hasRows = key !== undefined || job !== undefined;
-  const widened = await new Widening(db, config, schema, key, assess).settle(plan, hasRows);
+  const advice = await advise(engine, schema, plan, key);
+  const then = advice.schema === schema ? plan : await assess(advice.schema);
 
-  const { graph, acceptsTrigger } = widened.schema;
-  const fired = firedTriggers(graph);
-  const accepted = fired.map(({ table, trigger, isOnParent }) => acceptsTrigger(table, trigger, isOnParent));
-  const facts = await db.readAtLength((tx) => readTriggerFacts(tx, graph, fired));
-  const triggers = facts.map((each, i) => ({ ...each, isAccepted: accepted[i] === true }));
-  const suggestions = [...widened.entries.map((entry) => explain(entry, widened)), ...acceptTriggers(triggers)];
-  const findings = widened.findings.filter(({ code }) => code !== "trigger_not_accepted");
+  const triggers = await triggersOf(db, advice.schema);
+  const later = advice.choices.length > 0 ? await triggersOf(db, advice.widest) : [];
+  const suggestions = [...advice.suggestions, ...acceptTriggers(triggers)];
+  const choices = [
+    ...advice.choices,
+    ...acceptTriggers(later.filter(({ name }) => !triggers.some((each) => each.name === name))),
+  ];
+  const findings = then.findings.filter(({ code }) => code !== "trigger_not_accepted");
   const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
 
   const { hooks: _hooks, onFinished: _onFinished, http: _http, ...settings } = written;
@@ -63,7 +69,21 @@ export async function makePlan(
     triggers,
     suggestedConfig: withEntries(settings, suggestions),
     suggestions,
-    withSuggestedConfig: suggestions.length > 0 ? { status, rowsByTable: widened.rowsByTable, findings } : undefined,
+    choices,
+    withSuggestedConfig: suggestions.length > 0 ? { status, rowsByTable: then.rowsByTable, findings } : undefined,
     error: errors[0] && { code: errors[0].code, message: describeFindings(errors) },
   };
+}
+
+async function triggersOf(db: Database, { graph, acceptsTrigger }: Schema): Promise<PlanResult["triggers"]> {
+  const fired = firedTriggers(graph);
+  const accepted = fired.map(({ table, trigger, isOnParent }) => acceptsTrigger(table, trigger, isOnParent));
+  const facts = await db.readAtLength((tx) => readTriggerFacts(tx, graph, fired));
+  return facts.map((each, i) => ({ ...each, isAccepted: accepted[i] === true }));
+}
+
+function acceptTriggers(triggers: PlanResult["triggers"]): Suggestion[] {
+  return triggers
+    .filter(({ isAccepted }) => !isAccepted)
+    .map((facts) => ({ setting: "allowTriggers", entry: facts.name, reason: summarizeTrigger(facts) }));
 }

@@ -204,8 +204,10 @@ export async function linkOffers(tx: Connection, graph: Graph, links: readonly F
 export async function unlinkedColumns(tx: Connection, graph: Graph, links: readonly ForeignKey[]): Promise<Finding[]> {
   return (await linkOffers(tx, graph, links)).map(({ link, ...facts }) =>
     finding("unlinked_column", {
-      ...facts,
-      entry: `{ "from": ${JSON.stringify(link.from)}, "to": ${JSON.stringify(link.to)} }`,
+      relation: { label: facts.column.replace(/\.[^.]*$/, ""), settingName: facts.own.replace(/\.[^.]*$/, "") },
+      column: { name: facts.column.replace(/^.*\./, ""), sqlName: facts.own.replace(/^.*\./, "") },
+      target: { label: facts.target },
+      link,
     }),
   );
 }

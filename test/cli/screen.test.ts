@@ -13,7 +13,7 @@ const repeat = (times: number, make: (i: number) => string) =>
 function wideSchema(tables: number) {
   const part = (i: number) => `${below("projects", `part${i}s`, i)} DROP INDEX part${i}s_project_id_idx;
     ${trigger(`audit_${i}`, `AFTER DELETE ON part${i}s`, "RETURN NULL")} ${below(`part${i}s`, `loose${i}s`, 1, null)}`;
-  return `${PROJECTS} ${repeat(tables, part)} ${below("projects", "unused", 0)} ${below("projects", "invoices", 1, "RESTRICT")}`;
+  return `${PROJECTS} ${repeat(tables, part)} ${below("projects", "unused", 0)} ${below("projects", "invoices", 1, "NO ACTION")}`;
 }
 
 function expectScreen(text: string) {
@@ -105,14 +105,14 @@ test("init <table> writes the suggestions commented out, and with them a drain c
   expect(await db.count("loose2s")).toBe(2);
 });
 
-test("for many rows, plan suggests what would keep any of them from being skipped", async () => {
+test("for many rows, plan spells out what would keep any of them from being skipped", async () => {
   const db = await createDatabase(`${PROJECTS} ${below("projects", "invoices", 1, "RESTRICT")}
     ${below("invoices", "refunds", 1, "RESTRICT")} DELETE FROM refunds WHERE id = 1`);
   const args = ["projects", "--where", "true"];
   const { code, stdout } = await runCommand(["plan", ...args], { url: db.url });
   expect(code).toBe(1);
   expect(stdout).toContain("2 of the chosen rows would stay.");
-  const config = `export default ${pasted(stdout)}`;
+  const config = `export default ${pasted(stdout).replace(/^ {4}\/\/ /gm, "")}`;
   expect((await runCommand(["run", ...args, "-y"], { url: db.url, config })).code).toBe(0);
   expect(await db.count("projects")).toBe(0);
 });

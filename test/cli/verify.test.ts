@@ -87,7 +87,7 @@ test("verify searches the columns that are named like a key, and no others", asy
     CREATE SCHEMA other; CREATE TABLE other.people (id int PRIMARY KEY); CREATE TABLE other.audit (person_id int);
     INSERT INTO people VALUES (2, 1); INSERT INTO other.audit VALUES (1);
     INSERT INTO audit VALUES (1, 1, 0, 0), (0, 1, 0, 0), (0, 0, 1, 1);
-    INSERT INTO log VALUES ('a', 9, 1), ('b', 9, 1), ('a', 1, 2);
+    INSERT INTO hits VALUES (1); INSERT INTO log VALUES ('a', 9, 1), ('b', 9, 1), ('a', 1, 2);
     INSERT INTO sales VALUES ('7', 0), ('8', 7), ('8', 8)`);
   expect((await verify("people 1")).rowsByTable).toEqual({ "public.audit": 2, "public.people": 1 });
   expect((await verify("products 7")).rowsByTable).toEqual({ "public.sales": 2 });

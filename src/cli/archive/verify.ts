@@ -1,40 +1,51 @@
-import { findTraces } from "../../archive/verify.ts";
 import { total } from "../../drain/counts.ts";
 import { installation } from "../../foreground/open.ts";
-import { checkKey } from "../../rows/parent.ts";
+import { type VerifyResult, verifyWith } from "../../library/verify.ts";
 import { describeRow } from "../../rows/row.ts";
+import type { Wait } from "../../throttle/wait.ts";
 import { parseKey } from "../drain/keys.ts";
 import { EXIT_CODES } from "../exit.ts";
 import { counted, findingsText, printable, sections, table } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
-export async function verify(session: Session, tableName: string, words: string[]): Promise<void> {
+export async function verify(
+  session: Session,
+  tableName: string,
+  words: string[],
+  options: { value?: string[] },
+): Promise<void> {
   const engine = await session.engine();
-  const store = await installation(engine);
-  if (store !== "absent")
+  if ((await installation(engine)) !== "absent")
     session.requireConfigChoice(
       "This database uses pg-drain, and without its configuration no link would be searched.",
     );
   const schema = await engine.schema({ table: [tableName] });
   const key = parseKey(schema.graph.root.table, words);
-  await checkKey(engine.db, schema.graph.root.table, key);
-  const traces = await findTraces(engine.db, schema, key, store);
+  const onWait = (wait: Wait | undefined): void => wait && session.logger.info(`The search waits: ${wait.detail}.`);
+  const result = await verifyWith(engine, schema, key, { values: options.value, onWait });
+  session.print(result, verifyText(result, printable(describeRow(schema.graph.root.table, key))));
+  if (result.status !== "erased") process.exitCode = EXIT_CODES.failed;
+}
 
-  const { rowsByTable, archives, checked, findings } = traces;
-  const isErased = total(rowsByTable) + archives.length === 0;
-  const name = printable(describeRow(schema.graph.root.table, key));
-  const drops = archives.map(({ kind, id }) => {
-    const command = `pg-drain archive drop ${kind === "run" ? "--run " : ""}${id}`;
-    return `The archive of ${kind} ${id} holds rows of it. Erase that with: ${command}`;
-  });
-  session.print(
-    { status: isErased ? "erased" : "remains", ...traces },
-    sections(
-      `${isErased ? "Nothing" : "Something"} is left of ${name}. Searched ${counted(checked.length, "column")}.`,
-      total(rowsByTable) > 0 && table(["Table", "Rows"], Object.entries(rowsByTable)),
-      ...drops,
-      findings.length > 0 && findingsText(findings),
-    ),
+function verifyText(result: VerifyResult, name: string): string {
+  const { status, rowsByColumn, kept, archives, owedHookCalls, checked, database, checkedAt, drain, findings } = result;
+  const verdict = {
+    erased: `Nothing is left of ${name}${total(kept) > 0 ? ", but what its rules keep" : ""}.`,
+    remains: `Something is left of ${name}.`,
+    unverified: `Unverified: nothing was found of ${name}, but not every place could be searched.`,
+  }[status];
+  const record = drain ? `Its drain ${drain.id} is ${drain.status}.` : "No drain of this one row is on record.";
+  return sections(
+    `${verdict}\nSearched ${counted(checked.length, "column")} in database ${printable(database)} at ${checkedAt}. ${record}`,
+    total(rowsByColumn) > 0 && table(["Column", "Rows"], Object.entries(rowsByColumn)),
+    total(kept) > 0 && table(["Kept on purpose", "Rows"], Object.entries(kept)),
+    archives.length > 0 &&
+      [
+        ...archives.map(({ kind, id }) => `The archive of ${kind} ${id} holds rows of it.`),
+        "Take them out with pg-drain archive erase, or erase a whole archive with pg-drain archive drop.",
+      ].join("\n"),
+    owedHookCalls > 0 &&
+      `Rows of it wait in ${counted(owedHookCalls, "call")} that a hook is owed, until that hook has returned.`,
+    findings.length > 0 && findingsText(findings),
   );
-  if (!isErased) process.exitCode = EXIT_CODES.failed;
 }

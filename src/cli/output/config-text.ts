@@ -47,27 +47,34 @@ function explained(same: readonly Suggestion[], width: number): string[] {
 const SETTING_NOTES: Record<SuggestedSetting, string> = {
   follow: "foreign keys to treat as CASCADE",
   detach: "foreign keys to treat as SET NULL",
-  links: "guessed from column names: remove any that is no reference, or whose rows should stay",
+  links: "found by their names: move to ignore any that is no reference, or whose rows should stay",
   allowTriggers: "read each one first: in a batch, a row's ancestors are still there",
 };
 
 /**
  * The lists that gain entries, each whole. With no file yet they stand in braces, as one. `isTight` puts entries that
- * have the same reason together.
+ * have the same reason together. `choices` follow the others, commented out.
  */
 export function configLines(
   config: ConfigInput,
   suggestions: readonly Suggestion[],
+  choices: readonly Suggestion[],
   { isWholeFile, isTight }: { isWholeFile: boolean; isTight: boolean },
 ): string[] {
   const width = WIDEST - 4;
   const lists = SUGGESTED_SETTINGS.flatMap((setting) => {
     const added = suggestions.filter((each) => each.setting === setting);
-    if (added.length === 0) return [];
-    const groups = Map.groupBy(added, ({ reason }, i) => (isTight ? reason : i));
+    const open = choices.filter((each) => each.setting === setting);
+    if (added.length + open.length === 0) return [];
+    const lines = (some: readonly Suggestion[], room: number): string[] =>
+      [...Map.groupBy(some, ({ reason }, i) => (isTight ? reason : i)).values()].flatMap((same) =>
+        explained(same, room),
+      );
+    const listed = config[setting] ?? [];
     const entries = [
-      ...packed(config[setting]?.slice(0, -added.length) ?? [], width),
-      ...[...groups.values()].flatMap((same) => explained(same, width)),
+      ...packed(listed.slice(0, listed.length - added.length), width),
+      ...lines(added, width),
+      ...lines(open, width - 3).map((line) => `// ${line}`),
     ];
     return [`  "${setting}": [ // ${SETTING_NOTES[setting]}`, ...entries.map((line) => `    ${line}`), "  ],"];
   });

@@ -26,12 +26,17 @@ interface Layout {
   readonly detail: Detail;
   /** A comment for each entry; for those with one reason; for those of one sort; or no configuration. */
   readonly config: "spacious" | "tight" | "dense" | "none";
+  readonly hasChoices: boolean;
 }
 
+const FORMS = [true, false].flatMap((hasChoices) =>
+  (["spacious", "tight", "dense"] as const).map((config) => ({ config, hasChoices })),
+);
+
 /** From the fullest to the shortest. The configuration is the last thing to give way. */
-const LAYOUTS: readonly Layout[] = (["spacious", "tight", "dense", "none"] as const).flatMap((config) => [
-  ...DETAILS.slice(0, -1).map((detail) => ({ tables: 10, detail, config })),
-  ...DETAILS.slice(-2).flatMap((detail) => [5, 3].map((tables) => ({ tables, detail, config }))),
+const LAYOUTS: readonly Layout[] = [...FORMS, { config: "none", hasChoices: false } as const].flatMap((form) => [
+  ...DETAILS.slice(0, -1).map((detail) => ({ tables: 10, detail, ...form })),
+  ...DETAILS.slice(-2).flatMap((detail) => [5, 3].map((tables) => ({ tables, detail, ...form }))),
 ]);
 
 /** One screen: the verdict, the largest tables, the findings by kind, and the configuration to paste. */
@@ -48,7 +53,7 @@ export function planText(plan: PlanView): string {
 export function wholePlanText(plan: PlanView): string {
   const { tables, findings, config } = parts(
     plan,
-    { tables: Number.POSITIVE_INFINITY, detail: IN_FULL, config: "spacious" },
+    { tables: Number.POSITIVE_INFINITY, detail: IN_FULL, config: "spacious", hasChoices: true },
     true,
   );
   const triggers = plan.triggers.map((each) =>
@@ -122,6 +127,8 @@ function findingsPart(plan: PlanView, { detail, config }: Layout, isWhole: boole
   const lines = (findings: readonly Finding[]): string[] =>
     groupFindings(findings.toSorted((one, other) => Number(stays(other)) - Number(stays(one)))).flatMap((group) => {
       const isBrief = !isWhole && config !== "none" && isCovered(group, plan);
+      // It is the first thing to do, and short.
+      if (group.code === "orm_rules") return groupLines(group, IN_FULL, process.stdout);
       return groupLines(group, isBrief ? { examples: 0, length: 0 } : detail, process.stdout);
     });
   const known = new Set(plan.findings.map(({ problem }) => problem));
@@ -145,21 +152,36 @@ function withGist(suggestion: Suggestion, { triggers }: PlanView): Suggestion {
   return { ...suggestion, reason: gist };
 }
 
-function configText(plan: PlanView, { config, detail, tables }: Layout): string {
-  const { withSuggestedConfig: then, suggestedConfig, suggestions, file } = plan;
-  if (!then) return detail === IN_FULL || tables === Number.POSITIVE_INFINITY ? "" : "--all prints everything.";
+function outcomeLines({ withSuggestedConfig: then, rowsByTable, error, tableSizes }: PlanView): string[] {
+  if (!then) return [];
   const errors = errorsAmong(then.findings).length;
-  const more = total(then.rowsByTable ?? {}) - total(plan.rowsByTable ?? {});
+  const more = total(then.rowsByTable ?? {}) - total(rowsByTable ?? {});
   const outcome = [
     errors > 0
       ? `${counted(errors, "error stays", "errors stay")}`
-      : plan.error && `nothing ${plan.tableSizes ? "in the schema " : ""}stops the drain`,
-    plan.rowsByTable && more > 0 && `${counted(more, "more row")} would go`,
+      : error && `nothing ${tableSizes ? "in the schema " : ""}stops the drain`,
+    rowsByTable && more > 0 && `${counted(more, "more row")} would go`,
   ].filter(Boolean);
-  const effect = outcome.length > 0 ? [`With the suggested configuration, ${outcome.join(" and ")}.`] : [];
+  return outcome.length > 0 ? [`With the suggested configuration, ${outcome.join(" and ")}.`] : [];
+}
+
+function configText(plan: PlanView, { config, detail, tables, hasChoices }: Layout): string {
+  const { suggestedConfig, suggestions, choices, file } = plan;
+  if (suggestions.length + choices.length === 0)
+    return detail === IN_FULL || tables === Number.POSITIVE_INFINITY ? "" : "--all prints everything.";
+  const open = counted(choices.length, "entry is", "entries are");
+  const notes = [
+    ...outcomeLines(plan),
+    ...(choices.length === 0
+      ? []
+      : [
+          `${open} for you to decide: ${hasChoices ? "uncomment each that you want" : "--all prints them, commented out"}.`,
+        ]),
+  ];
+  if (suggestions.length === 0 && !hasChoices) return notes.join("\n");
   if (config === "none")
     return [
-      ...effect,
+      ...notes,
       `The ${number(suggestions.length)} suggested entries do not fit a screen: --all prints them.`,
     ].join("\n");
   const where = file
@@ -169,7 +191,8 @@ function configText(plan: PlanView, { config, detail, tables }: Layout): string 
   const lines = configLines(
     suggestedConfig,
     config === "dense" ? suggestions.map((each) => withGist(each, plan)) : suggestions,
+    hasChoices ? choices : [],
     { isWholeFile: !file, isTight: config !== "spacious" },
   );
-  return [...effect, ...wrap(where + hint), ...lines].join("\n");
+  return [...notes, ...wrap(where + hint), ...lines].join("\n");
 }

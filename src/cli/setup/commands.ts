@@ -14,9 +14,10 @@ program
   .command("doctor")
   .description("Check the configuration against the database")
   .option("--all", "print every finding")
+  .addOption(new Option("--strict", "for CI: fail while a reference has no rule").conflicts(["grants", "role"]))
   .option("--grants", "print the least privileges that a worker needs")
   .addOption(new Option("--role <name>", "print them for this role, not the current one").implies({ grants: true }))
-  .addHelpText("after", examples("doctor", "doctor --grants --role drain_worker"))
+  .addHelpText("after", examples("doctor", "doctor --strict", "doctor --grants --role drain_worker"))
   .action(handledBy(async () => (await import("./doctor.ts")).doctor));
 
 program

@@ -3,7 +3,7 @@ import type { Config } from "../../config/schema.ts";
 import { raw } from "../../db/sql.ts";
 import { diagnose, requireSound } from "../../doctor/diagnosis.ts";
 import { grantStatements } from "../../doctor/grants.ts";
-import { DrainError, errorsAmong, type Finding, refusal } from "../../errors.ts";
+import { DrainError, errorsAmong, type Finding, refusal, usageError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { scheduledSince, unscheduledPolicies } from "../../store/backlog.ts";
 import { EXIT_CODES, reportError } from "../exit.ts";
@@ -14,14 +14,22 @@ interface DoctorOptions {
   readonly grants?: boolean;
   readonly role?: string;
   readonly all?: boolean;
+  readonly strict?: boolean;
 }
 
-export async function doctor(session: Session, { grants, role, all }: DoctorOptions): Promise<void> {
+export async function doctor(session: Session, { grants, role, all, strict }: DoctorOptions): Promise<void> {
   const engine = await session.engine();
+  const { parents, retention, extends: files } = engine.config;
+  // A job that has not found its configuration must not pass.
+  if (strict && Object.keys({ ...parents, ...retention }).length === 0) {
+    const problem =
+      "--strict checks what lies below parents and the tables of policies, and the configuration has neither.";
+    throw usageError("needs_config", `${problem} List a table in parents, or name the file with --config.`);
+  }
   const currentRole = await engine.db.withConnection((connection) =>
     connection.value(raw("SELECT quote_ident(current_user)")),
   );
-  const diagnosis = await diagnose(engine);
+  const diagnosis = await diagnose(engine, strict);
   requireSound(diagnosis);
   if (grants) {
     const statements = await grantStatements(
@@ -32,9 +40,16 @@ export async function doctor(session: Session, { grants, role, all }: DoctorOpti
     return session.print({ grants: statements }, statements.join("\n"));
   }
 
-  const findings = [...diagnosis.findings, ...(await queueFindings(session, engine.config))];
+  const canWrite = await engine.db.withConnection((connection) => connection.canWrite());
+  const findings = [
+    ...(canWrite ? [] : [finding("cannot_write")]),
+    ...diagnosis.findings,
+    ...files.flatMap(({ source, untranslated }) =>
+      untranslated.map((line) => finding("untranslated_rule", { file: source, line })),
+    ),
+    ...(await queueFindings(session, engine.config)),
+  ];
   const errors = errorsAmong(findings).length;
-  const { parents, retention } = engine.config;
   const checked = [
     counted(Object.keys(parents).length, "parent"),
     counted(Object.keys(retention).length, "policy", "policies"),
@@ -45,7 +60,10 @@ export async function doctor(session: Session, { grants, role, all }: DoctorOpti
   session.print(
     { status: "ready", findings },
     sections(
-      findingsText(findings, { lines: all ? Number.POSITIVE_INFINITY : 44, hint: "--all prints every finding" }),
+      findingsText(findings, {
+        lines: all || (strict && errors > 0) ? Number.POSITIVE_INFINITY : 44,
+        hint: "--all prints every finding",
+      }),
       !session.configFile && "There is no configuration file. Write one with: pg-drain init",
       verdict,
     ),

@@ -27,7 +27,8 @@ export async function init(session: Session, table: string | undefined): Promise
   const schema = table === undefined ? undefined : await engine.schema({ table: [table] });
   const plan = schema && (await makePlan(engine, schema, {}, {}));
   const parent = schema?.graph.root.table.settingName;
-  const text = await engine.db.readAtLength((tx) => startingConfig(tx, parent, plan?.suggestions ?? []));
+  const entries = plan ? [...plan.suggestions, ...plan.choices] : [];
+  const text = await engine.db.readAtLength((tx) => startingConfig(tx, parent, entries));
   await writeFile(file, text, { flag: "wx" });
   session.print(
     { file, suggestedConfig: plan?.suggestedConfig },

@@ -1,0 +1,136 @@
+import { uniqueKeys } from "../../catalog/indexes.ts";
+import type { Schema } from "../../catalog/load.ts";
+import { isText } from "../../catalog/tables.ts";
+import type { Column, Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { type Candidate, type Relation, readCandidates, readKeyedColumns, readRelations } from "./inventory.ts";
+import { type Certainty, ID_ENDING, idColumn, type Meaning, Names, plain } from "./names.ts";
+import { readTypes, TYPE_ENDINGS, type TypeColumn, typeColumnOf } from "./polymorphic.ts";
+
+/** A column that has no foreign key. Its `certainty` is the most that its place allows. */
+export interface LooseColumn {
+  readonly relation: Relation;
+  readonly column: Candidate;
+  readonly beside: readonly Candidate[];
+  readonly certainty: Certainty;
+  /** Where it is half of a polymorphic pair: the values of the other half, if they could be read. */
+  readonly type?: TypeColumn & { readonly values: readonly string[] | undefined };
+}
+
+/** What such a column seems to refer to. Of a polymorphic one's `values`, it has those that mean the target. */
+export interface Lookalike extends LooseColumn {
+  readonly target: Table;
+  readonly pairs: readonly { readonly child: Candidate; readonly parent: Column }[];
+  /** Every column of the target's key has its partner. */
+  readonly isWhole: boolean;
+}
+
+export interface Search {
+  readonly names: Names;
+  readonly lookalikes: Lookalike[];
+  readonly polymorphic: LooseColumn[];
+  /** The ORM that keeps this database's delete rules in its models. */
+  readonly orm?: "django" | "rails";
+}
+
+const CERTAINTIES: readonly Certainty[] = ["likely", "possible", "remote"];
+const weakest = (...all: Certainty[]): Certainty => CERTAINTIES.findLast((each) => all.includes(each)) ?? "likely";
+
+export const topOf = (table: Table): Table => table.partitionOf.at(-1) ?? table;
+
+/** The references that no foreign key declares, to the parent's table and to those `below` it. */
+export async function searchReferences(tx: Connection, schema: Schema, below = schema.graph.doomed): Promise<Search> {
+  tx.set("enable_seqscan", "on");
+  const relations = new Map((await readRelations(tx)).map((relation) => [relation.oid, relation]));
+  const targets = [...new Set([schema.graph.root.table, ...below].map(topOf))].filter(({ oid }) => relations.has(oid));
+  const keyed = await readKeyedColumns(tx, schema.allForeignKeys);
+  const names = new Names(relations, keyed, targets);
+  const keyColumns = targets.flatMap(uniqueKeys).flatMap((key) => key.map(({ name }) => plain(name)));
+  const endings = [...names.all.map(({ name }) => name), ...keyColumns].filter((name) => !name.endsWith("id"));
+  const candidates = await readCandidates(tx, [...new Set(["id", "ids", ...TYPE_ENDINGS, ...endings])]);
+
+  const table = (wanted: string): Relation | undefined => [...relations.values()].find(({ name }) => name === wanted);
+  const contentTypes = table("django_content_type");
+  const orm = contentTypes || table("django_migrations") ? "django" : table("ar_internal_metadata") && "rails";
+  const search: Search = { names, lookalikes: [], polymorphic: [], orm };
+  const keys = Map.groupBy(
+    keyed.filter(({ isLink }) => !isLink),
+    ({ oid, name }) => `${oid}.${name}`,
+  );
+  const byTable = Map.groupBy(candidates, ({ oid }) => oid);
+  for (const relation of relations.values()) {
+    const beside = byTable.get(relation.oid) ?? [];
+    for (const column of beside) {
+      const own = keys.get(`${relation.oid}.${column.name}`) ?? [];
+      if (column.isOwnKey || own.some(({ isEverywhere, isCarried }) => isEverywhere && !isCarried)) continue;
+      // A statement on a table covers those that inherit from it, but its foreign key does not.
+      const above = relation.inherits.filter((oid) => byTable.get(oid)?.some(({ name }) => name === column.name));
+      if (above.some((oid) => !keys.has(`${oid}.${column.name}`))) continue;
+      const isCopy = relation.kind === "m" || column.typeCategory === "A" || own.some(({ isCarried }) => isCarried);
+      const certainty = isCopy
+        ? "remote"
+        : relation.kind === "f" || own.length + above.length > 0
+          ? "possible"
+          : "likely";
+      const pair = typeColumnOf(column, beside, contentTypes);
+      const type = pair && { ...pair, values: await readTypes(tx, relation, pair) };
+      addColumn(search, { relation, column, beside, certainty, type }, targets);
+    }
+  }
+  return search;
+}
+
+function addColumn({ names, lookalikes, polymorphic }: Search, loose: LooseColumn, targets: readonly Table[]): void {
+  const { relation, column, type } = loose;
+  const add = (found: LooseColumn, meanings: readonly Meaning[]): void => {
+    for (const [oid, own] of Map.groupBy(meanings, (meaning) => meaning.relation.oid))
+      for (const target of targets) if (target.oid === oid) lookalikes.push(...lookalikeOf(found, target, own));
+  };
+  const name = column.typeCategory === "A" ? column.name.replace(/s$/, "") : column.name;
+  const itself: Meaning = { name, relation, column: "id", certainty: "possible" };
+  const byName = plain(name) === "parentid" ? [itself] : names.ofColumn(name, relation.schema);
+  const byType = (type?.values ?? []).map((value) => ({ value, meanings: names.ofType(value, relation.schema) }));
+  // Beside `user_id`, `user_type` may only say what kind of user it is.
+  const isKind = byName.some(({ certainty }) => certainty === "likely") && byType.every(({ meanings }) => !meanings[0]);
+  if (!type) add(loose, byName);
+  else if (isKind) add({ ...loose, type: undefined, certainty: weakest(loose.certainty, "possible") }, byName);
+  else {
+    polymorphic.push(loose);
+    for (const { value, meanings } of byType) add({ ...loose, type: { ...type, values: [value] } }, meanings);
+  }
+}
+
+/** Whole numbers of any size compare, and so do all kinds of text. */
+function hasTypeOf(child: Candidate, parent: Column): boolean {
+  const areNumbers = [child, parent].every(({ type }) => /^(smallint|integer|bigint|numeric)$/.test(type));
+  return child.type === parent.type || areNumbers || (isText(child) && isText(parent));
+}
+
+/** By the key that the column could hold, if any: one of its own type, or else one that it could spell as text. */
+export function lookalikeOf(
+  loose: LooseColumn,
+  target: Table,
+  meanings: readonly Pick<Meaning, "column" | "certainty">[],
+): Lookalike[] {
+  const { relation, column: child, beside } = loose;
+  const keys = uniqueKeys(target);
+  const wanted = [plain(child.name), ...meanings.map(({ column }) => column)];
+  const named = wanted.flatMap((name) => keys.filter((key) => plain(idColumn(key).name) === name));
+  const ids = keys.filter((key, i) => wanted.includes("id") && (i === 0 || ID_ENDING.test(plain(idColumn(key).name))));
+  const options = [...named, ...ids];
+  const fitting = options.find((key) => hasTypeOf(child, idColumn(key))) ?? (isText(child) ? options[0] : undefined);
+  const key = fitting ?? options.find((each) => isText(idColumn(each)) || child.typeCategory === "A");
+  if (!key || (relation.oid === target.oid && idColumn(key).name === child.name)) return [];
+
+  const pairs = key.flatMap((parent) => {
+    if (parent === idColumn(key)) return [{ child, parent }];
+    // `source_board_id` goes with `source_tenant`, or else with `tenant`.
+    const names = [child.name.replace(/[^_]+_id$/, "") + parent.name, parent.name].map(plain);
+    const [partner] = names.flatMap((name) => beside.filter((other) => other !== child && plain(other.name) === name));
+    return partner && hasTypeOf(partner, parent) ? [{ child: partner, parent }] : [];
+  });
+  const isWhole = pairs.length === key.length;
+  const best = CERTAINTIES.find((each) => meanings.some(({ certainty }) => certainty === each)) ?? "remote";
+  const certainty = weakest(loose.certainty, best, !fitting ? "remote" : isWhole ? "likely" : "possible");
+  return [{ ...loose, target, pairs, isWhole, certainty }];
+}

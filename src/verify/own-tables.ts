@@ -1,0 +1,76 @@
+import { archivesOfRow, searchArchives } from "../archive/search.ts";
+import { findColumn } from "../catalog/tables.ts";
+import type { Column, Table } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
+import type { Question } from "./questions.ts";
+import type { Tally } from "./tally.ts";
+
+// What schema pgdrain holds of a row: archives, calls that hooks are owed, and the record of its drain.
+
+export interface Subject {
+  readonly table: Table;
+  readonly key: Record<string, string>;
+  readonly questions: readonly Question[];
+}
+
+/** A query for the ids of the row's drains. Another table's key need not even parse as this one's. */
+export function drainsOf({ table, key }: Subject): Sql {
+  const matches = Object.entries(key).map(([name, value]) => {
+    const type = raw((findColumn(table, name) as Column).type);
+    return sql`(parent_key ->> ${name}::text)::${type} = ${value}::${type}`;
+  });
+  return sql`SELECT id FROM pgdrain.drains WHERE CASE WHEN parent_table = ${table.sqlName} THEN ${join(matches, " AND ")} END`;
+}
+
+function oidsOf({ source }: Question): string[] {
+  return [source.table, ...source.physicalTables].map(({ oid }) => oid);
+}
+
+export async function findInArchives(tx: Connection, { table, key, questions }: Subject, tally: Tally): Promise<void> {
+  const ask = (some: readonly Question[]): ReturnType<typeof searchArchives> =>
+    searchArchives(
+      tx,
+      some.map((each) => ({
+        oids: oidsOf(each),
+        alias: each.source.table.alias,
+        columns: each.columns,
+        where: each.needsParent ? undefined : each.where,
+      })),
+    );
+  const own = await archivesOfRow(tx, table, key);
+  const { ids, unsearched } = await ask(questions.filter(({ answer }) => answer === "remains"));
+  for (const id of [...own, ...ids]) tally.archiveIds.add(id);
+  for (const label of unsearched)
+    tally.doubt(`The archived rows of ${label}`, "the table has changed since, or this key alone cannot tell");
+  for (const question of questions.filter(({ answer, needsParent }) => answer === "doubt" && !needsParent))
+    if ((await ask([question])).ids.length > 0)
+      tally.doubt(`The archived rows of ${question.source.table.label}`, question.cause ?? "");
+}
+
+/** A call holds the columns that its hook has asked for, of rows that have gone. */
+export async function findInHookCalls(tx: Connection, subject: Subject, tally: Tally): Promise<void> {
+  const own = await tx.rows(
+    sql`SELECT id FROM pgdrain.deliveries WHERE hook IS NOT NULL AND drain_id IN (${drainsOf(subject)})`,
+  );
+  for (const id of own.flat()) tally.hookCallIds.add(id);
+  const hooks = await tx.rows(
+    raw("SELECT hook, to_regclass(hook)::oid FROM pgdrain.deliveries WHERE hook IS NOT NULL GROUP BY hook"),
+  );
+  for (const [hook, oid] of hooks) {
+    if (!oid) tally.doubt(`The calls that the hook on ${hook} is owed`, "there is no such table any longer");
+    for (const question of subject.questions.filter(
+      (each) => each.answer === "remains" && oidsOf(each).includes(oid ?? ""),
+    )) {
+      const { alias, columns } = question.source.table;
+      const values = columns.map(
+        ({ name, sqlName, type }) => sql`(fields ->> ${name}::text)::${raw(type)} AS ${raw(sqlName)}`,
+      );
+      const rows = sql`SELECT ${join(values, ", ")} FROM jsonb_array_elements(pgdrain_call.pgdrain_rows) fields`;
+      const found = await tx.rows(sql`
+        SELECT pgdrain_id FROM (SELECT id AS pgdrain_id, rows AS pgdrain_rows FROM pgdrain.deliveries WHERE hook = ${hook} OFFSET 0) pgdrain_call
+        WHERE EXISTS (SELECT FROM (${rows}) ${raw(alias)} WHERE ${question.where})`);
+      for (const id of found.flat()) tally.hookCallIds.add(id);
+    }
+  }
+}

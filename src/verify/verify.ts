@@ -1,0 +1,177 @@
+import { from } from "../catalog/expressions.ts";
+import type { Schema } from "../catalog/load.ts";
+import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
+import { outwaitLocks } from "../db/locks.ts";
+import { catalog, join, sql } from "../db/sql.ts";
+import { DEFAULT_LIMITS } from "../db/transaction.ts";
+import type { Engine } from "../drain/engine.ts";
+import type { Observer } from "../drain/types.ts";
+import type { Finding } from "../errors.ts";
+import { checkKey } from "../rows/parent.ts";
+import { drainsOf, findInArchives, findInHookCalls, type Subject } from "./own-tables.ts";
+import { labelOf, type Question, questionsAbout } from "./questions.ts";
+import { anyOf, countOf, Tally } from "./tally.ts";
+import { patternFor, searchRecords, searchTables, type ValueSearch } from "./values.ts";
+
+export interface Verification {
+  /** `unverified`: nothing was found, but `findings` names a place that could not be searched. */
+  readonly status: "erased" | "remains" | "unverified";
+  readonly table: string;
+  readonly key: string | Record<string, string>;
+  readonly database: string;
+  /** When the search began, by the server's clock. */
+  readonly checkedAt: string;
+  /** The rows that hold the key or one of the values. */
+  readonly rowsByTable: Record<string, number>;
+  readonly rowsByColumn: Record<string, number>;
+  /** The rows that a rule keeps on purpose, by table. */
+  readonly kept: Record<string, number>;
+  /** The drains and retention runs whose archives hold such a row. */
+  readonly archives: readonly { readonly kind: "drain" | "run"; readonly id: string }[];
+  /** The calls that hooks are still owed, and that hold such a row. */
+  readonly owedHookCalls: number;
+  /** How many values were searched for. */
+  readonly valuesSearched: number;
+  /** The columns that were searched. */
+  readonly checked: readonly string[];
+  readonly findings: readonly Finding[];
+}
+
+export interface VerifyRequest extends Pick<Observer, "onWait"> {
+  /** Texts to look for too, such as an email address, in every text, array and JSON column. */
+  readonly values?: readonly string[];
+  /** Ends the search, which throws the signal's reason. */
+  readonly signal?: AbortSignal;
+}
+
+/** A column with no index is scanned in one statement, so that no row can move out of its sight. */
+const SCAN_LIMITS = { ...DEFAULT_LIMITS, statementMs: 3_600_000 };
+
+function scan<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
+  const withScans = (tx: Connection): Promise<Result> => {
+    tx.set("enable_seqscan", "on");
+    return work(tx);
+  };
+  return outwaitLocks(() => db.read(withScans, undefined, SCAN_LIMITS));
+}
+
+/** Works by the key alone, so the row may have gone. `drainId` is that of the row's latest drain on record. */
+export async function verifyRow(
+  engine: Engine,
+  schema: Schema,
+  key: Record<string, string>,
+  { values = [], signal, onWait }: VerifyRequest,
+): Promise<Verification & { drainId?: string }> {
+  const { db } = engine;
+  const { table } = schema.graph.root;
+  const tally = new Tally();
+  const pattern = patternFor(values);
+  await checkKey(db, table, key);
+  const [place] = await db.read((tx) =>
+    tx.objects<{ database: string; now: string; ownTables: string[] }>(catalog`
+      SELECT current_database() AS database, now(), ARRAY(
+        SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'pgdrain') AS "ownTables"`),
+  );
+  const { database = "", now = "", ownTables = [] } = place ?? {};
+
+  const questions = await db.readAtLength((tx) => questionsAbout(tx, schema, key));
+  for (const own of Map.groupBy(questions, ({ source }) => source.table.oid).values()) {
+    signal?.throwIfAborted();
+    await askTable(db, own, tally);
+  }
+  const search = values.length > 0 ? { engine, pattern, tally, signal, onWait } : undefined;
+  if (search) await searchTables(search, schema.ignored, questions);
+  // Last, since a drain that runs meanwhile moves rows there.
+  const { archives, drainId } = await askOwnTables(db, { table, key, questions }, ownTables, tally, search);
+
+  const { rowsByTable, rowsByColumn, kept, findings } = tally;
+  const isLeft = Object.keys(rowsByTable).length + tally.archiveIds.size + tally.hookCallIds.size > 0;
+  const [single, other] = Object.values(key);
+  return {
+    status: isLeft ? "remains" : findings.length > 0 ? "unverified" : "erased",
+    table: table.label,
+    key: other === undefined ? (single as string) : key,
+    database,
+    checkedAt: new Date(now).toISOString(),
+    rowsByTable,
+    rowsByColumn,
+    kept,
+    archives,
+    owedHookCalls: tally.hookCallIds.size,
+    valuesSearched: values.length,
+    checked: [...tally.checked],
+    findings,
+    drainId,
+  };
+}
+
+/** The questions about one table. A row that answers two is one row. */
+async function askTable(db: Database, questions: readonly Question[], tally: Tally): Promise<void> {
+  const [left = [], kept = [], doubts = []] = ["remains", "kept", "doubt"].map((wanted) =>
+    questions.filter(({ answer }) => answer === wanted),
+  );
+  const { source } = questions[0] as Question;
+  const { label } = source.table;
+  const isLeft = anyOf(left.map(({ where }) => where));
+  if (left.length > 0) {
+    await tally.search(label, async () => {
+      const counts = left.map(({ where }) => countOf(where));
+      const [[rows, ...byColumn] = []] = await scan(db, (tx) =>
+        tx.rows(sql`SELECT count(*), ${join(counts, ", ")} FROM ${from(source)} WHERE ${isLeft}`),
+      );
+      tally.add("rowsByTable", label, rows);
+      // A link and the search can ask the same of one column.
+      for (const [column, same] of Map.groupBy(left.entries(), ([, question]) => labelOf(question))) {
+        tally.add("rowsByColumn", column, String(Math.max(...same.map(([i]) => Number(byColumn[i])))));
+        tally.checked.add(column);
+      }
+    });
+  }
+  for (const question of doubts) {
+    await tally.search(label, async () => {
+      // With EXISTS or LIMIT the planner would count on an early hit, and look up every row's parent by a scan.
+      const rows = await scan(db, (tx) => tx.value(sql`SELECT count(*) FROM ${from(source)} WHERE ${question.where}`));
+      if (rows !== "0") tally.doubt(labelOf(question), question.cause ?? "");
+    });
+  }
+  if (kept.length === 0) return;
+  // What stays on purpose puts nothing in doubt, even if it cannot be read.
+  const query = sql`SELECT count(*) FROM ${from(source)} WHERE ${anyOf(kept.map(({ where }) => where))} AND ${isLeft} IS NOT TRUE`;
+  await new Tally().search(label, async () => tally.add("kept", label, await scan(db, (tx) => tx.value(query))));
+}
+
+async function askOwnTables(
+  db: Database,
+  subject: Subject,
+  present: readonly string[],
+  tally: Tally,
+  search: ValueSearch | undefined,
+): Promise<Pick<Verification, "archives"> & { drainId?: string }> {
+  let archives: Verification["archives"] = [];
+  let drainId: string | undefined;
+  const ask = async (table: string, work: () => Promise<void>): Promise<void> =>
+    present.includes(table) ? tally.search(`pgdrain.${table}`, work) : undefined;
+  await ask("deliveries", async () => {
+    await scan(db, (tx) => findInHookCalls(tx, subject, tally));
+    if (search) await searchRecords(search, "pgdrain.deliveries", "rows", "id", tally.hookCallIds);
+    drainId = await db.read((tx) => tx.value(sql`SELECT max(id) FROM (${drainsOf(subject)}) own`));
+  });
+  await ask("archive_rows", async () => {
+    await scan(db, (tx) => findInArchives(tx, subject, tally));
+    if (search)
+      await searchRecords(
+        search,
+        "pgdrain.archive_rows",
+        "concat(short_values, long_values)",
+        "archive_id",
+        tally.archiveIds,
+      );
+    archives = await db.read((tx) =>
+      tx.objects(sql`
+        SELECT CASE WHEN run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(drain_id, run_id)::text AS id
+        FROM pgdrain.archives a WHERE a.id = ANY (${[...tally.archiveIds]}::int8[]) ORDER BY a.id`),
+    );
+  });
+  return { archives, drainId };
+}
