@@ -7,7 +7,7 @@ import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
-import { raw, sql } from "../db/sql.ts";
+import { catalog, raw, sql } from "../db/sql.ts";
 import { type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
 import { inTable } from "../rows/select.ts";
 import { deleteStatement, updateStatement } from "../rows/write.ts";
@@ -112,7 +112,7 @@ const TABLES_AT_ONCE = 100;
 
 /** EXPLAIN makes the server check a published table's replica identity, and changes nothing. */
 async function replicaIdentityFindings(tx: Connection, graph: Graph): Promise<Finding[]> {
-  if (!(await tx.value(raw("SELECT 1 FROM pg_publication LIMIT 1")))) return [];
+  if (!(await tx.value(catalog`SELECT 1 FROM pg_publication LIMIT 1`))) return [];
   const none = raw("ctid = '(0,0)'");
   const writes = [
     ...[...graph.doomed].map((physical) => ({ physical, statement: deleteStatement(inTable(physical, none)) })),

@@ -1,14 +1,14 @@
 import { announcedPid } from "../db/activity.ts";
 import type { Connection } from "../db/connection.ts";
-import { raw, sql } from "../db/sql.ts";
+import { catalog, raw, sql } from "../db/sql.ts";
 
 /** Autovacuum's default pace. */
 export const COST_DELAY_MS = 2;
 
 /** A server that is too old for one of these does not list it. */
-const SETTINGS = raw(`
+const SETTINGS = catalog`
   SELECT name, setting FROM pg_settings
-  WHERE name IN ('vacuum_cost_delay', 'statement_timeout', 'lock_timeout', 'transaction_timeout')`);
+  WHERE name IN ('vacuum_cost_delay', 'statement_timeout', 'lock_timeout', 'transaction_timeout')`;
 
 export interface VacuumSession {
   readonly isThrottled: boolean;

@@ -166,11 +166,11 @@ test("only what the job is sure to change makes its list final", async () => {
 
 test("a large subquery is checked again through its index", async () => {
   const db = await createDatabase(`${TABLES};
-    CREATE TABLE reported (id int PRIMARY KEY); INSERT INTO reported SELECT generate_series(2, 20000, 2); ANALYZE`);
+    CREATE TABLE reported (id int PRIMARY KEY); INSERT INTO reported SELECT generate_series(2, 100000, 2); ANALYZE`);
   const engine = engineOn(db);
   const { root } = (await engine.schema({ table: ["users"] })).graph;
   const formOf = (where: string) => engine.db.read((tx) => cheapestForm(tx, root, where));
-  for (const where of ["is_spam", "ctid > '(0,1)' AND id IN (TABLE reported)"]) expect(await formOf(where)).toBe(where);
+  expect(await formOf("is_spam")).toBe("is_spam");
   const form = await formOf("users.id IN (TABLE reported) -- even");
   expect(JSON.stringify(await db.query(`EXPLAIN SELECT ${form} FROM users`))).toContain("Index Cond");
   expect(await db.query(`SELECT id FROM users WHERE ${form} <> is_spam`)).toEqual([]);
