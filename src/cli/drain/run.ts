@@ -21,7 +21,7 @@ import {
   type ForegroundResult,
 } from "../../foreground/drain.ts";
 import { installation } from "../../foreground/open.ts";
-import { unlinkedColumns } from "../../plan/unlinked.ts";
+import { undecidedFindings } from "../../plan/undecided.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
 import { archiveText } from "../output/archive-text.ts";
@@ -71,9 +71,8 @@ function refuseDelayed({ parents }: Config, { graph, tableOf }: Schema, subject:
 }
 
 /** Comes before the question: once the parent has gone, nothing leads to the rows that stay. */
-async function warnOfUnlinked(session: Session, db: Database, { graph, allForeignKeys }: Schema): Promise<Finding[]> {
-  const links = allForeignKeys.filter(({ origin }) => origin === "link");
-  const findings = await db.readAtLength((tx) => unlinkedColumns(tx, graph, links));
+async function warnOfUnlinked(session: Session, db: Database, schema: Schema): Promise<Finding[]> {
+  const findings = await db.readAtLength((tx) => undecidedFindings(tx, schema));
   warn(session.logger, findings);
   return findings;
 }
