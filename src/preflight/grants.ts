@@ -2,7 +2,7 @@ import { movesRows } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
-import { sql } from "../db/sql.ts";
+import { catalog } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { writtenThrough } from "../rows/write.ts";
 
@@ -46,7 +46,7 @@ export async function accessFindings(tx: Connection, graph: Graph): Promise<Find
     sqlName,
     privileges: [...privileges],
   }));
-  const tables = await tx.objects<Access>(sql`
+  const tables = await tx.objects<Access>(catalog`
     SELECT need."sqlName", relnamespace::regnamespace AS schema, quote_ident(current_user) AS role,
            ARRAY(SELECT p FROM unnest(privileges) p WHERE NOT has_table_privilege(oid, p)) AS missing,
            has_schema_privilege(relnamespace, 'USAGE') AS "hasUsage", row_security_active(oid) AS "hidesRows"
@@ -73,11 +73,11 @@ export async function accessFindings(tx: Connection, graph: Graph): Promise<Find
 
 /** `role` is quoted already. */
 export async function tempGrant(tx: Connection, role: string): Promise<string> {
-  return `GRANT TEMPORARY ON DATABASE ${await tx.value(sql`SELECT quote_ident(current_database())`)} TO ${role};`;
+  return `GRANT TEMPORARY ON DATABASE ${await tx.value(catalog`SELECT quote_ident(current_database())`)} TO ${role};`;
 }
 
 export async function missingTemp(tx: Connection): Promise<Finding | undefined> {
-  const role = await tx.value(sql`
+  const role = await tx.value(catalog`
     SELECT quote_ident(current_user) WHERE NOT has_database_privilege(current_database(), 'TEMP')`);
   const need = "a trigger rejects a direct DELETE, and it takes a temporary table to rehearse a cascade";
   return role ? finding("missing_grant", { role, need, grants: [await tempGrant(tx, role)] }) : undefined;

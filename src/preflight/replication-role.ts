@@ -1,11 +1,11 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Connection } from "../db/connection.ts";
 import { setLocal } from "../db/settings.ts";
-import { raw } from "../db/sql.ts";
+import { catalog, raw } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 
-const SESSION = raw(`
-  SELECT current_setting('session_replication_role'), quote_ident(current_user), current_setting('server_version_num')::int >= 150000`);
+const SESSION = catalog`
+  SELECT current_setting('session_replication_role'), quote_ident(current_user), current_setting('server_version_num')::int >= 150000`;
 
 /** Batches must be able to run as `origin`, and with `fastCascade` as `replica`. Managed services differ, so it asks the server. */
 export async function roleFindings(tx: Connection, { isFast }: Schema): Promise<Finding[]> {

@@ -112,6 +112,20 @@ overlapping("replica lag holds a drain until replay catches up, unless the repli
   await until(async () => (await replica.query("SELECT FROM mailboxes")).rowCount === 0);
 });
 
+overlapping("lag is measured on a server that rejects the WAL position functions, as Aurora does", async () => {
+  const { server, pool, write, check } = await startPrimary();
+  await pool.query(`ALTER FUNCTION pg_current_wal_flush_lsn RENAME TO hidden;
+    CREATE FUNCTION pg_catalog.pg_current_wal_flush_lsn() RETURNS pg_lsn LANGUAGE plpgsql
+    AS $$ BEGIN RAISE object_not_in_prerequisite_state; END $$`);
+  expect(await check(SHORT)).toBeUndefined();
+  const replica = await startReplica(server);
+  await replica.query("SELECT pg_wal_replay_pause()");
+  await write();
+  expect(await until(() => check(SHORT))).toMatchObject({ reason: "replica_lag" });
+  await replica.query("SELECT pg_wal_replay_resume()");
+  await until(async () => (await check(SHORT)) === undefined);
+});
+
 overlapping("a replica that stops answering counts as behind, once there is something that it lacks", async () => {
   const { server, pool, write, check, checkAfresh, untilListed } = await startPrimary();
   const replica = await startReplica(server);
