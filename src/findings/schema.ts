@@ -75,6 +75,14 @@ export const SCHEMA_FINDINGS = {
       remedy: `List ${JSON.stringify(entry)} in follow to delete them, in detach to keep them, or in protect if they should block.`,
     }),
   ),
+  misdirected_reference: error(
+    "An orphans entry whose column refers to another table",
+    'Correct its "to" or its "where". If it is right, list the same from, to and where in links too.',
+    ({ setting, key, target, sign }: { setting: string; key: string; target: string; sign: string }) => ({
+      key,
+      problem: `${setting}: ${key} does not seem to refer to ${target}: ${sign}.`,
+    }),
+  ),
   orm_rules: warning(
     "Delete rules that the application's models hold",
     "Write them to a file with pg-drain rules, and list that in extends.",

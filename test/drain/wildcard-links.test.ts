@@ -63,17 +63,13 @@ test("a misspelt column, or one of another type, is named", async () => {
   expect(await message("*.project_id")).toContain("public.odd.project_id");
 });
 
-test("the wildcard is offered where many tables share the column, and all of them fit", async () => {
-  const db = await createDatabase(PROJECTS + loose("runs", "logs"));
+test("a wildcard is never offered, since it stands for later tables too, and it ends the warnings", async () => {
+  const db = await createDatabase(PROJECTS + loose("runs", "logs", "bills"));
   const offers = async (config = {}) => {
     const engine = engineOn(db, config);
     const { findings } = await planDrain(engine.db, await engine.schema({ table: ["projects"] }));
     return findings.flatMap(({ remedy }) => /"from": "(.*?)"/.exec(remedy)?.[1] ?? []);
   };
-  expect(await offers()).toEqual(["logs.project_id", "runs.project_id"]);
-  await db.query(loose("bills"));
-  expect(await offers()).toEqual(Array(3).fill("*.project_id"));
+  expect(await offers()).toEqual(["bills.project_id", "logs.project_id", "runs.project_id"]);
   expect(await offers({ links })).toEqual([]);
-  await db.query("CREATE TABLE odd (project_id uuid)");
-  expect(await offers()).not.toContain("*.project_id");
 });
