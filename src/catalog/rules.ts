@@ -1,7 +1,7 @@
 import pg from "pg";
 import { type Config, isHeldRows, type Link, type RulesFile } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { sql } from "../db/sql.ts";
+import { catalog, sql } from "../db/sql.ts";
 import { suggestion, usageError } from "../errors.ts";
 import { findTable, splitMember, splitName } from "./names.ts";
 import { expandLinks } from "./wildcards.ts";
@@ -109,12 +109,14 @@ async function readRelations(
   labels.delete("*");
   const names = [...labels.keys()].filter((name) => splitName(name).length <= 2);
   const quoted = names.map((name) => splitName(name).map(pg.escapeIdentifier).join("."));
-  const found = await tx.objects<Relation & { name: string }>(sql`
+  const oids = await tx.rows(sql`
+    SELECT pg_catalog.to_regclass(name)::pg_catalog.oid FROM pg_catalog.unnest(${quoted}::pg_catalog.text[]) name`);
+  const found = await tx.objects<Relation & { name: string }>(catalog`
     SELECT name, c.oid,
            ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns,
            ARRAY(SELECT to_json(ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (conkey)))
                  FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f' AND confdeltype NOT IN ('a', 'r')) AS "actingKeys"
-    FROM unnest(${names}::text[], ${quoted}::text[]) list (name, quoted) JOIN pg_class c ON c.oid = to_regclass(quoted)`);
+    FROM unnest(${names}::text[], ${oids.flat()}::oid[]) list (name, oid) JOIN pg_class c ON c.oid = list.oid`);
   const relations = new Map(found.map((relation) => [relation.name, relation]));
   // It throws, with the nearest name.
   for (const [name, label] of labels) if (!relations.has(name)) await findTable(tx, name, label);

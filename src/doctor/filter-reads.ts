@@ -3,7 +3,8 @@ import type { Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { isRejection, messageAboutInput, sqlState } from "../db/errors.ts";
-import { condition, raw, type Sql, sql } from "../db/sql.ts";
+import { USER_SCHEMAS } from "../db/settings.ts";
+import { catalog, condition, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
 import { namesIn } from "./function-source.ts";
@@ -33,7 +34,7 @@ export interface Used {
 
 /** `objects` gives a catalog's oid and an oid in it. The server's own objects need no grant. */
 function describe(objects: Sql): Sql {
-  return sql`
+  return catalog`
     WITH used (catalog, oid) AS (${objects})
     SELECT 'relation' AS kind, c.oid::text, format('%s.%I', relnamespace::regnamespace, relname) AS "sqlName",
            relnamespace::regnamespace::text AS schema, false AS "isPublic",
@@ -67,9 +68,9 @@ async function usedByFunction(tx: Connection, { oid, source, searchPath }: Used)
     WITH named AS (SELECT * FROM json_to_recordset(${names}) AS (kind text, schema text, name text))
     SELECT refclassid, refobjid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = ${oid}
     UNION SELECT c.tableoid, c.oid FROM named JOIN pg_class c ON kind = 'relation' AND relname = name
-      JOIN pg_namespace n ON n.oid = relnamespace WHERE coalesce(nspname = schema, pg_table_is_visible(c.oid))
+      JOIN pg_namespace n ON n.oid = relnamespace WHERE coalesce(nspname = schema, nspname = ANY (${raw(USER_SCHEMAS)}))
     UNION SELECT p.tableoid, p.oid FROM named JOIN pg_proc p ON kind = 'function' AND proname = name
-      JOIN pg_namespace n ON n.oid = pronamespace WHERE coalesce(nspname = schema, pg_function_is_visible(p.oid))`);
+      JOIN pg_namespace n ON n.oid = pronamespace WHERE coalesce(nspname = schema, nspname = ANY (${raw(USER_SCHEMAS)}))`);
   const used = await tx.rehearse(async () => {
     if (searchPath !== null) await tx.rows(sql`SELECT set_config('search_path', ${searchPath}, true)`);
     return tx.objects<Used>(query);

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { drain } from "../../src/index.ts";
+import { drain, verify as verifyRow } from "../../src/index.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase } from "../support/database.ts";
 
@@ -43,8 +43,11 @@ test("verify names the archive that holds a row, also where another's drain took
 
 async function verifying(schema: string) {
   const db = await createMigratedDatabase(schema);
-  const verify = async (line: string, config = {}) =>
-    (await runCommand(["verify", ...line.split(" "), "--json"], { url: db.url, config })).json;
+  const verify = (line: string, config = {}) => {
+    const [table = "", ...words] = line.split(" ");
+    const key = words.length > 1 ? Object.fromEntries(words.map((word) => word.split("="))) : words[0];
+    return verifyRow(db.pool, { table, key }, config);
+  };
   return { db, verify };
 }
 
