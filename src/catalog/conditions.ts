@@ -4,7 +4,7 @@ import { catalog, condition, raw, type Sql, sql } from "../db/sql.ts";
 import { from } from "./expressions.ts";
 import type { Graph } from "./graph.ts";
 import { overlaps } from "./tables.ts";
-import type { Source } from "./types.ts";
+import type { Source, Table } from "./types.ts";
 import { tablesRead } from "./validate.ts";
 
 /** The tables, as SQL, whose other rows decide whether a row meets a condition. Fails if the role may not read one. */
@@ -71,4 +71,22 @@ export async function cheapestForm(tx: Connection, source: Source, where: string
   };
   tx.set("enable_seqscan", "on");
   return (await costOf(onOneRow)) < (await costOf(where)) ? onOneRow : where;
+}
+
+/** Whether a condition may read other rows of this table than the one that it is about. */
+export type Reads = (physical: Table) => boolean;
+
+const withoutOurs = (text: string): string => text.replace(/\bpgdrain\.\w+/g, "");
+
+/** False only for SQL with no subquery, and no call but of our own functions. */
+export function mayReadOtherRows(text: string): boolean {
+  return /\b(select|table)\b|[\p{L}\p{N}_$"](?<!\b(and|or|not|in|any))\s*\(/iu.test(withoutOurs(text));
+}
+
+/** undefined for a condition that depends on its row alone. One that cannot be looked into may read anything. */
+export async function readsOf(tx: Connection, source: Source, where: Sql): Promise<Reads | undefined> {
+  if (await callsUserFunction(tx, withoutOurs(where.toQuery().text))) return () => true;
+  const read = await tx.rehearse(() => otherRowsRead(tx, source, sql`(${where})::int = 1`));
+  if (read instanceof Error) return () => true;
+  return read.size > 0 ? ({ sqlName }) => read.has(sqlName) : undefined;
 }

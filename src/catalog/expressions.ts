@@ -4,7 +4,7 @@ import type { Column, ColumnPair, ForeignKey, Source, Table } from "./types.ts";
 
 /** A FROM item, under the name by which a `where` refers to the row. */
 export function from(source: Source): Sql {
-  return raw(`${source.only ? "ONLY " : ""}${source.table.sqlName} AS ${source.table.alias}`);
+  return raw(`${source.only ? "ONLY " : ""}${source.table.sqlName} AS ${source.alias ?? source.table.alias}`);
 }
 
 /** One physical table of `source`, under the source's name. */
@@ -12,7 +12,7 @@ export function fromPhysical(
   physical: Table,
   source: Source = { table: physical, only: true, physicalTables: [physical] },
 ): Sql {
-  return raw(`ONLY ${physical.sqlName} AS ${source.table.alias}`);
+  return raw(`ONLY ${physical.sqlName} AS ${source.alias ?? source.table.alias}`);
 }
 
 export function columnNames(columns: readonly Column[]): Sql {

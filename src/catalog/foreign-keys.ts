@@ -71,6 +71,7 @@ export function link(from: ColumnList, to: ColumnList, where: string | undefined
     parent: wholeTable(to.table),
     pairs,
     origin: "link",
+    isLink: true,
     action: "CASCADE",
     role: "cascade",
     isDeferred: false,

@@ -1,5 +1,6 @@
 import { canBlock } from "./foreign-keys.ts";
 import { childrenFirst, reach } from "./order.ts";
+import { blocksOnPurpose } from "./protect.ts";
 import { canKeepRows } from "./tables.ts";
 import type { ForeignKey, Hook, Source, Table } from "./types.ts";
 
@@ -27,6 +28,10 @@ function groupByTable(foreignKeys: readonly ForeignKey[], side: "parent" | "chil
   return groups;
 }
 
+function heldIn(foreignKeys: readonly ForeignKey[]): ReadonlySet<string> {
+  return new Set(foreignKeys.filter(({ origin }) => origin === "hold").map(({ child }) => child.table.label));
+}
+
 /** The tables and foreign keys below one table. Its nodes are physical tables: a partitioned one holds no rows. */
 export class Graph {
   readonly root: Source;
@@ -42,6 +47,9 @@ export class Graph {
   readonly triggeredParents: ReadonlySet<Table>;
   /** The tables that can lose rows below those. */
   readonly belowTriggers: ReadonlySet<Table>;
+  /** The labels of the tables in which `protect` keeps rows, also beyond the graph. */
+  readonly held: ReadonlySet<string>;
+  readonly #hookList: readonly Hook[];
   readonly #byOid: Map<string, Table>;
   readonly #hooks = new Map<Table, Hook[]>();
   readonly #foreignKeysTo: Map<Table, ForeignKey[]>;
@@ -49,8 +57,15 @@ export class Graph {
   readonly #below = new Map<Table, Subgraph>();
   readonly #edges = new Map<Table, Edge[]>();
 
-  constructor(root: Source, allForeignKeys: readonly ForeignKey[], hooks: readonly Hook[]) {
+  constructor(
+    root: Source,
+    allForeignKeys: readonly ForeignKey[],
+    hooks: readonly Hook[],
+    held = heldIn(allForeignKeys),
+  ) {
     this.root = root;
+    this.held = held;
+    this.#hookList = hooks;
     for (const hook of hooks)
       for (const physical of hook.source.physicalTables) this.#hooks.set(physical, [...this.hooksOn(physical), hook]);
     this.#foreignKeysTo = groupByTable(allForeignKeys, "parent");
@@ -76,6 +91,11 @@ export class Graph {
     this.groups = childrenFirst(members.keys(), childrenOf).map((tops) =>
       tops.flatMap((top) => members.get(top) ?? []),
     );
+  }
+
+  /** The same graph, in which these rows may not be reached either. Unlike with `protect`, a trigger may take them. */
+  sparing(holds: readonly ForeignKey[]): Graph {
+    return new Graph(this.root, [...this.foreignKeys, ...holds], this.#hookList, this.held);
   }
 
   table(oid: string): Table | undefined {
@@ -136,9 +156,8 @@ export class Graph {
 
   /** Whether a hook, link or followed key acts before a row of this table goes, and could be what its trigger demands. */
   hasWorkBefore(physical: Table): boolean {
-    return (
-      this.hasBeforeDeleteBelow(physical) || this.below(physical).foreignKeys.some(({ origin }) => origin !== "server")
-    );
+    const acts = (foreignKey: ForeignKey): boolean => foreignKey.origin !== "server" && !blocksOnPurpose(foreignKey);
+    return this.hasBeforeDeleteBelow(physical) || this.below(physical).foreignKeys.some(acts);
   }
 
   /** Whether a batch on this table can delete from `triggeredParents`. A doomed row that blocks joins it, from any table. */
@@ -158,10 +177,15 @@ export class Graph {
     return foreignKey.child.physicalTables.some((physical) => this.doomed.has(physical));
   }
 
-  /** Whether a plain DELETE from this table does all that is needed: no `follow`, `detach`, link or hook lies below. */
+  /** Whether a plain DELETE from this table does all that is needed: no configured rule or hook lies below. */
   serverCascades(physical: Table): boolean {
     const { doomed, foreignKeys } = this.below(physical);
-    return doomed.isDisjointFrom(this.#hooks) && foreignKeys.every((foreignKey) => foreignKey.origin === "server");
+    const isEnforced = (key: ForeignKey): boolean =>
+      key.origin === "server" ||
+      (key.origin === "protect" && ["RESTRICT", "NO ACTION"].includes(key.action) && !this.canBeDoomed(key));
+    const protectsOthers = (table: Table): boolean =>
+      this.foreignKeysFrom(table).some(({ origin }) => origin === "protect");
+    return doomed.isDisjointFrom(this.#hooks) && foreignKeys.every(isEnforced) && ![...doomed].some(protectsOthers);
   }
 
   #reach(start: readonly Table[]): Subgraph {

@@ -8,6 +8,7 @@ function coversEveryValue(index: Index, columns: readonly Column[]): boolean {
 }
 
 export function isIndexed(key: ForeignKey, physical: Table): boolean {
+  if (key.origin === "hold") return true;
   const columns = key.pairs.map((pair) => pair.child);
   // Part of a composite key can match most of the table. A column that both sides call alike is taken for a tenant's.
   const uniqueParts = uniqueKeys(key.parent.table).map((unique) =>

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { digest } from "../config/digest.ts";
-import type { Config } from "../config/schema.ts";
+import { type Config, isHeldRows } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { catalog } from "../db/sql.ts";
@@ -16,6 +16,7 @@ import { readTables } from "./read-tables.ts";
 import { type Place, resolveRules } from "./rules.ts";
 import {
   configuredForeignKeys,
+  configuredHolds,
   configuredHooks,
   namedTables,
   type TableLookup,
@@ -24,7 +25,7 @@ import {
 } from "./settings.ts";
 import { overlaps, wholeTable } from "./tables.ts";
 import type { ForeignKey, Table } from "./types.ts";
-import { validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
+import { validateHold, validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
 import { isWildcard } from "./wildcards.ts";
 
 /** The catalog and the configuration, resolved for one table at one moment. */
@@ -75,14 +76,16 @@ export function loadSchema(
       ...foreignKey,
       role: roleAmong(foreignKey, foreignKeys),
     }));
-    const graph = new Graph(wholeTable(tableOf(table[0])), allForeignKeys, configuredHooks(config, tableOf));
+    const references = [...allForeignKeys, ...configuredHolds(config, tableOf)];
+    const graph = new Graph(wholeTable(tableOf(table[0])), references, configuredHooks(config, tableOf));
 
     const parentSettings = await checkedParentSettings(tx, config, graph, tableOf);
-    for (const foreignKey of allForeignKeys)
-      if (foreignKey.origin === "link") await validateLink(tx, foreignKey, "links");
+    for (const foreignKey of allForeignKeys) if (foreignKey.isLink) await validateLink(tx, foreignKey, "links");
+    for (const { table: name, where } of config.protect.filter(isHeldRows))
+      await validateHold(tx, graph, wholeTable(tableOf(name)), where);
     for (const foreignKey of allForeignKeys) if (foreignKey.placeholder) await validatePlaceholder(tx, foreignKey);
     for (const foreignKey of graph.foreignKeys)
-      if (foreignKey.where !== undefined) await validateLinkOrder(tx, graph, foreignKey);
+      if (foreignKey.isLink && foreignKey.where !== undefined) await validateLinkOrder(tx, graph, foreignKey);
     const namesQuery = resolutionQuery([...oids.keys()]);
     const [versions, resolved] = await tx.all([fingerprintQuery([...graph.tables]), namesQuery], true);
     const fingerprints = new Map(versions?.rows as [string, string][]);
@@ -118,10 +121,10 @@ export function loadSchema(
   return db.read(load, undefined, LONG_READ_LIMITS);
 }
 
-/** A `follow` or `detach` entry names a key by its child, and can be checked only once its parent is loaded too. */
+/** A `follow`, `detach` or `protect` entry names a key by its child, and can be checked only once its parent is loaded too. */
 async function withReferencedTables(tx: Connection, config: Config, oids: Map<string, string>): Promise<string[]> {
   const named = [...oids.values()];
-  if (config.follow.length + config.detach.length === 0) return named;
+  if (config.follow.length + config.detach.length + config.protect.length === 0) return named;
   const referenced = await tx.rows(catalog`
     SELECT DISTINCT confrelid FROM pg_constraint
     WHERE contype = 'f' AND (conrelid = ANY (${named}::oid[]) OR pg_partition_root(conrelid) = ANY (${named}::oid[]))`);

@@ -1,10 +1,12 @@
 import type { Config, Link } from "../config/schema.ts";
+import { isHeldRows } from "../config/schema.ts";
 import { suggestion, usageError } from "../errors.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { detached } from "./detach.ts";
 import { type ColumnList, followed, isForeignKeyOn, link } from "./foreign-keys.ts";
 import { namingKeys, uniqueKeys } from "./indexes.ts";
 import { splitMember, splitName } from "./names.ts";
+import { holds, protecting } from "./protect.ts";
 import { findColumn, overlaps, wholeTable } from "./tables.ts";
 import type { Column, ForeignKey, Hook, Table, Trigger } from "./types.ts";
 import { isWildcard } from "./wildcards.ts";
@@ -24,6 +26,11 @@ export function namedTables(config: Config): [name: string, setting: string][] {
     ...tables("parents", Object.keys(config.parents)),
     ...tables("hooks", Object.keys(config.hooks)),
     ...members("follow", config.follow),
+    ...members("protect", protectedReferences(config)),
+    ...tables(
+      "protect",
+      config.protect.filter(isHeldRows).map(({ table }) => table),
+    ),
     ...members(
       "detach",
       config.detach.map((entry) => detachEntry(entry).from),
@@ -83,7 +90,7 @@ function requireUniqueTarget(foreignKey: ForeignKey): ForeignKey {
   throw usageError("invalid_config", `links: ${problem} ${remedy}`);
 }
 
-/** The foreign keys with `follow` applied, and then the links; `detach` applies to both. Wildcards must have been expanded. */
+/** The foreign keys with `follow` applied, and then the links; `detach` and `protect` apply to both. Wildcards must have been expanded. */
 export function configuredForeignKeys(
   foreignKeys: readonly ForeignKey[],
   config: Config,
@@ -107,7 +114,14 @@ export function configuredForeignKeys(
     const remedy = "List all columns of a composite key in an array, or add the reference to links first.";
     throw usageError("invalid_config", `detach: there is no foreign key or link on ${from}. ${remedy}`);
   });
+  const protect = protectedReferences(config).map((names) => {
+    const list = columnList(names, "protect", tableOf);
+    if (all.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return list;
+    const remedy = 'Add the reference to links first. For rows that may not go, write { "table": …, "where": … }.';
+    throw usageError("invalid_config", `protect: there is no foreign key or link on ${names}. ${remedy}`);
+  });
   return all.map((foreignKey) => {
+    if (protect.some((list) => isForeignKeyOn(foreignKey, list))) return protecting(foreignKey);
     const [entry, twin] = detach.filter(({ list }) => isForeignKeyOn(foreignKey, list));
     if (!entry) return foreignKey;
     const isFollowed = follow.some((list) => isForeignKeyOn(foreignKey, list));
@@ -115,6 +129,17 @@ export function configuredForeignKeys(
     const problem = `${foreignKey.label} is ${isFollowed ? "in follow too" : "listed twice"}.`;
     throw usageError("invalid_config", `detach: ${problem} Keep one of the entries.`);
   });
+}
+
+function protectedReferences({ protect }: Config): (string | string[])[] {
+  return protect.flatMap((entry) => (isHeldRows(entry) ? [] : [entry]));
+}
+
+/** The rows that `protect` keeps. */
+export function configuredHolds({ protect }: Config, tableOf: TableLookup): ForeignKey[] {
+  return protect
+    .filter(isHeldRows)
+    .flatMap(({ table, where }) => holds(wholeTable(tableOf(table)), where, `${tableOf(table).label} (protect)`));
 }
 
 function detachEntry(entry: Config["detach"][number]): { from: string | string[]; values?: string[] } {

@@ -1,5 +1,18 @@
 import type { Column, Source, Table, Trigger } from "./types.ts";
 
+/** It stands in for the key of a table that has none. */
+export const CTID: Column = {
+  name: "ctid",
+  sqlName: "ctid",
+  type: "tid",
+  typeCategory: "U",
+  notNull: true,
+  collation: null,
+  isConstrained: false,
+  isPartitionKey: false,
+  generatedAs: null,
+};
+
 /** The table and all its partitions and heirs, outer ones first. */
 export function descendants(table: Table): Table[] {
   return [table, ...table.heirs.flatMap(descendants)];

@@ -87,6 +87,8 @@ export interface Table {
 export interface Source {
   readonly table: Table;
   readonly only: boolean;
+  /** What a `where` calls the row, if not by this table's name. */
+  readonly alias?: string;
   readonly physicalTables: readonly Table[];
 }
 
@@ -117,8 +119,10 @@ export interface ForeignKey {
   readonly child: Source;
   readonly parent: Source;
   readonly pairs: readonly ColumnPair[];
-  /** Who carries out the action: the server, or pg-drain because of the configuration. */
-  readonly origin: "server" | "follow" | "detach" | "link";
+  /** Who carries out the action: the server, or pg-drain because of the configuration. For `hold`, see protect.ts. */
+  readonly origin: "server" | "follow" | "detach" | "link" | "protect" | "hold";
+  /** The server knows nothing of it, whichever rule it has. */
+  readonly isLink?: boolean;
   /** `detach`: pg-drain updates the rows that stay, before the row that they point at goes. */
   readonly action: OnDelete | "detach";
   readonly role: ForeignKeyRole;

@@ -57,6 +57,10 @@ const settings = section({
   vacuum: z.boolean().default(true).describe("Vacuum the tables that a run deletes from."),
   maxRows: count.optional().describe("The most rows that a run may take from the table, and from each in orphans."),
   archive: positiveDuration.optional().describe("Keep what a run deletes for this long, so that restore can undo it."),
+  takeUnexpired: z
+    .boolean()
+    .optional()
+    .describe("Let an expired row's cascade take rows of the same table that have not expired."),
 });
 type Settings = z.output<typeof settings>;
 

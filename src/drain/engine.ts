@@ -1,10 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ClientBase, Pool } from "pg";
+import { mayReadOtherRows, type Reads, readsOf } from "../catalog/conditions.ts";
 import { areUnchanged, fingerprintQuery } from "../catalog/fingerprint.ts";
 import { loadSchema, type Schema } from "../catalog/load.ts";
+import type { Source } from "../catalog/types.ts";
 import type { Config } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
+import type { Sql } from "../db/sql.ts";
 import { errorsAmong, type Finding } from "../errors.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
 import { Throttle } from "../throttle/throttle.ts";
@@ -25,6 +28,7 @@ export class Engine {
   /** Once it has, an unreachable database is an outage to sit out, and not a wrong address. */
   hasConnected = false;
   readonly #schemas: Map<string, Schema>;
+  readonly #reads = new WeakMap<Schema, Map<string, Reads | undefined>>();
   readonly #findings = new WeakMap<Schema, Finding[]>();
 
   /** `earlier` had the same source and configuration, and saves reading the catalog again. */
@@ -57,6 +61,17 @@ export class Engine {
     const findings = this.#findings.get(schema) ?? (await schemaFindings(this.db, schema));
     if (errorsAmong(findings).length === 0) this.#findings.set(schema, findings);
     return findings;
+  }
+
+  /** What a condition on a table of this schema reads besides its own row. */
+  async readsOf(schema: Schema, source: Source, where: Sql): Promise<Reads | undefined> {
+    const { text } = where.toQuery();
+    if (!mayReadOtherRows(text)) return undefined;
+    const known = this.#reads.get(schema) ?? new Map<string, Reads | undefined>();
+    this.#reads.set(schema, known);
+    const id = `${source.table.oid} ${text}`;
+    if (!known.has(id)) known.set(id, await this.db.read((tx) => readsOf(tx, source, where)));
+    return known.get(id);
   }
 
   freshSchema(request: SchemaRequest): Promise<Schema> {

@@ -66,6 +66,13 @@ export const BATCH_FINDINGS = {
         : "Give the table a primary key if a hook updates its rows; if a trigger deletes them, use links instead.",
     }),
   ),
+  protect_bypassed: error(
+    "Rows that would get past protect",
+    "Describe what the trigger or hook deletes with links instead.",
+    ({ table }: OfTable) => ({
+      problem: `A trigger or hook deletes rows of ${table}, where protect keeps some, and they cannot be checked.`,
+    }),
+  ),
   archive_bypassed: error(
     "Rows that would get past the archive",
     "Look for an ON UPDATE action, or a trigger that keeps rows there; or work without an archive.",

@@ -48,7 +48,7 @@ export const RETENTION_FINDINGS = {
   ),
   cascade_takes_unexpired: warning(
     "A cascade that takes rows before they expire",
-    "To keep them, make their foreign key SET NULL, or leave the rows that they point at out with where.",
+    "To keep them, remove takeUnexpired, or make their foreign key SET NULL.",
     ({ table, rows }: OfTable & { rows: number }) => ({
       problem: `Rows of ${table} that have not expired, and would go by cascade with those that have: ${rows}.`,
     }),

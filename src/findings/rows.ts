@@ -7,6 +7,13 @@ export interface Update {
   readonly otherwise: string;
 }
 
+/** A foreign key that blocks. Each of `alternatives` completes "…, or ". */
+export interface Blocking {
+  readonly action: string;
+  readonly child: string;
+  readonly alternatives: readonly string[];
+}
+
 function ofUpdate({ key, action, otherwise }: Update, problem: string, remedy: string): Words {
   return { key, problem: `${action} on ${key} ${problem}.`, remedy: `${remedy}, or ${otherwise}.` };
 }
@@ -43,12 +50,19 @@ export const ROW_FINDINGS = {
     }),
   ),
   protected: error(
-    "Foreign keys that protect rows",
-    "Delete the rows that hold the key first, or list it in follow or detach.",
-    (facts: { key: string; action: string; row: string; child: string; alternatives: string[] }) => ({
+    "Rows that a foreign key or protect keeps",
+    "Delete the rows that hold the key first, list it in follow or detach, or lift the hold.",
+    (facts: { key: string; row: string } & (Blocking | { where?: string })) => ({
       key: facts.key,
-      problem: `${facts.key} (${facts.action}) protects ${facts.row}.`,
-      remedy: `Delete those rows of ${facts.child} first, or ${facts.alternatives.join(", or ")}.`,
+      ...("action" in facts
+        ? {
+            problem: `${facts.key} (${facts.action}) protects ${facts.row}.`,
+            remedy: `Delete those rows of ${facts.child} first, or ${facts.alternatives.join(", or ")}.`,
+          }
+        : {
+            problem: `${facts.row} may not go: protect keeps the rows where ${facts.where}.`,
+            remedy: "Lift the hold on that row, or change the entry in protect.",
+          }),
     }),
   ),
   update_fails: error(

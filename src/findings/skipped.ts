@@ -13,12 +13,15 @@ const CAUSES: Record<string, [problem: string, remedy: string]> = {
   rows_left: ["they outlasted every pass", CATALOGUE.rows_left.advice],
 };
 
+const LIFT_HOLD = "Lift their hold, or leave them out.";
+const CHANGE_RULE = "Remove the rows that point at them, or list that key in follow or detach.";
+
 /** For the rows that a bulk job skips, one finding for each cause: a foreign key, or else a code. */
 export function skipFindings(skippedByKey: Record<string, number>, severity: Finding["severity"]): Finding[] {
   return Object.entries(skippedByKey).map(([cause, rows]) => {
     const isKey = cause.includes(".");
     const [problem, remedy] = isKey
-      ? [`${cause} protects them`, "Remove the rows that point at them, or add that key to follow or detach."]
+      ? [`${cause} protects them`, cause.endsWith("(protect)") ? LIFT_HOLD : CHANGE_RULE]
       : (CAUSES[cause] ?? [`of ${cause}`, "Run pg-drain plan on one of them for the details."]);
     const finding = {
       code: (isKey ? "protected" : cause) as Finding["code"],

@@ -1,5 +1,6 @@
 import type { Schema } from "../catalog/load.ts";
 import { reach } from "../catalog/order.ts";
+import { blocksOnPurpose } from "../catalog/protect.ts";
 import { overlaps } from "../catalog/tables.ts";
 import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -15,10 +16,21 @@ export async function failureOf(
   history: readonly PhaseResult[],
 ): Promise<DrainError | undefined> {
   const expiring = history.filter(({ phase }) => phase.orphan === undefined && phase.name !== "children");
-  const { deletedByTable, skippedByKey } = tallyOf(total(tallyOf(expiring).skippedByKey) > 0 ? expiring : history);
-  if (total(deletedByTable) > 0 || total(skippedByKey) === 0) return undefined;
+  const { deletedByTable, skippedByKey: skipped } = tallyOf(
+    total(tallyOf(expiring).skippedByKey) > 0 ? expiring : history,
+  );
+  if (total(deletedByTable) > 0 || total(skipped) === 0) return undefined;
 
   const schemas = (await resolveExpiries(engine, run.policy)).map(({ schema }) => schema);
+  // Rows that protect keeps, or that wait for an unexpired row below them, stay as the configuration says.
+  const meant = schemas
+    .flatMap(({ graph }) => graph.foreignKeys)
+    .filter((key) => blocksOnPurpose(key) || key.role === "cascade");
+  const skippedByKey = Object.fromEntries(
+    Object.entries(skipped).filter(([cause]) => !meant.some(({ label }) => label === cause)),
+  );
+  if (total(skippedByKey) === 0) return undefined;
+
   const followable = Object.keys(skippedByKey).filter((label) => isSafeToFollow(label, schemas));
   const protecting = schemas
     .flatMap(({ graph }) => graph.foreignKeys)

@@ -19,6 +19,7 @@ import { startRun } from "./phases.ts";
 import { type Expiry, findPolicy, isCandidate, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
 import { parentQueries } from "./reference.ts";
 import type { DryRun, RunState } from "./types.ts";
+import { sparingUnexpired } from "./unexpired.ts";
 import { Windows } from "./windows.ts";
 
 /** What a run would do now. It changes nothing, and keeps a note of the rows that would have gone instead. */
@@ -42,7 +43,8 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   for (const [i, { schema, expiry }] of all.entries()) {
     const before = Object.entries(ledger.deletedByTable).map(([table, rows]) => ({ [table]: -rows }));
     if (i === 0 && dropping.detachedRows > 0) ledger.deletedByTable[expiry.source.table.label] = dropping.detachedRows;
-    skipped.push(await dryPasses(engine, state, { schema, expiry }, ledger));
+    const sparing = await sparingUnexpired(engine, run, { schema, expiry });
+    skipped.push(await dryPasses(engine, state, { schema: sparing, expiry }, ledger));
     const deletedByTable = addTallies(ledger.deletedByTable, ...before);
     phases.push({ phase: { orphan: i > 0 ? i - 1 : undefined }, deletedByTable, updatedByTable: {} });
     tooMany.push(...(await foreseenSizeFindings(engine.db, run, expiry, own)));

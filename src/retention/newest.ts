@@ -109,7 +109,7 @@ function oldestKept(expiry: Counted, newest: Newest, groups: readonly Group[], h
 }
 
 /** Looks up the row's own group. No index serves IS NOT DISTINCT FROM, so each column that may be NULL has two cases. */
-function hasNewerRows(expiry: Counted, newest: Newest, matches: Sql[] = []): Sql {
+export function hasNewerRows(expiry: Counted, newest: Newest, matches: Sql[] = []): Sql {
   const { rows, per, order } = newest;
   const column = per[matches.length];
   if (column) {

@@ -29,7 +29,11 @@ export function definitionOf({
   vacuum: _vacuum,
   ...selection
 }: Policy): string {
-  return digest({ ...selection, dropPartitions: selection.dropPartitions || undefined });
+  return digest({
+    ...selection,
+    dropPartitions: selection.dropPartitions || undefined,
+    takeUnexpired: selection.takeUnexpired || undefined,
+  });
 }
 
 /** The rows of one table that a policy removes: its expired rows, or the orphans of one entry of its list. */

@@ -20,6 +20,7 @@ import { dropStateSchema, PartitionDropper } from "./partitions/drop.ts";
 import { partitionsThatLostRows } from "./partitions/lost-rows.ts";
 import { type Expiry, expiryRequest, findPolicy, isExpired, isStillExpired } from "./policy.ts";
 import type { ListTask, RangeTask, Run, Task, TaskReport, VacuumTask } from "./types.ts";
+import { sparingUnexpired } from "./unexpired.ts";
 import { horizonFindings, vacuum } from "./vacuum.ts";
 import { Windows, windowStateSchema } from "./windows.ts";
 
@@ -59,6 +60,7 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
       state.drop ??= { passed: [], waitedMs: 0 };
       return new PartitionDropper(slice, { schema: slice.schema, expiry }, run, state.drop);
     }
+    slice.schema = await sparingUnexpired(engine, run, { schema: slice.schema, expiry });
     if ("list" in task) return listSweep(slice, expiry, run, task);
     const sweep = "key" in task ? childSweep(slice, expiry, run, task) : rangeSweep(slice, expiry, run, task);
     // A partition that has been dropped has taken its rows with it.

@@ -2,6 +2,7 @@ import { isScalar, pointsAt, pointsAtAny } from "../catalog/expressions.ts";
 import { canBlock } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
 import { isIndexed } from "../catalog/indexes.ts";
+import { blocksOnPurpose } from "../catalog/protect.ts";
 import type { Column, ForeignKey, Source } from "../catalog/types.ts";
 import { exactValue } from "../db/exact-text.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
@@ -73,6 +74,7 @@ const THIN_CHAIN = 4;
 export function canRepeat({ foreignKey, rows }: Step, width: number): boolean {
   if (
     !foreignKey ||
+    blocksOnPurpose(foreignKey) ||
     foreignKey.parent.table !== foreignKey.child.table ||
     foreignKey.parent.physicalTables.length !== tablesOf(rows).length
   )

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { equalsAny, equalsText, isScalar } from "../catalog/expressions.ts";
 import { uniqueKeys } from "../catalog/indexes.ts";
+import { CTID } from "../catalog/tables.ts";
 import type { Column, Table } from "../catalog/types.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 
@@ -44,17 +45,7 @@ export const keyValuesSchema = z.custom<Record<string, string>>(
 export const rowKeySchema = z.object({ tableOid: z.string(), values: keyValuesSchema });
 export type RowKey = z.infer<typeof rowKeySchema>;
 
-export const CTID: Column = {
-  name: "ctid",
-  sqlName: "ctid",
-  type: "tid",
-  typeCategory: "U",
-  notNull: true,
-  collation: null,
-  isConstrained: false,
-  isPartitionKey: false,
-  generatedAs: null,
-};
+export { CTID };
 
 /** The columns that name a row; its ctid, where the table has no key. */
 export function identityOf(table: Table): Column[] {

@@ -108,7 +108,10 @@ async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_A
 
     // On one client the ranges of several connections take turns, so that the referee sees one commit at a time.
     const source = settings.connections > 1 ? client : arena.pool;
-    const engine = new Engine(source, parseConfig({ ...settings, ...configFor(world), retention: { old } }));
+    const engine = new Engine(
+      source,
+      parseConfig({ ...settings, ...configFor(world), retention: { old: { ...old, takeUnexpired: true } } }),
+    );
     const { observer, seen } = referee(arena, world, before, crashAt);
     const options = { observer, signal: AbortSignal.timeout(ENDLESS_MS) };
     // A run that is refused before its first phase throws.

@@ -173,3 +173,17 @@ export function tripsOverItself({ doomedBy, roots, keys, rows }: World, objectio
     );
   return objection.message.startsWith("insert or update") && rows.flat().some((row) => updates(row).length > 1);
 }
+
+/** Nothing in these worlds can stop a DELETE, whatever the writer does, so the work must always finish. */
+export function unprotected(shape: WorldShape): WorldShape {
+  const loosen = (key: WorldShape["spine"][number]) => {
+    const isSet = key.configured === "no" && key.action !== "CASCADE";
+    return { ...key, notNull: false, ...(isSet && { action: "SET NULL", withTenant: false }) };
+  };
+  return {
+    ...shape,
+    tables: shape.tables.map((table) => ({ ...table, needsReference: false })),
+    spine: shape.spine.map(loosen),
+    extraKeys: shape.extraKeys.map(loosen),
+  };
+}

@@ -11,25 +11,11 @@ import { openRelay } from "../support/relay.ts";
 import { configFor, deletedByTable, goneRows, openArena } from "./arena.ts";
 import { ENDLESS_MS, outcomesOf, settingsShape } from "./referee.ts";
 import { doomedIn, hasRingAmong, referencesOf, type Snapshot, snapshotOf, withAncestors } from "./snapshot.ts";
-import { buildWorld, type World, type WorldShape, worldShape } from "./world.ts";
+import { buildWorld, unprotected, type World, worldShape } from "./world.ts";
 import { openWriter, statementFor, type Write, writeShape } from "./writer.ts";
 
 // No twin can say how work beside a writer must end. So each batch is judged just before its commit, while the writer
 // is idle or waits for it: its own view of the rows differs from everyone else's by exactly what it has done.
-
-/** Nothing in these worlds can stop a DELETE, whatever the writer does, so the work must always finish. */
-function unprotected(shape: WorldShape): WorldShape {
-  const loosen = (key: WorldShape["spine"][number]) => {
-    const isSet = key.configured === "no" && key.action !== "CASCADE";
-    return { ...key, notNull: false, ...(isSet && { action: "SET NULL", withTenant: false }) };
-  };
-  return {
-    ...shape,
-    tables: shape.tables.map((table) => ({ ...table, needsReference: false })),
-    spine: shape.spine.map(loosen),
-    extraKeys: shape.extraKeys.map(loosen),
-  };
-}
 
 /** A batch may delete doomed rows, and must then leave none pointing at them. It may set a key to a doomed row to NULL. */
 function expectOnlyWhatBelongs(world: World, outside: Snapshot, inside: Snapshot, doomed: Set<string>) {
@@ -125,7 +111,9 @@ test.for([
     };
 
     const hooks = hooked < world.tables.length ? { [`ours.t${hooked}`]: { columns: ["id"], beforeDelete() {} } } : {};
-    const retention = { old: { table: "ours.t0", column: "at", olderThan: "7 days", vacuum: false } };
+    const retention = {
+      old: { table: "ours.t0", column: "at", olderThan: "7 days", vacuum: false, takeUnexpired: true },
+    };
     const config = parseConfig({ ...settings, connections: 1, ...configFor(world), hooks, retention });
     const engine = new Engine(relay.pool, config);
     // Loaded first, so that the writes do not all fall before the first batch.

@@ -65,6 +65,8 @@ test.for<[name: string, schema: string, sql?: string, policy?: Policy, config?: 
   [
     "a cascade from expired rows to young ones",
     jobs() + pointer("jobs", "retry_of", "jobs", "CASCADE", "CASE WHEN id > 5 THEN nullif(id + 1, 61) END"),
+    DELETE_EXPIRED,
+    { takeUnexpired: true },
   ],
   [
     "follow, a link and a hook",
@@ -173,15 +175,17 @@ test("childrenFirst stands back where a child's trigger would revive its parent"
   expect(result.findings).toMatchObject([{ code: "children_not_first" }]);
 });
 
-test("the dry run says how many unexpired rows a cascade would take from the policy's table", async () => {
+const TAKES = { takeUnexpired: true };
+
+test("with takeUnexpired, the dry run says how many unexpired rows a cascade would take", async () => {
   const retries = pointer("jobs", "retry_of", "jobs", "CASCADE", "CASE WHEN id > 5 THEN nullif(id + 1, 61) END");
-  expect(await dryRun(engineFor(await createDatabase(jobs() + retries)), "old")).toMatchObject({
+  expect(await dryRun(engineFor(await createDatabase(jobs() + retries), TAKES), "old")).toMatchObject({
     deletedByTable: { "public.jobs": 55 },
     unexpiredRows: 4,
     findings: [{ code: "cascade_takes_unexpired" }],
   });
   const throughSteps = STEPS + pointer("jobs", "started_by", "steps", "CASCADE", "CASE WHEN id < 3 THEN 100 END");
-  expect((await dryRun(engineFor(await createDatabase(throughSteps)), "old")).unexpiredRows).toBe(2);
+  expect((await dryRun(engineFor(await createDatabase(throughSteps), TAKES), "old")).unexpiredRows).toBe(2);
   expect((await dryRun(engineFor(await createDatabase(STEPS)), "old")).unexpiredRows).toBe(0);
 });
 
@@ -189,11 +193,11 @@ test("maxRows counts the rows that a cascade takes from the policy's table", asy
   const db = await createDatabase(
     jobs() + pointer("jobs", "part_of", "jobs", "CASCADE", "CASE WHEN id < 10 THEN 60 END"),
   );
-  expect((await dryRun(engineFor(db, { maxRows: 55 }), "old")).findings).toMatchObject([
+  expect((await dryRun(engineFor(db, { ...TAKES, maxRows: 55 }), "old")).findings).toMatchObject([
     { code: "cascade_takes_unexpired" },
     { code: "too_many_rows" },
   ]);
-  await expect(expire(db, { maxRows: 55 })).rejects.toMatchObject({ code: "too_many_rows" });
+  await expect(expire(db, { ...TAKES, maxRows: 55 })).rejects.toMatchObject({ code: "too_many_rows" });
   expect(await db.count("jobs")).toBeGreaterThanOrEqual(5);
 });
 
@@ -213,7 +217,7 @@ test("maxRows counts the batches of other ranges that are about to commit", asyn
     (await db.count("deleted", "last_value >= 12")) &&
     (await db.count("pg_stat_activity", "datname = current_database() AND backend_xid IS NOT NULL")) === 1;
   const config = { connections: 2, allowTriggers: ["jobs.note"] };
-  const running = expire(db, { maxRows: 10 }, config, { observer: duringBatch(() => until(isAlone)) });
+  const running = expire(db, { ...TAKES, maxRows: 10 }, config, { observer: duringBatch(() => until(isAlone)) });
   await expect(running).rejects.toMatchObject({ code: "too_many_rows" });
   expect(await db.count("jobs")).toBe(6);
 });

@@ -1,16 +1,27 @@
 import type { Graph } from "../../catalog/graph.ts";
 import type { Schema } from "../../catalog/load.ts";
+import { blocksOnPurpose } from "../../catalog/protect.ts";
 import { canKeepRows } from "../../catalog/tables.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isLockConflict } from "../../db/errors.ts";
 import { sql } from "../../db/sql.ts";
 import { USUAL_LOCK_TIMEOUT } from "../../db/transaction.ts";
-import { protection } from "../../preflight/blocking.ts";
+import { protection, protectionBy } from "../../preflight/blocking.ts";
 import { traceAncestry } from "../../rows/ancestry.ts";
 import { childRows } from "../../rows/children.ts";
 import { findParents } from "../../rows/references.ts";
 import { explainGuardError, findRootQuery, readRoot, requireRoot } from "../../rows/root.ts";
-import { atRows, byTable, type Row, type RowKey, sameRow, uniqueRows } from "../../rows/row.ts";
+import {
+  atRows,
+  byTable,
+  describeRow,
+  type Row,
+  type RowKey,
+  type RowSet,
+  rowsOf,
+  sameRow,
+  uniqueRows,
+} from "../../rows/row.ts";
 import {
   inTable,
   RowChanged,
@@ -117,6 +128,8 @@ export class AncestorPath {
       if ((await this.#lockDoomed(tx, locked.splice(0))).length === 0) throw new Rollback("strayed");
     }
     if (ownLock) this.#lock(tx, ownLock);
+    for (const { name } of path.slice(0, 1).concat(path.slice(1).slice(-LONGEST_LISTED_PATH)))
+      this.#requireUnheld(tx, name);
     if (!path.some(({ name }) => canKeepRows(tableOf(graph, name.tableOid)))) return;
     await tx.flush();
     await this.#vetoes.requireNone(tx, [...this.roots, ...locked]);
@@ -132,10 +145,30 @@ export class AncestorPath {
     const ids = new Set(doomed.map(({ id }) => id));
     const obstacle = blockers.find(({ foreignKey, row }) => foreignKey.role === "protect" && !ids.has(row.id));
     if (!obstacle) return doomed;
-    const [reference] = await findParents(tx, [{ foreignKey: obstacle.foreignKey, rows: [obstacle.row] }]);
-    throw new Rollback("protected", {
-      finding: await protection(tx, this.#schema, obstacle.foreignKey, reference?.parent),
-    });
+    throw new Rollback("protected", { finding: await protectionBy(tx, obstacle, this.#schema) });
+  }
+
+  /** A row that `protect` lists must outlive any doomed row that it points at, also one that a later batch would take. */
+  async requireNoneProtects(tx: Connection, going: readonly RowSet[]): Promise<void> {
+    const { graph } = this.#schema;
+    const lookups = going.flatMap((set) =>
+      graph
+        .foreignKeysFrom(set.table)
+        .filter(({ origin }) => origin === "protect")
+        .map((foreignKey) => ({ foreignKey, rows: rowsOf(set) })),
+    );
+    if (lookups.length === 0) return;
+    const references = await findParents(tx, lookups);
+    const parents = references.map(({ parent }) => parent);
+    const ancestry = await traceAncestry(tx, graph, this.roots, parents);
+    const found = references.find(({ parent }) => ancestry.isDoomed(parent));
+    if (found) throw new Rollback("protected", { finding: await protectionBy(tx, { ...found, row: found.child }) });
+  }
+
+  /** Queues the guard once more, for a snapshot that is newer than the batch's locks. */
+  requireAllowed(tx: Connection): void {
+    const { root } = this.#anchor;
+    tx.queue(findRootQuery(root), ({ rows }) => requireRoot(root, readRoot(root, rows)));
   }
 
   /** Queues the check that the changes have left the root in place, and its guard true. */
@@ -155,6 +188,17 @@ export class AncestorPath {
     if (!isLockConflict(error)) return lock.of === "root" ? explainGuardError(this.#anchor.root, error) : error;
     this.#waits.timedOut(lock);
     return new Rollback(LOCK_REASONS[lock.of], { isOnPath: lock.of !== "chunk" });
+  }
+
+  /** A hold that is set halfway must also keep what is left below its row. */
+  #requireUnheld(tx: Connection, name: RowKey): void {
+    const { graph } = this.#schema;
+    const table = tableOf(graph, name.tableOid);
+    for (const edge of graph.edgesTo(table).filter(({ foreignKey }) => blocksOnPurpose(foreignKey)))
+      tx.queue(sql`${rowsQuery(childRows(graph, edge, name))} LIMIT 1`, ({ rowCount }) => {
+        if (rowCount === 0) return;
+        throw new Rollback("protected", { finding: protection(edge.foreignKey, describeRow(table, name.values)) });
+      });
   }
 
   #lock(tx: Connection, lock: RowLock, onRows?: (rows: string[][]) => void): void {

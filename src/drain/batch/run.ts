@@ -11,6 +11,7 @@ import type { Slice } from "../slice.ts";
 import type { BatchReport, Counts } from "../types.ts";
 import { AncestorPath } from "./anchor.ts";
 import { Capture } from "./capture.ts";
+import { lockFirst } from "./lock-first.ts";
 import { asRollback, Rollback, suggestsNewSchema } from "./rollback.ts";
 import { savepoint } from "./savepoint.ts";
 import { Scope } from "./scope.ts";
@@ -115,17 +116,16 @@ class Transaction {
 
   /** 2. Lock the path from the parent, and change the rows. */
   async #change(tx: Connection): Promise<Executed> {
-    const { limits, reads, locksTables } = this.#batch;
+    const { limits, reads, locksTables, conditionReads } = this.#batch;
+    const { graph } = this.#slice.schema;
     await this.#path?.lockRest(tx);
     if (locksTables) this.#scope.lockUnchanged(tx);
+    const changes = conditionReads
+      ? await lockFirst(tx, graph, this.#batch, conditionReads, this.#path)
+      : this.#batch.changes;
     for (const query of reads?.before ?? []) tx.queue(query, ({ rows }) => this.#reads.before.push(rows));
     if (limits.lockMs) tx.set("lock_timeout", limits.lockMs);
-    const executed = await execute(
-      tx,
-      this.#slice.schema.graph,
-      { ...this.#batch, capture: this.#capture },
-      this.#path,
-    );
+    const executed = await execute(tx, graph, { ...this.#batch, changes, capture: this.#capture }, this.#path);
     tx.queue(raw("SELECT"), () => (this.#stage = "deferred checks"));
     tx.queue(raw("SET CONSTRAINTS ALL IMMEDIATE"), () => (this.#stage = "checking"));
     return executed;
@@ -147,6 +147,7 @@ class Transaction {
       for (const query of reads?.after ?? []) tx.queue(query, ({ rows }) => this.#reads.after.push(rows));
     await tx.flush();
     if (!locksTables) await this.#scope.requireKnown(tx, this.#counters.changedTables);
+    if (locksTables) this.#counters.recall(executed);
     return this.#counters.require(limits.committedRows, executed);
   }
 

@@ -2,6 +2,7 @@ import { movesRows } from "../../catalog/foreign-keys.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { uniqueKeys } from "../../catalog/indexes.ts";
 import { APPLICATION_SCHEMA } from "../../catalog/names.ts";
+import { canKeepRows } from "../../catalog/tables.ts";
 import type { Connection } from "../../db/connection.ts";
 import { catalog, raw, type Sql, sql } from "../../db/sql.ts";
 import { refusal } from "../../errors.ts";
@@ -55,8 +56,19 @@ export class Counters {
     this.#read(tx, 1);
   }
 
+  /** The server forgets the counts of a table that the batch's own trigger has dropped or truncated. */
+  recall({ walked }: Executed): void {
+    for (const tally of this.#tallies.values()) for (const kind of KINDS) tally[kind] = Math.max(0, tally[kind]);
+    for (const [physical, rows] of walked) {
+      const { oid, label, kind } = physical;
+      if (kind !== "plain" || canKeepRows(physical) || this.#graph.belowTriggers.has(physical)) continue;
+      const tally = this.#tallies.get(oid) ?? { label, inserted: 0, updated: 0, deleted: 0 };
+      this.#tallies.set(oid, { ...tally, deleted: Math.max(tally.deleted, rows) });
+    }
+  }
+
   /** The counts, with `rows` for all that were inserted, updated or deleted. Throws a rollback if they are not as they must be. */
-  require(mostRows: number, { hooked }: Executed): Counts & { rows: number } {
+  require(mostRows: number, { hooked, walked }: Executed): Counts & { rows: number } {
     const moving = new Set(this.#graph.foreignKeys.filter(movesRows).map((foreignKey) => foreignKey.child.table.label));
     const deletedByTable: Record<string, number> = {};
     const updatedByTable: Record<string, number> = {};
@@ -79,6 +91,11 @@ export class Counters {
       if (deleted === given) continue;
       const facts = { table: physical.label, deleted, given, hasKey: uniqueKeys(physical).length > 0 };
       throw new Rollback("bypassed", { finding: finding("hook_bypassed", facts) });
+    }
+    for (const table of this.#graph.held) {
+      const checked = [...walked].reduce((sum, [{ label }, some]) => sum + (label === table ? some : 0), 0);
+      if ((deletedByTable[table] ?? 0) > checked)
+        throw new Rollback("bypassed", { finding: finding("protect_bypassed", { table }) });
     }
     return { deletedByTable, updatedByTable, rows };
   }

@@ -1,3 +1,4 @@
+import type { Reads } from "../../catalog/conditions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -28,6 +29,8 @@ export interface Batch {
   readonly guarded?: readonly string[];
   /** Queries for the caller, to run before the changes and after them. With `unlessPicked` rows it needs none after. */
   readonly reads?: { readonly before: readonly Sql[]; readonly after: readonly Sql[]; readonly unlessPicked?: number };
+  /** What the guard or the sweep's condition reads besides its own row: see lock-first.ts. */
+  readonly conditionReads?: Reads;
   /** Its triggers change the schema: see `Pace`. */
   readonly locksTables?: boolean;
   /** It is rolled back however it goes. */
@@ -71,6 +74,8 @@ export interface Executed {
   picked: number;
   hookBytes: number;
   readonly hooked: Map<Table, number>;
+  /** The rows to delete that a walk has seen, by physical or partitioned table. */
+  readonly walked: Map<Table, number>;
   readonly deliveries: HookCall[];
 }
 

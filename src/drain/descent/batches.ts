@@ -125,7 +125,10 @@ export class Batches {
   }
 
   async #run(partial: Draft, care: Care, needsCount: boolean, next: Next): Promise<Applied | Rollback> {
-    const draft = { ...partial, guarded: this.#state.guarded };
+    const { engine, schema } = this.#slice;
+    const { source, guard } = this.#root;
+    const conditionReads = guard && (await engine.readsOf(schema, source, guard.condition));
+    const draft = { ...partial, conditionReads, guarded: this.#state.guarded };
     const look = (tx: Connection, limit: number): Promise<Walk> => count(tx, this.#graph, draft, limit);
     const counted = needsCount ? await lookBelow(this.#slice, draft, care, look) : undefined;
     return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);

@@ -4,7 +4,7 @@ import { deleteStatement, updateStatement } from "../../rows/write.ts";
 import type { Executed, Executor } from "../batch/types.ts";
 
 export function nothingExecuted(): Executed {
-  return { picked: 0, hookBytes: 0, hooked: new Map(), deliveries: [] };
+  return { picked: 0, hookBytes: 0, hooked: new Map(), walked: new Map(), deliveries: [] };
 }
 
 /** One statement for each change, and the server does the rest. */

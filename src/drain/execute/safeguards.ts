@@ -1,6 +1,6 @@
 import { describePlaceholder, placeholderRow } from "../../catalog/detach.ts";
 import type { Graph } from "../../catalog/graph.ts";
-import { canKeepRows } from "../../catalog/tables.ts";
+import { CTID, canKeepRows } from "../../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
@@ -42,7 +42,7 @@ export function sameTargets(graph: Graph, rows: PhysicalSelection, sets: readonl
   const namesOf = (columns: readonly Column[]): string => columns.map(({ sqlName }) => sqlName).join(", ");
   const targets = graph.foreignKeysTo(physical).map(({ pairs }) => pairs.map(({ parent }) => parent));
   const byNames = new Map(targets.map((columns) => [namesOf(columns), columns]));
-  byNames.delete(namesOf(identityOf(physical)));
+  for (const columns of [identityOf(physical), [CTID]]) byNames.delete(namesOf(columns));
   return [...byNames].map(([names, columns]) => {
     const isNew = sql`(${raw(names)}) IS NOT NULL AND (${isInSets(physical, sets, columns)}) IS NOT TRUE`;
     return noneLeft(narrowed(rows, isNew), `a hook or trigger changes ${names} of ${physical.label}`);

@@ -1,3 +1,4 @@
+import { mayReadOtherRows } from "../../catalog/conditions.ts";
 import { canBlock } from "../../catalog/foreign-keys.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { whyOrigin } from "../../catalog/replica-role.ts";
@@ -12,11 +13,16 @@ import type { Batch } from "../batch/types.ts";
 export class SetPlan {
   readonly graph: Graph;
   readonly batch: Batch;
+  /** The condition of a hold must find the rows below its own still there. */
+  readonly #holdsReadRows: boolean;
   readonly #atOnce = new Map<Table, boolean>();
 
   constructor(graph: Graph, batch: Batch) {
     this.graph = graph;
     this.batch = batch;
+    this.#holdsReadRows = graph.foreignKeys.some(
+      ({ origin, where = "" }) => origin === "hold" && mayReadOtherRows(where),
+    );
   }
 
   /** On the way down, rows are deleted at once or else locked, so that what has been found cannot go stale. */
@@ -83,7 +89,7 @@ export class SetPlan {
     if (known !== undefined) return known;
     // A table that fails a test keeps this answer, and so does one that a cycle leads back to.
     this.#atOnce.set(physical, false);
-    if (graph.hooksOn(physical).length > 0 || this.meetsTrigger(physical)) return false;
+    if (this.#holdsReadRows || graph.hooksOn(physical).length > 0 || this.meetsTrigger(physical)) return false;
     if (batch.capture && !batch.capture.copiesOnDelete(physical)) return false;
     if (batch.isFast && !this.isReplica(physical)) return false;
     if (graph.foreignKeysFrom(physical).some(canBlock)) return false;

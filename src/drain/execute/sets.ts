@@ -1,7 +1,10 @@
 import type { Graph } from "../../catalog/graph.ts";
+import { blocksOnPurpose } from "../../catalog/protect.ts";
 import type { ForeignKey } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
+import { protectionBy } from "../../preflight/blocking.ts";
 import { waitingTables } from "../../preflight/guards.ts";
+import { goes } from "../../rows/level-query.ts";
 import { atRows, byTable } from "../../rows/row.ts";
 import { inTable } from "../../rows/select.ts";
 import { Walk } from "../../rows/walk.ts";
@@ -28,6 +31,8 @@ async function run(tx: Connection, graph: Graph, batch: Batch, path?: AncestorPa
     plan.actAs(tx, "replica");
     if (!(await walk.start(steps).toEnd())) throw await tooHeavy(tx, graph, walk);
     const { blockers } = walk;
+    const held = blockers.find(({ foreignKey }) => blocksOnPurpose(foreignKey));
+    if (held) throw new Rollback("protected", { finding: await protectionBy(tx, held) });
     const strangers = blockers.slice(heard).filter(({ row }) => !walk.has(row));
     heard = blockers.length;
     // A sweep has had no preflight, so it takes a closer look at whatever the server might refuse.
@@ -44,8 +49,14 @@ async function run(tx: Connection, graph: Graph, batch: Batch, path?: AncestorPa
   }
   if (path && !path.takesRoot && path.roots.some((root) => walk.has(root))) throw new Rollback("needs_parent");
 
+  await path?.requireNoneProtects(tx, walk.sets);
+
   await batch.capture?.copy(tx, walk, (step) => plan.manner(step).action === "DELETE");
   const executed = await deleteLockedRows(tx, plan, walk);
+  for (const { rows, count } of walk.found.filter(goes)) {
+    const table = rows.physical ?? rows.source.table;
+    executed.walked.set(table, (executed.walked.get(table) ?? 0) + count);
+  }
   await batch.capture?.review(tx);
   return executed;
 }

@@ -16,9 +16,10 @@ export function detachRows(slice: Slice, foreignKey: ForeignKey, target: Target,
       const outcome = await takeChunk<Target, Rollback>(scanner, position, {
         rows: slice.chunkRows,
         connections: 1,
-        take(chunk, care) {
+        async take(chunk, care) {
           const changes = chunk.parts.map(({ rows }) => ({ rows, action: foreignKey }));
-          return attempt(slice, { changes }, care, undefined, () => {
+          const conditionReads = await slice.engine.readsOf(slice.schema, target.rows.source, target.rows.where);
+          return attempt(slice, { changes, conditionReads }, care, undefined, () => {
             position.cursor = chunk.after();
           });
         },

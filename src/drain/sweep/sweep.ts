@@ -103,7 +103,7 @@ export class Sweep implements Stepper {
 
   async #take(chunk: Chunk, care: Care): Promise<Applied | Rollback> {
     const { graph } = this.#slice.schema;
-    const { ranges } = this.#target;
+    const { source, ranges, guard } = this.#target;
     const { physical } = ranges;
     const { guarded } = this.#state;
     const draftFor = (rows: PhysicalSelection): Draft => ({ changes: [{ rows, action: "delete" }], guarded });
@@ -134,7 +134,8 @@ export class Sweep implements Stepper {
       witness?.note({ before, staying: after[0] ?? [], skippedByKey });
       return { skippedByKey };
     };
-    return attempt(this.#slice, { ...draftFor(rows), mustGo, reads }, care, verdict?.going, next);
+    const conditionReads = await this.#slice.engine.readsOf(this.#slice.schema, source, guard.condition);
+    return attempt(this.#slice, { ...draftFor(rows), mustGo, reads, conditionReads }, care, verdict?.going, next);
   }
 
   /** A row that does not go in a batch of its own is drained, at once or at the end. Its preflight words any refusal. */

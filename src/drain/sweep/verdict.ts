@@ -1,4 +1,5 @@
 import type { Graph } from "../../catalog/graph.ts";
+import { blocksOnPurpose } from "../../catalog/protect.ts";
 import type { ForeignKey } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { traceAncestry } from "../../rows/ancestry.ts";
@@ -42,7 +43,9 @@ export async function judge(hearing: Hearing, chunk: PhysicalSelection): Promise
     walk.blockers
       .slice(from)
       .flatMap(({ foreignKey, row }) =>
-        foreignKey.role === "protect" && row.table === chunk.physical && !walk.has(row) ? row : [],
+        foreignKey.role === "protect" && !blocksOnPurpose(foreignKey) && row.table === chunk.physical && !walk.has(row)
+          ? row
+          : [],
       );
 
   const first = await look([{ rows: chunk }]);
@@ -85,13 +88,14 @@ async function sparedRoots(
 ): Promise<Map<string, ForeignKey>> {
   const rootIds = new Set(roots.map(({ id }) => id));
   const blockers = walk.blockers.filter(({ foreignKey }) => foreignKey.role === "protect");
-  if (blockers.every(({ row }) => walk.has(row))) return new Map();
+  const stays = (foreignKey: ForeignKey, row: Row): boolean => blocksOnPurpose(foreignKey) || !walk.has(row);
+  if (!blockers.some(({ foreignKey, row }) => stays(foreignKey, row))) return new Map();
   const lookups = [...Map.groupBy(blockers, ({ foreignKey }) => foreignKey)].map(([foreignKey, some]) => ({
     foreignKey,
     rows: some.map(({ row }) => row),
   }));
   const protections = (await findParents(tx, lookups)).filter(({ parent }) => walk.has(parent));
-  const obstacles = protections.filter(({ child }) => !walk.has(child));
+  const obstacles = protections.filter(({ foreignKey, child }) => stays(foreignKey, child));
   const ends = protections.flatMap(({ child, parent }) => [child, parent]).filter((row) => walk.has(row));
   const cascades = (await traceAncestry(tx, graph, [], ends, { isWithin: (row) => walk.has(row) })).references;
 

@@ -78,7 +78,11 @@ function obstacleTo({ schema: { graph }, expiry }: Resolved, partition: Partitio
     expiry.where !== undefined && "the policy has a where",
     expiry.newest && "the policy has keepNewest",
     expiry.isArchived && "the policy's archive needs its rows",
-    ...physicalTables.flatMap((each) => graph.foreignKeysTo(each)).map(({ label }) => `${label} points at its rows`),
+    ...physicalTables
+      .flatMap((each) => graph.foreignKeysTo(each))
+      .map(({ label, origin }) =>
+        origin === "hold" ? "protect may keep some of its rows" : `${label} points at its rows`,
+      ),
     physicalTables.some((each) => graph.hooksOn(each).length > 0) && "a hook needs its rows",
     ...deleteTriggers(involved).map(({ sqlName }) => `DELETE trigger ${sqlName} needs its rows`),
     involved.some(({ rules }) => rules.some(({ event }) => event === "DELETE")) && "a rule needs its rows",

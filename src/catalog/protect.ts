@@ -1,0 +1,38 @@
+import { digest } from "../config/digest.ts";
+import { CTID, ownRows } from "./tables.ts";
+import type { ForeignKey, Source } from "./types.ts";
+
+/** Its rows block a DELETE even if they would go with it, as those of a RESTRICT key do not. */
+export function blocksOnPurpose({ origin }: ForeignKey): boolean {
+  return origin === "protect" || origin === "hold";
+}
+
+/** The foreign key or link as `protect` makes it. */
+export function protecting(foreignKey: ForeignKey): ForeignKey {
+  const parent = foreignKey.isLink ? foreignKey.parent : ownRows(foreignKey.parent.table);
+  return { ...foreignKey, parent, origin: "protect", role: "protect", isDeferred: false, setColumns: [] };
+}
+
+/**
+ * Rows that may not go, as references by which each protects itself. So whatever looks for protecting rows finds them.
+ * Only a ctid names a row in any table, and it holds for one physical table.
+ */
+export function holds({ table, physicalTables }: Source, where: string, label: string): ForeignKey[] {
+  return physicalTables.map((physical) => {
+    const rows = { table: physical, only: true, physicalTables: [physical], alias: table.alias };
+    return {
+      label,
+      id: digest([physical.oid, label, where]),
+      child: rows,
+      parent: rows,
+      pairs: [{ child: CTID, parent: CTID, childType: "tid", parentType: "tid", operator: "=" }],
+      origin: "hold",
+      action: "RESTRICT",
+      role: "protect",
+      isDeferred: false,
+      setColumns: [],
+      where,
+      triggerNames: new Map(),
+    };
+  });
+}
