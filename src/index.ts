@@ -43,3 +43,4 @@ export async function drain(
   return engine.db.reserve(() => drainInForeground(engine, parent, slice));
 }
 export { type PlanResult, plan } from "./library/plan.ts";
+export { type VerifyOptions, type VerifyResult, verify } from "./library/verify.ts";
