@@ -1,15 +1,12 @@
 import { readFile } from "node:fs/promises";
 import type { Pool } from "pg";
 import { pino } from "pino";
-import { requireArchive } from "../src/archive/archives.ts";
-import { checkRestore } from "../src/archive/restore.ts";
 import { counted, countsTable, table } from "../src/cli/output/format.ts";
 import { parseConfig } from "../src/config/schema.ts";
 import { createPool } from "../src/db/pool.ts";
 import { total } from "../src/drain/counts.ts";
-import { Engine } from "../src/drain/engine.ts";
-import { restoreInForeground } from "../src/foreground/restore.ts";
 import { defineConfig, drain, enqueue } from "../src/index.ts";
+import { restore } from "../src/library/restore.ts";
 import { showDrain } from "../src/store/drain-views.ts";
 import { listRuns, type RunView } from "../src/store/run-views.ts";
 import { requestRun } from "../src/store/runs.ts";
@@ -96,10 +93,7 @@ async function undo(): Promise<void> {
   console.log("\n5. Drain the wrong project, with an archive, and restore it\n");
   const before = await checksum(app, PROJECT_TABLES);
   const drained = await drain(app, { table: "projects", key: 7 }, { parents: { projects: { archive: "30 days" } } });
-  const engine = new Engine(app, parseConfig(config));
-  const archive = await requireArchive(engine.db, { kind: "drain", id: drained.id as string });
-  await checkRestore(engine, archive);
-  const restored = await restoreInForeground(engine, archive, {});
+  const restored = await restore(app, drained.id as string, config);
   const rows = (deleted: Record<string, number>, updated: Record<string, number>): string =>
     `${counted(total(deleted), "row")} and ${counted(total(updated), "reference")}`;
   console.log(`The drain took ${rows(drained.deletedByTable, drained.updatedByTable)}.`);

@@ -4,10 +4,9 @@ import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
-import { LONG_READ_LIMITS } from "../db/transaction.ts";
+import { LONG_READ_LIMITS, USUAL_LOCK_TIMEOUT } from "../db/transaction.ts";
 import { DrainError } from "../errors.ts";
 import type { Wait } from "../throttle/wait.ts";
-import type { Restored } from "./replay.ts";
 
 /** The work that an archive belongs to. */
 export interface Owner {
@@ -20,9 +19,25 @@ export const PROCESS_LOST = {
   message: "Its process was killed or cut off before the end. Run the same command again to finish.",
 };
 
-/** The record of a restore. The counts by table include earlier attempts, and the rest is the latest one's. */
+/** What a restore has done with an archive's rows, in all its attempts. */
+export interface Restored {
+  readonly insertedByTable: Record<string, number>;
+  readonly updatedByTable: Record<string, number>;
+  /** Updated rows that were not put back, because they have gone or been changed since. */
+  readonly skippedByTable: Record<string, number>;
+  /** Rows that stay in the archive because their parent has gone. */
+  readonly missingByTable: Record<string, number>;
+  /** Rows that stay there because an earlier row has their key. */
+  readonly duplicateByTable: Record<string, number>;
+  /** By its name in `hooks`: the rows for which afterDelete was still owed, and is no longer. */
+  readonly withdrawnByHook: Record<string, number>;
+  /** Those of them for which a call had begun or failed. */
+  readonly triedByHook: Record<string, number>;
+}
+
+/** The record of a restore. All but the counts is the latest attempt's. */
 export interface Restore extends Partial<Restored> {
-  readonly status: "running" | "completed" | "failed";
+  readonly status: "running" | "completed" | "incomplete" | "cancelled" | "failed";
   readonly requestedBy: string;
   readonly foreground: { readonly host: string; readonly pid: number };
   readonly startedAt: string;
@@ -38,10 +53,18 @@ export interface Archive extends Owner {
   readonly archiveId: string;
   /** The parent's table, or the policy. */
   readonly subject: string;
-  readonly status: "kept" | "restoring" | "restored" | "dropped";
+  readonly status: "importing" | "kept" | "restoring" | "restored" | "dropped";
   readonly rows: number;
   readonly bytes: number;
   readonly unarchivedByTable: Record<string, number>;
+  /** Triggers or hooks dropped or truncated these, with whatever rows they held. */
+  readonly emptiedTables: readonly string[];
+  /** The ids of earlier attempts at the same work, whose archives a restore brings with this one. */
+  readonly earlier: readonly string[];
+  /** The earlier attempts whose rows are in no archive. */
+  readonly lacks: readonly string[];
+  /** For the archive of a retention run, also one that was imported. */
+  readonly policy: string | null;
   readonly isFinished: boolean;
   /** null while the work goes on, and once its rows have gone. */
   readonly expiresAt: string | null;
@@ -50,34 +73,46 @@ export interface Archive extends Owner {
 
 const OWNERS = raw(`pgdrain.archives a
   LEFT JOIN pgdrain.drains d ON d.id = a.drain_id LEFT JOIN pgdrain.runs r ON r.id = a.run_id`);
-const IS_FINISHED = raw(`(coalesce(d.finished_at, r.finished_at) IS NOT NULL OR coalesce(d.id, r.id) IS NULL)
-  AND (coalesce(d.status, r.status) = 'running' AND coalesce(d.alive_until, r.alive_until) > statement_timestamp()) IS NOT TRUE`);
+const IS_FINISHED =
+  raw(`(pgdrain.status_of(coalesce(d.status, r.status), coalesce(d.alive_until, r.alive_until)) IN ('queued', 'running')
+  OR d.status = 'paused' AND d.foreground IS NULL) IS NOT TRUE`);
+/** The attempts that the work has superseded, or would have if it had completed. Each has changed rows. */
+const EARLIER = raw(`
+  SELECT o.id, (SELECT status FROM pgdrain.archives WHERE drain_id = o.id) AS status FROM (
+    SELECT id, deleted_by_table, updated_by_table FROM pgdrain.drains WHERE superseded_by = d.id UNION ALL
+    SELECT id, deleted_by_table, updated_by_table FROM pgdrain.drains
+    WHERE d.status <> 'completed' AND status IN ('running', 'paused', 'cancelled', 'failed') AND id < d.id
+      AND superseded_by IS NOT DISTINCT FROM d.superseded_by AND parent_table = d.parent_table
+      AND (parent_key = d.parent_key OR bulk IS NOT NULL AND foreground IS NOT NULL AND state = d.state)) o
+  WHERE deleted_by_table <> '{}' OR updated_by_table <> '{}' UNION ALL
+  SELECT o.id, (SELECT status FROM pgdrain.archives WHERE run_id = o.id) FROM pgdrain.runs o
+  WHERE policy = r.policy AND superseded_by = r.id AND batches > 0`);
 /** As a Date is written in JSON. */
 const inJson = (time: Sql): Sql => sql`to_char((${time}) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
 const STARTED_AT = raw("(a.restore ->> 'startedAt')::timestamptz");
-const RESTORE = sql`a.restore || jsonb_build_object('startedAt', ${inJson(STARTED_AT)}) || CASE
-  WHEN a.status = 'restored' THEN jsonb_build_object('status', 'completed', 'finishedAt', ${inJson(raw("a.written_at"))}, 'waiting', NULL, 'error', NULL)
+const RESTORE = sql`a.restore - 'isWhole' || jsonb_build_object('startedAt', ${inJson(STARTED_AT)}) || CASE
   WHEN a.alive_until > statement_timestamp() THEN jsonb_build_object('status', 'running', 'finishedAt', NULL, 'waiting', a.waiting)
-  ELSE jsonb_build_object('status', 'failed', 'finishedAt', ${inJson(sql`greatest(a.written_at, ${STARTED_AT})`)},
+  WHEN a.status = 'restored' THEN jsonb_build_object('status', CASE a.restore -> 'isWhole' WHEN 'false' THEN 'incomplete' ELSE 'completed' END,
+    'finishedAt', ${inJson(raw("a.written_at"))}, 'waiting', NULL, 'error', NULL)
+  ELSE jsonb_build_object('status', CASE a.restore #>> '{error,code}' WHEN 'interrupted' THEN 'cancelled' ELSE 'failed' END,
+    'finishedAt', ${inJson(sql`greatest(a.written_at, ${STARTED_AT})`)},
     'waiting', NULL, 'error', coalesce(nullif(a.restore -> 'error', 'null'), '${raw(JSON.stringify(PROCESS_LOST))}')) END`;
 const HAS_ROWS = raw("EXISTS (SELECT FROM pgdrain.archive_rows WHERE archive_id = a.id)");
-/** Between two calls of `drain()` the work can be restored, but has not ended. */
-const EXPIRY = sql`CASE WHEN (${IS_FINISHED}) AND d.status IS DISTINCT FROM 'paused'
-  AND (a.status IN ('kept', 'restoring') OR a.status = 'restored' AND ${HAS_ROWS})
-  THEN greatest(a.written_at, d.finished_at, r.finished_at) + a.keep END`;
+/** A restore of the work that superseded this needs both archives. */
+const LATER_EXPIRY = raw(`(
+  SELECT greatest(later.written_at, (SELECT finished_at FROM pgdrain.drains WHERE id = later.drain_id),
+                  (SELECT finished_at FROM pgdrain.runs WHERE id = later.run_id)) + later.keep
+  FROM pgdrain.archives later
+  WHERE (later.drain_id = d.superseded_by OR later.run_id = r.superseded_by) AND later.status IN ('kept', 'restoring'))`);
+/** Between two calls of `drain()` the work can be restored, but has not ended. An import that is silent was killed. */
+const EXPIRY = sql`CASE WHEN a.status = 'importing' THEN a.written_at + interval '1 hour'
+  WHEN (${IS_FINISHED}) AND d.status IS DISTINCT FROM 'paused'
+    AND (a.status IN ('kept', 'restoring') OR a.status = 'restored' AND ${HAS_ROWS})
+  THEN greatest(greatest(a.written_at, d.finished_at, r.finished_at) + a.keep, ${LATER_EXPIRY}) END`;
 const RECORDS_A_BATCH = 32;
 
 /** For a check that reads a whole archive, or a table without an index, in one statement. */
 export const WHOLE_READ_LIMITS = { ...LONG_READ_LIMITS, statementMs: 3_600_000 };
-
-export function inTransaction<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
-  return db.withConnection(async (tx) => {
-    tx.begin("READ COMMITTED", { ...LONG_READ_LIMITS, lockMs: 50 });
-    const result = await work(tx);
-    await tx.commit();
-    return result;
-  });
-}
 
 /** How long to keep the rows of this table's drains. A partition's name for the same rows does not get around it. */
 export function configuredArchive({ parents }: Config, { graph, tableOf }: Schema): number | undefined {
@@ -106,10 +141,13 @@ export function openArchive(
 export function archivesWhere(where: Sql): Sql {
   return sql`
       SELECT CASE WHEN a.run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(a.drain_id, a.run_id)::text AS id,
-             a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, '') AS subject, a.status, size.*,
+             a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, a.imported ->> 'subject', '') AS subject, a.status, size.*,
              a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${inJson(EXPIRY)} AS "expiresAt",
-             ${RESTORE} AS restore
+             a.emptied_tables AS "emptiedTables", attempts.*, coalesce(r.policy, a.imported ->> 'policy') AS policy, ${RESTORE} AS restore
       FROM ${OWNERS}, LATERAL (
+        SELECT coalesce(jsonb_agg(id::text ORDER BY id DESC) FILTER (WHERE status IN ('kept', 'restoring')), '[]') AS earlier,
+               coalesce(jsonb_agg(id::text ORDER BY id DESC) FILTER (WHERE coalesce(status, 'dropped') = 'dropped'), a.imported -> 'lacks', '[]') AS lacks
+        FROM (${EARLIER}) every) attempts, LATERAL (
         SELECT coalesce(sum(row_count), 0) AS rows, coalesce(sum(bytes), 0) AS bytes
         FROM pgdrain.archive_rows WHERE archive_id = a.id) size
       WHERE ${where} ORDER BY a.id DESC`;
@@ -120,17 +158,17 @@ export function archiveOf({ kind, id }: Owner): Sql {
   return archivesWhere(sql`${raw(`a.${kind}_id`)} = ${id}`);
 }
 
-function readArchives(db: Database, query: Sql): Promise<Archive[]> {
-  return db.readAtLength((tx) => tx.objects(query));
+export function readArchives(db: Database, where: Sql): Promise<Archive[]> {
+  return db.readAtLength((tx) => tx.objects(archivesWhere(where)));
 }
 
 /** Those that hold rows or still may, newest first. */
 export function listArchives(db: Database): Promise<Archive[]> {
-  return readArchives(db, archivesWhere(raw("a.status IN ('kept', 'restoring') OR size.rows > 0")));
+  return readArchives(db, raw("a.status IN ('kept', 'restoring') OR size.rows > 0"));
 }
 
 export async function findArchive(db: Database, owner: Owner): Promise<Archive | undefined> {
-  return (await readArchives(db, archiveOf(owner)))[0];
+  return (await db.readAtLength((tx) => tx.objects<Archive>(archiveOf(owner))))[0];
 }
 
 export async function requireArchive(db: Database, owner: Owner): Promise<Archive> {
@@ -140,12 +178,65 @@ export async function requireArchive(db: Database, owner: Owner): Promise<Archiv
   throw new DrainError("refused", "no_archive", `${problem} See pg-drain archive list.`);
 }
 
-/** Refuses an archive whose rows have gone. */
-export function requireRows(archive: Archive): void {
-  if (archive.status === "kept" || archive.status === "restoring") return;
-  const fate = archive.status === "restored" ? "been restored already" : "expired or been dropped";
-  const problem = `The archive of ${archive.kind} ${archive.id} has ${fate}.`;
+/** The archives of this work and of the earlier attempts at it, the named ones first. Refuses any that cannot be read. */
+export async function requireWhole(db: Database, owners: readonly Owner[]): Promise<Archive[]> {
+  const archives: Archive[] = [];
+  const wanted = [...owners];
+  for (const owner of wanted) {
+    if (archives.some(({ kind, id }) => kind === owner.kind && id === owner.id)) continue;
+    const archive = await requireArchive(db, owner);
+    requireRows(archive);
+    requireFinished(archive);
+    archives.push(archive);
+    wanted.push(...archive.earlier.map((id) => ({ kind: owner.kind, id })));
+  }
+  return archives;
+}
+
+/** Such as `drain 2 and drain 1`. */
+export function nameOf(owners: readonly Owner[]): string {
+  return owners.map(({ kind, id }) => `${kind} ${id}`).join(" and ");
+}
+
+/** As a command names them. */
+export function asArguments(owners: readonly Owner[]): string {
+  return owners.map(({ kind, id }) => (kind === "run" ? `--run ${id}` : id)).join(" ");
+}
+
+const FATES: Partial<Record<Archive["status"], string>> = {
+  importing: "not been imported to its end",
+  restored: "been restored already",
+  dropped: "expired or been dropped",
+};
+
+/** Refuses an archive whose rows have gone. A restore leaves those that it could not put back. */
+export function requireRows({ kind, id, status, rows }: Archive): void {
+  if (!FATES[status] || (status === "restored" && rows > 0)) return;
+  const problem = `The archive of ${kind} ${id} has ${FATES[status]}.`;
   throw new DrainError("refused", "no_archive", `${problem} See pg-drain archive list.`);
+}
+
+/** Whatever changes an archive's records locks it first. Refuses one that has been dropped meanwhile. */
+export async function lockArchives(
+  tx: Connection,
+  archives: readonly Archive[],
+): Promise<{ id: string; status: string; batches: string }[]> {
+  const lock = sql`
+    SELECT id, status, batches FROM pgdrain.archives
+    WHERE id = ANY (${archives.map(({ archiveId }) => archiveId)}::int8[]) AND status <> 'dropped' ORDER BY id FOR UPDATE`;
+  tx.set("lock_timeout", 5_000);
+  const [locked] = await tx.all([lock, USUAL_LOCK_TIMEOUT]);
+  const rows = (locked?.rows ?? []).map(([id = "", status = "", batches = ""]) => ({ id, status, batches }));
+  for (const archive of archives)
+    if (!rows.some(({ id }) => id === archive.archiveId)) requireRows({ ...archive, status: "dropped" });
+  return rows;
+}
+
+/** Refuses an archive that a restore is reading. */
+export function requireIdle({ kind, id, restore }: Archive): void {
+  if (restore?.status !== "running") return;
+  const problem = `Process ${restore.foreground.pid} on ${restore.foreground.host} is restoring ${kind} ${id}.`;
+  throw new DrainError("refused", "unfinished", `${problem} Let it finish, or stop it.`);
 }
 
 /** Refuses work that goes on. */

@@ -2,71 +2,60 @@ import { findTable } from "../catalog/names.ts";
 import { triggerEntry } from "../catalog/settings.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { raw, type Sql, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import type { Shape } from "../rows/shape.ts";
-import { constraintFindings } from "./constraints.ts";
-import { familyOf, readTargets, storedColumns, type Target } from "./target.ts";
+import { FORMAT } from "../rows/shape.ts";
+import type { ArchivedRows } from "./archived-rows.ts";
+import type { Part } from "./parts.ts";
+import { mentions, type Target, type TargetTrigger } from "./target.ts";
 
-// What would stop a restore halfway, and a rehearsal cannot find.
+// What the catalog alone has against a restore.
 
-export function columnFindings(shape: Shape, target: Target | undefined): Finding[] {
-  const table = shape.label;
-  if (shape.format !== 1) return [finding("newer_archive")];
-  if (!target) return [finding("table_gone", { table })];
-  const dropped = storedColumns(shape).filter((name) => !target.columns.some((column) => column.name === name));
-  const added = target.columns.filter(
-    ({ name, needsValue }) => needsValue && !shape.update && !shape.columns.includes(name),
-  );
-  return [
-    ...dropped.map((column) => finding("column_gone", { table, column })),
-    ...added.map(({ name }) => finding("column_added", { table, column: name })),
-  ];
+export function tableFindings({ shape }: Part, targets: ReadonlyMap<string, Target>): Finding[] {
+  if (shape.format > FORMAT) return [finding("newer_archive")];
+  if (!targets.has(shape.table)) return [finding("table_gone", { table: shape.label })];
+  return shape.types ? [] : [finding("untyped_archive")];
 }
 
-export async function findObstacles(tx: Connection, shapes: Shape[], where: Sql): Promise<Finding[]> {
-  const targets = await readTargets(tx, shapes);
-  const contents = { shapes, targets, where };
-  const checks = [
-    async (shape: Shape) => columnFindings(shape, targets.get(shape.table)),
-    (shape: Shape, target: Target) => tableFindings(tx, shape, target),
-    (shape: Shape) => constraintFindings(tx, contents, shape),
-  ];
-  // Each check relies on those before it.
-  for (const check of checks) {
-    const findings: Finding[] = [];
-    for (const shape of shapes) findings.push(...(await check(shape, targets.get(shape.table) as Target)));
-    if (findings.length > 0) return [...new Map(findings.map((each) => [each.problem, each])).values()];
-  }
-  return [];
+export function writeFindings({ shape, target }: ArchivedRows): Finding[] {
+  const table = shape.label;
+  if (!(shape.update ? target.mayUpdate : target.mayInsert))
+    return [
+      finding("missing_privilege", { table, privilege: shape.update ? "UPDATE" : "INSERT", sqlName: target.table }),
+    ];
+  return shape.update ? [] : target.insertRules.map((name) => finding("insert_rule", { table, name }));
 }
 
 /** One finding for all, with one setting to paste. */
-export async function triggerFindings(tx: Connection, config: Config, shapes: readonly Shape[]): Promise<Finding[]> {
-  const tables = shapes.filter(({ update }) => !update).map(({ table }) => table);
-  const triggers = await tx.rows(sql`
-    SELECT DISTINCT tgrelid, tgname, tgrelid::regclass || '.' || quote_ident(tgname)
-    FROM unnest(${tables}::text[]) name, LATERAL ${familyOf(raw("to_regclass(name)"))} family (member) JOIN pg_trigger ON tgrelid = member
-    WHERE NOT tgisinternal AND tgparentid = 0 AND tgtype & 4 <> 0 AND tgenabled IN ('O', 'A') ORDER BY 3`);
-  const entries = config.allowTriggers.map(triggerEntry);
-  const settings: string[] = [];
-  for (const [oid, name, setting = ""] of triggers) {
-    let isAccepted = false;
-    // A wildcard for the trigger's name was written with DELETE triggers in mind.
-    for (const { table, member } of entries)
-      isAccepted ||= member === name && (table === "*" || (await findTable(tx, table, "allowTriggers")) === oid);
-    if (!isAccepted) settings.push(setting);
-  }
-  return settings.length > 0 ? [finding("insert_trigger", { entries: settings })] : [];
+export async function triggerFindings(
+  tx: Connection,
+  config: Config,
+  all: readonly ArchivedRows[],
+): Promise<Finding[]> {
+  const targets = new Set(all.filter(({ shape }) => !shape.update).map(({ target }) => target));
+  const triggers = [...targets].flatMap((target) => target.triggers.filter(({ onInsert }) => onInsert));
+  const accepted: { tableOid: string; name: string }[] = [];
+  // A wildcard for the trigger's name was written with DELETE triggers in mind, and matches none here.
+  for (const { table, member: name } of config.allowTriggers.map(triggerEntry))
+    if (triggers.some((trigger) => trigger.name === name))
+      accepted.push({ name, tableOid: table === "*" ? table : await findTable(tx, table, "allowTriggers") });
+  const isAccepted = (trigger: TargetTrigger): boolean =>
+    accepted.some(({ tableOid, name }) => name === trigger.name && ["*", trigger.tableOid].includes(tableOid));
+  const entries = triggers.filter((trigger) => !isAccepted(trigger)).map(({ entry }) => entry);
+  return entries.length > 0 ? [finding("insert_trigger", { entries: entries.sort() })] : [];
 }
 
-async function tableFindings(tx: Connection, shape: Shape, target: Target): Promise<Finding[]> {
-  const privilege = shape.update ? "UPDATE" : "INSERT";
-  if ((await tx.value(sql`SELECT has_any_column_privilege(${target.oid}::oid, ${privilege})`)) !== "t")
-    return [finding("missing_privilege", { table: shape.label, privilege, sqlName: target.table })];
-  if (shape.update) return [];
-  const rules = await tx.rows(
-    sql`SELECT rulename FROM pg_rewrite WHERE ev_class = ${target.oid} AND ev_type = '3' AND ev_enabled IN ('O', 'A')`,
-  );
-  return rules.map(([name = ""]) => finding("insert_rule", { table: shape.label, name }));
+/** The triggers that an error's context points at. It names functions, innermost first, and never a trigger. */
+export function failedTriggers(error: unknown, all: readonly ArchivedRows[]): string[] {
+  const context = (error as { where?: string }).where ?? "";
+  const isCalled = ({ functionName }: TargetTrigger): boolean =>
+    [" ", "."].some((before) => context.includes(`${before}${functionName}()`));
+  return [...new Set(all.flatMap(({ target }) => target.triggers.filter(isCalled).map(({ entry }) => entry)))];
+}
+
+/** For the end of an error about a taken key: the INSERT triggers whose code names that table. */
+export function insertersOf({ table }: { table?: string }, all: readonly ArchivedRows[]): string {
+  const inserts = ({ onInsert, source }: TargetTrigger): boolean =>
+    onInsert && !!table && mentions(source, { name: table });
+  const entries = new Set(all.flatMap(({ target }) => target.triggers.filter(inserts).map(({ entry }) => entry)));
+  return entries.size > 0 ? `, perhaps with a row that trigger ${[...entries].join(" or ")} has just inserted` : "";
 }

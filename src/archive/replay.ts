@@ -1,169 +1,96 @@
 import type { Connection } from "../db/connection.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { addTallies } from "../drain/counts.ts";
-import { DrainError, refusal } from "../errors.ts";
-import { insertRecords } from "../rows/records.ts";
-import { asText, type Part, quoted, readParts, type Shape, storedNames, storedRows } from "../rows/shape.ts";
-import { columnFindings } from "./obstacles.ts";
-import { inStatements, isLate } from "./order.ts";
-import { resetRows } from "./reset.ts";
-import { ownRowsOf, readTargets, storedColumns, type Target, typedRows, typedValue } from "./target.ts";
+import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
+import { DrainError } from "../errors.ts";
+import { storedRows } from "../rows/shape.ts";
+import type { ArchivedRows } from "./archived-rows.ts";
+import { IS_LEFT_OUT } from "./marks.ts";
+import { storeAgain } from "./parts.ts";
+import { familyOf, VERSION } from "./target.ts";
+import { resetRows, writeBack } from "./write-back.ts";
 
-export interface Restored {
+/** What one batch has put back. */
+export interface Replayed {
   readonly insertedByTable: Record<string, number>;
   readonly updatedByTable: Record<string, number>;
-  /** Rows with a reference that was not put back, because they have gone or been pointed elsewhere since. */
-  readonly skippedByTable: Record<string, number>;
 }
 
-type Update = NonNullable<Shape["update"]>;
+export const isKeyless = ({ shape }: ArchivedRows): boolean => shape.update?.hasKey === false;
 
-export function addRestored(...all: Partial<Restored>[]): Restored {
-  const sum = (name: keyof Restored): Record<string, number> => addTallies(...all.map((each) => each[name] ?? {}));
-  return {
-    insertedByTable: sum("insertedByTable"),
-    updatedByTable: sum("updatedByTable"),
-    skippedByTable: sum("skippedByTable"),
-  };
+/**
+ * The parts of one batch, by the statement that writes them. `turnOf` orders their tables. An update goes first, since it
+ * may free a key. Rows without a key follow part by part, or two parts could pick the same one.
+ */
+export function inStatements(all: readonly ArchivedRows[], turnOf: (rows: ArchivedRows) => number): ArchivedRows[][] {
+  const isInsert = ({ shape }: ArchivedRows): number => Number(!shape.update);
+  const keyed = all
+    .filter((rows) => !isKeyless(rows))
+    .sort((one, other) => turnOf(one) - turnOf(other) || isInsert(one) - isInsert(other));
+  return [...Map.groupBy(keyed, turnOf).values(), ...all.filter(isKeyless).map((rows) => [rows])];
 }
 
-/** The parts of the one batch whose records `where` picks, by the statement that writes them. */
-export async function planReplay(
-  tx: Connection,
-  where: Sql,
-): Promise<{ groups: Part[][]; targets: Map<string, Target> }> {
-  const parts = await readParts(tx, where);
-  const shapes = parts.map(({ shape }) => shape);
-  const targets = await readTargets(tx, shapes);
-  const findings = shapes.flatMap((shape) => columnFindings(shape, targets.get(shape.table)));
-  if (findings.length > 0) throw refusal("restore", findings);
-  return { groups: await inStatements(tx, parts, targets), targets };
-}
-
-/** A WITH that writes these parts back, and an array of the rows that each has written. */
-export function writesOf(
-  tx: Connection,
-  parts: readonly Part[],
-  targets: ReadonlyMap<string, Target>,
-  where: Sql,
-): { writes: Sql; counts: Sql } {
+/** A WITH that writes these parts back, and for each an array of the rows that it has written and of those that are back. */
+export function writesOf(tx: Connection, group: readonly ArchivedRows[]): { writes: Sql; counts: Sql } {
   // The planner takes any archive for a few rows, and no index helps to match whole rows.
-  if (parts.some(isLate)) {
+  if (group.some(isKeyless)) {
     tx.set("enable_nestloop", "off");
     tx.set("enable_seqscan", "on");
   }
-  const writes = parts.map(
-    ({ shape }, i) => sql`${raw(`pgdrain_${i}`)} AS (${writeBack(targets.get(shape.table) as Target, shape, where)})`,
-  );
-  const counts = parts.map((_, i) => `(SELECT count(*) FROM pgdrain_${i} WHERE is_back)`);
+  const writes = group.map((rows, i) => writeBack(rows, `pgdrain_${i}`));
+  const counts = group.map((_, i) => `(SELECT ARRAY[count(*), count(*) FILTER (WHERE is_back)] FROM pgdrain_${i})`);
   return { writes: sql`WITH ${join(writes, ", ")}`, counts: raw(`ARRAY[${counts.join(", ")}]`) };
 }
 
-/** For the end of that WITH: archives again, as yet without a batch, the updated rows that are not back. */
-function keepSkipped(archiveId: string, parts: readonly Part[], where: Sql): Sql {
-  const items = parts.flatMap(({ shape, rows }, i) => {
-    if (!shape.update) return [];
-    const back = raw(`FROM pgdrain_${i} WHERE is_back`);
-    const skipped = sql`SELECT * FROM ${storedRows(shape, where)} stored EXCEPT ALL SELECT pgdrain_values ${back}`;
-    const from = sql`(${skipped} OFFSET 0) skipped WHERE (SELECT count(*) ${back}) < ${rows}`;
-    const values = storedNames(shape).map((_, position) => `pgdrain_values[${position + 1}]`);
-    return sql`, ${raw(`pgdrain_skipped_${i}`)} AS (${insertRecords(archiveId, { shape, values, from, mostRows: rows })})`;
-  });
-  return join(items, "");
+/** For the end of that WITH: archives again the rows that were left out, and the updated ones that are not back. */
+function keepTheRest({ part, shape }: ArchivedRows, i: number): Sql {
+  if (!shape.update && part.leftOut === 0) return raw("");
+  const back = `FROM pgdrain_${i} WHERE is_back`;
+  const stays = shape.update
+    ? `(SELECT count(*) ${back}) < ${part.rows} AND (pgdrain_row IN (SELECT pgdrain_row ${back})) IS NOT TRUE`
+    : IS_LEFT_OUT;
+  const from = sql`${storedRows(part)} stored WHERE ${raw(stays)}`;
+  return sql`, ${raw(`pgdrain_kept_${i}`)} AS (${storeAgain(part, { from, isPassed: true })})`;
 }
 
-/** Undoes the one batch whose records `where` picks. */
-export async function replayBatch(tx: Connection, archiveId: string, where: Sql): Promise<Restored> {
-  const { groups, targets } = await planReplay(tx, where);
-  const results: Partial<Restored>[] = [];
-  for (const group of groups) {
-    const { writes, counts } = writesOf(tx, group, targets, where);
-    const written = await tx.rows(sql`${writes}${keepSkipped(archiveId, group, where)} SELECT unnest(${counts})`);
-    results.push(...group.map((part, i) => outcomeOf(part, Number(written[i]?.[0]))));
+function rejected(problem: string): DrainError {
+  return new DrainError("failed", "restore_rejected", problem);
+}
+
+/** Undoes one batch, and takes what is back out of the archive. `turns` is by a table's oid. */
+export async function replayBatch(
+  tx: Connection,
+  all: readonly ArchivedRows[],
+  turns: ReadonlyMap<string, number>,
+): Promise<Replayed> {
+  const replayed: Replayed = { insertedByTable: {}, updatedByTable: {} };
+  const count = ({ shape: { label, update }, part }: ArchivedRows, written = 0, back = 0): void => {
+    const tally = update ? replayed.updatedByTable : replayed.insertedByTable;
+    if (back > 0) tally[label] = (tally[label] ?? 0) + back;
+    const dropped = update ? 0 : part.rows - part.leftOut - written;
+    if (dropped > 0)
+      throw rejected(
+        `A trigger on ${label} dropped ${dropped} of the rows that were put back. Disable it, and restore again.`,
+      );
+  };
+  for (const group of inStatements(all, ({ target }) => turns.get(target.oid) ?? 0)) {
+    const { writes, counts } = writesOf(tx, group);
+    tx.queue(sql`${writes}${join(group.map(keepTheRest), "")} SELECT to_json(${counts})`, ({ rows }) => {
+      const written: number[][] = JSON.parse(rows[0]?.[0] ?? "[]");
+      for (const [i, each] of group.entries()) count(each, ...(written[i] ?? []));
+    });
   }
-  await resetRows(
-    tx,
-    groups.flat().map(({ shape }) => shape),
-    targets,
-    where,
-  );
-  return addRestored(...results);
-}
+  tx.queue(raw("SET CONSTRAINTS ALL IMMEDIATE"));
 
-function outcomeOf({ shape: { label, update }, rows }: Part, written: number): Partial<Restored> {
-  const tally = (count: number): Record<string, number> => (count > 0 ? { [label]: count } : {});
-  if (update) return { updatedByTable: tally(written), skippedByTable: tally(rows - written) };
-  if (written === rows) return { insertedByTable: tally(written) };
-  const problem = `A trigger on ${label} dropped ${rows - written} of the rows that were put back.`;
-  throw new DrainError("failed", "restore_rejected", `${problem} Disable it, and restore again.`);
-}
-
-function writeBack(target: Target, shape: Shape, where: Sql): Sql {
-  if (shape.update) return (shape.update.hasKey ? updateByKey : updateByContents)(target, shape, shape.update, where);
-  const names = storedColumns(shape).filter((name) =>
-    target.columns.some((column) => column.name === name && !column.isGenerated),
-  );
-  const list = names.length > 0 ? `(${names.map(quoted).join(", ")}) OVERRIDING SYSTEM VALUE` : "";
-  return sql`INSERT INTO ${raw(`${target.table} ${list}`)} ${typedRows(target, shape, where, names)} RETURNING true AS is_back`;
-}
-
-const live = (name: string): string => `pgdrain_live.${quoted(name)}`;
-
-/** Each reference goes back unless the application has changed it. One may have been left as it was, where two share a column. */
-function updateByKey(target: Target, shape: Shape, { set, references }: Update, where: Sql): Sql {
-  const oldValue = (name: string): string => typedValue(target, name, shape.columns.indexOf(name));
-  const newValue = (name: string): string => typedValue(target, name, shape.columns.length + set.indexOf(name));
-  const isUntouched = (name: string): string =>
-    `(${live(name)} IS NOT DISTINCT FROM ${newValue(name)} OR ${live(name)} IS NOT DISTINCT FROM ${oldValue(name)})`;
-  const goesBack = (name: string): string =>
-    references
-      .filter((names) => names.includes(name))
-      .flat()
-      .map(isUntouched)
-      .join(" AND ");
-  const assignments = set.map(
-    (name) => `${quoted(name)} = CASE WHEN ${goesBack(name)} THEN ${oldValue(name)} ELSE ${live(name)} END`,
-  );
-  const key = shape.columns.filter((name) => !set.includes(name)).map((name) => `${live(name)} = ${oldValue(name)}`);
-  return sql`
-    UPDATE ${ownRowsOf(target)} pgdrain_live SET ${raw(assignments.join(", "))} FROM ${storedRows(shape, where)} stored
-    WHERE ${raw(key.join(" AND "))} AND (${raw(set.map(goesBack).join(" OR "))})
-    RETURNING ${raw(set.map((name) => `${live(name)} IS NOT DISTINCT FROM ${oldValue(name)}`).join(" AND "))} AS is_back, pgdrain_values`;
-}
-
-/**
- * Rows that are equal in every column are as good as each other, so the nth such row takes the nth old value. A column
- * that a trigger has touched may have moved again, also by this restore, and so only orders them: first those that are
- * as the drain left them, then those written last.
- */
-function updateByContents(target: Target, shape: Shape, { set, touched = [] }: Update, where: Sql): Sql {
-  const others = storedColumns(shape).filter((name) => !set.includes(name) && !touched.includes(name));
-  const storedAt = (position: number): string => `pgdrain_values[${position + 1}]`;
-  const liveText = (name: string): string => `${asText(quoted(name))} COLLATE "C"`;
-  const outputs = (contents: string[], marks: string[]): Sql =>
-    raw(
-      `ARRAY[${contents}]::text[]::text COLLATE "C" AS pgdrain_contents, ARRAY[${marks}]::text[]::text COLLATE "C" AS pgdrain_marks`,
-    );
-  const stored = outputs(
-    [
-      ...others.map((name) => `${asText(typedValue(target, name, shape.columns.indexOf(name)))} COLLATE "C"`),
-      ...set.map((name, i) => `${asText(typedValue(target, name, shape.columns.length + i))} COLLATE "C"`),
-    ],
-    touched.map((_, i) => storedAt(shape.columns.length + set.length + i)),
-  );
-  const found = outputs([...others, ...set].map(liveText), touched.map(liveText));
-  const nth = (order: string): Sql =>
-    raw(
-      `row_number() OVER (PARTITION BY pgdrain_contents ${touched.length > 0 ? `ORDER BY ${order}` : ""}) AS pgdrain_nth`,
-    );
-  const isAsLeft = "(pgdrain_contents, pgdrain_marks) IN (SELECT pgdrain_contents, pgdrain_marks FROM pgdrain_stored)";
-  const assignments = set.map((name) => `${quoted(name)} = ${typedValue(target, name, shape.columns.indexOf(name))}`);
-  return sql`
-    WITH pgdrain_stored AS (SELECT pgdrain_values, ${stored} FROM ${storedRows(shape, where)} stored)
-    UPDATE ${ownRowsOf(target)} pgdrain_live SET ${raw(assignments.join(", "))}
-    FROM (SELECT *, ${nth("pgdrain_marks")} FROM pgdrain_stored) stored
-    JOIN (SELECT *, ${nth(`CASE WHEN ${isAsLeft} THEN pgdrain_marks END, pgdrain_age`)} FROM (
-            SELECT tableoid AS pgdrain_table, ctid AS pgdrain_ctid, age(xmin) AS pgdrain_age, ${found} FROM ${ownRowsOf(target)}) own) found
-      USING (pgdrain_contents, pgdrain_nth)
-    WHERE pgdrain_live.tableoid = pgdrain_table AND pgdrain_live.ctid = pgdrain_ctid RETURNING true AS is_back, pgdrain_values`;
+  // The writes hold their tables, so one that is as it was checked stays so. A role needs UPDATE only where a trigger has updated.
+  const tables = await tx.rows(catalog`
+    SELECT oid, ${VERSION}, (SELECT sum(pg_stat_get_xact_tuples_updated(member)) > 0 FROM ${familyOf(raw("c.oid"))} family (member))
+    FROM unnest(${all.map(({ target }) => target.table)}::regclass[]::oid[]) c (oid)`);
+  for (const [i, rows] of all.entries()) {
+    const [oid, version, isUpdated] = tables[i] ?? [];
+    if (oid !== rows.target.oid || version !== rows.target.version)
+      throw rejected(`${rows.shape.label} was altered during the restore. Restore again, which checks the rest anew.`);
+    const reset = isUpdated === "t" && !rows.shape.update && resetRows(rows);
+    if (reset) tx.queue(reset);
+  }
+  tx.queue(sql`DELETE FROM pgdrain.archive_rows WHERE id = ANY (${all.flatMap(({ part }) => part.ids)}::int8[])`);
+  return replayed;
 }

@@ -3,8 +3,10 @@ import type { Column, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { sqlState } from "../db/errors.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { readParts, useExactText } from "../rows/shape.ts";
-import { readTargets, storedColumns, typedRows } from "./target.ts";
+import { FORMAT, useExactText } from "../rows/shape.ts";
+import { ArchivedRows, storedColumns } from "./archived-rows.ts";
+import { type Part, readParts } from "./parts.ts";
+import { readTargets, type Target } from "./target.ts";
 
 /** Which rows to look for. */
 export interface Question {
@@ -18,35 +20,54 @@ export interface Question {
 }
 
 /** A value may no longer fit its column's type, and a link's `where` may need a column that is not archived. */
-const isMisfit = (cause: unknown): boolean => /^(42703|2[23])/.test(sqlState(cause) ?? "");
+export const isMisfit = (cause: unknown): boolean => /^(42703|42P01|2[23])/.test(sqlState(cause) ?? "");
+
+/** After a dump and restore the oid is another table's, so it counts only if the name has gone and all columns agree. */
+function place(part: Part, targets: ReadonlyMap<string, Target>): ArchivedRows | undefined {
+  const { table, oid = "" } = part.shape;
+  const target = targets.get(table) ?? targets.get(oid);
+  const rows = target && new ArchivedRows({ ...part, hasMarks: false }, target);
+  const agrees = (name: string): boolean => rows?.successorOf(name)?.name === name;
+  return targets.has(table) || storedColumns(part.shape).every(agrees) ? rows : undefined;
+}
+
+/**
+ * All that the archives hold, as rows of today's tables, whatever a restore would make of them. `unsearched` has the
+ * tables that have been dropped or have lost a column: nothing says any longer what that referred to.
+ */
+export async function readAllArchived(tx: Connection): Promise<{ all: ArchivedRows[]; unsearched: Set<string> }> {
+  useExactText(tx);
+  const parts = await readParts(tx, raw("true"));
+  const targets = await readTargets(tx, parts);
+  const all: ArchivedRows[] = [];
+  const unsearched = new Set<string>();
+  for (const part of parts) {
+    const rows = part.shape.format <= FORMAT ? place(part, targets) : undefined;
+    const found = rows?.target.columns.filter(({ name }) => rows.has(name)) ?? [];
+    if (found.length < storedColumns(part.shape).length) unsearched.add(part.shape.label);
+    if (rows) all.push(rows);
+  }
+  return { all, unsearched };
+}
 
 /** The archives that have such a row, deleted or with its old values, and the tables that could not be searched. */
 export async function searchArchives(
   tx: Connection,
   questions: readonly Question[],
 ): Promise<{ ids: string[]; unsearched: string[] }> {
-  useExactText(tx);
-  const shapes = (await readParts(tx, raw("true"))).map(({ shape }) => shape);
-  const targets = await readTargets(tx, shapes);
-  const ids: string[] = [];
-  const unsearched = new Set<string>();
-  for (const shape of shapes) {
-    const target = targets.get(shape.table);
-    const columns = storedColumns(shape).filter((name) => target?.columns.some((column) => column.name === name));
-    if (columns.length < storedColumns(shape).length) unsearched.add(shape.label);
-    if (!target) continue;
-    const rows = typedRows(target, shape, raw("archive_id = pgdrain_archive"), columns);
-    for (const { oids, alias, where, columns: own } of questions) {
-      if (!oids.includes(target.oid) || !own.every((name) => columns.includes(name))) continue;
-      const search = sql`
-        SELECT pgdrain_archive FROM (SELECT id FROM pgdrain.archives WHERE id <> ALL (${ids}::int8[])) others (pgdrain_archive)
-        WHERE EXISTS (SELECT FROM (${rows}) ${raw(alias)} WHERE ${where})`;
-      const found = where && (await tx.rehearse(() => tx.rows(search), isMisfit));
-      if (Array.isArray(found)) ids.push(...found.flat());
-      else unsearched.add(shape.label);
+  const { all, unsearched } = await readAllArchived(tx);
+  const ids = new Set<string>();
+  for (const rows of all)
+    for (const { oids, alias, where, columns } of questions) {
+      const isAsked = oids.includes(rows.target.oid) && columns.every((name) => rows.has(name));
+      if (!isAsked || ids.has(rows.part.archiveId)) continue;
+      const search =
+        where && sql`SELECT EXISTS (SELECT FROM ${rows.asTable(where.toQuery().text, alias)} WHERE ${where})`;
+      const found = search && (await tx.rehearse(() => tx.value(search), isMisfit));
+      if (found === "t") ids.add(rows.part.archiveId);
+      else if (found !== "f") unsearched.add(rows.shape.label);
     }
-  }
-  return { ids, unsearched: [...unsearched] };
+  return { ids: [...ids], unsearched: [...unsearched] };
 }
 
 /** The archives of the drains of this very row that still hold rows. */

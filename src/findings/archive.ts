@@ -3,13 +3,19 @@ import type { OfTable } from "./schema.ts";
 
 type OfColumn = OfTable & { readonly column: string };
 type OfConstraint = OfTable & { readonly constraint?: string };
+/** `command` restores the archives that have some of the parents too. */
+type OfReference = OfConstraint & { readonly parent: string; readonly command?: string };
+
+/** As a shell takes it. */
+const using = (column: string, expression: string): string =>
+  `--using '${`${column}=${expression}`.replaceAll("'", `'\\''`)}'`;
 
 const UNFORESEEN = {
   triggers: "it has an UPDATE trigger",
   foreignKeys: "several of its references can be set",
 };
 
-/** What stops a restore, and what `verify` cannot search. None shows a value, since errors end up in logs. */
+/** What stands in the way of an archive or its restore. None shows a value, since errors end up in logs. */
 export const ARCHIVE_FINDINGS = {
   archive_needs_key: error(
     "Updated rows that a restore could not find again",
@@ -28,14 +34,65 @@ export const ARCHIVE_FINDINGS = {
   ),
   parent_gone: error(
     "Referenced rows that have gone",
-    "Put those back first. If a later drain took them, restore that one; what a trigger deleted is in no archive.",
-    ({ table, parent, constraint, added }: OfConstraint & { parent: string; added?: string }) =>
-      added === undefined
-        ? { problem: `Archived rows of ${table} point at rows of ${parent} that have gone, through ${constraint}.` }
-        : {
-            problem: `With the default of the new column ${table}.${added}, archived rows would point at no row of ${parent}, through ${constraint}.`,
-            remedy: "Add that row, or change the default.",
-          },
+    "Put those back first, or leave the rows that point at them in the archive with --skip-missing.",
+    ({ table, parent, constraint, added, command, isLink }: OfReference & { added?: string; isLink: boolean }) => {
+      if (added !== undefined)
+        return {
+          problem: `With the default of the new column ${table}.${added}, archived rows would point at no row of ${parent}, through ${constraint}.`,
+          remedy: "Add that row, or change the default.",
+        };
+      const problem = `Archived rows of ${table} point at rows of ${parent} that have gone, through ${constraint}.`;
+      if (command) return { problem, remedy: `Another archive has such rows. Restore them together: ${command}` };
+      const asOrphans = isLink ? " To have them back as orphans, restore without that link." : "";
+      return {
+        problem,
+        remedy: `Put those back first, or leave these in the archive with --skip-missing.${asOrphans}`,
+      };
+    },
+  ),
+  reference_cleared: warning(
+    "References that come back as NULL",
+    "If another archive has those rows, restore both together.",
+    ({ table, parent, count, command }: OfReference & { count: number }) => ({
+      problem: `The row of ${parent} that ${count} of the archived rows of ${table} pointed at has gone, so that reference comes back as NULL.`,
+      remedy: command ? `Another archive may have it. To keep the reference: ${command}` : "Nothing is needed.",
+    }),
+  ),
+  archived_twice: warning(
+    "Keys that were inserted again during the drain",
+    "The row as it was first archived comes back.",
+    ({ table, constraint }: OfConstraint) => ({
+      problem: `The archive has a key of ${table} more than once, in ${constraint}.`,
+    }),
+  ),
+  not_found_again: warning(
+    "Rows without a key that a restore did not find",
+    "Read their old values with pg-drain archive export, or undo the change and restore again.",
+    ({ table, rows }: OfTable & { rows: number }) => ({
+      problem: `${table} has no key, and ${rows} of its updated rows have been changed or deleted since. They did not get their old values back.`,
+    }),
+  ),
+  archive_lacks: warning(
+    "Rows that no archive has",
+    "Only a backup has those rows.",
+    (facts: { earlier: string } | { emptiedTables: readonly string[] }) => ({
+      problem:
+        "earlier" in facts
+          ? `The work began as ${facts.earlier}, which had no archive or whose archive has gone.`
+          : `A trigger or hook dropped or truncated ${facts.emptiedTables.join(", ")}, whose rows were not archived.`,
+    }),
+  ),
+  hook_has_run: warning(
+    "Hooks that have run for restored rows",
+    "Put back what it removed yourself.",
+    ({ hook, rows }: { hook: string; rows: number }) => ({
+      problem: `The hook ${hook} has run for ${rows} of these rows, and a restore does not undo that.`,
+    }),
+  ),
+  untyped_archive: warning(
+    "An archive from 0.2",
+    "If a column's type has changed since, convert it with --using.",
+    () => ({ problem: "This archive is from 0.2 and has no types, so its values are read as today's." }),
   ),
   table_gone: error(
     "A table that no longer exists",
@@ -46,24 +103,39 @@ export const ARCHIVE_FINDINGS = {
   ),
   column_gone: error(
     "A column that no longer exists",
-    "Add it again, or give it its old name.",
-    ({ table, column }: OfColumn) => ({
+    "Add it again, or name its successor with --using.",
+    ({ table, column, old, renamedTo }: OfColumn & { old: string; renamedTo?: string }) => ({
       problem: `${table}.${column} no longer exists.`,
+      remedy: renamedTo
+        ? `It has been renamed. Add ${using(renamedTo, old)}`
+        : "Add it again, or give it its old name.",
+    }),
+  ),
+  column_replaced: error(
+    "A column that another of its name has replaced",
+    "Say with --using what the new one is to hold.",
+    ({ table, column, old, setting }: OfColumn & { old: string; setting: string }) => ({
+      problem: `${table}.${column} is not the column that was archived under that name.`,
+      remedy: `Say what it is to hold, such as ${using(setting, old)} or ${using(setting, "DEFAULT")}`,
     }),
   ),
   column_added: error(
     "A new NOT NULL column without a default",
-    "Give it a default.",
+    "Give it a default, or a value with --using.",
     ({ table, column }: OfColumn) => ({
       problem: `${table}.${column} is new, NOT NULL and has no default.`,
     }),
   ),
   type_changed: error(
     "Columns whose type has changed",
-    "Give the column its old type.",
-    ({ table, state }: OfTable & { state: string }) => ({
-      problem: `Archived values of ${table} no longer fit their column's type (SQLSTATE ${state}).`,
-    }),
+    "Say how to convert the values with --using.",
+    (facts: (OfTable & { state: string }) | (OfColumn & Record<"old" | "was" | "is" | "setting", string>)) =>
+      "state" in facts
+        ? { problem: `Archived values of ${facts.table} no longer fit their column's type (SQLSTATE ${facts.state}).` }
+        : {
+            problem: `${facts.table}.${facts.column} was archived as ${facts.was}, and is now ${facts.is}.`,
+            remedy: `Give the expression that converted the other rows. If they kept their values, that is ${using(facts.setting, facts.old)}`,
+          },
   ),
   check_fails: error(
     "Constraints that archived rows break",
@@ -126,36 +198,32 @@ export const ARCHIVE_FINDINGS = {
   not_archived: warning(
     "Triggers that delete rows which the archive will lack",
     "Describe what each deletes with links, or try the restore on a copy first.",
-    ({ trigger }: { trigger: string }) => ({
-      problem: `Trigger ${trigger} deletes rows, which the archive will lack. If an archived row points at one, the restore is refused.`,
+    ({ trigger, empties }: { trigger: string; empties: boolean }) => ({
+      problem: empties
+        ? `Trigger ${trigger} drops or truncates a table, whose rows the archive will lack.`
+        : `Trigger ${trigger} deletes rows, which the archive will lack. If an archived row points at one, the restore is refused.`,
       remedy: "Describe what it deletes with links, or try the restore on a copy first.",
     }),
+  ),
+  restore_needs: warning(
+    "INSERT triggers that a restore would fire",
+    "For a restore, disable each one or name it in allowTriggers.",
+    ({ trigger, clashesIn }: { trigger: string; clashesIn?: string }) =>
+      clashesIn
+        ? {
+            problem: `A restore would fire trigger ${trigger}, which inserts into ${clashesIn} rows that the archive will have too.`,
+            remedy: "It will have to be disabled for the restore.",
+          }
+        : {
+            problem: `A restore would fire trigger ${trigger} for the rows that it inserts.`,
+            remedy: "It will have to be disabled for the restore, or named in allowTriggers.",
+          },
   ),
   not_rehearsed: warning(
     "A trigger that rejects a restore's rehearsal",
     "If it rejects the restore too, disable it.",
-    ({ table, state }: OfTable & { state: string }) => ({
-      problem: `A trigger or function on ${table} rejected a rehearsal (SQLSTATE ${state}).`,
+    ({ table, state, triggers }: OfTable & { state: string; triggers: readonly string[] }) => ({
+      problem: `${triggers.length > 0 ? `Trigger ${triggers.join(" or ")}` : `A function on ${table}`} rejected a rehearsal (SQLSTATE ${state}).`,
     }),
-  ),
-  not_verified: warning(
-    "Places that verify did not search",
-    "Search them yourself, or use a role that may.",
-    (facts: { closedTable: string } | { archivedTable: string } | { column: string; parent: string }) => {
-      if ("column" in facts)
-        return {
-          problem: `${facts.column} was not searched: it refers to ${facts.parent} by other columns than this key.`,
-          remedy: "Search it for their values yourself.",
-        };
-      if ("archivedTable" in facts)
-        return {
-          problem: `Archived rows of ${facts.archivedTable} were not fully searched: the table has changed since, or this key alone cannot tell.`,
-          remedy: "Search them with pg-drain archive export, or erase them with pg-drain archive drop.",
-        };
-      return {
-        problem: `${facts.closedTable} was not searched: this role cannot read it.`,
-        remedy: "Verify as the workers' role.",
-      };
-    },
   ),
 };

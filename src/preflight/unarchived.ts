@@ -1,5 +1,6 @@
 import type { Graph } from "../catalog/graph.ts";
-import { firedTriggers, readTriggerFacts } from "../catalog/read-triggers.ts";
+import { firedTriggers, readTriggerFacts, type TableTrigger } from "../catalog/read-triggers.ts";
+import { withPartitionedParents } from "../catalog/tables.ts";
 import type { Database } from "../db/database.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { keyBesides } from "../rows/records.ts";
@@ -18,10 +19,37 @@ function keylessFindings(graph: Graph): Finding[] {
   return [...causes].map(([table, cause]) => finding("archive_needs_key", { table, cause }));
 }
 
-/** For work with an archive: tables that need a key, and DELETE triggers whose code deletes rows too. The second form is MERGE's. */
+function insertTriggers(graph: Graph): TableTrigger[] {
+  return [...withPartitionedParents(graph.doomed)].flatMap((table) =>
+    table.triggers
+      .filter(({ onInsert, isCopy }) => onInsert && !isCopy)
+      .map((trigger) => ({ table, trigger, isOnParent: false })),
+  );
+}
+
+/** The table of the drain that this code inserts into. */
+function insertsInto(source: string, graph: Graph): string | undefined {
+  const names = [...source.matchAll(/\binsert\s+into\s+(?:(?:"[^"]+"|\w+)\.)?("[^"]+"|\w+)/gi)].map(([, name = ""]) =>
+    name.startsWith('"') ? name.slice(1, -1) : name.toLowerCase(),
+  );
+  return [...withPartitionedParents(graph.doomed)].find(({ alias }) => names.includes(alias.replace(/^"|"$/g, "")))
+    ?.label;
+}
+
+/** For work with an archive: what the archive will lack, and what its restore will need. */
 export async function unarchivedFindings(db: Database, graph: Graph): Promise<Finding[]> {
-  const triggers = firedTriggers(graph);
+  const onDelete = firedTriggers(graph);
+  const triggers = [...onDelete, ...insertTriggers(graph)];
   const facts = triggers.length > 0 ? await db.read((tx) => readTriggerFacts(tx, graph, triggers)) : [];
-  const deleting = facts.filter(({ source }) => /\b(delete\s+from|then\s+delete)\b/i.test(source));
-  return [...keylessFindings(graph), ...deleting.map(({ name }) => finding("not_archived", { trigger: name }))];
+  const findings = keylessFindings(graph);
+  for (const { name: trigger, source } of facts.slice(0, onDelete.length)) {
+    // The first line is the trigger's own definition, which can name TRUNCATE as an event.
+    const empties = /\b(drop\s+(table|schema)|truncate(?!'\s*(then|\)|,|or|and)))\b/i.test(source.replace(/^.*/, ""));
+    // The second form is MERGE's.
+    if (empties || /\b(delete\s+from|then\s+delete)\b/i.test(source))
+      findings.push(finding("not_archived", { trigger, empties }));
+  }
+  for (const { name: trigger, source } of facts.slice(onDelete.length))
+    findings.push(finding("restore_needs", { trigger, clashesIn: insertsInto(source, graph) }));
+  return findings;
 }

@@ -1,28 +1,105 @@
-import type { ForeignKey, Table } from "../catalog/types.ts";
+import { equalsText, from } from "../catalog/expressions.ts";
+import { ownRows } from "../catalog/tables.ts";
+import type { Column, ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
-import { sql } from "../db/sql.ts";
-import { asText, useExactText } from "./shape.ts";
+import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
+import { type Contents, columnsBesides, contentsOf, keyBesides, rootOf, wholeRow } from "./records.ts";
+import { atCtids, CTID, identityOf } from "./row.ts";
+import { asText, fromText, storedAt } from "./shape.ts";
 
-/** What these foreign keys write when their parent goes. By column: the SQL for the text of its new value. */
-export async function valuesSetBy(tx: Connection, foreignKeys: readonly ForeignKey[]): Promise<Map<string, string>> {
-  const values = new Map<string, string>();
-  for (const { setColumns, action, placeholder, child } of foreignKeys)
-    for (const [i, { name }] of setColumns.entries()) {
-      const byDefault = action === "SET DEFAULT" && (await defaultOf(tx, child.table, name));
-      values.set(name, placeholder?.[i] ?? (byDefault ? asText(byDefault) : "NULL"));
-    }
-  return values;
+/** Columns that an update sets, and that a restore puts back together. */
+export interface SetColumns {
+  readonly columns: readonly Column[];
+  /** The SQL for the text of each new value, where that is known before the update. */
+  readonly values?: readonly string[];
+}
+
+/** What a foreign key writes when its parent goes. */
+export async function setBy(
+  tx: Connection,
+  { setColumns, action, placeholder, child }: ForeignKey,
+): Promise<SetColumns> {
+  const values: string[] = [];
+  for (const [i, column] of setColumns.entries()) {
+    const byDefault = action === "SET DEFAULT" && (await defaultOf(tx, child.table, column.name));
+    values.push(placeholder?.[i] ?? (byDefault ? asText(byDefault, column) : "NULL"));
+  }
+  return { columns: setColumns, values };
 }
 
 function defaultOf(tx: Connection, table: Table, column: string): Promise<string | undefined> {
-  const end = useExactText(tx, { search_path: "pg_catalog" });
-  return tx
-    .value(sql`
-      SELECT '(' || coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) || ')::' || format_type(atttypid, atttypmod)
-      FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-      WHERE attrelid = ${table.oid} AND attname = ${column}`)
-    .then((expression) => {
-      end();
-      return expression;
-    });
+  return tx.value(catalog`
+    SELECT '(' || coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) || ')::' || format_type(atttypid, atttypmod)
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attrelid = ${table.oid} AND attname = ${column}`);
+}
+
+/** What to archive of some locked rows before they change. */
+export interface Copy extends Contents {
+  readonly physical: Table;
+  /** Where their change cannot be foreseen: what to archive instead once it is done, given the rows as they were stored. */
+  mend?(stored: Sql): Pick<Contents, "values" | "from">;
+}
+
+const namesOf = (columns: readonly Column[]): string[] => columns.map(({ name }) => name);
+
+function copyOf(physical: Table, ctids: readonly string[], columns: readonly Column[]): Copy {
+  const rows = sql`ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)}`;
+  return { physical, ...contentsOf(physical, columns, rows, ctids.length) };
+}
+
+/** For a statement on the table: its row has the stored row's values in `key`. */
+function isSameRow({ shape }: Copy, key: readonly Column[]): Sql {
+  const stored = ({ name, type }: Column): Sql => raw(fromText(storedAt(shape.columns.indexOf(name)), type));
+  return join(
+    key.map((column) => equalsText(column, stored(column))),
+    " AND ",
+  );
+}
+
+/** Leaves out the rows that `key` still finds. */
+function withoutKeptRows(copy: Copy, key: readonly Column[]): Copy {
+  const isKept = sql`EXISTS (SELECT FROM ONLY ${raw(copy.physical.sqlName)} WHERE ${isSameRow(copy, key)})`;
+  const values = copy.values.map((_, i) => storedAt(i));
+  return { ...copy, mend: (stored) => ({ values, from: sql`${stored} stored WHERE NOT ${isKept}` }) };
+}
+
+/** `canStay`: a trigger may keep them. */
+export function copyToDelete(physical: Table, ctids: readonly string[], canStay: boolean): Copy {
+  const key = identityOf(physical);
+  const copy = copyOf(physical, ctids, [...wholeRow(physical), ...(canStay && key.includes(CTID) ? [CTID] : [])]);
+  return canStay ? withoutKeptRows(copy, key) : copy;
+}
+
+/**
+ * The old values of the columns that are set, then the new ones, and before both what finds the row again. New values
+ * that are not known are read afterwards, which takes a key. `canStay`: a trigger may keep the update from happening.
+ */
+export function copyToUpdate(
+  physical: Table,
+  ctids: readonly string[],
+  groups: readonly SetColumns[],
+  canStay: boolean,
+): Copy {
+  const known = new Map(groups.flatMap(({ columns, values }) => columns.map(({ name }, i) => [name, values?.[i]])));
+  const set = physical.columns.filter(({ name }) => known.has(name));
+  const key = keyBesides(physical, set);
+  const old = copyOf(physical, ctids, [...(key ?? [CTID, ...columnsBesides(physical, set)]), ...set]);
+  const update = { set: namesOf(set), references: groups.map(({ columns }) => namesOf(columns)), hasKey: !!key };
+  const copy = {
+    ...old,
+    shape: { ...old.shape, update },
+    values: [...old.values, ...set.map(({ name }) => known.get(name) ?? "NULL::text")],
+  };
+  if (groups.every(({ values }) => values)) return !key && canStay ? withoutKeptRows(copy, [CTID]) : copy;
+  if (!key) throw new Error(`The update of ${physical.label} cannot be archived without a key.`);
+
+  const texts = raw(set.map((column) => `${asText(column.sqlName, column)} COLLATE "default"`).join(", "));
+  const now = sql`SELECT ARRAY[${texts}] FROM ${from(ownRows(rootOf(physical)))} WHERE ${isSameRow(copy, key)}`;
+  const values = [...old.values.map((_, i) => storedAt(i)), ...set.map((_, i) => `pgdrain_now[${i + 1}]`)];
+  const mend = (stored: Sql): Pick<Contents, "values" | "from"> => ({
+    values,
+    from: sql`(SELECT pgdrain_values, (${now}) AS pgdrain_now FROM ${stored} stored OFFSET 0) updated`,
+  });
+  return { ...copy, mend };
 }

@@ -18,6 +18,10 @@ export const archives = pgdrain.table(
     batches: integer("batches").notNull().default(0),
     /** The rows that triggers and hooks changed, which it does not hold. */
     unarchivedByTable: jsonb("unarchived_by_table").notNull().default({}),
+    /** Those that triggers and hooks dropped or truncated. */
+    emptiedTables: text("emptied_tables").array().notNull().default([]),
+    /** What an export said of the work behind it. Its `drainId` then has no record. */
+    imported: jsonb("imported"),
     /** The record of its restore, and with the next two whether that runs. */
     restore: jsonb("restore"),
     aliveUntil: timestamp("alive_until", { withTimezone: true }),
@@ -26,7 +30,7 @@ export const archives = pgdrain.table(
   },
   (table) => [
     check("archives_one_owner", sql`num_nonnulls(drain_id, run_id) = 1`),
-    check("archives_status", sql`status IN ('kept', 'restoring', 'restored', 'dropped')`),
+    check("archives_status", sql`status IN ('importing', 'kept', 'restoring', 'restored', 'dropped')`),
     uniqueIndex("archives_by_drain").on(table.drainId),
     uniqueIndex("archives_by_run").on(table.runId),
   ],
@@ -38,8 +42,12 @@ export const archiveRows = pgdrain.table(
   {
     id: id("id").primaryKey().generatedAlwaysAsIdentity(),
     archiveId: id("archive_id").notNull(),
-    /** In the order of the commits. null only until its own transaction ends, and 0 for what a restore has skipped. */
+    /** In the order of the commits. null only until its own transaction ends, and `-1 - batch` once a restore has passed. */
     batch: integer("batch"),
+    /** As its batch ended, which orders those of several archives. null from 0.2. */
+    writtenAt: timestamp("written_at", { withTimezone: true }),
+    /** For each row, what the check before a restore has found: see `archive/marks.ts`. */
+    marks: text("marks").array(),
     shape: jsonb("shape").$type<Shape>().notNull(),
     rowCount: integer("row_count").notNull(),
     bytes: id("bytes").notNull(),

@@ -1,13 +1,12 @@
 import { expect, test } from "vitest";
-import { requireArchive } from "../../src/archive/archives.ts";
-import { restore } from "../../src/archive/restore.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
 import { drain, type Finding, plan } from "../../src/index.ts";
+import { restore } from "../../src/library/restore.ts";
 import { checkPolicy } from "../../src/retention/check.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
-import { ARCHIVED, contents, DRAIN, drained, SCHEMA, trigger, undo } from "./support.ts";
+import { ARCHIVED, contents, drained, SCHEMA, trigger, undo } from "./support.ts";
 
 test.for([
   ["an UPDATE trigger", trigger("BEFORE UPDATE", "visits", "RETURN NEW")],
@@ -43,7 +42,7 @@ test("a row without a key is not archived as updated where a trigger has kept it
     {},
   );
   expect(await db.count("projects")).toBe(2);
-  expect((await undo(db, {}, { kind: "run", id: "1" })).skippedByTable).toEqual({});
+  expect((await undo(db, {}, { run: 1 })).skippedByTable).toEqual({});
   expect(await contents(db)).toEqual(before);
 });
 
@@ -119,8 +118,7 @@ test("values come back as they were, under other session settings", async () => 
   await client.query(
     "SET intervalstyle = iso_8601; SET xmloption = document; SET array_nulls = off; SET extra_float_digits = -3",
   );
-  const engine = new Engine(client, parseConfig({}));
-  await restore(engine, await requireArchive(engine.db, DRAIN));
+  await restore(client, 1);
   expect(await contents(db)).toEqual(before);
 });
 
@@ -171,6 +169,6 @@ test("a row that a trigger keeps is not archived, and no partition is dropped pa
     id: "1",
     deletedByTable: { "public.events": 19 },
   });
-  await undo(db, {}, { kind: "run", id: "1" });
+  await undo(db, {}, { run: 1 });
   expect(await contents(db)).toEqual(before);
 });

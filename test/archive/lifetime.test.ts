@@ -53,17 +53,23 @@ test("an archive does not expire between two calls of drain(), but counts from t
   });
 });
 
-test("skipped references stay in the archive, for an export, until it expires", async () => {
+test("skipped references stay in the archive, for an export or another try, until it expires", async () => {
   const { db } = await drained();
   await db.query("UPDATE pins SET a = 3 WHERE id = 2; UPDATE visits SET note = '1' WHERE note IS NULL");
-  expect((await undo(db)).skippedByTable).toEqual({ "public.pins": 1, "public.visits": 1 });
+  expect(await undo(db)).toMatchObject({
+    status: "incomplete",
+    skippedByTable: { "public.pins": 1, "public.visits": 1 },
+  });
   const engine = new Engine(db.pool, parseConfig({}));
   const archive = await requireArchive(engine.db, DRAIN);
   expect(archive).toMatchObject({ status: "restored", rows: 2, expiresAt: expect.any(String) });
   const folder = newFolder();
-  await exportArchive(engine.db, archive, folder);
+  await exportArchive(engine.db, DRAIN, folder);
   expect(JSON.parse(readFileSync(join(folder, "public.pins.jsonl"), "utf8")).row).toEqual({ id: "2", a: "1" });
-  await expect(undo(db)).rejects.toMatchObject({ code: "no_archive" });
+
+  await db.query("UPDATE visits SET note = NULL WHERE note::text = '1'");
+  expect(await undo(db)).toMatchObject({ status: "restored", skippedByTable: { "public.pins": 1 } });
+  expect(await db.count("visits", "project_id = 1")).toBe(3);
 
   await db.query(`UPDATE pgdrain.archives SET written_at = now() - interval '2 days';
     UPDATE pgdrain.drains SET finished_at = now() - interval '2 days'`);
@@ -80,6 +86,10 @@ test("an archive is pruned once its time has passed since the work ended", async
     return [(await listArchives(engine.db)).length, (await db.count("pgdrain.archive_rows")) > 0];
   };
   expect(await prune("UPDATE pgdrain.archives SET written_at = now() - interval '2 days'")).toEqual([1, true]);
-  expect(await prune("UPDATE pgdrain.drains SET finished_at = NULL")).toEqual([1, true]);
-  expect(await prune("UPDATE pgdrain.drains SET finished_at = now() - interval '2 days'")).toEqual([0, false]);
+  expect(
+    await prune("UPDATE pgdrain.drains SET status = 'running', finished_at = NULL, alive_until = 'infinity'"),
+  ).toEqual([1, true]);
+  expect(
+    await prune("UPDATE pgdrain.drains SET status = 'completed', finished_at = now() - interval '2 days'"),
+  ).toEqual([0, false]);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { requireArchive } from "../../src/archive/archives.ts";
+import { checkRestore } from "../../src/archive/check.ts";
 import { restore } from "../../src/archive/restore.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
@@ -81,7 +81,7 @@ test("a restore whose rehearsal another one overtakes is not refused for that on
   const before = await contents(db);
   await drain(db.pool, { table: "projects", key: 1 }, { ...ARCHIVED, batchSize: 1_000 });
   const engine = new Engine(db.pool, parseConfig({}));
-  const archive = await requireArchive(engine.db, DRAIN);
+  const plan = await checkRestore(engine, [DRAIN]);
   const other = await db.connect();
   // The other restore commits from within the server, the moment that the rehearsal waits for its row.
   await other.query(`BEGIN; INSERT INTO projects VALUES (1, 'a', 1);
@@ -90,7 +90,7 @@ test("a restore whose rehearsal another one overtakes is not refused for that on
       WHILE NOT EXISTS (SELECT FROM pg_locks WHERE transactionid = pg_current_xact_id()::xid AND NOT granted)
       LOOP PERFORM pg_sleep(0.001); END LOOP;
     END $$; COMMIT`);
-  await restore(engine, archive);
+  await restore(engine, plan);
   await committed;
   expect(await contents(db)).toEqual(before);
 });

@@ -2,8 +2,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { readMigrationFiles } from "drizzle-orm/migrator";
 import { expect, test } from "vitest";
-import { type Owner, requireArchive } from "../../src/archive/archives.ts";
-import { checkRestore } from "../../src/archive/restore.ts";
+import type { Owner } from "../../src/archive/archives.ts";
+import { checkRestore } from "../../src/archive/check.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { restoreInForeground } from "../../src/foreground/restore.ts";
@@ -49,8 +49,9 @@ test.for(readdirSync(directory))("%s restores", async (name) => {
   await migrateStore(storeOn(db.pool));
 
   const engine = new Engine(db.pool, parseConfig({}));
-  const archive = await requireArchive(engine.db, fixture.owner ?? { kind: "drain", id: "1" });
-  expect(await checkRestore(engine, archive)).toEqual([]);
-  expect((await restoreInForeground(engine, archive, {})).skippedByTable).toEqual({});
+  const plan = await checkRestore(engine, [fixture.owner ?? { kind: "drain", id: "1" }]);
+  expect(plan.findings).toMatchObject([{ code: "untyped_archive", severity: "warning" }]);
+  const { status, skippedByTable } = await restoreInForeground(engine, plan);
+  expect([status, skippedByTable]).toEqual(["restored", {}]);
   expect(await db.contents()).toEqual(before);
 });

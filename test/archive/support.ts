@@ -2,11 +2,9 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished } from "vitest";
-import { requireArchive } from "../../src/archive/archives.ts";
-import { checkRestore, restore } from "../../src/archive/restore.ts";
-import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
-import { Engine } from "../../src/drain/engine.ts";
+import type { ConfigInput } from "../../src/config/schema.ts";
 import { drain } from "../../src/index.ts";
+import { type ArchiveId, type RestoreOptions, restore } from "../../src/library/restore.ts";
 import { createDatabase, createMigratedDatabase, type TestDatabase } from "../support/database.ts";
 
 export const SCHEMA = `
@@ -40,15 +38,8 @@ export async function drained(more = "", config: ConfigInput = {}) {
   return { db, before };
 }
 
-export async function undo(
-  db: TestDatabase,
-  config: ConfigInput = {},
-  owner: { kind: "drain" | "run"; id: string } = DRAIN,
-) {
-  const engine = new Engine(db.pool, parseConfig(config));
-  const archive = await requireArchive(engine.db, owner);
-  await checkRestore(engine, archive);
-  return { ...(await restore(engine, archive)), unarchivedByTable: archive.unarchivedByTable };
+export function undo(db: TestDatabase, options: RestoreOptions = {}, ids: ArchiveId | ArchiveId[] = 1) {
+  return restore(db.pool, ids, options);
 }
 
 export const trigger = (event: string, table: string, body: string) => `

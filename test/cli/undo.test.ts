@@ -49,7 +49,7 @@ test("workers archive queued drains and runs, and a run's policy must not take i
   for (const line of ["enqueue projects 1 --yes", "retention enqueue old --yes", "worker --once"])
     expect(await runCommand(line.split(" "), { url: db.url, config })).toMatchObject({ code: 0 });
   expect(await db.count("issues")).toBe(0);
-  const run = { kind: "run", id: "1" } as const;
+  const run = { run: 1 };
   await expect(undo(db, config, run)).rejects.toMatchObject({ code: "deleted_again" });
   await db.query("INSERT INTO pgdrain.pauses VALUES ('old')");
   await undo(db, config, run);

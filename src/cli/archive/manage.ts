@@ -1,9 +1,18 @@
-import { type Archive, dropArchive, listArchives, requireArchive, requireFinished } from "../../archive/archives.ts";
+import {
+  dropArchive,
+  listArchives,
+  type Owner,
+  requireArchive,
+  requireFinished,
+  requireIdle,
+} from "../../archive/archives.ts";
 import { exportArchive } from "../../archive/export.ts";
+import { importArchive } from "../../archive/import.ts";
+import type { Patience } from "../../archive/retrying.ts";
 import { Database } from "../../db/database.ts";
-import { DrainError, usageError } from "../../errors.ts";
+import { usageError } from "../../errors.ts";
 import { findDrain, parseId } from "../../store/drains.ts";
-import { counted, table } from "../output/format.ts";
+import { counted, sections, table } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
 export interface ArchiveOptions {
@@ -16,15 +25,18 @@ async function migratedDatabase(session: Session): Promise<Database> {
   return new Database(session.pool());
 }
 
-export async function namedArchive(
-  session: Session,
-  id: string | undefined,
-  { run }: ArchiveOptions,
-): Promise<Archive> {
-  if ((id === undefined) === (run === undefined))
-    throw usageError("invalid_usage", "Give either a drain's id or --run <id>. See pg-drain archive list.");
-  const owner = { kind: run === undefined ? "drain" : "run", id: String(parseId(run ?? id ?? "")) } as const;
-  return requireArchive(await migratedDatabase(session), owner);
+export function ownersNamed(ids: readonly string[], runs: readonly string[]): Owner[] {
+  if (ids.length + runs.length === 0)
+    throw usageError("invalid_usage", "Give a drain's id or --run <id>. See pg-drain archive list.");
+  const owners = (kind: Owner["kind"], given: readonly string[]): Owner[] =>
+    given.map((id) => ({ kind, id: String(parseId(id)) }));
+  return [...owners("drain", ids), ...owners("run", runs)];
+}
+
+function ownerNamed(id: string | undefined, { run }: ArchiveOptions): Owner {
+  const [owner, another] = ownersNamed(id === undefined ? [] : [id], run === undefined ? [] : [run]);
+  if (owner && !another) return owner;
+  throw usageError("invalid_usage", "Give either a drain's id or --run <id>. See pg-drain archive list.");
 }
 
 export async function list(session: Session): Promise<void> {
@@ -46,27 +58,38 @@ export async function exportRows(
   id: string | undefined,
   options: ArchiveOptions & { to: string },
 ): Promise<void> {
-  const archive = await namedArchive(session, id, options);
-  const rowsByFile = await exportArchive(new Database(session.pool()), archive, options.to);
+  const owner = ownerNamed(id, options);
+  const rowsByFile = await exportArchive(await migratedDatabase(session), owner, options.to);
   session.print({ folder: options.to, rowsByFile }, table(["File", "Rows"], Object.entries(rowsByFile)));
 }
 
+export async function importRows(session: Session, folder: string): Promise<void> {
+  const engine = await session.engine();
+  await session.store();
+  const patience = { signal: session.interruption(), onWait: logWait(session) };
+  const { id, rows, expiresAt } = await importArchive(engine, folder, patience);
+  session.print(
+    { status: "imported", kind: "drain", id, rows, expiresAt },
+    `Imported ${counted(rows, "row")}, which are kept until ${expiresAt}. Put them back with: pg-drain restore ${id}`,
+  );
+}
+
+export function logWait({ logger }: Session): Patience["onWait"] {
+  return (wait) => void (wait && logger.info({ reason: wait.reason }, `Waiting: ${wait.detail}`));
+}
+
 export async function drop(session: Session, id: string | undefined, options: ArchiveOptions): Promise<void> {
-  const archive = await namedArchive(session, id, options);
+  const owner = ownerNamed(id, options);
+  const archive = await requireArchive(await migratedDatabase(session), owner);
   // No batch of a paused drain commits, and none will once its archive is closed.
   const mayBePaused = archive.kind === "drain" && !archive.isFinished;
   const isPaused = mayBePaused && (await findDrain(await session.store(), parseId(archive.id))).status === "paused";
   if (!isPaused) requireFinished(archive);
-  if (archive.restore?.status === "running") {
-    const { pid, host } = archive.restore.foreground;
-    throw new DrainError(
-      "refused",
-      "unfinished",
-      `Process ${pid} on ${host} is restoring this archive. Let it finish, or stop it.`,
-    );
-  }
+  requireIdle(archive);
   const name = `the archive of ${archive.kind} ${archive.id}, with ${counted(archive.rows, "row")}`;
   await session.confirm(options.yes, () => `Erase ${name}, for good?`);
   await dropArchive(new Database(session.pool()), archive.archiveId);
-  session.print({ kind: archive.kind, id: archive.id, status: "dropped", rows: archive.rows }, `Erased ${name}.`);
+  const { kind, rows, earlier } = archive;
+  const others = earlier.map((id) => `The earlier ${kind} ${id} has an archive of its own, which stays.`);
+  session.print({ kind, id: archive.id, status: "dropped", rows, earlier }, sections(`Erased ${name}.`, ...others));
 }

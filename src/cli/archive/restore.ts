@@ -1,61 +1,68 @@
-import type { Restored } from "../../archive/replay.ts";
-import { checkRestore } from "../../archive/restore.ts";
-import { labelled } from "../../db/label.ts";
-import { addTallies, NO_COUNTS, rowsChanged, total } from "../../drain/counts.ts";
+import { nameOf } from "../../archive/archives.ts";
+import { checkRestore } from "../../archive/check.ts";
+import type { Using } from "../../archive/conversions.ts";
+import { NO_COUNTS, rowsChanged } from "../../drain/counts.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
 import { usageError } from "../../errors.ts";
 import { restoreInForeground } from "../../foreground/restore.ts";
-import { archiveGaps, skippedText } from "../output/archive-text.ts";
-import { counted, findingsText, sections, table } from "../output/format.ts";
+import { EXIT_CODES } from "../exit.ts";
+import { restoreText } from "../output/archive-text.ts";
+import { counted, findingsText, sections } from "../output/format.ts";
 import { reportProgress } from "../output/progress.ts";
 import type { Session } from "../session.ts";
-import { type ArchiveOptions, namedArchive } from "./manage.ts";
+import { ownersNamed } from "./manage.ts";
 
-export async function restoreRows(session: Session, id: string | undefined, options: ArchiveOptions): Promise<void> {
+interface Options {
+  readonly run?: readonly string[];
+  readonly using?: readonly string[];
+  readonly skipMissing?: boolean;
+  readonly yes?: boolean;
+}
+
+function parseUsing(flags: readonly string[]): Using {
+  const entries = new Map<string, string>();
+  for (const flag of flags) {
+    // A quoted name may hold an equals sign.
+    const [, name, expression] = /^\s*((?:"[^"]*"|[^"=\s])+)\s*=(.*)$/s.exec(flag) ?? [];
+    if (name === undefined || expression === undefined)
+      throw usageError(
+        "invalid_using",
+        "--using takes a column and an expression, such as 'orders.price=price * 100'.",
+      );
+    if (entries.has(name)) throw usageError("invalid_using", `--using names ${name} twice. Keep one.`);
+    entries.set(name, expression);
+  }
+  return Object.fromEntries(entries);
+}
+
+export async function restoreRows(session: Session, ids: string[], options: Options): Promise<void> {
+  const owners = ownersNamed(ids, options.run ?? []);
+  const choices = { using: parseUsing(options.using ?? []), skipMissing: options.skipMissing };
   const engine = await session.engine();
-  const archive = await namedArchive(session, id, options);
-  const name = `${archive.kind} ${archive.id}`;
+  await session.store();
   session.requireConfigChoice(
-    "Without the configuration, a restore cannot tell which policy would take its rows again.",
+    "Without the configuration, a restore cannot tell which policy would take its rows again, or follow a link.",
   );
   if (!options.yes && !process.stdin.isTTY)
     throw usageError(
       "needs_confirmation",
       "This puts deleted rows back, and there is no terminal to ask on. Add --yes.",
     );
-  const findings = await checkRestore(engine, archive);
-  const warnings = findings.length > 0 && findingsText(findings);
-  await session.confirm(options.yes, () => sections(warnings, `Put back ${counted(archive.rows, "row")} of ${name}?`));
-
-  const workload: Workload = async (_, done) => ({ archive: archive.rows - rowsChanged(done) });
-  const progress = reportProgress(session.logger.child({ restore: name }), engine, { workload });
-  const afterCommit = ({ insertedByTable, updatedByTable, skippedByTable }: Restored, seconds: number): void =>
-    progress.afterCommit(
-      { ...NO_COUNTS, updatedByTable: addTallies(insertedByTable, updatedByTable, skippedByTable) },
-      seconds,
-    );
-  const restored = await labelled({ restore: `${archive.kind}-${archive.id}` }, () =>
-    restoreInForeground(engine, archive, {
-      onWait: progress.onWait,
-      onNotice: progress.onNotice,
-      afterCommit,
-      signal: session.interruption(),
-    }),
-  ).finally(progress.end);
-
-  const tallies = [restored.insertedByTable, restored.updatedByTable, restored.skippedByTable];
-  const rows = Object.keys(addTallies(...tallies))
-    .sort()
-    .map((label) => [label, ...tallies.map((tally) => tally[label] ?? 0)]);
-  const { kind, unarchivedByTable } = archive;
-  session.print(
-    { status: "restored", kind, id: archive.id, ...restored, unarchivedByTable, findings },
-    sections(
-      `Restored ${name}.`,
-      table(["Table", "Inserted", "Updated", "Skipped"], rows),
-      skippedText(archive, total(restored.skippedByTable)),
-      archiveGaps(archive),
-      warnings,
-    ),
+  const plan = await checkRestore(engine, owners, choices);
+  const name = nameOf(plan.archives);
+  const rows = plan.archives.reduce((sum, archive) => sum + archive.rows, 0);
+  await session.confirm(options.yes, () =>
+    sections(plan.findings.length > 0 && findingsText(plan.findings), `Put back ${counted(rows, "row")} of ${name}?`),
   );
+
+  const workload: Workload = async (_, done) => ({ archive: rows - rowsChanged(done) });
+  const progress = reportProgress(session.logger.child({ restore: name }), engine, { workload });
+  const result = await restoreInForeground(engine, plan, {
+    onWait: progress.onWait,
+    onNotice: progress.onNotice,
+    afterCommit: (archive, seconds) => progress.afterCommit({ ...NO_COUNTS, updatedByTable: { archive } }, seconds),
+    signal: session.interruption(),
+  }).finally(progress.end);
+  session.print(result, restoreText(result));
+  if (result.status !== "restored") process.exitCode = EXIT_CODES.failed;
 }

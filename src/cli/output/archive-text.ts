@@ -1,9 +1,12 @@
-import type { Archive } from "../../archive/archives.ts";
-import { counted, printable, sections } from "./format.ts";
+import { type Archive, asArguments, nameOf, type Owner } from "../../archive/archives.ts";
+import type { RestoreResult } from "../../archive/outcome.ts";
+import { addTallies, total } from "../../drain/counts.ts";
+import type { Finding } from "../../errors.ts";
+import { counted, findingsText, printable, sections, table } from "./format.ts";
 
 const MOST_GAPS = 8;
 
-export function archiveGaps({ unarchivedByTable }: Archive): string | false {
+function unarchivedText(unarchivedByTable: Record<string, number>): string | false {
   const gaps = Object.entries(unarchivedByTable).map(
     ([label, rows]) => `${counted(rows, "change")} to ${printable(label)}`,
   );
@@ -16,29 +19,66 @@ export function archiveGaps({ unarchivedByTable }: Archive): string | false {
   );
 }
 
-export function skippedText({ kind, id }: Archive, rows: number): string | false {
-  const command = `pg-drain archive export ${kind === "run" ? "--run " : ""}${id} --to <folder>`;
+function leftText(owners: readonly Owner[], rows: number): string | false {
+  const command = `pg-drain archive export ${owners.length === 1 ? asArguments(owners) : "<id>"} --to <folder>`;
   return (
-    rows > 0 &&
-    `The old references of ${counted(rows, "skipped row")} stay until the archive expires. Read them with: ${command}`
+    rows > 0 && `${counted(rows, "row stays", "rows stay")} in the archive until it expires. Read them with: ${command}`
   );
+}
+
+/** For a question about work with an archive: what `unarchivedFindings` has against it, as the end of a sentence. */
+export function archiveCaveats(findings: readonly Finding[]): string {
+  const count = (code: string): number => findings.filter((each) => each.code === code).length;
+  const [deleting, inserting] = [count("not_archived"), count("restore_needs")];
+  const caveats = [
+    deleting > 0 && ` that lacks what ${counted(deleting, "trigger deletes", "triggers delete")}`,
+    inserting > 0 && ` whose restore needs ${counted(inserting, "INSERT trigger")} disabled or accepted`,
+  ];
+  return caveats.filter(Boolean).join(", and");
 }
 
 /** What has become of the work's rows, if they were archived. */
 export function archiveText(archive: Archive | undefined): string | undefined {
   if (!archive) return undefined;
-  const { kind, id, status, rows, expiresAt, restore } = archive;
+  const { kind, status, rows, expiresAt, restore, earlier, lacks, emptiedTables } = archive;
   const by = restore ? ` by ${printable(restore.requestedBy)}, from ${restore.startedAt}` : "";
-  if (status === "restored") return sections(`Its rows have been restored${by}.`, skippedText(archive, rows));
   if (restore?.status === "running")
     return `Its rows are being restored${by}: ${counted(rows, "row is", "rows are")} left.`;
+  if (status === "restored") {
+    const which = restore?.status === "incomplete" ? "Only some of its rows" : "Its rows";
+    return sections(`${which} have been restored${by}.`, leftText([archive], rows));
+  }
   if (status === "dropped") return `Its archive ${rows > 0 ? "is being" : "has been"} erased.`;
   const until = expiresAt ? ` until ${expiresAt}` : "";
-  const command = `pg-drain restore ${kind === "run" ? "--run " : ""}${id}`;
-  const stopped = restore?.error && `A restore${by} has stopped. ${printable(restore.error.message)}`;
+  const named = (ids: readonly string[]): string => nameOf(ids.map((id) => ({ kind, id })));
   return sections(
-    stopped,
-    `Its archive holds ${counted(rows, "row")}${until}. Undo it with: ${command}`,
-    archiveGaps(archive),
+    restore?.error && `A restore${by} has stopped. ${printable(restore.error.message)}`,
+    `Its archive holds ${counted(rows, "row")}${until}. Undo it with: pg-drain restore ${asArguments([archive])}`,
+    earlier.length > 0 && `That also puts back what the earlier ${named(earlier)} took.`,
+    lacks.length > 0 && `No archive has what the earlier ${named(lacks)} took.`,
+    unarchivedText(archive.unarchivedByTable),
+    emptiedTables.length > 0 &&
+      `Not archived, since triggers or hooks dropped or truncated them: ${printable(emptiedTables.join(", "))}.`,
+  );
+}
+
+export function restoreText(result: RestoreResult): string {
+  const { archives, skippedByTable, missingByTable, duplicateByTable, triedByHook, findings } = result;
+  const left = addTallies(skippedByTable, missingByTable, duplicateByTable);
+  const tallies = [result.insertedByTable, result.updatedByTable, left];
+  const rows = Object.keys(addTallies(...tallies))
+    .sort()
+    .map((label) => [label, ...tallies.map((tally) => tally[label] ?? 0)]);
+  const withdrawn = Object.entries(result.withdrawnByHook).map(([hook, owed]) => {
+    const tried = triedByHook[hook] ? ` A call for ${counted(triedByHook[hook], "row")} had begun or failed.` : "";
+    return `The hook afterDelete ${printable(hook)} was still owed for ${counted(owed, "row")}, and will not be called.${tried}`;
+  });
+  return sections(
+    `Restored ${result.status === "restored" ? "" : "only a part of "}${nameOf(archives)}.`,
+    table(["Table", "Inserted", "Updated", "Skipped"], rows),
+    leftText(archives, total(left)),
+    unarchivedText(result.unarchivedByTable),
+    ...withdrawn,
+    findings.length > 0 && findingsText(findings),
   );
 }

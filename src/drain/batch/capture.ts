@@ -1,69 +1,63 @@
-import { equalsText } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
+import { APPLICATION_SCHEMA } from "../../catalog/names.ts";
 import { canKeepRows, hasDeleteTriggers, withPartitionedParents } from "../../catalog/tables.ts";
-import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
+import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { join, raw, type Sql, sql } from "../../db/sql.ts";
+import { catalog, raw, type Sql, sql } from "../../db/sql.ts";
 import { USUAL_LOCK_TIMEOUT } from "../../db/transaction.ts";
 import { DrainError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { goes, type Step } from "../../rows/level-query.ts";
-import { valuesSetBy } from "../../rows/new-values.ts";
-import {
-  type Contents,
-  columnsBesides,
-  insertRecords,
-  keyBesides,
-  printsAlike,
-  shapeOf,
-  storedValue,
-} from "../../rows/records.ts";
-import { atCtids, CTID, identityOf } from "../../rows/row.ts";
-import { type Shape, storedRows, useExactText } from "../../rows/shape.ts";
+import { type Copy, copyToDelete, copyToUpdate, type SetColumns, setBy } from "../../rows/new-values.ts";
+import { insertRecords, printsAlike, wholeRow } from "../../rows/records.ts";
+import { storedRows, useExactText } from "../../rows/shape.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { addTallies } from "../counts.ts";
 import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
 import type { Batch } from "./types.ts";
 
-type Update = NonNullable<Shape["update"]>;
+/**
+ * No row counter shows a DROP or a TRUNCATE. The cursor keeps the catalog as it was before the batch, and is worked out
+ * only when it is read: it gives the tables that have lost their file since, under a lock of our own.
+ */
+const WATCH_TABLES = catalog`
+  DECLARE pgdrain_emptied CURSOR FOR
+  SELECT nspname || '.' || relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE pg_stat_get_xact_tuples_deleted('pg_class'::regclass) + pg_stat_get_xact_tuples_updated('pg_class'::regclass) > 0
+    AND relkind = 'r' AND ${raw(APPLICATION_SCHEMA)} AND CASE WHEN pg_relation_filenode(c.oid) IS DISTINCT FROM relfilenode
+      THEN c.oid = ANY (ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock')) END`;
 
-interface Copy extends Contents {
-  readonly physical: Table;
-  /** A trigger may keep its rows as they are. */
-  readonly isDoubtful?: boolean;
-  /** The ids of the records that it has written. */
-  readonly records: string[];
-}
+/** For a record of this batch: what its shape is to say of the table, which the batch's locks keep as it is. */
+const DEFINITION = raw(`
+  SELECT jsonb_build_object('types', array_agg(format_type(atttypid, atttypmod) ORDER BY position),
+    'numbers', array_agg(attnum ORDER BY position), 'uniqueIndexes', ARRAY(
+      SELECT relname FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid = (shape ->> 'oid')::oid AND indisunique ORDER BY 1))
+  FROM jsonb_array_elements_text(shape -> 'columns') WITH ORDINALITY stored (name, position), LATERAL (
+    SELECT atttypid, atttypmod, attnum FROM pg_attribute WHERE attrelid = (shape ->> 'oid')::oid AND attname = name::name OFFSET 0) a`);
 
-/** With no schema in the path, a regclass is written with its own. */
-const QUALIFIED = { search_path: "pg_catalog" };
-
-const namesOf = (columns: readonly Column[]): string[] => columns.map(({ name }) => name);
-const stored = (position: number): string => `pgdrain_values[${position + 1}]`;
-
-function copyOf(physical: Table, ctids: readonly string[], columns: readonly Column[], update?: Update): Copy {
-  const from = sql`ONLY ${raw(physical.sqlName)} WHERE ${atCtids(ctids)}`;
-  const shape = shapeOf(physical, columns, update);
-  return { physical, shape, values: columns.map(storedValue), from, mostRows: ctids.length, records: [] };
-}
-
-/** A trigger can keep a row, and with it the rows below. An update that did not happen has left its row's ctid in place. */
-function withoutKeptRows({ physical, shape, values, mostRows }: Copy, rows: Sql): Contents {
-  const matches = (shape.update ? [CTID] : identityOf(physical)).map((column) =>
-    equalsText(column, raw(stored(shape.columns.indexOf(column.name)))),
-  );
-  const from = sql`${rows} stored WHERE NOT EXISTS (SELECT FROM ONLY ${raw(physical.sqlName)} WHERE ${join(matches, " AND ")})`;
-  return { shape, values: values.map((_, i) => stored(i)), from, mostRows };
+/** Gives a batch's records their number, and by table the deleted rows among them. No row if the archive is closed. */
+function sealStatement(archiveId: string): Sql {
+  return catalog`
+    WITH archive AS (
+      UPDATE pgdrain.archives SET batches = batches + 1, written_at = clock_timestamp()
+      WHERE id = ${archiveId} AND status = 'kept' RETURNING batches, written_at),
+    numbered AS (
+      UPDATE pgdrain.archive_rows SET (batch, written_at) = (TABLE archive), shape = shape || (${DEFINITION})
+      WHERE archive_id = ${archiveId} AND batch IS NULL RETURNING shape, row_count)
+    SELECT shape ->> 'label', sum(row_count) FROM archive LEFT JOIN numbered ON NOT shape ? 'update' GROUP BY 1`;
 }
 
 /** Writes one batch's rows to an archive, in that batch's transaction. No value leaves the server. */
 export class Capture {
   readonly archiveId: string;
   readonly #graph: Graph;
-  readonly #copies: Copy[] = [];
+  /** Each with the ids of the records that it has written. */
+  readonly #copies = new Map<Copy, string[]>();
   /** A row counts once for each foreign key that may update it, also if it goes afterwards. */
   #mostUpdates: Record<string, number> = {};
+  /** A trigger or hook may change other rows than the copied ones. */
+  #runsCode = false;
 
   constructor(archiveId: string, graph: Graph) {
     this.archiveId = archiveId;
@@ -72,7 +66,7 @@ export class Capture {
 
   /** Whether a walk's DELETE may copy this table's rows itself. It runs under the settings that the user's SQL expects. */
   copiesOnDelete(physical: Table): boolean {
-    return physical.columns.every(printsAlike);
+    return wholeRow(physical).every(printsAlike);
   }
 
   /** Rows with nothing below them can do without, in a trial: `seal` rolls it back if `deleteAndScan` has missed one. */
@@ -87,30 +81,27 @@ export class Capture {
   /** Queues the copies of the rows that the walk has locked. None of them has changed yet. */
   async copy(tx: Connection, walk: Walk, isCopied: (step: Step) => boolean): Promise<void> {
     const locked = walk.found.filter((found) => goes(found) && !isCopied(found)).flatMap(({ sets }) => sets);
-    for (const [physical, sets] of Map.groupBy(locked, ({ table }) => table)) {
-      const isDoubtful = this.#canStay(physical);
-      const place = isDoubtful && identityOf(physical).includes(CTID) ? [CTID] : [];
+    const deleted = [...Map.groupBy(locked, ({ table }) => table)].map(([physical, sets]) => {
       const ctids = sets.flatMap((set) => set.ctids);
-      this.#copies.push({ ...copyOf(physical, ctids, [...physical.columns, ...place]), isDoubtful });
-    }
-    await this.#planUpdates(tx, walk);
-    if (this.#copies.length === 0) return;
-    const end = useExactText(tx, QUALIFIED);
-    for (const copy of this.#copies)
-      tx.queue(sql`${insertRecords(this.archiveId, copy)} RETURNING id`, ({ rows }) =>
-        copy.records.push(...rows.flat()),
-      );
-    end();
+      return copyToDelete(physical, ctids, this.#canStay(physical));
+    });
+    this.#write(tx, [...deleted, ...(await this.#updatesOf(tx, walk))]);
   }
 
-  /** Once the rows have changed: takes those that a trigger has kept out of the copies. */
+  /** The same for locked rows that are about to be updated once, and not for a foreign key. */
+  copyUpdates(tx: Connection, physical: Table, ctids: readonly string[], groups: readonly SetColumns[]): void {
+    this.#mostUpdates = addTallies(this.#mostUpdates, { [physical.label]: ctids.length });
+    this.#write(tx, [copyToUpdate(physical, ctids, groups, false)]);
+  }
+
+  /** Once the rows have changed: mends the copies of those whose change could not be foreseen. */
   async review(tx: Connection): Promise<void> {
-    for (const copy of this.#copies.filter(({ isDoubtful }) => isDoubtful)) {
-      if (copy.records.length === 0) await tx.flush();
-      const isOld = sql`id = ANY (${copy.records}::int8[])`;
+    for (const [{ shape, mostRows, mend }, ids] of this.#copies) {
+      if (!mend) continue;
+      if (ids.length === 0) await tx.flush();
       const end = useExactText(tx);
-      const insert = insertRecords(this.archiveId, withoutKeptRows(copy, storedRows(copy.shape, isOld)));
-      tx.queue(sql`WITH old AS (DELETE FROM pgdrain.archive_rows WHERE ${isOld}) ${insert}`);
+      const insert = insertRecords(this.archiveId, { shape, mostRows, ...mend(storedRows({ shape, ids })) });
+      tx.queue(sql`WITH old AS (DELETE FROM pgdrain.archive_rows WHERE id = ANY (${ids}::int8[])) ${insert}`);
       end();
     }
   }
@@ -120,35 +111,46 @@ export class Capture {
    * the commit, so the numbers follow the commits of all workers.
    */
   async seal(tx: Connection, counts: Counts): Promise<void> {
-    const { archiveId } = this;
+    const emptied: string[] = [];
+    if (this.#runsCode) tx.queue(raw("FETCH ALL FROM pgdrain_emptied"), ({ rows }) => emptied.push(...rows.flat()));
     tx.set("lock_timeout", 5_000);
-    const seal = sql`
-      WITH archive AS (
-        UPDATE pgdrain.archives SET batches = batches + 1, written_at = now() WHERE id = ${archiveId} AND status = 'kept' RETURNING batches),
-      numbered AS (
-        UPDATE pgdrain.archive_rows SET batch = (TABLE archive) WHERE archive_id = ${archiveId} AND batch IS NULL RETURNING shape, row_count)
-      SELECT shape ->> 'label', sum(row_count) FROM archive LEFT JOIN numbered ON NOT shape ? 'update' GROUP BY 1`;
-    const [sealed] = await tx.all([seal, USUAL_LOCK_TIMEOUT]);
+    const [sealed] = await tx.all([sealStatement(this.archiveId), USUAL_LOCK_TIMEOUT]);
     if (!sealed?.rowCount) {
       const problem = "Its archive has been restored or dropped, so it may delete no more.";
       throw new DrainError("refused", "archive_closed", `${problem} Make a new request if the rows should go.`);
     }
     const unarchived = this.#unarchived(counts, sealed.rows);
-    if (Object.keys(unarchived).length === 0) return;
+    if (Object.keys(unarchived).length + emptied.length === 0) return;
     await tx.rows(sql`
-      UPDATE pgdrain.archives SET unarchived_by_table = pgdrain.add_tallies(unarchived_by_table, ${JSON.stringify(unarchived)}::jsonb)
-      WHERE id = ${archiveId}`);
+      UPDATE pgdrain.archives SET unarchived_by_table = pgdrain.add_tallies(unarchived_by_table, ${JSON.stringify(unarchived)}::jsonb),
+        emptied_tables = ARRAY(SELECT DISTINCT unnest(emptied_tables || ${emptied}::text[]) ORDER BY 1)
+      WHERE id = ${this.archiveId}`);
+  }
+
+  #write(tx: Connection, copies: readonly Copy[]): void {
+    if (copies.length === 0) return;
+    if (!this.#runsCode && this.#graph.runsCode(withPartitionedParents(copies.map(({ physical }) => physical)))) {
+      this.#runsCode = true;
+      tx.queue(WATCH_TABLES);
+    }
+    // With no schema in the path, a regclass is written with its own.
+    const end = useExactText(tx, { search_path: "pg_catalog" });
+    for (const copy of copies) {
+      const ids: string[] = [];
+      this.#copies.set(copy, ids);
+      tx.queue(sql`${insertRecords(this.archiveId, copy)} RETURNING id`, ({ rows }) => ids.push(...rows.flat()));
+    }
+    end();
   }
 
   /** `copies` has, by table, the deleted rows that the archive has from this batch. */
   #unarchived({ deletedByTable, updatedByTable }: Counts, copies: string[][]): Record<string, number> {
-    const copied = copies.map(([label, rows]) => (label ? { [label]: -Number(rows) } : {}));
-    const deleted = Object.entries(addTallies(deletedByTable, ...copied));
+    const copied = Object.fromEntries(copies.flatMap(([label, rows]) => (label ? [[label, -Number(rows)]] : [])));
+    const deleted = Object.entries(addTallies(deletedByTable, copied));
     const updated = Object.entries(updatedByTable)
       .map(([label, rows]): [string, number] => [label, rows - (this.#mostUpdates[label] ?? 0)])
       .filter(([, rows]) => rows > 0);
-    const hasCode = this.#graph.runsCode(withPartitionedParents(this.#copies.map(({ physical }) => physical)));
-    const [wrong] = [...deleted, ...updated].find(([, rows]) => rows < 0 || (rows > 0 && !hasCode)) ?? [];
+    const [wrong] = [...deleted, ...updated].find(([, rows]) => rows < 0 || (rows > 0 && !this.#runsCode)) ?? [];
     if (wrong === undefined)
       return addTallies(Object.fromEntries(deleted.filter(([, rows]) => rows > 0)), Object.fromEntries(updated));
     throw new Rollback("bypassed", { finding: finding("archive_bypassed", { table: wrong }) });
@@ -159,7 +161,7 @@ export class Capture {
   }
 
   /** A row that stays is copied once, however many of its foreign keys are set. */
-  async #planUpdates(tx: Connection, walk: Walk): Promise<void> {
+  async #updatesOf(tx: Connection, walk: Walk): Promise<Copy[]> {
     const staying = new Map<string, { table: Table; ctid: string; foreignKeys: Set<ForeignKey> }>();
     for (const [{ foreignKey, rows, sets, count }] of walk.updates) {
       this.#mostUpdates = addTallies(this.#mostUpdates, { [rows.source.table.label]: count });
@@ -173,24 +175,15 @@ export class Capture {
     const alike = Map.groupBy(staying.values(), ({ table, foreignKeys }) =>
       [table.oid, ...[...foreignKeys].map(({ id }) => id)].join(),
     );
+    const copies: Copy[] = [];
     for (const rows of alike.values()) {
       const { table, foreignKeys } = rows[0] as (typeof rows)[number];
-      const newValues = await valuesSetBy(tx, [...foreignKeys]);
-      const set = table.columns.filter(({ name }) => newValues.has(name));
-      const key = keyBesides(table, set);
-      const references = [...foreignKeys].map(({ setColumns }) => namesOf(setColumns));
-      const copy = copyOf(
-        table,
-        rows.map(({ ctid }) => ctid),
-        [...(key ?? [CTID, ...columnsBesides(table, set)]), ...set],
-        { set: namesOf(set), references, hasKey: key !== undefined },
-      );
-      const parents = [...foreignKeys].flatMap(({ parent }) => parent.physicalTables);
-      this.#copies.push({
-        ...copy,
-        isDoubtful: !key && parents.some((physical) => this.#canStay(physical)),
-        values: [...copy.values, ...set.map(({ name }) => newValues.get(name) as string)],
-      });
+      const groups: SetColumns[] = [];
+      for (const foreignKey of foreignKeys) groups.push(await setBy(tx, foreignKey));
+      const canStay = [...foreignKeys].some(({ parent }) => parent.physicalTables.some((each) => this.#canStay(each)));
+      const ctids = rows.map(({ ctid }) => ctid);
+      copies.push(copyToUpdate(table, ctids, groups, canStay));
     }
+    return copies;
   }
 }

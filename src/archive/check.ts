@@ -1,0 +1,133 @@
+import { namedTables } from "../catalog/settings.ts";
+import type { ForeignKey } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
+import { isRejection, sqlState } from "../db/errors.ts";
+import { outwaitLocks } from "../db/locks.ts";
+import { raw, sql } from "../db/sql.ts";
+import type { Engine } from "../drain/engine.ts";
+import { errorsAmong, type Finding, refusal } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
+import { resolveExpiries } from "../retention/policy.ts";
+import { useExactText } from "../rows/shape.ts";
+import type { ArchivedRows } from "./archived-rows.ts";
+import { type Archive, lockArchives, nameOf, type Owner, requireWhole, WHOLE_READ_LIMITS } from "./archives.ts";
+import { readConstraints, turnsOf } from "./constraints.ts";
+import { columnFindings, type Placement, placementOf, type Using } from "./conversions.ts";
+import { decideFates } from "./fates.ts";
+import { hooksThatRan } from "./hooks.ts";
+import { resetMarks } from "./marks.ts";
+import { tableFindings, triggerFindings, writeFindings } from "./obstacles.ts";
+import { readParts } from "./parts.ts";
+import { readTargets } from "./target.ts";
+import { threats } from "./threats.ts";
+
+export interface RestoreChoices {
+  readonly using?: Using;
+  /** Leave rows whose parent has gone in the archive, and restore the rest. */
+  readonly skipMissing?: boolean;
+}
+
+/** A restore that has passed its check. */
+export interface RestorePlan {
+  readonly archives: readonly Archive[];
+  /** By archive id: how many batches had been written to it. */
+  readonly batches: ReadonlyMap<string, string>;
+  readonly all: readonly ArchivedRows[];
+  readonly placement: Placement;
+  /** By a table's oid. */
+  readonly turns: ReadonlyMap<string, number>;
+  /** Warnings. */
+  readonly findings: readonly Finding[];
+}
+
+const distinct = (findings: readonly Finding[]): Finding[] => [
+  ...new Map(findings.map((each) => [each.problem, each])).values(),
+];
+
+export function refuseOnErrors(archives: readonly Owner[], findings: readonly Finding[]): void {
+  if (errorsAmong(findings).length > 0) throw refusal(`restore ${nameOf(archives)}`, distinct(findings));
+}
+
+/** The links, and the foreign keys that `detach` names. A sweep of orphans took rows that had no parent even then. */
+async function configuredReferences(engine: Engine, archives: readonly Archive[]): Promise<ForeignKey[]> {
+  const { config } = engine;
+  const [table] = namedTables(config);
+  if (!table || config.links.length + config.detach.length === 0) return [];
+  const swept = new Set<string>();
+  for (const { policy } of archives)
+    if (policy !== null && config.retention[policy]?.orphans.length)
+      for (const { expiry } of await resolveExpiries(engine, policy)) if (expiry.link) swept.add(expiry.link.label);
+  const { allForeignKeys } = await engine.freshSchema({ table });
+  return allForeignKeys.filter(({ origin, label }) => origin !== "server" && !swept.has(label));
+}
+
+/** The server's message for a value that no longer fits names no table. */
+async function misfits(tx: Connection, all: readonly ArchivedRows[]): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const rows of all) {
+    const values = rows.target.columns.filter(({ name }) => rows.has(name)).map((column) => rows.value(column));
+    const read = sql`SELECT count(ROW(${raw(values.join())})) FROM ${rows.returning}`;
+    const state = sqlState(await tx.rehearse(() => tx.rows(read)));
+    if (state) findings.push(finding("type_changed", { table: rows.shape.label, state }));
+  }
+  return findings;
+}
+
+/**
+ * Throws a refusal for what reading can find against a restore of this work. It changes none of the application's rows,
+ * and notes in the archives what is to become of each of theirs.
+ */
+export async function checkRestore(
+  engine: Engine,
+  owners: readonly Owner[],
+  { using = {}, skipMissing = false }: RestoreChoices = {},
+): Promise<RestorePlan> {
+  const archives = await requireWhole(engine.db, owners);
+  const configured = await configuredReferences(engine, archives);
+  const findings: Finding[] = [];
+  // Each step relies on those before it.
+  const note = (found: readonly Finding[]): void => {
+    findings.push(...found);
+    refuseOnErrors(archives, findings);
+  };
+
+  const check = async (tx: Connection): Promise<Omit<RestorePlan, "findings">> => {
+    findings.length = 0;
+    tx.begin("READ COMMITTED", WHOLE_READ_LIMITS);
+    tx.set("enable_seqscan", "on");
+    useExactText(tx);
+    const locked = await lockArchives(tx, archives);
+    for (const { id, status } of locked) tx.queue(resetMarks(id, status !== "kept"));
+    const parts = await readParts(tx, sql`archive_id = ANY (${locked.map(({ id }) => id)}::int8[])`);
+    const targets = await readTargets(tx, parts);
+    note(parts.flatMap((part) => tableFindings(part, targets)));
+    const placement = await placementOf(tx, parts, targets, using);
+    const all = parts.map((part) => placement({ ...part, hasMarks: true }));
+    note([...all.flatMap(columnFindings), ...all.flatMap(writeFindings)]);
+
+    const tables = [...new Set(all.map(({ target }) => target))];
+    const constraints = await readConstraints(tx, tables, configured);
+    tx.queue(raw("SAVEPOINT pgdrain_fates"));
+    const fates = await decideFates(tx, { archives, all, constraints, skipMissing }).catch(async (error) => {
+      if (!isRejection(error)) throw error;
+      tx.queue(raw("ROLLBACK TO pgdrain_fates"));
+      note(await misfits(tx, all));
+      throw error;
+    });
+    note([...fates, ...(await triggerFindings(tx, engine.config, all)), ...(await hooksThatRan(tx, archives))]);
+    await tx.commit();
+    const batches = new Map(locked.map(({ id, batches }) => [id, batches]));
+    return { archives, batches, all, placement, turns: turnsOf(tables, constraints) };
+  };
+  const plan = await outwaitLocks(() => engine.db.withConnection(check));
+  note([...(await threats(engine, archives, plan.all)), ...archives.flatMap(gapsOf)]);
+  return { ...plan, findings: distinct(findings) };
+}
+
+/** The rows that the work took, and that no archive has. */
+export function gapsOf({ kind, lacks, emptiedTables }: Archive): Finding[] {
+  return [
+    ...lacks.map((id) => finding("archive_lacks", { earlier: `${kind} ${id}` })),
+    ...(emptiedTables.length > 0 ? [finding("archive_lacks", { emptiedTables })] : []),
+  ];
+}

@@ -1,0 +1,80 @@
+import type { Connection } from "../db/connection.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { quoted } from "../rows/shape.ts";
+import type { ArchivedRows } from "./archived-rows.ts";
+import { addMarks } from "./marks.ts";
+import { mentions, type Target, type UniqueIndex } from "./target.ts";
+
+// An application can insert a row again after a batch has deleted it, and a later batch then archives its key a second
+// time. The row as it was first archived wins.
+
+/** The deleted rows of one table that are from several batches, and a unique index in which two of them could meet. */
+export interface Meeting {
+  readonly index: UniqueIndex;
+  readonly all: readonly ArchivedRows[];
+}
+
+/** The index that tells a table's rows apart. */
+export const keyIndexOf = ({ uniqueIndexes }: Target): UniqueIndex | undefined => uniqueIndexes.find(({ key }) => key);
+
+const textOf = ({ expressions, predicate }: UniqueIndex): string => [...expressions, predicate].join(" ");
+
+/** Whether an update of these rows has changed their place in the index. */
+export function movesIn(rows: ArchivedRows, index: UniqueIndex): boolean {
+  return rows.target.columns.some((column) => rows.sets(column.name) && mentions(textOf(index), column));
+}
+
+export function meetingsOf(every: readonly ArchivedRows[]): Meeting[] {
+  return [...Map.groupBy(every, ({ target }) => target)].flatMap(([target, own]) => {
+    const all = own.filter(({ shape }) => !shape.update);
+    if (all.reduce((sum, { part }) => sum + part.batches, 0) < 2) return [];
+    const isKnown = (index: UniqueIndex): boolean =>
+      target.columns.every(
+        (column) =>
+          column.isGenerated || all.every((rows) => rows.has(column.name)) || !mentions(textOf(index), column),
+      );
+    // One of two such rows may get other values back before the other returns.
+    const indexes = target.uniqueIndexes.filter((index) => isKnown(index) && !own.some((rows) => movesIn(rows, index)));
+    return indexes.map((index) => ({ index, all }));
+  });
+}
+
+/** A query for the rows in the index, with `pgdrain_key` for their table's key and `pgdrain_0` and so on for its values. */
+function entriesOf({ index, all }: Meeting): Sql {
+  const { expressions, predicate, hasDistinctNulls } = index;
+  const key = keyIndexOf((all[0] as ArchivedRows).target)?.key;
+  const identity = key ? `ROW(${key.map(quoted)})` : "pgdrain_row";
+  const outputs = [`${identity} AS pgdrain_key`, ...expressions.map((each, i) => `${each} AS pgdrain_${i}`)].join(", ");
+  const where = `(${predicate})${hasDistinctNulls ? ` AND num_nulls(${expressions}) = 0` : ""}`;
+  const each = (rows: ArchivedRows): Sql =>
+    sql`SELECT pgdrain_row, pgdrain_time, ${raw(outputs)} FROM ${rows.asTable(outputs + where)} WHERE ${raw(where)}`;
+  return join(all.map(each), " UNION ALL ");
+}
+
+const valuesOf = ({ index }: Meeting): Sql => raw(index.expressions.map((_, i) => `pgdrain_${i}`).join());
+
+/** Those in which rows of two batches do meet, in one round trip. Rows of one batch are for the rehearsal to judge. */
+export async function withDuplicates(tx: Connection, meetings: readonly Meeting[]): Promise<Meeting[]> {
+  const exists = (meeting: Meeting): Sql => sql`
+    SELECT FROM (${entriesOf(meeting)}) entries GROUP BY ${valuesOf(meeting)} HAVING min(pgdrain_time) < max(pgdrain_time) LIMIT 1`;
+  const results = await tx.all(meetings.map(exists));
+  return meetings.filter((_, i) => results[i]?.rowCount);
+}
+
+/** Leaves out the later rows that are not versions of the first. */
+export function markLaterRows(meeting: Meeting): Sql {
+  const later = sql`
+    SELECT pgdrain_row FROM (
+      SELECT pgdrain_row, pgdrain_time > first_value(pgdrain_time) OVER same AND pgdrain_key <> first_value(pgdrain_key) OVER same AS is_later
+      FROM (${entriesOf(meeting)}) entries WINDOW same AS (PARTITION BY ${valuesOf(meeting)} ORDER BY pgdrain_time)) ranked WHERE is_later`;
+  return addMarks(later, ["duplicate"]);
+}
+
+/** For the table's key. The last version comes back first, for the rows that point at it, and each earlier one replaces it. */
+export function markEarlierVersions(meeting: Meeting): Sql {
+  const earlier = sql`
+    SELECT pgdrain_row FROM (
+      SELECT pgdrain_row, pgdrain_time < max(pgdrain_time) OVER (PARTITION BY ${valuesOf(meeting)}) AS is_earlier
+      FROM (${entriesOf(meeting)}) entries) ranked WHERE is_earlier`;
+  return addMarks(earlier, ["replaces"]);
+}
