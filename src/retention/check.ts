@@ -15,6 +15,7 @@ import { indexFindings } from "./index-advice.ts";
 import { validateNewest } from "./newest.ts";
 import { partitionFindings, suggestDropping } from "./partitions/find.ts";
 import { expiryRequest, expiryRequests, findPolicy, isExpired, resolveExpiries } from "./policy.ts";
+import { misdirectedFindings } from "./reference-target.ts";
 import type { Run } from "./types.ts";
 import { unitFindings } from "./unit.ts";
 
@@ -41,6 +42,7 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
       await validateExpiresAt(tx, expiry);
       await validateNewest(tx, source, expiry.newest, setting);
       if (!canReadRows(fromCatalog)) return;
+      if (link) findings.push(...(await misdirectedFindings(tx, schema, link, setting)));
       const read = await tx.rehearse(() => otherRowsRead(tx, source, isExpired(expiry, new Date().toISOString())));
       if (read instanceof Error)
         return void findings.push(finding("missing_grant", { setting, cause: messageOf(read) }));

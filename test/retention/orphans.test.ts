@@ -51,9 +51,9 @@ test.for<[name: string, schema: string, sql: string, orphans: Policy["orphans"]]
   [
     "a sweep does not take the orphans that it makes itself",
     `${steps()} UPDATE steps SET job_id = CASE WHEN id % 2 = 0 THEN 999 ELSE id - 1 END WHERE id > 0;
-     UPDATE steps SET job_id = 1 WHERE id = 0`,
-    `${DELETE_EXPIRED} AND ended IS NOT NULL; DELETE FROM steps WHERE job_id = 999`,
-    [{ ...entry, to: "steps.id" }],
+     UPDATE steps SET job_id = 1 WHERE id = 0; ALTER TABLE steps RENAME job_id TO follows`,
+    `${DELETE_EXPIRED} AND ended IS NOT NULL; DELETE FROM steps WHERE follows = 999`,
+    [{ ...entry, from: "steps.follows", to: "steps.id" }],
   ],
   [
     "orphans of orphans",
