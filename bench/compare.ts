@@ -29,12 +29,12 @@ export async function compare(databases: Databases, scenario: Scenario, options:
   let startState: Contents | undefined;
 
   async function checked(method: MethodName, run: Measurement): Promise<Measurement> {
-    const { endState } = results[0].runs[0] ?? run;
+    const { endState, counted } = results[0].runs[0] ?? run;
     try {
       if (METHODS[method].countsIn) {
         startState ??= await databases.contentsOf(scenario.dataset);
         deepStrictEqual(run.endState, startState);
-        deepStrictEqual(withoutZeros(run.counted ?? {}), rowsLost(startState, endState));
+        deepStrictEqual(withoutZeros(run.counted ?? {}), counted ?? rowsLost(startState, endState));
       } else if (run.isFinished) deepStrictEqual(run.endState, endState);
     } catch (cause) {
       throw new Error(`In scenario ${scenario.name}, method ${method} disagrees with the plain SQL.`, { cause });

@@ -1,6 +1,7 @@
 import type { Pool } from "pg";
 import { BULK_METHODS } from "./bulk.ts";
 import { type Dataset, RETENTION_DAYS } from "./datasets.ts";
+import { EXPORT_METHODS } from "./export.ts";
 import {
   batchedCascade,
   blockLoop,
@@ -63,6 +64,7 @@ const METHOD_LIST = {
   "dry-run": { title: "pg-drain, dry run", prepare: retention("--dry-run"), countsIn: "deletedByTable" },
   ...POLICY_METHODS,
   ...BULK_METHODS,
+  ...EXPORT_METHODS,
 } satisfies Record<string, Method>;
 
 export type MethodName = keyof typeof METHOD_LIST;

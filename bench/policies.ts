@@ -89,10 +89,6 @@ function kinds(rows: number, share: number): Record<string, Kind> {
       partitionBy: "RANGE (at)",
       // A run reports how many rows went.
       plain: dropped.map((name) => `SELECT count(*) FROM ${name}; DROP TABLE ${name}`).join(";"),
-      bare: dropped.flatMap((name) => [
-        `ALTER TABLE events DETACH PARTITION ${name} CONCURRENTLY`,
-        `BEGIN; SELECT count(*) FROM ${name}; DROP TABLE ${name}; COMMIT`,
-      ]),
     },
   };
 }

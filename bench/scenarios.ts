@@ -12,6 +12,7 @@ import {
   workflows,
   zipf,
 } from "./datasets.ts";
+import { exportScenarios } from "./export.ts";
 import { keepNewest } from "./keep-newest.ts";
 import { largeSchema } from "./large-schema.ts";
 import type { MethodName } from "./methods.ts";
@@ -81,6 +82,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
       bulkScenario(50 * K),
       retention,
       keepNewest(200 * K),
+      ...exportScenarios(M).usual,
     ],
     extra: [
       versus("direct-loops", "2M direct children, beside loops", direct.dataset, "block-loop", "limit-loop", "move"),
@@ -99,6 +101,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
         isColdCache: true,
       },
       ...policyScenarios(M),
+      ...exportScenarios(M).extra,
     ],
   };
 }

@@ -42,5 +42,6 @@ export async function drain(
   const engine = engineForSlice(db, parseConfig(config, "drain()'s options"), state !== undefined);
   return engine.db.reserve(() => drainInForeground(engine, parent, slice));
 }
+export { type ExportOptions, type ExportResult, exportRows } from "./library/export.ts";
 export { type PlanResult, plan } from "./library/plan.ts";
 export { type VerifyOptions, type VerifyResult, verify } from "./library/verify.ts";

@@ -3,6 +3,7 @@ import "./drain/commands.ts";
 import "./retention/commands.ts";
 import "./queue/commands.ts";
 import "./archive/commands.ts";
+import "./export/commands.ts";
 import "./setup/commands.ts";
 import "./rules/commands.ts";
 

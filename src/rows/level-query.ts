@@ -22,6 +22,8 @@ export interface Manner {
   readonly limit: number;
   /** It gives the rows, and not only their number. */
   readonly lists: boolean;
+  /** Nobody will need the keys of the rows that it lists. */
+  readonly omitsKeys?: boolean;
   readonly action?: LockMode | "DELETE";
   /** The archive to which a DELETE copies its rows. */
   readonly archiveId?: string;
@@ -111,7 +113,8 @@ export function levelQuery(graph: Graph, step: Step, manner: Manner): LevelQuery
   const foreignKeysTo = new Set(
     goes(step) || manner.repeats ? tables.flatMap((physical) => graph.foreignKeysTo(physical)) : [],
   );
-  const identity = goes(step) && !isDelete ? tables.flatMap(identityOf).filter((column) => column !== CTID) : [];
+  const identity =
+    goes(step) && !isDelete && !manner.omitsKeys ? tables.flatMap(identityOf).filter((column) => column !== CTID) : [];
   const columns = manner.lists ? unique([...identity, ...[...foreignKeysTo].flatMap(targets)]) : [];
   const hooked = manner.action && goes(step) ? tables.flatMap((physical) => graph.hooksOn(physical)) : [];
   const sizes = unique(hooked.flatMap((hook) => hook.columns)).map(

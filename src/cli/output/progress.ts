@@ -10,7 +10,7 @@ import { Meter, type Metered } from "../../observe/meter.ts";
 import { counted, findingsText, forecastText, printable } from "./format.ts";
 
 interface Watcher extends Pick<Observer, "onWait" | "onNotice"> {
-  afterCommit(batch: Done & { readonly table?: string }, seconds: number): void;
+  afterCommit(batch: Done & { readonly table?: string }, seconds?: number): void;
 }
 
 export interface ProgressReport extends Watcher, Pick<Observer, "onRecord"> {
@@ -64,10 +64,15 @@ export function warn(logger: Logger, findings: readonly Finding[]): void {
   notices.end();
 }
 
-/** A bar on a terminal, and log lines elsewhere. */
-export function reportProgress(logger: Logger, engine: Engine, subject: Metered): ProgressReport {
+/** A bar on a terminal, and log lines elsewhere, which say `event`. */
+export function reportProgress(
+  logger: Logger,
+  engine: Engine,
+  subject: Metered,
+  event = "batch committed",
+): ProgressReport {
   const meter = new Meter(engine, subject);
-  const display = process.stderr.isTTY ? progressBar(meter) : progressLog(logger, meter);
+  const display = process.stderr.isTTY ? progressBar(meter) : progressLog(logger, meter, event);
   const notices = new Notices(display.onNotice);
   return {
     onNotice: (finding) => notices.add(finding),
@@ -119,13 +124,13 @@ function progressBar(meter: Meter): Display {
   };
 }
 
-function progressLog(logger: Logger, meter: Meter): Display {
+function progressLog(logger: Logger, meter: Meter, event: string): Display {
   let loggedAt = performance.now();
   return {
     afterCommit(batch, seconds): void {
       const isDue = performance.now() - loggedAt > LOG_EVERY_MS;
       if (isDue) loggedAt = performance.now();
-      logger[isDue ? "info" : "debug"]({ batchTable: batch.table, ...meter.forecast, seconds }, "batch committed");
+      logger[isDue ? "info" : "debug"]({ batchTable: batch.table, ...meter.forecast, seconds }, event);
     },
     onWait: (wait) => logWait(logger, wait),
     onNotice: (finding) => logFinding(logger, finding),

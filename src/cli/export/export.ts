@@ -1,0 +1,53 @@
+import { NO_COUNTS, rowsChanged, total } from "../../drain/counts.ts";
+import type { Workload } from "../../drain/forecast/estimate.ts";
+import { drainWorkload } from "../../drain/forecast/workloads.ts";
+import { exportParent } from "../../export/export.ts";
+import { installation } from "../../foreground/open.ts";
+import { describeRow } from "../../rows/row.ts";
+import { parseKey } from "../drain/keys.ts";
+import { counted, largestFirst, printable, sections } from "../output/format.ts";
+import { reportProgress } from "../output/progress.ts";
+import type { Session } from "../session.ts";
+
+const MOST_TABLES_SHOWN = 15;
+
+export async function exportToFolder(
+  session: Session,
+  table: string,
+  words: string[],
+  { to }: { to: string },
+): Promise<void> {
+  const engine = await session.engine();
+  if ((await installation(engine)) !== "absent")
+    session.requireConfigChoice(
+      "This database uses pg-drain, and without its configuration no link or omit would apply.",
+    );
+  const schema = await engine.schema({ table: [table] });
+  const key = parseKey(schema.graph.root.table, words);
+
+  // The rows that have been written are still there to count.
+  const workload: Workload = async (counter, done) => ({
+    rows: total(await drainWorkload(schema, key)(counter, done)) - rowsChanged(done),
+  });
+  const progress = reportProgress(session.logger.child({ table }), engine, { table, workload }, "rows written");
+  const result = await exportParent(
+    engine,
+    { table, key },
+    {
+      to,
+      signal: session.interruption(),
+      onProgress: (written) =>
+        progress.afterCommit({ ...NO_COUNTS, table: written.table, updatedByTable: { rows: written.rows } }),
+    },
+  ).finally(progress.end);
+
+  const name = describeRow(schema.graph.root.table, key);
+  session.print(
+    { status: "exported", folder: to, ...result },
+    sections(
+      printable(`Exported ${counted(total(result.rowsByTable), "row")} of ${name} to ${to}.`),
+      largestFirst({ Rows: result.rowsByTable }, MOST_TABLES_SHOWN),
+      result.omitted.length > 0 && printable(`Left out: ${result.omitted.join(", ")}.`),
+    ),
+  );
+}
