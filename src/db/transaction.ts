@@ -46,9 +46,6 @@ export function beginStatements(mode: TransactionMode, limits: Limits): Sql[] {
     enable_seqscan: "off",
     enable_tidscan: "on",
     jit: "off",
-    // Keys travel as text, and only these forms read back exactly.
-    datestyle: "ISO",
-    extra_float_digits: 1,
     // Otherwise a NULL in a list of keys is read as the key 'NULL'.
     array_nulls: "on",
     // A rehearsal expects errors.
