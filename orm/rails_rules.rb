@@ -126,18 +126,15 @@ class PgDrainRules
     where ? ["(#{where.gsub("#{model.quoted_table_name}.", "#{bare(model.table_name)}.")})"] : []
   end
 
+  # A polymorphic column may hold a key as text.
   def owned_by(owners, reference)
+    texts = @connection.columns(reference.table).select { |column| %i[string text].include?(column.type) }.map(&:name)
+    tests = reference.keys.zip(reference.columns).map do |key, own|
+      "pgdrain_parent.#{name(key)}#{'::text' if texts.include?(own)} = #{bare(reference.table)}.#{name(own)}"
+    end
     types = owners.map { |model| @connection.quote(model.sti_name) }.sort.join(", ")
-    "EXISTS (SELECT FROM #{name(reference.parent)} pgdrain_other WHERE #{match(reference, 'pgdrain_other', bare(reference.table))} " \
-      "AND pgdrain_other.#{name(owners.first.inheritance_column)} IN (#{types}))"
-  end
-
-  # SQL for: the row called `child` points at the one called `parent`. A polymorphic column may hold a key as text.
-  def match(reference, parent, child)
-    reference.keys.zip(reference.columns).map do |key, own|
-      cast = "::text" if %i[string text].include?(@connection.columns(reference.table).find { |column| column.name == own }.type)
-      "#{parent}.#{name(key)}#{cast} = #{child}.#{name(own)}"
-    end.join(" AND ")
+    tests << "pgdrain_parent.#{name(owners.first.inheritance_column)} IN (#{types})"
+    "EXISTS (SELECT FROM #{name(reference.parent)} pgdrain_parent WHERE #{tests.join(' AND ')})"
   end
 
   # A column has one action, also where its rows point at several tables or are picked by several scopes.
@@ -146,7 +143,7 @@ class PgDrainRules
     same, others = references.partition { |reference| reference.action == action }
     same.each { |reference| add_rule(reference, same) }
     others.each do |reference|
-      next hold_parents(reference) if reference.action == :restrict
+      next hold_rows(reference) if reference.action == :restrict
 
       note(reference.label, "nullifies a column that has another rule too. Its rows stay as they are")
     end
@@ -173,10 +170,12 @@ class PgDrainRules
     @rules["detach"] << from
   end
 
-  def hold_parents(reference)
-    rows = "SELECT * FROM #{name(reference.table)} WHERE #{['true', *reference.conditions].join(' AND ')}"
-    where = "EXISTS (SELECT FROM (#{rows}) pgdrain_child WHERE #{match(reference, bare(reference.parent), 'pgdrain_child')})"
-    @rules["protect"] << { table: name(reference.parent), where: where }
+  # The cascade reaches these rows, and they may not go.
+  def hold_rows(reference)
+    where = reference.conditions.grep_v(/pgdrain_parent/).join(" AND ")
+    from = members(reference.table, reference.columns)
+    add_rule(reference.dup.tap { |cascade| cascade.action = :delete }, [])
+    @rules["protect"] << (where.empty? ? from : { table: name(reference.table), where: where })
   end
 
   def foreign_key?(reference)
