@@ -69,7 +69,7 @@ export class KeyRange {
     this.#listed = listed;
     this.#positions = positions;
     this.#keys = keys;
-    this.onlyTable = keys.filenode ? undefined : keys.physical;
+    this.onlyTable = keys.physical;
   }
 
   /** Finds the rows of its keys, and closes the keys that have none. */
