@@ -99,7 +99,7 @@ export const SCHEMA_FINDINGS = {
     "Do it in a hook if it matters.",
     ({ file, line }: { file: string; line: string }) => ({ problem: `${file} lists as untranslated: ${line}` }),
   ),
-  not_searched: warning(
+  not_verified: warning(
     "Places that verify could not search",
     "Search them yourself, or use a role that may. If they hold nothing of the row, list them in ignore.",
     ({ place, cause }: { place: string; cause: string }) => ({ problem: `${place} could not be verified: ${cause}.` }),

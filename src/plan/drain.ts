@@ -16,7 +16,7 @@ export interface PlanEdge {
   readonly key: string;
   readonly child: string;
   readonly parent: string;
-  /** The foreign key's own action, or `follow`, `detach` or `link` where the configuration decides. */
+  /** The foreign key's own action, or `follow`, `detach`, `protect` or `link` where the configuration decides. */
   readonly action: string;
   readonly deletesRows: boolean;
   /** With a key: the rows that it reaches. A row that several keys delete counts under the first to reach it. */

@@ -14,7 +14,7 @@ export function keyQueries(graph: Graph, rowsByTable: Record<string, number>): K
   const tables = [...new Map([...graph.doomed].map((physical) => [physical.label, physical])).values()];
   const sum = (some: Table[]): number =>
     some.reduce((queries, physical) => {
-      const foreignKeys = graph.foreignKeysTo(physical).filter(({ origin }) => origin !== "link");
+      const foreignKeys = graph.foreignKeysTo(physical).filter(({ origin, isLink }) => !isLink && origin !== "hold");
       return queries + (rowsByTable[physical.label] ?? 0) * foreignKeys.length;
     }, 0);
   const fast = tables.filter((physical) => whyOrigin(physical).length === 0 && !graph.reachesTrigger(physical));

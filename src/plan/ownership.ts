@@ -34,7 +34,7 @@ const isNullable = ({ pairs }: ForeignKey): boolean => pairs.some(({ child }) =>
 
 /** Its rows cannot be without their parent. */
 const isRequired = (key: ForeignKey): boolean =>
-  (key.action === "CASCADE" && key.origin !== "link") || (!isNullable(key) && key.setColumns.length === 0);
+  (key.action === "CASCADE" && !key.isLink) || (!isNullable(key) && key.setColumns.length === 0);
 
 const keysFrom = (graph: Graph, source: Source): ForeignKey[] =>
   source.physicalTables.flatMap((each) => graph.foreignKeysFrom(each));
@@ -59,7 +59,7 @@ export function doubtAbout(trial: Trial, key: ForeignKey, effect: Effect | undef
   const { graph } = trial;
   if (effect?.otherParent) return `some belong to ${effect.otherParent} too`;
   const dependents = [...keysBelow(trial, key), ...(isNullable(key) ? keysTo(graph, key.child) : [])];
-  if (dependents.some(({ child, origin }) => (origin as string) !== "hold" && overlaps(child, graph.root)))
+  if (dependents.some(({ child, origin }) => origin !== "hold" && overlaps(child, graph.root)))
     return `rows of ${graph.root.table.label} can depend on them`;
   const isDirect = ({ parent }: ForeignKey): boolean => overlaps(parent, graph.root);
   const rivals = keysFrom(graph, key.child).filter(

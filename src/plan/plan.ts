@@ -65,6 +65,7 @@ export async function makePlan(
   const sizes = hasRows ? undefined : await db.readAtLength((tx) => tableSizes(tx, [...schema.graph.doomed]));
   return {
     ...plan,
+    edges: plan.edges.filter(({ action }) => action !== "hold"),
     tableSizes: sizes && addTallies(...[...sizes].map(([{ label }, rows]) => ({ [label]: rows }))),
     triggers,
     suggestedConfig: withEntries(settings, suggestions),

@@ -6,7 +6,6 @@ import type { Link } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { keyEntry } from "../preflight/follow.ts";
-import { isLink } from "./search/inventory.ts";
 import { type Lookalike, type LooseColumn, type Search, searchReferences, topOf } from "./search/search.ts";
 
 /** NO ACTION is what a key gets when nobody has said what should happen. */
@@ -28,7 +27,7 @@ export function undecidedColumns(
   { names, lookalikes, polymorphic }: Search,
   otherLinks: readonly ForeignKey[] = [],
 ): { lookalikes: Lookalike[]; unclear: LooseColumn[] } {
-  const links = [...schema.allForeignKeys.filter(isLink), ...otherLinks];
+  const links = [...schema.allForeignKeys.filter(({ isLink }) => isLink), ...otherLinks];
   const isOpen = ({ relation, column, certainty }: LooseColumn): boolean =>
     certainty !== "remote" && !isIgnored(schema.ignored, { oid: relation.oid, columns: [column.name] });
   const isLinked = (found: Lookalike): boolean =>

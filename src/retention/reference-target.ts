@@ -4,7 +4,7 @@ import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, raw, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { isLink, readKeyedColumns } from "../plan/search/inventory.ts";
+import { readKeyedColumns } from "../plan/search/inventory.ts";
 import { idColumn, type Meaning } from "../plan/search/names.ts";
 import { searchReferences, topOf } from "../plan/search/search.ts";
 
@@ -17,7 +17,7 @@ export async function misdirectedFindings(
   link: ForeignKey,
   setting: string,
 ): Promise<Finding[]> {
-  const isTold = schema.allForeignKeys.some((other) => isLink(other) && other.id === link.id);
+  const isTold = schema.allForeignKeys.some((other) => other.isLink && other.id === link.id);
   const sign = isTold ? undefined : await signOfOtherTable(tx, schema, link);
   return sign
     ? [finding("misdirected_reference", { setting, key: link.label, target: link.parent.table.label, sign })]

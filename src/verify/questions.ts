@@ -5,13 +5,14 @@ import { readTables } from "../catalog/read-tables.ts";
 import { isIgnored } from "../catalog/rules.ts";
 import { findColumn, isText, overlaps, ownRows, wholeTable } from "../catalog/tables.ts";
 import type { Column, ColumnPair, ForeignKey, Source, Table } from "../catalog/types.ts";
+import { type Config, isHeldRows } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import { isLink } from "../plan/search/inventory.ts";
 import { type Names, stemOf } from "../plan/search/names.ts";
 import { type Lookalike, lookalikeOf, searchReferences, topOf } from "../plan/search/search.ts";
 import { linkFor, linksOn, undecidedColumns } from "../plan/undecided.ts";
 import { hasValues } from "../rows/row.ts";
+import { anyOf } from "./tally.ts";
 
 /** Which rows of one table to look for, and what it means to find one. */
 export interface Question {
@@ -33,18 +34,18 @@ export const labelOf = ({ source, columns }: Question): string => `${source.tabl
 export async function questionsAbout(tx: Connection, schema: Schema, key: Key): Promise<Question[]> {
   const { root } = schema.graph;
   const isToRoot = ({ parent }: ForeignKey): boolean => overlaps(parent, root) || overlaps(ownRows(parent.table), root);
-  const declared = schema.allForeignKeys.filter((each) => isToRoot(each) && (each.origin as string) !== "hold");
+  const declared = schema.allForeignKeys.filter(isToRoot);
   const unproven = (
     await tx.rows(catalog`SELECT oid FROM pg_constraint WHERE contype = 'f' AND NOT convalidated`)
   ).flat();
   const byDeclared = declared.flatMap((foreignKey) => {
     // A foreign key binds no table that inherits from its own, and no other partition.
-    const family = isLink(foreignKey) ? foreignKey.child : wholeTable(topOf(foreignKey.child.table));
+    const family = foreignKey.isLink ? foreignKey.child : wholeTable(topOf(foreignKey.child.table));
     const isEnforced =
       foreignKey.triggerNames.size > 0 &&
       !unproven.includes(foreignKey.id) &&
       family.physicalTables.length === foreignKey.child.physicalTables.length;
-    const isKept = isLink(foreignKey) && (foreignKey.origin as string) === "protect";
+    const isKept = foreignKey.origin === "protect";
     return byReference({ ...foreignKey, child: family }, key, { isEnforced, isKept });
   });
   const own: Question = {
@@ -58,10 +59,24 @@ export async function questionsAbout(tx: Connection, schema: Schema, key: Key): 
   return [own, ...byDeclared, ...(await bySearch(tx, schema, key)).filter((question) => !isAsked(question))];
 }
 
+/** Rows under a hold are kept on purpose. The parent's own row, which comes first, is left all the same. */
+export function withHolds([own, ...others]: readonly Question[], { tableOf }: Schema, { protect }: Config): Question[] {
+  const split = (question: Question): Question[] => {
+    const holds = protect.filter(isHeldRows).filter(({ table }) => tableOf(table).oid === question.source.table.oid);
+    if (holds.length === 0 || question.answer !== "remains") return [question];
+    const isHeld = anyOf(holds.map(({ where }) => condition(where)));
+    return [
+      { ...question, where: sql`${question.where} AND ${isHeld} IS NOT TRUE` },
+      { ...question, answer: "kept" },
+    ];
+  };
+  return [own as Question, ...others.flatMap(split)];
+}
+
 async function bySearch(tx: Connection, schema: Schema, key: Key): Promise<Question[]> {
   const top = topOf(schema.graph.root.table);
   const search = await searchReferences(tx, schema);
-  const links = schema.allForeignKeys.filter(isLink);
+  const links = schema.allForeignKeys.filter(({ isLink }) => isLink);
   const named = search.lookalikes.filter(
     (found) => found.target === top && !found.type && linksOn(found, links).length === 0,
   );

@@ -18,7 +18,7 @@ export class Tally {
   }
 
   doubt(place: string, cause: string): void {
-    const found = finding("not_searched", { place, cause });
+    const found = finding("not_verified", { place, cause });
     if (!this.findings.some(({ problem }) => problem === found.problem)) this.findings.push(found);
   }
 

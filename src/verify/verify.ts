@@ -2,6 +2,7 @@ import { from } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
+import { sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { catalog, join, sql } from "../db/sql.ts";
 import { DEFAULT_LIMITS } from "../db/transaction.ts";
@@ -9,8 +10,10 @@ import type { Engine } from "../drain/engine.ts";
 import type { Observer } from "../drain/types.ts";
 import type { Finding } from "../errors.ts";
 import { checkKey } from "../rows/parent.ts";
+import { rateLedger } from "../store/live-rate.ts";
+import { storeOn } from "../store/store.ts";
 import { drainsOf, findInArchives, findInHookCalls, type Subject } from "./own-tables.ts";
-import { labelOf, type Question, questionsAbout } from "./questions.ts";
+import { labelOf, type Question, questionsAbout, withHolds } from "./questions.ts";
 import { anyOf, countOf, Tally } from "./tally.ts";
 import { patternFor, searchRecords, searchTables, type ValueSearch } from "./values.ts";
 
@@ -49,9 +52,12 @@ export interface VerifyRequest extends Pick<Observer, "onWait"> {
 const SCAN_LIMITS = { ...DEFAULT_LIMITS, statementMs: 3_600_000 };
 
 function scan<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
-  const withScans = (tx: Connection): Promise<Result> => {
+  const withScans = async (tx: Connection): Promise<Result> => {
     tx.set("enable_seqscan", "on");
-    return work(tx);
+    const result = await work(tx);
+    // A foreign table may report its failure only when the next statement closes its scan.
+    await tx.rows(sql`SELECT`);
+    return result;
   };
   return outwaitLocks(() => db.read(withScans, undefined, SCAN_LIMITS));
 }
@@ -76,12 +82,14 @@ export async function verifyRow(
   const { database = "", now = "", ownTables = [] } = place ?? {};
 
   const questions = await db.readAtLength((tx) => questionsAbout(tx, schema, key));
-  for (const own of Map.groupBy(questions, ({ source }) => source.table.oid).values()) {
+  const inTables = withHolds(questions, schema, engine.config);
+  for (const own of Map.groupBy(inTables, ({ source }) => source.table.oid).values()) {
     signal?.throwIfAborted();
     await askTable(db, own, tally);
   }
   const search = values.length > 0 ? { engine, pattern, tally, signal, onWait } : undefined;
-  if (search) await searchTables(search, schema.ignored, questions);
+  if (search && ownTables.includes("throttle")) heedSharedRate(engine);
+  if (search) await searchTables(search, schema.ignored, inTables);
   // Last, since a drain that runs meanwhile moves rows there.
   const { archives, drainId } = await askOwnTables(db, { table, key, questions }, ownTables, tally, search);
 
@@ -104,6 +112,13 @@ export async function verifyRow(
     findings,
     drainId,
   };
+}
+
+/** A standby, or a role that may only read, cannot take part in it and keeps the configured rate. */
+function heedSharedRate({ db, throttle }: Engine): void {
+  const ledger = rateLedger(storeOn(db.source));
+  const isClosed = (error: unknown): boolean => ["42501", "25006"].includes(sqlState(error) ?? "");
+  throttle.heed((rows, ms) => ledger(rows, ms).catch((error) => (isClosed(error) ? undefined : Promise.reject(error))));
 }
 
 /** The questions about one table. A row that answers two is one row. */

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { drain, verify as verifyRow } from "../../src/index.ts";
+import { drain } from "../../src/index.ts";
+import { verify as verifyRow } from "../../src/library/verify.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase } from "../support/database.ts";
 
@@ -73,7 +74,7 @@ test("verify finds a key in the archives of other work, in deleted rows and in o
       findings: [],
     });
 
-  await db.query("ALTER TABLE seats RENAME note TO remark");
+  await db.query("ALTER TABLE seats DROP note");
   expect(await verify("users 1")).toMatchObject({ archives: [{ id: "1" }], findings: [{ code: "not_verified" }] });
 });
 

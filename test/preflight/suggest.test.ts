@@ -66,6 +66,18 @@ test("RESTRICT is a rule: it and all behind it are choices, and with them one pl
   expect((await drainAll(db, withEntries({}, choices))).deletedByTable["public.files"]).toBe(2);
 });
 
+test("what protect or ignore lists gets no entry, and a hold is no edge", async () => {
+  const db =
+    await createDatabase(`${PROJECTS} ${below("projects", "holds", 1, "NO ACTION")} ${below("projects", "audits", 1, null)}
+    ${below("projects", "files", 1, null)} ${below("projects", "issues", 1, "NO ACTION")}`);
+  const protect = ["holds.project_id", "files.project_id", { table: "projects", where: "NOT doomed" }];
+  const given = { protect, ignore: ["audits.project_id"], links: [{ from: "files.project_id", to: "projects.id" }] };
+  const { suggestions, choices, edges, findings } = await plan(db.pool, PROJECT, given);
+  expect([entries(suggestions), choices]).toEqual([["issues.project_id"], []]);
+  expect(edges.map(({ action }) => action).sort()).toEqual(["NO ACTION", "protect", "protect"]);
+  expect(findings.map(({ code }) => code)).not.toContain("unlinked_column");
+});
+
 const PEOPLE = `CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1), (2);
   CREATE TABLE orgs (id int PRIMARY KEY, created_by int NOT NULL REFERENCES users); INSERT INTO orgs VALUES (1, 1);`;
 const USER = { table: "users", key: 1 };

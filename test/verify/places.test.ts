@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { drain, verify } from "../../src/index.ts";
+import { drain } from "../../src/index.ts";
+import { verify } from "../../src/library/verify.ts";
 import { createDatabase, createMigratedDatabase } from "../support/database.ts";
 
 const USERS = "CREATE TABLE users (id int PRIMARY KEY, email text UNIQUE); INSERT INTO users VALUES (2, 'b');";
@@ -126,6 +127,21 @@ test("the result names its subject, what is kept, and the drain if there was one
   expect(result.kept).toEqual({ "public.audit": 2 });
   expect(Date.parse(result.checkedAt)).toBeGreaterThan(Date.parse(result.drain?.requestedAt ?? ""));
   expect(await verify(db.pool, { ...USER, key: 9 }, config)).toMatchObject({ status: "erased", drain: null });
+});
+
+test("rows under a hold are kept, but a parent under one is left", async () => {
+  const db = await createDatabase(
+    `${USERS} CREATE TABLE mails (user_id int, held boolean); INSERT INTO mails VALUES (1, true), (1, NULL)`,
+  );
+  const protect = [
+    { table: "mails", where: "mails.held" },
+    { table: "users", where: "true" },
+  ];
+  expect(await verify(db.pool, USER, { protect })).toMatchObject({
+    rowsByTable: { "public.mails": 1 },
+    kept: { "public.mails": 1 },
+  });
+  expect((await verify(db.pool, { ...USER, key: 2 }, { protect })).status).toBe("remains");
 });
 
 test("a call that a hook is owed holds its rows, whoever's drain made it", async () => {

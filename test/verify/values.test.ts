@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { verify } from "../../src/index.ts";
+import { verify } from "../../src/library/verify.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase } from "../support/database.ts";
 
@@ -43,9 +43,10 @@ test("the search waits for a throttle", async () => {
   expect((await verify(db.pool, USER, { values: ["ann"], throttle, onWait })).status).toBe("erased");
 });
 
-test.for([[""], [" "], ["a\0"], ["x".repeat(501)], [7], "ann"])("the values %j are refused", async (values) => {
+test("a value that is blank, too long or no text is refused", async () => {
   const db = await createDatabase(USERS);
-  await expect(verify(db.pool, USER, { values } as object)).rejects.toMatchObject({ kind: "usage" });
+  for (const values of [[""], [" "], ["a\0"], ["x".repeat(501)], [7], "ann"])
+    await expect(verify(db.pool, USER, { values } as object)).rejects.toMatchObject({ kind: "usage" });
 });
 
 test("the value is in no statement and in no output", async () => {

@@ -42,7 +42,7 @@ function verifyText(result: VerifyResult, name: string): string {
     archives.length > 0 &&
       [
         ...archives.map(({ kind, id }) => `The archive of ${kind} ${id} holds rows of it.`),
-        "Take them out with pg-drain archive erase, or erase a whole archive with pg-drain archive drop.",
+        "Take them out with pg-drain archive erase. Rows that only hold a value go with their archive: pg-drain archive drop.",
       ].join("\n"),
     owedHookCalls > 0 &&
       `Rows of it wait in ${counted(owedHookCalls, "call")} that a hook is owed, until that hook has returned.`,

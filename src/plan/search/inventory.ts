@@ -43,10 +43,6 @@ export function readRelations(tx: Connection): Promise<Relation[]> {
     ORDER BY nspname, relname`);
 }
 
-/** Also one that `detach` or `protect` lists. */
-export const isLink = (key: ForeignKey): boolean =>
-  !["server", "hold"].includes(key.origin) && key.triggerNames.size === 0;
-
 export async function readKeyedColumns(tx: Connection, configured: readonly ForeignKey[]): Promise<KeyedColumn[]> {
   const declared = await tx.objects<KeyedColumn>(catalog`
     WITH sizes AS (
@@ -61,9 +57,11 @@ export async function readKeyedColumns(tx: Connection, configured: readonly Fore
     JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, own)
     JOIN pg_attribute p ON (p.attrelid, p.attnum) = (confrelid, theirs) LEFT JOIN sizes ON top = home
     WHERE contype = 'f' AND conparentid = 0 GROUP BY 1, 2, 3, 4`);
-  const linked = configured.filter(isLink).flatMap(({ child, parent, pairs: [pair, other], where }) => {
-    const tables = { oid: child.table.oid, parentOid: parent.table.oid, isLink: true };
-    return pair && !other && !where ? [{ ...tables, name: pair.child.name, parentColumn: pair.parent.name }] : [];
+  const linked = configured.flatMap(({ child, parent, pairs: [pair, other], where, isLink }) => {
+    const tables = { oid: child.table.oid, parentOid: parent.table.oid, isLink };
+    return isLink && pair && !other && !where
+      ? [{ ...tables, name: pair.child.name, parentColumn: pair.parent.name }]
+      : [];
   });
   return [...declared, ...linked];
 }
