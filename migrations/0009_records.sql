@@ -1,18 +1,16 @@
 -- While this waits for a table, so does every application that enqueues.
 SET LOCAL lock_timeout = '3s';
 --> statement-breakpoint
-ALTER TABLE pgdrain.drains ADD COLUMN superseded_by bigint;
+ALTER TABLE pgdrain.drains ADD COLUMN superseded_by bigint, ADD COLUMN request jsonb;
 --> statement-breakpoint
 ALTER TABLE pgdrain.runs ADD COLUMN superseded_by bigint, ADD COLUMN bare_table text,
   ADD COLUMN table_schema text DEFAULT '' NOT NULL;
 --> statement-breakpoint
 CREATE INDEX drains_superseded ON pgdrain.drains (superseded_by) WHERE superseded_by IS NOT NULL;
 --> statement-breakpoint
-DROP INDEX pgdrain.runs_one_unfinished, pgdrain.runs_one_in_foreground;
+DROP INDEX pgdrain.drains_one_unfinished, pgdrain.runs_one_unfinished, pgdrain.runs_one_in_foreground;
 --> statement-breakpoint
 CREATE UNIQUE INDEX runs_one_in_queue ON pgdrain.runs (policy, table_schema) WHERE finished_at IS NULL AND foreground IS NULL;
---> statement-breakpoint
-CREATE UNIQUE INDEX runs_one_running ON pgdrain.runs (policy, table_schema) WHERE status = 'running' AND alive_until IS NOT NULL;
 --> statement-breakpoint
 CREATE TABLE pgdrain.row_versions (
   drain_id bigint NOT NULL CONSTRAINT row_versions_drain_id_drains_id_fk REFERENCES pgdrain.drains ON DELETE CASCADE,
@@ -28,6 +26,68 @@ INSERT INTO pgdrain.row_versions
 SELECT id, true, xmin::text::bigint FROM pgdrain.drains
 WHERE finished_at IS NULL AND bulk IS NULL AND (due_at IS NULL AND attempt = 0 OR status = 'running' AND batches > 0)
 UNION ALL SELECT drain_id, true, xmin::text::bigint FROM pgdrain.drain_keys WHERE first = 0;
+--> statement-breakpoint
+
+-- 0.1 left it to a worker to look for a request's row. One that is missing now must not be taken when it appears.
+DO $$
+DECLARE
+  unseen record;
+  is_there boolean;
+BEGIN
+  SET LOCAL row_security = off;
+  FOR unseen IN
+    SELECT id, parent_table, (SELECT string_agg(format('%I = %L', key, value), ' AND ') FROM jsonb_each_text(parent_key)) AS matches
+    FROM pgdrain.drains WHERE finished_at IS NULL AND due_at IS NULL AND bulk IS NULL AND NOT (may_be_gone OR is_parent_gone)
+  LOOP
+    BEGIN
+      EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s)', unseen.parent_table, unseen.matches) INTO is_there;
+      UPDATE pgdrain.drains SET may_be_gone = is_there, is_parent_gone = NOT is_there WHERE id = unseen.id;
+    -- The drain's own first slice says what is wrong.
+    EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR data_exception THEN NULL;
+    END;
+  END LOOP;
+END $$;
+--> statement-breakpoint
+
+-- 0.1 noted only in the record that the parent has gone.
+UPDATE pgdrain.drains SET state = state || '{"isParentGone": true}'
+WHERE is_parent_gone AND foreground IS NULL AND bulk IS NULL AND NOT state ? 'isParentGone';
+--> statement-breakpoint
+
+-- 0.2 gave foreground work an end from its start, and kept its request in `state`. A drain that was superseded while its
+-- process might be alive had only the error.
+UPDATE pgdrain.drains SET request = state, state = NULL, dispatched = true,
+  status = CASE error ->> 'code' WHEN 'superseded' THEN 'cancelled' ELSE status END,
+  finished_at = CASE WHEN status NOT IN ('running', 'paused') OR error IS NOT NULL THEN finished_at END
+WHERE foreground IS NOT NULL;
+--> statement-breakpoint
+UPDATE pgdrain.drains SET superseded_by = substring(error ->> 'message' FROM '^Drain ([0-9]+) ')::bigint
+WHERE error ->> 'code' = 'superseded';
+--> statement-breakpoint
+UPDATE pgdrain.drains SET superseded_by = repeated.by, is_half_done = false
+FROM (SELECT older.id, min(newer.id) AS by FROM pgdrain.drains older JOIN pgdrain.drains newer USING (parent_table, request)
+      WHERE older.error ->> 'code' = 'interrupted' AND newer.status = 'completed' AND newer.id > older.id
+        AND coalesce(newer.parent_key, 'null') = coalesce(older.parent_key, 'null')
+        AND NOT EXISTS (SELECT FROM pgdrain.archives WHERE drain_id = older.id AND archives.status = 'restored')
+      GROUP BY 1) repeated
+WHERE drains.id = repeated.id;
+--> statement-breakpoint
+
+-- A foreground run of 0.2 wrote its phases only as it ended. One that has not ended stops at its next batch.
+UPDATE pgdrain.runs SET phase = '{"step": 0, "name": "expire"}' WHERE foreground IS NOT NULL AND frozen IS NULL;
+--> statement-breakpoint
+UPDATE pgdrain.runs SET status = 'failed', attempt = attempt + 1,
+  error = '{"code": "process_lost", "message": "It had not ended when pg-drain was upgraded. Run the same command again to finish."}'
+WHERE foreground IS NOT NULL AND status = 'running';
+--> statement-breakpoint
+UPDATE pgdrain.runs SET status = 'cancelled' WHERE error ->> 'code' = 'interrupted';
+--> statement-breakpoint
+CREATE UNIQUE INDEX runs_one_running ON pgdrain.runs (policy, table_schema) WHERE status = 'running';
+--> statement-breakpoint
+CREATE UNIQUE INDEX drains_one_unfinished ON pgdrain.drains (parent_table, parent_key)
+WHERE finished_at IS NULL AND NOT is_parent_gone AND foreground IS NULL;
+--> statement-breakpoint
+ALTER TABLE pgdrain.drains DROP CONSTRAINT drains_foreground_not_queued;
 --> statement-breakpoint
 
 -- How a drain or a run stands. Nobody is left to note that a process was killed, so its lease tells.
@@ -211,9 +271,38 @@ BEGIN
 END $$;
 --> statement-breakpoint
 
--- Under this setting a request would spell its table as no worker does.
-ALTER FUNCTION pgdrain.record_request SET quote_all_identifiers = off;
+-- As before, and a request does not join a drain in the foreground.
+CREATE OR REPLACE FUNCTION pgdrain.record_request(
+  caller pgdrain.caller, parent regclass, key jsonb, row_exists boolean, requester text, grace interval
+) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+-- A scan that was planned while the table was empty would be kept all through a burst.
+SET enable_seqscan = off SET quote_all_identifiers = off AS $$
+DECLARE
+  name text := (SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = parent);
+  drain_id bigint;
+BEGIN
+  PERFORM pgdrain.require_privileges(caller, parent, ARRAY(SELECT jsonb_object_keys(key)));
+  -- Workers admit requests in bulk, so one due time out of range would hold up all the others.
+  IF grace NOT BETWEEN '0' AND '100 years' THEN
+    RAISE 'A delay of % is out of range. Give one between 0 and 100 years.', grace USING ERRCODE = 'invalid_parameter_value';
+  END IF;
+
+  -- The INSERT can run into a drain that the SELECT did not see, and that drain can finish before the next look.
+  LOOP
+    SELECT id INTO drain_id FROM pgdrain.drains
+    WHERE parent_table = name AND parent_key = key AND finished_at IS NULL AND NOT is_parent_gone AND foreground IS NULL;
+    EXIT WHEN FOUND;
+    INSERT INTO pgdrain.drains (parent_table, parent_key, requested_by, delay, may_be_gone, is_parent_gone)
+    VALUES (name, key, coalesce(requester, session_user), grace, row_exists, NOT row_exists)
+    -- Naming no index lets a later migration replace it under calls that are waiting.
+    ON CONFLICT DO NOTHING RETURNING id INTO drain_id;
+    EXIT WHEN FOUND;
+  END LOOP;
+  RETURN drain_id;
+END $$;
 --> statement-breakpoint
+
+-- Under this setting a request would spell its table as no worker does.
 ALTER FUNCTION pgdrain.record_bulk_request SET quote_all_identifiers = off;
 --> statement-breakpoint
 ALTER FUNCTION pgdrain.add_tallies SET search_path = pg_catalog, pg_temp;

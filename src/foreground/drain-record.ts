@@ -1,28 +1,20 @@
-import { openArchive } from "../archive/archives.ts";
 import { namingKeys } from "../catalog/indexes.ts";
-import { halfEmptiedInBulk } from "../drain/bulk/state.ts";
+import { progressOf } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import type { BatchReport, DrainResult, Observer, SavedState } from "../drain/types.ts";
-import type { DrainError } from "../errors.ts";
+import type { BatchReport, Observer, SavedState } from "../drain/types.ts";
+import type { DrainError, Progress } from "../errors.ts";
 import { soleKeyColumn } from "../rows/parent.ts";
-import { forgetEmptyArchive } from "../store/archives.ts";
-import { parseId } from "../store/drains.ts";
-import { and, eq, type PgUpdateSetSource, sql } from "../store/drizzle.ts";
-import { closeSuperseded } from "../store/pauses.ts";
-import { storedError } from "../store/runs.ts";
-import { type BulkRequest, type DrainRecord, drains } from "../store/schema.ts";
-import { HAS_CHANGED_ROWS, IS_HALF_DONE } from "../store/standing.ts";
+import { drainBatch, findDrain, parseId, supersedeDrains } from "../store/drains.ts";
+import { sql } from "../store/drizzle.ts";
+import { addedTally, endedBy, IS_HALF_DONE } from "../store/records.ts";
+import { type DrainRecord, drains } from "../store/schema.ts";
 import { type Store, storeOn } from "../store/store.ts";
-import { addedTally, type Claim } from "../store/work.ts";
-import { cancelled, ForegroundRecord, REQUESTED, underWay } from "./record.ts";
+import { cancelled, commitsLost, ForegroundRecord, REQUESTED, underWay } from "./record.ts";
 
 /** One row, or a bulk job. */
-export interface DrainRequest {
+export interface DrainRequest extends Partial<Pick<DrainRecord, "bulk" | "request">> {
   readonly table: string;
   readonly key?: string | Record<string, string>;
-  readonly bulk?: BulkRequest;
-  /** What else a repeat of it has in common with it. No worker needs a foreground record's `state`, so it is kept there. */
-  readonly terms?: { readonly keepParent?: boolean; readonly choice?: string };
 }
 
 /** What a state says of its record, so that the next call goes on with it. */
@@ -31,91 +23,108 @@ interface Reference {
   /** The request, so that another drain's state cannot touch this record. */
   readonly of: string;
   readonly isArchived: boolean;
+  /** Absent from the states of older releases. */
+  readonly batches?: number;
 }
 
-/** How one call ended. `isAnnounced`: its onFinished hook has returned. */
-export interface Ending {
-  readonly result?: DrainResult;
-  readonly error?: DrainError & { readonly skippedByKey?: Record<string, number> };
-  readonly isAnnounced: boolean;
-}
-
-export class DrainRecorder {
-  readonly record: ForegroundRecord;
-  readonly archiveId: string | undefined;
-  readonly #store: Store;
-  readonly #engine: Engine;
+/** The record of a drain in the foreground, as one call has opened it. */
+export class DrainRecorder extends ForegroundRecord {
   readonly #request: DrainRequest;
+  readonly #opened: DrainRecord;
 
-  private constructor(engine: Engine, request: DrainRequest, claim: Claim, archiveId: string | undefined) {
-    this.record = new ForegroundRecord(engine, drains, claim);
-    this.archiveId = archiveId;
-    this.#store = storeOn(engine.db.source);
-    this.#engine = engine;
+  private constructor(engine: Engine, request: DrainRequest, opened: DrainRecord, batches = opened.batches) {
+    super(engine, drains, { ...opened, batches });
     this.#request = request;
+    this.#opened = opened;
   }
 
   static async open(
     engine: Engine,
     request: DrainRequest,
-    keepMs: number | undefined,
-    state: SavedState | undefined,
+    keepMs?: number,
+    state?: SavedState,
   ): Promise<DrainRecorder> {
     // The drain itself waits for a locked table, and reports a missing one.
     if (!engine.knownSchema({ table: [request.table] }))
       await engine.tryLoadSchema({ table: [request.table] }).catch(() => {});
     const store = storeOn(engine.db.source);
-    const subject = subjectOf(engine, request);
     const earlier = state?.record as Reference | undefined;
-    const create = async (): Promise<Claim> => {
-      const { bulk, terms: state } = request;
-      const values = { ...underWay(engine), ...REQUESTED, ...subject, bulk, state, slices: 1, announced: true };
-      return (
-        await store.insert(drains).values(values).returning({ id: drains.id, attempt: drains.attempt })
-      )[0] as Claim;
+    const resumed = earlier?.of === nameOf(request) ? await resume(engine, store, earlier.id) : undefined;
+    const values = {
+      ...underWay(engine),
+      ...REQUESTED,
+      ...request,
+      ...subjectOf(engine, request),
+      slices: 1,
+      announced: true,
     };
-    const claim = (earlier?.of === nameOf(request) && (await resume(engine, store, earlier.id))) || (await create());
-    const owner = { kind: "drain", id: String(claim.id) } as const;
-    const archiveId = keepMs || earlier?.isArchived ? await openArchive(engine.db, owner, keepMs) : undefined;
-    return new DrainRecorder(engine, request, claim, archiveId);
+    const opened = resumed ?? (await store.insert(drains).values(values).returning())[0];
+    const recorder = new DrainRecorder(engine, request, opened as DrainRecord, resumed && earlier?.batches);
+    if (keepMs || earlier?.isArchived) await recorder.openArchive(keepMs);
+    return recorder;
   }
 
   withReference(state: SavedState): SavedState {
-    const record: Reference = { id: this.record.id, of: nameOf(this.#request), isArchived: !!this.archiveId };
+    const { owner, archiveId, claim } = this;
+    const record: Reference = {
+      id: owner.id,
+      of: nameOf(this.#request),
+      isArchived: !!archiveId,
+      batches: claim.batches,
+    };
     return { ...state, record };
   }
 
-  observing(observer: Observer | undefined): Observer {
+  /** A batch throws `commits_lost` if the record has fewer than are known to have committed. */
+  counting(observer: Observer | undefined): Observer {
     const marked = (batch: BatchReport): BatchReport => ({ ...batch, state: this.withReference(batch.state) });
     const marking: Observer = {
       ...observer,
       beforeCommit: async (client, batch) => observer?.beforeCommit?.(client, marked(batch)),
       afterCommit: (batch, seconds) => observer?.afterCommit?.(marked(batch), seconds),
     };
-    return this.record.observing(marking, ({ isParentGone, state }) => ({
-      ...subjectOf(this.#engine, this.#request),
-      isParentGone,
-      mayBeGone: true,
-      halfEmptied: this.#request.bulk ? (halfEmptiedInBulk(state)[0] ?? null) : null,
-    }));
+    return this.observing(marking, async (tx, batch) => {
+      const values = {
+        ...drainBatch(batch, !!this.#request.bulk),
+        ...subjectOf(this.engine, this.#request),
+        mayBeGone: true,
+      };
+      if ((await this.write(tx, values)) <= this.claim.batches) throw commitsLost();
+    });
   }
 
-  async end(ending: Ending): Promise<void> {
-    const { id } = this.record;
-    const hookRows = ending.isAnnounced ? addedTally("hook_rows", { onFinished: 0 }) : undefined;
-    await this.record.end({ ...outcomeOf(ending), hookRows });
-    const tidy = async (): Promise<void> => {
-      if (ending.result?.status === "completed") await closeSuperseded(this.#store, [id]);
-      if (ending.error && this.archiveId) await forgetEmptyArchive(this.#store, { kind: "drain", id });
-      // Bad input is no request.
-      if (ending.error?.kind === "usage")
-        await this.#store.execute(sql`DELETE FROM pgdrain.drains WHERE id = ${id} AND batches = 0`);
+  /** After `commits_lost`: where to go on from, and what is left of this call's work. */
+  async rewind(): Promise<{ state?: SavedState; progress: Progress }> {
+    const [now, then] = [await findDrain(this.store, this.claim.id), this.#opened];
+    this.claim.batches = now.batches;
+    const counts = {
+      deletedByTable: gained(now.deletedByTable, then.deletedByTable),
+      updatedByTable: gained(now.updatedByTable, then.updatedByTable),
     };
-    await tidy().catch(() => {});
+    return {
+      state: now.state ?? undefined,
+      progress: progressOf(counts, now.partialRows.slice(then.partialRows.length)),
+    };
+  }
+
+  /** Ends this call, which leaves the drain paused unless it has completed or has an error. */
+  async endCall(isCompleted: boolean, error: DrainError | undefined, isAnnounced: boolean): Promise<void> {
+    const outcome =
+      isCompleted || error
+        ? endedBy(drains, isCompleted ? undefined : error)
+        : ({ status: "paused", waiting: null, isHalfDone: IS_HALF_DONE } as const);
+    await this.end({ ...outcome, hookRows: isAnnounced ? addedTally("hook_rows", { onFinished: 0 }) : undefined });
+    if (isCompleted) await supersedeDrains(this.store, [this.owner.id]).catch(() => {});
+    if (error?.kind === "usage") await this.forget();
   }
 }
 
 const nameOf = ({ table, key }: DrainRequest): string => JSON.stringify([table, key]);
+
+function gained(now: Record<string, number>, then: Record<string, number>): Record<string, number> {
+  const gains = Object.entries(now).map(([table, rows]) => [table, rows - (then[table] ?? 0)] as const);
+  return Object.fromEntries(gains.filter(([, rows]) => rows > 0));
+}
 
 /** As the queue would name it, or until the catalog knows it as it was given. */
 function subjectOf(engine: Engine, { table: name, key }: DrainRequest): Pick<DrainRecord, "table" | "key"> {
@@ -128,26 +137,13 @@ function subjectOf(engine: Engine, { table: name, key }: DrainRequest): Pick<Dra
 }
 
 /** Gives nothing if that record has been completed or pruned. Two calls with one state may share it. */
-async function resume(engine: Engine, store: Store, id: string): Promise<Claim | undefined> {
-  const isIt = and(
-    eq(drains.id, parseId(id)),
-
-    sql`foreground IS NOT NULL AND status <> 'completed'`,
-  );
+async function resume(engine: Engine, store: Store, id: string): Promise<DrainRecord | undefined> {
+  const isIt = sql`id = ${parseId(id)} AND foreground IS NOT NULL AND status <> 'completed'`;
   const [resumed] = await store
     .update(drains)
     .set({ ...underWay(engine), slices: sql`slices + 1`, isHalfDone: false })
-    .where(and(isIt, sql`(status <> 'cancelled' OR error ->> 'code' = 'superseded')`))
-    .returning({ id: drains.id, attempt: drains.attempt });
-  if (!resumed && (await store.$count(drains, isIt)) > 0) throw cancelled(`Drain ${id}`);
+    .where(sql`${isIt} AND (status <> 'cancelled' OR error ->> 'code' = 'superseded')`)
+    .returning();
+  if (!resumed && (await store.$count(drains, isIt)) > 0) throw cancelled({ kind: "drain", id });
   return resumed;
-}
-
-function outcomeOf({ result, error }: Ending): PgUpdateSetSource<typeof drains> {
-  if (result?.status === "completed") return { status: "completed", error: null };
-  if (!error) return { status: "paused", error: null, isHalfDone: IS_HALF_DONE };
-  const failed =
-    error.kind === "failed" ? "failed" : sql`CASE WHEN ${HAS_CHANGED_ROWS} THEN 'failed' ELSE 'refused' END`;
-  const status = error.code === "interrupted" ? "cancelled" : failed;
-  return { status, error: storedError(error), isHalfDone: IS_HALF_DONE, skippedByKey: error.skippedByKey };
 }

@@ -2,7 +2,7 @@ import { configuredArchive } from "../archive/archives.ts";
 import type { FinishedDrain } from "../config/hooks.ts";
 import { toDrainError } from "../db/errors.ts";
 import { bulkSlice } from "../drain/bulk/bulk.ts";
-import type { BulkJob } from "../drain/bulk/key-range.ts";
+import type { BulkJob } from "../drain/bulk/job.ts";
 import { halfEmptiedInBulk } from "../drain/bulk/state.ts";
 import { addCounts, NO_COUNTS, progressOf } from "../drain/counts.ts";
 import { drainSlice, halfEmptied } from "../drain/drain.ts";
@@ -42,23 +42,27 @@ export async function drainInForeground(
   options: ForegroundOptions,
 ): Promise<ForegroundResult> {
   const slice: Subject["slice"] = (each) => drainSlice(engine, parent, each);
-  const terms = { keepParent: !!options.keepParent };
-  return inForeground(engine, { table: parent.table, key: keyAsText(parent.key), terms, slice, halfEmptied }, options);
+  const request = { keepParent: !!options.keepParent };
+  return inForeground(
+    engine,
+    { table: parent.table, key: keyAsText(parent.key), request, slice, halfEmptied },
+    options,
+  );
 }
 
 /** The same for many rows. */
 export function bulkInForeground(engine: Engine, job: BulkJob, options: ForegroundOptions): Promise<ForegroundResult> {
   const slice: Subject["slice"] = (each) => bulkSlice(engine, job, each);
   const bulk = { columns: [], matchedRows: job.keys.count, missingKeys: 0, ...options.counts };
-  const terms = options.choice ? { choice: options.choice } : undefined;
-  return inForeground(engine, { table: job.table, bulk, terms, slice, halfEmptied: halfEmptiedInBulk }, options);
+  const request = options.choice ? { choice: options.choice } : undefined;
+  return inForeground(engine, { table: job.table, bulk, request, slice, halfEmptied: halfEmptiedInBulk }, options);
 }
 
 async function inForeground(engine: Engine, subject: Subject, options: ForegroundOptions): Promise<ForegroundResult> {
   const { store, recorder } = await open(engine, subject, options).catch((error) =>
     Promise.reject(toDrainError(error)),
   );
-  const id = recorder && { id: recorder.record.id };
+  const id = recorder && { id: recorder.owner.id };
   let isAnnounced = false;
   const announce = async (status: FinishedDrain["status"], progress: Progress): Promise<void> => {
     await callOnFinished(engine.config, { ...id, table: subject.table, key: subject.key ?? {}, ...progress, status });
@@ -68,9 +72,9 @@ async function inForeground(engine: Engine, subject: Subject, options: Foregroun
   let result: DrainResult | undefined;
   let error: DrainError | undefined;
   try {
-    const recorded = recorder?.observing(options.observer) ?? options.observer;
-    const observer = store?.observing(recorded, recorder?.record.owner) ?? recorded;
-    result = await runSlices(store, subject, { ...options, observer, archiveId: recorder?.archiveId });
+    const recorded = recorder?.counting(options.observer) ?? options.observer;
+    const observer = store?.observing(recorded, recorder?.owner) ?? recorded;
+    result = await runSlices(store, recorder, subject, { ...options, observer, archiveId: recorder?.archiveId });
     if (result.status === "completed") await announce("completed", result);
     else if (options.goOn) error = new DrainError("failed", "interrupted", "It was stopped after a batch.");
     const state = result.status === "over_budget" && recorder && { state: recorder.withReference(result.state) };
@@ -86,7 +90,7 @@ async function inForeground(engine: Engine, subject: Subject, options: Foregroun
     error.progress = progress && { ...progress, ...id };
     throw cause;
   } finally {
-    await recorder?.end({ result, error, isAnnounced });
+    await recorder?.endCall(result?.status === "completed", error, isAnnounced);
   }
 }
 
@@ -110,34 +114,36 @@ async function open(
 
 async function runSlices(
   store: ForegroundStore | undefined,
+  recorder: DrainRecorder | undefined,
   subject: Subject,
   options: ForegroundOptions,
 ): Promise<DrainResult> {
+  let { state } = options;
+  let progress = progressOf(NO_COUNTS, []);
+  const plus = (more: Progress): Progress =>
+    progressOf(addCounts(progress, more), [...progress.partialRows, ...more.partialRows]);
   let result: DrainResult | undefined;
-  const withEarlier = (progress: Progress | undefined): Progress => {
-    const parts = [result, progress].filter((part) => part !== undefined);
-    return progressOf(
-      addCounts(...parts),
-      parts.flatMap((part) => part.partialRows),
-    );
-  };
-
-  try {
-    do {
-      const state = result?.status === "over_budget" ? result.state : options.state;
+  for (;;) {
+    try {
       const slice = await subject.slice({ ...options, state });
-      result = { ...slice, ...withEarlier(slice) };
+      progress = plus(slice);
+      result = { ...slice, ...progress };
       await store?.deliver();
-    } while (result.status === "over_budget" && options.goOn?.(result));
-  } catch (cause) {
-    if (!(cause instanceof DrainError)) throw cause;
-    // A hook's error comes between two slices, and knows nothing of either.
-    const between =
-      result?.status === "over_budget" ? progressOf(NO_COUNTS, subject.halfEmptied(result.state)) : undefined;
-    cause.progress = withEarlier(cause.progress ?? between);
-    // The first error is the one to report; calls that fail here stay owed.
-    if (cause.code !== "hook_failed") await store?.deliver().catch(() => {});
-    throw cause;
+      if (result.status === "completed" || !options.goOn?.(result)) return result;
+      state = result.state;
+    } catch (cause) {
+      if (!(cause instanceof DrainError)) throw cause;
+      // A failover has brought rows back, and only the record knows which batches still count.
+      if (cause.code === "commits_lost" && recorder) {
+        ({ state, progress } = await recorder.rewind());
+        continue;
+      }
+      // A hook's error comes between two slices, and knows nothing of either.
+      const inHand = result?.status === "over_budget" ? subject.halfEmptied(result.state) : [];
+      cause.progress = plus(cause.progress ?? progressOf(NO_COUNTS, inHand));
+      // The first error is the one to report; calls that fail here stay owed.
+      if (cause.code !== "hook_failed") await store?.deliver().catch(() => {});
+      throw cause;
+    }
   }
-  return result;
 }

@@ -46,7 +46,7 @@ export class Lease {
       // It waits for no batch, and with no flush to wait for, it holds none up.
       return sql`
         UPDATE ${table} SET alive_until = ${aliveUntil(engine)}, waiting = ${wait ?? null}::jsonb
-        WHERE id = (SELECT id FROM ${table} WHERE ${isHeld} FOR UPDATE SKIP LOCKED)
+        WHERE id = ANY (ARRAY(SELECT id FROM ${table} WHERE ${isHeld} FOR UPDATE SKIP LOCKED))
         RETURNING set_config('synchronous_commit', 'off', true)`;
     };
     const beat = async (pool: Pool, { signal }: AbortController): Promise<void> => {

@@ -1,52 +1,63 @@
+import { type Owner, openArchive } from "../archive/archives.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { BatchReport, Observer } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
-import { and, type PgUpdateSetSource, type SQL, sql } from "../store/drizzle.ts";
-import type { Owner } from "../store/outbox.ts";
-import { drains, type runs } from "../store/schema.ts";
+import { and, eq, type SQL, sql } from "../store/drizzle.ts";
+import { endRecords, type RecordTable, type RecordValues } from "../store/records.ts";
+import { drains } from "../store/schema.ts";
 import { type Store, storeOn } from "../store/store.ts";
-import { type Claim, countedBatch, ENDED, isHeld } from "../store/work.ts";
+import type { Claim } from "../store/work.ts";
 import { aliveUntil, Lease, thisProcess } from "./lease.ts";
 
-type Values = PgUpdateSetSource<typeof drains> | PgUpdateSetSource<typeof runs>;
-
-/** The columns of a record that this process is at work on. `standing.ts` says why it has an end. */
+/** The columns of a record that this process is at work on. */
 export const underWay = (engine: Engine) =>
   ({
     status: "running",
     foreground: thisProcess(),
     aliveUntil: aliveUntil(engine),
-    finishedAt: sql`clock_timestamp()`,
+    finishedAt: null,
     waiting: null,
     error: null,
   }) as const;
 
-export const REQUESTED = { requestedBy: sql`session_user`, startedAt: sql`now()` } as const;
+export const REQUESTED = { requestedBy: sql`session_user`, startedAt: sql`now()`, dispatched: true } as const;
 
 /** Another batch of the same run holds the record until its commit. */
 const WAITS_ITS_TURN = sql`set_config('lock_timeout', '2s', true) IS NOT NULL`;
 
 /** The record of a drain or a run, for as long as this process works on it. */
 export class ForegroundRecord {
-  readonly id: string;
   readonly owner: Owner;
-  readonly #engine: Engine;
-  readonly #table: typeof drains | typeof runs;
-  readonly #isHeld: SQL;
+  readonly claim: Claim;
+  archiveId: string | undefined;
+  protected readonly engine: Engine;
+  protected readonly store: Store;
+  readonly #table: RecordTable;
+  readonly #isOurs: SQL;
   readonly #lease: Lease;
 
-  constructor(engine: Engine, table: typeof drains | typeof runs, claim: Claim) {
-    this.id = String(claim.id);
-    this.owner = table === drains ? { drainId: claim.id } : { runId: claim.id };
-    this.#engine = engine;
+  constructor(engine: Engine, table: RecordTable, { id, attempt, batches }: Claim) {
+    this.owner = { kind: table === drains ? "drain" : "run", id: String(id) };
+    this.claim = { id, attempt, batches };
+    this.engine = engine;
+    this.store = storeOn(engine.db.source);
     this.#table = table;
-    this.#isHeld = isHeld(table, claim);
-    this.#lease = new Lease(engine, table, this.#isHeld);
+    this.#isOurs = and(eq(table.id, id), eq(table.attempt, attempt)) as SQL;
+    this.#lease = new Lease(engine, table, this.#isOurs);
   }
 
-  /** Counts each batch in that batch's transaction, which commits only if the record is still ours and meets `only`. */
-  observing(observer: Observer | undefined, more: (batch: BatchReport) => Values, only?: SQL): Observer {
-    observer?.onRecord?.(this.id);
+  async openArchive(keepMs: number | undefined): Promise<void> {
+    try {
+      this.archiveId = await openArchive(this.engine.db, this.owner, keepMs);
+    } catch (error) {
+      await this.forget();
+      throw error;
+    }
+  }
+
+  /** `count` runs inside each batch's transaction, and writes to the record. */
+  observing(observer: Observer | undefined, count: (tx: Store, batch: BatchReport) => Promise<unknown>): Observer {
+    observer?.onRecord?.(this.owner.id);
     return {
       ...observer,
       onWait: (wait) => {
@@ -56,25 +67,52 @@ export class ForegroundRecord {
       beforeCommit: async (client, batch) => {
         // The observer goes first: the update lengthens the lock timeout, and locks the heartbeat out.
         await observer?.beforeCommit?.(client, batch);
-        const values = { ...underWay(this.#engine), ...countedBatch(batch), batches: sql`batches + 1`, ...more(batch) };
-        if (!(await this.#update(storeOn(client), values, and(only, WAITS_ITS_TURN))))
-          throw cancelled(this.#table === drains ? `Drain ${this.id}` : `Run ${this.id}`);
+        await count(storeOn(client), batch);
+      },
+      afterCommit: (batch, seconds) => {
+        this.claim.batches++;
+        observer?.afterCommit?.(batch, seconds);
       },
     };
   }
 
-  /** If this cannot be written, the record says that its process was lost. The work's own outcome matters more. */
-  async end(values: Values): Promise<void> {
-    await this.#lease.end();
-    const { finishedAt, waiting } = ENDED;
-    await this.#update(storeOn(this.#engine.db.source), { finishedAt, waiting, ...values }).catch(() => {});
+  /** Gives the number of batches that it then has. Throws if the record is no longer ours. */
+  async write(tx: Store, values: RecordValues): Promise<number> {
+    const [written] = await tx
+      .update(this.#table)
+      .set({ ...underWay(this.engine), ...values })
+      .where(and(this.#isOurs, WAITS_ITS_TURN))
+      .returning({ batches: this.#table.batches });
+    if (written) return written.batches;
+    throw cancelled(this.owner);
   }
 
-  async #update(store: Store, values: Values, only?: SQL): Promise<boolean> {
-    return (await store.update(this.#table).set(values).where(and(this.#isHeld, only))).rowCount === 1;
+  /** If this cannot be written, the record says that its process was lost. The work's own outcome matters more. */
+  async end(values: RecordValues): Promise<void> {
+    await this.#lease.end();
+    // Another call of drain() with the same state may still be at work on it.
+    await endRecords(this.store, this.#table, this.#isOurs, { ...values, attempt: undefined }).catch(() => {});
+  }
+
+  /** For work that could not begin, which leaves no record. */
+  async forget(): Promise<void> {
+    await this.#lease.end();
+    const isEmpty = and(this.#isOurs, eq(this.#table.batches, 0));
+    await endRecords(this.store, this.#table, isEmpty, { status: "refused", finishedAt: sql`now()` })
+      .then(() => this.store.delete(this.#table).where(isEmpty))
+      .catch(() => {});
   }
 }
 
-export function cancelled(work: string): DrainError {
+export function commitsLost(): DrainError {
+  return new DrainError(
+    "failed",
+    "commits_lost",
+    "The server has lost commits of this work, as in a failover. Run it again.",
+  );
+}
+
+export function cancelled({ kind, id }: Owner): DrainError {
+  const work = `${kind === "drain" ? "Drain" : "Run"} ${id}`;
   return new DrainError("failed", "cancelled", `${work} has been cancelled, or other work has taken its place.`);
 }

@@ -1,16 +1,33 @@
-import { openArchive } from "../archive/archives.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { SliceOptions } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
 import { findPolicy } from "../retention/policy.ts";
-import { type RunOutcome, runPolicy } from "../retention/run.ts";
+import { type RunOptions, type RunOutcome, runPolicy } from "../retention/run.ts";
+import { tallyOf } from "../retention/tally.ts";
+import { eq, sql } from "../store/drizzle.ts";
+import { closeLost, endedBy } from "../store/records.ts";
+import {
+  findRun,
+  historyOf,
+  nextPhaseValues,
+  type PhaseStart,
+  policyVersion,
+  runBatch,
+  supersedeRuns,
+  unfinishedRun,
+} from "../store/runs.ts";
+import { type RunRecord, runs } from "../store/schema.ts";
+import { inTransaction, type Store } from "../store/store.ts";
+import { pause } from "../timers.ts";
 import { needsSchema, openForeground } from "./open.ts";
-import { endRunRecord, forgetRun, observingRun, recordRun, refuseBesideQueuedRun } from "./run-record.ts";
+import { commitsLost, ForegroundRecord, REQUESTED, underWay } from "./record.ts";
 
 export interface ForegroundRunOptions extends Omit<SliceOptions, "state"> {
   /** Ends the run as `signal` does, but as no failure: its error has the code `over_budget`. */
   readonly timeIsUp?: AbortSignal;
 }
+
+const LOOK_MS = 200;
 
 /** Runs a policy in this process. Where it has a record, no other run of that policy overlaps it. */
 export async function runInForeground(
@@ -19,35 +36,105 @@ export async function runInForeground(
   { timeIsUp, ...options }: ForegroundRunOptions,
 ): Promise<RunOutcome> {
   const foreground = await openForeground(engine, policy);
-  const settings = findPolicy(engine.config, policy);
-  if (settings.archive && !foreground?.keepsRecords) throw needsSchema("An archive needs pg-drain's tables.");
+  const { archive } = findPolicy(engine.config, policy);
   const signal = AbortSignal.any([options.signal, timeIsUp].filter((each) => each !== undefined));
-  if (foreground && !foreground.keepsRecords) await refuseBesideQueuedRun(foreground.store, policy);
-  const record = foreground?.keepsRecords ? await recordRun(engine, policy, signal) : undefined;
-
-  let archiveId: string | undefined;
-  const run = async (): Promise<RunOutcome> => {
-    if (record && settings.archive)
-      archiveId = await openArchive(engine.db, { kind: "run", id: record.id }, settings.archive);
-    const recorded = record ? observingRun(record, options.observer) : options.observer;
-    const observer = foreground?.observing(recorded, record?.owner) ?? recorded;
-    return runPolicy(engine, policy, {
-      ...options,
+  const run = async (more: RunOptions, record?: ForegroundRecord): Promise<RunOutcome> => {
+    const observer = foreground?.observing(more.observer, record?.owner) ?? more.observer;
+    const outcome = await runPolicy(engine, policy, {
+      ...more,
       signal,
       observer,
-      archiveId,
       afterSlice: async () => foreground?.deliver(),
     });
+    if (outcome.error?.code !== "interrupted" || !timeIsUp?.aborted || options.signal?.aborted) return outcome;
+    return { ...outcome, error: new DrainError("failed", "over_budget", `Policy ${policy} ran out of time.`) };
   };
-  const ended = await run().catch(async (cause) => {
-    if (record && foreground) await forgetRun(record, foreground.store, archiveId).catch(() => {});
+  if (!foreground?.keepsRecords) {
+    if (archive) throw needsSchema("An archive needs pg-drain's tables.");
+    if (foreground) await refuseBesideAnother(foreground.store, policy);
+    return run(options);
+  }
+
+  const { store } = foreground;
+  const record = await openRecord(engine, store, policy, signal);
+  const { id } = record.claim;
+  try {
+    if (archive) await record.openArchive(archive);
+    const observer = record.observing(options.observer, (tx, batch) => record.write(tx, runBatch(batch)));
+    const inPhase: RunOptions["inPhase"] = (start, doTasks) => recordPhase(store, record, start, doTasks);
+    const { run: frozen, result, error } = await run({ observer, inPhase, archiveId: record.archiveId }, record);
+    const { overdueSeconds, findings } = result;
+    await record.end({ ...endedBy(runs, error), frozen, overdueSeconds, findings: [...findings] });
+    await supersedeRuns(store, id).catch(() => {});
+    // The record has counted just those batches that the server still has.
+    const counted = await findRun(store, id).then(
+      (stored) => tallyOf(historyOf(stored)),
+      () => undefined,
+    );
+    return { run: frozen, result: { ...result, ...counted, id: String(id) }, error };
+  } catch (cause) {
+    await record.forget();
     throw cause;
-  });
-  const isOverBudget = ended.error?.code === "interrupted" && timeIsUp?.aborted && !options.signal?.aborted;
-  const error = isOverBudget
-    ? new DrainError("failed", "over_budget", `Policy ${policy} ran out of time.`)
-    : ended.error;
-  const outcome = { ...ended, result: { ...ended.result, ...(record && { id: record.id }) }, error };
-  if (record) await endRunRecord(record, outcome);
-  return outcome;
+  }
+}
+
+/** A failover can lose the latest commits, whose rows are then back. The phase's tasks are done again, but no earlier one's. */
+async function recordPhase(
+  store: Store,
+  record: ForegroundRecord,
+  start: PhaseStart,
+  doTasks: () => Promise<void>,
+): Promise<void> {
+  const { claim } = record;
+  for (;;) {
+    const batchesBefore = await inTransaction(store, (tx) => record.write(tx, nextPhaseValues(start)));
+    if (batchesBefore < claim.batches) break;
+    await doTasks();
+    const { batches, phase } = await findRun(store, claim.id);
+    if (batches >= claim.batches) return;
+    if (phase?.step !== start.phase.step) break;
+    claim.batches = batches;
+  }
+  throw commitsLost();
+}
+
+/** Refuses beside another run. One that may have been killed gets the rest of its lease to show that it was not. */
+async function openRecord(
+  engine: Engine,
+  store: Store,
+  policy: string,
+  signal: AbortSignal,
+): Promise<ForegroundRecord> {
+  const values = { ...underWay(engine), ...REQUESTED, ...(await policyVersion(store, engine.config, policy)) };
+  for (let seen: RunRecord | undefined; ; await pause(LOOK_MS, signal)) {
+    await closeLost(store, runs, eq(runs.policy, policy));
+    const other = await unfinishedRun(store, policy);
+    if (other && (!other.aliveUntil || Number(other.aliveUntil) > Number(seen?.aliveUntil) || signal.aborted))
+      throw alreadyRunning(other);
+    seen = other;
+    const { id, attempt, batches } = runs;
+    const [claim] = other
+      ? []
+      : await store.insert(runs).values(values).onConflictDoNothing().returning({ id, attempt, batches });
+    if (claim) return new ForegroundRecord(engine, runs, claim);
+  }
+}
+
+/** For a run without a record. It reads only what every release has stored, since it does not wait for a migration. */
+async function refuseBesideAnother(store: Store, name: string): Promise<void> {
+  const { id, policy, status } = runs;
+  const isQueued = sql`policy = ${name} AND finished_at IS NULL AND to_jsonb(runs) ->> 'foreground' IS NULL`;
+  const [other] = await store.select({ id, policy, status }).from(runs).where(isQueued);
+  if (other) throw alreadyRunning(other);
+}
+
+function alreadyRunning({
+  id,
+  policy,
+  status,
+  foreground,
+}: Pick<RunRecord, "id" | "policy" | "status"> & Partial<RunRecord>): DrainError {
+  const place = foreground ? `, in process ${foreground.pid} on ${foreground.host}` : "";
+  const remedy = `Let ${foreground ? "it finish" : "a worker finish it"}, or end it with: pg-drain cancel --policy ${policy}`;
+  return new DrainError("refused", "already_running", `Run ${id} of policy ${policy} is ${status}${place}. ${remedy}`);
 }

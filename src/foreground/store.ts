@@ -1,10 +1,11 @@
 import pLimit from "p-limit";
+import type { Owner } from "../archive/archives.ts";
 import type { Engine } from "../drain/engine.ts";
 import { afterDeleteHooks, callAfterDelete, hasAfterDelete } from "../drain/hook-calls.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, type ErrorKind } from "../errors.ts";
 import { rateLedger } from "../store/live-rate.ts";
-import { addToOutbox, nextForegroundCall, type Owner, releaseHookCalls, removeHookCall } from "../store/outbox.ts";
+import { addToOutbox, nextForegroundCall, releaseHookCalls, removeHookCall } from "../store/outbox.ts";
 import { mayCommit } from "../store/pauses.ts";
 import { inTransaction, type Store, storeOn } from "../store/store.ts";
 

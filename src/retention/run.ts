@@ -6,28 +6,65 @@ import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { afterChanges, DrainError, type Finding } from "../errors.ts";
 import { failureOf } from "./all-protected.ts";
 import { oldestOverdue, refuseOnErrors } from "./check.ts";
-import { limitFindings, type PhaseCounts } from "./limit.ts";
+import { limitFindings } from "./limit.ts";
 import { nextPhase, startRun } from "./phases.ts";
 import { findPolicy } from "./policy.ts";
 import { addUp, tallyOf } from "./tally.ts";
 import { runTask } from "./task.ts";
-import type { PhaseResult, Run, RunResult, Task, TaskReport } from "./types.ts";
+import type { Phase, PhaseResult, Run, RunResult, RunState, Task, TaskReport } from "./types.ts";
+
+/** What a run does next: the tasks of a phase, or with none left its end. With `error` it could delete nothing. */
+export type Step = { phase: Phase; tasks: Task[] } | { overdueSeconds: number | null; error?: DrainError };
+
+/** Drives every run. A worker asks once a job, and `runPolicy` in a loop. */
+export async function nextStep(
+  engine: Engine,
+  state: RunState,
+  history: readonly PhaseResult[],
+  isShared: boolean,
+): Promise<Step> {
+  const next = await nextPhase(engine, state, history, isShared);
+  if (next) return next;
+  return {
+    overdueSeconds: await overdueAfter(engine, state, history),
+    error: await failureOf(engine, state.run, history),
+  };
+}
+
+/** Where no index gives the oldest row, the run knows already whether it has left any. */
+async function overdueAfter(
+  engine: Engine,
+  { run, findings, hasLeftNone }: RunState,
+  history: readonly PhaseResult[],
+): Promise<number | null> {
+  if (hasLeftNone) return 0;
+  const { keepNewest, olderThan, expiresAt, where } = findPolicy(engine.config, run.policy);
+  const mayHaveLeft =
+    total(tallyOf(history).skippedByKey) > 0 ||
+    findings.some(({ code }) => code === "list_full" || code === "rows_not_counted");
+  if (keepNewest || olderThan === "any") return mayHaveLeft ? null : 0;
+  if (expiresAt !== undefined && where === undefined && !mayHaveLeft) return 0;
+  const seconds = await oldestOverdue(engine, run.policy, run.cutoff);
+  return seconds === undefined ? 0 : seconds;
+}
 
 export interface RunOptions extends Omit<SliceOptions, "state"> {
   /** Runs between slices. */
   afterSlice?(): Promise<void>;
+  /** Runs around the tasks of each phase, which it may have done more than once. */
+  inPhase?(start: { frozen: Run; findings: Finding[]; phase: Phase }, doTasks: () => Promise<void>): Promise<void>;
 }
 
 /** A run that got as far as its first phase. With `error` it stopped on its way, or could delete nothing. */
 export interface RunOutcome {
   readonly run: Run;
-  readonly history: readonly PhaseResult[];
   readonly result: RunResult;
   readonly error?: DrainError;
 }
 
 /** Runs a policy from start to end in this process, `connections` ranges at a time. */
 export async function runPolicy(engine: Engine, policy: string, options: RunOptions = {}): Promise<RunOutcome> {
+  const { observer, inPhase = (_, doTasks) => doTasks() } = options;
   const state = await startRun(engine, policy);
   const { run } = state;
   const findings: Finding[] = [];
@@ -37,31 +74,29 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
   const notice = (finding: Finding): void => {
     if (findings.some(({ problem }) => problem === finding.problem)) return;
     findings.push(finding);
-    options.observer?.onNotice?.(finding);
+    observer?.onNotice?.(finding);
   };
-  const plan = (): ReturnType<typeof nextPhase> =>
-    nextPhase(engine, state, history, engine.config.connections > 1).finally(() =>
-      state.findings.splice(0).forEach(notice),
-    );
 
   // Another range's batch may commit at any moment once it has passed its own check.
-  const committing = new Map<Task, PhaseCounts>();
+  const committing = new Map<Task, PhaseResult>();
   const observerOf = (task: Task): Observer => ({
-    ...options.observer,
+    ...observer,
     onNotice: notice,
-    async beforeCommit(tx, batch: TaskReport): Promise<void> {
+    async beforeCommit(tx, batch): Promise<void> {
       committing.set(task, { ...batch, phase: task.phase });
       refuseOnErrors(run, limitFindings(run, [...history, ...committing.values()]));
       const current = history.pop() as PhaseResult;
-      const partitions = [...new Set([...(current.phase.partitions ?? []), ...(batch.partitions ?? [])])];
+      const partitions = [
+        ...new Set([...(current.phase.partitions ?? []), ...((batch as TaskReport).partitions ?? [])]),
+      ];
       history.push({ ...current, phase: { ...current.phase, partitions } });
-      await options.observer?.beforeCommit?.(tx, batch);
+      await observer?.beforeCommit?.(tx, batch);
     },
     afterCommit(batch, seconds): void {
       committing.delete(task);
       const current = history.pop() as PhaseResult;
       history.push({ ...addUp(current, batch), phase: current.phase });
-      options.observer?.afterCommit?.(batch, seconds);
+      observer?.afterCommit?.(batch, seconds);
     },
   });
   const finish = async (task: Task): Promise<void> => {
@@ -70,45 +105,28 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
       await options.afterSlice?.();
     }
   };
-
+  const limit = pLimit(engine.db.pool ? engine.config.connections : 1);
+  const doTasks = async (phase: Phase, tasks: Task[]): Promise<void> => {
+    history.push({ ...addUp(), phase });
+    await limit.map(tasks, (task) => finish(task).catch((error) => stop.abort(error)));
+    stop.signal.throwIfAborted();
+    if (signal.aborted)
+      throw new DrainError("failed", "interrupted", `Policy ${policy} stopped after a batch. Run it again to go on.`);
+  };
   const outcome = (overdueSeconds: number | null, error: DrainError | undefined): RunOutcome => {
-    const result = { policy, cutoff: run.cutoff, ...tallyOf(history), overdueSeconds, findings };
-    return { run, history, result, error };
+    return { run, error, result: { policy, cutoff: run.cutoff, ...tallyOf(history), overdueSeconds, findings } };
   };
 
-  const limit = pLimit(engine.db.pool ? engine.config.connections : 1);
   try {
-    for (let next = await plan(); next; next = await plan()) {
-      history.push({ ...addUp(), phase: next.phase });
-      await limit.map(next.tasks, (task) => finish(task).catch((error) => stop.abort(error)));
-      stop.signal.throwIfAborted();
-      if (signal.aborted)
-        throw new DrainError("failed", "interrupted", `Policy ${policy} stopped after a batch. Run it again to go on.`);
+    for (;;) {
+      const step = await nextStep(engine, state, history, engine.config.connections > 1).finally(() =>
+        state.findings.forEach(notice),
+      );
+      if (!("phase" in step)) return outcome(step.overdueSeconds, step.error);
+      await inPhase({ frozen: run, findings, phase: step.phase }, () => doTasks(step.phase, step.tasks));
     }
-    const overdue = state.hasLeftNone ? 0 : await overdueAfter(engine, run, history, findings);
-    return outcome(overdue, await failureOf(engine, run, history));
   } catch (cause) {
     const error = toDrainError(cause);
     return outcome(null, rowsChanged(tallyOf(history)) > 0 ? afterChanges(error) : error);
   }
-}
-
-/** For a run that is through. Where no index gives the oldest row, it knows already whether it has left any. */
-export async function overdueAfter(
-  engine: Engine,
-  run: Run,
-  history: readonly PhaseResult[],
-  findings: readonly Finding[],
-): Promise<number | null> {
-  const { keepNewest, olderThan, expiresAt, where } = findPolicy(engine.config, run.policy);
-  const mayHaveLeft =
-    total(tallyOf(history).skippedByKey) > 0 ||
-    findings.some(({ code }) => code === "list_full" || code === "rows_not_counted");
-  if (keepNewest || olderThan === "any") return mayHaveLeft ? null : 0;
-  return expiresAt !== undefined && where === undefined && !mayHaveLeft ? 0 : overdueSeconds(engine, run);
-}
-
-export async function overdueSeconds(engine: Engine, run: Run): Promise<number | null> {
-  const seconds = await oldestOverdue(engine, run.policy, run.cutoff);
-  return seconds === undefined ? 0 : seconds;
 }

@@ -1,12 +1,11 @@
 import type { Config } from "../config/schema.ts";
 import type { Forecast } from "../drain/forecast/rate.ts";
-import { measuredDrain } from "./drain-views.ts";
 import { sql } from "./drizzle.ts";
 import { pausedScopes } from "./pauses.ts";
-import { forecastsOf } from "./progress.ts";
-import { latestRuns, measuredRun } from "./run-views.ts";
+import { recordViews } from "./record-views.ts";
+import { IS_UNFINISHED } from "./records.ts";
+import { latestRuns } from "./run-views.ts";
 import { drains, type RunRecord } from "./schema.ts";
-import { IS_ALIVE } from "./standing.ts";
 import type { Store } from "./store.ts";
 
 /** The state of the whole queue. Times are seconds since 1970. */
@@ -45,7 +44,7 @@ const QUEUED_DRAINS = sql`(SELECT * FROM pgdrain.drains WHERE foreground IS NULL
 const WAITS = sql`
   SELECT waiting ->> 'reason' AS reason, count(*) FROM (
     SELECT waiting, NULL AS policy FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running')
-    UNION ALL SELECT waiting, policy FROM pgdrain.runs WHERE finished_at IS NULL
+    UNION ALL SELECT waiting, policy FROM pgdrain.runs WHERE finished_at IS NULL AND foreground IS NULL
     UNION ALL SELECT tasks.waiting, policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id) work
   WHERE waiting IS NOT NULL AND NOT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', policy))
     AND NOT (waiting ? 'isBetweenSlices' AND waiting ->> 'reason' NOT IN ('lock', 'stalled'))
@@ -64,7 +63,7 @@ const SUMMARY = sql`
     'waiting', (SELECT coalesce(json_object_agg(reason, count), '{}') FROM (${WAITS}) waits),
     'due', json_build_object(
              'drain', (SELECT count(*) FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
-             'retention', (SELECT count(*) FROM pgdrain.runs LEFT JOIN pgdrain.tasks ON run_id = runs.id WHERE finished_at IS NULL)),
+             'retention', (SELECT count(*) FROM pgdrain.runs LEFT JOIN pgdrain.tasks ON run_id = runs.id WHERE finished_at IS NULL AND foreground IS NULL)),
     'archiveBytes', pg_total_relation_size('pgdrain.archive_rows'),
     'rowsPerSecond', (SELECT rows_per_second FROM pgdrain.throttle),
     'vacuuming', ARRAY(SELECT policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id
@@ -81,36 +80,24 @@ const SUMMARY = sql`
 
 const MOST_FORECASTS = 1_000;
 
-async function runningForecasts(
-  store: Store,
-  latest: readonly RunRecord[],
-  paused: readonly string[],
-): Promise<Backlog["forecasts"]> {
-  const { id, status, deletedByTable, updatedByTable, startedAt, finishedAt } = drains;
-  const running = await store
-    .select({ id, status, deletedByTable, updatedByTable, startedAt, finishedAt })
-    .from(drains)
-    .where(sql`status = 'running' AND foreground IS NULL`)
-    .orderBy(id)
-    .limit(MOST_FORECASTS);
-  const all = await forecastsOf(store, [
-    ...running.map((drain) => measuredDrain(drain, paused)),
-    ...latest.filter((run) => run.status === "running").map((run) => measuredRun(run, paused)),
-  ]);
+async function runningForecasts(store: Store, latest: readonly RunRecord[]): Promise<Backlog["forecasts"]> {
+  const isRunning = sql`status = 'running' AND foreground IS NULL`;
+  const running = await store.select().from(drains).where(isRunning).orderBy(drains.id).limit(MOST_FORECASTS);
+  const views = await recordViews(store, [...running, ...latest.filter(({ status }) => status === "running")]);
+  const all = views.map(({ progress }) => progress);
   return { drain: all.slice(0, running.length), retention: all.slice(running.length) };
 }
 
 /** A fixed number of queries, whatever the queue holds. */
 export async function readBacklog(store: Store, policies: readonly string[]): Promise<Backlog> {
   const { rows } = await store.execute<{ summary: Backlog }>(SUMMARY);
-  const paused = await pausedScopes(store);
-  const latest = await latestRuns(store, policies, sql`NOT ${IS_ALIVE}`);
+  const latest = await latestRuns(store, policies, sql`(foreground IS NULL OR NOT ${IS_UNFINISHED})`);
   return {
     ...(rows[0]?.summary as Backlog),
-    paused,
-    forecasts: await runningForecasts(store, latest, paused),
+    paused: await pausedScopes(store),
+    forecasts: await runningForecasts(store, latest),
     latestRuns: latest,
-    latestFinishedRuns: await latestRuns(store, policies, sql`finished_at IS NOT NULL AND NOT ${IS_ALIVE}`),
+    latestFinishedRuns: await latestRuns(store, policies, sql`NOT ${IS_UNFINISHED}`),
     latestSuccesses: await latestRuns(store, policies, sql`status = 'completed'`),
   };
 }

@@ -1,15 +1,12 @@
-import { progressOf, rowsChanged } from "../drain/counts.ts";
-import type { Forecast } from "../drain/forecast/rate.ts";
+import { progressOf } from "../drain/counts.ts";
 import { findDrain } from "./drains.ts";
 import { and, desc, lt } from "./drizzle.ts";
-import { hookViews } from "./outbox.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
-import { EVERYTHING, pausedScopes } from "./pauses.ts";
-import { forecastsOf, type Measured } from "./progress.ts";
+import { recordViews } from "./record-views.ts";
+import { DRAIN_COLUMNS, hasStatus } from "./records.ts";
 import { type DrainRecord, type DrainStatus, drains, type StoredWait } from "./schema.ts";
-import { DRAIN_COLUMNS, hasStatus } from "./standing.ts";
 import type { Store } from "./store.ts";
-import type { DrainView } from "./types.ts";
+import type { DrainView, RecordView } from "./types.ts";
 
 export type { DrainView };
 
@@ -21,71 +18,39 @@ export function describeKey(key: DrainView["key"]): string {
         .join(" ");
 }
 
-function drainView(drain: DrainRecord, paused: readonly string[], progress: Forecast): DrainView {
-  const { bulk, skippedByKey } = drain;
+function drainView(drain: DrainRecord, common: RecordView): DrainView {
+  const { table, bulk, skippedByKey, slices, dueAt, progressAt } = drain;
   const values = Object.values(drain.key ?? {});
   const key = values.length === 1 ? (values[0] as string) : (drain.key ?? {});
-  const inHand = drain.halfEmptied ?? `${drain.table} ${describeKey(key)}`;
-  const partialRows = [...drain.partialRows, ...(drain.isHalfDone ? [inHand] : [])];
+  const inHand = drain.halfEmptied ?? `${table} ${describeKey(key)}`;
+  const progress = progressOf(drain, [...drain.partialRows, ...(drain.isHalfDone ? [inHand] : [])]);
+  const { columns: _columns, where: _where, ...chosen } = bulk ?? {};
+  const waiting = common.waiting?.reason === "paused" ? common.waiting : (ownWait(drain) ?? common.waiting);
   return {
-    id: String(drain.id),
-    table: drain.table,
+    ...common,
+    table,
     key,
-    ...(bulk && { matchedRows: bulk.matchedRows, missingKeys: bulk.missingKeys, skippedByKey }),
-    status: drain.status,
-    foreground: drain.foreground,
-    slices: drain.slices,
-    ...progressOf(drain, partialRows),
-    hooks: hookViews(drain.hookRows),
-    progress,
-    waiting: waitOf(drain, paused),
-    error: drain.error,
-    requestedBy: drain.requestedBy,
-    requestedAt: drain.requestedAt,
-    dueAt: drain.dueAt,
-    startedAt: drain.startedAt,
-    progressAt: drain.progressAt,
-    finishedAt: drain.finishedAt,
+    ...(bulk && { ...chosen, skippedByKey }),
+    slices,
+    ...progress,
+    waiting,
+    dueAt,
+    progressAt,
   };
 }
 
-function waitOf(
-  { status, delay, dueAt, waiting, foreground }: DrainRecord,
-  paused: readonly string[],
-): StoredWait | null {
+function ownWait({ status, delay, dueAt, foreground }: DrainRecord): StoredWait | undefined {
   if (foreground && status === "paused")
     return { reason: "paused", detail: "drain() has not been called again with its state" };
-  if (status !== "queued" && status !== "running") return null;
-  if (paused.includes(EVERYTHING)) return { reason: "paused", detail: "everything is paused" };
-  if (!dueAt && delay) return { reason: "delay", detail: `its grace period lasts at least ${delay}` };
-  if (dueAt && dueAt > new Date())
-    return { reason: "delay", detail: `its grace period ends at ${dueAt.toISOString()}` };
-  return waiting;
+  if (status !== "queued" && status !== "running") return undefined;
+  if (!dueAt) return delay ? { reason: "delay", detail: `its grace period lasts at least ${delay}` } : undefined;
+  return dueAt > new Date()
+    ? { reason: "delay", detail: `its grace period ends at ${dueAt.toISOString()}` }
+    : undefined;
 }
 
-export function measuredDrain(
-  drain: Pick<DrainRecord, "id" | "status" | "deletedByTable" | "updatedByTable" | "startedAt" | "finishedAt">,
-  paused: readonly string[] = [],
-): Measured {
-  const { id, status, startedAt, finishedAt } = drain;
-  return {
-    work: `drain ${id}`,
-    rows: rowsChanged(drain),
-    status,
-    startedAt,
-    finishedAt,
-    isPaused: paused.includes(EVERYTHING),
-  };
-}
-
-/** Two queries, however many drains there are. */
 export async function drainViews(store: Store, records: readonly DrainRecord[]): Promise<DrainView[]> {
-  const paused = await pausedScopes(store);
-  const forecasts = await forecastsOf(
-    store,
-    records.map((record) => measuredDrain(record, paused)),
-  );
-  return records.map((record, i) => drainView(record, paused, forecasts[i] as Forecast));
+  return (await recordViews(store, records)).map((common, i) => drainView(records[i] as DrainRecord, common));
 }
 
 export async function showDrain(store: Store, id: bigint): Promise<DrainView> {

@@ -1,15 +1,21 @@
-import pg from "pg";
-import { equalsText } from "../catalog/expressions.ts";
-import type { Column, Table } from "../catalog/types.ts";
-import { raw } from "../db/sql.ts";
+import type { Column } from "../catalog/types.ts";
+import { halfEmptiedInBulk, unmatchedInBulk } from "../drain/bulk/state.ts";
 import type { BatchReport } from "../drain/types.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { and, eq, isNull, type SQL, sql } from "./drizzle.ts";
 import { addToOutbox, owesNothing } from "./outbox.ts";
-import { type DrainRecord, drains, type StoredError } from "./schema.ts";
-import { DRAIN_COLUMNS, HAS_CHANGED_ROWS, IS_HALF_DONE } from "./standing.ts";
+import {
+  countedBatch,
+  DRAIN_COLUMNS,
+  ERROR,
+  endedBy,
+  endRecords,
+  HAS_CHANGED_ROWS,
+  type RecordValues,
+} from "./records.ts";
+import { type DrainRecord, drains } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { afterBatch, type Claim, countedBatch, ENDED, hasIdAmong, isHeld, WORK } from "./work.ts";
+import { afterBatch, type Claim, hasIdAmong, isHeld, WORK } from "./work.ts";
 
 const LARGEST_ID = 2n ** 63n - 1n;
 
@@ -41,44 +47,14 @@ export async function requestedEarlier(tx: Store, ids: readonly bigint[]): Promi
 
 const isNew = and(isNull(drains.dueAt), isNull(drains.finishedAt), sql`NOT dispatched`) as SQL;
 
-interface ParentTable {
-  readonly table: Table;
-  readonly keys: readonly (readonly Column[])[];
-}
-
-/** For a statement on `drains`. */
-function requestedRowExists({ table, keys }: ParentTable): SQL {
-  const matches = (column: Column): SQL => {
-    const value = raw(`(pgdrain.drains.parent_key ->> ${pg.escapeLiteral(column.name)})`);
-    return sql.raw(equalsText(column, value).toQuery().text);
-  };
-  const byKey = keys.map(
-    (key) => sql`EXISTS (SELECT FROM ${sql.raw(table.sqlName)} parent WHERE ${and(...key.map(matches))})`,
-  );
-  return sql.join(byKey, sql` OR `);
-}
-
-/** Starts the grace period of a table's new requests. With `parent`, it notes which of their rows exist now. */
-export async function admitDrains(store: Store, table: string, delayMs: number, parent?: ParentTable): Promise<void> {
-  // A row that a policy hides must be an error, and not a row that has gone.
-  if (parent) await store.execute(sql`SET LOCAL lock_timeout = '1s'; SET LOCAL row_security = off`);
+/** Starts the grace period of a table's new requests. One whose row was missing has nothing to wait for. */
+export async function admitDrains(store: Store, table: string, delayMs: number): Promise<void> {
   const grace = sql`greatest(delay, ${delayMs}::float8 * interval '1 millisecond')`;
-  // A bulk job lists only rows that were there, and looks for each in its turn.
-  const exists = parent && sql`(bulk IS NOT NULL OR ${requestedRowExists(parent)})`;
-  const next = store
-    .select({ id: drains.id })
-    .from(drains)
-    .where(and(isNew, eq(drains.table, table)))
-    .orderBy(drains.id)
-    .limit(2_000);
+  const next = sql`SELECT id FROM ${drains} WHERE ${isNew} AND parent_table = ${table} ORDER BY id LIMIT 2000 FOR UPDATE SKIP LOCKED`;
   await store
     .update(drains)
-    .set({
-      dueAt: sql`requested_at + CASE WHEN is_parent_gone THEN '0' ELSE ${grace} END`,
-      mayBeGone: exists && sql`may_be_gone OR (NOT is_parent_gone AND ${exists})`,
-      isParentGone: exists && sql`is_parent_gone OR NOT ${exists}`,
-    })
-    .where(sql`id = ANY (ARRAY(${next.for("update", { skipLocked: true })}))`);
+    .set({ dueAt: sql`requested_at + CASE WHEN is_parent_gone THEN '0' ELSE ${grace} END` })
+    .where(sql`id = ANY (ARRAY(${next}))`);
 }
 
 /** The requests that name their row by `key` and have a delay, their own or the configured one. */
@@ -89,12 +65,9 @@ export function isDelayedBy(key: readonly Column[], delayMs: number): SQL {
 }
 
 /** Gives how many there were. */
-export async function refuseNewDrains(store: Store, table: string, error: StoredError, only?: SQL): Promise<number> {
-  const result = await store
-    .update(drains)
-    .set({ ...ENDED, status: "refused", error })
-    .where(and(isNew, eq(drains.table, table), only));
-  return result.rowCount ?? 0;
+export async function refuseNewDrains(store: Store, table: string, error: DrainError, only?: SQL): Promise<number> {
+  const isMeant = and(isNew, eq(drains.table, table), only);
+  return (await store.update(drains).set(endedBy(drains, error)).where(isMeant)).rowCount ?? 0;
 }
 
 export async function claimDrain(store: Store, id: bigint): Promise<DrainRecord | undefined> {
@@ -114,50 +87,60 @@ export async function claimDrain(store: Store, id: bigint): Promise<DrainRecord 
   )[0];
 }
 
-/** Runs inside the batch. Says whether the batch may commit; with `completes`, the drain ends with it. */
+/** The columns in which a drain or a bulk job counts a batch. */
+export function drainBatch(batch: BatchReport, isBulk: boolean): RecordValues {
+  const common = { ...afterBatch(batch), ...countedBatch(batch), isParentGone: batch.isParentGone };
+  if (!isBulk) return common;
+  const bulk = sql`bulk || ${JSON.stringify({ unmatchedRows: unmatchedInBulk(batch.state) })}::jsonb`;
+  return { ...common, bulk, halfEmptied: halfEmptiedInBulk(batch.state)[0] ?? null };
+}
+
+/** Runs inside a worker's batch. Says whether the batch may commit; with `completes`, the drain ends with it. */
 export async function recordDrainBatch(
   tx: Store,
-  claim: Claim,
+  drain: DrainRecord,
   batch: BatchReport,
   completes: boolean,
-  halfEmptied?: string | null,
 ): Promise<boolean> {
   const { rowCount } = await tx
     .update(drains)
-    .set({
-      ...afterBatch(batch),
-      ...countedBatch(batch),
-      isParentGone: batch.isParentGone,
-      halfEmptied,
-      ...(completes ? COMPLETED : {}),
-    })
-    .where(and(isHeld(drains, claim), sql`pgdrain.may_commit(NULL)`));
-  await addToOutbox(tx, batch.deliveries, { drainId: claim.id });
+    .set({ ...drainBatch(batch, drain.bulk !== null), ...(completes && endedBy(drains)) })
+    .where(and(isHeld(drains, drain), sql`pgdrain.may_commit(NULL)`));
+  await addToOutbox(tx, batch.deliveries, { kind: "drain", id: String(drain.id) });
   return rowCount === 1;
 }
-
-const COMPLETED = { ...ENDED, status: "completed", state: null, error: null, skippedByKey: {} } as const;
 
 /** Says whether it did: a drain that still owes a hook some rows is not complete. */
 export async function completeDrain(tx: Store, claim: Claim): Promise<boolean> {
-  const { rowCount } = await tx
-    .update(drains)
-    .set(COMPLETED)
-    .where(and(isHeld(drains, claim), owesNothing({ drainId: claim.id })));
-  return rowCount === 1;
+  const isDone = and(isHeld(drains, claim), owesNothing("drain", claim.id));
+  return (await endRecords(tx, drains, isDone, endedBy(drains))).length > 0;
 }
 
-/** A drain that has changed rows is never `refused`. Gives the status, or undefined if it had ended already. */
-export async function failDrain(
-  tx: Store,
-  id: bigint,
-  { kind, code, message, skippedByKey }: DrainError & { skippedByKey?: Record<string, number> },
-): Promise<DrainRecord["status"] | undefined> {
-  const status = kind === "failed" ? "failed" : sql`CASE WHEN ${HAS_CHANGED_ROWS} THEN 'failed' ELSE 'refused' END`;
-  const [ended] = await tx
-    .update(drains)
-    .set({ ...ENDED, status, error: { code, message }, isHalfDone: IS_HALF_DONE, skippedByKey })
-    .where(and(eq(drains.id, id), isNull(drains.finishedAt)))
-    .returning({ status: drains.status });
-  return ended?.status;
+/** Gives the status, or undefined if it had ended already. */
+export async function failDrain(tx: Store, id: bigint, error: DrainError): Promise<string | undefined> {
+  return (await endRecords(tx, drains, and(eq(drains.id, id), isNull(drains.finishedAt)), endedBy(drains, error)))[0];
+}
+
+/**
+ * Closes the drains that stopped on their way, and whose work these newer ones have done: they have removed its row, or
+ * were the same request in the foreground. It fences nothing, so a process that is still at work just goes on.
+ */
+export async function supersedeDrains(tx: Store, newer: readonly string[]): Promise<void> {
+  // With is_parent_gone, a retry cannot take a new row that has the same key.
+  await tx.execute(sql`
+    UPDATE pgdrain.drains older
+    SET status = 'cancelled', superseded_by = newer.id, finished_at = coalesce(finished_at, clock_timestamp()),
+        announced = foreground IS NOT NULL OR status = 'cancelled' AND announced, waiting = NULL,
+        is_parent_gone = is_parent_gone OR has_removed, is_half_done = false, partial_rows = '[]',
+        error = jsonb_build_object('code', 'superseded', 'message', concat(
+          'Drain ', newer.id, CASE WHEN has_removed THEN ' has removed its row.' ELSE ' has repeated it, and completed.' END,
+          ' It had stopped with: ' || (${ERROR} ->> 'message'), ' It had half emptied ' || half_emptied || '.'))
+    FROM (SELECT id, parent_table, parent_key, request,
+                 bulk IS NULL AND is_parent_gone AND may_be_gone AND (request -> 'keepParent' = 'true') IS NOT TRUE AS has_removed
+          FROM pgdrain.drains WHERE ${hasIdAmong(newer)} AND status = 'completed') newer
+    WHERE (status = 'failed' OR status = 'cancelled' AND ${HAS_CHANGED_ROWS} OR status IN ('running', 'paused') AND foreground IS NOT NULL)
+      AND superseded_by IS NULL AND older.id < newer.id AND older.parent_table = newer.parent_table
+      AND (older.parent_key = newer.parent_key AND has_removed AND NOT is_parent_gone
+        OR older.request = newer.request AND older.parent_key IS NOT DISTINCT FROM newer.parent_key)
+      AND NOT EXISTS (SELECT FROM pgdrain.archives WHERE drain_id = older.id AND archives.status = 'restored')`);
 }

@@ -1,4 +1,3 @@
-import { sqlState } from "../db/errors.ts";
 import type { RateLedger, RateReading } from "../throttle/shared-rate.ts";
 import { sql } from "./drizzle.ts";
 import { throttle } from "./fleet-schema.ts";
@@ -37,11 +36,7 @@ export function rateLedger(store: Store): RateLedger {
                     + make_interval(secs => ${rows} / rows_per_second)
       RETURNING ${READING}`;
     const query = rows > 0 ? charge : sql`SELECT ${READING} FROM pgdrain.throttle`;
-    const found = await store.execute<Record<"rate" | "version" | "owed", string>>(query).then(
-      (result) => result.rows[0],
-      // Foreground work does not wait for a migration, and before it no rate can have been set.
-      (error) => (sqlState(error) === "42P01" ? undefined : Promise.reject(error)),
-    );
+    const [found] = (await store.execute<Record<"rate" | "version" | "owed", string>>(query)).rows;
     return found && { rowsPerSecond: Number(found.rate), version: found.version, owedMs: Number(found.owed) };
   };
 }

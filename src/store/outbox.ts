@@ -1,11 +1,10 @@
+import type { Owner } from "../archive/archives.ts";
 import type { HookCall } from "../drain/types.ts";
 import { and, eq, inArray, isNull, lte, or, type SQL, sql } from "./drizzle.ts";
+import { addedTally } from "./records.ts";
 import { deliveries, drains, type OutboxRecord, runs } from "./schema.ts";
 import type { Store } from "./store.ts";
-import type { HookView } from "./types.ts";
-import { addedTally, WORK } from "./work.ts";
-
-export type Owner = { drainId: bigint } | { runId: bigint };
+import { WORK } from "./work.ts";
 
 /** How long workers leave a foreground run's deliveries to that run. */
 const FOREGROUND_LEASE = sql`now() + interval '2 minutes'`;
@@ -18,13 +17,16 @@ export async function addToOutbox(
   isForeground = false,
 ): Promise<bigint[]> {
   if (owed.length === 0) return [];
-  const values = owed.map((delivery) => ({ ...delivery, ...owner, ...(isForeground && { dueAt: FOREGROUND_LEASE }) }));
+  const values = owed.map((delivery) => ({
+    ...delivery,
+    ...(owner && { [`${owner.kind}Id`]: BigInt(owner.id) }),
+    ...(isForeground && { dueAt: FOREGROUND_LEASE }),
+  }));
   return (await tx.insert(deliveries).values(values).returning({ id: deliveries.id })).map(({ id }) => id);
 }
 
-export function owesNothing(owner: Owner): SQL {
-  const isOwn = "drainId" in owner ? sql`drain_id = ${owner.drainId}` : sql`run_id = ${owner.runId}`;
-  return sql`NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE hook IS NOT NULL AND ${isOwn})`;
+export function owesNothing(kind: Owner["kind"], id: bigint): SQL {
+  return sql`NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE hook IS NOT NULL AND ${sql.raw(kind)}_id = ${id})`;
 }
 
 export async function claimHookCall(store: Store, id: bigint): Promise<OutboxRecord | undefined> {
@@ -72,18 +74,6 @@ export async function removeHookCall(store: Store, { id, hook, rows, drainId, ru
     WITH gone AS (${remove} RETURNING id)
     UPDATE ${drainId ? drains : runs} SET hook_rows = ${hookRows} WHERE id = ${drainId ?? runId} AND EXISTS (TABLE gone)`;
   await store.execute((drainId ?? runId) ? count : remove);
-}
-
-const HOOKS = ["beforeDelete", "afterDelete", "onFinished"] as const;
-
-export function hookViews(hookRows: Record<string, number>): HookView[] {
-  return HOOKS.flatMap((hook) =>
-    Object.entries(hookRows)
-      .filter(([name]) => name.startsWith(hook))
-      .map(([name, rows]) =>
-        name === hook ? { hook, table: null, rows: null } : { hook, table: name.slice(hook.length + 1), rows },
-      ),
-  );
 }
 
 /** Takes note of drains that have ended, however they did, and with `hasHook` owes each a call of onFinished. */

@@ -4,10 +4,9 @@ import { DrainError } from "../errors.ts";
 import { findDrain } from "./drains.ts";
 import { and, desc, eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
 import { restartHookCalls } from "./outbox.ts";
+import { ENDED, hasStatus, IS_HALF_DONE } from "./records.ts";
 import { type DrainRecord, type DrainStatus, drains, pauses } from "./schema.ts";
-import { ERROR, hasStatus, IS_ALIVE, IS_HALF_DONE } from "./standing.ts";
 import { inTransaction, type Store, takeLock } from "./store.ts";
-import { ENDED, hasIdAmong } from "./work.ts";
 
 export const EVERYTHING = "*";
 
@@ -154,27 +153,4 @@ export async function retryFailedDrains(store: Store): Promise<{ retried: number
     );
   }
   return { retried: failed.length - skipped, skipped };
-}
-
-/**
- * Closes the failed drains, and those that the foreground has left, whose work these newer ones have done: they have
- * removed its row, or were the same request in the foreground. One whose process may be alive only gets the error.
- */
-export async function closeSuperseded(tx: Store, newer: readonly string[]): Promise<void> {
-  // With is_parent_gone, a retry cannot take a new row that has the same key.
-  await tx.execute(sql`
-    UPDATE pgdrain.drains older
-    SET status = CASE WHEN ${IS_ALIVE} THEN status ELSE 'cancelled' END, announced = foreground IS NOT NULL,
-        is_parent_gone = is_parent_gone OR has_removed, is_half_done = false, partial_rows = '[]',
-        finished_at = CASE status WHEN 'paused' THEN clock_timestamp() ELSE finished_at END,
-        error = jsonb_build_object('code', 'superseded', 'message', concat(
-          'Drain ', newer.id, CASE WHEN has_removed THEN ' has removed its row.' ELSE ' has repeated it, and completed.' END,
-          ' It had failed with: ' || (${ERROR} ->> 'message'), ' It had half emptied ' || half_emptied || '.'))
-    FROM (SELECT id, parent_table, parent_key, state AS request,
-                 bulk IS NULL AND is_parent_gone AND may_be_gone AND (state -> 'keepParent' = 'true') IS NOT TRUE AS has_removed
-          FROM pgdrain.drains WHERE ${hasIdAmong(newer)} AND status = 'completed') newer
-    WHERE (status = 'failed' OR foreground IS NOT NULL AND (status = 'paused' OR status = 'running' AND error IS NULL))
-      AND older.id < newer.id AND older.parent_table = newer.parent_table
-      AND (older.parent_key = newer.parent_key AND has_removed AND NOT is_parent_gone
-        OR foreground IS NOT NULL AND state = request AND older.parent_key IS NOT DISTINCT FROM newer.parent_key)`);
 }

@@ -1,35 +1,21 @@
 import type { Config, Policy } from "../config/schema.ts";
-import { rowsChanged } from "../drain/counts.ts";
-import type { Forecast } from "../drain/forecast/rate.ts";
+import { tallyOf } from "../retention/tally.ts";
 import type { Phase, RunResult } from "../retention/types.ts";
-import { and, desc, eq, inArray, lt, sql } from "./drizzle.ts";
-import { hookViews } from "./outbox.ts";
+import { and, desc, eq, lt, sql } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
-import { forecastsOf, type Measured } from "./progress.ts";
-import { IS_OUR_SCHEMAS, tallyOfRun } from "./runs.ts";
-import { type RunRecord, type RunStatus, runs, type StoredError, type StoredWait, tasks } from "./schema.ts";
-import { RUN_COLUMNS } from "./standing.ts";
+import { recordViews } from "./record-views.ts";
+import { RUN_COLUMNS } from "./records.ts";
+import { historyOf, IS_OUR_SCHEMAS } from "./runs.ts";
+import { type RunRecord, runs, type StoredWait } from "./schema.ts";
 import type { Store } from "./store.ts";
-import type { ForegroundProcess, HookView } from "./types.ts";
+import type { RecordView } from "./types.ts";
 
-export interface RunView extends Omit<RunResult, "cutoff"> {
-  readonly id: string;
-  readonly status: RunStatus;
-  /** null for a run in the queue. */
-  readonly foreground: ForegroundProcess | null;
-  readonly hooks: readonly HookView[];
+export interface RunView extends RecordView, Omit<RunResult, "id" | "cutoff"> {
   readonly cutoff: string | null;
   readonly phase: Phase["name"] | null;
   /** The ranges or VACUUMs of the current phase that are not done yet. */
   readonly tasksLeft: number;
-  readonly progress: Forecast;
-  readonly waiting: StoredWait | null;
-  readonly error: StoredError | null;
-  readonly requestedBy: string;
-  readonly requestedAt: Date;
-  readonly startedAt: Date | null;
-  readonly finishedAt: Date | null;
 }
 
 export interface PolicyView {
@@ -45,61 +31,24 @@ export interface PolicyView {
   readonly latestRun: RunView | null;
 }
 
-function pauseOf(policy: string, paused: readonly string[]): StoredWait | undefined {
-  if (paused.includes(EVERYTHING)) return { reason: "paused", detail: "everything is paused" };
-  return paused.includes(policy) ? { reason: "paused", detail: "its policy is paused" } : undefined;
-}
-
-export function measuredRun(run: RunRecord, paused: readonly string[] = []): Measured {
-  const { id, policy, status, startedAt, finishedAt } = run;
-  const rows = rowsChanged(tallyOfRun(run));
-  return { work: `run ${id}`, rows, status, startedAt, finishedAt, isPaused: pauseOf(policy, paused) !== undefined };
-}
-
 /** Loads what the runs' tasks are doing in one query, however many runs there are. */
 export async function runViews(store: Store, records: readonly RunRecord[]): Promise<RunView[]> {
-  const open = await store
-    .select({
-      runId: tasks.runId,
-      left: sql<number>`count(*)::int`,
-      waiting: sql<StoredWait | null>`jsonb_agg(waiting ORDER BY waiting IS NULL) -> 0`,
-    })
-    .from(tasks)
-    .where(
-      inArray(
-        tasks.runId,
-        records.map(({ id }) => id),
-      ),
-    )
-    .groupBy(tasks.runId);
-  const tasksOf = new Map(open.map((row) => [row.runId, row]));
-  const paused = await pausedScopes(store);
-  const forecasts = await forecastsOf(
-    store,
-    records.map((run) => measuredRun(run, paused)),
-  );
-  return records.map((run, i) => {
-    const { policy, status, overdueSeconds, findings, error, requestedBy, requestedAt, startedAt, finishedAt } = run;
-    const current = tasksOf.get(run.id);
+  const { rows: open } = await store.execute<{ id: string; left: number; waiting: StoredWait | null }>(sql`
+    SELECT run_id::text AS id, count(*)::int AS left, jsonb_agg(waiting ORDER BY waiting IS NULL) -> 0 AS waiting
+    FROM pgdrain.tasks WHERE run_id = ANY (${sql.param(records.map(({ id }) => String(id)))}::bigint[]) GROUP BY run_id`);
+  return (await recordViews(store, records)).map((common, i) => {
+    const run = records[i] as RunRecord;
+    const tasks = open.find(({ id }) => id === common.id);
     return {
-      id: String(run.id),
-      policy,
-      status,
+      ...common,
+      policy: run.policy,
       cutoff: run.frozen?.cutoff ?? null,
-      foreground: run.foreground,
-      ...tallyOfRun(run),
-      hooks: hookViews(run.hookRows),
-      overdueSeconds,
-      phase: finishedAt ? null : (run.phase?.name ?? null),
-      tasksLeft: current?.left ?? 0,
-      progress: forecasts[i] as Forecast,
-      waiting: finishedAt ? null : (pauseOf(policy, paused) ?? current?.waiting ?? run.waiting),
-      findings,
-      error,
-      requestedBy,
-      requestedAt,
-      startedAt,
-      finishedAt,
+      ...tallyOf(historyOf(run)),
+      overdueSeconds: run.overdueSeconds,
+      phase: run.finishedAt ? null : (run.phase?.name ?? null),
+      tasksLeft: tasks?.left ?? 0,
+      waiting: common.waiting?.reason === "paused" ? common.waiting : (tasks?.waiting ?? common.waiting),
+      findings: run.findings,
     };
   });
 }
@@ -150,7 +99,7 @@ export function listPolicies(store: Store, { retention }: Config, request: PageR
         expiresAt,
         schedule,
         timezone,
-        paused: pauseOf(name, paused) !== undefined,
+        paused: paused.includes(EVERYTHING) || paused.includes(name),
         latestRun: latest.get(name) ?? null,
       };
     });

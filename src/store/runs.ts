@@ -1,17 +1,26 @@
 import type { Config } from "../config/schema.ts";
 import { isRejection } from "../db/errors.ts";
-import { progressOf } from "../drain/counts.ts";
-import { DrainError, type Finding, type Progress } from "../errors.ts";
+import { DrainError, type Finding } from "../errors.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
-import { addUp, tallyOf } from "../retention/tally.ts";
-import type { Lists, Phase, PhaseResult, Run, Tally, Task } from "../retention/types.ts";
-import { and, eq, isNull, type PgUpdateSetSource, type SQL, sql } from "./drizzle.ts";
+import { addUp } from "../retention/tally.ts";
+import type { Lists, Phase, PhaseResult, Run, Task, TaskReport } from "../retention/types.ts";
+import { and, eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
 import { owesNothing } from "./outbox.ts";
+import {
+  addedTally,
+  closeLost,
+  countedBatch,
+  endRecords,
+  IS_UNFINISHED,
+  type RecordValues,
+  RUN_COLUMNS,
+} from "./records.ts";
 import { insertTasks, saveLists } from "./run-lists.ts";
-import { type RunRecord, type RunStatus, runs, type StoredError, tasks } from "./schema.ts";
-import { IS_UNFINISHED, RUN_COLUMNS } from "./standing.ts";
+import { type RunRecord, runs, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { ENDED, WORK } from "./work.ts";
+import { type Claim, WORK } from "./work.ts";
+
+export { storedError } from "./records.ts";
 
 /** What a run is a run of. */
 export type PolicyVersion = Pick<RunRecord, "policy" | "definition" | "bareTable" | "tableSchema">;
@@ -28,21 +37,6 @@ export async function policyVersion(store: Store, config: Config, policy: string
     (error) => (isRejection(error) ? null : Promise.reject(error)),
   );
   return { policy, definition: definitionOf(settings), bareTable: schema ? bare : null, tableSchema: schema ?? "" };
-}
-
-/** Reads only what every release has stored, since foreground work does not wait for a migration. */
-export async function queuedRun(
-  store: Store,
-  policy: string,
-  only?: SQL,
-): Promise<Pick<RunRecord, "id" | "policy" | "status"> | undefined> {
-  const columns = { id: runs.id, policy: runs.policy, status: runs.status };
-  return (
-    await store
-      .select(columns)
-      .from(runs)
-      .where(and(eq(runs.policy, policy), isNull(runs.finishedAt), only))
-  )[0];
 }
 
 /** In the foreground or in the queue. A queued run may be waiting for one in the foreground, and comes second. */
@@ -89,90 +83,86 @@ export function historyOf(run: RunRecord): PhaseResult[] {
   return run.phase ? [...run.history, { ...addUp(run), phase: run.phase }] : run.history;
 }
 
-/** A run in the foreground counts in its columns, and writes its phases only as it ends. */
-export function tallyOfRun(run: RunRecord): Tally & Progress {
-  if (!run.foreground || run.frozen) return tallyOf(historyOf(run));
-  const sum = addUp(run);
-  return { ...sum, ...progressOf(sum, sum.partialRows) };
-}
-
 /** To this connection, a run on another schema's table is one of another definition. */
 export const OWN_DEFINITION = sql<string>`CASE WHEN ${IS_OUR_SCHEMAS} THEN runs.definition ELSE '' END`;
 
+/** An index allows a policy one running run, so a foreground run that was lost is closed first. */
 export async function claimRun(store: Store, id: bigint): Promise<RunRecord | undefined> {
-  const claimed = {
-    status: "running",
-    attempt: sql`attempt + 1`,
-    startedAt: sql`coalesce(started_at, now())`,
-  } as const;
-  return (
-    await store
-      .update(runs)
-      .set(claimed)
-      .where(and(eq(runs.id, id), WORK.runs.isRunnable))
-      .returning({ ...RUN_COLUMNS, definition: OWN_DEFINITION })
-  )[0];
+  await closeLost(store, runs, sql`policy = (SELECT policy FROM pgdrain.runs WHERE id = ${id})`);
+  const [claimed] = await store
+    .update(runs)
+    .set({ status: "running", attempt: sql`attempt + 1`, startedAt: sql`coalesce(started_at, now())` })
+    .where(and(eq(runs.id, id), WORK.runs.isRunnable))
+    .returning({ ...RUN_COLUMNS, definition: OWN_DEFINITION });
+  return claimed;
 }
 
 export interface PhaseStart {
   readonly frozen: Run;
   readonly findings: Finding[];
   readonly phase: Phase;
-  readonly tasks: readonly Task[];
-  /** Only if they have changed. */
-  readonly lists?: Lists;
 }
 
-export async function startPhase(
-  tx: Store,
-  run: RunRecord,
-  { tasks: planned, lists, ...start }: PhaseStart,
-): Promise<void> {
-  const cleared = {
+/** The columns that move a run's counts into its history, and begin another phase. */
+export function nextPhaseValues({ frozen, findings, phase }: PhaseStart): PgUpdateSetSource<typeof runs> {
+  const result = sql`jsonb_build_object('phase', phase, 'deletedByTable', deleted_by_table, 'updatedByTable', updated_by_table,
+    'skippedByKey', skipped_by_key, 'partialRows', partial_rows)`;
+  const history = sql`CASE WHEN phase IS NULL THEN history ELSE history || ${result} END`;
+  return {
+    frozen,
+    findings,
+    phase,
+    history,
     deletedByTable: {},
     updatedByTable: {},
     skippedByKey: {},
     partialRows: [],
-    failures: 0,
-    waiting: null,
   };
+}
+
+/** In the queue. `lists` only if they have changed. */
+export async function startPhase(
+  tx: Store,
+  { id }: Claim,
+  start: PhaseStart & { tasks: readonly Task[]; lists?: Lists },
+): Promise<void> {
   await tx
     .update(runs)
-    .set({ ...start, ...cleared, history: historyOf(run), dispatched: false })
-    .where(eq(runs.id, run.id));
-  if (lists) await saveLists(tx, run.id, lists);
-  await insertTasks(tx, run.id, planned);
+    .set({ ...nextPhaseValues(start), failures: 0, waiting: null, dispatched: false })
+    .where(eq(runs.id, id));
+  if (start.lists) await saveLists(tx, id, start.lists);
+  await insertTasks(tx, id, start.tasks);
+}
+
+/** The columns in which a run counts a batch. */
+export function runBatch(batch: TaskReport): PgUpdateSetSource<typeof runs> {
+  const partitions = sql`
+    SELECT jsonb_agg(DISTINCT oid)
+    FROM jsonb_array_elements(coalesce(phase -> 'partitions', '[]') || ${JSON.stringify(batch.partitions)}::jsonb) oid`;
+  const phase = batch.partitions?.length ? sql`jsonb_set(phase, '{partitions}', (${partitions}))` : undefined;
+  return { ...countedBatch(batch), skippedByKey: addedTally("skipped_by_key", batch.skippedByKey), phase };
 }
 
 export async function runOwesNothing(store: Store, id: bigint): Promise<boolean> {
-  const { rows } = await store.execute<{ clear: boolean }>(sql`SELECT ${owesNothing({ runId: id })} AS clear`);
-  return rows[0]?.clear === true;
-}
-
-export function statusAfter(error: DrainError | undefined): RunStatus {
-  if (!error) return "completed";
-  return error.code === "policy_changed" || error.code === "over_budget" ? "cancelled" : "failed";
+  return (await store.execute(sql`SELECT WHERE ${owesNothing("run", id)}`)).rows.length > 0;
 }
 
 /** Removing its tasks fences every slice of the run, and ends its queued jobs. */
-export async function endRun(
-  tx: Store,
-  id: bigint,
-  status: RunStatus,
-  values: PgUpdateSetSource<typeof runs> = {},
-): Promise<boolean> {
+export async function endRun(tx: Store, id: bigint, values: RecordValues): Promise<void> {
   await tx.delete(tasks).where(eq(tasks.runId, id));
-  const { rowCount } = await tx
-    .update(runs)
-    .set({ ...values, ...ENDED, status, state: null })
-    .where(and(eq(runs.id, id), IS_UNFINISHED));
+  await endRecords(tx, runs, sql`id = ${id} AND finished_at IS NULL`, values);
   // A phase that was starting held the run's row until now. The first DELETE keeps the order in which batches lock.
   await tx.delete(tasks).where(eq(tasks.runId, id));
-  return rowCount === 1;
+  await supersedeRuns(tx, id);
 }
 
-export function storedError({ code, message }: DrainError): StoredError {
-  return { code, message };
+/** If this run has completed, it has finished the job of those that were cut short. They keep their status. */
+export async function supersedeRuns(tx: Store, id: bigint): Promise<void> {
+  await tx.execute(sql`
+    UPDATE pgdrain.runs older SET superseded_by = newer.id FROM pgdrain.runs newer
+    WHERE newer.id = ${id} AND newer.status = 'completed' AND older.id < newer.id AND older.superseded_by IS NULL
+      AND (older.policy, older.definition, older.table_schema) = (newer.policy, newer.definition, newer.table_schema)
+      AND older.error ->> 'code' IN ('interrupted', 'process_lost')`);
 }
 
 export async function addFinding(store: Store, id: bigint, finding: Finding): Promise<void> {

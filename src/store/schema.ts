@@ -50,7 +50,7 @@ const tally = (name: string) => jsonb(name).$type<Record<string, number>>().notN
 /** What makes a row a piece of work for the queue. */
 const work = () => ({
   id: bigint("id", { mode: "bigint" }).primaryKey().generatedAlwaysAsIdentity(),
-  /** A pg-boss job is believed to exist for it. */
+  /** It needs no new pg-boss job: one is believed to exist, or it runs in the foreground. */
   dispatched: boolean("dispatched").notNull().default(false),
   /** Rises with each slice. A worker may write only under the number that it claimed. */
   attempt: integer("attempt").notNull().default(0),
@@ -69,8 +69,9 @@ const outcome = () => ({
   error: jsonb("error").$type<StoredError>(),
   /** The rows given to hooks that have returned, by `beforeDelete <table>`, `afterDelete <table>` and `onFinished`. */
   hookRows: tally("hook_rows"),
-  /** null in the queue. `standing.ts` reads these two. */
+  /** null in the queue. */
   foreground: jsonb("foreground").$type<ForegroundProcess>(),
+  /** The lease of that process. */
   aliveUntil: time("alive_until"),
   requestedBy: text("requested_by").notNull(),
   requestedAt: time("requested_at").notNull().defaultNow(),
@@ -90,6 +91,8 @@ export const drains = pgdrain.table(
     /** By column, each value in its canonical text. null for a bulk job, whose keys are in `drain_keys`. */
     key: jsonb("parent_key").$type<Record<string, string>>(),
     bulk: jsonb("bulk").$type<BulkRequest>(),
+    /** In the foreground: what else than its table and key a repeat of it has in common with it. */
+    request: jsonb("request").$type<{ keepParent?: boolean; choice?: string }>(),
     /** The rows that a bulk job has had to leave in the end, by cause. */
     skippedByKey: tally("skipped_by_key"),
     /** The heavy row that a bulk job has in hand, once that has lost rows. */
@@ -112,11 +115,9 @@ export const drains = pgdrain.table(
   },
   (table) => [
     check("drains_status", sql.raw(`status IN (${DRAIN_STATUSES.map((status) => `'${status}'`).join(", ")})`)),
-    // The retry of 0.1 would hand it to a worker, which knows nothing of its options, such as keepParent.
-    check("drains_foreground_not_queued", sql`foreground IS NULL OR status <> 'queued'`),
     uniqueIndex("drains_one_unfinished")
       .on(table.table, table.key)
-      .where(sql`finished_at IS NULL AND NOT is_parent_gone`),
+      .where(sql`finished_at IS NULL AND NOT is_parent_gone AND foreground IS NULL`),
     index("drains_by_status").on(table.status, table.id),
     index("drains_to_dispatch").on(table.dueAt, table.id).where(sql`finished_at IS NULL AND NOT dispatched`),
     index("drains_to_announce").on(table.id).where(sql`finished_at IS NOT NULL AND NOT announced`),
@@ -179,9 +180,7 @@ export const runs = pgdrain.table(
     uniqueIndex("runs_one_in_queue")
       .on(table.policy, table.tableSchema)
       .where(sql`finished_at IS NULL AND foreground IS NULL`),
-    uniqueIndex("runs_one_running")
-      .on(table.policy, table.tableSchema)
-      .where(sql`status = 'running' AND alive_until IS NOT NULL`),
+    uniqueIndex("runs_one_running").on(table.policy, table.tableSchema).where(sql`status = 'running'`),
     index("runs_by_policy").on(table.policy, table.id),
     index("runs_by_policy_and_end").on(table.policy, table.finishedAt, table.id),
     index("runs_by_end").on(table.finishedAt),

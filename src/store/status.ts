@@ -2,11 +2,11 @@ import { type DrainView, drainViews } from "./drain-views.ts";
 import { inArray, sql } from "./drizzle.ts";
 import { liveRate } from "./live-rate.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
+import { DRAIN_COLUMNS, hasStatus, IS_UNFINISHED, RUN_COLUMNS } from "./records.ts";
 import { type RestoreView, unfinishedRestores } from "./restores.ts";
 import { type RunView, runViews } from "./run-views.ts";
 import { IS_OUR_SCHEMAS } from "./runs.ts";
 import { drains, runs } from "./schema.ts";
-import { DRAIN_COLUMNS, hasStatus, IS_LOST, IS_UNFINISHED, RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
 
 /** In the order in which they are listed. */
@@ -36,9 +36,8 @@ const SHOWN_DRAINS = sql`
 
 // A policy's latest run is never pruned, so the failure of one that has been removed must drop out by itself.
 const SHOWN_RUNS = sql`
-  SELECT id FROM (SELECT DISTINCT ON (policy) id, policy, status, finished_at, alive_until FROM pgdrain.runs
-                  WHERE ${IS_OUR_SCHEMAS} ORDER BY policy DESC, finished_at DESC, id DESC) latest
-  WHERE finished_at IS NULL OR (status = 'failed' OR ${IS_LOST}) AND (finished_at > now() - interval '7 days'
+  SELECT id FROM (SELECT DISTINCT ON (policy) * FROM pgdrain.runs WHERE ${IS_OUR_SCHEMAS} ORDER BY policy DESC, finished_at DESC, id DESC) latest
+  WHERE ${hasStatus("failed")} AND (coalesce(finished_at, alive_until) > now() - interval '7 days'
     OR EXISTS (SELECT FROM pgdrain.workers WHERE alive_until > now() AND policies ? policy))
   UNION SELECT id FROM pgdrain.runs WHERE ${IS_UNFINISHED}`;
 

@@ -1,11 +1,11 @@
 import type { Run, TaskReport } from "../retention/types.ts";
 import { and, eq, getTableColumns, type SQL, sql } from "./drizzle.ts";
 import { addToOutbox } from "./outbox.ts";
-import { OWN_DEFINITION } from "./runs.ts";
+import { RUN_COLUMNS } from "./records.ts";
+import { OWN_DEFINITION, runBatch } from "./runs.ts";
 import { type RunRecord, runs, type TaskRecord, tasks } from "./schema.ts";
-import { RUN_COLUMNS } from "./standing.ts";
 import type { Store } from "./store.ts";
-import { addedTally, afterBatch, type Claim, countedBatch, isHeld, type WorkSource } from "./work.ts";
+import { afterBatch, type Claim, isHeld, type WorkSource } from "./work.ts";
 
 export type ClaimedTask = TaskRecord & { readonly run: Run; readonly definition: string };
 
@@ -26,17 +26,8 @@ export async function claimTask(store: Store, source: WorkSource, id: bigint): P
 export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: TaskReport): Promise<RunRecord | undefined> {
   const isAllowed = and(isHeld(tasks, task), sql`pgdrain.may_commit(${task.run.policy})`);
   if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return undefined;
-  await addToOutbox(tx, batch.deliveries, { runId: task.runId });
-  const skippedByKey = addedTally("skipped_by_key", batch.skippedByKey);
-  const partitions = sql`
-    SELECT jsonb_agg(DISTINCT oid)
-    FROM jsonb_array_elements(coalesce(phase -> 'partitions', '[]') || ${JSON.stringify(batch.partitions)}::jsonb) oid`;
-  const phase = batch.partitions?.length ? sql`jsonb_set(phase, '{partitions}', (${partitions}))` : undefined;
-  const [run] = await tx
-    .update(runs)
-    .set({ ...countedBatch(batch), skippedByKey, phase })
-    .where(eq(runs.id, task.runId))
-    .returning(RUN_COLUMNS);
+  await addToOutbox(tx, batch.deliveries, { kind: "run", id: String(task.runId) });
+  const [run] = await tx.update(runs).set(runBatch(batch)).where(eq(runs.id, task.runId)).returning(RUN_COLUMNS);
   return run;
 }
 

@@ -30,27 +30,31 @@ export interface HookView {
   readonly rows: number | null;
 }
 
-/** A drain, as the commands and the API show it. */
-export interface DrainView extends Progress {
+/** What the commands and the API show of any drain or run. */
+export interface RecordView {
   readonly id: string;
-  readonly table: string;
-  /** Empty for a bulk job, which alone has the next three. */
-  readonly key: string | Record<string, string>;
-  readonly matchedRows?: number;
-  readonly missingKeys?: number;
-  readonly skippedByKey?: Record<string, number>;
   readonly status: DrainStatus;
-  /** null for a drain in the queue. */
+  /** null in the queue. */
   readonly foreground: ForegroundProcess | null;
-  readonly slices: number;
   readonly hooks: readonly HookView[];
   readonly progress: Forecast;
   readonly waiting: StoredWait | null;
   readonly error: StoredError | null;
   readonly requestedBy: string;
   readonly requestedAt: Date;
-  readonly dueAt: Date | null;
   readonly startedAt: Date | null;
-  readonly progressAt: Date | null;
   readonly finishedAt: Date | null;
+}
+
+export interface DrainView extends RecordView, Progress {
+  readonly table: string;
+  /** Empty for a bulk job, which alone has the next four. */
+  readonly key: string | Record<string, string>;
+  readonly matchedRows?: number;
+  readonly missingKeys?: number;
+  readonly unmatchedRows?: number;
+  readonly skippedByKey?: Record<string, number>;
+  readonly slices: number;
+  readonly dueAt: Date | null;
+  readonly progressAt: Date | null;
 }

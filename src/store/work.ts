@@ -1,5 +1,6 @@
-import type { BatchReport } from "../drain/types.ts";
+import type { BatchReport, SavedState } from "../drain/types.ts";
 import { eq, type SQL, sql } from "./drizzle.ts";
+import { IS_UNFINISHED } from "./records.ts";
 import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
 import { type Store, takeLock } from "./store.ts";
 
@@ -17,35 +18,41 @@ export interface WorkSource {
 export interface Claim {
   readonly id: bigint;
   readonly attempt: number;
+  /** Those that are known to have committed. A row with fewer has lost some in a failover, and its state holds, not ours. */
+  batches: number;
 }
 
 const isUnpaused = (policy: SQL = sql`NULL`): SQL =>
   sql`NOT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${policy}))`;
 const taskIsUnpaused = isUnpaused(sql`(SELECT policy FROM pgdrain.runs WHERE runs.id = tasks.run_id)`);
 
-const RUNS_IN_FOREGROUND = sql`EXISTS (SELECT FROM pgdrain.runs other
-  WHERE other.policy = runs.policy AND (other.table_schema = runs.table_schema OR '' IN (other.table_schema, runs.table_schema))
-    AND other.status = 'running' AND other.alive_until > statement_timestamp())`;
+const IS_QUEUED = sql`finished_at IS NULL AND foreground IS NULL`;
+
+/** For a run called `other`: it is one of the same policy, on the same schema as far as either says. */
+const IS_SAME_POLICY = sql`other.policy = runs.policy
+  AND (other.table_schema = runs.table_schema OR '' IN (other.table_schema, runs.table_schema))`;
+const WAITS_FOR_FOREGROUND = sql`EXISTS (
+  SELECT FROM pgdrain.runs other WHERE ${IS_SAME_POLICY} AND foreground IS NOT NULL AND ${IS_UNFINISHED})`;
 
 export const WORK = {
   drains: {
     queue: "drains",
     table: drains,
-    isRunnable: sql`finished_at IS NULL AND status <> 'paused' AND due_at <= now() AND ${isUnpaused()}`,
+    isRunnable: sql`${IS_QUEUED} AND status <> 'paused' AND due_at <= now() AND ${isUnpaused()}`,
   },
   /** A run wants a slice between its phases, to plan the next one. */
   runs: {
     queue: "runs",
     table: runs,
-    isRunnable: sql`finished_at IS NULL AND NOT EXISTS (SELECT FROM pgdrain.tasks WHERE run_id = runs.id) AND ${isUnpaused(sql`policy`)} AND NOT ${RUNS_IN_FOREGROUND}`,
+    isRunnable: sql`${IS_QUEUED} AND NOT EXISTS (SELECT FROM pgdrain.tasks WHERE run_id = runs.id) AND ${isUnpaused(sql`policy`)} AND NOT ${WAITS_FOR_FOREGROUND}`,
   },
   ranges: { queue: "ranges", table: tasks, isRunnable: sql`NOT task ? 'vacuum' AND ${taskIsUnpaused}` },
   vacuums: { queue: "vacuums", table: tasks, isRunnable: sql`task ? 'vacuum' AND ${taskIsUnpaused}` },
   deliveries: { queue: "hook-calls", table: deliveries, isRunnable: sql`due_at <= now() AND ${isUnpaused()}` },
 } as const satisfies Record<string, WorkSource>;
 
-export function isHeld(table: WorkTable, { id, attempt }: Claim): SQL {
-  return sql`${eq(table.id, id)} AND ${eq(table.attempt, attempt)}`;
+export function isHeld(table: WorkTable, { id, attempt, batches }: Claim): SQL {
+  return sql`${eq(table.id, id)} AND ${eq(table.attempt, attempt)} AND ${table.batches} >= ${batches}`;
 }
 
 /** One parameter, however many ids. The server looks through a list that it is given by hash, and any other in turn. */
@@ -116,31 +123,6 @@ export async function updateWork(
 }
 
 /** The columns that a batch moves on in the row that it runs under. */
-export function afterBatch(batch: BatchReport): {
-  state: BatchReport["state"];
-  batches: SQL;
-  failures: number;
-  waiting: null;
-} {
-  return { state: batch.state, batches: sql`batches + 1`, failures: 0, waiting: null };
+export function afterBatch({ state }: BatchReport): { state: SavedState; batches: SQL; failures: 0; waiting: null } {
+  return { state, batches: sql`batches + 1`, failures: 0, waiting: null };
 }
-
-export function addedTally(column: string, tally: Record<string, number>): SQL {
-  return sql`pgdrain.add_tallies(${sql.identifier(column)}, ${JSON.stringify(tally)})`;
-}
-
-/** The columns in which a drain or a run counts a batch. */
-export function countedBatch(
-  batch: BatchReport,
-): Record<"deletedByTable" | "updatedByTable" | "hookRows" | "partialRows" | "progressAt", SQL> {
-  return {
-    deletedByTable: addedTally("deleted_by_table", batch.deletedByTable),
-    updatedByTable: addedTally("updated_by_table", batch.updatedByTable),
-    hookRows: addedTally("hook_rows", batch.hookRows ?? {}),
-    partialRows: sql`partial_rows || ${JSON.stringify(batch.partialRows)}::jsonb`,
-    progressAt: sql`clock_timestamp()`,
-  };
-}
-
-/** The columns that end a drain or a run. The new attempt number fences a slice that is still going. */
-export const ENDED = { finishedAt: sql`clock_timestamp()`, waiting: null, attempt: sql`attempt + 1` } as const;

@@ -1,13 +1,9 @@
-import { isLockConflict, isRejection } from "../db/errors.ts";
 import { delayRefusal, unguardedKeys } from "../doctor/reusable-keys.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
-import { requireKeys } from "../rows/parent.ts";
 import { readAgenda } from "../store/agenda.ts";
-import { admitDrains, isDelayedBy, refuseNewDrains } from "../store/drains.ts";
+import { admitDrains, isDelayedBy, refuseNewDrains, supersedeDrains } from "../store/drains.ts";
 import type { SQL } from "../store/drizzle.ts";
 import { announceFinished } from "../store/outbox.ts";
-import { closeSuperseded } from "../store/pauses.ts";
-import { storedError } from "../store/runs.ts";
 import { inTransaction } from "../store/store.ts";
 import { takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
 import { isUnwantedByAll, ROLLOUT_SECONDS } from "../store/workers.ts";
@@ -68,7 +64,7 @@ export class Dispatcher {
   async #announce(): Promise<void> {
     const { store, engine } = this.#context;
     const hasHook = engine.config.onFinished !== undefined;
-    await inTransaction(store, async (tx) => closeSuperseded(tx, await announceFinished(tx, hasHook)));
+    await inTransaction(store, async (tx) => supersedeDrains(tx, await announceFinished(tx, hasHook)));
     if (hasHook) await this.#dispatch(WORK.deliveries);
   }
 
@@ -77,15 +73,10 @@ export class Dispatcher {
     const { store, engine, self } = this.#context;
     try {
       const schema = await listedParent(engine, table);
-      const { graph, parentSettings } = schema;
-      const parent = { table: graph.root.table, keys: requireKeys(graph.root.table) };
-      const delay = parentSettings?.delay ?? 0;
+      const delay = schema.parentSettings?.delay ?? 0;
       for (const key of unguardedKeys(schema))
         await this.#refuse(table, delayRefusal(schema, key), isDelayedBy(key, delay));
-      // Where the rows cannot be looked up, the drain's own slice says why.
-      await inTransaction(store, (tx) => admitDrains(tx, table, delay, parent)).catch((error) =>
-        isRejection(error) || isLockConflict(error) ? admitDrains(store, table, delay) : Promise.reject(error),
-      );
+      await admitDrains(store, table, delay);
     } catch (error) {
       if (!(error instanceof DrainError) || error.kind === "failed" || isStaleSetting(error)) throw error;
       const isUnlisted = error.code === "unlisted_parent";
@@ -104,7 +95,7 @@ export class Dispatcher {
 
   async #refuse(table: string, error: DrainError, only?: SQL): Promise<void> {
     const { store, metrics, logger } = this.#context;
-    const refused = await refuseNewDrains(store, table, storedError(error), only);
+    const refused = await refuseNewDrains(store, table, error, only);
     if (refused === 0) return;
     metrics.drainsStopped("refused", refused);
     logger.error({ table, code: error.code, drains: refused }, error.message);

@@ -3,7 +3,6 @@ import type { Schema } from "../catalog/load.ts";
 import { needsGuard, unguardedKey } from "../doctor/reusable-keys.ts";
 import { bulkSlice } from "../drain/bulk/bulk.ts";
 import { RowsSkipped } from "../drain/bulk/skipped.ts";
-import { halfEmptiedInBulk } from "../drain/bulk/state.ts";
 import { NO_COUNTS, progressOf, rowsChanged } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -11,7 +10,6 @@ import { hasAfterDelete } from "../drain/hook-calls.ts";
 import type { BatchReport, DrainResult, SliceOptions } from "../drain/types.ts";
 import { DrainError, isStaleSetting, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { forgetEmptyArchive } from "../store/archives.ts";
 import { storedKeys } from "../store/bulk.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
@@ -56,12 +54,10 @@ async function runDrainSlice(
   if (!bulk && isParentGone && !drain.state) return withoutRow(drain);
   const unguarded = unguardedKey(schema, bulk?.columns ?? Object.keys(key ?? {}));
   const guard = unguarded && `pgdrain.is_requested_row(${id}, xmin)`;
-  // An older release noted only in the record that the parent has gone.
-  const state = options.state && { isParentGone, ...options.state };
   try {
     if (bulk)
       return await bulkSlice(engine, { table, keys: storedKeys(store, id, bulk), where: bulk.where, guard }, options);
-    return await drainSlice(engine, { table, key: key ?? {} }, { ...options, state, guard, ifExists: drain.mayBeGone });
+    return await drainSlice(engine, { table, key: key ?? {} }, { ...options, guard, ifExists: drain.mayBeGone });
   } catch (error) {
     if (!unguarded || !(error instanceof DrainError)) throw error;
     if (error.code === "guard_fails") throw refusal(subjectOf(drain), [needsGuard(schema, unguarded, "written")]);
@@ -80,8 +76,7 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
     source: WORK.drains,
     claim: (id) => claimDrain(store, id),
     logFields: ({ id, table, slices }) => ({ drainId: String(id), table, slice: slices }),
-    record: (tx, drain, batch) =>
-      recordDrainBatch(tx, drain, batch, completes(batch), drain.bulk && (halfEmptiedInBulk(batch.state)[0] ?? null)),
+    record: (tx, drain, batch) => recordDrainBatch(tx, drain, batch, completes(batch)),
 
     async run(drain, { observer, ...options }, logger) {
       const schema = await listedParent(engine, drain.table);
@@ -116,9 +111,7 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
     async giveUp(tx, drain, error) {
       if (isStaleSetting(error)) return true;
       const status = await failDrain(tx, drain.id, error);
-      if (!status) return false;
-      metrics.drainsStopped(status);
-      await forgetEmptyArchive(tx, { kind: "drain", id: String(drain.id) });
+      if (status) metrics.drainsStopped(status);
       return false;
     },
   };

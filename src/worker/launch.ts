@@ -107,7 +107,7 @@ export async function launch(
     await syncSchedules(context);
     if (options.http) closeHttp = await serveHttp({ ...context, config, registry });
     const dispatcher = await startSlots(context);
-    if (stays) await serveTicks(context, dispatcher);
+    if (stays) await serveTicks(context, dispatcher.slots);
     // pg-boss's own first pass, which also clears finished jobs away, could come after this worker has ended.
     loops = Promise.all([dispatcher.run(), keepUp(context), boss.supervise().catch(warn)]);
     logger.info({ concurrency: config.concurrency }, "worker started");

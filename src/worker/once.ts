@@ -1,6 +1,6 @@
 import { hasDueWork } from "../store/agenda.ts";
 import { type Failure, failuresSince } from "../store/failures.ts";
-import { storedError } from "../store/runs.ts";
+import { storedError } from "../store/records.ts";
 import { untilWindow } from "../throttle/window.ts";
 import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";

@@ -4,8 +4,9 @@ import { DrainError } from "../errors.ts";
 import { showDrain } from "../store/drain-views.ts";
 import { failDrain } from "../store/drains.ts";
 import { claimHookCall, removeHookCall } from "../store/outbox.ts";
-import { endRun, storedError } from "../store/runs.ts";
-import type { OutboxRecord } from "../store/schema.ts";
+import { endedBy } from "../store/records.ts";
+import { endRun } from "../store/runs.ts";
+import { type OutboxRecord, runs } from "../store/schema.ts";
 import { WORK } from "../store/work.ts";
 import { isAnotherSchemas } from "../store/workers.ts";
 import type { WorkerContext } from "./context.ts";
@@ -44,7 +45,7 @@ export function outboxWork({ engine: { config }, store, metrics, self }: WorkerC
     /** The rows are gone, so the call is owed for good. After a day its drain or run stops, so that no more pile up. */
     async giveUp(tx, { hook, drainId, runId }, error) {
       if (hook !== null && drainId !== null && (await failDrain(tx, drainId, error))) metrics.drainsStopped("failed");
-      if (runId !== null) await endRun(tx, runId, "failed", { error: storedError(error) });
+      if (runId !== null) await endRun(tx, runId, endedBy(runs, error));
       return true;
     },
   };

@@ -4,7 +4,10 @@ import { type Config, parseConfig } from "../config/schema.ts";
 import { toDrainError } from "../db/errors.ts";
 import { Engine } from "../drain/engine.ts";
 import { runPolicy } from "../retention/run.ts";
+import { sql } from "../store/drizzle.ts";
 import { pruneProgress } from "../store/progress.ts";
+import { closeLost } from "../store/records.ts";
+import { drains, runs } from "../store/schema.ts";
 import { storeOn } from "../store/store.ts";
 import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";
@@ -12,9 +15,6 @@ import type { WorkerContext } from "./context.ts";
 const NEWER_RUN = `SELECT FROM pgdrain.runs newer
   WHERE newer.policy = runs.policy AND runs.table_schema IN ('', newer.table_schema)
     AND (newer.finished_at, newer.id) > (runs.finished_at, runs.id)`;
-
-/** Foreground work has an end on record while it still runs. */
-const IS_OVER = "(alive_until IS NULL OR status <> 'running' OR alive_until < now())";
 
 /** An archive needs its record for as long as it can be restored. */
 function hasNoArchive(owner: "drain" | "run"): string {
@@ -40,13 +40,13 @@ export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config
     drains: {
       ...common,
       table: "pgdrain.drains",
-      where: `(status <> 'failed' OR foreground IS NOT NULL) AND ${IS_OVER} AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id) AND ${hasNoArchive("drain")}`,
+      where: `(status <> 'failed' OR foreground IS NOT NULL) AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id) AND ${hasNoArchive("drain")}`,
     },
     // A policy's latest run and latest success feed its metrics.
     runs: {
       ...common,
       table: "pgdrain.runs",
-      where: `${IS_OVER} AND EXISTS (${NEWER_RUN} AND (newer.status = 'completed' OR runs.status <> 'completed')) AND ${hasNoArchive("run")}`,
+      where: `EXISTS (${NEWER_RUN} AND (newer.status = 'completed' OR runs.status <> 'completed')) AND ${hasNoArchive("run")}`,
     },
   };
   // With the default throttle it would wait for ever for a standby that the user has excluded.
@@ -56,11 +56,15 @@ export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config
     ...own,
     throttle: { ...own.throttle, replicaLag, ignoreReplicas, logicalReplicas },
   });
+  const store = storeOn(pool);
+  const isAbandoned = sql`alive_until < now() - make_interval(secs => ${keepRecords / 1000})`;
+  await closeLost(store, drains, sql`${isAbandoned} AND ${sql.raw(hasNoArchive("drain"))}`);
+  await closeLost(store, runs, isAbandoned);
   for (const policy of Object.keys(retention)) {
     const { error } = await runPolicy(engine, policy, { signal });
     if (error) throw error;
   }
-  await pruneProgress(storeOn(pool));
+  await pruneProgress(store);
 }
 
 /** Expired archives first, since each keeps its record. */

@@ -1,27 +1,17 @@
 import { openArchive } from "../archive/archives.ts";
 import type { Config } from "../config/schema.ts";
 import { DrainError } from "../errors.ts";
-import { failureOf } from "../retention/all-protected.ts";
 import { refuseOnErrors } from "../retention/check.ts";
 import { limitFindings } from "../retention/limit.ts";
-import { nextPhase, startRun } from "../retention/phases.ts";
+import { startRun } from "../retention/phases.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
-import { overdueAfter } from "../retention/run.ts";
+import { nextStep } from "../retention/run.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
-import { forgetEmptyArchive } from "../store/archives.ts";
+import { endedBy } from "../store/records.ts";
 import { loadLists } from "../store/run-lists.ts";
-import {
-  addFinding,
-  claimRun,
-  endRun,
-  historyOf,
-  runOwesNothing,
-  startPhase,
-  statusAfter,
-  storedError,
-} from "../store/runs.ts";
-import type { RunRecord, StoredWait } from "../store/schema.ts";
+import { addFinding, claimRun, endRun, historyOf, runOwesNothing, startPhase } from "../store/runs.ts";
+import { type RunRecord, runs } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
 import { type ClaimedTask, claimTask, recordTaskBatch, removeTask } from "../store/tasks.ts";
 import { WORK, type WorkSource } from "../store/work.ts";
@@ -44,8 +34,7 @@ function requireUnchanged(config: Config, name: string, definition: string): voi
 }
 
 async function giveUp(tx: Store, runId: bigint, error: DrainError): Promise<boolean> {
-  await endRun(tx, runId, statusAfter(error), { error: storedError(error) });
-  await forgetEmptyArchive(tx, { kind: "run", id: String(runId) });
+  await endRun(tx, runId, endedBy(runs, error));
   return false;
 }
 
@@ -70,29 +59,24 @@ export function runWork({ engine, store }: WorkerContext): Work<RunRecord> {
         : await startRun(engine, record.policy);
       const { run, findings } = state;
       const history = historyOf(record);
-      const next = await nextPhase(engine, state, history);
-      if (next) {
-        logger.info({ phase: next.phase.name, tasks: next.tasks.length, cutoff: run.cutoff }, "phase started");
-        const lists = [...state.lists].some(([setting, now]) => now !== stored.get(setting)) ? state.lists : undefined;
-        return {
-          status: "completed",
-          finish: (tx) => startPhase(tx, record, { ...next, frozen: run, findings, lists }).then(() => undefined),
-        };
-      }
-      if (!(await runOwesNothing(store, record.id))) return waitForHooks;
-
-      const error = await failureOf(engine, run, history);
-      const summary = {
-        frozen: run,
-        findings,
-        overdueSeconds: await overdueAfter(engine, run, history, findings),
-        error: error && storedError(error),
-      };
-      const finish = async (tx: Store): Promise<StoredWait | undefined> => {
-        await endRun(tx, record.id, statusAfter(error), summary);
+      const step = await nextStep(engine, state, history, true);
+      if (!("phase" in step) && !(await runOwesNothing(store, record.id))) return waitForHooks;
+      const finish = async (tx: Store): Promise<undefined> => {
+        if ("phase" in step) {
+          const hasNewLists = [...state.lists].some(([setting, now]) => now !== stored.get(setting));
+          await startPhase(tx, record, {
+            ...step,
+            frozen: run,
+            findings,
+            lists: hasNewLists ? state.lists : undefined,
+          });
+          logger.info({ phase: step.phase.name, tasks: step.tasks.length, cutoff: run.cutoff }, "phase started");
+          return;
+        }
+        const { error, overdueSeconds } = step;
+        await endRun(tx, record.id, { ...endedBy(runs, error), frozen: run, findings, overdueSeconds });
         const { deletedByTable, skippedByKey } = tallyOf(history);
         logger[error ? "error" : "info"]({ deletedByTable, skippedByKey }, error?.message ?? "run completed");
-        return undefined;
       };
       return { status: "completed", finish };
     },

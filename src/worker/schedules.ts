@@ -4,7 +4,6 @@ import { requestRun, requestVersion } from "../store/runs.ts";
 import { runningSchedules } from "../store/workers.ts";
 import { PRUNE_QUEUE, TICK_QUEUE, WOKEN_ONLY } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
-import type { Dispatcher } from "./dispatcher.ts";
 import { prune } from "./prune.ts";
 
 const HOURLY = "17 * * * *";
@@ -30,7 +29,7 @@ export async function syncSchedules({ boss, store, logger }: WorkerContext): Pro
 }
 
 /** Turns each tick into a run, also for a policy that only another worker has. Prunes every hour. */
-export async function serveTicks(context: WorkerContext, { slots }: Dispatcher): Promise<void> {
+export async function serveTicks(context: WorkerContext, slots: Map<string, string[]>): Promise<void> {
   const { boss, store } = context;
   const ticks = await boss.work<{ policy: string }>(TICK_QUEUE, { ...WOKEN_ONLY, batchSize: 100 }, async (jobs) => {
     const due = new Set(jobs.map(({ data }) => data.policy));

@@ -48,7 +48,6 @@ export class SliceJob<Item extends WorkRecord> {
   readonly #context: WorkerContext;
   readonly #work: Work<Item>;
   readonly #job: Job<JobData>;
-  #batches = 0;
 
   constructor(context: WorkerContext, work: Work<Item>, job: Job<JobData>) {
     this.#context = context;
@@ -82,7 +81,7 @@ export class SliceJob<Item extends WorkRecord> {
     const yielding = new AbortController();
     const writes: Promise<unknown>[] = [];
     let waitTimer: NodeJS.Timeout | undefined;
-    this.#batches = item.batches;
+    const batchesBefore = item.batches;
     // The note is a courtesy, and fails for the very cause that it reports if the database is away.
     const note = (wait: Wait | undefined): Promise<unknown> =>
       updateWork(store, work.source, item, { waiting: storedWait(wait) }).catch(() => {});
@@ -92,7 +91,7 @@ export class SliceJob<Item extends WorkRecord> {
         if (!(await work.record?.(storeOn(tx), item, batch))) throw new Vetoed();
       },
       afterCommit: (batch, seconds) => {
-        this.#batches++;
+        item.batches++;
         metrics.batchCommitted(work.kind, batch, seconds);
         logger.debug({ batchTable: batch.table, deletedByTable: batch.deletedByTable, seconds }, "batch committed");
       },
@@ -100,7 +99,7 @@ export class SliceJob<Item extends WorkRecord> {
         clearTimeout(waitTimer);
         if (wait?.reason === "lock") waitTimer = setTimeout(() => yielding.abort(), YIELD_AFTER_MS);
         logWait(logger, wait);
-        if (this.#batches === item.batches && hidesLock(wait, item.waiting))
+        if (item.batches === batchesBefore && hidesLock(wait, item.waiting))
           waitTimer = setTimeout(() => writes.push(note(wait)), LOCK_STALE_AFTER_MS);
         else await note(wait);
       },
@@ -131,7 +130,7 @@ export class SliceJob<Item extends WorkRecord> {
       if (!(await updateWork(tx, this.#work.source, item, { waiting }))) throw new Vetoed();
       if (ending.status === "over_budget") {
         return {
-          data: { state: ending.state, batches: this.#batches },
+          data: { state: ending.state, batches: item.batches },
           delaySeconds: waiting?.reason === "lock" ? 1 : 0,
         };
       }

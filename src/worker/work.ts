@@ -10,7 +10,6 @@ import type { Wait } from "../throttle/wait.ts";
 
 export interface WorkRecord extends Claim {
   readonly state: SavedState | null;
-  readonly batches: number;
   readonly waiting: StoredWait | null;
   readonly progressAt?: Date | null;
 }

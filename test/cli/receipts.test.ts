@@ -7,6 +7,7 @@ import { runInForeground } from "../../src/foreground/retention.ts";
 import { cancelDrain, drain, enqueue, getDrain, type Observer, type SavedState } from "../../src/index.ts";
 import { readBacklog } from "../../src/store/backlog.ts";
 import { retryDrain } from "../../src/store/pauses.ts";
+import { ENDED } from "../../src/store/records.ts";
 import { claimRun, endRun, requestRun } from "../../src/store/runs.ts";
 import { readStatus } from "../../src/store/status.ts";
 import { storeOn } from "../../src/store/store.ts";
@@ -119,8 +120,6 @@ test.for(["1", "1 --keep-parent", "--where id=1"])(
     expect(await db.count("pgdrain.drains", "error IS NOT NULL")).toBe(0);
 
     expect(await runCommand(args(rows), { url: db.url, config: {} })).toMatchObject({ code: 0 });
-    expect(await getDrain(db.pool, 1)).toMatchObject({ status: "running", error: null });
-    await lapse(db, "drains");
     expect(await getDrain(db.pool, 1)).toMatchObject({
       status: "cancelled",
       partial: false,
@@ -182,13 +181,6 @@ test("no batch of a foreground drain commits after it has been cancelled", async
   expect(await draining).toMatchObject({ code: "cancelled" });
   expect(await db.count("issues")).toBe(left);
   expect(await getDrain(db.pool, 1)).toMatchObject({ status: "cancelled", partial: true });
-});
-
-test("an earlier release cannot put a foreground drain in the queue", async () => {
-  const db = await createMigratedDatabase(SCHEMA);
-  await drain(db.pool, PROJECT, { keepParent: true, budget: { rows: 4 } });
-  const retry = db.query("UPDATE pgdrain.drains SET status = 'queued', finished_at = NULL");
-  await expect(retry).rejects.toMatchObject({ constraint: "drains_foreground_not_queued" });
 });
 
 test("killed work reads as failed, with what it did, until it is done again", async () => {
@@ -277,7 +269,7 @@ test("a foreground run keeps every other run of its policy out, and can be cance
   expect(await claimRun(store, queued.id)).toBeUndefined();
   expect((await statusOf(db)).runs).toMatchObject([{ status: "running" }, { status: "queued" }]);
 
-  await endRun(store, 1n, "cancelled");
+  await endRun(store, 1n, { ...ENDED, status: "cancelled" });
   const left = await db.count("issues");
   open();
   expect((await running).error).toMatchObject({ code: "cancelled" });

@@ -9,6 +9,7 @@ import {
   resumeScope,
   retryDrain,
 } from "../../src/store/pauses.ts";
+import { ENDED } from "../../src/store/records.ts";
 import { claimRun, endRun, startPhase } from "../../src/store/runs.ts";
 import type { RunRecord } from "../../src/store/schema.ts";
 import { inTransaction } from "../../src/store/store.ts";
@@ -148,7 +149,7 @@ overlapping("cancelling a run also ends the phase that a worker is just starting
   let cancelled: Promise<unknown> | undefined;
   await inTransaction(store, async (tx) => {
     await startPhase(tx, run, { frozen, findings: [], phase, tasks: [{ phase, leafOid: "1" }] });
-    cancelled = inTransaction(store, (other) => endRun(other, id, "cancelled"));
+    cancelled = inTransaction(store, (other) => endRun(other, id, { ...ENDED, status: "cancelled" }));
     await eventually(() => db.count("pg_stat_activity", "datname = current_database() AND wait_event_type = 'Lock'"));
   });
   await cancelled;

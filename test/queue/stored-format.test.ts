@@ -94,7 +94,7 @@ for (const isRestored of [false, true]) {
     expect(await finished(3n)).toMatchObject({ status: "failed", partial: true, error: { code: "process_lost" } });
     expect(await show(4n)).toMatchObject({ status: "cancelled", partial: true, error: { code: "interrupted" } });
     const someVisits = { deletedByTable: { "public.visits": 4 } };
-    expect(await runFinished(1n)).toMatchObject({ ...someVisits, error: { code: "interrupted" } });
+    expect(await runFinished(1n)).toMatchObject({ ...someVisits, status: "cancelled", error: { code: "interrupted" } });
     expect(await runFinished(2n)).toMatchObject({ ...someVisits, status: "failed", error: { code: "process_lost" } });
 
     const { key, state } = fixture.library as NonNullable<Fixture["library"]>;

@@ -1,5 +1,6 @@
 import { DrainError, usageError } from "../../errors.ts";
 import { cancelDrain } from "../../store/pauses.ts";
+import { ENDED } from "../../store/records.ts";
 import { endRun, unfinishedRun } from "../../store/runs.ts";
 import { inTransaction } from "../../store/store.ts";
 import type { Session } from "../session.ts";
@@ -30,6 +31,6 @@ export async function cancel(
       "wrong_status",
       `Policy ${policy} has no unfinished run. To stop later ones, pause it.`,
     );
-  await inTransaction(store, (tx) => endRun(tx, run.id, "cancelled"));
+  await inTransaction(store, (tx) => endRun(tx, run.id, { ...ENDED, status: "cancelled", state: null }));
   session.print({ id: String(run.id), policy, status: "cancelled" }, `Cancelled run ${run.id} of policy ${policy}.`);
 }

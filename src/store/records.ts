@@ -1,0 +1,120 @@
+import { PROCESS_LOST } from "../archive/archives.ts";
+import type { BatchReport } from "../drain/types.ts";
+import type { DrainError } from "../errors.ts";
+import { forgetEmptyArchive } from "./archives.ts";
+import { and, getTableColumns, type PgUpdateSetSource, type SQL, sql } from "./drizzle.ts";
+import { drains, runs } from "./schema.ts";
+import type { Store } from "./store.ts";
+import type { DrainStatus, RunStatus, StoredError } from "./types.ts";
+
+// The life of a record, for drains and runs, in the queue and in the foreground: how it stands, counts a batch, and ends.
+
+export type RecordTable = typeof drains | typeof runs;
+export type RecordValues = PgUpdateSetSource<typeof drains> | PgUpdateSetSource<typeof runs>;
+
+/** The stored status, but `failed` once a foreground process has let its lease lapse. It may yet come back. */
+const STATUS = sql`pgdrain.status_of(status, alive_until)`;
+const IS_LOST = sql`(${STATUS} <> status)`;
+export const IS_UNFINISHED = sql`(finished_at IS NULL AND NOT ${IS_LOST})`;
+
+const LOST_AT = sql`coalesce(progress_at, started_at)`;
+export const ERROR = sql`CASE WHEN ${IS_LOST} THEN ${JSON.stringify(PROCESS_LOST)}::jsonb ELSE error END`;
+export const HAS_CHANGED_ROWS = sql`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
+export const IS_HALF_DONE = sql`${HAS_CHANGED_ROWS} AND NOT is_parent_gone AND (bulk IS NULL OR half_emptied IS NOT NULL)`;
+
+/** The first half is for the index. */
+export function hasStatus(status: DrainStatus | SQL): SQL {
+  return sql`status IN (${status}, 'running') AND ${STATUS} = ${status}`;
+}
+
+// Its type is drizzle's to infer.
+const standing = <Status>() => ({
+  status: sql<Status>`${STATUS}`.as("standing_status"),
+  error: sql<StoredError | null>`${ERROR}`.as("standing_error"),
+  finishedAt: (
+    sql`CASE WHEN ${IS_LOST} THEN ${LOST_AT} ELSE finished_at END`.mapWith(drains.finishedAt) as SQL<Date | null>
+  ).as("standing_finished_at"),
+});
+
+export const DRAIN_COLUMNS = {
+  ...getTableColumns(drains),
+  ...standing<DrainStatus>(),
+  isHalfDone: sql<boolean>`is_half_done OR ${IS_LOST} AND ${IS_HALF_DONE}`.as("standing_is_half_done"),
+};
+
+/** Without the run's lists of keys, which can be large. */
+export const RUN_COLUMNS = {
+  ...getTableColumns(runs),
+  ...standing<RunStatus>(),
+  state: sql<null>`NULL`.as("no_state"),
+};
+
+export function addedTally(column: string, tally: Record<string, number>): SQL {
+  return sql`pgdrain.add_tallies(${sql.identifier(column)}, ${JSON.stringify(tally)})`;
+}
+
+/** The columns in which a record counts a batch, inside that batch's transaction. */
+export function countedBatch(batch: BatchReport): Record<string, SQL> {
+  return {
+    batches: sql`batches + 1`,
+    deletedByTable: addedTally("deleted_by_table", batch.deletedByTable),
+    updatedByTable: addedTally("updated_by_table", batch.updatedByTable),
+    hookRows: addedTally("hook_rows", batch.hookRows ?? {}),
+    partialRows: sql`partial_rows || ${JSON.stringify(batch.partialRows)}::jsonb`,
+    progressAt: sql`clock_timestamp()`,
+  };
+}
+
+export function storedError({ code, message }: DrainError): StoredError {
+  return { code, message };
+}
+
+/** The new attempt number fences a slice that is still going. */
+export const ENDED = { finishedAt: sql`clock_timestamp()`, waiting: null, attempt: sql`attempt + 1` } as const;
+
+/** Someone or something has told the work to stop, and nothing is wrong with it. */
+const CANCELLING = ["interrupted", "over_budget", "policy_changed"];
+
+/** Only a drain that has changed nothing is `refused`. */
+function statusAfter(table: RecordTable, error: DrainError | undefined): RunStatus | SQL {
+  if (!error) return "completed";
+  if (CANCELLING.includes(error.code)) return "cancelled";
+  if (error.kind === "failed" || table === runs) return "failed";
+  return sql`CASE WHEN ${HAS_CHANGED_ROWS} THEN 'failed' ELSE 'refused' END`;
+}
+
+/** The columns that end a record: as completed, or by this error. Only a drain that can be retried keeps its state. */
+export function endedBy(
+  table: RecordTable,
+  error?: DrainError & { skippedByKey?: Record<string, number> },
+): RecordValues {
+  const common = { ...ENDED, status: statusAfter(table, error), error: error ? storedError(error) : null };
+  if (table === runs) return { ...common, state: null };
+  if (!error) return { ...common, state: null, skippedByKey: {} };
+  return { ...common, isHalfDone: IS_HALF_DONE, skippedByKey: error.skippedByKey };
+}
+
+/** Gives the status of each record that it has ended. */
+export async function endRecords(
+  tx: Store,
+  table: RecordTable,
+  which: SQL | undefined,
+  values: RecordValues,
+): Promise<string[]> {
+  const ended = await tx.update(table).set(values).where(which).returning({ id: table.id, status: table.status });
+  for (const { id, status } of ended)
+    if (status !== "completed" && status !== "paused")
+      await forgetEmptyArchive(tx, { kind: table === runs ? "run" : "drain", id: String(id) });
+  return ended.map(({ status }) => status);
+}
+
+/** Writes down that foreground work was lost, after which it cannot come back. */
+export async function closeLost(store: Store, table: RecordTable, which: SQL): Promise<void> {
+  const lost = { ...ENDED, finishedAt: LOST_AT, status: "failed", error: PROCESS_LOST } as const;
+  await endRecords(
+    store,
+    table,
+    and(sql`finished_at IS NULL AND foreground IS NOT NULL AND alive_until <= statement_timestamp()`, which),
+    lost,
+  );
+}
