@@ -44,4 +44,5 @@ export async function drain(
 }
 export { type ExportOptions, type ExportResult, exportRows } from "./library/export.ts";
 export { type PlanResult, plan } from "./library/plan.ts";
+export { type ArchiveId, type RestoreOptions, type RestoreResult, restore } from "./library/restore.ts";
 export { type VerifyOptions, type VerifyResult, verify } from "./library/verify.ts";

@@ -5,20 +5,28 @@ import { usageError } from "../errors.ts";
 import { from, matches } from "./expressions.ts";
 import type { ColumnList } from "./foreign-keys.ts";
 import { ownRows } from "./tables.ts";
-import type { Column, ForeignKey, Source } from "./types.ts";
+import type { Assignment, Column, ForeignKey, Source } from "./types.ts";
 import { parse } from "./validate.ts";
 
 /** The foreign key or link as `detach` makes it. `values` name a placeholder, in the order of `list`. */
-export function detached(foreignKey: ForeignKey, list: ColumnList, values: readonly string[] | undefined): ForeignKey {
+export function detached(
+  foreignKey: ForeignKey,
+  list: ColumnList,
+  values: readonly string[] | undefined,
+  set?: readonly Assignment[],
+): ForeignKey {
   const { label, origin, parent, pairs } = foreignKey;
   const wrong = (problem: string): Error => usageError("invalid_config", `detach: ${label} ${problem}`);
   if (values && values.length !== pairs.length) throw wrong("needs one value for each of its columns.");
+  const others = set?.map(({ column }) => column) ?? [];
+  const isHandedOver = pairs.some(({ child }) => others.includes(child));
+  if (values && isHandedOver) throw wrong("has both a value and its own column in set. Keep one of them.");
 
   // One NULL is enough to free a row from a composite key, so a NOT NULL tenant column can keep its value.
-  const setColumns = pairs.map(({ child }) => child).filter(({ notNull }) => values || !notNull);
-  if (setColumns.length === 0)
+  const own = isHandedOver ? [] : pairs.map(({ child }) => child).filter(({ notNull }) => values || !notNull);
+  if (own.length === 0 && !isHandedOver)
     throw wrong(`is NOT NULL. Hand its rows to another row of ${parent.table.label} with { "from": …, "value": … }.`);
-  if (setColumns.some(({ generatedAs }) => generatedAs !== null)) throw wrong("is generated, and cannot be set.");
+  if (own.some(({ generatedAs }) => generatedAs !== null)) throw wrong("is generated, and cannot be set.");
 
   const valueFor = ({ name }: Column): string => values?.[list.columns.findIndex((each) => each.name === name)] ?? "";
   return {
@@ -26,9 +34,15 @@ export function detached(foreignKey: ForeignKey, list: ColumnList, values: reado
     ...(origin === "server" && { origin: "detach", parent: ownRows(parent.table) }),
     action: "detach",
     role: "clear",
-    setColumns,
-    placeholder: values && setColumns.map((column) => pg.escapeLiteral(valueFor(column)).trim()),
+    setColumns: [...own, ...others],
+    set,
+    placeholder: values && own.map((column) => pg.escapeLiteral(valueFor(column)).trim()),
   };
+}
+
+/** For errors. */
+export function setSetting({ label }: ForeignKey): string {
+  return `detach: ${label}: set`;
 }
 
 /** Selects the row that a key's rows are handed to. */

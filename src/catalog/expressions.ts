@@ -1,6 +1,6 @@
 import { exactText, exactValue, hasOneText } from "../db/exact-text.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Column, ColumnPair, ForeignKey, Source, Table } from "./types.ts";
+import type { Assignment, Column, ColumnPair, ForeignKey, Source, Table } from "./types.ts";
 
 /** A FROM item, under the name by which a `where` refers to the row. */
 export function from(source: Source): Sql {
@@ -107,15 +107,19 @@ export function parentsOfRow(foreignKey: ForeignKey, filter: Sql = raw("true")):
   return sql`FROM (SELECT ${columns} FROM ${from(foreignKey.parent)} WHERE ${filter}) pgdrain_parent WHERE ${match}`;
 }
 
-/** The SET list of a SET NULL, SET DEFAULT or `detach`. */
-export function assignments(foreignKeys: readonly ForeignKey[]): Sql {
-  const values = new Map(
-    foreignKeys.flatMap(({ setColumns, placeholder, action }) =>
-      setColumns.map((column, i) => [
-        column.sqlName,
-        placeholder?.[i] ?? (action === "SET DEFAULT" ? "DEFAULT" : "NULL"),
-      ]),
-    ),
+/** What a SET NULL, SET DEFAULT or `detach` sets. */
+export function assignmentsBy({ setColumns, set, placeholder, action }: ForeignKey): Assignment[] {
+  const usual = action === "SET DEFAULT" ? "DEFAULT" : "NULL";
+  return setColumns.map(
+    (column, i) => set?.find((each) => each.column === column) ?? { column, value: placeholder?.[i] ?? usual },
   );
-  return raw([...values].map(([column, value]) => `${column} = ${value}`).join(", "));
+}
+
+/** Of two values for one column, the last counts. */
+export function setList(assignments: readonly Assignment[]): Sql {
+  const values = new Map(assignments.map(({ column, value }) => [column.sqlName, value]));
+  const items = [...values].map(
+    ([name, value]) => sql`${raw(name)} = ${/^(default|null)$/i.test(value) ? raw(value) : condition(value)}`,
+  );
+  return join(items, ", ");
 }

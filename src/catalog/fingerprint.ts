@@ -40,7 +40,7 @@ export function shapeOf({ tables, foreignKeys }: Graph): string[] {
   const parts = [
     ...[...tables]
       .filter(({ partitionOf }) => partitionOf.length === 0)
-      .map((table) => [table.oid, table.columns, uniqueKeys(table)]),
+      .map((table) => [table.oid, table.columns, uniqueKeys(table), ...(table.tombstone ?? [])]),
     ...[...tables].flatMap(({ label, triggers, rules }) => [...triggers, ...rules].map((one) => [label, one.sqlName])),
     ...foreignKeys.map((foreignKey) => [
       foreignKey.label,
@@ -50,6 +50,7 @@ export function shapeOf({ tables, foreignKeys }: Graph): string[] {
       foreignKey.isDeferred,
       foreignKey.where,
       ...(foreignKey.placeholder ?? []),
+      ...(foreignKey.set ?? []),
     ]),
   ];
   return [...new Set(parts.map((part) => JSON.stringify(part)))].sort();

@@ -1,4 +1,5 @@
 import { digest } from "../config/digest.ts";
+import { blocksOnPurpose } from "./protect.ts";
 import type { Constraint } from "./read-foreign-keys.ts";
 import { canKeepRows, findColumn, isText, overlaps, ownRows, wholeTable } from "./tables.ts";
 import type { Column, ColumnPair, ForeignKey, ForeignKeyRole, Table } from "./types.ts";
@@ -92,6 +93,8 @@ function sets(foreignKey: ForeignKey, column: Column): boolean {
 export function cuts(foreignKey: ForeignKey, other: ForeignKey): boolean {
   if (other === foreignKey || foreignKey.setColumns.length === 0 || !overlaps(foreignKey.child, other.child))
     return false;
+  // Such a row refuses the drain, whichever would act first.
+  if (blocksOnPurpose(other)) return false;
   const isInWhere = foreignKey.setColumns.some(({ name }) => other.where?.toLowerCase().includes(name.toLowerCase()));
   return isInWhere || other.pairs.some(({ child }) => sets(foreignKey, child));
 }
@@ -113,10 +116,12 @@ export function movesRows(foreignKey: ForeignKey): boolean {
   );
 }
 
-export function roleAmong(foreignKey: ForeignKey, all: readonly ForeignKey[]): ForeignKeyRole {
+/** `isSetSafe`: what `detach` sets besides the reference is sure to be accepted. */
+export function roleAmong(foreignKey: ForeignKey, all: readonly ForeignKey[], isSetSafe: boolean): ForeignKeyRole {
   if (foreignKey.role !== "clear") return foreignKey.role;
+  const isGiven = ({ name }: Column): boolean => !!foreignKey.set?.some(({ column }) => column.name === name);
   const couldObject = (table: Table): boolean =>
-    table.columns.some((column) => column.isConstrained && sets(foreignKey, column)) ||
+    table.columns.some((column) => column.isConstrained && sets(foreignKey, column) && !isGiven(column)) ||
     table.triggers.some((trigger) => trigger.onUpdate) ||
     table.rules.some((rule) => rule.event === "UPDATE");
   // Rows are detached ahead of the DELETE, which a trigger may then skip.
@@ -126,6 +131,7 @@ export function roleAmong(foreignKey: ForeignKey, all: readonly ForeignKey[]): F
       : foreignKey.action === "SET NULL";
   const isPlain =
     setsNull &&
+    isSetSafe &&
     !movesRows(foreignKey) &&
     !updatedTables(foreignKey).some(couldObject) &&
     !all.some((other) => cuts(foreignKey, other) || changesTargetOf(foreignKey, other));

@@ -174,7 +174,7 @@ export class Graph {
 
   /** Whether the rows that hold this foreign key can be among the doomed. */
   canBeDoomed(foreignKey: ForeignKey): boolean {
-    return foreignKey.child.physicalTables.some((physical) => this.doomed.has(physical));
+    return foreignKey.child.physicalTables.some((physical) => this.doomed.has(physical) && !physical.tombstone);
   }
 
   /** Whether a plain DELETE from this table does all that is needed: no configured rule or hook lies below. */

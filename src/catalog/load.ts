@@ -6,14 +6,16 @@ import type { Database } from "../db/database.ts";
 import { catalog } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
-import { validatePlaceholder } from "./detach.ts";
+import { setSetting, validatePlaceholder } from "./detach.ts";
 import { areUnchanged, type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
 import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import { Graph } from "./graph.ts";
 import { findTable, resolutionQuery } from "./names.ts";
+import { unblankable } from "./protect.ts";
 import { readConstraints } from "./read-foreign-keys.ts";
 import { readTables } from "./read-tables.ts";
 import { type Place, resolveRules } from "./rules.ts";
+import { assignmentsOf, cannotFail, validateSet } from "./set.ts";
 import {
   configuredForeignKeys,
   configuredHolds,
@@ -24,7 +26,8 @@ import {
   triggerPolicy,
 } from "./settings.ts";
 import { overlaps, wholeTable } from "./tables.ts";
-import type { ForeignKey, Table } from "./types.ts";
+import { belowTombstone, markTombstone } from "./tombstone.ts";
+import type { ForeignKey, Source, Table } from "./types.ts";
 import { validateHold, validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
 import { isWildcard } from "./wildcards.ts";
 
@@ -51,13 +54,16 @@ export interface Schema {
   holdsFor(tables: readonly Table[], parents: readonly Table[]): Promise<boolean>;
 }
 
-/** `others` are further tables for `tableOf`, each with the setting that names it. */
-export function loadSchema(
-  db: Database,
-  written: Config,
-  table: [name: string, setting?: string],
-  others: [name: string, setting: string][] = [],
-): Promise<Schema> {
+/** A table to load the schema for, and further tables that the same work names. Each comes with its setting. */
+export interface SchemaRequest {
+  readonly table: [name: string, setting?: string];
+  readonly others?: [name: string, setting: string][];
+  /** For a policy, which has its own `set` or none, whatever `tombstone` its table has as a parent. */
+  readonly policy?: { readonly set?: Record<string, string> };
+}
+
+export function loadSchema(db: Database, written: Config, request: SchemaRequest): Promise<Schema> {
+  const { table, others = [] } = request;
   const load = async (tx: Connection): Promise<Schema> => {
     tx.set("enable_seqscan", "on");
     const { config, ignored } = await resolveRules(tx, written);
@@ -72,20 +78,18 @@ export function loadSchema(
     const constraints = await readConstraints(tx, [...tables.keys()]);
     const declared = constraints.map((each) => declaredForeignKey(each, byOid(each.childOid), byOid(each.parentOid)));
     const foreignKeys = configuredForeignKeys(declared, config, tableOf);
-    const allForeignKeys = foreignKeys.map((foreignKey) => ({
-      ...foreignKey,
-      role: roleAmong(foreignKey, foreignKeys),
-    }));
-    const references = [...allForeignKeys, ...configuredHolds(config, tableOf)];
-    const graph = new Graph(wholeTable(tableOf(table[0])), references, configuredHooks(config, tableOf));
+    const allForeignKeys = await withRoles(tx, foreignKeys);
+    const root = wholeTable(tableOf(table[0]));
+    const parentSettings = await checkedParentSettings(tx, config, root, tableOf);
+    const graph = await buildGraph(tx, config, tableOf, { root, allForeignKeys, parentSettings, request });
 
-    const parentSettings = await checkedParentSettings(tx, config, graph, tableOf);
     for (const foreignKey of allForeignKeys) if (foreignKey.isLink) await validateLink(tx, foreignKey, "links");
     for (const { table: name, where } of config.protect.filter(isHeldRows))
       await validateHold(tx, graph, wholeTable(tableOf(name)), where);
     for (const foreignKey of allForeignKeys) if (foreignKey.placeholder) await validatePlaceholder(tx, foreignKey);
     for (const foreignKey of graph.foreignKeys)
-      if (foreignKey.isLink && foreignKey.where !== undefined) await validateLinkOrder(tx, graph, foreignKey);
+      if (foreignKey.isLink && foreignKey.where !== undefined && allForeignKeys.includes(foreignKey))
+        await validateLinkOrder(tx, graph, foreignKey);
     const namesQuery = resolutionQuery([...oids.keys()]);
     const [versions, resolved] = await tx.all([fingerprintQuery([...graph.tables]), namesQuery], true);
     const fingerprints = new Map(versions?.rows as [string, string][]);
@@ -131,11 +135,11 @@ async function withReferencedTables(tx: Connection, config: Config, oids: Map<st
   return [...named, ...referenced.flat()];
 }
 
-/** No other name for the same rows, such as a partition's, may get around a guard. */
+/** No other name for the same rows, such as a partition's, may get around a guard or a tombstone. */
 async function checkedParentSettings(
   tx: Connection,
   config: Config,
-  { root }: Graph,
+  root: Source,
   tableOf: TableLookup,
 ): Promise<Schema["parentSettings"]> {
   const entries = Object.entries(config.parents).filter(([name]) => overlaps(wholeTable(tableOf(name)), root));
@@ -143,11 +147,41 @@ async function checkedParentSettings(
   if (own && twin) {
     throw usageError("invalid_config", `parents: ${own[0]} and ${twin[0]} are one table. Keep one of the entries.`);
   }
-  const guarded = entries.find(([, settings]) => settings.where !== undefined);
+  const guarded = entries.find(([, settings]) => settings.where !== undefined || settings.tombstone);
   if (!own && guarded) {
-    const problem = `${root.table.sqlName} shares rows with ${guarded[0]}, which has a guard.`;
+    const problem = `${root.table.sqlName} shares rows with ${guarded[0]}, which has a guard or a tombstone.`;
     throw usageError("guarded_elsewhere", `${problem} Name that table, or list this one in parents too.`);
   }
   if (own) await validateWhere(tx, root, own[1].where, `parents.${own[0]}.where`);
   return own?.[1];
+}
+
+async function withRoles(tx: Connection, foreignKeys: readonly ForeignKey[]): Promise<ForeignKey[]> {
+  const all: ForeignKey[] = [];
+  for (const foreignKey of foreignKeys) {
+    const { child, set, pairs } = foreignKey;
+    if (set) await validateSet(tx, child, set, setSetting(foreignKey));
+    const isHandedOver = set?.some(({ column }) => pairs.some((pair) => pair.child === column));
+    const isSetSafe = !set || (!isHandedOver && (await cannotFail(tx, child.physicalTables, set)));
+    all.push({ ...foreignKey, role: roleAmong(foreignKey, foreignKeys, isSetSafe) });
+  }
+  return all;
+}
+
+type Parts = Pick<Schema, "allForeignKeys" | "parentSettings"> & { root: Source; request: SchemaRequest };
+
+async function buildGraph(tx: Connection, config: Config, tableOf: TableLookup, parts: Parts): Promise<Graph> {
+  const { root, allForeignKeys, parentSettings, request } = parts;
+  const held = configuredHolds(config, tableOf);
+  const references = [...allForeignKeys, ...held, ...unblankable(allForeignKeys, held)];
+  const hooks = configuredHooks(config, tableOf);
+  const written = request.policy ? request.policy.set : parentSettings?.tombstone;
+  if (!written) return new Graph(root, references, hooks);
+
+  const setting = request.policy ? `${request.table[1]}.set` : `parents.${root.table.settingName}.tombstone`;
+  const set = assignmentsOf(root, written, setting, allForeignKeys);
+  await validateSet(tx, root, set, setting);
+  markTombstone(root, set, setting);
+  const othersHooks = hooks.filter(({ source }) => !overlaps(source, root));
+  return new Graph(root, request.policy ? held : belowTombstone(root, references, setting), othersHooks);
 }

@@ -1,10 +1,10 @@
 import { digest } from "../config/digest.ts";
-import { CTID, ownRows } from "./tables.ts";
+import { CTID, overlaps, ownRows } from "./tables.ts";
 import type { ForeignKey, Source } from "./types.ts";
 
-/** Its rows block a DELETE even if they would go with it, as those of a RESTRICT key do not. */
-export function blocksOnPurpose({ origin }: ForeignKey): boolean {
-  return origin === "protect" || origin === "hold";
+/** Its rows block a DELETE even if they would go with it, as those of a RESTRICT key do not. A tombstone never goes. */
+export function blocksOnPurpose({ origin, role, child }: ForeignKey): boolean {
+  return origin === "protect" || origin === "hold" || (role === "protect" && !!child.table.tombstone);
 }
 
 /** The foreign key or link as `protect` makes it. */
@@ -35,4 +35,21 @@ export function holds({ table, physicalTables }: Source, where: string, label: s
       triggerNames: new Map(),
     };
   });
+}
+
+/** `set` destroys values, so a held row protects the row that `detach` would blank it for. */
+export function unblankable(foreignKeys: readonly ForeignKey[], held: readonly ForeignKey[]): ForeignKey[] {
+  return foreignKeys.flatMap((foreignKey) =>
+    held
+      .filter(({ child }) => foreignKey.set && overlaps(child, foreignKey.child))
+      .map(({ label, id, child, where }) => ({
+        ...protecting(foreignKey),
+        label,
+        id: digest([foreignKey.id, id]),
+        child,
+        set: undefined,
+        placeholder: undefined,
+        where: `(${foreignKey.where ?? "true"}\n) AND (${where}\n)`,
+      })),
+  );
 }

@@ -2,12 +2,14 @@ import type { Config, Link } from "../config/schema.ts";
 import { isHeldRows } from "../config/schema.ts";
 import { suggestion, usageError } from "../errors.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { detached } from "./detach.ts";
+import { namedColumn, requireColumn } from "./columns.ts";
+import { detached, setSetting } from "./detach.ts";
 import { type ColumnList, followed, isForeignKeyOn, link } from "./foreign-keys.ts";
 import { namingKeys, uniqueKeys } from "./indexes.ts";
-import { splitMember, splitName } from "./names.ts";
+import { splitMember } from "./names.ts";
 import { holds, protecting } from "./protect.ts";
-import { findColumn, overlaps, wholeTable } from "./tables.ts";
+import { assignmentsOf } from "./set.ts";
+import { overlaps, wholeTable } from "./tables.ts";
 import type { Column, ForeignKey, Hook, Table, Trigger } from "./types.ts";
 import { isWildcard } from "./wildcards.ts";
 
@@ -44,21 +46,6 @@ export function namedTables(config: Config): [name: string, setting: string][] {
       config.allowTriggers.map((entry) => triggerEntry(entry).table).filter((name) => name !== "*"),
     ),
   ];
-}
-
-/** `name` is the column as the catalog spells it. */
-function requireColumn(table: Table, name: string, setting: string): Column {
-  const column = findColumn(table, name);
-  if (column) return column;
-  const names = table.columns.map((each) => each.name);
-  const hint = suggestion(name, names, (match) => findColumn(table, match)?.sqlName ?? match);
-  const remedy = hint || ` Its columns are ${names.join(", ")}.`;
-  throw usageError("unknown_column", `${setting}: ${table.sqlName} has no column ${name}.${remedy}`);
-}
-
-/** A column that stands alone in a setting: by its exact name, or as SQL would read it. */
-export function namedColumn(table: Table, name: string, setting: string): Column {
-  return findColumn(table, name) ?? requireColumn(table, splitName(name).join("."), setting);
 }
 
 function columnList(names: string | string[], setting: string, tableOf: TableLookup): ColumnList {
@@ -108,9 +95,9 @@ export function configuredForeignKeys(
     ),
     ...config.links.map((entry) => requireUniqueTarget(resolveLink(entry, "links", tableOf))),
   ];
-  const detach = config.detach.map(detachEntry).map(({ from, values }) => {
+  const detach = config.detach.map(detachEntry).map(({ from, values, set }) => {
     const list = columnList(from, "detach", tableOf);
-    if (all.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return { list, values };
+    if (all.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return { list, values, set };
     const remedy = "List all columns of a composite key in an array, or add the reference to links first.";
     throw usageError("invalid_config", `detach: there is no foreign key or link on ${from}. ${remedy}`);
   });
@@ -125,7 +112,8 @@ export function configuredForeignKeys(
     const [entry, twin] = detach.filter(({ list }) => isForeignKeyOn(foreignKey, list));
     if (!entry) return foreignKey;
     const isFollowed = follow.some((list) => isForeignKeyOn(foreignKey, list));
-    if (!twin && !isFollowed) return detached(foreignKey, entry.list, entry.values);
+    const set = entry.set && assignmentsOf(foreignKey.child, entry.set, setSetting(foreignKey), all);
+    if (!twin && !isFollowed) return detached(foreignKey, entry.list, entry.values, set);
     const problem = `${foreignKey.label} is ${isFollowed ? "in follow too" : "listed twice"}.`;
     throw usageError("invalid_config", `detach: ${problem} Keep one of the entries.`);
   });
@@ -142,9 +130,13 @@ export function configuredHolds({ protect }: Config, tableOf: TableLookup): Fore
     .flatMap(({ table, where }) => holds(wholeTable(tableOf(table)), where, `${tableOf(table).label} (protect)`));
 }
 
-function detachEntry(entry: Config["detach"][number]): { from: string | string[]; values?: string[] } {
+function detachEntry(entry: Config["detach"][number]): {
+  from: string | string[];
+  values?: string[];
+  set?: Record<string, string>;
+} {
   if (typeof entry === "string" || Array.isArray(entry)) return { from: entry };
-  return { from: entry.from, values: entry.value === undefined ? undefined : [entry.value].flat().map(String) };
+  return { ...entry, values: entry.value === undefined ? undefined : [entry.value].flat().map(String) };
 }
 
 export function configuredHooks(config: Config, tableOf: TableLookup): Hook[] {

@@ -54,6 +54,13 @@ export interface Trigger {
   readonly isCopy: boolean;
 }
 
+/** One item of a SET list. */
+export interface Assignment {
+  readonly column: Column;
+  /** SQL over the row, or DEFAULT. */
+  readonly value: string;
+}
+
 export interface Table {
   readonly oid: string;
   /** Changes when the table is rewritten, and its rows get other ctids. */
@@ -77,6 +84,8 @@ export interface Table {
   readonly canSwitchBack?: boolean;
   /** A concurrent DETACH has hidden one of its partitions from queries and from cascades, and is not finalized. */
   readonly hasPendingDetach: boolean;
+  /** The UPDATE that stands in for the DELETE of its rows: see tombstone.ts. */
+  readonly tombstone?: readonly Assignment[];
   /** Partitions, or tables that inherit from this one. */
   readonly heirs: readonly Table[];
   /** The partitioned tables above this one, nearest first. */
@@ -129,7 +138,9 @@ export interface ForeignKey {
   readonly isDeferred: boolean;
   /** The columns that SET NULL, SET DEFAULT or `detach` changes. */
   readonly setColumns: readonly Column[];
-  /** What `detach` sets them to instead of NULL, as quoted literals. */
+  /** Those of them that `detach` gives SQL for. They come last. */
+  readonly set?: readonly Assignment[];
+  /** What `detach` sets the others to instead of NULL, as quoted literals. */
   readonly placeholder?: readonly string[];
   readonly where?: string;
   /** The action's trigger, by the oid of the parent's physical table. The server fires a row's triggers in order of name. */

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { duration, positiveDuration } from "./duration.ts";
-import { count, cron, link, section, text, timeZone } from "./values.ts";
+import { assignments, count, cron, link, section, text, timeZone } from "./values.ts";
 
 const timeColumn = {
   column: text.describe("The column that holds a row's time."),
@@ -61,6 +61,7 @@ const settings = section({
     .boolean()
     .optional()
     .describe("Let an expired row's cascade take rows of the same table that have not expired."),
+  set: assignments.optional().describe("Update the expired rows and delete nothing: SQL by column."),
 });
 type Settings = z.output<typeof settings>;
 
@@ -71,6 +72,11 @@ function complaint(given: Settings): [keyof Settings, string] | undefined {
     const other = others.find((key) => given[key] !== undefined);
     return other && [other, `Does not go with ${way}: a policy says in one way when a row expires. Remove one of them`];
   };
+  const deleting = (["orphans", "dropPartitions", "childrenFirst", "takeUnexpired"] as const).find((key) =>
+    key === "orphans" ? given.orphans.length > 0 : given[key],
+  );
+  if (given.set && deleting)
+    return [deleting, "Does not go with set, which deletes nothing. Make it a policy of its own"];
   const byColumn = ["keepNewest", "column", "columnUnit", "columnZone"] as const;
   if (given.orphans.length > 0 && typeof olderThan !== "number")
     return ["orphans", 'Needs an age, so that a young orphan waits for its parent. Give olderThan, such as "7 days"'];

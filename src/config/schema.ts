@@ -5,7 +5,7 @@ import { extendedRules } from "./extends.ts";
 import type { AfterDelete, BeforeDelete, OnFinished } from "./hooks.ts";
 import { policy, policyName } from "./policy.ts";
 import { throttle } from "./throttle.ts";
-import { callback, columns, count, link, section, text } from "./values.ts";
+import { assignments, callback, columns, count, link, section, text } from "./values.ts";
 
 const parent = section({
   where: text.optional().describe("A guard: SQL that must hold for the row in every batch."),
@@ -13,6 +13,7 @@ const parent = section({
   archive: positiveDuration
     .optional()
     .describe("Keep what a drain deletes for this long, so that restore can undo it."),
+  tombstone: assignments.optional().describe("Keep the row itself, and set these columns: SQL by column."),
 });
 
 const budget = section({
@@ -44,6 +45,7 @@ const handOver = section({
     .union([z.array(keyValue).min(1), keyValue])
     .optional()
     .describe("The key of the row that takes over its rows; NULL unless given."),
+  set: assignments.optional().describe("Columns to set in the same UPDATE: SQL by column."),
 });
 
 const http = section({

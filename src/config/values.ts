@@ -50,3 +50,8 @@ export const link = {
   to: columns.describe("The column that it refers to."),
   where: text.optional().describe("SQL that picks the referring rows, such as owner_type = 'Issue'."),
 };
+
+/** By column, the SQL for its new value. */
+export const assignments = z
+  .record(text, z.string({ error: 'Write SQL in a string, such as "NULL", "0" or "\'deleted\'"' }).pipe(text))
+  .refine((set) => Object.keys(set).length > 0, 'Name a column and its new value, such as { "name": "NULL" }');

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { ClientBase, Pool } from "pg";
 import { mayReadOtherRows, type Reads, readsOf } from "../catalog/conditions.ts";
 import { areUnchanged, fingerprintQuery } from "../catalog/fingerprint.ts";
-import { loadSchema, type Schema } from "../catalog/load.ts";
+import { loadSchema, type Schema, type SchemaRequest } from "../catalog/load.ts";
 import type { Source } from "../catalog/types.ts";
 import type { Config } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
@@ -13,11 +13,7 @@ import { schemaFindings } from "../preflight/schema-findings.ts";
 import { Throttle } from "../throttle/throttle.ts";
 import { LockWaits } from "./batch/lock-waits.ts";
 
-/** A table to load the schema for, and further tables that the same work names. Each comes with its setting. */
-export interface SchemaRequest {
-  readonly table: [name: string, setting?: string];
-  readonly others?: [name: string, setting: string][];
-}
+export type { SchemaRequest };
 
 /** What the slices of one process share: the database, the configuration, the pauses and the catalog. */
 export class Engine {
@@ -81,7 +77,7 @@ export class Engine {
   /** Throws at once if a table is locked, for a caller with a budget to keep. */
   async tryLoadSchema(request: SchemaRequest): Promise<Schema> {
     this.#schemas.delete(JSON.stringify(request));
-    const schema = await loadSchema(this.db, this.config, request.table, request.others);
+    const schema = await loadSchema(this.db, this.config, request);
     this.#schemas.set(JSON.stringify(request), schema);
     this.hasConnected = true;
     return schema;

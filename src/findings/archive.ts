@@ -11,6 +11,7 @@ const using = (column: string, expression: string): string =>
   `--using '${`${column}=${expression}`.replaceAll("'", `'\\''`)}'`;
 
 const UNFORESEEN = {
+  set: "set gives them values that are not known beforehand",
   triggers: "it has an UPDATE trigger",
   foreignKeys: "several of its references can be set",
 };

@@ -65,6 +65,13 @@ export const ROW_FINDINGS = {
           }),
     }),
   ),
+  set_fails: error(
+    "A tombstone or a policy's set that would fail",
+    "Give values that the table accepts, such as 'deleted-' || id for a unique column.",
+    ({ table, cause }: { table: string; cause: string }) => ({
+      problem: `The UPDATE that blanks rows of ${table} would fail: ${cause}.`,
+    }),
+  ),
   update_fails: error(
     "A SET NULL, SET DEFAULT or detach that would fail",
     "Lift the constraint, or list the key in follow.",

@@ -24,8 +24,8 @@ const MOST_ROWS_SCANNED = 100_000;
 
 /** Undefined if the entries do not go with the configuration, as when they would empty a table that a link's `where` reads. */
 export function loadWith({ db, config }: Engine, { graph }: Schema, entries: Addition[]): Promise<Schema | undefined> {
-  return outwaitLocks(() => loadSchema(db, withEntries(config, entries), [graph.root.table.sqlName])).catch((error) =>
-    error instanceof DrainError && error.kind === "usage" ? undefined : Promise.reject(error),
+  return outwaitLocks(() => loadSchema(db, withEntries(config, entries), { table: [graph.root.table.sqlName] })).catch(
+    (error) => (error instanceof DrainError && error.kind === "usage" ? undefined : Promise.reject(error)),
   );
 }
 

@@ -15,11 +15,10 @@ export function neededPrivileges(graph: Graph): Map<Table, Set<Privilege>> {
     for (const table of tables)
       if (table) needs.set(table, new Set(["SELECT", ...(needs.get(table) ?? []), ...privileges]));
   };
-  need([graph.root.table, ...graph.doomed], "UPDATE", "DELETE");
-  need(
-    [...graph.doomed].map((physical) => writtenThrough(physical, false)),
-    "DELETE",
-  );
+  for (const table of [graph.root.table, ...graph.doomed])
+    need([table], "UPDATE", table.tombstone ? "UPDATE" : "DELETE");
+  for (const physical of graph.doomed)
+    need([writtenThrough(physical, false)], physical.tombstone ? "UPDATE" : "DELETE");
   for (const foreignKey of graph.foreignKeys) {
     need([foreignKey.parent.table, foreignKey.child.table, ...foreignKey.child.physicalTables]);
     if (foreignKey.placeholder) need([foreignKey.parent.table], "UPDATE");

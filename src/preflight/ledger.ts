@@ -43,7 +43,7 @@ export class Ledger {
       const table = rows.physical ?? rows.source.table;
       if (foreignKey) this.byKey.set(foreignKey, (this.byKey.get(foreignKey) ?? 0) + count);
       if (goes(found)) {
-        add(this.deletedByTable, table, count);
+        add(table.tombstone ? this.#staying : this.deletedByTable, table, count);
         const canRecur = (physical: Table): boolean =>
           graph.foreignKeysFrom(physical).length > 1 || graph.isInCycle(physical) || this.#remembers(physical);
         for (const set of sets) if (canRecur(set.table)) for (const row of rowsOf(set)) this.gone.add(row);
@@ -69,7 +69,7 @@ export class Ledger {
   async enterAll(db: Database, graph: Graph, root: Root): Promise<void> {
     for (const row of (await db.readAtLength((tx) => findRoot(tx, root))).rows) {
       this.gone.add(row);
-      add(this.deletedByTable, row.table, 1);
+      add(row.table.tombstone ? this.#staying : this.deletedByTable, row.table, 1);
     }
     const visit = (_: unknown, found: readonly Found[]): void => this.enter(graph, found);
     await stepToEnd(new Census(db, { graph, root, limit: ROWS_A_STEP, follows: () => true, ...this.rules, visit }, {}));

@@ -19,6 +19,7 @@ import { type GoesAfterWork, Guards } from "./guards.ts";
 import { keysWithPlaceholder, placeholderFindings } from "./placeholders.ts";
 import { probeDelete, probeFindings } from "./probe.ts";
 import { firesTriggers } from "./rehearse-delete.ts";
+import { rehearseTombstone } from "./rehearse-update.ts";
 import { type PreflightState, startPreflight } from "./state.ts";
 
 const ROWS_A_STEP = 5_000;
@@ -75,10 +76,11 @@ export class Preflight {
   async step(): Promise<boolean> {
     const [db, root, state, guards, { graph }] = [this.#db, this.#root, this.#state, this.#guards, this.#schema];
     const { foreignKeys } = graph;
-    const rootHasTriggers = tablesOf(root).some(hasDeleteTriggers);
+    const { tombstone } = root.source.table;
+    const rehearsesRoot = !!tombstone || tablesOf(root).some(hasDeleteTriggers);
     const roots = async (tx: Connection): Promise<Row[]> => (await findRoot(tx, root)).rows;
     if (!this.#facts) {
-      if (!rootHasTriggers && !foreignKeys.some((key) => canBlock(key) || firesTriggers(key))) return true;
+      if (!rehearsesRoot && !foreignKeys.some((key) => canBlock(key) || firesTriggers(key))) return true;
       if (keysWithPlaceholder(graph).length > 0) {
         const lacking = await db.readAtLength(async (tx) => placeholderFindings(tx, graph, await roots(tx)));
         this.#note(...lacking);
@@ -90,7 +92,7 @@ export class Preflight {
     this.#followed = this.#stillToRead(this.#facts);
     if (this.#followed.size > 0 && !(await this.#census.step())) return false;
     if (!this.#facts.canWrite) {
-      if (rootHasTriggers || foreignKeys.some((key) => key.role === "rewrite" || firesTriggers(key)))
+      if (rehearsesRoot || foreignKeys.some((key) => key.role === "rewrite" || firesTriggers(key)))
         this.#note(finding("read_only"));
       return true;
     }
@@ -105,7 +107,11 @@ export class Preflight {
       state.census.stack = undefined;
       return false;
     }
-    if (!rootHasTriggers) return true;
+    if (!rehearsesRoot) return true;
+    if (tombstone) {
+      this.#note(await db.read(async (tx) => rehearseTombstone(tx, root, (await roots(tx)).length), "READ COMMITTED"));
+      return true;
+    }
     const probed = await db.read(async (tx) => probeDelete(tx, root, (await roots(tx)).length), "READ COMMITTED");
     this.#note(...probeFindings(probed, graph, root.source.table));
     return true;

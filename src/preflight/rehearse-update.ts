@@ -8,8 +8,8 @@ import { type Finding, finding } from "../findings/catalogue.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { findParents, type Reference } from "../rows/references.ts";
 import { atRows, byTable, type Row } from "../rows/row.ts";
-import { inTable, rowReader } from "../rows/select.ts";
-import { updateStatement } from "../rows/write.ts";
+import { inTable, rowReader, type Selection } from "../rows/select.ts";
+import { deleteOrBlank, updateStatement } from "../rows/write.ts";
 import { followAdvice } from "./follow.ts";
 
 interface Rehearsal {
@@ -92,4 +92,12 @@ async function referencesToDoomed(
     references.map(({ parent }) => parent),
   );
   return references.filter(({ parent }) => ancestry.isDoomed(parent));
+}
+
+/** The same for the UPDATE that stands in for a root's DELETE. */
+export async function rehearseTombstone(tx: Connection, root: Selection, rows: number): Promise<Finding | undefined> {
+  const outcome = await tx.rehearse(() => tx.all([deleteOrBlank(root), raw("SET CONSTRAINTS ALL IMMEDIATE")]));
+  if (!(outcome instanceof Error) && (outcome[0]?.rowCount ?? 0) >= rows) return undefined;
+  const cause = outcome instanceof Error ? messageOf(outcome) : "a trigger keeps the row as it is";
+  return finding("set_fails", { table: root.source.table.label, cause });
 }

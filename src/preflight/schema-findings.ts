@@ -2,7 +2,7 @@ import type { Edge, Graph } from "../catalog/graph.ts";
 import { createIndexStatement, isIndexed } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
 import { firedTriggers, readTriggerFacts, summarizeTrigger, type TableTrigger } from "../catalog/read-triggers.ts";
-import { withPartitionedParents } from "../catalog/tables.ts";
+import { ownRows, withPartitionedParents } from "../catalog/tables.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
@@ -10,7 +10,7 @@ import { messageOf, sqlState } from "../db/errors.ts";
 import { catalog, raw, sql } from "../db/sql.ts";
 import { type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
 import { inTable } from "../rows/select.ts";
-import { deleteStatement, updateStatement } from "../rows/write.ts";
+import { deleteOrBlank, updateStatement } from "../rows/write.ts";
 import { detachedFindings } from "./detached.ts";
 import { extensionFindings } from "./extensions.ts";
 import { accessFindings } from "./grants.ts";
@@ -92,7 +92,8 @@ function updatedEdges({ foreignKeys }: Graph): Edge[] {
 }
 
 function ruleFindings(graph: Graph): Finding[] {
-  const updated = updatedEdges(graph).map(({ physical }) => physical);
+  const blanked = [...graph.doomed].filter(({ tombstone }) => tombstone);
+  const updated = [...blanked, ...updatedEdges(graph).map(({ physical }) => physical)];
   const written = { DELETE: withPartitionedParents(graph.doomed), UPDATE: withPartitionedParents(updated) };
   return [...graph.tables].flatMap((table) =>
     table.rules
@@ -115,7 +116,10 @@ async function replicaIdentityFindings(tx: Connection, graph: Graph): Promise<Fi
   if (!(await tx.value(catalog`SELECT 1 FROM pg_publication LIMIT 1`))) return [];
   const none = raw("ctid = '(0,0)'");
   const writes = [
-    ...[...graph.doomed].map((physical) => ({ physical, statement: deleteStatement(inTable(physical, none)) })),
+    ...[...graph.doomed].map((physical) => ({
+      physical,
+      statement: deleteOrBlank({ source: physical.tombstone ? graph.root : ownRows(physical), physical, where: none }),
+    })),
     ...updatedEdges(graph).map(({ foreignKey, physical }) => ({
       physical,
       statement: updateStatement(inTable(physical, none), [foreignKey]),

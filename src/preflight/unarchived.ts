@@ -7,24 +7,28 @@ import { keyBesides } from "../rows/records.ts";
 
 /** A restore finds an updated row without a key by its values, so the update must be one whose outcome is known. */
 function keylessFindings(graph: Graph): Finding[] {
-  const causes = new Map<string, "triggers" | "foreignKeys">();
+  const causes = new Map<string, "triggers" | "foreignKeys" | "set">();
   for (const physical of graph.tables) {
     const setting = graph.foreignKeysFrom(physical).filter(({ setColumns }) => setColumns.length > 0);
-    const set = setting.flatMap(({ setColumns }) => setColumns);
+    const blanked = physical.tombstone?.map(({ column }) => column) ?? [];
+    const set = [...blanked, ...setting.flatMap(({ setColumns }) => setColumns)];
     if (set.length === 0 || keyBesides(physical, set)) continue;
     const triggers = [physical, ...physical.partitionOf].flatMap((table) => table.triggers);
-    if (setting.length > 1) causes.set(physical.label, "foreignKeys");
+    if (physical.tombstone || setting.some((each) => each.set)) causes.set(physical.label, "set");
+    else if (setting.length > 1) causes.set(physical.label, "foreignKeys");
     else if (triggers.some(({ onUpdate }) => onUpdate)) causes.set(physical.label, "triggers");
   }
   return [...causes].map(([table, cause]) => finding("archive_needs_key", { table, cause }));
 }
 
 function insertTriggers(graph: Graph): TableTrigger[] {
-  return [...withPartitionedParents(graph.doomed)].flatMap((table) =>
-    table.triggers
-      .filter(({ onInsert, isCopy }) => onInsert && !isCopy)
-      .map((trigger) => ({ table, trigger, isOnParent: false })),
-  );
+  return [...withPartitionedParents(graph.doomed)]
+    .filter(({ tombstone }) => !tombstone)
+    .flatMap((table) =>
+      table.triggers
+        .filter(({ onInsert, isCopy }) => onInsert && !isCopy)
+        .map((trigger) => ({ table, trigger, isOnParent: false })),
+    );
 }
 
 /** The table of the drain that this code inserts into. */

@@ -1,6 +1,7 @@
+import { namedColumn } from "../catalog/columns.ts";
 import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
-import { namedColumn, resolveLink } from "../catalog/settings.ts";
+import { resolveLink } from "../catalog/settings.ts";
 import type { ForeignKey, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
@@ -67,6 +68,7 @@ export function expiryRequest(config: Config, name: string, orphan?: number): Ex
   return {
     table: others[0] ?? [policy.table, setting],
     others,
+    policy: { set: policy.set },
     resolve: ({ graph, tableOf }) => ({
       setting,
       source: graph.root,

@@ -1,4 +1,4 @@
-import { namedColumn } from "../catalog/settings.ts";
+import { namedColumn } from "../catalog/columns.ts";
 import type { Column, Source } from "../catalog/types.ts";
 import type { Policy } from "../config/schema.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";

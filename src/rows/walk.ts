@@ -76,7 +76,7 @@ export class Walk {
 
   /** For each statement that found rows for SET NULL or SET DEFAULT, how many of them are not doomed. */
   get updates(): [Found, number][] {
-    const doomedIn = ({ table, ctids }: RowSet): number => ctids.filter((ctid) => this.has({ table, ctid })).length;
+    const doomedIn = ({ table, ctids }: RowSet): number => ctids.filter((ctid) => this.deletes({ table, ctid })).length;
     return this.#updated.map((found) => [found, found.sets.reduce((rows, set) => rows - doomedIn(set), found.count)]);
   }
 
@@ -103,6 +103,11 @@ export class Walk {
 
   has({ table, ctid }: Pick<Row, "table" | "ctid">): boolean {
     return this.#ctids.get(table)?.has(ctid) ?? false;
+  }
+
+  /** A row with a tombstone is among the doomed, and yet stays for its foreign keys to act on. */
+  deletes(row: Pick<Row, "table" | "ctid">): boolean {
+    return this.has(row) && !row.table.tombstone;
   }
 
   start(steps: readonly Step[]): this {

@@ -1,6 +1,6 @@
-import { assignments } from "../catalog/expressions.ts";
+import { assignmentsBy, setList } from "../catalog/expressions.ts";
 import { movesRows } from "../catalog/foreign-keys.ts";
-import type { ForeignKey, Table } from "../catalog/types.ts";
+import type { Assignment, ForeignKey, Table } from "../catalog/types.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { fromSelection, type Selection } from "./select.ts";
 
@@ -42,6 +42,17 @@ export function deleteTogether(selections: readonly Selection[], switchesBack: b
 
 /** Does what the keys' SET NULL, SET DEFAULT or `detach` asks for. */
 export function updateStatement(selection: Selection, foreignKeys: readonly ForeignKey[]): Sql {
-  const { table, where } = writeTarget(selection, foreignKeys.some(movesRows));
-  return sql`UPDATE ${table} SET ${assignments(foreignKeys)} WHERE ${where}`;
+  return setStatement(selection, foreignKeys.flatMap(assignmentsBy), foreignKeys.some(movesRows));
+}
+
+/** The DELETE, or the UPDATE that a tombstone or a policy's `set` puts in its place. */
+export function deleteOrBlank(selection: Selection): Sql {
+  const { tombstone } = selection.source.table;
+  return tombstone ? setStatement(selection, tombstone, false) : deleteStatement(selection);
+}
+
+/** The one place that updates rows. */
+function setStatement(selection: Selection, set: readonly Assignment[], rowsMove: boolean): Sql {
+  const { table, where } = writeTarget(selection, rowsMove);
+  return sql`UPDATE ${table} SET ${setList(set)} WHERE ${where}`;
 }

@@ -140,7 +140,7 @@ export class AncestorPath {
     const rows = uniqueRows(blockers.map(({ row }) => row));
     const doomed = await this.#lockDoomed(
       tx,
-      rows.filter(({ table }) => this.#schema.graph.doomed.has(table)),
+      rows.filter(({ table }) => this.#schema.graph.doomed.has(table) && !table.tombstone),
     );
     const ids = new Set(doomed.map(({ id }) => id));
     const obstacle = blockers.find(({ foreignKey, row }) => foreignKey.role === "protect" && !ids.has(row.id));

@@ -7,9 +7,10 @@ import { catalog, raw, type Sql, sql } from "../../db/sql.ts";
 import { USUAL_LOCK_TIMEOUT } from "../../db/transaction.ts";
 import { DrainError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
+import { type Copy, copyToDelete, copyToUpdate, type SetColumns, setBy } from "../../rows/copies.ts";
 import { goes, type Step } from "../../rows/level-query.ts";
-import { type Copy, copyToDelete, copyToUpdate, type SetColumns, setBy } from "../../rows/new-values.ts";
 import { insertRecords, printsAlike, wholeRow } from "../../rows/records.ts";
+import type { RowSet } from "../../rows/row.ts";
 import { storedRows, useExactText } from "../../rows/shape.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { addTallies } from "../counts.ts";
@@ -81,17 +82,12 @@ export class Capture {
   /** Queues the copies of the rows that the walk has locked. None of them has changed yet. */
   async copy(tx: Connection, walk: Walk, isCopied: (step: Step) => boolean): Promise<void> {
     const locked = walk.found.filter((found) => goes(found) && !isCopied(found)).flatMap(({ sets }) => sets);
-    const deleted = [...Map.groupBy(locked, ({ table }) => table)].map(([physical, sets]) => {
+    const { blanked = [], going = [] } = Object.groupBy(locked, ({ table }) => (table.tombstone ? "blanked" : "going"));
+    const deleted = [...Map.groupBy(going, ({ table }) => table)].map(([physical, sets]) => {
       const ctids = sets.flatMap((set) => set.ctids);
       return copyToDelete(physical, ctids, this.#canStay(physical));
     });
-    this.#write(tx, [...deleted, ...(await this.#updatesOf(tx, walk))]);
-  }
-
-  /** The same for locked rows that are about to be updated once, and not for a foreign key. */
-  copyUpdates(tx: Connection, physical: Table, ctids: readonly string[], groups: readonly SetColumns[]): void {
-    this.#mostUpdates = addTallies(this.#mostUpdates, { [physical.label]: ctids.length });
-    this.#write(tx, [copyToUpdate(physical, ctids, groups, false)]);
+    this.#write(tx, [...deleted, ...(await this.#updatesOf(tx, walk, blanked))]);
   }
 
   /** Once the rows have changed: mends the copies of those whose change could not be foreseen. */
@@ -161,27 +157,34 @@ export class Capture {
   }
 
   /** A row that stays is copied once, however many of its foreign keys are set. */
-  async #updatesOf(tx: Connection, walk: Walk): Promise<Copy[]> {
+  async #updatesOf(tx: Connection, walk: Walk, blanked: readonly RowSet[]): Promise<Copy[]> {
     const staying = new Map<string, { table: Table; ctid: string; foreignKeys: Set<ForeignKey> }>();
+    for (const { table, ctids } of blanked) {
+      this.#mostUpdates = addTallies(this.#mostUpdates, { [table.label]: ctids.length });
+      for (const ctid of ctids) staying.set(table.oid + ctid, { table, ctid, foreignKeys: new Set() });
+    }
     for (const [{ foreignKey, rows, sets, count }] of walk.updates) {
       this.#mostUpdates = addTallies(this.#mostUpdates, { [rows.source.table.label]: count });
       for (const { table, ctids } of sets)
-        for (const ctid of ctids.filter((each) => !walk.has({ table, ctid: each }))) {
+        for (const ctid of ctids.filter((each) => !walk.deletes({ table, ctid: each }))) {
           const row = staying.get(table.oid + ctid) ?? { table, ctid, foreignKeys: new Set() };
           row.foreignKeys.add(foreignKey as ForeignKey);
           staying.set(table.oid + ctid, row);
         }
     }
-    const alike = Map.groupBy(staying.values(), ({ table, foreignKeys }) =>
-      [table.oid, ...[...foreignKeys].map(({ id }) => id)].join(),
+    const alike = Map.groupBy(staying.values(), ({ table, ctid, foreignKeys }) =>
+      [table.oid, walk.has({ table, ctid }), ...[...foreignKeys].map(({ id }) => id)].join(),
     );
     const copies: Copy[] = [];
     for (const rows of alike.values()) {
-      const { table, foreignKeys } = rows[0] as (typeof rows)[number];
+      const { table, ctid, foreignKeys } = rows[0] as (typeof rows)[number];
       const groups: SetColumns[] = [];
       for (const foreignKey of foreignKeys) groups.push(await setBy(tx, foreignKey));
+      // Each blanked column goes back by itself, unless the application has changed it since.
+      if (walk.has({ table, ctid }))
+        groups.push(...(table.tombstone ?? []).map(({ column }) => ({ columns: [column] })));
       const canStay = [...foreignKeys].some(({ parent }) => parent.physicalTables.some((each) => this.#canStay(each)));
-      const ctids = rows.map(({ ctid }) => ctid);
+      const ctids = rows.map((row) => row.ctid);
       copies.push(copyToUpdate(table, ctids, groups, canStay));
     }
     return copies;

@@ -4,7 +4,7 @@ import { raw } from "../../db/sql.ts";
 import { DEFAULT_LIMITS } from "../../db/transaction.ts";
 import { keptRow } from "../../preflight/probe.ts";
 import { takeTurnForLocks } from "../../rows/lock-table.ts";
-import { rowsQuery, SchemaChanged } from "../../rows/select.ts";
+import { rowsQuery, SchemaChanged, type Selection } from "../../rows/select.ts";
 import { execute } from "../execute/choose.ts";
 import { rowsByHook } from "../hook-calls.ts";
 import type { Slice } from "../slice.ts";
@@ -120,10 +120,10 @@ class Transaction {
     const { graph } = this.#slice.schema;
     await this.#path?.lockRest(tx);
     if (locksTables) this.#scope.lockUnchanged(tx);
-    const changes = conditionReads
-      ? await lockFirst(tx, graph, this.#batch, conditionReads, this.#path)
-      : this.#batch.changes;
-    for (const query of reads?.before ?? []) tx.queue(query, ({ rows }) => this.#reads.before.push(rows));
+    const isRead = conditionReads ?? (reads?.locksFirst ? () => false : undefined);
+    const changes = isRead ? await lockFirst(tx, graph, this.#batch, isRead, this.#path) : this.#batch.changes;
+    for (const query of reads?.before(changes[0]?.rows as Selection) ?? [])
+      tx.queue(query, ({ rows }) => this.#reads.before.push(rows));
     if (limits.lockMs) tx.set("lock_timeout", limits.lockMs);
     const executed = await execute(tx, graph, { ...this.#batch, changes, capture: this.#capture }, this.#path);
     tx.queue(raw("SELECT"), () => (this.#stage = "deferred checks"));

@@ -27,8 +27,7 @@ export interface Batch {
   readonly hasBlockers?: boolean;
   /** Tables whose triggers let a row go only by the server's cascade. */
   readonly guarded?: readonly string[];
-  /** Queries for the caller, to run before the changes and after them. With `unlessPicked` rows it needs none after. */
-  readonly reads?: { readonly before: readonly Sql[]; readonly after: readonly Sql[]; readonly unlessPicked?: number };
+  readonly reads?: Reading;
   /** What the guard or the sweep's condition reads besides its own row: see lock-first.ts. */
   readonly conditionReads?: Reads;
   /** Its triggers change the schema: see `Pace`. */
@@ -37,6 +36,16 @@ export interface Batch {
   readonly isRehearsal?: boolean;
   /** Takes a copy of every row before it changes. */
   readonly capture?: Capture;
+}
+
+/** Queries for a batch's caller, to run before the changes and after them. */
+export interface Reading {
+  /** `rows` are those of the first change. With `locksFirst`, they are exactly the rows that it takes. */
+  before(rows: Selection): readonly Sql[];
+  readonly locksFirst?: boolean;
+  readonly after: readonly Sql[];
+  /** With so many of its own rows taken, it needs no query after. */
+  readonly unlessPicked?: number;
 }
 
 export interface Change {

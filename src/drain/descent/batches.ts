@@ -84,7 +84,7 @@ export class Batches {
   async deleteRoot(kind: Pick<Draft, "isEmptied" | "isUnbounded" | "isNative">): Promise<Rollback | undefined> {
     const emptied = this.#findable(this.#state.emptied);
     const reads = {
-      before: this.#ending.reads ?? [],
+      before: () => this.#ending.reads ?? [],
       after: emptied.map((rowKey) => rowsQuery(rowByKey(this.#graph, rowKey))),
     };
     const anchor = { ...this.#anchor(), path: [] };
@@ -93,7 +93,13 @@ export class Batches {
       ...this.#ending.apply(results.before),
       partialRows: this.#survivors(emptied, results.after),
     });
-    const draft = { ...kind, changes, mustGo: this.#root, reads, anchor };
+    const draft = {
+      ...kind,
+      changes,
+      mustGo: this.#root.source.table.tombstone ? undefined : this.#root,
+      reads,
+      anchor,
+    };
     return rollbackIn(await this.#run(draft, this.#care, !kind.isUnbounded, next));
   }
 

@@ -1,6 +1,6 @@
 import { deleteAndScan } from "../../rows/records.ts";
 import type { PhysicalSelection } from "../../rows/select.ts";
-import { deleteStatement, updateStatement } from "../../rows/write.ts";
+import { deleteOrBlank, updateStatement } from "../../rows/write.ts";
 import type { Executed, Executor } from "../batch/types.ts";
 
 export function nothingExecuted(): Executed {
@@ -11,7 +11,7 @@ export function nothingExecuted(): Executed {
 export const byCascade: Executor = async (tx, _graph, { changes, capture, limits }) => {
   const executed = nothingExecuted();
   for (const { rows, action } of changes) {
-    const plain = action === "delete" ? deleteStatement(rows) : updateStatement(rows, [action]);
+    const plain = action === "delete" ? deleteOrBlank(rows) : updateStatement(rows, [action]);
     const statement = capture ? deleteAndScan(capture.archiveId, rows as PhysicalSelection, limits.rows) : plain;
     tx.queue(statement, ({ rowCount }) => (executed.picked += rowCount));
   }

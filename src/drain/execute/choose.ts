@@ -19,6 +19,8 @@ export function chooseExecutor(graph: Graph, batch: Batch): Executor {
   const needsSets =
     changes.some(({ action }) => action !== "delete" && canBlock(action)) ||
     deleted.some((physical) => !graph.serverCascades(physical)) ||
+    // Only locked rows can be copied first, or show that a trigger has passed one over.
+    deleted.some(({ tombstone }) => tombstone && (capture || anchor || batch.reads?.locksFirst)) ||
     (isPart && (hasBlockers || deleted.some(rewritesDoomed)));
 
   // Where a whole cascade has blocking rows, the server is the judge of whether they go in time.

@@ -62,7 +62,7 @@ export class SetPlan {
 
   /** Whether its rows are deleted with the server's foreign key triggers off. */
   isReplica(physical: Table): boolean {
-    if (!this.batch.isFast || whyOrigin(physical).length > 0) return false;
+    if (!this.batch.isFast || physical.tombstone || whyOrigin(physical).length > 0) return false;
     const cascades = this.graph.foreignKeysTo(physical).filter(({ role }) => role === "cascade");
     return !cascades.some(({ child }) => this.needsCascade(child.table));
   }
@@ -89,7 +89,8 @@ export class SetPlan {
     if (known !== undefined) return known;
     // A table that fails a test keeps this answer, and so does one that a cycle leads back to.
     this.#atOnce.set(physical, false);
-    if (this.#holdsReadRows || graph.hooksOn(physical).length > 0 || this.meetsTrigger(physical)) return false;
+    if (physical.tombstone || this.#holdsReadRows || graph.hooksOn(physical).length > 0 || this.meetsTrigger(physical))
+      return false;
     if (batch.capture && !batch.capture.copiesOnDelete(physical)) return false;
     if (batch.isFast && !this.isReplica(physical)) return false;
     if (graph.foreignKeysFrom(physical).some(canBlock)) return false;

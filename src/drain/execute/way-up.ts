@@ -8,7 +8,8 @@ import { type Found, goes } from "../../rows/level-query.ts";
 import { atCtids, CTID, identityOf, isInSets, type RowSet } from "../../rows/row.ts";
 import { inTable, narrowed, type PhysicalSelection, rowsQuery, tablesOf, without } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
-import { deleteStatement, deleteTogether, updateStatement } from "../../rows/write.ts";
+import { deleteOrBlank, deleteStatement, deleteTogether, updateStatement } from "../../rows/write.ts";
+import { Rollback } from "../batch/rollback.ts";
 import type { Executed } from "../batch/types.ts";
 import { BatchHooks } from "./batch-hooks.ts";
 import { nothingExecuted } from "./cascade.ts";
@@ -58,6 +59,7 @@ export async function deleteLockedRows(tx: Connection, plan: SetPlan, walk: Walk
     const wasUpdated = sql`(SELECT pg_stat_get_xact_tuples_updated(${raw(physical.oid)}) > 0)`;
     tx.queue(deleteStatement(inTable(physical, sql`${wasUpdated} AND ${isInSets(physical, sets)}`)));
   }
+  for (const [physical, sets] of locked) if (physical.tombstone) blank(way, physical, sets);
   for (const found of own) {
     executed.picked += found.count;
     if (!goes(found)) updateOwnRows(way, walk, found as Required<Found>);
@@ -78,10 +80,11 @@ async function deleteGroup(way: WayUp, tables: readonly Table[], ours: ReadonlyM
   const { tx, plan, hooks, below, runsCode } = way;
   const keys = new Set(tables.flatMap((physical) => plan.graph.foreignKeysTo(physical)));
   const updates = below.filter(({ foreignKey }) => keys.has(foreignKey) && foreignKey.setColumns.length > 0);
-  const selections = tables.map((physical) => findAgain(way, physical, ours.get(physical) ?? []));
+  const deleted = tables.filter(({ tombstone }) => !tombstone);
+  const selections = deleted.map((physical) => findAgain(way, physical, ours.get(physical) ?? []));
 
   // Rows are detached ahead of the hooks, which may send the DELETE themselves.
-  for (const { rows, foreignKey } of updates.filter(({ foreignKey }) => foreignKey.action === "detach")) {
+  for (const { rows, foreignKey } of updates.filter(({ foreignKey }) => foreignKey.origin !== "server")) {
     const staying = without(rows, selections);
     plan.actAs(tx, "origin");
     tx.queue(updateStatement(staying, [foreignKey]));
@@ -99,7 +102,7 @@ async function deleteGroup(way: WayUp, tables: readonly Table[], ours: ReadonlyM
   // a plain SET NULL comes while the parents exist. One that could fail or fire a trigger comes after, as in a cascade.
   const update = (role: "clear" | "rewrite", spared: readonly PhysicalSelection[]): void => {
     for (const { rows, foreignKey } of updates) {
-      if (foreignKey.role !== role || foreignKey.action === "detach") continue;
+      if (foreignKey.role !== role || foreignKey.origin !== "server") continue;
       plan.actAs(tx, "origin");
       tx.queue(updateStatement(without(rows, spared), [foreignKey]));
     }
@@ -110,6 +113,14 @@ async function deleteGroup(way: WayUp, tables: readonly Table[], ours: ReadonlyM
   plan.actAs(tx, "replica");
   tx.queue(deleteTogether(going, tables.some(hasDeleteTriggers)));
   update("rewrite", []);
+}
+
+/** The UPDATE that stands in for their DELETE. It comes last, and a BEFORE trigger must not pass over a row. */
+function blank(way: WayUp, physical: Table, sets: readonly RowSet[]): void {
+  way.tx.queue(deleteOrBlank({ ...findAgain(way, physical, sets), source: way.plan.graph.root }), ({ rowCount }) => {
+    if (rowCount >= sets.reduce((rows, { ctids }) => rows + ctids.length, 0)) return;
+    throw new Rollback("rejected", { message: `a trigger on ${physical.label} keeps the row from being updated` });
+  });
 }
 
 /** Locked rows by their ctids, which is quickest, or by their keys if an UPDATE may give them new ctids. */
@@ -127,7 +138,7 @@ function findAgain({ below, runsCode }: WayUp, physical: Table, sets: readonly R
 function updateOwnRows({ tx, plan }: WayUp, walk: Walk, { foreignKey, rows, sets }: Required<Found>): void {
   if (foreignKey.role === "protect") return;
   const chunk = rows as PhysicalSelection;
-  const staying = sets.flatMap(({ table, ctids }) => ctids.filter((ctid) => !walk.has({ table, ctid })));
+  const staying = sets.flatMap(({ table, ctids }) => ctids.filter((ctid) => !walk.deletes({ table, ctid })));
   // Where the walk has locked them, only those: a row that has come into the chunk since would miss the archive.
   const areLocked = canBlock(foreignKey) || plan.batch.capture !== undefined;
   if (areLocked && staying.length === 0) return;

@@ -5,7 +5,7 @@ import { isIndexed } from "../../catalog/indexes.ts";
 import { overlaps } from "../../catalog/tables.ts";
 import type { ForeignKey } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
-import { raw, type Sql, sql } from "../../db/sql.ts";
+import { type Sql, sql } from "../../db/sql.ts";
 import { hasValues } from "../../rows/row.ts";
 import { fromSelection, type Selection } from "../../rows/select.ts";
 import type { Stepper } from "../run-slice.ts";
@@ -19,7 +19,14 @@ import { Sweep, type Witness } from "./sweep.ts";
 // commits. So a root's links are swept once more after it has gone.
 
 const valuesSchema = z.array(z.string().nullable());
-const sweptSchema = z.object({ link: z.string(), leafOid: z.string(), isSwept: z.boolean(), sweep: sweepStateSchema });
+const sweptSchema = z.object({
+  link: z.string(),
+  leafOid: z.string(),
+  isSwept: z.boolean(),
+  sweep: sweepStateSchema,
+  /** The parents are still there, as tombstones. */
+  isBlanked: z.boolean().optional(),
+});
 
 export const leftoverSchema = z.union([
   /** `parents`: what each held in the link's target columns. */
@@ -62,9 +69,9 @@ export function planLeftovers(
   results: readonly string[][][],
   known: readonly Leftover[] = [],
 ): Leftover[] {
-  const found = linksToRoot(graph).flatMap((foreignKey, i) =>
-    results[i]?.length ? leftoversOf(foreignKey, results[i]) : [],
-  );
+  const found = linksToRoot(graph)
+    .flatMap((foreignKey, i) => (results[i]?.length ? leftoversOf(foreignKey, results[i]) : []))
+    .map((leftover) => ({ ...leftover, isBlanked: graph.root.table.tombstone && true }));
   return [...Map.groupBy([...known, ...found], ({ link, leafOid }) => link + leafOid).values()].map((same) => ({
     ...(same[0] as Leftover),
     parents: [
@@ -89,7 +96,7 @@ export async function foreseeLeftovers(
   root: Selection,
   known: Leftover[] = [],
 ): Promise<Leftover[]> {
-  if (linksToRoot(graph).length === 0) return known;
+  if (linksToRoot(graph).length === 0 || graph.root.table.tombstone) return known;
   // A root that cannot be read is the preflight's to refuse.
   const results = await db.read((tx) => tx.rehearse(() => tx.all(leftoverQueries(graph, root))));
   if (results instanceof Error) return known;
@@ -109,7 +116,7 @@ export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
   const where = pointsAtAny(foreignKey, arrays, hasIndex);
   // The key may have been given to a new row since.
   const guard = {
-    condition: sql`${where} AND NOT EXISTS (SELECT ${parentsOfRow(foreignKey)})`,
+    condition: leftover.isBlanked ? where : sql`${where} AND NOT EXISTS (SELECT ${parentsOfRow(foreignKey)})`,
     text: `${foreignKey.label} has no parent`,
   };
   if (foreignKey.role !== "cascade") {
@@ -139,7 +146,6 @@ const GRACE_MS = 1_000;
 export function linkWitness(graph: Graph, state: LinkedState): Witness {
   return {
     before: (roots) => leftoverQueries(graph, roots),
-    staying: () => raw("SELECT"),
     note({ before = [] }): void {
       state.leftovers = planLeftovers(graph, before, state.leftovers);
     },

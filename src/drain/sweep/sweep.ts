@@ -31,7 +31,7 @@ export interface Witness {
   /** Queries to run while the rows that are about to go are still there. */
   before(rows: Selection): Sql[];
   /** A query for which of the owner's rows stay: those that are there and meet `where`. */
-  staying(where: Sql): Sql;
+  staying?(where: Sql): Sql;
   note(seen: Seen): void;
 }
 
@@ -54,6 +54,7 @@ const ONE_ROW_CODES = new Set([
   "protected",
   "order_dependent",
   "update_fails",
+  "set_fails",
   "placeholder_goes",
   "delete_rejected",
   "cascade_only",
@@ -124,14 +125,18 @@ export class Sweep implements Stepper {
     const mustGo = canKeepRows(physical) ? inTable(physical, free) : undefined;
     const skippedByKey = verdict?.skippedByKey ?? {};
     const witness = this.#witness;
+    // A row with a tombstone is still there afterwards, so the witness must be told beforehand which rows go.
+    const asksFirst = !!physical.tombstone && !!witness?.staying;
     const reads = witness && {
-      before: witness.before(rows),
-      after: [witness.staying(raw("true"))],
+      before: (taken: Selection) => (asksFirst ? this.#readsBefore(taken) : witness.before(taken)),
+      locksFirst: asksFirst,
+      after: witness.staying && !asksFirst ? [witness.staying(raw("true"))] : [],
       unlessPicked: witness.rows,
     };
     const next: Next = ({ reads: { before, after } }) => {
       this.#state.cursor = chunk.after();
-      witness?.note({ before, staying: after[0] ?? [], skippedByKey });
+      const [staying = [], ...rest] = asksFirst ? before : [after[0], ...before];
+      witness?.note({ before: rest as string[][][], staying, skippedByKey });
       return { skippedByKey };
     };
     const conditionReads = await this.#slice.engine.readsOf(this.#slice.schema, source, guard.condition);
@@ -158,6 +163,12 @@ export class Sweep implements Stepper {
     else if (name) state.single = { values: name.values, descent: startDescent() };
   }
 
+  /** The witness's queries, to run before `taken` go. The first is for the rows that stay. */
+  #readsBefore(taken: Selection): Sql[] {
+    const stays = sql`(tableoid = ${this.#target.ranges.physical.oid}::oid AND ${taken.where}) IS NOT TRUE`;
+    return this.#witness ? [this.#witness.staying?.(stays) ?? raw("SELECT"), ...this.#witness.before(taken)] : [];
+  }
+
   async #drainSingle({ values, descent }: NonNullable<SweepState["single"]>): Promise<void> {
     const { source, ranges, guard } = this.#target;
     const { physical } = ranges;
@@ -169,10 +180,7 @@ export class Sweep implements Stepper {
       this.#witness?.note(seen);
     };
     this.#descent ??= new Descent(this.#slice, root, descent, {
-      reads: this.#witness && [
-        this.#witness.staying(sql`(tableoid = ${physical.oid}::oid AND ${root.where}) IS NOT TRUE`),
-        ...this.#witness.before(root),
-      ],
+      reads: this.#readsBefore(root),
       apply: (results) => end({ staying: results?.[0], before: results?.slice(1) }),
     });
     try {

@@ -17,8 +17,9 @@ export interface SetColumns {
 /** What a foreign key writes when its parent goes. */
 export async function setBy(
   tx: Connection,
-  { setColumns, action, placeholder, child }: ForeignKey,
+  { setColumns, action, placeholder, child, set }: ForeignKey,
 ): Promise<SetColumns> {
+  if (set) return { columns: setColumns };
   const values: string[] = [];
   for (const [i, column] of setColumns.entries()) {
     const byDefault = action === "SET DEFAULT" && (await defaultOf(tx, child.table, column.name));

@@ -1,0 +1,44 @@
+import { usageError } from "../errors.ts";
+import { uniqueKeys } from "./indexes.ts";
+import { reach } from "./order.ts";
+import { descendants, overlaps } from "./tables.ts";
+import type { Assignment, ForeignKey, Source } from "./types.ts";
+
+// A parent's `tombstone` and a policy's `set` put an UPDATE in the place of the DELETE of the graph's own rows.
+
+/** Marks the tables that were read for one graph. What acts only on a DELETE of their rows no longer counts. */
+export function markTombstone({ table }: Source, tombstone: readonly Assignment[], setting: string): void {
+  const [key] = uniqueKeys(table).filter((columns) => columns.every(({ notNull }) => notNull));
+  for (const each of [...table.partitionOf, ...descendants(table)]) {
+    const places = each.columns.filter(({ isPartitionKey }) => isPartitionKey);
+    const fixed = [...(key ?? []), ...places].find(({ name }) => tombstone.some(({ column }) => column.name === name));
+    if (fixed) {
+      const problem = `${table.label}.${fixed.name} names a row, or its partition, and must stay as it is.`;
+      throw usageError("invalid_config", `${setting}: ${problem} Leave it out.`);
+    }
+    Object.assign(each, {
+      tombstone,
+      triggers: each.triggers.map((trigger) => ({ ...trigger, onDelete: false })),
+      rules: each.rules.filter(({ event }) => event !== "DELETE"),
+    });
+  }
+}
+
+/** The server does nothing below a row that stays, so each action is ours. A row that would block its DELETE stays with it. */
+export function belowTombstone(root: Source, foreignKeys: readonly ForeignKey[], setting: string): ForeignKey[] {
+  const cascadesTo = (source: Source): ForeignKey[] =>
+    foreignKeys.filter(({ role, parent }) => role === "cascade" && overlaps(parent, source));
+  const wayBack = [...reach(cascadesTo(root), ({ child }) => cascadesTo(child))].find(({ child }) =>
+    overlaps(child, root),
+  );
+  if (wayBack) {
+    const problem = `${wayBack.label} cascades back into ${root.table.label}, so some of its rows would go and some stay.`;
+    throw usageError("invalid_config", `${setting}: ${problem} List that key in detach or protect.`);
+  }
+  return foreignKeys.flatMap((foreignKey): ForeignKey[] => {
+    const { origin, role, parent } = foreignKey;
+    if (!overlaps(parent, root) || origin !== "server") return [foreignKey];
+    if (role === "protect") return [];
+    return [{ ...foreignKey, origin: role === "cascade" ? "follow" : "detach" }];
+  });
+}
