@@ -4,7 +4,7 @@ import { join } from "node:path";
 import pg from "pg";
 import { expect, test } from "vitest";
 import { startLocalServer, startStandby } from "../../scripts/postgres/index.ts";
-import { exportRows } from "../../src/index.ts";
+import { drain, exportRows } from "../../src/index.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
 import { afterTest } from "../support/overlap.ts";
@@ -33,11 +33,12 @@ const counts = (posts = 4) => ({
 const USER = { table: "users", key: 1 };
 
 test("the command writes the rows, and a manifest with their counts and checksums", async () => {
-  const db = await createDatabase(users());
+  const db = await createDatabase(`${users()} CREATE TABLE visits AS SELECT 1 AS user_id`);
   const [before, to] = [await db.contents(), newFolder()];
   const config = { export: { omit: ["users.password_hash", "tokens.*"] } };
-  const { code, stdout } = await runCommand(["export", "users", "1", "--to", to], { url: db.url, config });
+  const { code, stdout, stderr } = await runCommand(["export", "users", "1", "--to", to], { url: db.url, config });
   expect([code, stdout]).toEqual([0, expect.stringContaining("Exported 7 rows of public.users 1")]);
+  expect(stderr).toContain("visits.user_id");
   expect(readFileSync(join(to, "public.users.jsonl"), "utf8")).toBe('{"row":{"id":"1"}}\n');
   const manifest = JSON.parse(readFileSync(join(to, "manifest.json"), "utf8"));
   expect(manifest).toMatchObject({ table: "public.users", key: { id: "1" }, omitted: config.export.omit });
@@ -100,18 +101,38 @@ test("partitions share a file, an heir has its own, and a table's name stays ins
   expect(error.message).toContain("is a partition");
 });
 
-test("it needs only SELECT, and no guard or blocking row stops it", async () => {
+test("it needs only SELECT, and no guard, hold or blocking row stops it", async () => {
   const db = await createDatabase(
     `${users()} CREATE TABLE holds (user_id int REFERENCES users); INSERT INTO holds VALUES (1)`,
   );
   const role = await db.createRole();
-  const attempt = () => exportRows(role.pool, USER, { to: newFolder(), parents: { users: { where: "false" } } });
+  const config = { parents: { users: { where: "false" } }, protect: [{ table: "posts", where: "true" }] };
+  const attempt = () => exportRows(role.pool, USER, { ...config, to: newFolder() });
   await db.query(`GRANT SELECT ON users, posts, comments, holds TO ${role.name}`);
   expect((await errorOf(attempt())).message).toContain("permission denied for table tokens");
   await db.query(`GRANT SELECT ON tokens TO ${role.name}`);
   expect((await attempt()).rowsByTable).toEqual(counts());
   await db.query("ALTER TABLE comments ENABLE ROW LEVEL SECURITY");
   expect((await errorOf(attempt())).message).toContain("row-level security");
+});
+
+test("with a tombstone and a detach that blanks, it has the rows that the drain changes, as they were", async () => {
+  const db = await createDatabase(`${users()}
+    CREATE TABLE invoices (user_id int REFERENCES users); INSERT INTO invoices VALUES (1);
+    CREATE TABLE reviews (user_id int REFERENCES users, name text); INSERT INTO reviews VALUES (1, 'Ann'), (2, 'Bob')`);
+  const config = {
+    parents: { users: { tombstone: { password_hash: "NULL" } } },
+    detach: [{ from: "reviews.user_id", set: { name: "'deleted'" } }],
+  };
+  const to = newFolder();
+  const { rowsByTable } = await exportRows(db.pool, USER, { ...config, to });
+  expect(rowsByTable).toEqual({ ...counts(), "public.reviews": 1 });
+  expect(rowsIn(to)).toMatchObject({
+    "public.users": [{ password_hash: "secret" }],
+    "public.reviews": [{ name: "Ann" }],
+  });
+  const { deletedByTable, updatedByTable } = await drain(db.pool, USER, config);
+  expect(Object.keys({ ...deletedByTable, ...updatedByTable }).sort()).toEqual(Object.keys(rowsByTable).sort());
 });
 
 test("it works on a standby, and says what to do if the standby ends it", async () => {

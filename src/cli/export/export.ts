@@ -1,12 +1,15 @@
+import { setFlagsFromString } from "node:v8";
 import { NO_COUNTS, rowsChanged, total } from "../../drain/counts.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
 import { drainWorkload } from "../../drain/forecast/workloads.ts";
 import { exportParent } from "../../export/export.ts";
+import { asWarning } from "../../findings/catalogue.ts";
 import { installation } from "../../foreground/open.ts";
+import { undecidedFindings } from "../../plan/undecided.ts";
 import { describeRow } from "../../rows/row.ts";
 import { parseKey } from "../drain/keys.ts";
 import { counted, largestFirst, printable, sections } from "../output/format.ts";
-import { reportProgress } from "../output/progress.ts";
+import { reportProgress, warn } from "../output/progress.ts";
 import type { Session } from "../session.ts";
 
 const MOST_TABLES_SHOWN = 15;
@@ -17,6 +20,8 @@ export async function exportToFolder(
   words: string[],
   { to }: { to: string },
 ): Promise<void> {
+  // Left alone, V8 lets the garbage of listed rows grow to four times what is in use.
+  setFlagsFromString("--heap-growing-percent=80");
   const engine = await session.engine();
   if ((await installation(engine)) !== "absent")
     session.requireConfigChoice(
@@ -24,6 +29,10 @@ export async function exportToFolder(
     );
   const schema = await engine.schema({ table: [table] });
   const key = parseKey(schema.graph.root.table, words);
+  // A reference that no rule speaks of is not followed, so the export lacks its rows.
+  const undecided = await engine.db.readAtLength((tx) => undecidedFindings(tx, schema, { isStrict: true }));
+  const findings = undecided.map(asWarning);
+  warn(session.logger, findings);
 
   // The rows that have been written are still there to count.
   const workload: Workload = async (counter, done) => ({
@@ -43,7 +52,7 @@ export async function exportToFolder(
 
   const name = describeRow(schema.graph.root.table, key);
   session.print(
-    { status: "exported", folder: to, ...result },
+    { status: "exported", folder: to, ...result, findings },
     sections(
       printable(`Exported ${counted(total(result.rowsByTable), "row")} of ${name} to ${to}.`),
       largestFirst({ Rows: result.rowsByTable }, MOST_TABLES_SHOWN),
