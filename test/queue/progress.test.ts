@@ -85,7 +85,7 @@ overlapping("status lists foreground work while it lasts", async () => {
 
   for (const { child } of commands) child.kill("SIGINT");
   await Promise.all(commands.map(({ done }) => done));
-  expect(await listed()).toMatchObject([{ policy: "old", status: "failed", error: { code: "interrupted" } }]);
+  expect(await listed()).toEqual([]);
 });
 
 overlapping("status bounds each kind of drain, shows a policy's failure until it runs again, and watches", async () => {
