@@ -61,10 +61,12 @@ class PgDrainRules
     checked(reference)
   end
 
-  # On a has_many :through, dependent: acts on the join model's rows.
+  # On a has_many :through, dependent: acts on the join model's rows. In doubt, a restriction covers them all.
   def join_rows(association, action)
-    takes_all = !association.nested? && !association.scope && !association.options[:source_type] && association.klass.all.where_clause.empty?
-    return association.through_reflection if action == :delete && association.collection? && takes_all
+    join = association.through_reflection
+    is_direct = association.collection? && !join.through_reflection? && !join.belongs_to?
+    is_narrowed = association.nested? || association.scope || association.options[:source_type] || association.klass.all.where_clause.any?
+    return join if is_direct && (action == :restrict || (action == :delete && !is_narrowed))
 
     raise Untranslatable, "dependent: on this kind of :through association"
   end
@@ -112,8 +114,8 @@ class PgDrainRules
     raise Untranslatable, "has_one picks one row of several" if association.has_one? && association.scope && rows.order_values.any?
 
     where_of(rows.except(:select, :order, :distinct, :preload, :includes, :lock), association.klass)
-  rescue Untranslatable
-    action == :restrict ? [] : raise
+  rescue StandardError => e
+    action == :restrict ? [] : raise(Untranslatable, e.message)
   end
 
   def where_of(rows, model)
@@ -167,7 +169,7 @@ class PgDrainRules
     nullable = @connection.columns(reference.table).select(&:null).map(&:name)
     return @rules["protect"] << from if (reference.columns & nullable).empty?
 
-    @rules["detach"] << from
+    @rules["detach"] << (nullable.include?(reference.type_column) ? { from: from, set: { reference.type_column => "NULL" } } : from)
   end
 
   # The cascade reaches these rows, and they may not go.

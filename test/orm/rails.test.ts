@@ -26,13 +26,20 @@ test.for([false, true])(
       fastCascade,
       command: `${RUBY} -e serve`,
       parents: [
+        ["labels", "id", 6],
         ["tasks", "id", 4],
         ["users", "id", 6],
         ["projects", "id", 4],
         ["accounts", "id", 8],
       ],
     });
-    expect(outcomes).toEqual({ tasks: "deleted", users: "deleted", projects: "deleted", accounts: "deleted, refused" });
+    expect(outcomes).toEqual({
+      labels: "deleted, refused",
+      tasks: "deleted",
+      users: "deleted",
+      projects: "deleted",
+      accounts: "deleted, refused",
+    });
   },
 );
 

@@ -30,6 +30,7 @@ test(`installed from ${source} in an empty folder, the package does what the man
   const shipped = readdirSync(join(folder, "node_modules/pg-drain")).filter((name) => name !== "node_modules");
   expect(shipped.sort()).toEqual(["README.md", "config.schema.json", "dist", "migrations", "ops", "package.json"]);
   await expectTypesToCheck(folder);
+  await expectOrmScripts(folder);
   await expectEmbeddedWorker(folder, db);
   await expectTypeScriptConfig(folder, db);
   await expectLightProducer(folder, db);
@@ -79,6 +80,11 @@ async function followReadme(folder: string) {
   });
   expect(await db.query("SELECT id FROM projects ORDER BY id")).toEqual([43, 44, 45, 46].map((id) => ({ id })));
   expect([await db.count("comments"), await db.count("events")]).toEqual([40_000, 90 * 24]);
+}
+
+async function expectOrmScripts(folder: string) {
+  for (const orm of ["django", "rails"])
+    expect((await shell(`node_modules/.bin/pg-drain rules ${orm}`, folder)).stdout).toContain("pg-drain.rules.json");
 }
 
 async function expectEmbeddedWorker(folder: string, db: TestDatabase) {

@@ -25,7 +25,6 @@ class Pin < ApplicationRecord; end
 class Invoice < ApplicationRecord; end
 class Hold < ApplicationRecord; end
 class Token < ApplicationRecord; end
-class Label < ApplicationRecord; end
 class Address < ApplicationRecord; end
 class Log < ApplicationRecord; end
 
@@ -50,6 +49,16 @@ class Membership < ApplicationRecord
   belongs_to :project
 end
 
+class Labelling < ApplicationRecord
+  self.table_name = "labels_projects"
+  belongs_to :project
+end
+
+class Label < ApplicationRecord
+  has_many :labellings
+  has_many :projects, through: :labellings, dependent: :restrict_with_exception
+end
+
 class Account < Noted
   has_many :projects, dependent: :destroy
   has_many :invoices, primary_key: :slug, foreign_key: :account_slug, dependent: :nullify
@@ -66,6 +75,7 @@ class Project < Noted
   has_many :memberships
   has_many :users, through: :memberships, dependent: :destroy
   has_many :pins, as: :pinned, dependent: :delete_all
+  has_many :mentions, as: :target, dependent: :nullify
   has_and_belongs_to_many :labels
 end
 

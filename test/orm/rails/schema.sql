@@ -32,7 +32,7 @@ INSERT INTO users (type) SELECT (ARRAY['User', 'Admin', 'Team'])[1 + n % 3] FROM
 INSERT INTO tokens (user_id) SELECT pg_temp.pick(12) FROM generate_series(1, 80);
 INSERT INTO projects (account_id) SELECT pg_temp.pick(8) FROM generate_series(1, 24);
 INSERT INTO memberships (project_id, user_id) SELECT DISTINCT pg_temp.pick(24), pg_temp.pick(12) FROM generate_series(1, 80);
-INSERT INTO labels SELECT FROM generate_series(1, 5);
+INSERT INTO labels SELECT FROM generate_series(1, 6);
 INSERT INTO labels_projects SELECT pg_temp.pick(5), pg_temp.pick(24) FROM generate_series(1, 80);
 INSERT INTO drafts (project_id, shared) SELECT pg_temp.pick(24), random() < 0.5 FROM generate_series(1, 100);
 INSERT INTO "Uploads" (project_id, type) SELECT pg_temp.pick(24), pg_temp.among('Picture', 'Contract') FROM generate_series(1, 100);
