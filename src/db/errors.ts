@@ -96,5 +96,6 @@ export function toDrainError(error: unknown): DrainError {
   const state = sqlState(error);
   const remedy = REMEDIES[state ?? ""];
   const message = remedy ? `${messageOf(error)}. ${remedy}` : messageOf(error);
+  if (state === "42501") return new DrainError("failed", "missing_grant", message);
   return new DrainError("failed", state ? "database_error" : "unexpected_error", message);
 }
