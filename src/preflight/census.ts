@@ -10,11 +10,12 @@ import type { TransactionMode } from "../db/transaction.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { type ChildTarget, childTargets } from "../rows/children.ts";
 import { type Position, positionSchema, type Taken, takeChunk } from "../rows/chunks.ts";
+import { type Cursor, startCursor } from "../rows/cursor.ts";
 import { type Found, goes, type Step } from "../rows/level-query.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { findRoot, type Root, rootKeys } from "../rows/root.ts";
 import { keyInSet, makeRow, type Row, rowKeySchema } from "../rows/row.ts";
-import { type Chunk, type Cursor, Scanner, startCursor } from "../rows/scanner.ts";
+import { type Chunk, Scanner } from "../rows/scanner.ts";
 import { rowByKey, tableOf, tablesOf } from "../rows/select.ts";
 import { Walk, type WalkRules } from "../rows/walk.ts";
 

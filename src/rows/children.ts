@@ -2,8 +2,8 @@ import { fromPhysical, pointsAt } from "../catalog/expressions.ts";
 import type { Edge, Graph } from "../catalog/graph.ts";
 import { isIndexed } from "../catalog/indexes.ts";
 import { raw, sql } from "../db/sql.ts";
+import type { Target } from "./cursor.ts";
 import type { RowKey } from "./row.ts";
-import type { Target } from "./scanner.ts";
 import { type PhysicalSelection, rowByKey } from "./select.ts";
 
 export interface ChildTarget extends Target {

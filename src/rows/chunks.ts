@@ -4,6 +4,7 @@ import { isIndexed } from "../catalog/indexes.ts";
 import { deleteTriggers } from "../catalog/tables.ts";
 import type { Table } from "../catalog/types.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
+import { cursorSchema, type Target } from "./cursor.ts";
 import {
   afterCommit,
   afterRollback,
@@ -18,7 +19,7 @@ import {
   START_PACE,
   TARGET_MS,
 } from "./pace.ts";
-import { type Chunk, cursorSchema, type Selector, type Target } from "./scanner.ts";
+import type { Chunk, Selector } from "./scanner.ts";
 
 export const positionSchema = z.object({ cursor: cursorSchema, pace: paceSchema.optional() });
 export type Position = z.infer<typeof positionSchema>;

@@ -3,8 +3,8 @@ import type { Database } from "../db/database.ts";
 import { isTimeout } from "../db/errors.ts";
 import { exactValue } from "../db/exact-text.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
+import type { Cursor, Target } from "./cursor.ts";
 import { CTID, identityOf } from "./row.ts";
-import type { Cursor, Target } from "./scanner.ts";
 import { fromSelection, narrowed } from "./select.ts";
 
 /** The rows of one target from a cursor on, in physical order. */

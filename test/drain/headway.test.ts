@@ -1,5 +1,16 @@
+import type pg from "pg";
 import { expect, test } from "vitest";
-import { type Config, drain, type Finding, type HookRow, type Observer, plan } from "../../src/index.ts";
+import { addCounts } from "../../src/drain/counts.ts";
+import {
+  type Config,
+  type DrainOptions,
+  type DrainResult,
+  drain,
+  type Finding,
+  type HookRow,
+  type Observer,
+  plan,
+} from "../../src/index.ts";
 import { runPolicy } from "../../src/retention/run.ts";
 import { engineFor, jobs } from "../retention/support.ts";
 import { stopClock } from "../support/clock.ts";
@@ -9,6 +20,20 @@ import { openRelay } from "../support/relay.ts";
 import { below, PROJECT, PROJECTS, trigger } from "../support/twin.ts";
 
 // Work that makes no headway is stopped after a number of round trips or batches, and then is not `completed`.
+
+/** With 1 ms a slice has one step, and so one batch at most. */
+const BUDGETS = ["10 minutes", "1 ms"];
+
+async function drainInSlices(pool: pg.Pool, options: DrainOptions, time: string) {
+  let result: DrainResult | undefined;
+  let counts = addCounts();
+  do {
+    const state = result?.status === "over_budget" ? JSON.parse(JSON.stringify(result.state)) : undefined;
+    result = await drain(pool, PROJECT, { ...options, budget: { time }, state });
+    counts = addCounts(counts, result);
+  } while (result.status === "over_budget" && !options.signal?.aborted);
+  return { ...result, ...counts };
+}
 
 const LOCK_NOT_AVAILABLE = "55P03";
 
@@ -50,32 +75,37 @@ test.for([
   });
 });
 
-test.for([
+const LOCKED = [
   ["a light parent", "projects", 10_000],
   ["a heavy parent", "projects", 100],
   ["a heavy row below it", "issues", 8],
   ["a row below a light one", "notes", 100],
   ["a row that is set to NULL", "visits", 10_000],
-] as const)("a drain finishes although six sessions take turns to lock %s", async ([, table, batchSize]) => {
-  const db = await createDatabase(
-    PROJECTS +
-      below("projects", "issues", 20) +
-      below("issues", "notes", 10) +
-      below("issues", "visits", 1, "SET NULL"),
-  );
-  let isDraining = true;
-  const sessions = Array.from({ length: 6 }, async () => {
-    while (isDraining) await db.query(`SELECT FROM ${table} WHERE id = 1 FOR UPDATE; SELECT pg_sleep(0.03)`);
-  });
-  await until(
-    async () => (await db.count("pg_stat_activity", `datname = '${db.name}' AND wait_event_type = 'Lock'`)) >= 4,
-  );
-  const draining = drain(db.openPool(), PROJECT, { batchSize }).finally(() => {
-    isDraining = false;
-  });
-  const [result] = await Promise.all([draining, ...sessions]);
-  expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 200 } });
-});
+] as const;
+
+test.for(BUDGETS.flatMap((time) => LOCKED.map(([name, ...rest]) => [name, time, ...rest] as const)))(
+  "a drain finishes although six sessions take turns to lock %s, in slices of %s",
+  async ([, time, table, batchSize]) => {
+    const db = await createDatabase(
+      PROJECTS +
+        below("projects", "issues", 20) +
+        below("issues", "notes", 10) +
+        below("issues", "visits", 1, "SET NULL"),
+    );
+    let isDraining = true;
+    const sessions = Array.from({ length: 6 }, async () => {
+      while (isDraining) await db.query(`SELECT FROM ${table} WHERE id = 1 FOR UPDATE; SELECT pg_sleep(0.03)`);
+    });
+    await until(
+      async () => (await db.count("pg_stat_activity", `datname = '${db.name}' AND wait_event_type = 'Lock'`)) >= 4,
+    );
+    const draining = drainInSlices(db.openPool(), { batchSize }, time).finally(() => {
+      isDraining = false;
+    });
+    const [result] = await Promise.all([draining, ...sessions]);
+    expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 200 } });
+  },
+);
 
 test("a drain with a long preflight finishes although new partitions keep coming", async () => {
   stopClock();
@@ -125,17 +155,24 @@ function aFewDozenBatches() {
   };
 }
 
-test("a statement trigger with a fixed cost does not shrink the batches, and is named", async () => {
-  const db = await createDatabase(
-    PROJECTS +
-      below("projects", "notes", 20_000) +
-      trigger("recount", "AFTER DELETE ON notes", "PERFORM pg_sleep(0.06); RETURN NULL", "STATEMENT"),
-  );
-  const { options, fixedCosts } = aFewDozenBatches();
-  const result = await drain(db.pool, PROJECT, { batchSize: 2_000, allowTriggers: ["notes.recount"], ...options });
-  expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 20_000 } });
-  expect(fixedCosts()).toMatchObject([{ severity: "warning", problem: expect.stringContaining("recount") }]);
-});
+test.for(BUDGETS)(
+  "a statement trigger with a fixed cost is named, and does not shrink batches in slices of %s",
+  async (time) => {
+    const db = await createDatabase(
+      PROJECTS +
+        below("projects", "notes", 20_000) +
+        trigger("recount", "AFTER DELETE ON notes", "PERFORM pg_sleep(0.06); RETURN NULL", "STATEMENT"),
+    );
+    const { options, fixedCosts } = aFewDozenBatches();
+    const result = await drainInSlices(
+      db.pool,
+      { batchSize: 2_000, allowTriggers: ["notes.recount"], ...options },
+      time,
+    );
+    expect(result).toMatchObject({ status: "completed", deletedByTable: { "public.notes": 20_000 } });
+    expect(fixedCosts()).toMatchObject([{ severity: "warning", problem: expect.stringContaining("recount") }]);
+  },
+);
 
 test("nor does a policy's filter with a fixed cost", async () => {
   const db = await createDatabase(
@@ -149,15 +186,15 @@ test("nor does a policy's filter with a fixed cost", async () => {
   expect(fixedCosts()).not.toEqual([]);
 });
 
-test("nor does a fixed cost that is above a batch's usual time limit", async () => {
+test.for(BUDGETS)("nor does a fixed cost that is above a batch's usual time limit, in slices of %s", async (time) => {
   const db = await createDatabase(
     PROJECTS +
       below("projects", "notes", 100) +
       trigger("recount", "AFTER DELETE ON notes", "PERFORM pg_sleep(0.76); RETURN NULL", "STATEMENT"),
   );
   const { options } = aFewDozenBatches();
-  const config = { batchSize: 60, budget: { time: "10 minutes" }, allowTriggers: ["notes.recount"] };
-  expect(await drain(db.pool, PROJECT, { ...config, ...options })).toMatchObject({ status: "completed" });
+  const config = { batchSize: 60, allowTriggers: ["notes.recount"] };
+  expect(await drainInSlices(db.pool, { ...config, ...options }, time)).toMatchObject({ status: "completed" });
 });
 
 test("the preflight fires a statement trigger that cannot see its rows only once", async () => {

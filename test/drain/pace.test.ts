@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { afterCommit, chunkSize, START_PACE, TARGET_MS } from "../../src/rows/pace.ts";
+import { afterCommit, careOf, chunkSize, type Pace, START_PACE, TARGET_MS } from "../../src/rows/pace.ts";
 
 const BATCH_SIZE = 25_000;
 
@@ -23,4 +23,18 @@ test("batches settle at the target time", async () => {
 
 test("a fixed cost that jitters does not shrink batches to a few rows", async () => {
   expect((await medianBatch([10, 60, 70, 80, 90, 100, 110, 150], 0.05)).rows).toBeGreaterThan(200);
+});
+
+test.for([300, 800])("a fixed cost of %i ms keeps its time limit and its size when it is measured again", (fixedMs) => {
+  let pace: Pace = { ...START_PACE, size: 1, isSlowRow: true };
+  let small = 0;
+  for (let batch = 0; batch < 300; batch++) {
+    const rows = chunkSize(pace, 5_000);
+    const milliseconds = fixedMs + rows * 0.002;
+    expect(milliseconds).toBeLessThan(careOf(pace, false).milliseconds);
+    if (rows < 5_000) small++;
+    pace = afterCommit(pace, { rows, load: rows, milliseconds }, 5_000);
+  }
+  // Seven on the way up, and one for each measurement.
+  expect(small).toBeLessThan(15);
 });

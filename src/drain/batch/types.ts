@@ -1,14 +1,10 @@
 import type { Reads } from "../../catalog/conditions.ts";
-import type { Graph } from "../../catalog/graph.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
-import type { Connection } from "../../db/connection.ts";
 import type { Sql } from "../../db/sql.ts";
 import type { Root } from "../../rows/root.ts";
 import type { RowKey } from "../../rows/row.ts";
 import type { Selection } from "../../rows/select.ts";
 import type { HookCall } from "../types.ts";
-import type { AncestorPath } from "./anchor.ts";
-import type { Capture } from "./capture.ts";
 import type { RowLock } from "./lock-waits.ts";
 
 /** What one transaction is to do. */
@@ -34,8 +30,6 @@ export interface Batch {
   readonly locksTables?: boolean;
   /** It is rolled back however it goes. */
   readonly isRehearsal?: boolean;
-  /** Takes a copy of every row before it changes. */
-  readonly capture?: Capture;
 }
 
 /** Queries for a batch's caller, to run before the changes and after them. */
@@ -87,9 +81,6 @@ export interface Executed {
   readonly walked: Map<Table, number>;
   readonly deliveries: HookCall[];
 }
-
-/** One way to change a batch's rows. */
-export type Executor = (tx: Connection, graph: Graph, batch: Batch, path?: AncestorPath) => Promise<Executed>;
 
 /** A batch that is about to commit, or has. */
 export interface Applied {

@@ -1,6 +1,6 @@
+import { startCursor } from "../../rows/cursor.ts";
 import type { Pace } from "../../rows/pace.ts";
 import { type RowKey, sameRow } from "../../rows/row.ts";
-import { startCursor } from "../../rows/scanner.ts";
 import type { Rollback } from "../batch/rollback.ts";
 import { MOST_TRIES, type Place } from "../decide.ts";
 import type { DescentState, Frame } from "./state.ts";

@@ -1,7 +1,8 @@
 import { deleteAndScan } from "../../rows/records.ts";
 import type { PhysicalSelection } from "../../rows/select.ts";
 import { deleteOrBlank, updateStatement } from "../../rows/write.ts";
-import type { Executed, Executor } from "../batch/types.ts";
+import type { Executed } from "../batch/types.ts";
+import type { Executor } from "./executor.ts";
 
 export function nothingExecuted(): Executed {
   return { picked: 0, hookBytes: 0, hooked: new Map(), walked: new Map(), deliveries: [] };

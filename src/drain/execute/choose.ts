@@ -2,12 +2,12 @@ import { canBlock } from "../../catalog/foreign-keys.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import type { Table } from "../../catalog/types.ts";
 import { tablesOf } from "../../rows/select.ts";
-import type { Batch, Executor } from "../batch/types.ts";
 import { byCascade } from "./cascade.ts";
+import type { Executor, OpenBatch } from "./executor.ts";
 import { bySets, bySetsAsReplica } from "./sets.ts";
 
 /** The one place that decides how a batch deletes its rows. */
-export function chooseExecutor(graph: Graph, batch: Batch): Executor {
+export function chooseExecutor(graph: Graph, batch: OpenBatch): Executor {
   const { changes, anchor, hasBlockers, capture, isFast } = batch;
   const deleted = changes.flatMap(({ rows, action }) => (action === "delete" ? tablesOf(rows) : []));
   // A part of a drain must not update, or stop at, a row that the whole would have deleted first.

@@ -7,17 +7,17 @@ import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { goes, type Manner, type Step } from "../../rows/level-query.ts";
 import { tablesOf } from "../../rows/select.ts";
-import type { Batch } from "../batch/types.ts";
+import type { OpenBatch } from "./executor.ts";
 
 /** Who deletes each table's rows in a batch that goes level by level, and when. */
 export class SetPlan {
   readonly graph: Graph;
-  readonly batch: Batch;
+  readonly batch: OpenBatch;
   /** The condition of a hold must find the rows below its own still there. */
   readonly #holdsReadRows: boolean;
   readonly #atOnce = new Map<Table, boolean>();
 
-  constructor(graph: Graph, batch: Batch) {
+  constructor(graph: Graph, batch: OpenBatch) {
     this.graph = graph;
     this.batch = batch;
     this.#holdsReadRows = graph.foreignKeys.some(

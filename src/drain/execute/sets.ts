@@ -10,8 +10,9 @@ import { inTable } from "../../rows/select.ts";
 import { Walk } from "../../rows/walk.ts";
 import type { AncestorPath } from "../batch/anchor.ts";
 import { Rollback } from "../batch/rollback.ts";
-import type { Batch, Executed, Executor } from "../batch/types.ts";
+import type { Executed } from "../batch/types.ts";
 import { stepsOf, tooHeavy } from "../count.ts";
+import type { Executor, OpenBatch } from "./executor.ts";
 import { SetPlan } from "./set-plan.ts";
 import { deleteLockedRows } from "./way-up.ts";
 
@@ -21,7 +22,7 @@ export const bySets: Executor = (tx, graph, batch, path) => run(tx, graph, { ...
 export const bySetsAsReplica: Executor = run;
 
 /** Goes down level by level, locking what it finds, and then deletes on the way up. */
-async function run(tx: Connection, graph: Graph, batch: Batch, path?: AncestorPath): Promise<Executed> {
+async function run(tx: Connection, graph: Graph, batch: OpenBatch, path?: AncestorPath): Promise<Executed> {
   const plan = new SetPlan(graph, batch);
   const repeats = ({ role }: ForeignKey): boolean => role === "cascade" || (!!path && role === "protect");
   const walk = new Walk(tx, graph, { limit: batch.limits.rows, repeats, manner: (step) => plan.manner(step) });

@@ -1,7 +1,8 @@
 import type { ForeignKey } from "../../catalog/types.ts";
 import { refusal } from "../../errors.ts";
 import { type Position, takeChunk } from "../../rows/chunks.ts";
-import { Scanner, type Target } from "../../rows/scanner.ts";
+import type { Target } from "../../rows/cursor.ts";
+import { Scanner } from "../../rows/scanner.ts";
 import { attempt } from "../attempt.ts";
 import type { Rollback } from "../batch/rollback.ts";
 import { decide } from "../decide.ts";

@@ -3,8 +3,9 @@ import type { Source, Table } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
 import { type Sql, sql } from "../../db/sql.ts";
 import { type ChunkWork, firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
+import { type Cursor, startCursor, type Target } from "../../rows/cursor.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
-import { type Chunk, type Cursor, Scanner, startCursor, type Target } from "../../rows/scanner.ts";
+import { type Chunk, Scanner } from "../../rows/scanner.ts";
 import { narrowed, type PhysicalSelection } from "../../rows/select.ts";
 import type { Rollback } from "../batch/rollback.ts";
 

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { positionSchema } from "../../rows/chunks.ts";
+import { startCursor } from "../../rows/cursor.ts";
 import { keyValuesSchema } from "../../rows/row.ts";
-import { startCursor } from "../../rows/scanner.ts";
 import { descentStateSchema } from "../descent/state.ts";
 
 export const sweepStateSchema = positionSchema.extend({
