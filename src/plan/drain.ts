@@ -1,4 +1,5 @@
 import type { Schema } from "../catalog/load.ts";
+import type { Assignment } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { DrainError, errorsAmong, type Finding } from "../errors.ts";
@@ -9,7 +10,7 @@ import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
 import { heldBackFindings, type KeyQueries, keyQueries } from "./fast-cascade.ts";
-import { undecidedFindings } from "./undecided.ts";
+import { stayingKeys, undecidedFindings } from "./undecided.ts";
 
 /** One key of the graph. */
 export interface PlanEdge {
@@ -19,6 +20,8 @@ export interface PlanEdge {
   /** The foreign key's own action, or `follow`, `detach`, `protect` or `link` where the configuration decides. */
   readonly action: string;
   readonly deletesRows: boolean;
+  /** What `detach` sets besides, as SQL by column. */
+  readonly set?: Record<string, string>;
   /** With a key: the rows that it reaches. A row that several keys delete counts under the first to reach it. */
   readonly rows?: number;
 }
@@ -27,6 +30,8 @@ export interface Plan {
   readonly table: string;
   readonly status: "ready" | "refused";
   readonly edges: readonly PlanEdge[];
+  /** The parent stays: what is set in it, and the keys whose rows stay with it. */
+  readonly tombstone?: { readonly set: Record<string, string>; readonly staying: readonly string[] };
   /** With a key: the rows that would be deleted, the parent included. */
   readonly rowsByTable?: Record<string, number>;
   /** With a key: the rows that would be set to NULL, to a default or to a placeholder. */
@@ -65,6 +70,7 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
       parent: foreignKey.parent.table.label,
       action: foreignKey.origin === "server" || foreignKey.action === "detach" ? foreignKey.action : foreignKey.origin,
       deletesRows: foreignKey.role === "cascade",
+      set: foreignKey.set && asWritten(foreignKey.set),
       rows: counted && (counted.byKey.get(foreignKey) ?? 0),
     }),
   );
@@ -72,8 +78,13 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
   const rowsByTable = counted?.deletedByTable;
   const foreignKeyQueries = rowsByTable && keyQueries(graph, rowsByTable);
   const updatedByTable = counted?.updatedByTable;
-  return { table: table.label, status, edges, rowsByTable, updatedByTable, foreignKeyQueries, findings };
+  const staying = stayingKeys(schema).map(({ label }) => label);
+  const tombstone = table.tombstone && { set: asWritten(table.tombstone), staying };
+  return { table: table.label, status, edges, tombstone, rowsByTable, updatedByTable, foreignKeyQueries, findings };
 }
+
+const asWritten = (set: readonly Assignment[]): Record<string, string> =>
+  Object.fromEntries(set.map(({ column, value }) => [column.name, value]));
 
 async function rowFindings(db: Database, schema: Schema, root: Root): Promise<Finding[]> {
   const findings: Finding[] = [];

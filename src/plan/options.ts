@@ -1,5 +1,5 @@
 import { isIndexed } from "../catalog/indexes.ts";
-import { loadSchema, type Schema } from "../catalog/load.ts";
+import { loadSchema, type Schema, type SchemaRequest } from "../catalog/load.ts";
 import { reach } from "../catalog/order.ts";
 import { tablesLoggedTo } from "../catalog/read-triggers.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
@@ -10,7 +10,7 @@ import { DrainError } from "../errors.ts";
 import { keyEntry } from "../preflight/follow.ts";
 import { type Addition, withEntries } from "./entries.ts";
 import { searchReferences } from "./search/search.ts";
-import { linkFor, undecidedColumns, undecidedKeys } from "./undecided.ts";
+import { linkFor, stayingKeys, undecidedColumns, undecidedKeys } from "./undecided.ts";
 
 /** An entry that would delete the rows of one reference. `doubt` says why it is not to be suggested, whatever they are. */
 export interface Option extends Addition {
@@ -22,22 +22,18 @@ export const TOO_LARGE = "its table is large and has no index for it";
 /** A guessed link is no reason to scan a larger table. */
 const MOST_ROWS_SCANNED = 100_000;
 
-/** Undefined if the entries do not go with the configuration, as when they would empty a table that a link's `where` reads. */
-export function loadWith({ db, config }: Engine, { graph }: Schema, entries: Addition[]): Promise<Schema | undefined> {
-  return outwaitLocks(() => loadSchema(db, withEntries(config, entries), { table: [graph.root.table.sqlName] })).catch(
-    (error) => (error instanceof DrainError && error.kind === "usage" ? undefined : Promise.reject(error)),
+/** Undefined if the entries do not go with the configuration, as when they empty a table that a link's `where` reads. */
+export function loadWith({ db, config }: Engine, request: SchemaRequest, all: Addition[]): Promise<Schema | undefined> {
+  return outwaitLocks(() => loadSchema(db, withEntries(config, all), request)).catch((error) =>
+    error instanceof DrainError && error.kind === "usage" ? undefined : Promise.reject(error),
   );
 }
 
 /** The tables that lose rows by these cascades. */
 export function tablesReached({ graph }: Schema, follows: (key: ForeignKey) => boolean): Set<Table> {
-  const cascades = (physical: Table): ForeignKey[] =>
-    graph.foreignKeysTo(physical).filter(({ role }) => role === "cascade");
-  return reach(graph.root.physicalTables, (physical) =>
-    cascades(physical)
-      .filter(follows)
-      .flatMap(({ child }) => child.physicalTables),
-  );
+  const isTaken = (key: ForeignKey): boolean => key.role === "cascade" && follows(key);
+  const children = (key: ForeignKey): readonly Table[] => (isTaken(key) ? key.child.physicalTables : []);
+  return reach(graph.root.physicalTables, (physical) => graph.foreignKeysTo(physical).flatMap(children));
 }
 
 const idOf = (key: ForeignKey): string =>
@@ -46,10 +42,13 @@ const idOf = (key: ForeignKey): string =>
 /** Every entry that the catalog calls for, also below other such entries; and the schema with all of them. */
 export async function findOptions(engine: Engine, given: Schema): Promise<{ widest: Schema; options: Options }> {
   let [widest, all] = [given, new Map<string, Option>()];
+  // As for a policy, without the tombstone, which would refuse a choice that leads back to its table.
+  const request: SchemaRequest = { table: [given.graph.root.table.sqlName], policy: {} };
   for (;;) {
     const reached = tablesReached(widest, (key) => key.origin !== "link" || !all.get(idOf(key))?.doubt);
     const grown = new Map([...all, ...(await optionsAt(engine, widest, reached))]);
-    const next = grown.size > all.size && (await loadWith(engine, given, [...grown.values()]));
+    for (const { id } of stayingKeys(given)) grown.delete(id);
+    const next = grown.size > all.size && (await loadWith(engine, request, [...grown.values()]));
     if (!next) break;
     [widest, all] = [next, grown];
   }

@@ -55,7 +55,9 @@ export async function makePlan(
   const suggestions = [...advice.suggestions, ...acceptTriggers(triggers)];
   const choices = [
     ...advice.choices,
-    ...acceptTriggers(later.filter(({ name }) => !triggers.some((each) => each.name === name))),
+    ...acceptTriggers(
+      later.filter(({ name, isOnParent }) => !isOnParent && !triggers.some((each) => each.name === name)),
+    ),
   ];
   const findings = then.findings.filter(({ code }) => code !== "trigger_not_accepted");
   const status = errorsAmong(findings).length > 0 ? "refused" : "ready";

@@ -1,4 +1,4 @@
-import type { Schema } from "../catalog/load.ts";
+import type { Schema, SchemaRequest } from "../catalog/load.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import { isRejection } from "../db/errors.ts";
 import { total } from "../drain/counts.ts";
@@ -44,7 +44,8 @@ export async function advise(engine: Engine, given: Schema, plan: Plan, rowKey?:
     if (key.origin === "link" || blocking.has(key.label) || mayBlock)
       advice[isSafe && startsIn(reached, key) ? "suggestions" : "choices"].push(suggestion);
   }
-  const schema = advice.suggestions.length > 0 ? await loadWith(engine, given, advice.suggestions) : given;
+  const request: SchemaRequest = { table: [given.graph.root.table.sqlName] };
+  const schema = advice.suggestions.length > 0 ? await loadWith(engine, request, advice.suggestions) : given;
   if (schema) return { ...advice, schema, widest };
   return { suggestions: [], choices: [...advice.suggestions, ...advice.choices], schema: given, widest };
 }

@@ -1,6 +1,7 @@
 import pg from "pg";
 import type { Schema } from "../catalog/load.ts";
 import { isIgnored } from "../catalog/rules.ts";
+import { overlaps } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Link } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
@@ -14,6 +15,12 @@ export function undecidedKeys({ graph, ignored }: Schema): ForeignKey[] {
     const place = { oid: child.table.oid, columns: pairs.map((pair) => pair.child.name) };
     return origin === "server" && action === "NO ACTION" && !isIgnored(ignored, place);
   });
+}
+
+/** The keys whose rows stay beside the parent's tombstone. */
+export function stayingKeys({ graph, allForeignKeys }: Schema): ForeignKey[] {
+  const blocking = allForeignKeys.filter(({ origin, role }) => origin === "server" && role === "protect");
+  return graph.root.table.tombstone ? blocking.filter(({ parent }) => overlaps(parent, graph.root)) : [];
 }
 
 export function linksOn({ relation, column }: LooseColumn, links: readonly ForeignKey[]): ForeignKey[] {

@@ -24,6 +24,8 @@ export interface Question {
   readonly cause?: string;
   /** `where` reads the parent's row, which an archived row may have outlived. */
   readonly needsParent?: boolean;
+  /** Its rows stay beside a tombstone, or are one. */
+  readonly staysWithParent?: boolean;
 }
 
 type Key = Record<string, string>;
@@ -46,31 +48,34 @@ export async function questionsAbout(tx: Connection, schema: Schema, key: Key): 
       !unproven.includes(foreignKey.id) &&
       family.physicalTables.length === foreignKey.child.physicalTables.length;
     const isKept = foreignKey.origin === "protect";
-    return byReference({ ...foreignKey, child: family }, key, { isEnforced, isKept });
+    const staysWithParent = foreignKey.origin === "server" && foreignKey.role === "protect";
+    const questions = byReference({ ...foreignKey, child: family }, key, { isEnforced, isKept });
+    return questions.map((question) => ({ ...question, staysWithParent }));
   });
   const own: Question = {
     source: root,
     columns: Object.keys(key),
     where: hasValues(root.table, key),
     answer: "remains",
+    staysWithParent: true,
   };
   const isAsked = (question: Question): boolean =>
     declared.some((each) => !each.where && each.label === labelOf(question));
   return [own, ...byDeclared, ...(await bySearch(tx, schema, key)).filter((question) => !isAsked(question))];
 }
 
-/** Rows under a hold are kept on purpose. The parent's own row, which comes first, is left all the same. */
-export function withHolds([own, ...others]: readonly Question[], { tableOf }: Schema, { protect }: Config): Question[] {
+/** Rows under a hold are kept on purpose. The parent's own row is left all the same. */
+export function withHolds(questions: readonly Question[], { graph, tableOf }: Schema, { protect }: Config): Question[] {
   const split = (question: Question): Question[] => {
     const holds = protect.filter(isHeldRows).filter(({ table }) => tableOf(table).oid === question.source.table.oid);
-    if (holds.length === 0 || question.answer !== "remains") return [question];
+    if (holds.length === 0 || question.answer !== "remains" || question.source === graph.root) return [question];
     const isHeld = anyOf(holds.map(({ where }) => condition(where)));
     return [
       { ...question, where: sql`${question.where} AND ${isHeld} IS NOT TRUE` },
       { ...question, answer: "kept" },
     ];
   };
-  return [own as Question, ...others.flatMap(split)];
+  return questions.flatMap(split);
 }
 
 async function bySearch(tx: Connection, schema: Schema, key: Key): Promise<Question[]> {

@@ -15,6 +15,7 @@ import { storeOn } from "../store/store.ts";
 import { drainsOf, findInArchives, findInHookCalls, type Subject } from "./own-tables.ts";
 import { labelOf, type Question, questionsAbout, withHolds } from "./questions.ts";
 import { anyOf, countOf, Tally } from "./tally.ts";
+import { readBlanking } from "./tombstone.ts";
 import { patternFor, searchRecords, searchTables, type ValueSearch } from "./values.ts";
 
 export interface Verification {
@@ -82,7 +83,8 @@ export async function verifyRow(
   const { database = "", now = "", ownTables = [] } = place ?? {};
 
   const questions = await db.readAtLength((tx) => questionsAbout(tx, schema, key));
-  const inTables = withHolds(questions, schema, engine.config);
+  const subject = { table, key, questions };
+  const inTables = withHolds(await withTombstone(db, subject, ownTables, tally), schema, engine.config);
   for (const own of Map.groupBy(inTables, ({ source }) => source.table.oid).values()) {
     signal?.throwIfAborted();
     await askTable(db, own, tally);
@@ -91,7 +93,7 @@ export async function verifyRow(
   if (search && ownTables.includes("throttle")) heedSharedRate(engine);
   if (search) await searchTables(search, schema.ignored, inTables);
   // Last, since a drain that runs meanwhile moves rows there.
-  const { archives, drainId } = await askOwnTables(db, { table, key, questions }, ownTables, tally, search);
+  const { archives, drainId } = await askOwnTables(db, subject, ownTables, tally, search);
 
   const { rowsByTable, rowsByColumn, kept, findings } = tally;
   const isLeft = Object.keys(rowsByTable).length + tally.archiveIds.size + tally.hookCallIds.size > 0;
@@ -112,6 +114,30 @@ export async function verifyRow(
     findings,
     drainId,
   };
+}
+
+/** A parent that has been blanked is kept, and so are the rows that stay with it. */
+async function withTombstone(
+  db: Database,
+  subject: Subject,
+  ownTables: readonly string[],
+  tally: Tally,
+): Promise<readonly Question[]> {
+  const { table, questions } = subject;
+  const [{ source, where }] = questions as [Question];
+  const blanking = table.tombstone && (await db.readAtLength((tx) => readBlanking(tx, source, where)));
+  if (!blanking?.isBlanked) return questions;
+  const onRecord = sql`
+    SELECT 1 FROM pgdrain.drains WHERE id IN (${drainsOf(subject)}) AND status = 'completed' AND updated_by_table ? ${table.label}`;
+  const isVouchedFor = async (): Promise<boolean> =>
+    ownTables.includes("drains") && (await db.read((tx) => tx.rehearse(() => tx.value(onRecord)))) === "1";
+  if (blanking.unknown.length === 0 || (await isVouchedFor()))
+    return questions.map((each) =>
+      each.staysWithParent && each.answer === "remains" ? { ...each, answer: "kept" } : each,
+    );
+  const cause = "its tombstone gives another value each time, and no completed drain of the row is on record";
+  tally.doubt(`${table.label}.${blanking.unknown}`, cause);
+  return questions.filter(({ staysWithParent }) => !staysWithParent);
 }
 
 /** A standby, or a role that may only read, cannot take part in it and keeps the configured rate. */

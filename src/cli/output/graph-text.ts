@@ -1,12 +1,18 @@
 import type { Plan, PlanEdge } from "../../plan/drain.ts";
 import { counted, printable } from "./text.ts";
 
-function edgeText({ key, child, action, rows }: PlanEdge): string {
-  return `${key.slice(child.length + 1)}, ${action}${rows === undefined ? "" : `, ${counted(rows, "row")}`}`;
+export function setText(set: Record<string, string>): string {
+  return Object.entries(set)
+    .map(([column, value]) => `${column} = ${value}`)
+    .join(", ");
+}
+
+function edgeText({ key, child, action, rows, set }: PlanEdge): string {
+  return `${key.slice(child.length + 1)}, ${action}${set ? ` and set ${setText(set)}` : ""}${rows === undefined ? "" : `, ${counted(rows, "row")}`}`;
 }
 
 /** A table that several keys lead to is unfolded once, at the place nearest to the root. */
-export function tree({ table, edges }: Plan): string {
+export function tree({ table, edges, tombstone }: Plan): string {
   const below = Map.groupBy(edges, ({ parent }) => parent);
   const unfoldedAt = new Map<string, PlanEdge | undefined>([[table, undefined]]);
   for (const name of unfoldedAt.keys()) {
@@ -22,7 +28,8 @@ export function tree({ table, edges }: Plan): string {
         ...(unfoldedAt.get(edge.child) === edge ? branches(edge.child, indent + (isLast ? "   " : "│  ")) : []),
       ];
     });
-  return [table, ...branches(table, "")].map(printable).join("\n");
+  const top = tombstone ? `${table} (stays, and gets ${setText(tombstone.set)})` : table;
+  return [top, ...branches(table, "")].map(printable).join("\n");
 }
 
 export function mermaid({ table, edges }: Plan): string {

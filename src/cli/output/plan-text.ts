@@ -1,13 +1,13 @@
 import { summarizeTrigger } from "../../catalog/read-triggers.ts";
 import { total } from "../../drain/counts.ts";
 import { errorsAmong, type Finding } from "../../errors.ts";
-import { groupFindings } from "../../findings/summary.ts";
+import { clip, groupFindings } from "../../findings/summary.ts";
 import type { Suggestion } from "../../plan/entries.ts";
 import type { PlanResult } from "../../plan/plan.ts";
 import { configLines } from "./config-text.ts";
 import { DETAILS, type Detail, groupLines, IN_FULL, wrap } from "./findings-text.ts";
 import { type BulkCounts, bulkText, countsTable, largestFirst } from "./format.ts";
-import { tree } from "./graph-text.ts";
+import { setText, tree } from "./graph-text.ts";
 import { counted, number, printable, sections } from "./text.ts";
 
 export interface PlanView extends PlanResult, Partial<Omit<BulkCounts, "skippedByKey">> {
@@ -103,15 +103,35 @@ function verdict(plan: PlanView): string {
   return [
     errors.length > 0 ? refused : ready,
     size.filter(Boolean).join(" "),
+    ...blankingLines(plan),
     foreignKeyQueries && (isFast || saved >= QUERIES_WORTH_SAVING) && gain,
   ]
     .flatMap((line) => (line ? wrap(line) : []))
     .join("\n");
 }
 
+const MOST_SETS = 3;
+const LONGEST_SET = 220;
+
+/** Values that are overwritten are lost as surely as rows. The tree has them all, in full. */
+function blankingLines({ table, tombstone, edges }: PlanView): string[] {
+  const sets = edges.flatMap(({ key, set }) => (set ? `The rows of ${key} stay, and get ${setText(set)}.` : []));
+  const lines = [
+    ...(tombstone ? [`The row of ${table} stays as a tombstone, and gets ${setText(tombstone.set)}.`] : []),
+    ...(tombstone?.staying.length ? [`Rows stay with it, unchanged, by ${tombstone.staying.join(", ")}.`] : []),
+    ...sets.slice(0, MOST_SETS),
+    ...(sets.length > MOST_SETS
+      ? [`--all shows what ${counted(sets.length - MOST_SETS, "more key sets", "more keys set")}.`]
+      : []),
+  ];
+  return lines.map((line) => clip(line, LONGEST_SET));
+}
+
 function tablesText({ rowsByTable, updatedByTable = {}, tableSizes = {} }: PlanView, most: number): string {
   if (rowsByTable)
-    return total(rowsByTable) > 0 ? countsTable({ deletedByTable: rowsByTable, updatedByTable }, most) : "";
+    return total(rowsByTable) + total(updatedByTable) > 0
+      ? countsTable({ deletedByTable: rowsByTable, updatedByTable }, most)
+      : "";
   return largestFirst({ "Rows in all, about": tableSizes }, most);
 }
 

@@ -1,0 +1,53 @@
+import { from } from "../catalog/expressions.ts";
+import type { Assignment, Source } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
+import { isRejection, sqlState } from "../db/errors.ts";
+import { catalog, condition, raw, type Sql, sql } from "../db/sql.ts";
+
+const CLOCK =
+  /\b(now|clock_timestamp|statement_timestamp|transaction_timestamp)\s*\(|\b(current_(date|time|timestamp)|localtime(stamp)?)\b/i;
+
+/** `unknown`: the columns whose expression gives another value each time. Only the record of a drain can vouch for those. */
+export async function readBlanking(
+  tx: Connection,
+  root: Source,
+  isRow: Sql,
+): Promise<{ isBlanked: boolean; unknown: string[] }> {
+  const { tombstone = [] } = root.table;
+  const result = { isBlanked: true, unknown: [] as string[] };
+  const stamps: string[] = [];
+  for (const assignment of tombstone) {
+    const { name, sqlName, type, typeCategory } = assignment.column;
+    const value = await expressionOf(tx, root, assignment);
+    // Few of the user-defined types, such as json, have an equality.
+    const cast = "UG".includes(typeCategory) ? "::text" : "";
+    const wanted = sql`${condition(value)}::${raw(type + cast)}`;
+    const test = sql`
+      SELECT bool_and(${raw(sqlName + cast)} IS NOT DISTINCT FROM ${wanted}), bool_and(${wanted} IS NOT DISTINCT FROM ${wanted}),
+             bool_and(${raw(sqlName)} IS NOT NULL)
+      FROM ${from(root)} WHERE ${isRow}`;
+    // An expression that writes, as nextval does, fails here.
+    const found = await tx.rehearse(
+      () => tx.rows(test),
+      (error) => sqlState(error) === "25006" || isRejection(error),
+    );
+    const [isEqual, isSteady, isSet] = found instanceof Error ? ["f", "f", "t"] : (found[0] ?? []);
+    const code = value.replace(/'(?:[^']|'')*'/g, "");
+    const words = code.toLowerCase().split(/[^\p{L}\p{N}_$]+/u);
+    const readsBlanked = tombstone.some(({ column }) => words.includes(column.name.toLowerCase()));
+    if (isEqual === "t") continue;
+    if (isSet === "t" && CLOCK.test(code) && typeCategory === "D") stamps.push(name);
+    else if (isSet === "t" && (CLOCK.test(code) || isSteady === "f" || readsBlanked)) result.unknown.push(name);
+    else result.isBlanked = false;
+  }
+  // A time of deletion holds nothing of the row, but it alone shows nothing either.
+  return stamps.length === tombstone.length ? { ...result, unknown: stamps } : result;
+}
+
+async function expressionOf(tx: Connection, { table }: Source, { column, value }: Assignment): Promise<string> {
+  if (!/^default$/i.test(value)) return value;
+  const expression = await tx.value(catalog`
+    SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+    WHERE adrelid = ${table.oid} AND attname = ${column.name}`);
+  return expression ?? "NULL";
+}
