@@ -15,7 +15,7 @@ import { unblankable } from "./protect.ts";
 import { readConstraints } from "./read-foreign-keys.ts";
 import { readTables } from "./read-tables.ts";
 import { type Place, resolveRules } from "./rules.ts";
-import { assignmentsOf, cannotFail, validateSet } from "./set.ts";
+import { assignmentsOf, cannotFail, validateSet, withStoredValues } from "./set.ts";
 import {
   configuredForeignKeys,
   configuredHolds,
@@ -181,7 +181,7 @@ async function buildGraph(tx: Connection, config: Config, tableOf: TableLookup, 
   const setting = request.policy ? `${request.table[1]}.set` : `parents.${root.table.settingName}.tombstone`;
   const set = assignmentsOf(root, written, setting, allForeignKeys);
   await validateSet(tx, root, set, setting);
-  markTombstone(root, set, setting);
+  markTombstone(root, request.policy ? await withStoredValues(tx, root.table, set) : set, setting);
   const othersHooks = hooks.filter(({ source }) => !overlaps(source, root));
   return new Graph(root, request.policy ? held : belowTombstone(root, references, setting), othersHooks);
 }

@@ -56,6 +56,23 @@ export async function validateSet(
   }
 }
 
+/** Adds `stored`. A cast would cut a text short, where an UPDATE fails, so text keeps its length. */
+export async function withStoredValues(
+  tx: Connection,
+  table: Table,
+  set: readonly Assignment[],
+): Promise<Assignment[]> {
+  const rows = await tx.rows(catalog`
+    SELECT attname, format_type(atttypid, CASE WHEN typcategory = 'S' THEN -1 ELSE atttypmod END),
+           coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0), 'NULL')
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+    WHERE attrelid = ${table.oid}`);
+  return set.map((assignment) => {
+    const [, type, byDefault] = rows.find(([name]) => name === assignment.column.name) ?? [];
+    return { ...assignment, stored: `(${isDefault(assignment) ? byDefault : assignment.value}\n)::${type}` };
+  });
+}
+
 const CONSTANT = /^(null|true|false|-?\d+(\.\d+)?|'([^']|'')*')$/i;
 
 /** Whether these are constants that no constraint looks at, so that they need no rehearsal row by row. */

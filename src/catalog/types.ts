@@ -59,6 +59,8 @@ export interface Assignment {
   readonly column: Column;
   /** SQL over the row, or DEFAULT. */
   readonly value: string;
+  /** For a policy's `set`: SQL for what the column would then hold. */
+  readonly stored?: string;
 }
 
 export interface Table {
