@@ -35,7 +35,7 @@ export async function withdrawHookCalls(
 ): Promise<Pick<Restored, "withdrawnByHook" | "triedByHook">> {
   const isOwn = sql`${raw(`${kind}_id`)} = ${id}`;
   const hooks = await tx.rows(sql`
-    SELECT DISTINCT ON (hook) hook, to_regclass(hook)::oid, to_json(ARRAY(SELECT jsonb_object_keys(rows -> 0)))
+    SELECT DISTINCT ON (hook) hook, pg_catalog.to_regclass(hook)::oid, to_json(ARRAY(SELECT jsonb_object_keys(rows -> 0)))
     FROM pgdrain.deliveries WHERE ${isOwn} AND hook IS NOT NULL`);
   const withdrawn: [string, number][] = [];
   const tried: [string, number][] = [];

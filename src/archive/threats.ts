@@ -1,7 +1,7 @@
 import { findTable } from "../catalog/names.ts";
 import type { Connection } from "../db/connection.ts";
 import { outwaitLocks } from "../db/locks.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { asWarning, type Finding, finding } from "../findings/catalogue.ts";
 import { definitionOf, type Expiry, findPolicy, isCandidate, resolveExpiries } from "../retention/policy.ts";
@@ -125,7 +125,7 @@ async function policyThreat(
   const runs = archives.filter((archive) => archive.policy !== null);
   const runIds = runs.flatMap(({ kind, id }) => (kind === "run" ? [id] : []));
   const [[oid, paused, same] = []] = await read(engine, async (tx) =>
-    tx.rows(sql`
+    tx.rows(catalog`
       SELECT coalesce(pg_partition_root(oid)::oid, oid), EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${name})),
              EXISTS (SELECT FROM pgdrain.runs WHERE id = ANY (${runIds}::int8[]) AND definition = ${definitionOf(policy)})
       FROM (SELECT ${await findTable(tx, policy.table, `retention.${name}`)}::oid AS oid) own`),

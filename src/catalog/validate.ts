@@ -1,6 +1,6 @@
 import type { Connection } from "../db/connection.ts";
 import { messageAboutInput, sqlState } from "../db/errors.ts";
-import { condition, raw, type Sql, sql } from "../db/sql.ts";
+import { catalog, condition, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { from, parentsOfRow } from "./expressions.ts";
 import type { Graph } from "./graph.ts";
@@ -38,7 +38,7 @@ export async function validateLink(tx: Connection, foreignKey: ForeignKey, setti
 /** The tables, as SQL, that a query's plan reads: each as often as it does. Fails if the role may not read one. */
 export async function tablesRead(tx: Connection, query: Sql): Promise<string[]> {
   const plan = await tx.value(sql`EXPLAIN (VERBOSE, FORMAT JSON) ${query}`);
-  const tables = await tx.rows(sql`
+  const tables = await tx.rows(catalog`
     SELECT format('%I.%I', scan ->> 'Schema', scan ->> 'Relation Name')
     FROM jsonb_path_query(${plan}::jsonb, 'strict $.** ? (exists (@."Relation Name"))') scan`);
   return tables.flat();

@@ -55,7 +55,7 @@ export async function findInHookCalls(tx: Connection, subject: Subject, tally: T
   );
   for (const id of own.flat()) tally.hookCallIds.add(id);
   const hooks = await tx.rows(
-    raw("SELECT hook, to_regclass(hook)::oid FROM pgdrain.deliveries WHERE hook IS NOT NULL GROUP BY hook"),
+    raw("SELECT hook, pg_catalog.to_regclass(hook)::oid FROM pgdrain.deliveries WHERE hook IS NOT NULL GROUP BY hook"),
   );
   for (const [hook, oid] of hooks) {
     if (!oid) tally.doubt(`The calls that the hook on ${hook} is owed`, "there is no such table any longer");

@@ -27,7 +27,7 @@ export async function doctor(session: Session, { grants, role, all, strict }: Do
     throw usageError("needs_config", `${problem} List a table in parents, or name the file with --config.`);
   }
   const currentRole = await engine.db.withConnection((connection) =>
-    connection.value(raw("SELECT quote_ident(current_user)")),
+    connection.value(raw("SELECT pg_catalog.quote_ident(current_user)")),
   );
   const diagnosis = await diagnose(engine, strict);
   requireSound(diagnosis);
