@@ -109,6 +109,9 @@ export const configSchema = section({
   ...lists,
   hooks: z.record(text, hook).default({}).describe("Functions to call with a table's deleted rows (.ts or .mjs)."),
   onFinished: callback<OnFinished>().optional().describe("A function to call when a drain ends (.ts or .mjs)."),
+  password: callback<() => string | Promise<string>>()
+    .optional()
+    .describe("A function that gives the password for each new connection of the command (.ts or .mjs)."),
   retention: z.record(policyName, policy).default({}).describe("Retention policies, by name."),
   keepRecords: positiveDuration.prefault("30 days").describe("How long finished drains and runs stay on record."),
   http: http.prefault({}).describe("Where a worker serves /metrics, the health checks and /v1."),

@@ -19,7 +19,7 @@ export interface PlanResult extends Plan, Partial<Pick<BulkPlan, "skippedByKey">
   readonly tableSizes?: Record<string, number>;
   /** The DELETE triggers that would fire, with the suggested configuration. */
   readonly triggers: readonly (TriggerFacts & { readonly isAccepted: boolean })[];
-  /** The given settings with all of `suggestions`. It leaves out `hooks`, `onFinished` and `http`: code and a secret. */
+  /** The given settings with all of `suggestions`. It leaves out those that hold code or a secret. */
   readonly suggestedConfig: ConfigInput;
   readonly suggestions: readonly Suggestion[];
   /** The entries that only you can decide on. They are not in `suggestedConfig`. */
@@ -62,7 +62,7 @@ export async function makePlan(
   const findings = then.findings.filter(({ code }) => code !== "trigger_not_accepted");
   const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
 
-  const { hooks: _hooks, onFinished: _onFinished, http: _http, ...settings } = written;
+  const { hooks: _hooks, onFinished: _onFinished, http: _http, password: _password, ...settings } = written;
   const errors = errorsAmong(plan.findings);
   const sizes = hasRows ? undefined : await db.readAtLength((tx) => tableSizes(tx, [...schema.graph.doomed]));
   return {
