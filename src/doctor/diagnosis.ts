@@ -88,7 +88,7 @@ export async function diagnose(engine: Engine, isStrict = false): Promise<Diagno
     });
   }
   for (const schema of policySchemas) findings.push(...(await undecided(schema)));
-  for (const graph of graphs) for (const { child, where } of graph.foreignKeys) filters.push({ source: child, where });
+  filters.push(...graphs.flatMap(filtersOf));
   findings.push(...(await engine.throttle.findings()));
   return {
     mistakes,
@@ -100,6 +100,16 @@ export async function diagnose(engine: Engine, isStrict = false): Promise<Diagno
     filters: filters.filter((filter): filter is Filter => filter.where !== undefined),
     maintained: (await db.read(canGrantVacuum)) ? vacuumed : [],
   };
+}
+
+/** The conditions of links and holds, and each value of a `set` as a condition. */
+function filtersOf({ root, foreignKeys }: Graph): { source: Source; where?: string }[] {
+  const sets = [{ child: root, set: root.table.tombstone }, ...foreignKeys].flatMap(({ child, set = [] }) =>
+    set
+      .filter(({ value }) => !/^default$/i.test(value))
+      .map(({ value }) => ({ source: child, where: `(${value}\n) IS NULL` })),
+  );
+  return [...foreignKeys.map(({ child, where }) => ({ source: child, where })), ...sets];
 }
 
 /** Throws all of the configuration's mistakes at once, those in policies too. */

@@ -61,10 +61,9 @@ export async function findOptions(engine: Engine, given: Schema): Promise<{ wide
   const logs = await engine.db.readAtLength((tx) => tablesLoggedTo(tx, graph));
   for (const [key, option] of [...options].filter(([{ origin }]) => origin === "link")) {
     const scanned = key.child.physicalTables.filter((physical) => !isIndexed(key, physical));
-    if (scanned.reduce((rows, table) => rows + (sizes.get(table) ?? 0), 0) > MOST_ROWS_SCANNED)
-      option.doubt = TOO_LARGE;
-    else if (logs.has(key.child.table.alias.replaceAll('"', "").toLowerCase()))
-      option.doubt = "a DELETE trigger writes there";
+    const rows = scanned.reduce((sum, table) => sum + (sizes.get(table) ?? 0), 0);
+    if (logs.has(key.child.table.alias.replaceAll('"', "").toLowerCase())) option.doubt = "a trigger logs there";
+    if (rows > MOST_ROWS_SCANNED) option.doubt = TOO_LARGE;
   }
   return { widest, options };
 }

@@ -30,41 +30,31 @@ export interface PlanResult extends Plan, Partial<Pick<BulkPlan, "skippedByKey">
   readonly error?: { readonly code: string; readonly message: string };
 }
 
-/** The rows to plan for: one, many, or with neither just their table. */
-export interface Subject {
-  readonly key?: ParentKey;
-  readonly job?: BulkJob;
-}
-
-/** What the command `plan` and the library's `plan()` give. `written` is the engine's configuration as its user wrote it. */
+/** What the command `plan` and the library's `plan()` give. `written` is the configuration as its user wrote it. */
 export async function makePlan(
   engine: Engine,
   schema: Schema,
-  { key, job }: Subject,
+  { key, job }: { key?: ParentKey; job?: BulkJob },
   written: ConfigInput,
 ): Promise<PlanResult> {
   const { db } = engine;
   const assess = (each: Schema): Promise<Plan> => (job ? planBulk(db, each, job) : planDrain(db, each, key));
   const plan = await assess(schema);
-  const hasRows = key !== undefined || job !== undefined;
   const advice = await advise(engine, schema, plan, key);
   const then = advice.schema === schema ? plan : await assess(advice.schema);
 
   const triggers = await triggersOf(db, advice.schema);
-  const later = advice.choices.length > 0 ? await triggersOf(db, advice.widest) : [];
   const suggestions = [...advice.suggestions, ...acceptTriggers(triggers)];
-  const choices = [
-    ...advice.choices,
-    ...acceptTriggers(
-      later.filter(({ name, isOnParent }) => !isOnParent && !triggers.some((each) => each.name === name)),
-    ),
-  ];
+  const known = new Set(triggers.map(({ name }) => name));
+  const later = advice.choices.length > 0 ? await triggersOf(db, advice.widest) : [];
+  const opened = later.filter(({ name, isOnParent }) => !isOnParent && !known.has(name));
   const findings = then.findings.filter(({ code }) => code !== "trigger_not_accepted");
   const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
 
   const { hooks: _hooks, onFinished: _onFinished, http: _http, password: _password, ...settings } = written;
   const errors = errorsAmong(plan.findings);
-  const sizes = hasRows ? undefined : await db.readAtLength((tx) => tableSizes(tx, [...schema.graph.doomed]));
+  const sizes =
+    key === undefined && !job ? await db.readAtLength((tx) => tableSizes(tx, [...schema.graph.doomed])) : undefined;
   return {
     ...plan,
     edges: plan.edges.filter(({ action }) => action !== "hold"),
@@ -72,7 +62,7 @@ export async function makePlan(
     triggers,
     suggestedConfig: withEntries(settings, suggestions),
     suggestions,
-    choices,
+    choices: [...advice.choices, ...acceptTriggers(opened)],
     withSuggestedConfig: suggestions.length > 0 ? { status, rowsByTable: then.rowsByTable, findings } : undefined,
     error: errors[0] && { code: errors[0].code, message: describeFindings(errors) },
   };

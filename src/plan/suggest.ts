@@ -23,6 +23,7 @@ interface Verdict {
   readonly isSafe: boolean;
   readonly effect?: Effect;
 }
+type Verdicts = Map<ForeignKey, Verdict>;
 
 const deletes = (verdict?: Verdict): boolean => !!verdict?.isSafe && verdict.suggestion.setting !== "detach";
 const startsIn = (tables: Set<Table>, key: ForeignKey): boolean =>
@@ -50,17 +51,12 @@ export async function advise(engine: Engine, given: Schema, plan: Plan, rowKey?:
   return { suggestions: [], choices: [...advice.suggestions, ...advice.choices], schema: given, widest };
 }
 
-async function judge(
-  { db }: Engine,
-  widest: Schema,
-  options: Options,
-  rowKey?: ParentKey,
-): Promise<Map<ForeignKey, Verdict>> {
+async function judge({ db }: Engine, widest: Schema, options: Options, rowKey?: ParentKey): Promise<Verdicts> {
   const { graph } = widest;
   const root = rowKey === undefined ? undefined : parentRoot(widest, keyValues(graph.root.table, rowKey));
   const crossing = new Set([...options.keys()].filter((key) => isCrossReference(graph, key)));
   const links = [...options.keys()].filter(({ origin }) => origin === "link");
-  const verdicts = new Map<ForeignKey, Verdict>();
+  const verdicts: Verdicts = new Map();
   /** An entry is tested with the keys that would block it, and with each link and cross-reference that has passed or may yet. */
   const follows = (key: ForeignKey): boolean => {
     if (!crossing.has(key) && !links.includes(key)) return key.role === "cascade";
@@ -70,8 +66,6 @@ async function judge(
   for (const key of new Set([...crossing, ...links.toReversed(), ...options.keys()])) {
     const { setting, entry, doubt: known } = options.get(key) as Option;
     const isReadable = root && known !== TOO_LARGE && startsIn(tablesReached(widest, follows), key);
-    const unreadable = (error: unknown): undefined | Promise<never> =>
-      isRejection(error) ? undefined : Promise.reject(error);
     const effect = isReadable ? await testOwnership(db, { graph, follows }, root, key).catch(unreadable) : undefined;
     const untested = root ? "they were not read" : "it takes one named row to test that";
     const doubt = known ?? doubtAbout({ graph, follows }, key, effect) ?? (effect ? undefined : untested);
@@ -84,6 +78,9 @@ async function judge(
   }
   return verdicts;
 }
+
+const unreadable = (error: unknown): Promise<never> | undefined =>
+  isRejection(error) ? undefined : Promise.reject(error);
 
 function amount(effect: Effect | undefined): string {
   if (!effect) return "rows";

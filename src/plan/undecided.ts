@@ -65,12 +65,11 @@ export async function undecidedFindings(
   const { lookalikes, unclear } = undecidedColumns(schema, search, otherLinks);
   const keys = undecidedKeys(schema);
   const orm = search.orm && finding("orm_rules", { orm: search.orm });
+  const mayHaveRows = ({ type }: LooseColumn): boolean => isStrict || type?.values?.length !== 0;
   const findings = [
     ...(isStrict ? keys : []).map((key) => finding("undecided_key", { key: key.label, entry: keyEntry(key) })),
     ...lookalikes.map((found) => finding("unlinked_column", { ...found, link: linkFor(found) })),
-    ...unclear.flatMap((found) =>
-      isStrict || found.type?.values?.length !== 0 ? finding("unlinked_column", found) : [],
-    ),
+    ...unclear.filter(mayHaveRows).map((found) => finding("unlinked_column", found)),
   ];
   return orm && findings.length + keys.length > 0 ? [orm, ...findings] : findings;
 }

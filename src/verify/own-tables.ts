@@ -1,10 +1,12 @@
-import { archivesOfRow, searchArchives } from "../archive/search.ts";
+import { searchArchives } from "../archive/search.ts";
 import { findColumn } from "../catalog/tables.ts";
 import type { Column, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
+import type { Database } from "../db/database.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Question } from "./questions.ts";
-import type { Tally } from "./tally.ts";
+import { scan, type Tally } from "./tally.ts";
+import { searchRecords, type ValueSearch } from "./values.ts";
 
 // What schema pgdrain holds of a row: archives, calls that hooks are owed, and the record of its drain.
 
@@ -12,6 +14,42 @@ export interface Subject {
   readonly table: Table;
   readonly key: Record<string, string>;
   readonly questions: readonly Question[];
+  /** The tables that schema pgdrain has. */
+  readonly ownTables: readonly string[];
+}
+
+export interface ArchiveOwner {
+  readonly kind: "drain" | "run";
+  readonly id: string;
+}
+
+export async function askOwnTables(
+  db: Database,
+  subject: Subject,
+  tally: Tally,
+  search?: ValueSearch,
+): Promise<{ archives: ArchiveOwner[]; drainId?: string }> {
+  const found: { archives: ArchiveOwner[]; drainId?: string } = { archives: [] };
+  const ask = async (table: string, work: () => Promise<void>): Promise<void> =>
+    subject.ownTables.includes(table) ? tally.search(`pgdrain.${table}`, work) : undefined;
+  await ask("deliveries", async () => {
+    await scan(db, (tx) => findInHookCalls(tx, subject, tally));
+    if (search) await searchRecords(search, "deliveries", "rows", "id", tally.hookCallIds);
+    found.drainId = await db.read((tx) => tx.value(sql`SELECT max(id) FROM (${drainsOf(subject)}) own`));
+  });
+  await ask("archive_rows", async () => {
+    await scan(db, (tx) => findInArchives(tx, subject, tally));
+    const text = "concat(short_values, long_values)";
+    if (search) await searchRecords(search, "archive_rows", text, "archive_id", tally.archiveIds);
+    found.archives = await scan(db, (tx) =>
+      tx.objects(sql`
+        SELECT CASE WHEN run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(drain_id, run_id)::text AS id
+        FROM pgdrain.archives a WHERE a.id = ANY (${[...tally.archiveIds]}::int8[])
+          OR drain_id IN (${drainsOf(subject)}) AND EXISTS (SELECT FROM pgdrain.archive_rows WHERE archive_id = a.id)
+        ORDER BY a.id`),
+    );
+  });
+  return found;
 }
 
 /** A query for the ids of the row's drains. Another table's key need not even parse as this one's. */
@@ -27,7 +65,7 @@ function oidsOf({ source }: Question): string[] {
   return [source.table, ...source.physicalTables].map(({ oid }) => oid);
 }
 
-export async function findInArchives(tx: Connection, { table, key, questions }: Subject, tally: Tally): Promise<void> {
+async function findInArchives(tx: Connection, { questions }: Subject, tally: Tally): Promise<void> {
   const ask = (some: readonly Question[]): ReturnType<typeof searchArchives> =>
     searchArchives(
       tx,
@@ -38,9 +76,8 @@ export async function findInArchives(tx: Connection, { table, key, questions }: 
         where: each.needsParent ? undefined : each.where,
       })),
     );
-  const own = await archivesOfRow(tx, table, key);
   const { ids, unsearched } = await ask(questions.filter(({ answer }) => answer === "remains"));
-  for (const id of [...own, ...ids]) tally.archiveIds.add(id);
+  for (const id of ids) tally.archiveIds.add(id);
   for (const label of unsearched)
     tally.doubt(`The archived rows of ${label}`, "the table has changed since, or this key alone cannot tell");
   for (const question of questions.filter(({ answer, needsParent }) => answer === "doubt" && !needsParent))
@@ -49,7 +86,7 @@ export async function findInArchives(tx: Connection, { table, key, questions }: 
 }
 
 /** A call holds the columns that its hook has asked for, of rows that have gone. */
-export async function findInHookCalls(tx: Connection, subject: Subject, tally: Tally): Promise<void> {
+async function findInHookCalls(tx: Connection, subject: Subject, tally: Tally): Promise<void> {
   const own = await tx.rows(
     sql`SELECT id FROM pgdrain.deliveries WHERE hook IS NOT NULL AND drain_id IN (${drainsOf(subject)})`,
   );

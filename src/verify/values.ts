@@ -189,7 +189,7 @@ export function searchRecords(
   let last = "0";
   return inChunks(search, async (tx, size) => {
     const records = await tx.rows(sql`
-      SELECT id, ${raw(result)}, ${hasValue(text, search)} FROM ${raw(table)} WHERE id > ${last} ORDER BY id LIMIT ${size}`);
+      SELECT id, ${raw(result)}, ${hasValue(text, search)} FROM pgdrain.${raw(table)} WHERE id > ${last} ORDER BY id LIMIT ${size}`);
     for (const [, id = "", isHit] of records) if (isHit === "t") found.add(id);
     last = records.at(-1)?.[0] ?? last;
     return { rows: records.length, isAtEnd: records.length < size };

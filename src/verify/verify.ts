@@ -1,22 +1,19 @@
 import { from } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
-import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { sqlState } from "../db/errors.ts";
-import { outwaitLocks } from "../db/locks.ts";
 import { catalog, join, sql } from "../db/sql.ts";
-import { DEFAULT_LIMITS } from "../db/transaction.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Observer } from "../drain/types.ts";
 import type { Finding } from "../errors.ts";
 import { checkKey } from "../rows/parent.ts";
 import { rateLedger } from "../store/live-rate.ts";
 import { storeOn } from "../store/store.ts";
-import { drainsOf, findInArchives, findInHookCalls, type Subject } from "./own-tables.ts";
+import { type ArchiveOwner, askOwnTables, drainsOf, type Subject } from "./own-tables.ts";
 import { labelOf, type Question, questionsAbout, withHolds } from "./questions.ts";
-import { anyOf, countOf, Tally } from "./tally.ts";
+import { anyOf, countOf, scan, Tally } from "./tally.ts";
 import { readBlanking } from "./tombstone.ts";
-import { patternFor, searchRecords, searchTables, type ValueSearch } from "./values.ts";
+import { patternFor, searchTables } from "./values.ts";
 
 export interface Verification {
   /** `unverified`: nothing was found, but `findings` names a place that could not be searched. */
@@ -32,7 +29,7 @@ export interface Verification {
   /** The rows that a rule keeps on purpose, by table. */
   readonly kept: Record<string, number>;
   /** The drains and retention runs whose archives hold such a row. */
-  readonly archives: readonly { readonly kind: "drain" | "run"; readonly id: string }[];
+  readonly archives: readonly ArchiveOwner[];
   /** The calls that hooks are still owed, and that hold such a row. */
   readonly owedHookCalls: number;
   /** How many values were searched for. */
@@ -47,20 +44,6 @@ export interface VerifyRequest extends Pick<Observer, "onWait"> {
   readonly values?: readonly string[];
   /** Ends the search, which throws the signal's reason. */
   readonly signal?: AbortSignal;
-}
-
-/** A column with no index is scanned in one statement, so that no row can move out of its sight. */
-const SCAN_LIMITS = { ...DEFAULT_LIMITS, statementMs: 3_600_000 };
-
-function scan<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
-  const withScans = async (tx: Connection): Promise<Result> => {
-    tx.set("enable_seqscan", "on");
-    const result = await work(tx);
-    // A foreign table may report its failure only when the next statement closes its scan.
-    await tx.rows(sql`SELECT`);
-    return result;
-  };
-  return outwaitLocks(() => db.read(withScans, undefined, SCAN_LIMITS));
 }
 
 /** Works by the key alone, so the row may have gone. `drainId` is that of the row's latest drain on record. */
@@ -83,8 +66,8 @@ export async function verifyRow(
   const { database = "", now = "", ownTables = [] } = place ?? {};
 
   const questions = await db.readAtLength((tx) => questionsAbout(tx, schema, key));
-  const subject = { table, key, questions };
-  const inTables = withHolds(await withTombstone(db, subject, ownTables, tally), schema, engine.config);
+  const subject = { table, key, questions, ownTables };
+  const inTables = withHolds(await withTombstone(db, subject, tally), schema, engine.config);
   for (const own of Map.groupBy(inTables, ({ source }) => source.table.oid).values()) {
     signal?.throwIfAborted();
     await askTable(db, own, tally);
@@ -93,10 +76,10 @@ export async function verifyRow(
   if (search && ownTables.includes("throttle")) heedSharedRate(engine);
   if (search) await searchTables(search, schema.ignored, inTables);
   // Last, since a drain that runs meanwhile moves rows there.
-  const { archives, drainId } = await askOwnTables(db, subject, ownTables, tally, search);
+  const { archives, drainId } = await askOwnTables(db, subject, tally, search);
 
   const { rowsByTable, rowsByColumn, kept, findings } = tally;
-  const isLeft = Object.keys(rowsByTable).length + tally.archiveIds.size + tally.hookCallIds.size > 0;
+  const isLeft = Object.keys(rowsByTable).length + archives.length + tally.archiveIds.size + tally.hookCallIds.size > 0;
   const [single, other] = Object.values(key);
   return {
     status: isLeft ? "remains" : findings.length > 0 ? "unverified" : "erased",
@@ -117,13 +100,8 @@ export async function verifyRow(
 }
 
 /** A parent that has been blanked is kept, and so are the rows that stay with it. */
-async function withTombstone(
-  db: Database,
-  subject: Subject,
-  ownTables: readonly string[],
-  tally: Tally,
-): Promise<readonly Question[]> {
-  const { table, questions } = subject;
+async function withTombstone(db: Database, subject: Subject, tally: Tally): Promise<readonly Question[]> {
+  const { table, questions, ownTables } = subject;
   const [{ source, where }] = questions as [Question];
   const blanking = table.tombstone && (await db.readAtLength((tx) => readBlanking(tx, source, where)));
   if (!blanking?.isBlanked) return questions;
@@ -180,39 +158,4 @@ async function askTable(db: Database, questions: readonly Question[], tally: Tal
   // What stays on purpose puts nothing in doubt, even if it cannot be read.
   const query = sql`SELECT count(*) FROM ${from(source)} WHERE ${anyOf(kept.map(({ where }) => where))} AND ${isLeft} IS NOT TRUE`;
   await new Tally().search(label, async () => tally.add("kept", label, await scan(db, (tx) => tx.value(query))));
-}
-
-async function askOwnTables(
-  db: Database,
-  subject: Subject,
-  present: readonly string[],
-  tally: Tally,
-  search: ValueSearch | undefined,
-): Promise<Pick<Verification, "archives"> & { drainId?: string }> {
-  let archives: Verification["archives"] = [];
-  let drainId: string | undefined;
-  const ask = async (table: string, work: () => Promise<void>): Promise<void> =>
-    present.includes(table) ? tally.search(`pgdrain.${table}`, work) : undefined;
-  await ask("deliveries", async () => {
-    await scan(db, (tx) => findInHookCalls(tx, subject, tally));
-    if (search) await searchRecords(search, "pgdrain.deliveries", "rows", "id", tally.hookCallIds);
-    drainId = await db.read((tx) => tx.value(sql`SELECT max(id) FROM (${drainsOf(subject)}) own`));
-  });
-  await ask("archive_rows", async () => {
-    await scan(db, (tx) => findInArchives(tx, subject, tally));
-    if (search)
-      await searchRecords(
-        search,
-        "pgdrain.archive_rows",
-        "concat(short_values, long_values)",
-        "archive_id",
-        tally.archiveIds,
-      );
-    archives = await db.read((tx) =>
-      tx.objects(sql`
-        SELECT CASE WHEN run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(drain_id, run_id)::text AS id
-        FROM pgdrain.archives a WHERE a.id = ANY (${[...tally.archiveIds]}::int8[]) ORDER BY a.id`),
-    );
-  });
-  return { archives, drainId };
 }

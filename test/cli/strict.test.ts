@@ -43,6 +43,15 @@ test("doctor --strict names each reference that has no rule, until all have one"
   });
 });
 
+test("the grants cover what a set reads", async () => {
+  const { url } = await createDatabase(
+    `${PROJECTS} ${below("projects", "issues", 1, "NO ACTION")} CREATE TABLE heirs (id int)`,
+  );
+  const detach = [{ from: "issues.project_id", set: { project_id: "(SELECT min(id) FROM heirs)" } }];
+  const { stdout } = await runCommand(["doctor", "--grants"], { url, config: { parents: { projects: {} }, detach } });
+  expect(stdout).toContain("GRANT SELECT ON public.heirs");
+});
+
 test("doctor --strict does not pass with nothing to check, nor doctor on a connection that cannot write", async () => {
   const { url } = await createDatabase(PROJECTS);
   expect((await runCommand(["doctor", "--strict"], { url })).code).toBe(2);

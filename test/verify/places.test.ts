@@ -44,6 +44,10 @@ test.for<[string, string, string?, string?]>([
     `${USERS} CREATE TABLE teams (id int); CREATE TABLE "left" (item_type text, item_id int);
      INSERT INTO "left" SELECT 'Team', 1 FROM generate_series(1, 100001); INSERT INTO "left" VALUES ('User', 1)`,
   ],
+  [
+    "a key beside a type that only says what kind of user it is",
+    `${USERS} CREATE TABLE admins (id int); CREATE TABLE "left" (user_id int, user_type text); INSERT INTO "left" VALUES (1, 'admin')`,
+  ],
   ["a materialized view", `${USERS} CREATE MATERIALIZED VIEW "left" AS SELECT generate_series(1, 2) AS user_id`],
   ["an array", `${USERS} CREATE TABLE "left" (user_ids int[]); INSERT INTO "left" VALUES ('{3,1}'), ('{11}')`],
   [

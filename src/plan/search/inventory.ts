@@ -57,11 +57,10 @@ export async function readKeyedColumns(tx: Connection, configured: readonly Fore
     JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, own)
     JOIN pg_attribute p ON (p.attrelid, p.attnum) = (confrelid, theirs) LEFT JOIN sizes ON top = home
     WHERE contype = 'f' AND conparentid = 0 GROUP BY 1, 2, 3, 4`);
-  const linked = configured.flatMap(({ child, parent, pairs: [pair, other], where, isLink }) => {
-    const tables = { oid: child.table.oid, parentOid: parent.table.oid, isLink };
-    return isLink && pair && !other && !where
-      ? [{ ...tables, name: pair.child.name, parentColumn: pair.parent.name }]
-      : [];
+  const links = configured.filter(({ isLink, pairs, where }) => isLink && pairs.length === 1 && !where);
+  const linked = links.flatMap(({ child, parent, pairs }) => {
+    const tables = { oid: child.table.oid, parentOid: parent.table.oid, isLink: true };
+    return pairs.map((pair) => ({ ...tables, name: pair.child.name, parentColumn: pair.parent.name }));
   });
   return [...declared, ...linked];
 }

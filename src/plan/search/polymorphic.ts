@@ -5,7 +5,7 @@ import { raw, sql } from "../../db/sql.ts";
 import type { Candidate, Relation } from "./inventory.ts";
 import { plain } from "./names.ts";
 
-export const TYPE_ENDINGS = ["type", "class", "model", "table", "tablename", "kind", "pk"];
+export const TYPE_ENDINGS = ["type", "class", "model", "table", "tablename", "kind"];
 const MOST_ROWS_READ = 100_000;
 const MOST_TYPES = 1_000;
 
@@ -17,35 +17,25 @@ export interface TypeColumn {
 }
 
 /** `source_type` for `source_id`, `table_name` for `record_id`, and Django's `content_type_id` for `object_id`. */
-export function typeColumnOf(
-  { name }: Candidate,
-  beside: readonly Candidate[],
-  contentTypes: Relation | undefined,
-): TypeColumn | undefined {
-  const stem = /^(.+?)(uuid|id|pk)$/.exec(plain(name))?.[1];
+export function typeColumnOf(id: Candidate, beside: Candidate[], contentTypes?: Relation): TypeColumn | undefined {
+  const stem = /^(.+?)(uuid|id|pk)$/.exec(plain(id.name))?.[1];
   if (!stem) return undefined;
   const find = (names: string[]): Candidate | undefined =>
-    beside.find((other) => other.name !== name && names.includes(plain(other.name)));
+    beside.find((other) => other !== id && names.includes(plain(other.name)));
   const owner = stem.replace(/object$/, "");
   const contentType = find([`${owner}contenttypeid`, `${owner}ctid`, `${owner}typeid`]);
   if (contentTypes && contentType) {
     const lookup = `FROM ${contentTypes.settingName} ct WHERE ct.id = ${contentType.sqlName}`;
     return { column: contentType, expression: `(SELECT ct.app_label || '.' || ct.model ${lookup})` };
   }
-  const isGeneric = /^(record|row|object|entity)$/.test(stem);
-  const column = find([
-    ...TYPE_ENDINGS.map((ending) => stem + ending),
-    ...(isGeneric ? ["tablename", "contenttype", "contenttypeid"] : []),
-  ]);
+  const general = /^(record|row|object|entity)$/.test(stem) ? ["tablename", "contenttype", "contenttypeid"] : [];
+  const column = find([...TYPE_ENDINGS.map((ending) => stem + ending), ...general]);
   return column && { column, expression: isText(column) ? column.sqlName : `${column.sqlName}::text` };
 }
 
 /** All of them where an index can be skipped through; else those of the first rows. */
-export async function readTypes(
-  tx: Connection,
-  table: Relation,
-  { column, expression }: TypeColumn,
-): Promise<string[] | undefined> {
+export async function readTypes(tx: Connection, table: Relation, type: TypeColumn): Promise<string[] | undefined> {
+  const { column, expression } = type;
   if (table.kind === "f") return undefined;
   const [name, from] = [raw(column.sqlName), raw(table.sqlName)];
   const values = column.leadsIndex

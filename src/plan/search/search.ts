@@ -4,7 +4,7 @@ import { isText } from "../../catalog/tables.ts";
 import type { Column, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { type Candidate, type Relation, readCandidates, readKeyedColumns, readRelations } from "./inventory.ts";
-import { type Certainty, ID_ENDING, idColumn, type Meaning, Names, plain } from "./names.ts";
+import { type Certainty, ID_ENDING, idColumn, type Meaning, Names, plain, stemOf } from "./names.ts";
 import { readTypes, TYPE_ENDINGS, type TypeColumn, typeColumnOf } from "./polymorphic.ts";
 
 /** A column that has no foreign key. Its `certainty` is the most that its place allows. */
@@ -47,7 +47,7 @@ export async function searchReferences(tx: Connection, schema: Schema, below = s
   const names = new Names(relations, keyed, targets);
   const keyColumns = targets.flatMap(uniqueKeys).flatMap((key) => key.map(({ name }) => plain(name)));
   const endings = [...names.all.map(({ name }) => name), ...keyColumns].filter((name) => !name.endsWith("id"));
-  const candidates = await readCandidates(tx, [...new Set(["id", "ids", ...TYPE_ENDINGS, ...endings])]);
+  const candidates = await readCandidates(tx, [...new Set(["id", "ids", "pk", ...TYPE_ENDINGS, ...endings])]);
 
   const table = (wanted: string): Relation | undefined => [...relations.values()].find(({ name }) => name === wanted);
   const contentTypes = table("django_content_type");
@@ -90,8 +90,9 @@ function addColumn({ names, lookalikes, polymorphic }: Search, loose: LooseColum
   const itself: Meaning = { name, relation, column: "id", certainty: "possible" };
   const byName = plain(name) === "parentid" ? [itself] : names.ofColumn(name, relation.schema);
   const byType = (type?.values ?? []).map((value) => ({ value, meanings: names.ofType(value, relation.schema) }));
-  // Beside `user_id`, `user_type` may only say what kind of user it is.
-  const isKind = byName.some(({ certainty }) => certainty === "likely") && byType.every(({ meanings }) => !meanings[0]);
+  // Beside `user_id`, `user_type` only says what kind of user it is, unless one of its values is `User`.
+  const named = byName.find((each) => each.certainty === "likely" && plain(each.relation.name).includes(stemOf(name)));
+  const isKind = named && !byType.some(({ meanings }) => meanings.some((each) => each.relation === named.relation));
   if (!type) add(loose, byName);
   else if (isKind) add({ ...loose, type: undefined, certainty: weakest(loose.certainty, "possible") }, byName);
   else {
