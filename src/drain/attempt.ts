@@ -104,7 +104,7 @@ function refined(rollback: Rollback, graph: Graph, batch: Batch, counted: Walk |
 
 /** Commits a change of state that comes with no change of rows. Says whether it did. */
 export async function report(slice: Slice, next: Next): Promise<boolean> {
-  const care = careOf({ ...START_PACE, isSlowRow: true }, true);
+  const care = { ...USUAL_CARE, milliseconds: DEFAULT_LIMITS.statementMs };
   const outcome = await attempt(slice, { changes: [] }, care, undefined, next);
   if (outcome instanceof Rollback) await slice.waitForLock();
   return !(outcome instanceof Rollback);

@@ -60,7 +60,10 @@ export function runTask(engine: Engine, run: Run, task: Task, options: SliceOpti
       state.drop ??= { passed: [], waitedMs: 0 };
       return new PartitionDropper(slice, { schema: slice.schema, expiry }, run, state.drop);
     }
-    slice.schema = await sparingUnexpired(engine, run, { schema: slice.schema, expiry });
+    const { schema } = slice;
+    slice.schema = await sparingUnexpired(engine, run, { schema, expiry });
+    // A row that may have to wait must keep its children, so they go with it and not first.
+    if ("key" in task && slice.schema !== schema) return { step: async () => true };
     if ("list" in task) return listSweep(slice, expiry, run, task);
     const sweep = "key" in task ? childSweep(slice, expiry, run, task) : rangeSweep(slice, expiry, run, task);
     // A partition that has been dropped has taken its rows with it.

@@ -148,3 +148,19 @@ test.for([
   await expectRunLike(db, "DELETE FROM jobs WHERE id >= 10", { ...policy, takeUnexpired: true });
   expect(await db.count("jobs")).toBe(0);
 });
+
+test("a row that waits keeps its children under childrenFirst", async () => {
+  const db = await createDatabase(
+    `${VERSIONS} UPDATE jobs SET previous_id = NULL WHERE id = 14; ${below("jobs", "steps", 2)}`,
+  );
+  await expectRunLike(db, "DELETE FROM jobs WHERE id >= 15", { childrenFirst: true });
+});
+
+test("a role needs only SELECT on a table that protects", async () => {
+  const db = await createDatabase(TREE + holds("CASCADE"));
+  const role = await db.createRole();
+  await db.query(
+    `GRANT SELECT, UPDATE, DELETE ON projects, issues, notes TO ${role.name}; GRANT SELECT ON holds TO ${role.name}`,
+  );
+  await expectLikeSql(db, DELETE_PROJECT, () => drainAll(role, BY_KEY));
+});

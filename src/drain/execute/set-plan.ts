@@ -29,6 +29,8 @@ export class SetPlan {
   manner(step: Step): Partial<Manner> {
     const tables = tablesOf(step.rows);
     const archiveId = this.batch.capture?.archiveId;
+    // A protecting row that cannot join the batch only ends it, and the role may have no right to lock it.
+    if (step.foreignKey?.role === "protect" && !this.graph.canBeDoomed(step.foreignKey)) return {};
     if (archiveId && !goes(step)) return { action: "FOR UPDATE", lists: true };
     if (!goes(step)) return { action: step.foreignKey && canBlock(step.foreignKey) ? "FOR UPDATE" : undefined };
     if (!tables.every((physical) => this.#goesAtOnce(physical))) return { action: "FOR UPDATE", lists: true };
