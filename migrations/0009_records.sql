@@ -1,10 +1,13 @@
 -- While this waits for a table, so does every application that enqueues.
 SET LOCAL lock_timeout = '3s';
 --> statement-breakpoint
-ALTER TABLE pgdrain.drains ADD COLUMN superseded_by bigint, ADD COLUMN request jsonb;
+ALTER TABLE pgdrain.drains ADD COLUMN superseded_by bigint, ADD COLUMN request jsonb,
+  ADD COLUMN pause_reason text, ADD COLUMN paused_until timestamptz;
 --> statement-breakpoint
 ALTER TABLE pgdrain.runs ADD COLUMN superseded_by bigint, ADD COLUMN bare_table text,
   ADD COLUMN table_schema text DEFAULT '' NOT NULL;
+--> statement-breakpoint
+ALTER TABLE pgdrain.pauses ADD COLUMN reason text, ADD COLUMN until timestamptz;
 --> statement-breakpoint
 CREATE INDEX drains_superseded ON pgdrain.drains (superseded_by) WHERE superseded_by IS NOT NULL;
 --> statement-breakpoint
@@ -307,7 +310,13 @@ ALTER FUNCTION pgdrain.record_bulk_request SET quote_all_identifiers = off;
 --> statement-breakpoint
 ALTER FUNCTION pgdrain.add_tallies SET search_path = pg_catalog, pg_temp;
 --> statement-breakpoint
-ALTER FUNCTION pgdrain.may_commit SET search_path = pg_catalog, pg_temp;
+
+-- As before, and a pause may have an end.
+CREATE OR REPLACE FUNCTION pgdrain.may_commit(policy text) RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM pg_advisory_xact_lock_shared(hashtext('pgdrain'), 1);
+  RETURN NOT EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', policy) AND (until <= clock_timestamp()) IS NOT TRUE);
+END $$;
 --> statement-breakpoint
 
 CREATE FUNCTION pgdrain.refuse_ambiguous(name text, schemas text[]) RETURNS text LANGUAGE plpgsql

@@ -156,6 +156,22 @@ tests:
               runbook_url: http://prometheus.example/user/runbook.md#pgdrainrefused
       - { eval_time: 7h, alertname: PgDrainRefused, exp_alerts: [] }
 
+  - name: a refused request whose row is still there
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_stranded_drains{job="bad"}', values: 1x86 0x5 }
+      - { series: 'pgdrain_stranded_drains{job="fine"}', values: 0x92 }
+    alert_rule_test:
+      - eval_time: 7h5m
+        alertname: PgDrainRefused
+        exp_alerts:
+          - exp_labels: { severity: warning, job: bad }
+            exp_annotations:
+              summary: A request was refused, so its rows are still there.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainrefused
+      - { eval_time: 7h30m, alertname: PgDrainRefused, exp_alerts: [] }
+
   - name: a new partial drain
     interval: 5m
     external_url: http://prometheus.example

@@ -64,10 +64,11 @@ groups:
           summary: Failed drains are waiting to be retried or cancelled.
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainfailed'
 
-      # Refused and partial drains stay on record until they are pruned, so these two alert on new ones.
+      # A partial drain, and a request whose key had no row, stay on record until they are pruned. So only new ones alert.
       - alert: PgDrainRefused
         expr: |
-          max by (job) (pgdrain_drains{status="refused"})
+          max by (job) (pgdrain_stranded_drains) > 0
+          or max by (job) (pgdrain_drains{status="refused"})
           > min by (job) (min_over_time(pgdrain_drains{status="refused"}[6h]))
         for: 5m
         labels: { severity: warning }

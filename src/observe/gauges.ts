@@ -78,6 +78,7 @@ export const GAUGES: readonly GaugeDefinition[] = [
   ),
   single("archive_bytes", "The disk space of all archives.", (backlog) => backlog.archiveBytes),
   single("partial_drains", "Drains on record that left a row half emptied.", (backlog) => backlog.partialDrains),
+  single("stranded_drains", "Refused requests whose rows are still there.", (backlog) => backlog.strandedDrains),
   single(
     "oldest_due_drain_timestamp_seconds",
     "When the oldest due, unpaused drain fell due; 0 with none.",

@@ -8,6 +8,7 @@ export interface Agenda {
   /** The tables that have requests which no worker has admitted yet. */
   readonly newTables: readonly string[];
   readonly hasEndedDrains: boolean;
+  readonly hasEndedPauses: boolean;
   /** Queues whose table has a runnable row with no job. */
   readonly toDispatch: readonly string[];
   /** Queues with a job that is due. */
@@ -16,6 +17,9 @@ export interface Agenda {
 
 const NEW_DRAINS = sql`pgdrain.drains WHERE due_at IS NULL AND finished_at IS NULL AND NOT dispatched`;
 const HAS_ENDED_DRAINS = sql`(SELECT min(id) FROM pgdrain.drains WHERE finished_at IS NOT NULL AND NOT announced) IS NOT NULL`;
+
+const HAS_ENDED_PAUSES = sql`(EXISTS (SELECT FROM pgdrain.pauses WHERE until <= now())
+  OR (SELECT min(paused_until) FROM pgdrain.drains WHERE status = 'paused') <= now()) IS TRUE`;
 
 function queuesWhere(cases: readonly (readonly [queue: string, condition: SQL])[]): SQL {
   const names = cases.map(([queue, condition]) => sql`CASE WHEN ${condition} THEN ${queue} END`);
@@ -30,6 +34,7 @@ export async function readAgenda(store: Store, queues: readonly string[]): Promi
     SELECT json_build_object(
       'newTables', ARRAY(SELECT DISTINCT parent_table FROM ${NEW_DRAINS}),
       'hasEndedDrains', ${HAS_ENDED_DRAINS},
+      'hasEndedPauses', ${HAS_ENDED_PAUSES},
       'toDispatch', ${queuesWhere(Object.values(WORK).map((source) => [source.queue, sql`(${undispatched(source, 1)}) IS NOT NULL`]))},
       'toFetch', ${queuesWhere(queues.map((queue) => [queue, hasDueJob(queue)]))}) AS agenda`);
   return rows[0]?.agenda as Agenda;
@@ -58,7 +63,12 @@ function hasDueRow({ queue, table, isRunnable }: WorkSource): SQL {
 /** Whether a worker that is to end with its work has any left. Outside the window, only hook calls count. */
 export async function hasDueWork(store: Store, isWindowOpen: boolean): Promise<boolean> {
   const sources: WorkSource[] = isWindowOpen ? Object.values(WORK) : [WORK.deliveries];
-  const conditions = [sql`EXISTS (SELECT FROM ${NEW_DRAINS})`, HAS_ENDED_DRAINS, ...sources.map(hasDueRow)];
+  const conditions = [
+    sql`EXISTS (SELECT FROM ${NEW_DRAINS})`,
+    HAS_ENDED_DRAINS,
+    HAS_ENDED_PAUSES,
+    ...sources.map(hasDueRow),
+  ];
   return (await store.execute(sql`SELECT WHERE ${sql.join(conditions, sql` OR `)}`)).rows.length > 0;
 }
 

@@ -3,7 +3,7 @@ import type { Forecast } from "../drain/forecast/rate.ts";
 import { sql } from "./drizzle.ts";
 import { pausedScopes } from "./pauses.ts";
 import { recordViews } from "./record-views.ts";
-import { IS_UNFINISHED } from "./records.ts";
+import { IS_STRANDED, IS_UNFINISHED } from "./records.ts";
 import { latestRuns } from "./run-views.ts";
 import { drains, type RunRecord } from "./schema.ts";
 import type { Store } from "./store.ts";
@@ -21,6 +21,7 @@ export interface Backlog {
   /** The policies whose runs have only VACUUMs left in their phase. */
   readonly vacuuming: readonly string[];
   readonly partialDrains: number;
+  readonly strandedDrains: number;
   readonly archiveBytes: number;
   readonly oldestDueAt: number | null;
   readonly lastProgressAt: number | null;
@@ -69,6 +70,7 @@ const SUMMARY = sql`
     'vacuuming', ARRAY(SELECT policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id
                        GROUP BY 1 HAVING bool_and(task ? 'vacuum')),
     'partialDrains', (SELECT count(*) FROM ${QUEUED_DRAINS} WHERE is_half_done OR partial_rows <> '[]'),
+    'strandedDrains', (SELECT count(*) FROM pgdrain.drains WHERE ${IS_STRANDED}),
     'oldestDueAt', (SELECT extract(epoch FROM min(${DUE_AT})) FROM ${QUEUED_DRAINS}
                     WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
     'lastProgressAt', extract(epoch FROM greatest(

@@ -2,6 +2,7 @@ import { progressOf } from "../drain/counts.ts";
 import { findDrain } from "./drains.ts";
 import { and, desc, lt } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
+import { describeTerms } from "./pauses.ts";
 import { recordViews } from "./record-views.ts";
 import { DRAIN_COLUMNS, hasStatus } from "./records.ts";
 import { type DrainRecord, type DrainStatus, drains, type StoredWait } from "./schema.ts";
@@ -39,9 +40,18 @@ function drainView(drain: DrainRecord, common: RecordView): DrainView {
   };
 }
 
-function ownWait({ status, delay, dueAt, foreground }: DrainRecord): StoredWait | undefined {
+function ownWait({
+  status,
+  delay,
+  dueAt,
+  foreground,
+  pauseReason: reason,
+  pausedUntil: until,
+}: DrainRecord): StoredWait | undefined {
   if (foreground && status === "paused")
     return { reason: "paused", detail: "drain() has not been called again with its state" };
+  if (status === "paused" && (reason || until))
+    return { reason: "paused", detail: `it is paused${describeTerms({ reason, until })}` };
   if (status !== "queued" && status !== "running") return undefined;
   if (!dueAt) return delay ? { reason: "delay", detail: `its grace period lasts at least ${delay}` } : undefined;
   return dueAt > new Date()

@@ -11,6 +11,7 @@ import {
   endedBy,
   endRecords,
   HAS_CHANGED_ROWS,
+  IS_STRANDED,
   type RecordValues,
 } from "./records.ts";
 import { type DrainRecord, drains } from "./schema.ts";
@@ -138,7 +139,8 @@ export async function supersedeDrains(tx: Store, newer: readonly string[]): Prom
     FROM (SELECT id, parent_table, parent_key, request,
                  bulk IS NULL AND is_parent_gone AND may_be_gone AND (request -> 'keepParent' = 'true') IS NOT TRUE AS has_removed
           FROM pgdrain.drains WHERE ${hasIdAmong(newer)} AND status = 'completed') newer
-    WHERE (status = 'failed' OR status = 'cancelled' AND ${HAS_CHANGED_ROWS} OR status IN ('running', 'paused') AND foreground IS NOT NULL)
+    WHERE (status = 'failed' OR ${IS_STRANDED} OR status = 'cancelled' AND ${HAS_CHANGED_ROWS}
+        OR status IN ('running', 'paused') AND foreground IS NOT NULL)
       AND superseded_by IS NULL AND older.id < newer.id AND older.parent_table = newer.parent_table
       AND (older.parent_key = newer.parent_key AND has_removed AND NOT is_parent_gone
         OR older.request = newer.request AND older.parent_key IS NOT DISTINCT FROM newer.parent_key)

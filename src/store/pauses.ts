@@ -2,19 +2,39 @@ import { sqlState } from "../db/errors.ts";
 import { rowsChanged } from "../drain/counts.ts";
 import { DrainError } from "../errors.ts";
 import { findDrain } from "./drains.ts";
-import { and, desc, eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
+import { and, desc, eq, inArray, type PgUpdateSetSource, type SQL, sql } from "./drizzle.ts";
 import { restartHookCalls } from "./outbox.ts";
-import { ENDED, hasStatus, IS_HALF_DONE } from "./records.ts";
-import { type DrainRecord, type DrainStatus, drains, pauses } from "./schema.ts";
+import { ENDED, hasStatus, IS_HALF_DONE, IS_STRANDED } from "./records.ts";
+import { type DrainRecord, type DrainStatus, drains, type Pause, pauses } from "./schema.ts";
 import { inTransaction, type Store, takeLock } from "./store.ts";
 
 export const EVERYTHING = "*";
 
+export interface PauseTerms {
+  readonly reason?: string;
+  /** Without it, the pause lasts until it is lifted. */
+  readonly forMs?: number;
+}
+
+const IS_IN_FORCE = sql`(until <= now()) IS NOT TRUE`;
+
+/** A second pause never makes the first one shorter. */
+function pauseEnd({ forMs }: PauseTerms, earlier?: SQL): SQL {
+  if (forMs === undefined) return sql`NULL`;
+  const end = sql`now() + make_interval(secs => ${forMs / 1000})`;
+  return earlier ? sql`CASE WHEN ${earlier} IS NOT NULL THEN greatest(${earlier}, ${end}) END` : end;
+}
+
 /** `scope` is a policy's name, or `EVERYTHING`. When this returns, no further batch in that scope commits. */
-export function pauseScope(store: Store, scope: string): Promise<void> {
+export function pauseScope(store: Store, scope: string, terms: PauseTerms = {}): Promise<void> {
   return inTransaction(store, async (tx) => {
     await takeLock(tx, "pause");
-    await tx.insert(pauses).values({ scope }).onConflictDoNothing();
+    await tx.delete(pauses).where(sql`NOT ${IS_IN_FORCE}`);
+    const { reason } = terms;
+    await tx
+      .insert(pauses)
+      .values({ scope, reason, until: pauseEnd(terms) })
+      .onConflictDoUpdate({ target: pauses.scope, set: { reason, until: pauseEnd(terms, sql`pauses.until`) } });
   });
 }
 
@@ -22,8 +42,23 @@ export async function resumeScope(store: Store, scope: string): Promise<void> {
   await store.delete(pauses).where(eq(pauses.scope, scope));
 }
 
+export function pausesInForce(store: Store): Promise<Pause[]> {
+  return store.select().from(pauses).where(IS_IN_FORCE).orderBy(pauses.scope);
+}
+
 export async function pausedScopes(store: Store): Promise<string[]> {
-  return (await store.select().from(pauses)).map(({ scope }) => scope);
+  return (await pausesInForce(store)).map(({ scope }) => scope);
+}
+
+/** Such as ` until 2030-01-01T00:00:00.000Z: failover`, or nothing. */
+export function describeTerms({ reason, until }: Pick<Pause, "reason" | "until">): string {
+  return `${until ? ` until ${until.toISOString()}` : ""}${reason ? `: ${reason}` : ""}`;
+}
+
+/** Lifts the pauses whose time is up. */
+export async function liftEndedPauses(store: Store): Promise<void> {
+  await store.delete(pauses).where(sql`NOT ${IS_IN_FORCE}`);
+  await store.update(drains).set(restarted()).where(sql`status = 'paused' AND paused_until <= now()`);
 }
 
 /** Inside a batch, a pause waits for the batch that this allows. */
@@ -83,13 +118,13 @@ function restarted(): PgUpdateSetSource<typeof drains> {
   };
 }
 
-export function pauseDrain(store: Store, id: bigint): Promise<void> {
-  return steer(store, id, {
-    verb: "pause",
-    from: ["queued", "running"],
-    already: ["paused"],
-    change: () => ({ status: "paused" }),
+export function pauseDrain(store: Store, id: bigint, terms: PauseTerms = {}): Promise<void> {
+  const change: Move["change"] = ({ status, pauseReason }) => ({
+    status: "paused",
+    pauseReason: terms.reason ?? (status === "paused" ? pauseReason : null),
+    pausedUntil: pauseEnd(terms, status === "paused" ? sql`paused_until` : undefined),
   });
+  return steer(store, id, { verb: "pause", from: ["queued", "running", "paused"], already: [], change });
 }
 
 export function resumeDrain(store: Store, id: bigint): Promise<void> {
@@ -110,7 +145,7 @@ export function cancelDrain(store: Store, id: bigint, force: boolean): Promise<v
   };
   return move(store, id, {
     verb: "cancel",
-    from: ["queued", "running", "paused", "failed"],
+    from: ["queued", "running", "paused", "failed", "refused"],
     already: ["cancelled"],
     change,
   });
@@ -143,14 +178,20 @@ export async function retryDrain(
 }
 
 /** Newest first, since only one drain of a row can be unfinished. Gives how many were retried, and how many could not be. */
-export async function retryFailedDrains(store: Store): Promise<{ retried: number; skipped: number }> {
-  const isFailed = sql`status = 'failed' AND foreground IS NULL`;
-  const failed = await store.select({ id: drains.id }).from(drains).where(isFailed).orderBy(desc(drains.id));
+export async function retryAll(
+  store: Store,
+  statuses: readonly ("failed" | "refused")[],
+): Promise<{ retried: number; skipped: number }> {
+  const isWanted = and(
+    inArray(drains.status, statuses),
+    sql`foreground IS NULL AND (status = 'failed' OR ${IS_STRANDED})`,
+  );
+  const wanted = await store.select({ id: drains.id }).from(drains).where(isWanted).orderBy(desc(drains.id));
   let skipped = 0;
-  for (const { id } of failed) {
-    await retryDrain(store, id, ["failed"]).catch((error) =>
+  for (const { id } of wanted) {
+    await retryDrain(store, id, statuses).catch((error) =>
       error instanceof DrainError && error.kind === "refused" ? skipped++ : Promise.reject(error),
     );
   }
-  return { retried: failed.length - skipped, skipped };
+  return { retried: wanted.length - skipped, skipped };
 }

@@ -1,10 +1,10 @@
 import { rowsChanged } from "../drain/counts.ts";
 import type { Forecast } from "../drain/forecast/rate.ts";
 import { tallyOf } from "../retention/tally.ts";
-import { EVERYTHING, pausedScopes } from "./pauses.ts";
+import { describeTerms, EVERYTHING, pausesInForce } from "./pauses.ts";
 import { forecastsOf } from "./progress.ts";
 import { historyOf } from "./runs.ts";
-import type { DrainRecord, RunRecord } from "./schema.ts";
+import type { DrainRecord, Pause, RunRecord } from "./schema.ts";
 import type { Store } from "./store.ts";
 import type { HookView, RecordView, StoredWait } from "./types.ts";
 
@@ -20,16 +20,16 @@ function hookViews(hookRows: Record<string, number>): HookView[] {
   );
 }
 
-function pauseOf(record: DrainRecord | RunRecord, paused: readonly string[]): StoredWait | undefined {
+function pauseOf(record: DrainRecord | RunRecord, paused: readonly Pause[]): StoredWait | undefined {
   if (record.status !== "queued" && record.status !== "running") return undefined;
-  if (paused.includes(EVERYTHING)) return { reason: "paused", detail: "everything is paused" };
-  if ("policy" in record && paused.includes(record.policy)) return { reason: "paused", detail: "its policy is paused" };
-  return undefined;
+  const pause = paused.find(({ scope }) => scope === EVERYTHING || ("policy" in record && scope === record.policy));
+  const subject = pause?.scope === EVERYTHING ? "everything" : "its policy";
+  return pause && { reason: "paused", detail: `${subject} is paused${describeTerms(pause)}` };
 }
 
 /** What drains and runs show alike. Two queries, however many there are. */
 export async function recordViews(store: Store, records: readonly (DrainRecord | RunRecord)[]): Promise<RecordView[]> {
-  const paused = await pausedScopes(store);
+  const paused = await pausesInForce(store);
   const measured = records.map((record) => ({
     ...record,
     work: `${"policy" in record ? "run" : "drain"} ${record.id}`,

@@ -22,6 +22,11 @@ export const ERROR = sql`CASE WHEN ${IS_LOST} THEN ${JSON.stringify(PROCESS_LOST
 export const HAS_CHANGED_ROWS = sql`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
 export const IS_HALF_DONE = sql`${HAS_CHANGED_ROWS} AND NOT is_parent_gone AND (bulk IS NULL OR half_emptied IS NOT NULL)`;
 
+/** A request that was refused although it had a row. It needs someone to retry or cancel it, or to drain that row anew. */
+export const STRANDED =
+  "(status = 'refused' AND foreground IS NULL AND NOT is_parent_gone AND error ->> 'code' <> 'not_found')";
+export const IS_STRANDED = sql.raw(STRANDED);
+
 /** The first half is for the index. */
 export function hasStatus(status: DrainStatus | SQL): SQL {
   return sql`status IN (${status}, 'running') AND ${STATUS} = ${status}`;

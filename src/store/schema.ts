@@ -103,6 +103,9 @@ export const drains = pgdrain.table(
     delay: interval("delay"),
     /** null until a worker has applied its `parents`. */
     dueAt: time("due_at"),
+    /** As in `pauses`, while its status is `paused`. */
+    pauseReason: text("pause_reason"),
+    pausedUntil: time("paused_until"),
     /** The row was seen, so its absence means that something else has deleted it, and not a mistyped key. */
     mayBeGone: boolean("may_be_gone").notNull().default(false),
     /** Any row with its key is a new one. Without a `state`, the row was missing before the drain began. */
@@ -220,6 +223,9 @@ export const deliveries = pgdrain.table(
 export const pauses = pgdrain.table("pauses", {
   scope: text("scope").primaryKey(),
   pausedAt: time("paused_at").notNull().defaultNow(),
+  reason: text("reason"),
+  /** null if it lasts until it is lifted. */
+  until: time("until"),
 });
 
 /** One row. The secret signs page tokens, so that any worker can tell ours from forged ones. */
@@ -228,4 +234,5 @@ export const installation = pgdrain.table("installation", { secret: text("secret
 export type DrainRecord = typeof drains.$inferSelect;
 export type RunRecord = typeof runs.$inferSelect;
 export type TaskRecord = typeof tasks.$inferSelect;
+export type Pause = typeof pauses.$inferSelect;
 export type OutboxRecord = typeof deliveries.$inferSelect;

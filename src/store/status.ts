@@ -1,20 +1,20 @@
 import { type DrainView, drainViews } from "./drain-views.ts";
 import { inArray, sql } from "./drizzle.ts";
 import { liveRate } from "./live-rate.ts";
-import { EVERYTHING, pausedScopes } from "./pauses.ts";
-import { DRAIN_COLUMNS, hasStatus, IS_UNFINISHED, RUN_COLUMNS } from "./records.ts";
+import { EVERYTHING, pausesInForce } from "./pauses.ts";
+import { DRAIN_COLUMNS, hasStatus, IS_STRANDED, IS_UNFINISHED, RUN_COLUMNS } from "./records.ts";
 import { type RestoreView, unfinishedRestores } from "./restores.ts";
 import { type RunView, runViews } from "./run-views.ts";
 import { IS_OUR_SCHEMAS } from "./runs.ts";
-import { drains, runs } from "./schema.ts";
+import { drains, type Pause, runs } from "./schema.ts";
 import type { Store } from "./store.ts";
 
 /** In the order in which they are listed. */
-const OPEN_STATUSES = ["running", "failed", "paused", "queued"] as const;
+const OPEN_STATUSES = ["running", "failed", "refused", "paused", "queued"] as const;
 /** Of each status, so that many of one hide none of another. */
 const MOST_DRAINS = 25;
 
-/** All that runs, waits, is paused or has failed. */
+/** All that runs, waits, is paused or has failed, and the refused requests whose rows are still there. */
 export interface Status {
   /** The oldest few of each status. `drainCounts` has them all. */
   readonly drains: readonly DrainView[];
@@ -25,14 +25,18 @@ export interface Status {
   readonly workers: number;
   readonly pendingHookCalls: number;
   readonly paused: { readonly all: boolean; readonly policies: readonly string[] };
+  /** The same, each with its reason and its end. */
+  readonly pauses: readonly Pause[];
   /** The rate that `pg-drain throttle` has set. */
   readonly throttle: { readonly rowsPerSecond: number | null };
 }
 
 const STATUSES = sql`unnest(${sql.param(OPEN_STATUSES)}::text[]) wanted`;
 
+const IS_WANTED = sql`${hasStatus(sql`wanted`)} AND (status <> 'refused' OR ${IS_STRANDED})`;
+
 const SHOWN_DRAINS = sql`
-  SELECT id FROM ${STATUSES}, LATERAL (SELECT id FROM pgdrain.drains WHERE ${hasStatus(sql`wanted`)} ORDER BY id LIMIT ${MOST_DRAINS}) oldest`;
+  SELECT id FROM ${STATUSES}, LATERAL (SELECT id FROM pgdrain.drains WHERE ${IS_WANTED} ORDER BY id LIMIT ${MOST_DRAINS}) oldest`;
 
 // A policy's latest run is never pruned, so the failure of one that has been removed must drop out by itself.
 const SHOWN_RUNS = sql`
@@ -42,9 +46,15 @@ const SHOWN_RUNS = sql`
   UNION SELECT id FROM pgdrain.runs WHERE ${IS_UNFINISHED}`;
 
 const COUNTS = sql`
-  SELECT (SELECT json_object_agg(wanted, (SELECT count(*) FROM pgdrain.drains WHERE ${hasStatus(sql`wanted`)})) FROM ${STATUSES}) AS "drainCounts",
+  SELECT (SELECT json_object_agg(wanted, (SELECT count(*) FROM pgdrain.drains WHERE ${IS_WANTED})) FROM ${STATUSES}) AS "drainCounts",
          (SELECT count(*)::int FROM pgdrain.workers WHERE alive_until > now()) AS workers,
          (SELECT count(*)::int FROM pgdrain.deliveries) AS "pendingHookCalls"`;
+
+export async function readPauses(store: Store): Promise<Pick<Status, "paused" | "pauses">> {
+  const pauses = await pausesInForce(store);
+  const policies = pauses.map(({ scope }) => scope).filter((scope) => scope !== EVERYTHING);
+  return { paused: { all: policies.length < pauses.length, policies }, pauses };
+}
 
 /** A fixed number of queries, whatever the queue holds. */
 export async function readStatus(store: Store): Promise<Status> {
@@ -60,13 +70,12 @@ export async function readStatus(store: Store): Promise<Status> {
     .orderBy(runs.policy, runs.id);
   const views = await drainViews(store, drainRecords);
   type Counts = Pick<Status, "drainCounts" | "workers" | "pendingHookCalls">;
-  const scopes = await pausedScopes(store);
   return {
     drains: OPEN_STATUSES.flatMap((wanted) => views.filter(({ status }) => status === wanted)),
     runs: await runViews(store, runRecords),
     restores: await unfinishedRestores(store),
     ...((await store.execute<Counts>(COUNTS)).rows[0] as Counts),
-    paused: { all: scopes.includes(EVERYTHING), policies: scopes.filter((scope) => scope !== EVERYTHING).sort() },
+    ...(await readPauses(store)),
     throttle: { rowsPerSecond: (await liveRate(store))?.rowsPerSecond ?? null },
   };
 }

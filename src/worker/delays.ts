@@ -3,8 +3,8 @@
 const LONGEST_BACKOFF = 600;
 const LONGEST_LOOK = 60;
 
-export function afterFailures(failures: number): number {
-  return Math.min(LONGEST_BACKOFF, 2 ** (failures - 1));
+export function afterFailures(failures: number, longest = LONGEST_BACKOFF): number {
+  return Math.min(longest, 2 ** (failures - 1));
 }
 
 /** The doublings up to the longest backoff, and then a day of that. */

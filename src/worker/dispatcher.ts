@@ -4,6 +4,7 @@ import { readAgenda } from "../store/agenda.ts";
 import { admitDrains, isDelayedBy, refuseNewDrains, supersedeDrains } from "../store/drains.ts";
 import type { SQL } from "../store/drizzle.ts";
 import { announceFinished } from "../store/outbox.ts";
+import { liftEndedPauses } from "../store/pauses.ts";
 import { inTransaction } from "../store/store.ts";
 import { takeUndispatched, WORK, type WorkSource } from "../store/work.ts";
 import { isUnwantedByAll, ROLLOUT_SECONDS } from "../store/workers.ts";
@@ -52,6 +53,7 @@ export class Dispatcher {
     this.#nudge = new AbortController();
     const agenda = await readAgenda(this.#context.store, [...this.slots.keys()]);
     for (const queue of agenda.toFetch) this.#wake(queue);
+    if (agenda.hasEndedPauses) await liftEndedPauses(this.#context.store);
     // One table that cannot be admitted must not hold up the rest, so its error waits until the end.
     const admissions: PromiseSettledResult<void>[] = [];
     for (const table of agenda.newTables) admissions.push(...(await Promise.allSettled([this.#admit(table)])));

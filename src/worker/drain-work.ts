@@ -39,6 +39,11 @@ function withoutRow(drain: DrainRecord): DrainResult {
   throw refusal(subjectOf(drain), [finding("not_found", { when: "requested" })]);
 }
 
+/** That is no fault of the request, which waits for the grant. */
+function lacksGrant(error: DrainError): boolean {
+  return [error, ...error.findings].some(({ code }) => code === "missing_grant" || code === "fast_cascade_denied");
+}
+
 function subjectOf({ table, key }: DrainRecord): string {
   return `drain ${table} ${Object.values(key ?? {}).join(", ")}`;
 }
@@ -74,6 +79,7 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
   return {
     kind: "drain",
     source: WORK.drains,
+    longestBackoff: 30,
     claim: (id) => claimDrain(store, id),
     logFields: ({ id, table, slices }) => ({ drainId: String(id), table, slice: slices }),
     record: (tx, drain, batch) => recordDrainBatch(tx, drain, batch, completes(batch)),
@@ -109,7 +115,7 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
     },
 
     async giveUp(tx, drain, error) {
-      if (isStaleSetting(error)) return true;
+      if (isStaleSetting(error) || lacksGrant(error)) return true;
       const status = await failDrain(tx, drain.id, error);
       if (status) metrics.drainsStopped(status);
       return false;

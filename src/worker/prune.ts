@@ -6,7 +6,7 @@ import { Engine } from "../drain/engine.ts";
 import { runPolicy } from "../retention/run.ts";
 import { sql } from "../store/drizzle.ts";
 import { pruneProgress } from "../store/progress.ts";
-import { closeLost } from "../store/records.ts";
+import { closeLost, STRANDED } from "../store/records.ts";
 import { drains, runs } from "../store/schema.ts";
 import { storeOn } from "../store/store.ts";
 import { pause } from "../timers.ts";
@@ -33,14 +33,14 @@ export function pruneExpiredArchives({ db, throttle }: Engine, signal: AbortSign
   });
 }
 
-/** Deletes finished records by retention policies of our own. A failed drain of the queue stays until it is retried or cancelled. */
+/** Deletes finished records by retention policies of our own. A failed or stranded drain of the queue stays until it is retried or cancelled. */
 export async function pruneRecords(pool: Pool, { keepRecords, throttle }: Config, signal?: AbortSignal): Promise<void> {
   const common = { column: "finished_at", olderThan: `${keepRecords} ms`, vacuum: false };
   const retention = {
     drains: {
       ...common,
       table: "pgdrain.drains",
-      where: `(status <> 'failed' OR foreground IS NOT NULL) AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id) AND ${hasNoArchive("drain")}`,
+      where: `(status <> 'failed' OR foreground IS NOT NULL) AND NOT ${STRANDED} AND announced AND NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE drain_id = drains.id) AND ${hasNoArchive("drain")}`,
     },
     // A policy's latest run and latest success feed its metrics.
     runs: {

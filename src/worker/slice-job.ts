@@ -157,7 +157,7 @@ export class SliceJob<Item extends WorkRecord> {
         (isFinal || held.failures >= (this.#work.mostFailures ?? MOST_FAILURES)) &&
         !(await this.#work.giveUp(tx, item, error));
       logger[isOver ? "error" : "warn"]({ code: error.code, failures: held.failures }, error.message);
-      return isOver ? undefined : { delaySeconds: afterFailures(held.failures) };
+      return isOver ? undefined : { delaySeconds: afterFailures(held.failures, this.#work.longestBackoff) };
     });
   }
 

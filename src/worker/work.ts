@@ -28,6 +28,8 @@ export interface Work<Item extends WorkRecord> {
   readonly source: WorkSource;
   /** How many slices in a row may fail before `giveUp`. Five unless given. */
   readonly mostFailures?: number;
+  /** In seconds, for work that goes on retrying until someone has mended its cause. */
+  readonly longestBackoff?: number;
   /** undefined if the row wants no slice now. */
   claim(id: bigint): Promise<Item | undefined>;
   logFields(item: Item): WorkOwner & Record<string, unknown>;

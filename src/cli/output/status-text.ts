@@ -1,4 +1,5 @@
 import type { Forecast } from "../../drain/forecast/rate.ts";
+import { describeTerms, EVERYTHING } from "../../store/pauses.ts";
 import type { StoredError, StoredWait } from "../../store/schema.ts";
 import type { Status } from "../../store/status.ts";
 import type { ForegroundProcess } from "../../store/types.ts";
@@ -33,11 +34,14 @@ function figures({ progress, waiting, error, foreground }: Work): (string | numb
   ];
 }
 
-function headline({ workers, paused, throttle, pendingHookCalls }: Status): string {
+function headline({ workers, pauses, throttle, pendingHookCalls }: Status): string {
   const facts = [
     workers > 0 ? `${counted(workers, "worker is", "workers are")} running.` : "No worker is running.",
-    paused.all && "Everything is paused.",
-    paused.policies.length > 0 && printable(`Paused policies: ${paused.policies.join(", ")}.`),
+    ...pauses.map((pause) =>
+      printable(
+        `${pause.scope === EVERYTHING ? "Everything" : `Policy ${pause.scope}`} is paused${describeTerms(pause)}.`,
+      ),
+    ),
     throttle.rowsPerSecond && `All work is held to ${number(throttle.rowsPerSecond)} rows a second.`,
     pendingHookCalls > 0 && `${counted(pendingHookCalls, "hook call is", "hook calls are")} owed.`,
   ];

@@ -38,7 +38,7 @@ for (const [verb, description] of [
   ["pause", "Stop a drain, a policy or everything; no later batch commits"],
   ["resume", "Lift a pause"],
 ] as const) {
-  program
+  const command = program
     .command(verb)
     .description(description)
     .argument("[id]", "one drain")
@@ -46,6 +46,10 @@ for (const [verb, description] of [
     .option("--policy <name>", "one retention policy")
     .addHelpText("after", examples(`${verb} 17`, `${verb} --policy succeeded`, `${verb} --all`))
     .action(handledBy(async () => (await import("./pause.ts"))[verb]));
+  if (verb === "pause")
+    command
+      .option("--reason <text>", "why, for whoever reads status")
+      .option("--for <duration>", "lift it after this long, such as '2 hours'");
 }
 
 program
@@ -68,7 +72,8 @@ program
 program
   .command("retry")
   .description("Let a failed, refused or cancelled drain go on")
-  .argument("[id]", "the drain")
+  .argument("[ids...]", "the drains")
   .option("--all-failed", "every failed drain")
-  .addHelpText("after", examples("retry 17", "retry --all-failed"))
+  .option("--all-refused", "every refused request whose row is still there")
+  .addHelpText("after", examples("retry 17 18", "retry --all-failed"))
   .action(handledBy(async () => (await import("./retry.ts")).retry));

@@ -1,0 +1,100 @@
+import { pino } from "pino";
+import { expect } from "vitest";
+import { parseConfig } from "../../src/config/schema.ts";
+import { cancelDrain, drain } from "../../src/index.ts";
+import { readBacklog } from "../../src/store/backlog.ts";
+import { EVERYTHING, pauseDrain, pauseScope, pausesInForce } from "../../src/store/pauses.ts";
+import { readStatus } from "../../src/store/status.ts";
+import { runOnce, startWorker } from "../../src/worker/index.ts";
+import { pruneRecords } from "../../src/worker/prune.ts";
+import { runCommand } from "../support/command.ts";
+import { afterTest, overlapping } from "../support/overlap.ts";
+import { createQueue, eventually, expectDrained, PROJECTS, type Queue, SETTINGS } from "./queue.ts";
+
+const logger = pino({ level: "silent" });
+const command = ({ db }: Queue, ...words: string[]) =>
+  runCommand([...words, "--json"], { url: db.url, config: SETTINGS });
+
+overlapping("a request that lacks a grant waits, says for what, and goes on after it", async () => {
+  const queue = await createQueue(`${PROJECTS}
+    CREATE TABLE pins (issue_id int REFERENCES issues ON DELETE CASCADE); CREATE INDEX ON pins (issue_id)`);
+  const { db, store, request, drainWhen, skipBackoff } = queue;
+  const { name, pool } = await db.createRole();
+  await db.query(`
+    GRANT USAGE ON SCHEMA pgdrain, pgdrain_boss TO ${name}; GRANT pg_read_all_stats TO ${name};
+    GRANT ALL ON ALL TABLES IN SCHEMA public, pgdrain, pgdrain_boss TO ${name};
+    GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgdrain TO ${name}; REVOKE ALL ON pins FROM ${name}`);
+  afterTest((await startWorker({ pool, config: SETTINGS, logger })).stop);
+  const id = await request(1);
+  await drainWhen(id, ({ waiting }) => waiting?.reason === "retry");
+  await db.query("UPDATE pgdrain.drains SET failures = 50");
+  await skipBackoff();
+  await eventually(() => db.count("pgdrain.drains", "failures > 50"));
+  const waiting = { reason: "retry", detail: expect.stringContaining("pins") };
+  expect((await readStatus(store)).drains).toMatchObject([{ status: "running", waiting }]);
+  expect(await db.count("pgdrain_boss.job", "start_after > now() + '1 minute'")).toBe(0);
+  await db.query(`GRANT ALL ON pins TO ${name}`);
+  await skipBackoff();
+  await expectDrained(queue, id);
+});
+
+overlapping("a refused request stays in status and on record until it is retried, cancelled or done anew", async () => {
+  const queue = await createQueue(
+    `${PROJECTS} INSERT INTO projects VALUES (4), (5), (6); UPDATE projects SET doomed = false`,
+  );
+  const { db, store, request, show } = queue;
+  const work = () => runOnce({ pool: db.pool, config: { parents: { projects: { where: "doomed" } } }, logger });
+  const stranded = async () => {
+    const { drains, drainCounts } = await readStatus(store);
+    const refused = drains.filter(({ status }) => status === "refused").map(({ key }) => Number(key));
+    expect([drainCounts.refused, (await readBacklog(store, [])).strandedDrains]).toEqual([
+      refused.length,
+      refused.length,
+    ]);
+    return refused;
+  };
+  for (const key of [1, 2, 3, 4, 5, 6, 99]) await request(key);
+  await work();
+  await db.query("UPDATE pgdrain.drains SET finished_at = '2020-01-01', announced = true");
+  await pruneRecords(db.pool, parseConfig({}));
+  expect([await stranded(), await db.count("pgdrain.drains")]).toEqual([[1, 2, 3, 4, 5, 6], 6]);
+
+  await cancelDrain(db.pool, 1);
+  await drain(db.pool, { table: "projects", key: 2 });
+  expect(await show(2n)).toMatchObject({ status: "cancelled", error: { code: "superseded" } });
+  expect(await command(queue, "retry", "3", "77", "4")).toMatchObject({
+    code: 3,
+    json: { drains: [{ id: "3", status: "queued" }, { id: "4" }], error: { code: "unknown_drain" } },
+  });
+  expect(await stranded()).toEqual([5, 6]);
+  expect((await command(queue, "retry", "--all-refused")).json).toEqual({ retried: 2, skipped: 0 });
+  await db.query("UPDATE projects SET doomed = true");
+  await work();
+  expect([await stranded(), await db.query("SELECT id FROM projects")]).toEqual([[], [{ id: 1 }]]);
+});
+
+overlapping("a pause says why, ends by itself, and is never cut short by another", async () => {
+  const queue = await createQueue();
+  const { db, store, request, show } = queue;
+  const [timed, held] = [await request(1), await request(2)];
+  await pauseDrain(store, timed, { reason: "legal is asking", forMs: 3_600_000 });
+  await pauseDrain(store, held);
+  for (const id of [timed, held]) await pauseDrain(store, id, { forMs: 1 });
+  expect((await show(timed)).waiting?.detail).toMatch(/^it is paused until 2\S+: legal is asking$/);
+
+  const { json } = await command(queue, "pause", "--all", "--reason", "failover", "--for", "30m");
+  expect(json).toMatchObject({ paused: { all: true }, pauses: [{ reason: "failover" }] });
+  await pauseScope(store, EVERYTHING, { forMs: 1 });
+  expect((await pausesInForce(store))[0]?.until?.toISOString()).toBe(json.pauses[0].until);
+  await expect(drain(db.pool, { table: "projects", key: 3 })).rejects.toMatchObject({ code: "paused" });
+
+  // No worker is needed for that.
+  await db.query("UPDATE pgdrain.pauses SET until = now()");
+  expect((await readStatus(store)).paused.all).toBe(false);
+  await drain(db.pool, { table: "projects", key: 3 });
+  await runOnce({ pool: db.pool, config: SETTINGS, logger });
+  expect((await show(timed)).status).toBe("paused");
+  await db.query(`UPDATE pgdrain.drains SET paused_until = now() WHERE id = ${timed}`);
+  await runOnce({ pool: db.pool, config: SETTINGS, logger });
+  expect([await show(timed), await show(held)]).toMatchObject([{ status: "completed" }, { status: "paused" }]);
+});
