@@ -42,12 +42,15 @@ export async function runPolicies(
 
   const takeTurn = async (policy: string, shareMs: number): Promise<void> => {
     const observer = observe(policy);
-    const timeIsUp = shareMs < LONGEST_TIMER_MS ? AbortSignal.timeout(Math.ceil(shareMs)) : undefined;
+    const timeIsUp = new AbortController();
+    const overBudget = new DrainError("failed", "over_budget", `Policy ${policy} ran out of time.`);
+    const timer = shareMs < LONGEST_TIMER_MS ? setTimeout(() => timeIsUp.abort(overBudget), shareMs) : undefined;
     const { result, error } = await labelled({ policy }, () =>
-      runInForeground(engine, policy, { signal, observer, timeIsUp }),
+      runInForeground(engine, policy, { signal: AbortSignal.any([signal, timeIsUp.signal]), observer }),
     )
       .catch((cause) => ({ result: undefined, error: toDrainError(cause) }))
       .finally(observer.end);
+    clearTimeout(timer);
     const sum = withEarlier(outcomes.get(policy)?.result, result);
     outcomes.set(policy, { policy, result: sum, error, isOverBudget: error?.code === "over_budget" });
   };

@@ -1,5 +1,4 @@
 import type { Engine } from "../drain/engine.ts";
-import type { SliceOptions } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
 import { findPolicy } from "../retention/policy.ts";
 import { type RunOptions, type RunOutcome, runPolicy } from "../retention/run.ts";
@@ -22,56 +21,42 @@ import { pause } from "../timers.ts";
 import { needsSchema, openForeground } from "./open.ts";
 import { commitsLost, ForegroundRecord, REQUESTED, underWay } from "./record.ts";
 
-export interface ForegroundRunOptions extends Omit<SliceOptions, "state"> {
-  /** Ends the run as `signal` does, but as no failure: its error has the code `over_budget`. */
-  readonly timeIsUp?: AbortSignal;
-}
-
 const LOOK_MS = 200;
 
 /** Runs a policy in this process. Where it has a record, no other run of that policy overlaps it. */
-export async function runInForeground(
-  engine: Engine,
-  policy: string,
-  { timeIsUp, ...options }: ForegroundRunOptions,
-): Promise<RunOutcome> {
+export async function runInForeground(engine: Engine, policy: string, options: RunOptions): Promise<RunOutcome> {
   const foreground = await openForeground(engine, policy);
   const { archive } = findPolicy(engine.config, policy);
-  const signal = AbortSignal.any([options.signal, timeIsUp].filter((each) => each !== undefined));
-  const run = async (more: RunOptions, record?: ForegroundRecord): Promise<RunOutcome> => {
-    const observer = foreground?.observing(more.observer, record?.owner) ?? more.observer;
-    const outcome = await runPolicy(engine, policy, {
-      ...more,
-      signal,
-      observer,
-      afterSlice: async () => foreground?.deliver(),
-    });
-    if (outcome.error?.code !== "interrupted" || !timeIsUp?.aborted || options.signal?.aborted) return outcome;
-    return { ...outcome, error: new DrainError("failed", "over_budget", `Policy ${policy} ran out of time.`) };
-  };
+  const afterSlice = async (): Promise<void> => foreground?.deliver();
   if (!foreground?.keepsRecords) {
     if (archive) throw needsSchema("An archive needs pg-drain's tables.");
     if (foreground) await refuseBesideAnother(foreground.store, policy);
-    return run(options);
+    const observer = foreground?.observing(options.observer) ?? options.observer;
+    return runPolicy(engine, policy, { ...options, observer, afterSlice });
   }
 
   const { store } = foreground;
-  const record = await openRecord(engine, store, policy, signal);
+  const record = await openRecord(engine, store, policy, options.signal);
   const { id } = record.claim;
   try {
     if (archive) await record.openArchive(archive);
-    const observer = record.observing(options.observer, (tx, batch) => record.write(tx, runBatch(batch)));
-    const inPhase: RunOptions["inPhase"] = (start, doTasks) => recordPhase(store, record, start, doTasks);
-    const { run: frozen, result, error } = await run({ observer, inPhase, archiveId: record.archiveId }, record);
-    const { overdueSeconds, findings } = result;
-    await record.end({ ...endedBy(runs, error), frozen, overdueSeconds, findings: [...findings] });
+    const counting = record.observing(options.observer, (tx, batch) => record.write(tx, runBatch(batch)));
+    const outcome = await runPolicy(engine, policy, {
+      signal: options.signal,
+      observer: foreground.observing(counting, record.owner),
+      archiveId: record.archiveId,
+      afterSlice,
+      inPhase: (start, doTasks) => recordPhase(store, record, start, doTasks),
+    });
+    const { overdueSeconds, findings } = outcome.result;
+    await record.end({ ...endedBy(runs, outcome.error), frozen: outcome.run, overdueSeconds, findings: [...findings] });
     await supersedeRuns(store, id).catch(() => {});
     // The record has counted just those batches that the server still has.
     const counted = await findRun(store, id).then(
       (stored) => tallyOf(historyOf(stored)),
       () => undefined,
     );
-    return { run: frozen, result: { ...result, ...counted, id: String(id) }, error };
+    return { ...outcome, result: { ...outcome.result, ...counted, id: String(id) } };
   } catch (cause) {
     await record.forget();
     throw cause;
@@ -103,13 +88,13 @@ async function openRecord(
   engine: Engine,
   store: Store,
   policy: string,
-  signal: AbortSignal,
+  signal?: AbortSignal,
 ): Promise<ForegroundRecord> {
   const values = { ...underWay(engine), ...REQUESTED, ...(await policyVersion(store, engine.config, policy)) };
   for (let seen: RunRecord | undefined; ; await pause(LOOK_MS, signal)) {
     await closeLost(store, runs, eq(runs.policy, policy));
     const other = await unfinishedRun(store, policy);
-    if (other && (!other.aliveUntil || Number(other.aliveUntil) > Number(seen?.aliveUntil) || signal.aborted))
+    if (other && (!other.aliveUntil || Number(other.aliveUntil) > Number(seen?.aliveUntil) || signal?.aborted))
       throw alreadyRunning(other);
     seen = other;
     const { id, attempt, batches } = runs;
@@ -128,12 +113,8 @@ async function refuseBesideAnother(store: Store, name: string): Promise<void> {
   if (other) throw alreadyRunning(other);
 }
 
-function alreadyRunning({
-  id,
-  policy,
-  status,
-  foreground,
-}: Pick<RunRecord, "id" | "policy" | "status"> & Partial<RunRecord>): DrainError {
+function alreadyRunning(other: Partial<RunRecord>): DrainError {
+  const { id, policy, status, foreground } = other;
   const place = foreground ? `, in process ${foreground.pid} on ${foreground.host}` : "";
   const remedy = `Let ${foreground ? "it finish" : "a worker finish it"}, or end it with: pg-drain cancel --policy ${policy}`;
   return new DrainError("refused", "already_running", `Run ${id} of policy ${policy} is ${status}${place}. ${remedy}`);

@@ -1,5 +1,5 @@
 // The only module that knows prom-client.
-import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { Counter, type CounterConfiguration, Gauge, Histogram, type Metric, Registry } from "prom-client";
 import type { BatchReport } from "../drain/types.ts";
 import { VERSION } from "../version.ts";
 import { GAUGES } from "./gauges.ts";
@@ -18,56 +18,27 @@ const OTHER_TABLES = "other";
 export class Metrics {
   readonly registry: Registry;
   readonly #tables = new Set<string>();
-  readonly #rowsDeleted: Counter<"table">;
-  readonly #rowsUpdated: Counter<"table">;
-  readonly #batchSeconds: Histogram<"kind">;
-  readonly #drainSeconds: Histogram;
-  readonly #drainsEnded: Counter<"status">;
-  readonly #slices: Counter<"kind" | "outcome">;
-  readonly #activeSlices: Gauge<"kind">;
-  readonly #names: string[];
+  /** Ours alone, so that they can be taken out of an application's registry again. */
+  readonly #own = new Registry();
+  readonly #rowsDeleted = new Counter(this.#named("rows_deleted_total", "Rows deleted, cascades included.", "table"));
+  readonly #rowsUpdated = new Counter(
+    this.#named("rows_updated_total", "Rows updated by SET NULL, SET DEFAULT or triggers.", "table"),
+  );
+  readonly #batchSeconds = new Histogram({
+    ...this.#named("batch_duration_seconds", "Length of each committed transaction.", "kind"),
+    buckets: [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30],
+  });
+  readonly #drainSeconds = new Histogram({
+    ...this.#named("drain_duration_seconds", "Time from the first slice of a drain to its completion."),
+    buckets: [0.1, 1, 10, 60, 300, 1_800, 7_200, 43_200],
+  });
+  readonly #drainsEnded = new Counter(this.#named("drains_finished_total", "Drains that this worker ended.", "status"));
+  readonly #slices = new Counter(this.#named("slices_total", "Jobs that this worker ran.", "kind", "outcome"));
+  readonly #activeSlices = new Gauge(this.#named("active_slices", "Jobs that this worker is running.", "kind"));
 
   constructor(registry: Registry, readGauges: () => Promise<GaugeReading>) {
     this.registry = registry;
-    const before = new Set(registry.getMetricsAsArray());
-    const named = (name: string, help: string): { name: string; help: string; registers: Registry[] } => ({
-      name: `pgdrain_${name}`,
-      help,
-      registers: [registry],
-    });
-    this.#rowsDeleted = new Counter({
-      ...named("rows_deleted_total", "Rows deleted, cascades included."),
-      labelNames: ["table"],
-    });
-    this.#rowsUpdated = new Counter({
-      ...named("rows_updated_total", "Rows updated by SET NULL, SET DEFAULT or triggers."),
-      labelNames: ["table"],
-    });
-    this.#batchSeconds = new Histogram({
-      ...named("batch_duration_seconds", "Length of each committed transaction."),
-      labelNames: ["kind"],
-      buckets: [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30],
-    });
-    this.#drainSeconds = new Histogram({
-      ...named("drain_duration_seconds", "Time from the first slice of a drain to its completion."),
-      buckets: [0.1, 1, 10, 60, 300, 1_800, 7_200, 43_200],
-    });
-    this.#drainsEnded = new Counter({
-      ...named("drains_finished_total", "Drains that this worker ended."),
-      labelNames: ["status"],
-    });
-    this.#slices = new Counter({
-      ...named("slices_total", "Jobs that this worker ran."),
-      labelNames: ["kind", "outcome"],
-    });
-    this.#activeSlices = new Gauge({
-      ...named("active_slices", "Jobs that this worker is running."),
-      labelNames: ["kind"],
-    });
-    new Gauge({ ...named("build_info", "The version of pg-drain."), labelNames: ["version"] }).set(
-      { version: VERSION },
-      1,
-    );
+    new Gauge(this.#named("build_info", "The version of pg-drain.", "version")).set({ version: VERSION }, 1);
 
     // The gauges of one scrape share one reading.
     let reading: Promise<GaugeReading> | undefined;
@@ -79,8 +50,7 @@ export class Metrics {
     };
     for (const { name, help, labels, samples } of GAUGES) {
       new Gauge({
-        ...named(name, help),
-        labelNames: labels,
+        ...this.#named(name, help, ...labels),
         async collect(this: Gauge): Promise<void> {
           const current = samples(await read());
           this.reset();
@@ -90,10 +60,8 @@ export class Metrics {
         },
       });
     }
-    this.#names = registry
-      .getMetricsAsArray()
-      .filter((metric) => !before.has(metric))
-      .map(({ name }) => name);
+    for (const { name } of this.#own.getMetricsAsArray())
+      registry.registerMetric(this.#own.getSingleMetric(name) as Metric);
     this.#startAtZero();
   }
 
@@ -130,7 +98,15 @@ export class Metrics {
 
   /** Leaves an application's registry as it was, so that another worker can start on it. */
   unregister(): void {
-    for (const name of this.#names) this.registry.removeSingleMetric(name);
+    for (const { name } of this.#own.getMetricsAsArray()) this.registry.removeSingleMetric(name);
+  }
+
+  #named(
+    name: string,
+    help: string,
+    ...labelNames: string[]
+  ): Pick<CounterConfiguration<string>, "name" | "help" | "labelNames" | "registers"> {
+    return { name: `pgdrain_${name}`, help, labelNames, registers: [this.#own] };
   }
 
   #label(table: string): string {

@@ -110,6 +110,7 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
     history.push({ ...addUp(), phase });
     await limit.map(tasks, (task) => finish(task).catch((error) => stop.abort(error)));
     stop.signal.throwIfAborted();
+    if (signal.reason instanceof DrainError) throw signal.reason;
     if (signal.aborted)
       throw new DrainError("failed", "interrupted", `Policy ${policy} stopped after a batch. Run it again to go on.`);
   };

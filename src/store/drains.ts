@@ -2,7 +2,7 @@ import type { Column } from "../catalog/types.ts";
 import { halfEmptiedInBulk, unmatchedInBulk } from "../drain/bulk/state.ts";
 import type { BatchReport } from "../drain/types.ts";
 import { DrainError, usageError } from "../errors.ts";
-import { and, eq, isNull, type SQL, sql } from "./drizzle.ts";
+import { and, eq, getTableColumns, isNull, type SQL, sql } from "./drizzle.ts";
 import { addToOutbox, owesNothing } from "./outbox.ts";
 import {
   countedBatch,
@@ -13,10 +13,11 @@ import {
   HAS_CHANGED_ROWS,
   IS_STRANDED,
   type RecordValues,
+  STARTED,
 } from "./records.ts";
 import { type DrainRecord, drains } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { afterBatch, type Claim, hasIdAmong, isHeld, WORK } from "./work.ts";
+import { afterBatch, type Claim, claim, hasIdAmong, isHeld, WORK } from "./work.ts";
 
 const LARGEST_ID = 2n ** 63n - 1n;
 
@@ -71,21 +72,10 @@ export async function refuseNewDrains(store: Store, table: string, error: DrainE
   return (await store.update(drains).set(endedBy(drains, error)).where(isMeant)).rowCount ?? 0;
 }
 
-export async function claimDrain(store: Store, id: bigint): Promise<DrainRecord | undefined> {
-  const claimed = {
-    status: "running",
-    attempt: sql`attempt + 1`,
-    // Looking whether the hooks have returned is no slice of the drain.
-    slices: sql`slices + (waiting ->> 'reason' IS DISTINCT FROM 'hook')::int`,
-    startedAt: sql`coalesce(started_at, now())`,
-  } as const;
-  return (
-    await store
-      .update(drains)
-      .set(claimed)
-      .where(and(eq(drains.id, id), WORK.drains.isRunnable))
-      .returning()
-  )[0];
+export function claimDrain(store: Store, id: bigint): Promise<DrainRecord | undefined> {
+  // Looking whether the hooks have returned is no slice of the drain.
+  const slices = sql`slices + (waiting ->> 'reason' IS DISTINCT FROM 'hook')::int`;
+  return claim(store, WORK.drains, id, getTableColumns(drains), { ...STARTED, slices });
 }
 
 /** The columns in which a drain or a bulk job counts a batch. */
@@ -112,8 +102,8 @@ export async function recordDrainBatch(
 }
 
 /** Says whether it did: a drain that still owes a hook some rows is not complete. */
-export async function completeDrain(tx: Store, claim: Claim): Promise<boolean> {
-  const isDone = and(isHeld(drains, claim), owesNothing("drain", claim.id));
+export async function completeDrain(tx: Store, held: Claim): Promise<boolean> {
+  const isDone = and(isHeld(drains, held), owesNothing("drain", held.id));
   return (await endRecords(tx, drains, isDone, endedBy(drains))).length > 0;
 }
 

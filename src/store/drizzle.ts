@@ -29,4 +29,4 @@ export const { readMigrationFiles }: typeof import("drizzle-orm/migrator") = loa
 
 export type { SQL } from "drizzle-orm";
 export type { NodePgDatabase } from "drizzle-orm/node-postgres";
-export type { PgUpdateSetSource } from "drizzle-orm/pg-core";
+export type { PgUpdateSetSource, SelectedFieldsFlat } from "drizzle-orm/pg-core";

@@ -1,10 +1,10 @@
 import type { Owner } from "../archive/archives.ts";
 import type { HookCall } from "../drain/types.ts";
-import { and, eq, inArray, isNull, lte, or, type SQL, sql } from "./drizzle.ts";
+import { and, getTableColumns, inArray, isNull, lte, or, type SQL, sql } from "./drizzle.ts";
 import { addedTally } from "./records.ts";
 import { deliveries, drains, type OutboxRecord, runs } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { WORK } from "./work.ts";
+import { claim, WORK } from "./work.ts";
 
 /** How long workers leave a foreground run's deliveries to that run. */
 const FOREGROUND_LEASE = sql`now() + interval '2 minutes'`;
@@ -29,9 +29,8 @@ export function owesNothing(kind: Owner["kind"], id: bigint): SQL {
   return sql`NOT EXISTS (SELECT FROM pgdrain.deliveries WHERE hook IS NOT NULL AND ${sql.raw(kind)}_id = ${id})`;
 }
 
-export async function claimHookCall(store: Store, id: bigint): Promise<OutboxRecord | undefined> {
-  const isWanted = and(eq(deliveries.id, id), WORK.deliveries.isRunnable);
-  return (await store.update(deliveries).set({ attempt: sql`attempt + 1` }).where(isWanted).returning())[0];
+export function claimHookCall(store: Store, id: bigint): Promise<OutboxRecord | undefined> {
+  return claim(store, WORK.deliveries, id, getTableColumns(deliveries));
 }
 
 /** One of `own`, or else one that an earlier foreground run left behind for one of `hooks`. */

@@ -5,7 +5,7 @@ import { forgetEmptyArchive } from "./archives.ts";
 import { and, getTableColumns, type PgUpdateSetSource, type SQL, sql } from "./drizzle.ts";
 import { drains, runs } from "./schema.ts";
 import type { Store } from "./store.ts";
-import type { DrainStatus, RunStatus, StoredError } from "./types.ts";
+import type { DrainStatus, StoredError } from "./types.ts";
 
 // The life of a record, for drains and runs, in the queue and in the foreground: how it stands, counts a batch, and ends.
 
@@ -18,6 +18,7 @@ const IS_LOST = sql`(${STATUS} <> status)`;
 export const IS_UNFINISHED = sql`(finished_at IS NULL AND NOT ${IS_LOST})`;
 
 const LOST_AT = sql`coalesce(progress_at, started_at)`;
+const FINISHED_AT = sql`CASE WHEN ${IS_LOST} THEN ${LOST_AT} ELSE finished_at END`;
 export const ERROR = sql`CASE WHEN ${IS_LOST} THEN ${JSON.stringify(PROCESS_LOST)}::jsonb ELSE error END`;
 export const HAS_CHANGED_ROWS = sql`(deleted_by_table <> '{}' OR updated_by_table <> '{}')`;
 export const IS_HALF_DONE = sql`${HAS_CHANGED_ROWS} AND NOT is_parent_gone AND (bulk IS NULL OR half_emptied IS NOT NULL)`;
@@ -32,27 +33,20 @@ export function hasStatus(status: DrainStatus | SQL): SQL {
   return sql`status IN (${status}, 'running') AND ${STATUS} = ${status}`;
 }
 
-// Its type is drizzle's to infer.
-const standing = <Status>() => ({
-  status: sql<Status>`${STATUS}`.as("standing_status"),
+const STANDING = {
+  status: sql<DrainStatus>`${STATUS}`.as("standing_status"),
   error: sql<StoredError | null>`${ERROR}`.as("standing_error"),
-  finishedAt: (
-    sql`CASE WHEN ${IS_LOST} THEN ${LOST_AT} ELSE finished_at END`.mapWith(drains.finishedAt) as SQL<Date | null>
-  ).as("standing_finished_at"),
-});
+  finishedAt: (FINISHED_AT.mapWith(drains.finishedAt) as SQL<Date | null>).as("standing_finished_at"),
+};
 
 export const DRAIN_COLUMNS = {
   ...getTableColumns(drains),
-  ...standing<DrainStatus>(),
+  ...STANDING,
   isHalfDone: sql<boolean>`is_half_done OR ${IS_LOST} AND ${IS_HALF_DONE}`.as("standing_is_half_done"),
 };
 
 /** Without the run's lists of keys, which can be large. */
-export const RUN_COLUMNS = {
-  ...getTableColumns(runs),
-  ...standing<RunStatus>(),
-  state: sql<null>`NULL`.as("no_state"),
-};
+export const RUN_COLUMNS = { ...getTableColumns(runs), ...STANDING, state: sql<null>`NULL`.as("no_state") };
 
 export function addedTally(column: string, tally: Record<string, number>): SQL {
   return sql`pgdrain.add_tallies(${sql.identifier(column)}, ${JSON.stringify(tally)})`;
@@ -74,6 +68,8 @@ export function storedError({ code, message }: DrainError): StoredError {
   return { code, message };
 }
 
+export const STARTED = { status: "running", startedAt: sql`coalesce(started_at, now())` } as const;
+
 /** The new attempt number fences a slice that is still going. */
 export const ENDED = { finishedAt: sql`clock_timestamp()`, waiting: null, attempt: sql`attempt + 1` } as const;
 
@@ -81,7 +77,7 @@ export const ENDED = { finishedAt: sql`clock_timestamp()`, waiting: null, attemp
 const CANCELLING = ["interrupted", "over_budget", "policy_changed"];
 
 /** Only a drain that has changed nothing is `refused`. */
-function statusAfter(table: RecordTable, error: DrainError | undefined): RunStatus | SQL {
+function statusAfter(table: RecordTable, error: DrainError | undefined): DrainStatus | SQL {
   if (!error) return "completed";
   if (CANCELLING.includes(error.code)) return "cancelled";
   if (error.kind === "failed" || table === runs) return "failed";

@@ -4,7 +4,7 @@ import { DrainError, type Finding } from "../errors.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
 import { addUp } from "../retention/tally.ts";
 import type { Lists, Phase, PhaseResult, Run, Task, TaskReport } from "../retention/types.ts";
-import { and, eq, type PgUpdateSetSource, sql } from "./drizzle.ts";
+import { and, eq, sql } from "./drizzle.ts";
 import { owesNothing } from "./outbox.ts";
 import {
   addedTally,
@@ -14,11 +14,12 @@ import {
   IS_UNFINISHED,
   type RecordValues,
   RUN_COLUMNS,
+  STARTED,
 } from "./records.ts";
 import { insertTasks, saveLists } from "./run-lists.ts";
 import { type RunRecord, runs, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { type Claim, WORK } from "./work.ts";
+import { type Claim, claim, WORK } from "./work.ts";
 
 export { storedError } from "./records.ts";
 
@@ -89,12 +90,7 @@ export const OWN_DEFINITION = sql<string>`CASE WHEN ${IS_OUR_SCHEMAS} THEN runs.
 /** An index allows a policy one running run, so a foreground run that was lost is closed first. */
 export async function claimRun(store: Store, id: bigint): Promise<RunRecord | undefined> {
   await closeLost(store, runs, sql`policy = (SELECT policy FROM pgdrain.runs WHERE id = ${id})`);
-  const [claimed] = await store
-    .update(runs)
-    .set({ status: "running", attempt: sql`attempt + 1`, startedAt: sql`coalesce(started_at, now())` })
-    .where(and(eq(runs.id, id), WORK.runs.isRunnable))
-    .returning({ ...RUN_COLUMNS, definition: OWN_DEFINITION });
-  return claimed;
+  return claim(store, WORK.runs, id, { ...RUN_COLUMNS, definition: OWN_DEFINITION }, STARTED);
 }
 
 export interface PhaseStart {
@@ -104,7 +100,7 @@ export interface PhaseStart {
 }
 
 /** The columns that move a run's counts into its history, and begin another phase. */
-export function nextPhaseValues({ frozen, findings, phase }: PhaseStart): PgUpdateSetSource<typeof runs> {
+export function nextPhaseValues({ frozen, findings, phase }: PhaseStart): RecordValues {
   const result = sql`jsonb_build_object('phase', phase, 'deletedByTable', deleted_by_table, 'updatedByTable', updated_by_table,
     'skippedByKey', skipped_by_key, 'partialRows', partial_rows)`;
   const history = sql`CASE WHEN phase IS NULL THEN history ELSE history || ${result} END`;
@@ -135,7 +131,7 @@ export async function startPhase(
 }
 
 /** The columns in which a run counts a batch. */
-export function runBatch(batch: TaskReport): PgUpdateSetSource<typeof runs> {
+export function runBatch(batch: TaskReport): RecordValues {
   const partitions = sql`
     SELECT jsonb_agg(DISTINCT oid)
     FROM jsonb_array_elements(coalesce(phase -> 'partitions', '[]') || ${JSON.stringify(batch.partitions)}::jsonb) oid`;

@@ -22,12 +22,11 @@ import {
   DRAIN_STATUSES,
   type DrainStatus,
   type ForegroundProcess,
-  type RunStatus,
   type StoredError,
   type StoredWait,
 } from "./types.ts";
 
-export { DRAIN_STATUSES, type DrainStatus, type RunStatus, type StoredError, type StoredWait };
+export { DRAIN_STATUSES, type DrainStatus, type StoredError, type StoredWait };
 
 export const pgdrain = pgSchema("pgdrain");
 
@@ -63,6 +62,9 @@ const work = () => ({
 
 /** What a drain or a run has come to. */
 const outcome = () => ({
+  status: text("status").$type<DrainStatus>().notNull().default("queued"),
+  /** The rows that a bulk job or a run has had to leave, by cause. */
+  skippedByKey: tally("skipped_by_key"),
   deletedByTable: tally("deleted_by_table"),
   updatedByTable: tally("updated_by_table"),
   partialRows: jsonb("partial_rows").$type<string[]>().notNull().default([]),
@@ -93,11 +95,8 @@ export const drains = pgdrain.table(
     bulk: jsonb("bulk").$type<BulkRequest>(),
     /** In the foreground: what else than its table and key a repeat of it has in common with it. */
     request: jsonb("request").$type<{ keepParent?: boolean; choice?: string }>(),
-    /** The rows that a bulk job has had to leave in the end, by cause. */
-    skippedByKey: tally("skipped_by_key"),
     /** The heavy row that a bulk job has in hand, once that has lost rows. */
     halfEmptied: text("half_emptied"),
-    status: text("status").$type<DrainStatus>().notNull().default("queued"),
     slices: integer("slices").notNull().default(0),
     /** The request's own grace period. The configured one applies if it is longer. */
     delay: interval("delay"),
@@ -170,11 +169,9 @@ export const runs = pgdrain.table(
     /** If the policy names its table without a schema: that name, and where it was found. Each schema has its own runs. */
     bareTable: text("bare_table"),
     tableSchema: text("table_schema").notNull().default(""),
-    status: text("status").$type<RunStatus>().notNull().default("queued"),
     frozen: jsonb("frozen").$type<Run>(),
     phase: jsonb("phase").$type<Phase>(),
     history: jsonb("history").$type<PhaseResult[]>().notNull().default([]),
-    skippedByKey: tally("skipped_by_key"),
     findings: jsonb("findings").$type<Finding[]>().notNull().default([]),
     overdueSeconds: doublePrecision("overdue_seconds"),
     ...outcome(),

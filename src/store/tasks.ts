@@ -5,21 +5,14 @@ import { RUN_COLUMNS } from "./records.ts";
 import { OWN_DEFINITION, runBatch } from "./runs.ts";
 import { type RunRecord, runs, type TaskRecord, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { afterBatch, type Claim, isHeld, type WorkSource } from "./work.ts";
+import { afterBatch, type Claim, claim, isHeld, type WorkSource } from "./work.ts";
 
 export type ClaimedTask = TaskRecord & { readonly run: Run; readonly definition: string };
 
-export async function claimTask(store: Store, source: WorkSource, id: bigint): Promise<ClaimedTask | undefined> {
+export function claimTask(store: Store, source: WorkSource, id: bigint): Promise<ClaimedTask | undefined> {
   const run: SQL<Run> = sql`(SELECT frozen FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
   const definition: SQL<string> = sql`(SELECT ${OWN_DEFINITION} FROM pgdrain.runs WHERE runs.id = tasks.run_id)`;
-  const isWanted = and(eq(tasks.id, id), source.isRunnable);
-  return (
-    await store
-      .update(tasks)
-      .set({ attempt: sql`attempt + 1` })
-      .where(isWanted)
-      .returning({ ...getTableColumns(tasks), run, definition })
-  )[0];
+  return claim(store, source, id, { ...getTableColumns(tasks), run, definition });
 }
 
 /** Runs inside the batch. Gives the run with this batch counted, or undefined if the batch may not commit. */

@@ -6,7 +6,6 @@ import type { Wait } from "../throttle/wait.ts";
 
 export const DRAIN_STATUSES = ["queued", "running", "paused", "completed", "refused", "failed", "cancelled"] as const;
 export type DrainStatus = (typeof DRAIN_STATUSES)[number];
-export type RunStatus = Exclude<DrainStatus, "paused">;
 
 export interface StoredError {
   readonly code: string;

@@ -1,5 +1,5 @@
 import type { BatchReport, SavedState } from "../drain/types.ts";
-import { eq, type SQL, sql } from "./drizzle.ts";
+import { eq, type SelectedFieldsFlat, type SQL, sql } from "./drizzle.ts";
 import { IS_UNFINISHED } from "./records.ts";
 import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
 import { type Store, takeLock } from "./store.ts";
@@ -50,6 +50,19 @@ export const WORK = {
   vacuums: { queue: "vacuums", table: tasks, isRunnable: sql`task ? 'vacuum' AND ${taskIsUnpaused}` },
   deliveries: { queue: "hook-calls", table: deliveries, isRunnable: sql`due_at <= now() AND ${isUnpaused()}` },
 } as const satisfies Record<string, WorkSource>;
+
+/** Begins a slice, if the row wants one now. The new attempt number fences every earlier slice. */
+export async function claim<Item>(
+  store: Store,
+  source: WorkSource,
+  id: bigint,
+  columns: SelectedFieldsFlat,
+  values = {},
+): Promise<Item | undefined> {
+  const { table, isRunnable } = source;
+  const update = store.update(table).set({ attempt: sql`attempt + 1`, ...values });
+  return (await update.where(sql`id = ${id} AND ${isRunnable}`).returning(columns))[0] as Item | undefined;
+}
 
 export function isHeld(table: WorkTable, { id, attempt, batches }: Claim): SQL {
   return sql`${eq(table.id, id)} AND ${eq(table.attempt, attempt)} AND ${table.batches} >= ${batches}`;
