@@ -25,7 +25,7 @@ export const IS_HALF_DONE = sql`${HAS_CHANGED_ROWS} AND NOT is_parent_gone AND (
 
 /** A request that was refused although it had a row. It needs someone to retry or cancel it, or to drain that row anew. */
 export const STRANDED =
-  "(status = 'refused' AND foreground IS NULL AND NOT is_parent_gone AND error ->> 'code' <> 'not_found')";
+  "(status = 'refused' AND foreground IS NULL AND NOT is_parent_gone AND error ->> 'code' IS DISTINCT FROM 'not_found')";
 export const IS_STRANDED = sql.raw(STRANDED);
 
 /** The first half is for the index. */

@@ -85,7 +85,7 @@ overlapping("what a run listed at its start binds the worker that takes over, in
 overlapping("maxRows stops a run that a cascade takes past it", async () => {
   const queue = await createQueue(`${EVENTS}
     ALTER TABLE events ADD part_of int REFERENCES events ON DELETE CASCADE; UPDATE events SET part_of = id - 400 WHERE id > 400`);
-  const policy = { ...POLICY, maxRows: 450 };
+  const policy = { ...POLICY, maxRows: 450, takeUnexpired: true };
   await queue.worker({ parents: {}, retention: { events: policy } });
   const run = await queue.runFinished(await queue.requestRun("events", policy));
   expect(run).toMatchObject({ status: "failed", error: { code: "too_many_rows" } });
@@ -150,9 +150,11 @@ overlapping("pruning removes old records, but not failures, owed calls or what t
   await db.query(`
     INSERT INTO pgdrain.drains (parent_table, parent_key, requested_by, status, announced, finished_at)
     SELECT 't', to_jsonb(note), note, status, announced, now() - age::interval FROM (VALUES
-      ('old', 'completed', true, '31 days'), ('old refusal', 'refused', true, '31 days'), ('recent', 'completed', true, '29 days'),
+      ('old', 'completed', true, '31 days'), ('no row', 'refused', true, '31 days'), ('stranded', 'refused', true, '31 days'),
+      ('recent', 'completed', true, '29 days'),
       ('failed', 'failed', true, '31 days'), ('unannounced', 'completed', false, '31 days'),
       ('owing', 'cancelled', true, '31 days'), ('unfinished', 'paused', false, NULL)) v (note, status, announced, age);
+    UPDATE pgdrain.drains SET is_parent_gone = true WHERE requested_by = 'no row';
     INSERT INTO pgdrain.deliveries (drain_id) SELECT id FROM pgdrain.drains WHERE requested_by = 'owing';
     INSERT INTO pgdrain.runs (policy, definition, requested_by, status, finished_at)
     SELECT 'p', '', note, status, now() - interval '31 days' FROM (VALUES
@@ -161,6 +163,6 @@ overlapping("pruning removes old records, but not failures, owed calls or what t
   await pruneRecords(db.pool, parseConfig({ keepRecords: "30 days" }));
   const kept = async (table: string) =>
     (await db.query(`SELECT requested_by FROM pgdrain.${table} ORDER BY id`)).map((row) => row.requested_by);
-  expect(await kept("drains")).toEqual(["recent", "failed", "unannounced", "owing", "unfinished"]);
+  expect(await kept("drains")).toEqual(["stranded", "recent", "failed", "unannounced", "owing", "unfinished"]);
   expect(await kept("runs")).toEqual(["last success", "latest"]);
 });
