@@ -4,6 +4,9 @@ import { type Measurement, measure, type Profiler } from "./measure.ts";
 import { METHODS, type MethodName } from "./methods.ts";
 import type { Scenario } from "./scenarios.ts";
 
+/** A method is not run again once its runs have taken this long together, since a long run strays less. */
+const ENOUGH_SECONDS = 5;
+
 export interface Result {
   readonly method: MethodName;
   readonly runs: Measurement[];
@@ -43,9 +46,9 @@ export async function compare(databases: Databases, scenario: Scenario, options:
   }
 
   for (let round = 0; round < options.runs; round++) {
-    // Turn about, so that a slow spell of the machine hits every method. One that was cut off would be again.
+    // Turn about, so that a slow spell of the machine hits every method.
     for (const { method, runs } of round % 2 === 0 ? results : results.toReversed()) {
-      if (runs.some((run) => !run.isFinished)) continue;
+      if (runs.reduce((sum, { seconds }) => sum + seconds, 0) >= ENOUGH_SECONDS) continue;
       const profiler = options.profilerFor?.(method);
       runs.push(await checked(method, await measure(databases, scenario, method, { profiler })));
     }

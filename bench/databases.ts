@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import pg from "pg";
 import type { Dataset } from "./datasets.ts";
+import type { SlowDisk } from "./slow-disk.ts";
 
 /** By table: how many rows it has, and a checksum of them that does not depend on their order. */
 export type Contents = Record<string, { readonly rows: number; readonly checksum: string }>;
@@ -23,11 +24,14 @@ export async function contentsOf(client: pg.Client): Promise<Contents> {
 
 /** The templates on one server, from which every run gets a fresh copy of its data. */
 export class Databases {
+  /** The server's, if it has been started on one. */
+  readonly disk: SlowDisk | undefined;
   readonly #url: string;
   /** By the dataset's SQL. */
   readonly #templates = new Map<string, Promise<string>>();
 
-  constructor(url: string) {
+  constructor(url: string, disk?: SlowDisk) {
+    this.disk = disk;
     this.#url = url;
   }
 

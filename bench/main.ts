@@ -7,8 +7,9 @@ import { type Comparison, compare } from "./compare.ts";
 import { Databases } from "./databases.ts";
 import { METHODS, type MethodName } from "./methods.ts";
 import { PROFILE_SETTINGS, profiler } from "./profile.ts";
-import { headlines, TABLE_HEAD, tableRows } from "./report.ts";
+import { headlines, table, tables } from "./report.ts";
 import { type Scenario, scenarios } from "./scenarios.ts";
+import { SlowDisk } from "./slow-disk.ts";
 
 // No checkpoint or autovacuum falls into one method's run and misses another's. Commits are flushed as usual.
 const WARM = { max_wal_size: "32GB", checkpoint_timeout: "1h", autovacuum: "off", shared_buffers: "2GB" };
@@ -35,7 +36,12 @@ const command = program
       Object.keys(METHODS) as MethodName[],
     ),
   )
-  .option("--runs <count>", "runs of each method, of which the median counts", number(/^[1-9]\d*$/, "1 or more"), 3)
+  .option(
+    "--runs <count>",
+    "the most runs of each method, of which the median counts",
+    number(/^[1-9]\d*$/, "1 or more"),
+    3,
+  )
   .option("--scale <factor>", "multiply the rows by this", number(/^(?=.*[1-9])\d*\.?\d+$/, "a number above 0"), 1)
   .option("--delay <ms>", "add this to each round trip, and count them", number(/^\d+$/, "whole milliseconds"))
   .option("--no-writer", "leave out the runs beside a concurrent writer")
@@ -49,7 +55,14 @@ function choose(): Scenario[] {
   const { usual, extra } = scenarios(options.scale);
   const named = [...usual, ...extra].filter(({ name }) => command.args.includes(name));
   const candidates = named.length > 0 ? named : [...usual, ...(options.all ? extra : [])];
-  const isWanted = (method: MethodName): boolean => options.method?.includes(method) ?? true;
+  const asked = new Set(
+    candidates.flatMap(({ methods }) => methods).filter((each) => options.method?.includes(each) ?? true),
+  );
+  for (const method of asked) {
+    const lacking = METHODS[method].lacks?.();
+    if (lacking && asked.delete(method)) console.error(`Leaving out method ${method}, which needs ${lacking}.`);
+  }
+  const isWanted = (method: MethodName): boolean => asked.has(method);
   return candidates
     .filter(({ methods }) => methods.some(isWanted))
     .map(({ title, methods: [plain, ...others], delayMs, ...scenario }) => ({
@@ -66,23 +79,32 @@ const { profile } = options;
 if (profile) await mkdir(profile, { recursive: true });
 execFileSync("npx", ["--no", "--", "tsc", "--noCheck"], { stdio: "inherit" });
 
-console.log(TABLE_HEAD);
 const comparisons: Comparison[] = [];
-for (const [isColdCache, group] of Map.groupBy(chosen, (scenario) => scenario.isColdCache)) {
-  const settings = { ...(isColdCache ? COLD : WARM), ...(profile && PROFILE_SETTINGS) };
-  const server = await startLocalServer({ major: 18, settings });
-  const databases = new Databases(server.url);
+const serverFor = ({ slowDisk, isColdCache }: Scenario): string =>
+  slowDisk ? "slow" : isColdCache ? "direct" : "warm";
+for (const [kind, group] of Map.groupBy(chosen, serverFor)) {
+  const disk = kind === "slow" ? SlowDisk.build() : undefined;
+  if (kind === "slow" && !disk) {
+    console.error(`Leaving out ${group.map(({ name }) => name).join(", ")}: the slow disk needs Linux and cc.`);
+    continue;
+  }
+  const settings = { ...(kind === "direct" ? COLD : WARM), ...(profile && PROFILE_SETTINGS) };
+  const server = await startLocalServer({ major: 18, settings, env: disk?.env });
+  const databases = new Databases(server.url, disk);
   for (const scenario of group) {
     await databases.keepOnly(scenario.dataset);
     const profilerFor = profile
       ? (method: MethodName) => profiler(server.url, profile, `${scenario.name}.${method}`)
       : undefined;
     const comparison = await compare(databases, scenario, { ...options, profilerFor });
-    console.log(tableRows(comparison));
+    // The tables come at the end, and a failure must not lose what has been measured.
+    if (chosen.length > 1)
+      console.error(`${scenario.name}, after ${Math.round(process.uptime())} s:\n${table([comparison])}\n`);
     comparisons.push(comparison);
   }
   await server.stop();
 }
+console.log(tables(comparisons));
 if (command.args.length === 0 && !options.method) console.log(`\n${headlines(comparisons)}`);
 if (options.chart) await writeFile(options.chart, chart(comparisons));
 console.error(`\nDone in ${(process.uptime() / 60).toFixed(1)} minutes.`);

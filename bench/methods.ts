@@ -1,6 +1,8 @@
 import type { Pool } from "pg";
 import { BULK_METHODS } from "./bulk.ts";
+import { COLD_METHODS } from "./cold.ts";
 import { type Dataset, RETENTION_DAYS } from "./datasets.ts";
+import { django } from "./django.ts";
 import { EXPORT_METHODS } from "./export.ts";
 import {
   batchedCascade,
@@ -18,6 +20,7 @@ import { archived, command, library, worker } from "./product.ts";
 export interface Outcome {
   readonly seconds?: number;
   readonly isFinished?: boolean;
+  readonly peakMegabytes?: number;
 }
 
 /** Does its own set-up, and gives the work to time. */
@@ -28,6 +31,8 @@ export interface Method {
   readonly prepare: Prepare;
   /** It changes nothing, and this field of its output has the rows that would go. */
   readonly countsIn?: string;
+  /** What it needs, if this machine does not have that. */
+  lacks?(): string | undefined;
 }
 
 function retention(flag: string, settings: object = {}): Prepare {
@@ -40,6 +45,7 @@ const METHOD_LIST = {
   "limit-loop": { title: "LIMIT loop", prepare: limitLoop },
   "block-loop": { title: "bare block loop", prepare: blockLoop },
   move: { title: "one DELETE that copies its rows", prepare: moveToTable },
+  django,
   drain: { title: "pg-drain", prepare: library() },
   fast: { title: "pg-drain, `fastCascade`", prepare: library({ fastCascade: true }) },
   "two-connections": { title: "pg-drain, 2 connections", prepare: library({ connections: 2 }) },
@@ -65,6 +71,7 @@ const METHOD_LIST = {
   ...POLICY_METHODS,
   ...BULK_METHODS,
   ...EXPORT_METHODS,
+  ...COLD_METHODS,
 } satisfies Record<string, Method>;
 
 export type MethodName = keyof typeof METHOD_LIST;

@@ -146,5 +146,5 @@ export const POLICY_METHODS = {
         for (const statement of bare) await pool.query(statement);
       },
   },
-  policy: { title: "pg-drain", prepare: command("retention run old --yes") },
+  policy: { title: "pg-drain, a policy", prepare: command("retention run old --yes") },
 } satisfies Record<string, Method>;

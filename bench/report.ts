@@ -20,35 +20,72 @@ export const resultOf = ({ results }: Comparison, ...methods: MethodName[]): Res
 
 const row = (cells: readonly string[]): string => `| ${cells.join(" | ")} |`.replace(/ +/g, " ");
 
-export const TABLE_HEAD: string = [
-  "| Work | Method | Time, s | Ratio | Longest transaction, ms | 99th percentile, ms | Writer's longest wait, ms | Round trips | WAL, MB | Memory, MB |",
-  "|---|---|--:|--:|--:|--:|--:|--:|--:|--:|",
-].join("\n");
-
-/** For docs/benchmarks.md. */
-export function tableRows({ scenario, results }: Comparison): string {
-  const [plain] = results;
-  const rows = results.map((result) => {
-    const bound = result.runs.every((run) => run.isFinished) ? "" : "over ";
-    const vacuum = median(result, (run) => run.vacuumSeconds);
-    const transactionMs = result.runs.flatMap((run) => run.transactionMs);
-    return row([
-      result === plain ? scenario.title : "",
-      METHODS[result.method].title,
-      `${bound}${seconds(result).toFixed(2)}${vacuum > 0 ? ` (+ ${vacuum.toFixed(1)} VACUUM)` : ""}`,
-      result === plain ? "" : `${bound}${(seconds(result) / seconds(plain)).toFixed(2)}`,
-      whole(longestMs(result)),
-      whole(quantile(transactionMs, 0.99)),
-      whole(result.besideWriter?.writerMs),
-      whole(median(result, (run) => run.roundTrips)),
-      whole(median(result, (run) => run.walMegabytes)),
-      whole(median(result, (run) => run.peakMegabytes)),
-    ]);
-  });
-  return rows.join("\n");
+interface Column {
+  readonly head: string;
+  cell(result: Result, plain: Result): string;
 }
 
-const IN_README = ["direct", "levels", "many-keys", "large-graph"];
+const milliseconds = (values: readonly number[], share: number): string => quantile(values, share).toFixed(1);
+const bound = ({ runs }: Result): string => (runs.every((run) => run.isFinished) ? "" : "over ");
+const figure = (head: string, pick: (run: Measurement) => number | undefined): Column => ({
+  head,
+  cell: (result) => whole(median(result, pick)),
+});
+const reader = (head: string, when: "alone" | "beside"): Column => ({
+  head,
+  cell({ runs }): string {
+    const times = runs.flatMap((run) => run.readerMs?.[when] ?? []);
+    return times.length > 0 ? `${milliseconds(times, 0.5)}, ${milliseconds(times, 0.99)}` : "";
+  },
+});
+
+const COLUMNS: readonly Column[] = [
+  {
+    head: "Time, s",
+    cell(result): string {
+      const vacuum = median(result, (run) => run.vacuumSeconds);
+      return `${bound(result)}${seconds(result).toFixed(2)}${vacuum > 0 ? ` (+ ${vacuum.toFixed(1)} VACUUM)` : ""}`;
+    },
+  },
+  {
+    head: "Ratio",
+    cell: (result, plain) => (result === plain ? "" : bound(result) + (seconds(result) / seconds(plain)).toFixed(2)),
+  },
+  { head: "Longest transaction, ms", cell: (result) => whole(longestMs(result)) },
+  { head: "Writer's longest wait, ms", cell: (result) => whole(result.besideWriter?.writerMs) },
+  figure("Round trips", (run) => run.roundTrips),
+  figure("Disk reads", (run) => run.diskReads),
+  reader("Application's read alone, ms: median, 99th percentile", "alone"),
+  reader("Beside the work", "beside"),
+  figure("WAL, MB", (run) => run.walMegabytes),
+  figure("Memory, MB", (run) => run.peakMegabytes),
+];
+
+/** For docs/benchmarks.md. It leaves out the columns that no row has. */
+export function table(comparisons: readonly Comparison[]): string {
+  const lines = comparisons.flatMap(({ scenario, results }) =>
+    results.map((result) => [
+      result === results[0] ? scenario.title : "",
+      METHODS[result.method].title,
+      ...COLUMNS.map(({ cell }) => cell(result, results[0])),
+    ]),
+  );
+  const head = ["Work", "Method", ...COLUMNS.map((column) => column.head)];
+  const inUse = (cells: readonly string[]): string[] => cells.filter((_, i) => lines.some((line) => line[i]));
+  const rule = `|${inUse(head.map((_, i) => (i < 2 ? "---" : "--:"))).join("|")}|`;
+  return [row(inUse(head)), rule, ...lines.map((line) => row(inUse(line)))].join("\n");
+}
+
+/** The tables of docs/benchmarks.md, in their order there. */
+export function tables(comparisons: readonly Comparison[]): string {
+  const kindOf = ({ scenario }: Comparison): string => {
+    if (scenario.hasReader) return "reader";
+    return scenario.slowDisk || scenario.isColdCache ? "cold" : "warm";
+  };
+  return [...Map.groupBy(comparisons, kindOf).values()].map(table).join("\n\n");
+}
+
+const IN_README = ["cold", "direct", "levels", "many-keys", "large-graph"];
 
 /** For the README's "Figures". */
 export function headlines(comparisons: readonly Comparison[]): string {

@@ -1,4 +1,5 @@
 import { bulkScenario } from "./bulk.ts";
+import { coldScenarios } from "./cold.ts";
 import {
   type Dataset,
   directChildren,
@@ -17,6 +18,7 @@ import { keepNewest } from "./keep-newest.ts";
 import { largeSchema } from "./large-schema.ts";
 import type { MethodName } from "./methods.ts";
 import { policyScenarios } from "./policies.ts";
+import type { DiskSpeed } from "./slow-disk.ts";
 
 export interface Scenario {
   readonly name: string;
@@ -34,6 +36,10 @@ export interface Scenario {
   readonly delayMs?: number;
   /** Runs on a server whose buffer cache is a tenth of the data, without the operating system's cache. */
   readonly isColdCache?: boolean;
+  /** Starts with none of its rows in the cache, on a simulated disk. */
+  readonly slowDisk?: DiskSpeed;
+  /** An application reads other rows from that disk, first alone and then beside the work. */
+  readonly hasReader?: boolean;
 }
 
 function versus(name: string, title: string, dataset: Dataset, ...others: MethodName[]): Scenario {
@@ -56,7 +62,19 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
     name: "levels",
     title: "1M rows in three levels",
     dataset: threeLevels(M),
-    methods: ["native", "drain", "fast", "two-connections", "worker", "hook", "link", "archive", "plan", "limit-loop"],
+    methods: [
+      "native",
+      "drain",
+      "fast",
+      "two-connections",
+      "worker",
+      "hook",
+      "link",
+      "archive",
+      "plan",
+      "django",
+      "limit-loop",
+    ],
     keyless: { dataset: threeLevels(M, "foreign key"), methods: ["link"] },
   };
   const retention: Scenario = {
@@ -70,6 +88,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
 
   return {
     usual: [
+      ...coldScenarios(M).usual,
       withWriter(direct),
       underOldSnapshot(direct),
       withWriter(levels),
@@ -85,6 +104,7 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
       ...exportScenarios(M).usual,
     ],
     extra: [
+      ...coldScenarios(M).extra,
       versus("direct-loops", "2M direct children, beside loops", direct.dataset, "block-loop", "limit-loop", "move"),
       underOldSnapshot(levels),
       versus("large-values", "10k children of 100 kB", largeValues(10 * K), "archive", "move"),

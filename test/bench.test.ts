@@ -5,7 +5,7 @@ import { Databases } from "../bench/databases.ts";
 import { largeGraph } from "../bench/large-graph.ts";
 import { METHODS } from "../bench/methods.ts";
 import { policyScenarios } from "../bench/policies.ts";
-import { headlines, tableRows } from "../bench/report.ts";
+import { headlines, tables } from "../bench/report.ts";
 import { scenarios } from "../bench/scenarios.ts";
 import { serverUrl } from "./support/database.ts";
 
@@ -23,8 +23,8 @@ describe.concurrent("at a tiny scale, every method ends as the plain SQL does", 
     const start = await databases.contentsOf(scenario.dataset);
     const end = results[0].runs[0].endState;
     // A policy's scenario has no table below its own.
-    const tables = policies.some(({ name }) => name === scenario.name) ? 1 : 2;
-    expect(Object.keys(rowsLost(start, end)).length).toBeGreaterThanOrEqual(tables);
+    const losing = policies.some(({ name }) => name === scenario.name) ? 1 : 2;
+    expect(Object.keys(rowsLost(start, end)).length).toBeGreaterThanOrEqual(losing);
 
     expect(results.map(({ method, runs }) => [method, runs.length])).toEqual(scenario.methods.map((name) => [name, 1]));
     for (const { method, runs, besideWriter } of results) {
@@ -35,8 +35,8 @@ describe.concurrent("at a tiny scale, every method ends as the plain SQL does", 
       expect(run.roundTrips > 0, method).toBe(scenario.delayMs !== undefined);
       expect(besideWriter?.endState, method).toEqual(hasWriter ? end : undefined);
     }
-    expect(tableRows(comparison).split("\n")).toHaveLength(results.length);
-    expect(tableRows(comparison) + headlines([comparison]) + chart([comparison])).not.toMatch(/NaN|undefined|Infinity/);
+    expect(tables([comparison]).split("\n")).toHaveLength(2 + results.length);
+    expect(tables([comparison]) + headlines([comparison]) + chart([comparison])).not.toMatch(/NaN|undefined|Infinity/);
   });
 });
 

@@ -33,6 +33,7 @@ interface ClusterPlan {
   password: string;
   settings: Settings;
   parentDirectory?: string;
+  env?: Record<string, string>;
   /** Fills the data directory. Its parent is private to this server and is removed with it. */
   initialize(dataDirectory: string): Promise<void>;
 }
@@ -41,9 +42,14 @@ interface ClusterPlan {
 const processOptions = { ...serverAccount, cwd: "/", env: { PATH: process.env.PATH, LC_ALL: "C" } };
 
 /** Runs one of PostgreSQL's programs as the user who owns the server. */
-export async function runProgram(bin: string, program: string, args: string[]): Promise<void> {
+export async function runProgram(
+  bin: string,
+  program: string,
+  args: string[],
+  env: Record<string, string> = {},
+): Promise<void> {
   try {
-    await promisify(execFile)(join(bin, program), args, processOptions);
+    await promisify(execFile)(join(bin, program), args, { ...processOptions, env: { ...processOptions.env, ...env } });
   } catch (error) {
     if (!isRoot || (error as NodeJS.ErrnoException).code !== "EACCES") throw error;
     throw new Error(`PostgreSQL cannot run as root, and other users cannot reach ${bin}. Set PG_BIN to one they can.`);
@@ -60,7 +66,8 @@ export async function startCluster(plan: ClusterPlan): Promise<LocalServer> {
   const logFile = join(directory, "server.log");
   const stop = startJanitor(bin, directory);
 
-  const control = (...args: string[]) => runProgram(bin, "pg_ctl", [...args, "--wait", "--pgdata", dataDirectory]);
+  const control = (...args: string[]) =>
+    runProgram(bin, "pg_ctl", [...args, "--wait", "--pgdata", dataDirectory], plan.env);
   const crash = () => control("stop", "--mode=immediate");
   const start = () =>
     control("start", "--log", logFile).catch(async (cause: unknown) => {

@@ -11,11 +11,13 @@ export interface ServerOptions {
   major?: number;
   /** Where a local server keeps its files. Defaults to the temporary directory. */
   parentDirectory?: string;
+  /** Environment variables for a local server. */
+  env?: Record<string, string>;
 }
 
 /** Starts an empty throwaway server from local binaries. It ends with this process at the latest. */
 export async function startLocalServer(options: ServerOptions = {}): Promise<LocalServer> {
-  const { settings = {}, major, parentDirectory } = options;
+  const { settings = {}, major, parentDirectory, env } = options;
   const bin = await findBinaries(chosenMajor(major));
   // Without a password, anyone on this machine could run programs as the server's user.
   const password = randomUUID();
@@ -36,5 +38,5 @@ export async function startLocalServer(options: ServerOptions = {}): Promise<Loc
     ]);
   }
 
-  return startCluster({ bin, password, settings, parentDirectory, initialize });
+  return startCluster({ bin, password, settings, parentDirectory, env, initialize });
 }
