@@ -48,9 +48,10 @@ export interface Schema {
   /** The columns of `ignore`. */
   readonly ignored: readonly Place[];
   readonly tableOf: TableLookup;
-  /** Whether its names and wildcard links still stand for the same tables, which no fingerprint shows. */
-  hasSameNames(): Promise<boolean>;
-  /** The same, and in the same round trip whether `tables` and the partitions and heirs of `parents` are as they were. */
+  /**
+   * Whether `tables` and the partitions and heirs of `parents` are as they were, and its names and wildcard links still
+   * stand for the same tables, which no fingerprint shows.
+   */
   holdsFor(tables: readonly Table[], parents: readonly Table[]): Promise<boolean>;
 }
 
@@ -112,8 +113,6 @@ export function loadSchema(db: Database, written: Config, request: SchemaRequest
       allForeignKeys,
       ignored,
       tableOf,
-      hasSameNames: async () =>
-        (await db.withConnection((later) => later.value(namesQuery))) === names && (await hasSameLinks()),
       async holdsFor(some, parents): Promise<boolean> {
         const [now, found] = await db.withConnection((later) =>
           later.all([fingerprintQuery(some, parents), namesQuery]),

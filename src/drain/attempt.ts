@@ -10,8 +10,7 @@ import { type Next, runBatch } from "./batch/run.ts";
 import { Scope } from "./batch/scope.ts";
 import type { Applied, Batch, Limits } from "./batch/types.ts";
 import { stepsOf, tooHeavy } from "./count.ts";
-import { chooseExecutor } from "./execute/choose.ts";
-import { bySetsAsReplica } from "./execute/sets.ts";
+import { methodOf } from "./execute/choose.ts";
 import type { Slice } from "./slice.ts";
 
 /** A batch, before its pace has given it limits. */
@@ -99,7 +98,7 @@ function refined(rollback: Rollback, graph: Graph, batch: Batch, counted: Walk |
   if (rollback.is("timeout") && isOneRow && counted.size <= FEW_ROWS) return rollback.as("slow_row");
   // What the server objects to may be the fast path's doing, so the usual one has the last word.
   const isObjection = rollback.is("rejected", "wrong_order") && rollback.details.message;
-  return isObjection && chooseExecutor(graph, batch) === bySetsAsReplica ? rollback.as("fast_cascade") : rollback;
+  return isObjection && methodOf(graph, batch) === "replica" ? rollback.as("fast_cascade") : rollback;
 }
 
 /** Commits a change of state that comes with no change of rows. Says whether it did. */

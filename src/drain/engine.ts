@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ClientBase, Pool } from "pg";
 import { mayReadOtherRows, type Reads, readsOf } from "../catalog/conditions.ts";
-import { areUnchanged, fingerprintQuery } from "../catalog/fingerprint.ts";
 import { loadSchema, type Schema, type SchemaRequest } from "../catalog/load.ts";
 import type { Source } from "../catalog/types.ts";
 import type { Config } from "../config/schema.ts";
@@ -40,16 +39,10 @@ export class Engine {
     return this.#schemas.get(JSON.stringify(request));
   }
 
-  /** The known schema, unless the request would now mean other tables: no batch could tell that. */
-  async keptSchema(request: SchemaRequest): Promise<Schema | undefined> {
-    const known = this.knownSchema(request);
-    if (!(await known?.hasSameNames())) return undefined;
-    this.hasConnected = true;
-    return known;
-  }
-
+  /** For work that changes nothing, and so has no batch to notice a change. */
   async schema(request: SchemaRequest): Promise<Schema> {
-    return (await this.keptSchema(request)) ?? this.freshSchema(request);
+    const known = this.knownSchema(request);
+    return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
   }
 
   /** What the catalog has against draining from a schema's table. An error can be cured with no change of schema, so none is kept. */
@@ -83,22 +76,9 @@ export class Engine {
     return schema;
   }
 
-  /** For work that changes nothing, and so has no batch to notice a change. */
-  async currentSchema(request: SchemaRequest): Promise<Schema> {
-    const known = this.knownSchema(request);
-    return known && (await this.isCurrent(known)) ? known : this.freshSchema(request);
-  }
-
   isCurrent(schema: Schema): Promise<boolean> {
     const tables = [...schema.graph.tables];
     return schema.holdsFor(tables, tables);
-  }
-
-  /** Enough within a slice, which has checked the names at its start. */
-  async hasSameTables({ graph, fingerprints }: Schema): Promise<boolean> {
-    const tables = [...graph.tables];
-    const rows = await this.db.withConnection((connection) => connection.rows(fingerprintQuery(tables, tables)));
-    return areUnchanged(fingerprints, tables, rows);
   }
 }
 

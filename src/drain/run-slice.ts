@@ -34,7 +34,10 @@ export async function runSlice(
 
   const step = async (): Promise<boolean | "throttled"> => {
     if (!work) {
-      slice.schema = (!needsSchema && (await engine.keptSchema(request))) || (await engine.tryLoadSchema(request));
+      // Each batch checks its own tables, but could not tell that the request now means others.
+      const known = needsSchema ? undefined : engine.knownSchema(request);
+      slice.schema = known && (await known.holdsFor([], [])) ? known : await engine.tryLoadSchema(request);
+      engine.hasConnected = true;
       needsSchema = false;
       work = await start();
     }

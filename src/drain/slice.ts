@@ -87,7 +87,7 @@ export class Slice<State extends SavedState & Headway = SavedState & Headway> {
 
   /** For work that finds its table gone: it may just be newer than the schema, and no batch would notice that. */
   async requireCurrentSchema(): Promise<void> {
-    if (!(await this.engine.hasSameTables(this.schema))) throw new SchemaChanged();
+    if (!(await this.engine.isCurrent(this.schema))) throw new SchemaChanged();
   }
 
   /** Whether this batch should also check the tables that it does not touch. */

@@ -80,7 +80,7 @@ export async function exportParent(
   settings: ExportSettings,
   limit = ROWS_A_STEP,
 ): Promise<ExportResult> {
-  const schema = await engine.currentSchema({ table: [parent.table] });
+  const schema = await engine.schema({ table: [parent.table] });
   const { graph } = schema;
   const { omit } = engine.config.export;
   const root = parentRoot(schema, keyValues(graph.root.table, parent.key));

@@ -66,7 +66,7 @@ export async function oldestOverdue(
   cutoff: string,
 ): Promise<number | null | undefined> {
   const request = expiryRequest(engine.config, policy);
-  const expiry = request.resolve(await engine.currentSchema(request));
+  const expiry = request.resolve(await engine.schema(request));
   const { time, newest, source } = expiry;
   const rows = sql`FROM ${from(source)} WHERE ${isExpired(expiry, cutoff)}`;
   // Nothing says since when a row has matched a filter, or been surplus.

@@ -150,7 +150,7 @@ async function tablesToVacuum(
   }
   const oids: string[] = [];
   for (const request of expiryRequests(engine.config, run.policy)) {
-    oids.push(...[...(await engine.currentSchema(request)).graph.doomed].map(({ oid }) => oid));
+    oids.push(...[...(await engine.schema(request)).graph.doomed].map(({ oid }) => oid));
   }
   return engine.db.read((tx) => cloggedTables(tx, oids));
 }

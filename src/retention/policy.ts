@@ -111,7 +111,7 @@ export interface Resolved {
 export async function resolveExpiries(engine: Engine, name: string): Promise<[Resolved, ...Resolved[]]> {
   const all: Resolved[] = [];
   for (const request of expiryRequests(engine.config, name)) {
-    const schema = await engine.currentSchema(request);
+    const schema = await engine.schema(request);
     all.push({ schema, expiry: request.resolve(schema) });
   }
   return all as [Resolved, ...Resolved[]];

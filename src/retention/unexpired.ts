@@ -14,7 +14,7 @@ import type { Run } from "./types.ts";
 export async function sparingUnexpired(engine: Engine, run: Run, { schema, expiry }: Resolved): Promise<Schema> {
   if (findPolicy(engine.config, run.policy).takeUnexpired) return schema;
   const request = expiryRequest(engine.config, run.policy);
-  const own = expiry.link ? request.resolve(await engine.currentSchema(request)) : expiry;
+  const own = expiry.link ? request.resolve(await engine.schema(request)) : expiry;
   // Each graph has table objects of its own.
   const oids = new Set(own.source.physicalTables.map(({ oid }) => oid));
   const isSweptToo = own !== expiry && expiry.source.table.oid === own.source.table.oid;

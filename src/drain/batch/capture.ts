@@ -49,6 +49,11 @@ function sealStatement(archiveId: string): Sql {
     SELECT shape ->> 'label', sum(row_count) FROM archive LEFT JOIN numbered ON NOT shape ? 'update' GROUP BY 1`;
 }
 
+export interface OpenBatch extends Batch {
+  /** Takes a copy of every row before it changes. */
+  readonly capture?: Capture;
+}
+
 /** Writes one batch's rows to an archive, in that batch's transaction. No value leaves the server. */
 export class Capture {
   readonly archiveId: string;

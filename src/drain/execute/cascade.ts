@@ -1,15 +1,16 @@
+import type { Connection } from "../../db/connection.ts";
 import { deleteAndScan } from "../../rows/records.ts";
 import type { PhysicalSelection } from "../../rows/select.ts";
 import { deleteOrBlank, updateStatement } from "../../rows/write.ts";
+import type { OpenBatch } from "../batch/capture.ts";
 import type { Executed } from "../batch/types.ts";
-import type { Executor } from "./executor.ts";
 
 export function nothingExecuted(): Executed {
   return { picked: 0, hookBytes: 0, hooked: new Map(), walked: new Map(), deliveries: [] };
 }
 
 /** One statement for each change, and the server does the rest. */
-export const byCascade: Executor = async (tx, _graph, { changes, capture, limits }) => {
+export function byCascade(tx: Connection, { changes, capture, limits }: OpenBatch): Executed {
   const executed = nothingExecuted();
   for (const { rows, action } of changes) {
     const plain = action === "delete" ? deleteOrBlank(rows) : updateStatement(rows, [action]);
@@ -17,4 +18,4 @@ export const byCascade: Executor = async (tx, _graph, { changes, capture, limits
     tx.queue(statement, ({ rowCount }) => (executed.picked += rowCount));
   }
   return executed;
-};
+}

@@ -7,7 +7,7 @@ import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { goes, type Manner, type Step } from "../../rows/level-query.ts";
 import { tablesOf } from "../../rows/select.ts";
-import type { OpenBatch } from "./executor.ts";
+import type { OpenBatch } from "../batch/capture.ts";
 
 /** Who deletes each table's rows in a batch that goes level by level, and when. */
 export class SetPlan {

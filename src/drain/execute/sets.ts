@@ -9,20 +9,15 @@ import { atRows, byTable } from "../../rows/row.ts";
 import { inTable } from "../../rows/select.ts";
 import { Walk } from "../../rows/walk.ts";
 import type { AncestorPath } from "../batch/anchor.ts";
+import type { OpenBatch } from "../batch/capture.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Executed } from "../batch/types.ts";
 import { stepsOf, tooHeavy } from "../count.ts";
-import type { Executor, OpenBatch } from "./executor.ts";
 import { SetPlan } from "./set-plan.ts";
 import { deleteLockedRows } from "./way-up.ts";
 
-export const bySets: Executor = (tx, graph, batch, path) => run(tx, graph, { ...batch, isFast: false }, path);
-
-/** The same with the server's foreign key triggers off, so that a foreign key costs one statement and not one a row. */
-export const bySetsAsReplica: Executor = run;
-
 /** Goes down level by level, locking what it finds, and then deletes on the way up. */
-async function run(tx: Connection, graph: Graph, batch: OpenBatch, path?: AncestorPath): Promise<Executed> {
+export async function bySets(tx: Connection, graph: Graph, batch: OpenBatch, path?: AncestorPath): Promise<Executed> {
   const plan = new SetPlan(graph, batch);
   const repeats = ({ role }: ForeignKey): boolean => role === "cascade" || (!!path && role === "protect");
   const walk = new Walk(tx, graph, { limit: batch.limits.rows, repeats, manner: (step) => plan.manner(step) });
