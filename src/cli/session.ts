@@ -7,6 +7,7 @@ import { createPool } from "../db/pool.ts";
 import { Engine } from "../drain/engine.ts";
 import { DrainError, usageError } from "../errors.ts";
 import type { Store } from "../store/store.ts";
+import { withTimeout } from "../timers.ts";
 import { databaseUrl } from "./database-url.ts";
 
 export interface GlobalOptions {
@@ -21,11 +22,13 @@ export interface EngineFlags {
 }
 
 const FOREGROUND_SPARE_CONNECTIONS = 2;
+const CONFIG_MS = 5_000;
 
 /** What one run of the command has to hand. Nothing is opened until it is asked for. */
 export class Session {
   readonly #options: GlobalOptions;
   #pool: Pool | undefined;
+  #password: Promise<Config["password"]> | undefined;
   #logger: Logger | undefined;
 
   constructor(options: GlobalOptions) {
@@ -75,8 +78,17 @@ export class Session {
   }
 
   pool(size: number = FOREGROUND_SPARE_CONNECTIONS): Pool {
-    this.#pool ??= createPool(size, databaseUrl());
+    this.#pool ??= createPool(size, databaseUrl(), () => (this.#password ??= this.#findPassword()));
     return this.#pool;
+  }
+
+  /** Only code has one. A file that is broken or hangs is reported by the commands that need it, and stops no other. */
+  #findPassword(): Promise<Config["password"]> {
+    const find = async (): Promise<Config["password"]> => {
+      const file = this.configFile;
+      return file && !file.endsWith(".json") ? (await this.writtenConfig()).password : undefined;
+    };
+    return withTimeout(find, CONFIG_MS, () => new Error()).catch(() => undefined);
   }
 
   async engine({ fastCascade }: EngineFlags = {}): Promise<Engine> {

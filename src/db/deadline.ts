@@ -1,6 +1,7 @@
 import type { Socket } from "node:net";
 import type { Client } from "pg";
 import type { Activity } from "./activity.ts";
+import { connectionError } from "./errors.ts";
 
 const FIRST_DEADLINE_MS = 5_000;
 const LONGEST_DEADLINE_MS = 30_000;
@@ -8,11 +9,6 @@ const LONGEST_DEADLINE_MS = 30_000;
 const SECOND_LOOK_MS = 1_500;
 /** For a query of which the server cannot be asked: longer than any statement_timeout of ours. */
 const UNKNOWN_MS = 150_000;
-
-/** Its code makes it a lost connection. */
-export function silence(message: string): Error {
-  return Object.assign(new Error(message), { code: "ETIMEDOUT" });
-}
 
 /** Closes the socket with no goodbye, which fails every query that waits on it. */
 export function destroy(client: Client, error: Error): void {
@@ -71,7 +67,7 @@ export class Deadline {
       const silentMs = performance.now() - aliveAt;
       const seemsLost = activity === "not running" || silentMs > UNKNOWN_MS;
       if (seemsLost && isSecondLook) {
-        destroy(this.#client, silence(`the connection has been silent for ${Math.round(silentMs / 1000)} s`));
+        destroy(this.#client, connectionError(`the connection has been silent for ${Math.round(silentMs / 1000)} s`));
         return this.#server.onSilence();
       }
       isSecondLook = seemsLost;

@@ -33,6 +33,11 @@ export function isKeyViolation(error: unknown): boolean {
   return ["23503", "23001"].includes(sqlState(error) ?? "");
 }
 
+/** An error of our own that counts as a lost connection, so that a worker waits and tries again. */
+export function connectionError(message: string): Error {
+  return Object.assign(new Error(message), { code: "ETIMEDOUT" });
+}
+
 export function isConnectionLoss(thrown: unknown): boolean {
   const error = unwrapped(thrown);
   const state = sqlState(error);

@@ -1,5 +1,6 @@
 import pg, { type ClientConfig, type PoolClient, type PoolConfig } from "pg";
 import { sqlState } from "./errors.ts";
+import { clientAsking, type FindPassword } from "./password.ts";
 import { secureConfig } from "./security.ts";
 import { sessionCheck } from "./session-attrs.ts";
 import { useIsoDates } from "./settings.ts";
@@ -45,7 +46,11 @@ class EitherWayPool extends pg.Pool {
 }
 
 /** A pool on `DATABASE_URL`, or on the `PG*` variables without it. */
-export function createPool(max: number, url: string | undefined = process.env.DATABASE_URL): pg.Pool {
+export function createPool(
+  max: number,
+  url: string | undefined = process.env.DATABASE_URL,
+  findPassword?: FindPassword,
+): pg.Pool {
   const { config, otherSsl } = secureConfig(url);
   const parameters = urlParameters(url);
   const schema = parameters.get("schema");
@@ -53,6 +58,7 @@ export function createPool(max: number, url: string | undefined = process.env.DA
   const settings: PoolConfig = {
     ...config,
     max,
+    Client: findPassword && clientAsking(findPassword),
     fallback_application_name: "pg-drain",
     connectionTimeoutMillis: 10_000,
     keepAlive: true,

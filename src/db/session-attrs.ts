@@ -1,5 +1,6 @@
 import type { ClientBase } from "pg";
 import { usageError } from "../errors.ts";
+import { connectionError } from "./errors.ts";
 
 const IS_STANDBY = "pg_catalog.pg_is_in_recovery()";
 const IS_READ_ONLY = "pg_catalog.current_setting('transaction_read_only')::bool";
@@ -24,8 +25,6 @@ export function sessionCheck(parameters: Map<string, string>): (client: ClientBa
   const demand = DEMANDS.get(wanted);
   return async (client) => {
     if (!demand || (await client.query(`SELECT WHERE ${demand.test}`)).rowCount === 1) return;
-    // As a failure to connect, so that a worker waits for the end of a failover.
-    const message = `${demand.otherwise}, and target_session_attrs is ${wanted}`;
-    throw Object.assign(new Error(message), { code: "ECONNREFUSED" });
+    throw connectionError(`${demand.otherwise}, and target_session_attrs is ${wanted}`);
   };
 }

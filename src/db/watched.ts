@@ -1,8 +1,8 @@
 import type { Client, ClientBase, Pool, PoolClient, QueryConfig, QueryResult } from "pg";
 import { withTimeout } from "../timers.ts";
 import { type Activity, activityOf } from "./activity.ts";
-import { Deadline, destroy, type Server, silence } from "./deadline.ts";
-import { messageOf, sqlState } from "./errors.ts";
+import { Deadline, destroy, type Server } from "./deadline.ts";
+import { connectionError, messageOf, sqlState } from "./errors.ts";
 import { Pipeline } from "./pipeline.ts";
 
 /** An application's pool may have no connectionTimeoutMillis. */
@@ -86,7 +86,7 @@ class PoolWatcher {
   /** Connections go silent together. Trying the idle ones all at once saves waiting out a deadline on each. */
   #pingIdle(): void {
     const ping = (client: PoolClient): Promise<unknown> => {
-      const error = silence("the connection is silent");
+      const error = connectionError("the connection is silent");
       const timer = setTimeout(() => destroy(client as ClientBase as Client, error), PING_MS);
       return lend(client, () => client.query("SELECT")).finally(() => clearTimeout(timer));
     };
@@ -98,7 +98,7 @@ class PoolWatcher {
 
   async #checkOut(): Promise<PoolClient> {
     const connecting = this.#pool.connect();
-    const tooSlow = (): Error => silence(`timeout after ${CONNECT_MS / 1000} s of waiting for a connection`);
+    const tooSlow = (): Error => connectionError(`timeout after ${CONNECT_MS / 1000} s of waiting for a connection`);
     try {
       return await withTimeout(() => connecting, CONNECT_MS, tooSlow);
     } catch (error) {
