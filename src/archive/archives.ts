@@ -3,9 +3,11 @@ import { overlaps, wholeTable } from "../catalog/tables.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
+import { outwaitLocks } from "../db/locks.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS, USUAL_LOCK_TIMEOUT } from "../db/transaction.ts";
 import { DrainError } from "../errors.ts";
+import { useExactText } from "../rows/shape.ts";
 import type { Wait } from "../throttle/wait.ts";
 
 /** The work that an archive belongs to. */
@@ -83,7 +85,7 @@ const EARLIER = raw(`
     SELECT id, deleted_by_table, updated_by_table FROM pgdrain.drains
     WHERE d.status <> 'completed' AND status IN ('running', 'paused', 'cancelled', 'failed') AND id < d.id
       AND superseded_by IS NOT DISTINCT FROM d.superseded_by AND parent_table = d.parent_table
-      AND (parent_key = d.parent_key OR bulk IS NOT NULL AND foreground IS NOT NULL AND state = d.state)) o
+      AND (parent_key = d.parent_key OR bulk IS NOT NULL AND foreground IS NOT NULL AND request = d.request)) o
   WHERE deleted_by_table <> '{}' OR updated_by_table <> '{}' UNION ALL
   SELECT o.id, (SELECT status FROM pgdrain.archives WHERE run_id = o.id) FROM pgdrain.runs o
   WHERE policy = r.policy AND superseded_by = r.id AND batches > 0`);
@@ -113,6 +115,16 @@ const RECORDS_A_BATCH = 32;
 
 /** For a check that reads a whole archive, or a table without an index, in one statement. */
 export const WHOLE_READ_LIMITS = { ...LONG_READ_LIMITS, statementMs: 3_600_000 };
+
+/** Reads archived rows on one snapshot, for however long that takes. */
+export function readWhole<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
+  const withSettings = (tx: Connection): Promise<Result> => {
+    tx.set("enable_seqscan", "on");
+    useExactText(tx);
+    return work(tx);
+  };
+  return outwaitLocks(() => db.read(withSettings, undefined, WHOLE_READ_LIMITS));
+}
 
 /** How long to keep the rows of this table's drains. A partition's name for the same rows does not get around it. */
 export function configuredArchive({ parents }: Config, { graph, tableOf }: Schema): number | undefined {

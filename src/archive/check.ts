@@ -97,7 +97,7 @@ export async function checkRestore(
     tx.set("enable_seqscan", "on");
     useExactText(tx);
     const locked = await lockArchives(tx, archives);
-    for (const { id, status } of locked) tx.queue(resetMarks(id, status !== "kept"));
+    for (const { id, status } of locked) tx.queue(resetMarks(id, status));
     const parts = await readParts(tx, sql`archive_id = ANY (${locked.map(({ id }) => id)}::int8[])`);
     const targets = await readTargets(tx, parts);
     note(parts.flatMap((part) => tableFindings(part, targets)));

@@ -28,10 +28,13 @@ export function addMarks(rows: Sql, marks: readonly Mark[]): Sql {
     WHERE id = record RETURNING cardinality(positions)`;
 }
 
-/** Which of two rows with one key is the earlier can no longer be told once the other is back, so those marks last. */
-export function resetMarks(archiveId: string, hasBegun: boolean): Sql {
+/**
+ * For a new check. A restore that has ended begins again with the rows that it left, and one that was stopped goes on.
+ * Which of two rows with one key is the earlier can no longer be told once the other is back, so those marks last.
+ */
+export function resetMarks(archiveId: string, status: string): Sql {
   return sql`
-    UPDATE pgdrain.archive_rows SET batch = greatest(batch, -1 - batch), marks = CASE WHEN ${hasBegun} AND marks IS NOT NULL THEN ARRAY(
+    UPDATE pgdrain.archive_rows SET batch = greatest(batch, -1 - batch), marks = CASE WHEN ${status !== "kept"} THEN ARRAY(
       SELECT regexp_replace(mark, '[[](missing|null [0-9]+)]', '', 'g') FROM unnest(marks) mark) END
-    WHERE archive_id = ${archiveId} AND (marks IS NOT NULL OR batch < 0)`;
+    WHERE archive_id = ${archiveId} AND CASE WHEN batch < 0 THEN ${status === "restored"} ELSE marks IS NOT NULL END`;
 }

@@ -1,13 +1,12 @@
 import { findTable } from "../catalog/names.ts";
 import type { Connection } from "../db/connection.ts";
-import { outwaitLocks } from "../db/locks.ts";
 import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { asWarning, type Finding, finding } from "../findings/catalogue.ts";
 import { definitionOf, type Expiry, findPolicy, isCandidate, resolveExpiries } from "../retention/policy.ts";
-import { quoted, useExactText } from "../rows/shape.ts";
+import { quoted } from "../rows/shape.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
-import { type Archive, WHOLE_READ_LIMITS } from "./archives.ts";
+import { type Archive, readWhole } from "./archives.ts";
 import { rootsOf } from "./constraints.ts";
 
 type Who = { drain: string } | { policy: string; isPaused: boolean };
@@ -19,22 +18,13 @@ function threat(isCertain: boolean, who: Who): Finding {
   return isCertain ? found : asWarning(found);
 }
 
-function read<Result>({ db }: Engine, work: (tx: Connection) => Promise<Result>): Promise<Result> {
-  const withSettings = (tx: Connection): Promise<Result> => {
-    tx.set("enable_seqscan", "on");
-    useExactText(tx);
-    return work(tx);
-  };
-  return outwaitLocks(() => db.read(withSettings, undefined, WHOLE_READ_LIMITS));
-}
-
 /** The requests and policies that would, or could, delete the rows again. */
 export async function threats(
   engine: Engine,
   archives: readonly Archive[],
   all: readonly ArchivedRows[],
 ): Promise<Finding[]> {
-  const findings = await read(engine, (tx) => drainThreats(tx, archives, all));
+  const findings = await readWhole(engine.db, (tx) => drainThreats(tx, archives, all));
   for (const name of Object.keys(engine.config.retention))
     findings.push(...(await policyThreat(engine, name, archives, all)));
   return findings;
@@ -124,9 +114,9 @@ async function policyThreat(
   const policy = findPolicy(engine.config, name);
   const runs = archives.filter((archive) => archive.policy !== null);
   const runIds = runs.flatMap(({ kind, id }) => (kind === "run" ? [id] : []));
-  const [[oid, paused, same] = []] = await read(engine, async (tx) =>
+  const [[oid, paused, same] = []] = await readWhole(engine.db, async (tx) =>
     tx.rows(catalog`
-      SELECT coalesce(pg_partition_root(oid)::oid, oid), EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${name})),
+      SELECT coalesce(pg_partition_root(oid)::oid, oid), EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${name}) AND until IS NULL),
              EXISTS (SELECT FROM pgdrain.runs WHERE id = ANY (${runIds}::int8[]) AND definition = ${definitionOf(policy)})
       FROM (SELECT ${await findTable(tx, policy.table, `retention.${name}`)}::oid AS oid) own`),
   );
@@ -139,7 +129,7 @@ async function policyThreat(
     const cutoff = new Date(Date.now() - (typeof policy.olderThan === "number" ? policy.olderThan : 0)).toISOString();
     const taken = all.filter(({ part }) => runs.some(({ archiveId }) => archiveId === part.archiveId));
     for (const { expiry } of await resolveExpiries(engine, name))
-      isCertain ||= await read(engine, (tx) => hasExpired(tx, expiry, cutoff, taken));
+      isCertain ||= await readWhole(engine.db, (tx) => hasExpired(tx, expiry, cutoff, taken));
   }
   return [threat(isCertain, { policy: name, isPaused })];
 }

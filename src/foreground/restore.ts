@@ -7,7 +7,7 @@ import type { Engine } from "../drain/engine.ts";
 import { archives } from "../store/archive-schema.ts";
 import { inArray, sql } from "../store/drizzle.ts";
 import { rateLedger } from "../store/live-rate.ts";
-import { storedError } from "../store/runs.ts";
+import { storedError } from "../store/records.ts";
 import { storeOn } from "../store/store.ts";
 import { aliveUntil, Lease, thisProcess } from "./lease.ts";
 

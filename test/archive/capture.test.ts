@@ -6,7 +6,7 @@ import { drain, type Finding, plan } from "../../src/index.ts";
 import { restore } from "../../src/library/restore.ts";
 import { checkPolicy } from "../../src/retention/check.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
-import { ARCHIVED, contents, drained, SCHEMA, trigger, undo } from "./support.ts";
+import { ARCHIVED, contents, drained, IS_18, SCHEMA, skipUnless, trigger, undo } from "./support.ts";
 
 test.for([
   ["an UPDATE trigger", trigger("BEFORE UPDATE", "visits", "RETURN NEW")],
@@ -171,4 +171,36 @@ test("a row that a trigger keeps is not archived, and no partition is dropped pa
   });
   await undo(db, {}, { run: 1 });
   expect(await contents(db)).toEqual(before);
+});
+
+test("values that only their own session or schema could read come back", async () => {
+  const db = await createMigratedDatabase(`${SCHEMA}
+    CREATE SCHEMA far; CREATE EXTENSION ltree SCHEMA far; CREATE TABLE dropped (); CREATE TABLE far.stays ();
+    CREATE TABLE paths (path far.ltree PRIMARY KEY, project_id int REFERENCES projects ON DELETE SET NULL);
+    CREATE TABLE docs (project_id int REFERENCES projects ON DELETE CASCADE, x xml, list xml[], r regclass);
+    CREATE TABLE times (project_id int REFERENCES projects ON DELETE CASCADE, at timestamptz, d date, f float8, i interval, b bytea);
+    CREATE TABLE hits (project_id int REFERENCES projects ON DELETE SET NULL, at timestamptz, r regclass, f float8, n numeric(5, 2));
+    INSERT INTO paths VALUES ('a.b', 1);
+    INSERT INTO docs VALUES (1, '<?xml version="1.0" encoding="UTF-8"?><a/>', ARRAY['<?xml version="1.0"?><b/>'::xml], 'dropped');
+    INSERT INTO times VALUES (1, '2026-03-04 05:06Z', '2026-03-04', 0.1::float8 + 0.2, '-1 day -2 hours', 'a');
+    INSERT INTO hits VALUES (NULL, '2026-03-04 05:06Z', 'far.stays', 0.3, 1), (1, '2026-03-04 05:06Z', 'far.stays', 0.1::float8 + 0.2, 1)`);
+  const twin = await db.twin();
+  const odd = "-c timezone=Asia/Kolkata -c datestyle=SQL,DMY -c intervalstyle=sql_standard -c extra_float_digits=-3";
+  await drain(db.openPool({ options: odd }), { table: "projects", key: 1 }, ARCHIVED);
+  for (const each of [db, twin]) await each.query("DROP TABLE dropped");
+  const result = await restore(db.openPool({ options: "-c timezone=America/Lima -c extra_float_digits=-3" }), 1);
+  expect(result).toMatchObject({ status: "restored", skippedByTable: {} });
+  expect(await contents(db)).toEqual(await contents(twin));
+  const declarations = "SELECT x::text, list::text[] FROM docs";
+  expect(await db.query(declarations)).toEqual(await twin.query(declarations));
+});
+
+test("a virtual column that raises is not read", async ({ skip }) => {
+  await skipUnless(IS_18, skip);
+  const db = await createMigratedDatabase(
+    `${SCHEMA} ALTER TABLE issues ADD ratio int GENERATED ALWAYS AS (1 / (id - 2)) VIRTUAL`,
+  );
+  await drain(db.pool, { table: "projects", key: 1 }, ARCHIVED);
+  await undo(db);
+  expect(await db.count("issues")).toBe(40);
 });

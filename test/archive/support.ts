@@ -26,7 +26,7 @@ export const DRAIN = { kind: "drain", id: "1" } as const;
 export async function contents(db: TestDatabase) {
   const tables = await db.query("SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1");
   return db.query(
-    `${tables.map(({ tablename }) => `SELECT '${tablename}' || t::text AS row FROM ${tablename} t`).join(" UNION ALL ")} ORDER BY 1`,
+    `${tables.map(({ tablename }) => `SELECT '${tablename}' || t::text AS row FROM "${tablename}" t`).join(" UNION ALL ")} ORDER BY 1`,
   );
 }
 
