@@ -220,6 +220,17 @@ export const ARCHIVE_FINDINGS = {
             remedy: "It will have to be disabled for the restore, or named in allowTriggers.",
           },
   ),
+  not_erased: warning(
+    "Archived rows that archive erase has left",
+    "Read them with pg-drain archive export, or erase their archive with pg-drain archive drop.",
+    ({ table, rows }: OfTable & { rows?: number }) =>
+      rows === undefined
+        ? { problem: `Archived rows of ${table} were not fully searched: the table has changed since.` }
+        : {
+            problem: `${rows} of the archived rows of ${table} point at it through a key that deletes nothing, and stay.`,
+            remedy: "Add that key to follow or detach, and erase again.",
+          },
+  ),
   not_rehearsed: warning(
     "A trigger that rejects a restore's rehearsal",
     "If it rejects the restore too, disable it.",

@@ -58,8 +58,17 @@ archive
   .action(handledBy(async () => (await import("./manage.ts")).importRows));
 
 archive
+  .command("erase")
+  .description("Remove one row, and all below it, from every archive")
+  .argument("<table>", "the row's table, named as in SQL")
+  .argument("<key...>", "its key; column=value for each column of a composite key")
+  .option("-y, --yes", "do not ask")
+  .addHelpText("after", examples("archive erase users 7"))
+  .action(handledBy(async () => (await import("./erase.ts")).eraseRow));
+
+archive
   .command("drop")
-  .description("Erase an archive now")
+  .description("Erase a whole archive now")
   .argument("[id]", ID)
   .option("--run <id>", RUN)
   .option("-y, --yes", "do not ask")

@@ -1,0 +1,165 @@
+import { expect, test } from "vitest";
+import { erase, planErasure } from "../../src/archive/erase.ts";
+import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
+import { Engine } from "../../src/drain/engine.ts";
+import { runInForeground } from "../../src/foreground/retention.ts";
+import { drain } from "../../src/index.ts";
+import { runCommand } from "../support/command.ts";
+import { createMigratedDatabase, type TestDatabase } from "../support/database.ts";
+import { contents, undo } from "./support.ts";
+
+/** Whatever is user 1's has the text "private". */
+const SCHEMA = `
+  CREATE TABLE users (id int PRIMARY KEY, name text);
+  CREATE TABLE rooms (id int PRIMARY KEY);
+  CREATE TABLE messages (id int PRIMARY KEY, user_id int REFERENCES users ON DELETE CASCADE, body text,
+    reply_to int REFERENCES messages ON DELETE CASCADE, room_id int REFERENCES rooms ON DELETE SET NULL,
+    editor_id int REFERENCES users ON DELETE SET NULL);
+  CREATE TABLE reactions (message_id int REFERENCES messages ON DELETE CASCADE, emoji text);
+  CREATE TABLE tokens (owner text, secret text);
+  INSERT INTO users VALUES (1, 'private'), (2, 'b'), (3, 'c');
+  INSERT INTO rooms VALUES (1), (2);
+  INSERT INTO messages SELECT n, 1 + n % 3, CASE n % 3 WHEN 0 THEN 'private' END, NULL, 1 + n % 2, 1 + n % 2 FROM generate_series(1, 30) n;
+  INSERT INTO messages VALUES (31, 2, 'private', 3), (32, 3, 'private', 31), (33, 2, NULL, 4);
+  INSERT INTO reactions SELECT id, body FROM messages;
+  INSERT INTO tokens VALUES ('1', 'private'), ('2', 'b');`;
+const LINKS = { links: [{ from: "tokens.owner", to: "users.id" }], batchSize: 12 };
+
+async function archiveAll(db: TestDatabase, table: string) {
+  const old = { table, olderThan: "any", where: "true", archive: "1 day", vacuum: false };
+  const engine = new Engine(db.pool, parseConfig({ ...LINKS, retention: { old } }));
+  return { run: (await runInForeground(engine, "old", {})).result.id as string };
+}
+
+async function eraseUser(db: TestDatabase, config: ConfigInput = LINKS, signal?: AbortSignal) {
+  const engine = new Engine(db.pool, parseConfig(config));
+  const schema = await engine.schema({ table: ["users"] });
+  return erase(engine, schema, await planErasure(engine, schema, { id: "1" }), { signal });
+}
+
+async function withoutUser(more = "") {
+  const twin = await createMigratedDatabase(
+    `${SCHEMA} ${more}; DELETE FROM users WHERE id = 1; DELETE FROM tokens WHERE owner = '1'`,
+  );
+  return contents(twin);
+}
+
+const privateRecords = (db: TestDatabase) => db.count("pgdrain.archive_rows", "long_values::text LIKE '%private%'");
+
+test.for([
+  ["messages", "after"],
+  ["messages", "before"],
+  ["reactions", "before"],
+  ["tokens", "after"],
+  ["users", "before"],
+])("the rest of an archive of %s restores, if it is erased %s the user's drain", async ([table, when]) => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const run = await archiveAll(db, table);
+  expect(await privateRecords(db)).toBeGreaterThan(0);
+  const drainUser = () => drain(db.pool, { table: "users", key: 1 }, { ...LINKS, ifExists: true });
+  if (when === "after") await drainUser();
+  expect(await eraseUser(db)).toMatchObject({ status: "erased", archives: [{ kind: "run", id: "1" }] });
+  if (when === "before") await drainUser();
+
+  expect(await privateRecords(db)).toBe(0);
+  expect(await eraseUser(db)).toMatchObject({ erasedByTable: {}, blankedByTable: {}, archives: [] });
+  expect(await undo(db, LINKS, run)).toMatchObject({ status: "restored", findings: [] });
+  expect(await contents(db)).toEqual(await withoutUser());
+});
+
+test("the row's own archive goes whole, and leads to what other archives have below it", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const run = await archiveAll(db, "reactions");
+  await drain(db.pool, { table: "users", key: 1 }, { ...LINKS, parents: { users: { archive: "1 day" } } });
+  const { erasedByTable } = await eraseUser(db);
+  expect(erasedByTable).toMatchObject({ "public.users": 1, "public.reactions": 12, "public.tokens": 1 });
+  expect(await privateRecords(db)).toBe(0);
+  await expect(undo(db)).rejects.toMatchObject({ code: "no_archive" });
+  await undo(db, LINKS, run);
+  expect(await contents(db)).toEqual(await withoutUser());
+});
+
+test.for(["live", "archived", "gone"])("old values of its updated rows go, where those rows are %s", async (state) => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await drain(db.pool, { table: "rooms", key: 1 }, { parents: { rooms: { archive: "1 day" } } });
+  const runs = state === "archived" ? [await archiveAll(db, "messages")] : [];
+  if (state === "gone") await db.query("DELETE FROM users WHERE id = 1");
+  await eraseUser(db);
+  await drain(db.pool, { table: "users", key: 1 }, { ...LINKS, ifExists: true });
+  expect(await undo(db, LINKS, [1, ...runs])).toMatchObject({ updatedByTable: { "public.messages": 10 } });
+  expect(await db.count("pgdrain.archive_rows")).toBe(0);
+  expect(await contents(db)).toEqual(await withoutUser());
+});
+
+test("a row that only points at it stays, until a rule says what becomes of it", async () => {
+  const invoices =
+    "CREATE TABLE invoices (id int, user_id int REFERENCES users); INSERT INTO invoices VALUES (1, 1), (2, 2)";
+  const db = await createMigratedDatabase(SCHEMA + invoices);
+  const run = await archiveAll(db, "invoices");
+  expect(await eraseUser(db)).toMatchObject({ status: "incomplete", findings: [{ code: "not_erased" }], archives: [] });
+  const detach = [{ from: "invoices.user_id", value: "3" }];
+  expect(await eraseUser(db, { detach })).toMatchObject({ status: "erased", blankedByTable: { "public.invoices": 1 } });
+  await undo(db, {}, run);
+  expect(await db.query("SELECT user_id FROM invoices ORDER BY id")).toEqual([{ user_id: 3 }, { user_id: 2 }]);
+});
+
+test("a renamed table is followed, and one that cannot be searched is named", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await archiveAll(db, "messages");
+  await db.query("ALTER TABLE messages RENAME TO posts; DROP TABLE reactions");
+  expect(await eraseUser(db)).toMatchObject({
+    status: "incomplete",
+    erasedByTable: { "public.messages": 12 },
+    findings: [{ problem: expect.stringContaining("public.reactions") }],
+  });
+});
+
+test("an erasure that is stopped at any point finishes when it is repeated", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const run = await archiveAll(db, "messages");
+  await drain(db.pool, { table: "users", key: 1 }, LINKS);
+  let stops = 0;
+  for (let isDone = false; !isDone; stops++) {
+    let asked = 0;
+    const afterOneRecord = Object.defineProperty(new AbortController().signal, "aborted", { get: () => asked++ > 0 });
+    isDone = await eraseUser(db, LINKS, afterOneRecord).then(
+      () => true,
+      (error) => (error.code === "interrupted" ? false : Promise.reject(error)),
+    );
+  }
+  expect(stops).toBeGreaterThan(2);
+  expect(await privateRecords(db)).toBe(0);
+  await undo(db, LINKS, run);
+  expect(await contents(db)).toEqual(await withoutUser());
+});
+
+test("a tombstone's old values go, and others' rows are blanked as detach would", async () => {
+  const db = await createMigratedDatabase(`${SCHEMA} ALTER TABLE messages ADD editor text;
+    UPDATE messages SET editor = (SELECT name FROM users WHERE id = editor_id)`);
+  const config = {
+    ...LINKS,
+    parents: { users: { tombstone: { name: "'gone-' || id" } } },
+    detach: [{ from: "messages.editor_id", set: { editor: "'was ' || length(editor)" } }],
+  };
+  const old = { table: "messages", olderThan: "any", where: "id IN (2, 10)", archive: "1 day" };
+  await runInForeground(new Engine(db.pool, parseConfig({ retention: { old } })), "old", {});
+  const both = await runCommand(["run", "users", "--where", "id < 3", "--archive", "1 day", "--yes"], {
+    url: db.url,
+    config,
+  });
+  expect(both.code).toBe(0);
+  expect(await eraseUser(db, config)).toMatchObject({ status: "erased", erasedByTable: { "public.users": 1 } });
+  expect(await privateRecords(db)).toBe(0);
+  expect(await undo(db, config, [1, { run: 1 }])).toMatchObject({ status: "restored" });
+  expect(await db.query("SELECT name FROM users ORDER BY id")).toEqual([
+    { name: "gone-1" },
+    { name: "b" },
+    { name: "c" },
+  ]);
+  expect(await db.query("SELECT DISTINCT editor_id, editor FROM messages WHERE editor IS NOT NULL ORDER BY 1")).toEqual(
+    [
+      { editor_id: 2, editor: "b" },
+      { editor_id: null, editor: "was 7" },
+    ],
+  );
+});
