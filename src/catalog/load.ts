@@ -26,7 +26,7 @@ import {
   triggerPolicy,
 } from "./settings.ts";
 import { overlaps, wholeTable } from "./tables.ts";
-import { belowTombstone, markTombstone } from "./tombstone.ts";
+import { belowTombstone, markTombstone, untilBlanked } from "./tombstone.ts";
 import type { ForeignKey, Source, Table } from "./types.ts";
 import { validateHold, validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
 import { isWildcard } from "./wildcards.ts";
@@ -182,5 +182,9 @@ async function buildGraph(tx: Connection, config: Config, tableOf: TableLookup, 
   await validateSet(tx, root, set, setting);
   markTombstone(root, request.policy ? await withStoredValues(tx, root.table, set) : set, setting);
   const othersHooks = hooks.filter(({ source }) => !overlaps(source, root));
-  return new Graph(root, request.policy ? held : belowTombstone(root, references, setting), othersHooks);
+  if (request.policy) return new Graph(root, held, othersHooks);
+  const below: ForeignKey[] = [];
+  for (const foreignKey of belowTombstone(root, references, setting))
+    below.push(await untilBlanked(tx, root, foreignKey));
+  return new Graph(root, below, othersHooks);
 }

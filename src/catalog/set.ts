@@ -73,6 +73,12 @@ export async function withStoredValues(
   });
 }
 
+/** For assignments with `stored`: SQL for whether they would change the row. Text can be compared whatever the type. */
+export function wouldChange(set: readonly Assignment[]): string {
+  const tests = set.map(({ column, stored }) => `${column.sqlName}::text COLLATE "C" IS DISTINCT FROM ${stored}::text`);
+  return `(${tests.join(" OR ")})`;
+}
+
 const CONSTANT = /^(null|true|false|-?\d+(\.\d+)?|'([^']|'')*')$/i;
 
 /** Whether these are constants that no constraint looks at, so that they need no rehearsal row by row. */

@@ -1,6 +1,8 @@
+import type { Connection } from "../db/connection.ts";
 import { usageError } from "../errors.ts";
 import { uniqueKeys } from "./indexes.ts";
 import { reach } from "./order.ts";
+import { withStoredValues, wouldChange } from "./set.ts";
 import { descendants, overlaps } from "./tables.ts";
 import type { Assignment, ForeignKey, Source } from "./types.ts";
 
@@ -41,4 +43,21 @@ export function belowTombstone(root: Source, foreignKeys: readonly ForeignKey[],
     if (role === "protect") return [];
     return [{ ...foreignKey, origin: role === "cascade" ? "follow" : "detach" }];
   });
+}
+
+/** The columns that `detach` blanks, where its `set` gives the reference its own value. */
+export function blankedInPlace({ set = [], pairs }: ForeignKey): Assignment[] | undefined {
+  const isKept = ({ column, value }: Assignment): boolean =>
+    value === column.sqlName && pairs.some(({ child }) => child === column);
+  const others = set.filter((each) => !isKept(each));
+  return others.length > 0 && set.length - others.length === pairs.length ? others : undefined;
+}
+
+/** Such rows go on pointing at the tombstone, and so count as below it only until they have been blanked. */
+export async function untilBlanked(tx: Connection, root: Source, foreignKey: ForeignKey): Promise<ForeignKey> {
+  const others = overlaps(foreignKey.parent, root) && blankedInPlace(foreignKey);
+  if (!others) return foreignKey;
+  const set = await withStoredValues(tx, foreignKey.child.table, others);
+  const where = `(${foreignKey.where ?? "true"}\n) AND ${wouldChange(set)}`;
+  return { ...foreignKey, set, setColumns: set.map(({ column }) => column), where };
 }

@@ -46,6 +46,13 @@ const USES: [name: string, schema: string, Config, sql: string, updated: Record<
   ],
   ["a tombstone", INVOICES, tombstone(BLANK), blank("1"), { "public.comments": 50, "public.users": 1 }],
   [
+    "a tombstone whose invoices stay, blanked",
+    `${below("users", "invoices", 30, "NO ACTION")} ALTER TABLE invoices ALTER user_id SET NOT NULL, ADD name text DEFAULT 'Ann';`,
+    { ...tombstone(BLANK), detach: [{ from: "invoices.user_id", set: { user_id: "user_id", name: "NULL" } }] },
+    `${blank("1")} UPDATE invoices SET name = NULL WHERE user_id = 1`,
+    { "public.comments": 50, "public.invoices": 30, "public.users": 1 },
+  ],
+  [
     "a tombstone that points at itself and below itself",
     pointer("users", "invited_by", "users", "SET NULL", "1") + pointer("users", "last_hit", "hits", "SET NULL", "1"),
     tombstone(BLANK),
