@@ -1,8 +1,9 @@
 import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { CsvError } from "csv-parse";
-import { isText } from "../../catalog/tables.ts";
-import type { Table } from "../../catalog/types.ts";
+import { from } from "../../catalog/expressions.ts";
+import { isText, wholeTable } from "../../catalog/tables.ts";
+import type { Column, Table } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
 import { isConnectionLoss, sqlState } from "../../db/errors.ts";
 import { join, raw, sql } from "../../db/sql.ts";
@@ -11,6 +12,7 @@ import { entryOf, ListWriter } from "../../drain/lists/key-list.ts";
 import { DrainError, usageError } from "../../errors.ts";
 import { requireFewEnough } from "../../rows/key-limits.ts";
 import { checkKey, keyAsText } from "../../rows/parent.ts";
+import { hasValues } from "../../rows/row.ts";
 import { DELIMITERS, headerAdvice, type Layout, layoutOf } from "./key-layout.ts";
 import { type Line, linesOf } from "./key-lines.ts";
 
@@ -18,6 +20,8 @@ const MOST_MEGABYTES = 500;
 const HEADER_BYTES = 65_536;
 /** In characters. A shorter key cannot be past the limit in bytes. */
 const LONG_KEY = 2_000;
+/** As a spreadsheet writes it. 21.000 may be in thousands, and beyond 15 digits it has been rounded. */
+const WHOLE_NUMBER = /^([-+]?\d{1,15})[.,](?!000$)0+$/;
 
 interface KeyLine {
   readonly number: number;
@@ -33,12 +37,12 @@ export async function readKeyFile(db: Database, table: Table, path: string): Pro
     const { value: start = Buffer.alloc(0) } = await chunks.next();
     const layout = layoutOf(table, start, file);
     const reader = new KeyReader(db, table, file, layout);
+    await reader.checkTitles();
     const whole = async function* (): AsyncGenerator<Buffer> {
       yield start;
       yield* chunks;
     };
-    for await (const lines of linesOf(whole(), { ...layout.options, from: layout.hasHeader ? 2 : 1 }))
-      await reader.add(lines);
+    for await (const lines of linesOf(whole(), layout.options)) await reader.add(lines);
     return reader.end();
   } catch (error) {
     if (error instanceof CsvError)
@@ -72,6 +76,15 @@ function tooLarge(file: string): DrainError {
   );
 }
 
+function valueIn(field: string, column: Column): string {
+  if (isText(column)) return field;
+  return /^(smallint|integer|bigint)$/.test(column.type) ? field.trim().replace(WHOLE_NUMBER, "$1") : field.trim();
+}
+
+function isBadValue(error: unknown): boolean {
+  return sqlState(error)?.startsWith("22") === true;
+}
+
 class KeyReader {
   readonly #db: Database;
   readonly #table: Table;
@@ -89,6 +102,23 @@ class KeyReader {
     this.#layout = layout;
   }
 
+  /** In a file that was sorted or joined, or that lists a key named like its column, they are no titles. */
+  async checkTitles(): Promise<void> {
+    const { columns, positions, titles, headerLine } = this.#layout;
+    for (const { number, fields } of titles) {
+      const key = columns.map((column, i) => valueIn(fields[positions[i] as number] ?? "", column));
+      const query = sql`SELECT 1 FROM ${from(wholeTable(this.#table))} WHERE ${hasValues(this.#table, this.#valuesOf(key))}`;
+      const isRow = await this.#db
+        .valueAtLength(query)
+        .catch((error) => (isBadValue(error) ? undefined : Promise.reject(error)));
+      if (isRow)
+        throw this.#malformed(
+          number,
+          `this is a row's key, and stands above the header in line ${headerLine}. Put a header first.`,
+        );
+    }
+  }
+
   async add(found: readonly Line[]): Promise<void> {
     const lines = found.map((line) => ({ number: line.number, key: this.#keyIn(line) }));
     if (lines.length > 0) await this.#check(lines);
@@ -102,7 +132,7 @@ class KeyReader {
   end(): GivenKeys {
     if (this.#keys === 0)
       throw usageError("invalid_key", `${this.#file} has no keys. Give one a line, or CSV with a header.`);
-    if (!this.#layout.hasHeader && this.#keys > 1 && this.#delimiters.length > 0)
+    if (!this.#layout.headerLine && this.#keys > 1 && this.#delimiters.length > 0)
       throw this.#malformed(
         1,
         `every line has several fields, and the first does not name the key. ${headerAdvice(this.#table)}`,
@@ -125,7 +155,7 @@ class KeyReader {
       if (field.trim() === "") throw this.#malformed(line, `${column.name} is empty. Fill it in, or remove the line.`);
       if (/[\0\uFFFD]/.test(field))
         throw this.#malformed(line, "this is not UTF-8 text. Save the file as CSV in UTF-8.");
-      return isText(column) ? field : field.trim();
+      return valueIn(field, column);
     });
   }
 
@@ -149,7 +179,7 @@ class KeyReader {
   }
 
   async #checkLine({ number, key }: KeyLine): Promise<void> {
-    const values = Object.fromEntries(this.#layout.columns.map(({ name }, i) => [name, key[i] as string]));
+    const values = this.#valuesOf(key);
     try {
       keyAsText(values);
       await checkKey(this.#db, this.#table, values);
@@ -157,9 +187,13 @@ class KeyReader {
       if (!(error instanceof DrainError)) throw error;
       throw this.#malformed(
         number,
-        `${error.message} ${this.#layout.hasHeader ? "" : headerAdvice(this.#table)}`.trim(),
+        `${error.message} ${this.#layout.headerLine ? "" : headerAdvice(this.#table)}`.trim(),
       );
     }
+  }
+
+  #valuesOf(key: readonly string[]): Record<string, string> {
+    return Object.fromEntries(this.#layout.columns.map(({ name }, i) => [name, key[i] as string]));
   }
 
   #malformed(line: number, problem: string): DrainError {

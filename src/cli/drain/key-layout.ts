@@ -3,6 +3,7 @@ import { parse } from "csv-parse/sync";
 import type { Column, Table } from "../../catalog/types.ts";
 import { usageError } from "../../errors.ts";
 import { requireKeys, soleKeyColumn } from "../../rows/parent.ts";
+import type { Line } from "./key-lines.ts";
 
 /** Where a file has its keys. */
 export interface Layout {
@@ -10,7 +11,10 @@ export interface Layout {
   readonly columns: readonly Column[];
   /** The field of each column. */
   readonly positions: readonly number[];
-  readonly hasHeader: boolean;
+  /** 0 without a header. */
+  readonly headerLine: number;
+  /** The lines above the header. */
+  readonly titles: readonly Line[];
   /** How many fields a line must have: with more or fewer, its key could be in another place. */
   readonly width: number;
 }
@@ -29,10 +33,28 @@ const CSV: Options = {
   max_record_size: 10e6,
 };
 
-/** A file has a header if its first line names a key's columns, and otherwise one key a line. */
+/** A title or a comment may push the header down this far. */
+const MOST_LINES_TO_HEADER = 20;
+
+/** A file has a header if one of its first lines names a key's columns, and otherwise one key a line. */
 export function layoutOf(table: Table, start: Buffer, file: string): Layout {
-  for (const delimiter of DELIMITERS) {
-    const header = firstRecord(start, delimiter);
+  const [first] = DELIMITERS.flatMap((delimiter) => headedLayout(table, start, delimiter, file) ?? []).sort(
+    (one, other) => one.headerLine - other.headerLine,
+  );
+  if (first) return first;
+  const column = soleKeyColumn(table);
+  if (!column)
+    throw usageError("invalid_key", `${file}, line 1: the key's columns are not named. ${headerAdvice(table)}`);
+  const [top] = firstLines(start, WHOLE_LINE);
+  // Excel's way to name the separator.
+  const skipped = top && /^sep=.$/i.test(top.fields.join()) ? top.number : 0;
+  const options = { ...CSV, delimiter: WHOLE_LINE, from_line: skipped + 1 };
+  return { options, columns: [column], positions: [0], width: 1, headerLine: 0, titles: [] };
+}
+
+function headedLayout(table: Table, start: Buffer, delimiter: string, file: string): Layout | undefined {
+  const lines = firstLines(start, delimiter);
+  for (const [i, { number, fields: header }] of lines.entries()) {
     for (const columns of requireKeys(table)) {
       const found = columns.map((column) => fieldsNamed(header, column));
       if (found.some((fields) => fields.length === 0)) continue;
@@ -40,20 +62,15 @@ export function layoutOf(table: Table, start: Buffer, file: string): Layout {
         throw usageError("invalid_key", `The header of ${file} names a column of the key twice. Rename or remove one.`);
       // Spaces can be part of a key, unless the header shows that they are padding.
       const trim = header.some((name) => name !== name.trim());
-      const options = { ...CSV, trim, delimiter: header.length > 1 ? delimiter : WHOLE_LINE };
-      return { options, columns, positions: found.flat(), hasHeader: true, width: header.length };
+      const width = header.length;
+      const options = { ...CSV, trim, delimiter: width > 1 ? delimiter : WHOLE_LINE, from_line: number + 1 };
+      const titles = lines
+        .slice(0, i)
+        .map((line) => (width > 1 ? line : { ...line, fields: [line.fields.join(delimiter)] }));
+      return { options, columns, positions: found.flat(), width, headerLine: number, titles };
     }
   }
-  const column = soleKeyColumn(table);
-  if (column)
-    return {
-      options: { ...CSV, delimiter: WHOLE_LINE },
-      columns: [column],
-      positions: [0],
-      hasHeader: false,
-      width: 1,
-    };
-  throw usageError("invalid_key", `${file}, line 1: the key's columns are not named. ${headerAdvice(table)}`);
+  return undefined;
 }
 
 export function headerAdvice(table: Table): string {
@@ -61,9 +78,20 @@ export function headerAdvice(table: Table): string {
   return `Start a CSV file with a header that has ${headers.join(" or ")}.`;
 }
 
-function firstRecord(start: Buffer, delimiter: string): string[] {
-  // With the wrong delimiter a quote can seem to stay open.
-  return parse(start, { ...CSV, delimiter, to: 1, skip_records_with_error: true })[0] ?? [];
+function firstLines(start: Buffer, delimiter: string): Line[] {
+  const lines: Line[] = [];
+  parse(start, {
+    ...CSV,
+    delimiter,
+    to: MOST_LINES_TO_HEADER,
+    // With the wrong delimiter a quote can seem to stay open.
+    skip_records_with_error: true,
+    on_record: (fields: string[], { lines: number }) => {
+      lines.push({ number, fields });
+      return fields;
+    },
+  });
+  return lines;
 }
 
 function fieldsNamed(header: readonly string[], { name }: Column): number[] {

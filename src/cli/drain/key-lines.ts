@@ -8,7 +8,7 @@ export interface Line {
   readonly number: number;
   readonly fields: string[];
   /** It spans lines and is not strict CSV, so a quote may have swallowed the lines of other keys. */
-  readonly hasStrayQuote: boolean;
+  readonly hasStrayQuote?: boolean;
 }
 
 /** More lines than this holds would live long enough to make the heap grow. */
@@ -40,7 +40,9 @@ class LineParser extends Parser {
   }
 
   #isStrict(raw: string): boolean {
-    return parse(raw, { ...this.#given, from: 1, relax_quotes: false, skip_records_with_error: true }).length === 1;
+    return (
+      parse(raw, { ...this.#given, from_line: 1, relax_quotes: false, skip_records_with_error: true }).length === 1
+    );
   }
 }
 
