@@ -84,6 +84,11 @@ function kinds(rows: number, share: number): Record<string, Kind> {
         CREATE INDEX ON uses (event_id)`,
       plain: "DELETE FROM events WHERE NOT EXISTS (SELECT FROM uses WHERE event_id = events.id)",
     },
+    blank: {
+      ...byAge("by blanking them with `set`", String, { set: { ip: "NULL" } }),
+      columns: "at, '192.0.2.' || g % 250 AS ip",
+      plain: `UPDATE events SET ip = NULL WHERE at < ${CUTOFF} AND ip IS NOT NULL`,
+    },
     partitions: {
       ...byAge("by `dropPartitions`", String, { dropPartitions: true }),
       partitionBy: "RANGE (at)",

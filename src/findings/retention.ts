@@ -46,6 +46,20 @@ export const RETENTION_FINDINGS = {
       remedy: "Check the policy against its dry run's counts, and raise maxRows if they are right.",
     }),
   ),
+  set_repeats: error(
+    "A set that would change a row again at each run",
+    "Have its where leave out the rows that are done, or give values that stay as they are.",
+    ({ setting }: OfPolicy) => ({
+      problem: `${setting}.set would change the same rows again at each run: once updated, they still match and still differ.`,
+    }),
+  ),
+  set_not_checked: error(
+    "A set that could not be checked beforehand",
+    "Write SQL that only reads, and calls the table by its bare name. After a timeout it is a warning, and the run goes on.",
+    ({ setting, cause }: OfPolicy & { cause: string }) => ({
+      problem: `${setting}.set could not be checked on all rows: ${cause}.`,
+    }),
+  ),
   cascade_takes_unexpired: warning(
     "A cascade that takes rows before they expire",
     "To keep them, remove takeUnexpired, or make their foreign key SET NULL.",

@@ -6,7 +6,7 @@ import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError } from "../errors.ts";
 import { resolveExpiries } from "./policy.ts";
-import { tallyOf } from "./tally.ts";
+import { takenBy, tallyOf } from "./tally.ts";
 import type { PhaseResult, Run } from "./types.ts";
 
 /** No silent success: a run that found expired rows and could delete none of them has failed. */
@@ -16,10 +16,9 @@ export async function failureOf(
   history: readonly PhaseResult[],
 ): Promise<DrainError | undefined> {
   const expiring = history.filter(({ phase }) => phase.orphan === undefined && phase.name !== "children");
-  const { deletedByTable, skippedByKey: skipped } = tallyOf(
-    total(tallyOf(expiring).skippedByKey) > 0 ? expiring : history,
-  );
-  if (total(deletedByTable) > 0 || total(skipped) === 0) return undefined;
+  const tally = tallyOf(total(tallyOf(expiring).skippedByKey) > 0 ? expiring : history);
+  const skipped = tally.skippedByKey;
+  if (total(takenBy(run, tally)) > 0 || total(skipped) === 0) return undefined;
 
   const schemas = (await resolveExpiries(engine, run.policy)).map(({ schema }) => schema);
   // Rows that protect keeps, or that wait for an unexpired row below them, stay as the configuration says.

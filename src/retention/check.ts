@@ -16,15 +16,21 @@ import { validateNewest } from "./newest.ts";
 import { partitionFindings, suggestDropping } from "./partitions/find.ts";
 import { expiryRequest, expiryRequests, findPolicy, isExpired, resolveExpiries } from "./policy.ts";
 import { misdirectedFindings } from "./reference-target.ts";
+import { setFindings } from "./set-check.ts";
 import type { Run } from "./types.ts";
 import { unitFindings } from "./unit.ts";
 
-/** All that `policyFindings` gives, and advice that no run needs to repeat. */
+const SAMPLE_ROWS = 1_000;
+
+/** All that `policyFindings` gives, advice that no run needs to repeat, and on a sample what a run checks of `set`. */
 export async function checkPolicy(engine: Engine, name: string): Promise<Finding[]> {
   const findings = await policyFindings(engine, name);
   const [own] = await resolveExpiries(engine, name);
-  const advice = await engine.db.readAtLength((tx) => suggestDropping(tx, own, findPolicy(engine.config, name)));
-  return [...findings, ...advice];
+  const policy = findPolicy(engine.config, name);
+  if (!policy.set) return [...findings, ...(await engine.db.readAtLength((tx) => suggestDropping(tx, own, policy)))];
+  if (errorsAmong(findings).length > 0) return findings;
+  const cutoff = new Date(Date.now() - (typeof policy.olderThan === "number" ? policy.olderThan : 0));
+  return [...findings, ...(await setFindings(engine.db, own.expiry, cutoff.toISOString(), SAMPLE_ROWS))];
 }
 
 /** Checks a policy against the database. A wrong setting throws; whatever else stands in its way is a finding. */

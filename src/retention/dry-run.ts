@@ -46,7 +46,11 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     const sparing = await sparingUnexpired(engine, run, { schema, expiry });
     skipped.push(await dryPasses(engine, state, { schema: sparing, expiry }, ledger));
     const deletedByTable = addTallies(ledger.deletedByTable, ...before);
-    phases.push({ phase: { orphan: i > 0 ? i - 1 : undefined }, deletedByTable, updatedByTable: {} });
+    phases.push({
+      phase: { orphan: i > 0 ? i - 1 : undefined },
+      deletedByTable,
+      updatedByTable: ledger.updatedByTable,
+    });
     tooMany.push(...(await foreseenSizeFindings(engine.db, run, expiry, own)));
   }
 

@@ -5,6 +5,7 @@ import type { Counts } from "../drain/types.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { type Expiry, isCandidate, isExpired, type Resolved } from "./policy.ts";
 import { hasNoParent } from "./reference.ts";
+import { takenBy } from "./tally.ts";
 import type { Phase, Run } from "./types.ts";
 
 export type PhaseCounts = Counts & { readonly phase: Pick<Phase, "orphan"> };
@@ -16,14 +17,12 @@ export function limitOf(rows: number | undefined, all: readonly Resolved[]): Run
 }
 
 /** For `maxRows`: whether a run would pass its limit with these counts. Each batch asks before it commits. */
-export function limitFindings({ limit }: Run, counts: readonly PhaseCounts[]): Finding[] {
+export function limitFindings(run: Run, counts: readonly PhaseCounts[]): Finding[] {
+  const { limit } = run;
   if (!limit) return [];
   const inSweeps = counts.filter(({ phase }) => phase.orphan !== undefined);
   const taken = (table: string): number =>
-    (table === limit.table ? counts : inSweeps).reduce(
-      (sum, { deletedByTable }) => sum + (deletedByTable[table] ?? 0),
-      0,
-    );
+    (table === limit.table ? counts : inSweeps).reduce((sum, each) => sum + (takenBy(run, each)[table] ?? 0), 0);
   const table = [limit.table, ...(limit.sweeps ?? [])].find((each) => taken(each) > limit.rows);
   return table ? [finding("too_many_rows", { table, maxRows: limit.rows })] : [];
 }

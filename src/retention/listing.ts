@@ -79,10 +79,13 @@ async function list(
   { expiry, schema: { graph } }: Resolved,
   matches: typeof isExpired,
 ): Promise<KeyList[]> {
-  const { source, setting, time, newest } = expiry;
+  const { source, setting, newest } = expiry;
   const { cutoff } = state.run;
   const rows = newest
-    ? { from: ranked(expiry, newest), where: sql`${ranksTooLow(newest)} AND ${time?.isBefore(cutoff) ?? raw("true")}` }
+    ? {
+        from: ranked(expiry, newest),
+        where: sql`${ranksTooLow(newest)} AND ${isCandidate({ ...expiry, where: undefined }, cutoff)}`,
+      }
     : { where: matches(expiry, cutoff) };
   // Rows that take nothing with them fill a batch at a time. But each batch of `keepNewest` checks all its list's groups.
   const goesWhole = !newest && graph.foreignKeys.length === 0 && !hasSideEffects(graph);

@@ -12,8 +12,9 @@ import { expiryRequests, findPolicy, type Resolved, resolveExpiries } from "./po
 import { planRanges } from "./ranges.ts";
 import { referenceFindings } from "./reference-sample.ts";
 import { revisitAfter } from "./revisit.ts";
+import { setFindings } from "./set-check.ts";
 import { canShift, makesOrphans } from "./shifting.ts";
-import { tallyOf } from "./tally.ts";
+import { takenBy, tallyOf } from "./tally.ts";
 import type { Phase, PhaseResult, Run, RunState, Task } from "./types.ts";
 import { cloggedTables, tablesLabelled } from "./vacuum.ts";
 
@@ -50,11 +51,12 @@ export async function startRun(engine: Engine, policy: string): Promise<RunState
   refuseOnErrors({ policy }, findings);
   const { cutoff, firstXid } = await engine.db.withConnection((connection) => freezeTime(connection, settings));
   const all = await resolveExpiries(engine, policy);
+  findings.push(...(await setFindings(engine.db, all[0].expiry, cutoff)));
   for (const { expiry } of all.slice(1))
     findings.push(...(await engine.db.readAtLength((tx) => referenceFindings(tx, expiry, cutoff))));
   refuseOnErrors({ policy }, findings);
   const state = {
-    run: { policy, cutoff, firstXid, limit: limitOf(settings.maxRows, all) },
+    run: { policy, cutoff, firstXid, limit: limitOf(settings.maxRows, all), isUpdate: settings.set && true },
     findings,
     lists: new Map(),
   };
@@ -146,7 +148,7 @@ async function tablesToVacuum(
       .slice(history.findLastIndex((result) => result.phase.name === "vacuum") + 1)
       .filter((result) => result.phase.name !== "drop");
     const partitions = sinceVacuum.flatMap((result) => result.phase.partitions ?? []);
-    return engine.db.read((tx) => tablesLabelled(tx, Object.keys(tallyOf(sinceVacuum).deletedByTable), partitions));
+    return engine.db.read((tx) => tablesLabelled(tx, Object.keys(takenBy(run, tallyOf(sinceVacuum))), partitions));
   }
   const oids: string[] = [];
   for (const request of expiryRequests(engine.config, run.policy)) {

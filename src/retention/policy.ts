@@ -2,11 +2,11 @@ import { namedColumn } from "../catalog/columns.ts";
 import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
 import { resolveLink } from "../catalog/settings.ts";
-import type { ForeignKey, Source } from "../catalog/types.ts";
+import type { Assignment, ForeignKey, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { condition, join, type Sql, sql } from "../db/sql.ts";
+import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine, SchemaRequest } from "../drain/engine.ts";
 import type { KeyList } from "../drain/lists/key-list.ts";
 import { suggestion, usageError } from "../errors.ts";
@@ -50,6 +50,8 @@ export interface Expiry {
   /** For orphans: the reference that must lead nowhere. */
   readonly link?: ForeignKey;
   readonly isArchived?: boolean;
+  /** Its rows are updated, and stay. */
+  readonly set?: readonly Assignment[];
 }
 
 /** How to load the schema for an expiry, and to find the expiry in it. */
@@ -74,6 +76,7 @@ export function expiryRequest(config: Config, name: string, orphan?: number): Ex
       source: graph.root,
       ...(entry ? { time: timeColumn(graph.root, entry, setting) } : wayToExpire(graph.root, policy, setting)),
       where: (entry ?? policy).where,
+      set: graph.root.table.tombstone,
       isArchived: policy.archive !== undefined,
       link: entry && requireReadable(resolveLink(entry, setting, tableOf), setting),
     }),
@@ -117,15 +120,22 @@ export async function resolveExpiries(engine: Engine, name: string): Promise<[Re
   return all as [Resolved, ...Resolved[]];
 }
 
-/** Old enough, and within the filter. For orphans, the reference could be a key. `keepNewest` has no say yet. */
-export function isCandidate({ time, newest, where, link }: Expiry, cutoff: string): Sql {
+/** Old enough, within the filter, and not yet as `set` would leave it. For orphans, the reference could be a key. `keepNewest` has no say yet. */
+export function isCandidate({ time, newest, where, link, set }: Expiry, cutoff: string): Sql {
   const own = [time?.isBefore(cutoff) ?? newest?.order.isSet, condition(where)];
   // An expression can fail on the rows that the filter leaves out.
   const terms = [...(time?.column ? own : own.toReversed()), link && isReference(link)];
-  return join(
+  const candidate = join(
     terms.filter((term) => term !== undefined),
     " AND ",
   );
+  return set ? sql`${candidate} AND CASE WHEN ${candidate} THEN ${wouldChange(set)} END` : candidate;
+}
+
+/** As text, since not every type has an equality, and some take different values for equal. */
+function wouldChange(set: readonly Assignment[]): Sql {
+  const tests = set.map(({ column, stored }) => `${column.sqlName}::text COLLATE "C" IS DISTINCT FROM ${stored}::text`);
+  return raw(`(${tests.join(" OR ")})`);
 }
 
 /** With `keepNewest` it reads the whole table, and a batch uses `isStillExpired`. */

@@ -11,6 +11,7 @@ import { subjectOf } from "./index-advice.ts";
 import { listExpired } from "./listing.ts";
 import { type Expiry, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
 import { canShift, hasSideEffects } from "./shifting.ts";
+import { takenBy } from "./tally.ts";
 import type { Phase, PhaseResult, RunState } from "./types.ts";
 
 /**
@@ -35,7 +36,7 @@ export async function revisitAfter(engine: Engine, state: RunState, last: PhaseR
     graph.root.physicalTables.every(
       (physical) => !graph.foreignKeysFrom(physical).some(({ role }) => role !== "clear"),
     );
-  const taken = last.deletedByTable[expiry.source.table.label];
+  const taken = takenBy(state.run, last)[expiry.source.table.label];
   if (isOnlyWay && taken === rowsIn(state.lists.get(expiry.setting) ?? [])) return undefined;
 
   const left = isListed
@@ -43,7 +44,7 @@ export async function revisitAfter(engine: Engine, state: RunState, last: PhaseR
     : await countExpired(engine, state, expiry);
   if (!isListed && !expiry.link) state.hasLeftNone = left === 0;
   const skipped = total(last.skippedByKey);
-  const hasDeleted = total(last.deletedByTable) > 0;
+  const hasDeleted = total(takenBy(state.run, last)) > 0;
   const count = { pass: phase.pass ?? Number(phase.name === "revisit"), idlePasses: phase.idlePasses ?? 0 };
   const hasFreed = hasDeleted && (left ?? skipped) < (phase.rowsLeft ?? Number.POSITIVE_INFINITY);
   // In a pass by time, rows that protect each other meet wherever they lie.

@@ -1,6 +1,7 @@
 import { addCounts, addTallies, progressOf } from "../drain/counts.ts";
+import type { Counts } from "../drain/types.ts";
 import type { Progress } from "../errors.ts";
-import type { PhaseResult, Tally } from "./types.ts";
+import type { PhaseResult, Run, Tally } from "./types.ts";
 
 export function addUp(...tallies: Tally[]): Tally {
   return {
@@ -15,4 +16,9 @@ export function tallyOf(history: readonly PhaseResult[]): Tally & Progress {
   const isRepeated = (i: number): boolean => history[i + 1]?.phase.step === history[i]?.phase.step;
   const sum = addUp(...history.map((result, i) => (isRepeated(i) ? { ...result, skippedByKey: {} } : result)));
   return { ...sum, ...progressOf(sum, sum.partialRows) };
+}
+
+/** The rows that some batches of a run have taken, by table. */
+export function takenBy({ isUpdate }: Pick<Run, "isUpdate">, counts: Counts): Record<string, number> {
+  return isUpdate ? counts.updatedByTable : counts.deletedByTable;
 }

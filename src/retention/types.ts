@@ -12,6 +12,8 @@ export interface Run {
   readonly cutoff: string;
   /** `maxRows`, with the names under which the policy's table and those of its `orphans` are counted. */
   readonly limit?: { readonly table: string; readonly rows: number; readonly sweeps?: readonly string[] };
+  /** The policy has `set`, so its rows are counted as updated. */
+  readonly isUpdate?: boolean;
   /** The next transaction id at the start. Whatever holds an older snapshot keeps the run's dead rows alive. */
   readonly firstXid: string;
 }
