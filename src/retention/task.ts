@@ -108,7 +108,7 @@ async function listSweep(slice: Slice<TaskState>, expiry: Expiry, run: Run, task
   // A task that 0.2 began has no `passes`, and starts its list again.
   const start = { passes: { ...startPasses(list.rows), pass: phase.pass ?? 0 }, sweep: startSweep() };
   const state = Object.assign(slice.state, slice.state.passes ? {} : start) as ListedState;
-  return listedSweep(slice, listedRows(expiry, [list], expired), state);
+  return listedSweep(slice, listedRows(expiry, [list], expired), state, true);
 }
 
 /** A child table from end to end, in physical order. */

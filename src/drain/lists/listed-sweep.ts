@@ -9,7 +9,7 @@ import type { Slice } from "../slice.ts";
 import { linkedStateSchema, linkWitness, withLinks } from "../sweep/leftovers.ts";
 import type { SweepTarget } from "../sweep/ranges.ts";
 import { startSweep } from "../sweep/state.ts";
-import { latestPaces, Sweep } from "../sweep/sweep.ts";
+import { latestPaces, Sweep, type Witness } from "../sweep/sweep.ts";
 import { USUAL_LIST_ROWS } from "./key-list.ts";
 import { type KeyRange, KeyRanges, type Listed } from "./key-range.ts";
 import { closeKeys, isWide, passesSchema } from "./passes.ts";
@@ -70,33 +70,38 @@ export async function* passOver(
   }
 }
 
-/** Sweeps the rows of one pass. Each batch closes the keys of the rows that it takes. Moves `state` on in place. */
-export function listedSweep(slice: Slice, listed: Listed, state: ListedState): Stepper {
+/**
+ * Sweeps the rows of one pass. Each batch closes the keys of the rows that it takes, unless the caller `looksAgain`
+ * for the rows that are left. Moves `state` on in place.
+ */
+export function listedSweep(slice: Slice, listed: Listed, state: ListedState, looksAgain = false): Stepper {
   state.sweep.pace ??= latestPaces.get(listed.source.table);
   const rangeSize = (): number => chunkSize(state.sweep.pace ?? START_PACE, slice.chunkRows);
   const turns = passOver(slice.engine.db, listed, state, rangeSize);
   const links = linkWitness(slice.schema.graph, state);
-  const sweepOf = (range: KeyRange, target: SweepTarget): Stepper =>
-    new Sweep(slice, target, state.sweep, {
-      ...links,
-      rows: range.onlyTable && range.size,
-      staying: (where) => range.rowsQuery(where),
-      note(seen): void {
-        links.note(seen);
-        if (seen.staying) range.keepFound(state.passes, seen.staying);
-        state.passes.skippedByKey = addTallies(state.passes.skippedByKey, seen.skippedByKey ?? {});
-      },
-    });
+  const closing = (range: KeyRange): Witness => ({
+    ...links,
+    rows: range.onlyTable && range.size,
+    staying: (where) => range.rowsQuery(where),
+    note(seen): void {
+      links.note(seen);
+      if (seen.staying) range.keepFound(state.passes, seen.staying);
+      state.passes.skippedByKey = addTallies(state.passes.skippedByKey, seen.skippedByKey ?? {});
+    },
+  });
 
-  let sweep: Stepper | undefined;
+  let inHand: { range: KeyRange; sweep: Stepper } | undefined;
   return withLinks(slice, state, {
     async step(): Promise<boolean> {
-      if (!sweep) {
-        const turn = await turns.next();
-        if (turn.done) return true;
-        sweep = turn.value && sweepOf(turn.value.range, turn.value.target);
+      if (!inHand) {
+        const { done, value } = await turns.next();
+        if (done || !value) return !!done;
+        const { range, target } = value;
+        inHand = { range, sweep: new Sweep(slice, target, state.sweep, looksAgain ? links : closing(range)) };
       }
-      if (await sweep?.step()) sweep = undefined;
+      if (!(await inHand.sweep.step())) return false;
+      if (looksAgain && inHand.range.onlyTable) inHand.range.keepFound(state.passes, []);
+      inHand = undefined;
       return false;
     },
   });
