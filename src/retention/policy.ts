@@ -1,12 +1,13 @@
 import { namedColumn } from "../catalog/columns.ts";
 import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
+import { wouldChange } from "../catalog/set.ts";
 import { resolveLink } from "../catalog/settings.ts";
 import type { Assignment, ForeignKey, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
+import { condition, join, type Sql, sql } from "../db/sql.ts";
 import type { Engine, SchemaRequest } from "../drain/engine.ts";
 import type { KeyList } from "../drain/lists/key-list.ts";
 import { suggestion, usageError } from "../errors.ts";
@@ -130,12 +131,6 @@ export function isCandidate({ time, newest, where, link, set }: Expiry, cutoff: 
     " AND ",
   );
   return set ? sql`${candidate} AND CASE WHEN ${candidate} THEN ${wouldChange(set)} END` : candidate;
-}
-
-/** As text, since not every type has an equality, and some take different values for equal. */
-function wouldChange(set: readonly Assignment[]): Sql {
-  const tests = set.map(({ column, stored }) => `${column.sqlName}::text COLLATE "C" IS DISTINCT FROM ${stored}::text`);
-  return raw(`(${tests.join(" OR ")})`);
 }
 
 /** With `keepNewest` it reads the whole table, and a batch uses `isStillExpired`. */

@@ -59,7 +59,7 @@ test("a malformed file is refused with its line, and no row goes", async () => {
   const db = await createDatabase(TABLES);
   const before = await db.contents();
   const cases: [string, string | Buffer, string][] = [
-    ["users", `id\n${"1\n".repeat(4_500)}\n1.0\nx\n`, "line 4503: Not a key"],
+    ["users", `id\n${"1\n".repeat(4_500)}\n1.5\nx\n`, "line 4503: Not a key"],
     ["users", "name,id\nx,1\nSmith,2,3\n", "line 3: it has 3 fields"],
     ["users", "id,name\n1,x\n,y\n", "line 3: id is empty"],
     ["users", 'id,name\n1,"x\n2,y\n', "Check the quotes"],
