@@ -60,5 +60,5 @@ test("plan says what is set and what stays, and suggests nothing for that", asyn
   expect(stdout).toContain(`1 row would be deleted. 2 would be updated.
 The row of public.users stays as a tombstone, and gets email = NULL.
 Rows stay with it, unchanged, by public.invoices.user_id.
-The rows of public.comments.user_id stay, and get author = 'deleted'.`);
+The rows of public.comments.user_id are detached, and get author = 'deleted'.`);
 });

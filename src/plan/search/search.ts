@@ -53,11 +53,13 @@ export async function searchReferences(tx: Connection, schema: Schema, below = s
   const contentTypes = table("django_content_type");
   const orm = contentTypes || table("django_migrations") ? "django" : table("ar_internal_metadata") && "rails";
   const search: Search = { names, lookalikes: [], polymorphic: [], orm };
-  const keys = Map.groupBy(
-    keyed.filter(({ isLink }) => !isLink),
-    ({ oid, name }) => `${oid}.${name}`,
-  );
+  const declared = keyed.filter(({ isLink }) => !isLink);
+  const keys = Map.groupBy(declared, ({ oid, name }) => `${oid}.${name}`);
   const byTable = Map.groupBy(candidates, ({ oid }) => oid);
+  // Another tenant's schema has its own table of the parent's name, and none of this drain's.
+  const homes = targets.map(({ oid }) => relations.get(oid));
+  const twins = [...relations.values()].filter(({ name }) => name === homes[0]?.name);
+  const tenants = new Set(twins.map((twin) => twin.schema)).difference(new Set(homes.map((home) => home?.schema)));
   for (const relation of relations.values()) {
     const beside = byTable.get(relation.oid) ?? [];
     for (const column of beside) {
@@ -67,12 +69,10 @@ export async function searchReferences(tx: Connection, schema: Schema, below = s
       const above = relation.inherits.filter((oid) => byTable.get(oid)?.some(({ name }) => name === column.name));
       if (above.some((oid) => !keys.has(`${oid}.${column.name}`))) continue;
       const isCopy = relation.kind === "m" || column.typeCategory === "A" || own.some(({ isCarried }) => isCarried);
-      const certainty = isCopy
-        ? "remote"
-        : relation.kind === "f" || own.length + above.length > 0
-          ? "possible"
-          : "likely";
+      const isDoubtful = relation.kind === "f" || own.length + above.length > 0;
+      const certainty = isCopy ? "remote" : isDoubtful ? "possible" : "likely";
       const pair = typeColumnOf(column, beside, contentTypes);
+      if (pair && tenants.has(relation.schema)) continue;
       const type = pair && { ...pair, values: await readTypes(tx, relation, pair) };
       addColumn(search, { relation, column, beside, certainty, type }, targets);
     }
