@@ -60,7 +60,7 @@ test("a refusal and doctor fit a screen, and their JSON stays whole", async () =
   const refusal = text.stderr.slice(text.stderr.indexOf("pg-drain: "));
   expectScreen(refusal);
   expect(refusal).toMatch(
-    /^pg-drain: Cannot drain public.projects 1:\nerror: DELETE triggers .*\(40\).*error: Foreign keys that protect/s,
+    /^pg-drain: Cannot drain public.projects 1:\nerror: DELETE triggers .*\(40\).*error: Rows that a foreign key or protect keeps/s,
   );
   expect(text.stderr).toContain("38 more warnings of this kind, unlinked_column");
   expect(text.stderr.split("\n").length).toBeLessThan(40);

@@ -6,7 +6,7 @@ import { below, PROJECTS } from "../support/twin.ts";
 const SCHEMA = `${PROJECTS} ${below("projects", "issues", 1)} ${below("issues", "holds", 1, "NO ACTION")}
   ${below("issues", "bills", 1, "RESTRICT")} ${below("projects", "audits", 1, null)}
   CREATE TABLE files (owner_type text, owner_id int); CREATE TABLE logins (github_project_id int);
-  CREATE SCHEMA other; CREATE TABLE other.projects (id int); CREATE TABLE other.events (owner_type text, owner_id int);
+  CREATE SCHEMA other; CREATE TABLE other.projects (id int); CREATE TABLE other.payloads (); CREATE TABLE other.events (owner_type text, owner_id int);
   CREATE TABLE events (id int PRIMARY KEY, at timestamptz); CREATE INDEX ON events (at);
   ${below("events", "replays", 0, "NO ACTION")} CREATE TABLE payloads (event_id int, at timestamptz)`;
 const old = { table: "events", column: "at", olderThan: "7 days" };
