@@ -1,3 +1,4 @@
+import { assignmentsBy } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Assignment } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
@@ -20,7 +21,7 @@ export interface PlanEdge {
   /** The foreign key's own action, or `follow`, `detach`, `protect` or `link` where the configuration decides. */
   readonly action: string;
   readonly deletesRows: boolean;
-  /** What `detach` sets besides, as SQL by column. */
+  /** With a `set`: all that `detach` sets, as SQL by column. */
   readonly set?: Record<string, string>;
   /** With a key: the rows that it reaches. A row that several keys delete counts under the first to reach it. */
   readonly rows?: number;
@@ -70,7 +71,7 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
       parent: foreignKey.parent.table.label,
       action: foreignKey.origin === "server" || foreignKey.action === "detach" ? foreignKey.action : foreignKey.origin,
       deletesRows: foreignKey.role === "cascade",
-      set: foreignKey.set && asWritten(foreignKey.set),
+      set: foreignKey.set && asWritten(assignmentsBy(foreignKey)),
       rows: counted && (counted.byKey.get(foreignKey) ?? 0),
     }),
   );

@@ -48,9 +48,13 @@ export async function questionsAbout(tx: Connection, schema: Schema, key: Key): 
       !unproven.includes(foreignKey.id) &&
       family.physicalTables.length === foreignKey.child.physicalTables.length;
     const isKept = foreignKey.origin === "protect";
-    const staysWithParent = foreignKey.origin === "server" && foreignKey.role === "protect";
-    const questions = byReference({ ...foreignKey, child: family }, key, { isEnforced, isKept });
-    return questions.map((question) => ({ ...question, staysWithParent }));
+    const ask = (each: ForeignKey): Question[] => byReference({ ...each, child: family }, key, { isEnforced, isKept });
+    // Where `set` blanks rows that go on pointing at a tombstone, the graph has the key for those that are not blank yet.
+    const unblanked = schema.graph.foreignKeys.filter(
+      ({ id, where }) => id === foreignKey.id && where !== foreignKey.where,
+    );
+    const staysWithParent = unblanked.length > 0 || (foreignKey.origin === "server" && foreignKey.role === "protect");
+    return [...ask(foreignKey).map((question) => ({ ...question, staysWithParent })), ...unblanked.flatMap(ask)];
   });
   const own: Question = {
     source: root,

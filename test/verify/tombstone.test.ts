@@ -48,6 +48,19 @@ test.for(["md5(email)", "gen_random_uuid()::text"])(
   },
 );
 
+test("rows that are blanked in place are kept, but for one that is not blank", async () => {
+  const db = await createDatabase(SCHEMA);
+  const detach = [{ from: "comments.user_id", set: { user_id: "user_id", author: "NULL" } }];
+  const config = { ...settings({ email: "NULL" }), detach };
+  await drain(db.pool, USER, config);
+  expect(await verify(db.pool, USER, config)).toMatchObject({ status: "erased", kept: { "public.comments": 1 } });
+  await db.query("INSERT INTO comments VALUES (1, 'Ann')");
+  expect(await verify(db.pool, USER, config)).toMatchObject({
+    rowsByTable: { "public.comments": 1 },
+    kept: { "public.comments": 1 },
+  });
+});
+
 test("plan says what is set and what stays, and suggests nothing for that", async () => {
   const db = await createDatabase(`${SCHEMA}; CREATE TABLE tokens (user_id int)`);
   const config = settings({ email: "NULL" });
@@ -60,5 +73,5 @@ test("plan says what is set and what stays, and suggests nothing for that", asyn
   expect(stdout).toContain(`1 row would be deleted. 2 would be updated.
 The row of public.users stays as a tombstone, and gets email = NULL.
 Rows stay with it, unchanged, by public.invoices.user_id.
-The rows of public.comments.user_id are detached, and get author = 'deleted'.`);
+The rows of public.comments.user_id stay, and get user_id = NULL, author = 'deleted'.`);
 });

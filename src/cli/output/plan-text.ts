@@ -115,9 +115,7 @@ const LONGEST_SET = 220;
 
 /** Values that are overwritten are lost as surely as rows. The tree has them all, in full. */
 function blankingLines({ table, tombstone, edges }: PlanView): string[] {
-  const sets = edges.flatMap(({ key, set }) =>
-    set ? `The rows of ${key} are detached, and get ${setText(set)}.` : [],
-  );
+  const sets = edges.flatMap(({ key, set }) => (set ? `The rows of ${key} stay, and get ${setText(set)}.` : []));
   const lines = [
     ...(tombstone ? [`The row of ${table} stays as a tombstone, and gets ${setText(tombstone.set)}.`] : []),
     ...(tombstone?.staying.length ? [`Rows stay with it, unchanged, by ${tombstone.staying.join(", ")}.`] : []),
