@@ -18,8 +18,9 @@ export const projects = (count = 20): string => `
   CREATE TABLE projects AS SELECT id::bigint, 0 AS touched FROM generate_series(1, ${count}) id;
   ALTER TABLE projects ADD PRIMARY KEY (id);`;
 
-/** Spreads `g` over 1 to `count` with no pattern that follows physical order. */
-export const scatter = (count: number): string => `1 + (hashint8(g) & 2147483647) % ${count}`;
+/** Spreads `g` over 1 to `count` with no pattern that follows physical order. Each seed gives another. */
+export const scatter = (count: number, seed = 0): string =>
+  `1 + (hashint8extended(g, ${seed}) & 2147483647) % ${count}`;
 
 /** A share of `rows` that is even and not zero at any scale, so that two projects can have half each. */
 export const part = (rows: number, share: number): number => 2 * Math.ceil((rows * share) / 2);

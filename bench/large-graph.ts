@@ -72,6 +72,9 @@ export function largeGraph(): ForeignKey[] {
   add(CYCLE[0], [CYCLE[1]]);
   for (const table of [1, 1, 5, 5, 8]) add(table, [table], "SET NULL");
   for (const table of [9, 10]) add(table, [table]);
+  // Busy tables point at small ones, as issues do at a milestone, and at a second project, as a merge request does.
+  for (const table of [1, 1, 2, 2, 4]) add(table, referenced.slice(10), "SET NULL");
+  add(2, [0], "SET NULL");
 
   // Chains of referenced tables give the graph its depth.
   const small = referenced.slice(10).filter(takesCascade);

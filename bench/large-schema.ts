@@ -15,7 +15,7 @@ const LEAVES = new Map([
   [2, [34, 34]],
   [4, [34]],
 ]);
-const ROWS_OF_A_SMALL_TABLE = 4;
+const ROWS_OF_A_SMALL_TABLE = 40;
 
 const name = (table: number): string => (table === 0 ? "projects" : `table_${table}`);
 
@@ -42,15 +42,14 @@ function largeTables(keysByChild: Map<number, ForeignKey[]>, rows: number): Map<
   return new Map([...shares].map(([table, share]) => [table, part(rows, share / 270)]));
 }
 
-function keyValue({ child, parent, action }: ForeignKey, large: Map<number, number>): string {
+/** Every key is filled. A cascade stays within its project, and half of each SET NULL key's rows point at the other. */
+function keyValue({ child, parent, action }: ForeignKey, position: number, large: Map<number, number>): string {
   // A blocking key holds only rows that stay.
   if (action === "RESTRICT" || action === "NO ACTION") return parent === 0 ? "2" : "1";
-  if (action === "SET NULL") return large.has(child) ? "NULL" : "1 + g / 2 % 2";
-  if (parent === 0) return "1 + g % 2";
   if (parent === child) return "CASE WHEN g > 2 THEN g - 2 END";
-  if (!large.has(child)) return "g";
-  const parentRows = large.get(parent);
-  return parentRows ? `2 * (${scatter(parentRows)}) - g % 2` : "NULL";
+  const isOdd = action === "SET NULL" ? "g / 2 % 2" : "g % 2";
+  if (parent === 0) return `1 + ${isOdd}`;
+  return `2 * (${scatter(large.get(parent) ?? ROWS_OF_A_SMALL_TABLE / 2, position)}) - ${isOdd}`;
 }
 
 /** About `rows` rows, nearly all in ten tables. A statement trigger on each of the three busiest logs what it loses. */
@@ -58,7 +57,7 @@ export function largeSchema(rows: number): Dataset {
   const keysByChild = Map.groupBy(largeGraph(), ({ child }) => child);
   const large = largeTables(keysByChild, rows);
   const tables = [...keysByChild].map(([table, keys]) => {
-    const columns = keys.map((key, i) => `(${keyValue(key, large)})::bigint AS key_${i}`);
+    const columns = keys.map((key, i) => `(${keyValue(key, i, large)})::bigint AS key_${i}`);
     const count = 2 * (large.get(table) ?? ROWS_OF_A_SMALL_TABLE / 2);
     return `
       CREATE TABLE ${name(table)} AS SELECT g AS id, ${columns}, 0 AS touched FROM generate_series(1, ${count}::bigint) g;
