@@ -38,7 +38,7 @@ export function chart(comparisons: readonly Comparison[]): string {
       const result = resultOf(comparison, ...methods);
       return result ? { color, result } : [];
     });
-    if (bars.length < 2) continue;
+    if (bars.length < 2 || comparison.scenario.hasReader) continue;
     groups.push(...group(comparison.scenario.title, bars, top));
     top += BAR.pitch * bars.length + GAP;
   }

@@ -5,7 +5,7 @@ import { METHODS, type MethodName } from "./methods.ts";
 import type { Scenario } from "./scenarios.ts";
 
 /** A method is not run again once its runs have taken this long together, since a long run strays less. */
-const ENOUGH_SECONDS = 5;
+const ENOUGH_SECONDS = 4;
 
 export interface Result {
   readonly method: MethodName;

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { mkdir, writeFile } from "node:fs/promises";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { Argument, InvalidArgumentError, Option, program } from "@commander-js/extra-typings";
 import { startLocalServer } from "../scripts/postgres/index.ts";
 import { chart } from "./chart.ts";
@@ -7,7 +7,7 @@ import { type Comparison, compare } from "./compare.ts";
 import { Databases } from "./databases.ts";
 import { METHODS, type MethodName } from "./methods.ts";
 import { PROFILE_SETTINGS, profiler } from "./profile.ts";
-import { headlines, table, tables } from "./report.ts";
+import { headlines, table, withTables } from "./report.ts";
 import { type Scenario, scenarios } from "./scenarios.ts";
 import { SlowDisk } from "./slow-disk.ts";
 
@@ -47,6 +47,7 @@ const command = program
   .option("--no-writer", "leave out the runs beside a concurrent writer")
   .option("--profile <folder>", "write V8's CPU profiles there, and print the server's slowest statements")
   .option("--chart <file>", "write an SVG chart")
+  .option("--page <file>", "put the tables between the marks of docs/benchmarks.md")
   .addHelpText("after", `\nUsual scenarios, and their methods:\n${list(listed.usual)}\n\nExtra:\n${list(listed.extra)}`)
   .parse();
 const options = command.opts();
@@ -97,14 +98,12 @@ for (const [kind, group] of Map.groupBy(chosen, serverFor)) {
       ? (method: MethodName) => profiler(server.url, profile, `${scenario.name}.${method}`)
       : undefined;
     const comparison = await compare(databases, scenario, { ...options, profilerFor });
-    // The tables come at the end, and a failure must not lose what has been measured.
-    if (chosen.length > 1)
-      console.error(`${scenario.name}, after ${Math.round(process.uptime())} s:\n${table([comparison])}\n`);
+    console.log(`${table([comparison])}\n`);
     comparisons.push(comparison);
   }
   await server.stop();
 }
-console.log(tables(comparisons));
-if (command.args.length === 0 && !options.method) console.log(`\n${headlines(comparisons)}`);
+if (command.args.length === 0 && !options.method) console.log(headlines(comparisons));
+if (options.page) await writeFile(options.page, withTables(await readFile(options.page, "utf8"), comparisons));
 if (options.chart) await writeFile(options.chart, chart(comparisons));
 console.error(`\nDone in ${(process.uptime() / 60).toFixed(1)} minutes.`);

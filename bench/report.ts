@@ -22,6 +22,8 @@ const row = (cells: readonly string[]): string => `| ${cells.join(" | ")} |`.rep
 
 interface Column {
   readonly head: string;
+  /** docs/benchmarks.md leaves it out. */
+  readonly isDetail?: boolean;
   cell(result: Result, plain: Result): string;
 }
 
@@ -54,35 +56,43 @@ const COLUMNS: readonly Column[] = [
   { head: "Longest transaction, ms", cell: (result) => whole(longestMs(result)) },
   { head: "Writer's longest wait, ms", cell: (result) => whole(result.besideWriter?.writerMs) },
   figure("Round trips", (run) => run.roundTrips),
-  figure("Disk reads", (run) => run.diskReads),
+  { ...figure("Disk reads", (run) => run.diskReads), isDetail: true },
   reader("Application's read alone, ms: median, 99th percentile", "alone"),
   reader("Beside the work", "beside"),
-  figure("WAL, MB", (run) => run.walMegabytes),
+  { ...figure("WAL, MB", (run) => run.walMegabytes), isDetail: true },
   figure("Memory, MB", (run) => run.peakMegabytes),
 ];
 
-/** For docs/benchmarks.md. It leaves out the columns that no row has. */
-export function table(comparisons: readonly Comparison[]): string {
+/** It leaves out the columns that no row has. */
+export function table(comparisons: readonly Comparison[], columns = COLUMNS): string {
   const lines = comparisons.flatMap(({ scenario, results }) =>
     results.map((result) => [
       result === results[0] ? scenario.title : "",
       METHODS[result.method].title,
-      ...COLUMNS.map(({ cell }) => cell(result, results[0])),
+      ...columns.map(({ cell }) => cell(result, results[0])),
     ]),
   );
-  const head = ["Work", "Method", ...COLUMNS.map((column) => column.head)];
+  const head = ["Work", "Method", ...columns.map((column) => column.head)];
   const inUse = (cells: readonly string[]): string[] => cells.filter((_, i) => lines.some((line) => line[i]));
   const rule = `|${inUse(head.map((_, i) => (i < 2 ? "---" : "--:"))).join("|")}|`;
   return [row(inUse(head)), rule, ...lines.map((line) => row(inUse(line)))].join("\n");
 }
 
-/** The tables of docs/benchmarks.md, in their order there. */
+function headingOf({ scenario }: Comparison): string {
+  if (scenario.hasReader) return "An application's reads beside a drain";
+  return scenario.slowDisk || scenario.isColdCache ? "From disk" : "From memory";
+}
+
+/** The part of docs/benchmarks.md between its two marks. */
 export function tables(comparisons: readonly Comparison[]): string {
-  const kindOf = ({ scenario }: Comparison): string => {
-    if (scenario.hasReader) return "reader";
-    return scenario.slowDisk || scenario.isColdCache ? "cold" : "warm";
-  };
-  return [...Map.groupBy(comparisons, kindOf).values()].map(table).join("\n\n");
+  const columns = COLUMNS.filter(({ isDetail }) => !isDetail);
+  const sections = [...Map.groupBy(comparisons, headingOf)];
+  return sections.map(([heading, some]) => `## ${heading}\n\n${table(some, columns)}`).join("\n\n");
+}
+
+export function withTables(page: string, comparisons: readonly Comparison[]): string {
+  const between = /(?<=<!-- figures -->)[\s\S]*(?=<!-- end of figures -->)/;
+  return page.replace(between, () => `\n\n${tables(comparisons)}\n\n`);
 }
 
 const IN_README = ["cold", "direct", "levels", "many-keys", "large-graph"];

@@ -62,19 +62,12 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
     name: "levels",
     title: "1M rows in three levels",
     dataset: threeLevels(M),
-    methods: [
-      "native",
-      "drain",
-      "fast",
-      "two-connections",
-      "worker",
-      "hook",
-      "link",
-      "archive",
-      "plan",
-      "django",
-      "limit-loop",
-    ],
+    methods: ["native", "drain", "fast", "two-connections", "worker", "hook", "archive", "plan", "django"],
+  };
+  const linked: Scenario = {
+    ...levels,
+    name: "levels-link",
+    methods: ["native", "drain", "link", "limit-loop"],
     keyless: { dataset: threeLevels(M, "foreign key"), methods: ["link"] },
   };
   const retention: Scenario = {
@@ -83,44 +76,55 @@ export function scenarios(scale: number): { usual: Scenario[]; extra: Scenario[]
     dataset: workflows(50 * K),
     methods: ["one-delete", "retention", "dry-run"],
   };
+  const fromDisk: Scenario = {
+    ...retention,
+    name: "retention-cold",
+    title: `${retention.title}, by direct I/O`,
+    methods: ["batched-cascade", "orphan-sweep"],
+    keyless: { dataset: workflows(50 * K, "foreign key"), methods: ["orphan-sweep", "range-loop"] },
+    isColdCache: true,
+  };
+  const policies = policyScenarios(M);
+  const usualPolicies = policies.filter(({ name }) => ["half-age", "half-blank"].includes(name));
   const directX10 = versus("direct-x10", "20M direct children", directChildren(20 * M, 2));
   const levelsX10 = versus("levels-x10", "10M rows in three levels", threeLevels(10 * M));
 
   return {
     usual: [
       ...coldScenarios(M).usual,
+      fromDisk,
       withWriter(direct),
-      underOldSnapshot(direct),
       withWriter(levels),
       withWriter(versus("zipf", "1M grandchildren, by Zipf's law", zipf(M))),
       versus("many-keys", "130k rows, tables with 40 and 12 keys", manyKeys(130 * K), "fast"),
       versus("no-index", "100k rows behind a key with no index", noIndex(100 * K), "fast"),
-      versus("large-graph", "270k rows in 372 tables", largeSchema(270 * K), "fast", "archive"),
-      { ...withWriter(versus("delay", "27k rows in 372 tables, 1 ms away", largeSchema(27 * K), "fast")), delayMs: 1 },
+      versus("large-graph", "270k rows in 372 tables", largeSchema(270 * K), "fast"),
       versus("small", "500 parents of 16 rows", smallParents(500 * scale), "worker"),
       bulkScenario(50 * K),
       retention,
-      keepNewest(200 * K),
+      ...usualPolicies,
       ...exportScenarios(M).usual,
     ],
     extra: [
       ...coldScenarios(M).extra,
       versus("direct-loops", "2M direct children, beside loops", direct.dataset, "block-loop", "limit-loop", "move"),
+      underOldSnapshot(direct),
       underOldSnapshot(levels),
+      linked,
+      versus("large-graph-archive", "270k rows in 372 tables", largeSchema(270 * K), "archive"),
+      { ...withWriter(versus("delay", "27k rows in 372 tables, 1 ms away", largeSchema(27 * K), "fast")), delayMs: 1 },
       versus("large-values", "10k children of 100 kB", largeValues(10 * K), "archive", "move"),
       withWriter(versus("sparse", "1M children, 5% of their table", directChildren(M, 20))),
       withWriter(versus("heavy-child", "One child holds most of 1M grandchildren", oneHeavyChild(M))),
       withWriter(versus("mostly-empty", "1M rows, 300 mostly empty tables", mostlyEmpty(M))),
       ...[directX10, levelsX10].flatMap((scenario) => [withWriter(scenario), underOldSnapshot(scenario)]),
       {
-        ...retention,
-        name: "retention-cold",
-        title: `${retention.title}, from disk`,
+        ...fromDisk,
+        name: "retention-cold-ways",
         methods: ["batched-cascade", "retention", "children-first", "orphan-sweep", "range-loop"],
-        keyless: { dataset: workflows(50 * K, "foreign key"), methods: ["orphan-sweep", "range-loop"] },
-        isColdCache: true,
       },
-      ...policyScenarios(M),
+      keepNewest(200 * K),
+      ...policies.filter((scenario) => !usualPolicies.includes(scenario)),
       ...exportScenarios(M).extra,
     ],
   };
