@@ -7,7 +7,7 @@ import type { Assignment, ForeignKey, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { condition, join, type Sql, sql } from "../db/sql.ts";
+import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine, SchemaRequest } from "../drain/engine.ts";
 import type { KeyList } from "../drain/lists/key-list.ts";
 import { suggestion, usageError } from "../errors.ts";
@@ -130,7 +130,7 @@ export function isCandidate({ time, newest, where, link, set }: Expiry, cutoff: 
     terms.filter((term) => term !== undefined),
     " AND ",
   );
-  return set ? sql`${candidate} AND CASE WHEN ${candidate} THEN ${wouldChange(set)} END` : candidate;
+  return set ? sql`${candidate} AND CASE WHEN ${candidate} THEN ${raw(wouldChange(set))} END` : candidate;
 }
 
 /** With `keepNewest` it reads the whole table, and a batch uses `isStillExpired`. */

@@ -187,6 +187,7 @@ test("a queued job checks its condition again, and a role that could not store i
   expect(await queue.finished(BigInt(json.id))).toMatchObject({
     status: "completed",
     matchedRows: 20,
+    unmatchedRows: 1,
     deletedByTable: { "public.users": 19 },
   });
   expect(await db.count("users", "id IN (20, 31)")).toBe(2);
