@@ -10,7 +10,7 @@ import { partitions, uuidAt } from "./support.ts";
 const blocks = codeBlocks(readPage("docs/retention.md"))
   .filter(({ language, code }) => language === "jsonc" && /^"\w+": \{/.test(code))
   .map(({ code }) => code);
-const retention: Record<string, { table: string }> = JSON.parse(`{${blocks.join(",")}}`);
+const retention: Record<string, { table: string; set?: object }> = JSON.parse(`{${blocks.join(",")}}`);
 
 const AGE = "now() - (n + 0.5) * interval '24 hours'";
 const ROWS = "FROM generate_series(0, 199) n";
@@ -23,6 +23,7 @@ const SCHEMA = `
   CREATE TABLE events AS SELECT n, n % 2 AS customer_id, ${AGE} AS created_at ${ROWS};
   CREATE TABLE blobs AS SELECT n, n AS id ${ROWS};
   CREATE TABLE attachments AS SELECT generate_series(0, 19) AS blob_id;
+  CREATE TABLE visits AS SELECT n, ${AGE} AS at, '192.0.2.1' AS ip ${ROWS};
   CREATE TABLE metrics (n int, at timestamptz) PARTITION BY RANGE (at); ${partitions("metrics", 8)}
   INSERT INTO metrics SELECT n, ${AGE} ${ROWS} WHERE n < 40;`;
 
@@ -34,12 +35,14 @@ const OUTCOMES: Record<string, [string, number]> = {
   old_sessions: ["n < 3", 197],
   old_events: ["n < 10 OR customer_id = 0", 95],
   unused_blobs: ["n < 20", 180],
+  old_visits: ["(n < 30) = (ip IS NOT NULL)", 170],
   old_metrics: ["n < 30", 10],
 };
 
-async function expectOutcome(db, name: string, { deletedByTable }) {
-  const [[kept, gone], { table }] = [OUTCOMES[name], retention[name]];
-  expect(deletedByTable, name).toEqual({ [`public.${table}`]: gone });
+async function expectOutcome(db, name: string, { deletedByTable, updatedByTable }) {
+  const [[kept, gone], { table, set }] = [OUTCOMES[name], retention[name]];
+  const taken = { [`public.${table}`]: gone };
+  expect([deletedByTable, updatedByTable], name).toEqual(set ? [{}, taken] : [taken, {}]);
   expect(await db.count(table, `NOT (${kept})`), name).toBe(0);
 }
 
