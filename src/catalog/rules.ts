@@ -151,14 +151,16 @@ function requireFit({ setting, names, link, label }: Rule, relations: ReadonlyMa
 
 /** A link only says what a column refers to, so `detach` or `protect` may go with it, and `ignore` for rows that its `where` leaves. */
 function requireOneRule(rules: readonly Rule[]): void {
-  const isContrary = (one: Rule, other: Rule): boolean =>
-    one.link ? other.setting === "ignore" && !one.link.where : !other.link && one.setting !== other.setting;
+  const isContrary = (one: Rule, other: Rule): boolean => {
+    if (one.link) return other.setting === "ignore" && !one.link.where;
+    return other !== one && !other.link && (one.setting !== other.setting || one.setting === "detach");
+  };
   for (const one of rules) {
     const other = rules.find((each) => isContrary(one, each));
     if (other)
       throw usageError(
         "invalid_config",
-        `${one.label}: ${one.names} is in ${other.setting} too. Keep one of the entries.`,
+        `${one.label}: ${one.names} ${one.setting === other.setting ? "is listed twice" : `is in ${other.setting} too`}. Keep one of the entries.`,
       );
   }
 }

@@ -63,6 +63,7 @@ test("a rule that does not fit names its file", async () => {
     [{ links: [{ ...AUDIT, to: "projects.di" }] }, /links in .*rules\.json: projects has no column di/],
     [{ follow: ["invoices.project_id"], protect: ['public."invoices".project_id'] }, /rules\.json: .* in protect too/],
     [{ links: [AUDIT], ignore: [AUDIT.from] }, /links in .*rules\.json: audit\.project_id is in ignore too/],
+    [{ detach: ["invoices.project_id", { from: "invoices.project_id", value: 2 }] }, /rules\.json: .* listed twice/],
     [{ ignore: ["issues.project_id"] }, /ignore in .*rules\.json: the server deletes/],
   ];
   for (const [rules, message] of cases) {
