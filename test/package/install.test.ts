@@ -28,7 +28,15 @@ test(`installed from ${source} in an empty folder, the package does what the man
   expect(await db.count("comments")).toBe(20_000);
 
   const shipped = readdirSync(join(folder, "node_modules/pg-drain")).filter((name) => name !== "node_modules");
-  expect(shipped.sort()).toEqual(["README.md", "config.schema.json", "dist", "migrations", "ops", "package.json"]);
+  expect(shipped.sort()).toEqual([
+    "README.md",
+    "config.schema.json",
+    "dist",
+    "migrations",
+    "ops",
+    "orm",
+    "package.json",
+  ]);
   await expectTypesToCheck(folder);
   await expectOrmScripts(folder);
   await expectEmbeddedWorker(folder, db);
