@@ -12,6 +12,8 @@ const GENERATED_CLIENT = `
   import { generateClient } from "${checkout}/test/package/prisma-client.ts";
   export const PrismaClient = generateClient(readFileSync("schema.prisma", "utf8"));`;
 
+const COMMAND = "node node_modules/pg-drain/dist/cli/main.js";
+
 /** Runs the commands of an example's README in a copy of its folder, and compares the output that it shows. */
 async function runExample(name: string) {
   const db = await createDatabase();
@@ -53,19 +55,45 @@ test("a Prisma application's tenant goes whole, and one that changes its mind st
   expect(await run(`node --input-type=module -e '${program}'`)).toBe("43% deleted\n");
 });
 
-test("an erased user leaves a receipt and proof, and their invoices without their key", async () => {
-  const { db, read, output } = await runExample("erase-a-user");
-  expect(output).toContain("Exit code 1: the user is still there.");
+test("an erased user has their data, and leaves a tombstone, blanked rows, a receipt and proof", async () => {
+  const { db, folder, read, run, output } = await runExample("erase-a-user");
+  expect(output).toContain("Exit code 3: Bob may not be erased.");
+  expect(output).toContain("Exit code 1: an archive still has her.");
+  expect(JSON.parse(read("user-1/public.users.jsonl"))).toEqual({
+    row: { id: "1", email: "ann@example.com", name: "Ann" },
+  });
+  expect(readdirSync(join(folder, "user-1"))).not.toContain("public.sessions.jsonl");
   expect(JSON.parse(read("receipt.json"))).toMatchObject({
     status: "completed",
     requestedBy: "ticket-4711",
-    deletedByTable: { "public.users": 1, "public.sessions": 5, "public.page_views": 2_000 },
-    updatedByTable: { "public.invoices": 3 },
+    deletedByTable: { "public.sessions": 5, "public.page_views": 1_000 },
+    updatedByTable: { "public.users": 1, "public.comments": 10, "public.invoices": 3, "public.audit_log": 1 },
   });
-  const { rowsByTable, checked } = JSON.parse(read("proof.json"));
-  expect(rowsByTable).toEqual({});
-  for (const table of ["sessions", "invoices", "page_views"]) expect(JSON.stringify(checked)).toContain(table);
-  expect([await db.count("invoices", "user_id IS NULL"), await db.count("page_views")]).toEqual([3, 2_000]);
+  const proof = JSON.parse(read("proof.json"));
+  expect(proof).toMatchObject({ status: "erased", kept: { "public.users": 1, "public.invoices": 3 } });
+  expect(proof.checked).toContain("public.audit_log.details");
+  expect(read("receipt.json") + read("proof.json")).not.toContain("ann@");
+  expect(await db.query("SELECT email, name FROM users ORDER BY id")).toEqual([
+    { email: "deleted-1", name: null },
+    { email: "bob@example.com", name: "Bob" },
+  ]);
+  expect(await db.count("comments", "author_id IS NULL AND author_name = 'deleted' AND ip IS NULL")).toBe(10);
+  expect(await db.count("invoices", "user_id = 1 AND billing_name IS NULL")).toBe(3);
+
+  await run(`${COMMAND} pause --policy old_views && ${COMMAND} restore --run 1 --yes`);
+  expect(await db.query("SELECT user_id, count(*)::int FROM page_views GROUP BY 1")).toEqual([
+    { user_id: 2, count: 2_000 },
+  ]);
+});
+
+test("a team goes with its last member, also if its members leave in one batch", async () => {
+  const { db, run } = await runExample("last-member");
+  expect(await db.query("SELECT id FROM teams")).toEqual([{ id: 20 }]);
+  expect([await db.count("documents"), await db.count("memberships")]).toEqual([1_000, 1]);
+
+  await db.query("INSERT INTO users VALUES (3); INSERT INTO memberships VALUES (20, 3)");
+  await run(`${COMMAND} run users --where true --yes && ${COMMAND} worker --once`);
+  expect([await db.count("teams"), await db.count("documents")]).toEqual([0, 0]);
 });
 
 test("the application's own tests of its delete flow pass", async () => {
