@@ -65,12 +65,8 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
   return findings;
 }
 
-/** How long the oldest expired row has been past the cutoff: undefined if there is none, null if that is unknown. */
-export async function oldestOverdue(
-  engine: Engine,
-  policy: string,
-  cutoff: string,
-): Promise<number | null | undefined> {
+/** How long the oldest expired row has been past the cutoff: 0 if there is none, null if that is unknown. */
+export async function overdueSeconds(engine: Engine, { policy, cutoff }: Run): Promise<number | null> {
   const request = expiryRequest(engine.config, policy);
   const expiry = request.resolve(await engine.schema(request));
   const { time, newest, source } = expiry;
@@ -83,7 +79,7 @@ export async function oldestOverdue(
       : sql`SELECT NULL ${rows} LIMIT 1`;
   try {
     const seconds = await engine.db.valueAtLength(query, { enable_seqscan: String(!time?.column || !!newest) });
-    return typeof seconds === "string" ? Math.ceil(Number(seconds)) : seconds;
+    return seconds === null ? null : Math.ceil(Number(seconds ?? 0));
   } catch (error) {
     if (isTimeout(error)) return null;
     throw error;

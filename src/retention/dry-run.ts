@@ -11,7 +11,7 @@ import { type Finding, finding } from "../findings/catalogue.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import type { CtidSet } from "../rows/ctid-set.ts";
 import { atCtids, atRows, type Row } from "../rows/row.ts";
-import { oldestOverdue } from "./check.ts";
+import { overdueSeconds } from "./check.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
 import { listedRows } from "./listing.ts";
 import { foreseeDrops } from "./partitions/count.ts";
@@ -57,7 +57,6 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   const unexpiredRows = await countUnexpired(engine, all, run.cutoff, ledger);
   if (unexpiredRows > 0)
     findings.push(finding("cascade_takes_unexpired", { table: own.expiry.source.table.label, rows: unexpiredRows }));
-  const overdue = await oldestOverdue(engine, policy, run.cutoff);
   return {
     policy,
     cutoff: run.cutoff,
@@ -66,7 +65,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     rowsWithoutTime: await engine.db.readAtLength((tx) => countTimeless(tx, own.expiry)),
     unexpiredRows,
     partitionsToDrop: dropping.names,
-    overdueSeconds: overdue === undefined ? 0 : overdue,
+    overdueSeconds: await overdueSeconds(engine, run),
     findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, phases))],
   };
 }

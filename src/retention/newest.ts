@@ -1,8 +1,7 @@
 import { columnNames, equalsText, from } from "../catalog/expressions.ts";
-import { findColumn } from "../catalog/tables.ts";
 import type { Column, Index, Source, Table } from "../catalog/types.ts";
+import { parse } from "../catalog/validate.ts";
 import type { Connection } from "../db/connection.ts";
-import { messageAboutInput, sqlState } from "../db/errors.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import { type KeyList, keysOf } from "../drain/lists/key-list.ts";
 import { atKeys, comparableText, locateKeys } from "../drain/lists/listed-rows.ts";
@@ -129,17 +128,14 @@ export function hasNewerRows(expiry: Counted, newest: Newest, matches: Sql[] = [
 
 /** An index leads with the group's columns, among any that the filter names, and goes on with the time. */
 export function hasGroupIndex({ where }: Counted, { per, order }: Newest, physical: Table): boolean {
-  // A virtual column is indexed by its expression.
-  const stands = (key: string | null, { name }: Pick<Column, "name">): boolean =>
-    key === name || (key === null && !!findColumn(physical, name)?.generatedAs);
   const serves = ({ columns, predicate }: Index): boolean => {
-    const at = columns.findLastIndex((key) => stands(key, order));
+    const at = columns.lastIndexOf(order.name);
     const leading = columns.slice(0, at);
     return (
       at >= 0 &&
       (predicate === null || where !== undefined || predicate.endsWith("IS NOT NULL)")) &&
-      per.every((column) => leading.some((key) => stands(key, column))) &&
-      leading.every((key) => per.some((column) => stands(key, column)) || (key !== null && where?.includes(key)))
+      per.every(({ name }) => leading.includes(name)) &&
+      leading.every((key) => per.some(({ name }) => name === key) || (key !== null && where?.includes(key)))
     );
   };
   return physical.indexes.some(serves);
@@ -157,8 +153,6 @@ export async function validateNewest(
     if (column.name === newest?.order.name)
       throw wrong(`${label} is the policy's column too, so no row of a group would be newer than another. Remove it.`);
     const query = sql`SELECT FROM ${from(source)} ORDER BY ${raw(column.sqlName)} LIMIT 0`;
-    const error = await tx.rehearse(() => tx.rows(query));
-    if (error instanceof Error && sqlState(error) !== "42501")
-      throw wrong(`${messageAboutInput(error)}. Choose another column than ${label}.`);
+    await parse(tx, query, (cause) => `${setting}.keepNewest.per: ${cause}. Choose another column than ${label}.`);
   }
 }

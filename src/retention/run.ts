@@ -5,7 +5,7 @@ import type { Engine } from "../drain/engine.ts";
 import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { afterChanges, DrainError, type Finding } from "../errors.ts";
 import { failureOf } from "./all-protected.ts";
-import { oldestOverdue, refuseOnErrors } from "./check.ts";
+import { overdueSeconds, refuseOnErrors } from "./check.ts";
 import { limitFindings } from "./limit.ts";
 import { nextPhase, startRun } from "./phases.ts";
 import { findPolicy } from "./policy.ts";
@@ -44,8 +44,7 @@ async function overdueAfter(
     findings.some(({ code }) => code === "list_full" || code === "rows_not_counted");
   if (keepNewest || olderThan === "any") return mayHaveLeft ? null : 0;
   if (expiresAt !== undefined && where === undefined && !mayHaveLeft) return 0;
-  const seconds = await oldestOverdue(engine, run.policy, run.cutoff);
-  return seconds === undefined ? 0 : seconds;
+  return overdueSeconds(engine, run);
 }
 
 export interface RunOptions extends Omit<SliceOptions, "state"> {

@@ -25,25 +25,13 @@ export async function prepareSession(connection: Connection): Promise<VacuumSess
   const before: Record<string, string> = Object.fromEntries(await connection.rows(SETTINGS));
   const isThrottled = before.vacuum_cost_delay !== "0";
   const timeouts = Object.keys(before).filter((name) => name.endsWith("_timeout") && before[name] !== "0");
-  if (!(await ownsSession(connection))) return { isThrottled, timeouts, restore: async () => {} };
-  const restore = await setForSession(connection, {
-    ...Object.fromEntries(timeouts.map((name) => [name, "0"])),
-    ...(!isThrottled && { vacuum_cost_delay: `${COST_DELAY_MS}` }),
-  });
-  return { isThrottled: true, timeouts: [], restore };
-}
+  const isPooled = (await connection.value(raw("SELECT pg_backend_pid()"))) !== announcedPid(connection.client);
+  if (isPooled) return { isThrottled, timeouts, restore: async () => {} };
 
-/** No pooler stands between us and the server. */
-async function ownsSession(connection: Connection): Promise<boolean> {
-  return (await connection.value(raw("SELECT pg_backend_pid()"))) === announcedPid(connection.client);
-}
-
-/** Gives a function that puts the settings back. */
-async function setForSession(connection: Connection, settings: Record<string, string>): Promise<() => Promise<void>> {
-  const set = (values: Record<string, string>): Promise<string[][]> =>
-    connection.rows(sql`
-      SELECT key, current_setting(key), set_config(key, value, false) FROM json_each_text(${JSON.stringify(values)})`);
-  const before = Object.fromEntries(await set(settings));
+  const set = (values: Record<string, string>): Promise<unknown> =>
+    connection.rows(sql`SELECT set_config(key, value, false) FROM json_each_text(${JSON.stringify(values)})`);
+  const off = Object.fromEntries(timeouts.map((name) => [name, "0"]));
+  await set(isThrottled ? off : { ...off, vacuum_cost_delay: `${COST_DELAY_MS}` });
   // This fails only on a connection that is lost, and the settings with it.
-  return async () => void (await set(before).catch(() => {}));
+  return { isThrottled: true, timeouts: [], restore: async () => void (await set(before).catch(() => {})) };
 }

@@ -22,6 +22,7 @@ function policiesText(policies: readonly PolicyView[]): string {
     run && [run.status, run.phase].filter(Boolean).join(": "),
     run?.finishedAt,
     run && total(run.deletedByTable),
+    run && total(run.updatedByTable),
     run && total(run.skippedByKey),
     typeof run?.overdueSeconds === "number" ? duration(run.overdueSeconds) : null,
   ]);
@@ -37,7 +38,7 @@ function policiesText(policies: readonly PolicyView[]): string {
     ].flatMap((note) => (note ? [printable(`${name}: ${note}`)] : [])),
   );
   return sections(
-    table(["Policy", "Table", "Schedule", "Latest run", "Finished", "Deleted", "Skipped", "Overdue"], rows),
+    table(["Policy", "Table", "Schedule", "Latest run", "Finished", "Deleted", "Updated", "Skipped", "Overdue"], rows),
     notes.join("\n"),
   );
 }
