@@ -11,14 +11,8 @@ import type { Engine } from "./engine.ts";
 import { headwaySchema } from "./headway.ts";
 import { runSlice, type Stepper } from "./run-slice.ts";
 import { Slice } from "./slice.ts";
-import {
-  foreseeLeftovers,
-  leftoverQueries,
-  leftoverSchema,
-  leftoverSweep,
-  leftoversByKey,
-  planLeftovers,
-} from "./sweep/leftovers.ts";
+import { foreseeLeftovers, leftoverQueries, leftoverSweep, leftoversByKey, planLeftovers } from "./sweep/leftovers.ts";
+import { leftoverSchema } from "./sweep/state.ts";
 import type { DrainResult, DrainSliceOptions, SavedState } from "./types.ts";
 
 const stateSchema = z.object({

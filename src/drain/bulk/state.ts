@@ -2,8 +2,7 @@ import { z } from "zod";
 import type { Table } from "../../catalog/types.ts";
 import { describeRow } from "../../rows/row.ts";
 import { headwaySchema } from "../headway.ts";
-import { listedStateSchema } from "../lists/listed-sweep.ts";
-import { startPasses } from "../lists/passes.ts";
+import { listedStateSchema, startPasses } from "../lists/passes.ts";
 import { startSweep } from "../sweep/state.ts";
 import type { SavedState } from "../types.ts";
 

@@ -1,4 +1,3 @@
-import { z } from "zod";
 import type { Database } from "../../db/database.ts";
 import type { CtidSet } from "../../rows/ctid-set.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
@@ -6,23 +5,15 @@ import { byTable } from "../../rows/row.ts";
 import { addTallies } from "../counts.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
-import { linkedStateSchema, linkWitness, withLinks } from "../sweep/leftovers.ts";
+import { linkWitness, withLinks } from "../sweep/leftovers.ts";
 import type { SweepTarget } from "../sweep/ranges.ts";
 import { startSweep } from "../sweep/state.ts";
 import { latestPaces, Sweep, type Witness } from "../sweep/sweep.ts";
 import { USUAL_LIST_ROWS } from "./key-list.ts";
 import { type KeyRange, KeyRanges, type Listed } from "./key-range.ts";
-import { closeKeys, isWide, passesSchema } from "./passes.ts";
+import { closeKeys, isWide, type ListedState } from "./passes.ts";
 
 const ALL = Number.POSITIVE_INFINITY;
-
-const tableSchema = z.object({ oid: z.string(), label: z.string() });
-export const listedStateSchema = linkedStateSchema.extend({
-  passes: passesSchema,
-  /** The keys in hand, and the physical tables that are still to be swept for them. `sweep` is at the first. */
-  range: z.object({ end: z.number(), tables: z.array(tableSchema), isSwept: z.boolean() }).optional(),
-});
-export type ListedState = z.infer<typeof listedStateSchema>;
 
 /**
  * One pass over the open keys, for a sweep or its dry run: range by range, and in each table by table. It gives what

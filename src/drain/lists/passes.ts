@@ -1,5 +1,6 @@
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import { z } from "zod";
+import { linkedStateSchema } from "../sweep/state.ts";
 
 // A sweep goes over its rows until none is left, or a pass frees none: one of them can protect another.
 // Over listed keys, the first pass takes a batch's worth at a time. Later ones take turns: a wide one, in which rows
@@ -21,6 +22,14 @@ export const passesSchema = z.object({
   unmatched: z.number().optional(),
 });
 export type Passes = z.infer<typeof passesSchema>;
+
+const tableSchema = z.object({ oid: z.string(), label: z.string() });
+export const listedStateSchema = linkedStateSchema.extend({
+  passes: passesSchema,
+  /** The keys in hand, and the physical tables that are still to be swept for them. `sweep` is at the first. */
+  range: z.object({ end: z.number(), tables: z.array(tableSchema), isSwept: z.boolean() }).optional(),
+});
+export type ListedState = z.infer<typeof listedStateSchema>;
 
 export type PassCount = Pick<Passes, "pass" | "idlePasses">;
 

@@ -1,4 +1,3 @@
-import { z } from "zod";
 import { columnValues, parentsOfRow, pointsAtAny } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { isIndexed } from "../../catalog/indexes.ts";
@@ -12,29 +11,11 @@ import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { detachRows } from "./detach.ts";
 import { onlyRange } from "./ranges.ts";
-import { startSweep, sweepStateSchema } from "./state.ts";
+import { type Leftover, type LinkedState, startSweep } from "./state.ts";
 import { Sweep, type Witness } from "./sweep.ts";
 
 // No foreign key stops a DELETE trigger, or the application, from linking a new row to a root while its last batch
 // commits. So a root's links are swept once more after it has gone.
-
-const valuesSchema = z.array(z.string().nullable());
-const sweptSchema = z.object({
-  link: z.string(),
-  leafOid: z.string(),
-  isSwept: z.boolean(),
-  sweep: sweepStateSchema,
-  /** The parents are still there, as tombstones. */
-  isBlanked: z.boolean().optional(),
-});
-
-export const leftoverSchema = z.union([
-  /** `parents`: what each held in the link's target columns. */
-  sweptSchema.extend({ parents: z.array(valuesSchema) }),
-  // As 0.1 saved it.
-  sweptSchema.extend({ values: valuesSchema }).transform(({ values, ...rest }) => ({ ...rest, parents: [values] })),
-]);
-export type Leftover = z.infer<typeof leftoverSchema>;
 
 function linkId(foreignKey: ForeignKey): string {
   return JSON.stringify([foreignKey.label, foreignKey.pairs.map(({ parent }) => parent.name), foreignKey.where]);
@@ -135,9 +116,6 @@ async function replace(slice: Slice, leftovers: Leftover[], present: readonly Le
   leftovers.push(...present.filter((leftover) => !listed.has(idOf(leftover))));
   return true;
 }
-
-export const linkedStateSchema = z.object({ sweep: sweepStateSchema, leftovers: z.array(leftoverSchema).default([]) });
-export type LinkedState = z.infer<typeof linkedStateSchema>;
 
 /** Work in the foreground may never go on from its state, so a slice that is over still gives the links this long. */
 const GRACE_MS = 1_000;
