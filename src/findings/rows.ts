@@ -67,7 +67,7 @@ export const ROW_FINDINGS = {
   ),
   set_fails: error(
     "A tombstone or a policy's set that would fail",
-    "Give values that the table accepts, such as 'deleted-' || id for a unique column.",
+    "Give values that the table accepts, such as concat('deleted-', id) for a unique column.",
     ({ table, cause }: { table: string; cause: string }) => ({
       problem: `The UPDATE that blanks rows of ${table} would fail: ${cause}.`,
     }),
