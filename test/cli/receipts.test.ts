@@ -238,7 +238,8 @@ test("killed work reads as failed, with what it did, until it is done again", as
   expect((await statusOf(db)).restores).toMatchObject([
     { kind: "drain", id: "2", status: "failed", error: lost.error },
   ]);
-  expect(await cli("restore 2").done).toMatchObject({ code: 0 });
+  // The killed drain had no archive.
+  expect(await cli("restore 2").done).toMatchObject({ code: 1, json: { status: "incomplete" } });
   const receipt = await getDrain(db.pool, 2);
   expect(receipt.archive?.restore).toMatchObject({ status: "completed", insertedByTable: receipt.deletedByTable });
   expect((await statusOf(db)).restores).toEqual([]);
