@@ -21,8 +21,6 @@ import { type RunRecord, runs, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { type Claim, claim, WORK } from "./work.ts";
 
-export { storedError } from "./records.ts";
-
 /** What a run is a run of. */
 export type PolicyVersion = Pick<RunRecord, "policy" | "definition" | "bareTable" | "tableSchema">;
 
