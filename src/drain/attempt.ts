@@ -21,6 +21,8 @@ export interface Draft extends Omit<Batch, "limits" | "isFast"> {
   readonly isUnbounded?: boolean;
   /** It has had no preflight, so the server must be the judge, even with `fastCascade`. */
   readonly isNative?: boolean;
+  /** Batches would be refused, so a rate is no reason to split it. */
+  readonly ignoresRate?: boolean;
 }
 
 const MOST_HOOK_BYTES = 8 * 2 ** 20;
@@ -30,10 +32,13 @@ const FEW_ROWS = 10;
 /** For a batch that belongs to no series of chunks. */
 export const USUAL_CARE: Care = careOf(START_PACE, true);
 
-function limitsFor(slice: Slice, { isEmptied, isUnbounded }: Draft, care: Care): Limits {
-  const committedRows = isUnbounded ? Number.POSITIVE_INFINITY : slice.engine.config.batchSize;
+function limitsFor(slice: Slice, { isEmptied, isUnbounded, ignoresRate }: Draft, care: Care): Limits {
+  const rateRows = ignoresRate ? Number.POSITIVE_INFINITY : slice.rateRows;
+  const bound = isUnbounded ? Number.POSITIVE_INFINITY : slice.engine.config.batchSize;
+  // Only the commit shows what a chunk that was not counted has taken. Some room spares it a rollback by chance.
+  const committedRows = care.isCounted ? bound : Math.min(bound, 2 * rateRows);
   return {
-    rows: care.isCounted && !isEmptied ? slice.lightRows : committedRows,
+    rows: care.isCounted && !isEmptied ? Math.min(slice.lightRows, rateRows) : committedRows,
     committedRows,
     hookBytes: isEmptied ? Number.POSITIVE_INFINITY : MOST_HOOK_BYTES,
     milliseconds: care.milliseconds,

@@ -13,6 +13,8 @@ import { type Headway, noteRollback } from "./headway.ts";
 import type { BatchReport, Counts, Observer, SavedState, SliceOptions } from "./types.ts";
 
 const SCHEMA_CHECK_MS = 1_000;
+/** No rate is worth taking a smaller row apart for. */
+const FEWEST_RATE_ROWS = 500;
 
 /** One budget's worth of work: its counts, the state to go on from, and what its batches have learnt. */
 export class Slice<State extends SavedState & Headway = SavedState & Headway> {
@@ -62,6 +64,11 @@ export class Slice<State extends SavedState & Headway = SavedState & Headway> {
   /** The most rows that may go together before they are split. A small budget lowers it. */
   get lightRows(): number {
     return Math.min(this.engine.config.batchSize, this.engine.config.budget.rows);
+  }
+
+  /** The most rows that one commit should change under a rate, whatever lies below its own. */
+  get rateRows(): number {
+    return Math.max(FEWEST_RATE_ROWS, Math.ceil(this.engine.throttle.rowsPerSecond ?? Number.POSITIVE_INFINITY));
   }
 
   /** How many rows the next chunk should aim to change. */

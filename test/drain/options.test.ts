@@ -216,3 +216,14 @@ test("a mistyped option is an error that suggests the right one", async () => {
   const error = await expectRefusal(db, () => drain(db.pool, PROJECT, { keepparent: true } as object), "usage");
   expect(error).toMatchObject({ code: "invalid_config", message: expect.stringContaining("Did you mean keepParent?") });
 });
+
+test.for([
+  ["a parent that would fit in a batch", 0],
+  ["a heavy row among light ones", 150],
+] as const)("under a rate, %s goes a second's worth at a time", async ([, lightRows]) => {
+  const db =
+    await createDatabase(`${PROJECTS + below("projects", "issues", lightRows + 1) + below("issues", "notes", 0)}
+    INSERT INTO notes SELECT n, ${lightRows + 1} FROM generate_series(1, 9000) n`);
+  const work = () => drain(db.pool, PROJECT, { throttle: { rowsPerSecond: 4_000 } });
+  await expectLikeSql(db, DELETE_PROJECT, work, 4_000);
+});

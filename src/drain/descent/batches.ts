@@ -81,7 +81,9 @@ export class Batches {
   }
 
   /** The last batch, which names the rows that were emptied and have outlived it. */
-  async deleteRoot(kind: Pick<Draft, "isEmptied" | "isUnbounded" | "isNative">): Promise<Rollback | undefined> {
+  async deleteRoot(
+    kind: Pick<Draft, "isEmptied" | "isUnbounded" | "isNative" | "ignoresRate">,
+  ): Promise<Rollback | undefined> {
     const emptied = this.#findable(this.#state.emptied);
     const reads = {
       before: () => this.#ending.reads ?? [],

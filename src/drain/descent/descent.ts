@@ -77,7 +77,11 @@ export class Descent implements Stepper {
   }
 
   async #open(): Promise<boolean> {
-    const deleteWhole = (): Promise<Rollback | undefined> => this.#batches.deleteRoot({ isNative: true });
+    const slice = this.#slice;
+    const deleteWhole = async (): Promise<Rollback | undefined> => {
+      const ignoresRate = slice.rateRows < slice.lightRows && errorsAmong(await slice.schemaFindings()).length > 0;
+      return this.#batches.deleteRoot({ isNative: true, ignoresRate });
+    };
     const outcome = await this.#opening.step(this.#keepsRoot ? undefined : deleteWhole);
     if (outcome !== "cleared") return outcome === "drained";
     const root = this.#chain.enter((await this.#rootKeys())[0] as RowKey);
