@@ -93,7 +93,7 @@ export class Session {
 
   async engine({ fastCascade }: EngineFlags = {}): Promise<Engine> {
     const config = { ...(await this.config()), ...(fastCascade && { fastCascade }) };
-    return new Engine(this.pool(config.connections + FOREGROUND_SPARE_CONNECTIONS), config);
+    return new Engine(this.pool(config.connections + config.readAhead + FOREGROUND_SPARE_CONNECTIONS), config);
   }
 
   /** Needs no configuration, so that a broken file cannot stand between an operator and the pauses. */

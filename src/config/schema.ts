@@ -104,6 +104,12 @@ export const configSchema = section({
   budget: budget.prefault({}).describe("The size of one slice, after which other work gets a turn."),
   concurrency: count.max(64).default(4).describe("The slices that one worker runs at once."),
   connections: count.max(16).default(1).describe("The connections that one slice deletes on."),
+  readAhead: z
+    .int()
+    .min(0)
+    .max(32)
+    .default(4)
+    .describe("The most connections in a process that read cold data ahead; 0 is off."),
   fastCascade: z.boolean().default(false).describe("Cascade set by set, with the server's foreign key triggers off."),
   throttle: throttle.prefault({}).describe("When to slow down or wait."),
   ...lists,

@@ -9,6 +9,7 @@ import { outwaitLocks } from "../db/locks.ts";
 import type { Sql } from "../db/sql.ts";
 import { errorsAmong, type Finding } from "../errors.ts";
 import { schemaFindings } from "../preflight/schema-findings.ts";
+import { allowReadAhead } from "../rows/read-ahead.ts";
 import { Throttle } from "../throttle/throttle.ts";
 import { LockWaits } from "./batch/lock-waits.ts";
 
@@ -30,6 +31,7 @@ export class Engine {
   constructor(source: Pool | ClientBase, config: Config, earlier?: Engine) {
     this.#schemas = earlier ? earlier.#schemas : new Map();
     this.db = new Database(source);
+    allowReadAhead(this.db, config.readAhead);
     this.config = config;
     this.throttle = new Throttle(this.db, config.throttle);
   }

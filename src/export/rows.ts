@@ -38,6 +38,7 @@ export async function takeEachRow(
     graph,
     root,
     limit,
+    readsRows: true,
     follows: ({ role }) => role !== "protect",
     isGone: (id) => doomed.has({ id }),
     manner: ({ rows, foreignKey }) => ({

@@ -13,6 +13,7 @@ import { type Position, positionSchema, type Taken, takeChunk } from "../rows/ch
 import { type Cursor, startCursor } from "../rows/cursor.ts";
 import { type Found, goes, type Step } from "../rows/level-query.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
+import { withReadAhead } from "../rows/read-ahead.ts";
 import { findRoot, type Root, rootKeys } from "../rows/root.ts";
 import { keyInSet, makeRow, type Row, rowKeySchema } from "../rows/row.ts";
 import { type Chunk, Scanner } from "../rows/scanner.ts";
@@ -38,6 +39,8 @@ export interface CensusPlan extends Pick<WalkRules, "limit" | "isGone" | "manner
   readonly graph: Graph;
   readonly root: Root;
   follows(foreignKey: ForeignKey): boolean;
+  /** `visit` reads the rows that are only counted too. */
+  readonly readsRows?: boolean;
   readonly mode?: TransactionMode;
   /** Runs on the snapshot that the rows were read on. If it throws, they are offered again. */
   visit(tx: Connection, found: readonly FoundAt[], roots: readonly Row[]): Promise<void> | void;
@@ -165,7 +168,10 @@ export class Census {
     };
     // A rehearsal of many rows can run into the application's updates every time.
     const callsForLess = (error: unknown): boolean => !isSingle && (isTimeout(error) || isLockConflict(error));
-    return this.#db.read(read, mode).catch((error) => (callsForLess(error) ? undefined : Promise.reject(error)));
+    const reach = { graph, steps, limit, follows, onlyCounts: !this.#plan.readsRows };
+    return withReadAhead(this.#db, reach, () => this.#db.read(read, mode)).catch((error) =>
+      callsForLess(error) ? undefined : Promise.reject(error),
+    );
   }
 
   /** The rows of a level below which there is more to read. */

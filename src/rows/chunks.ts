@@ -39,6 +39,8 @@ export interface ChunkWork<Of extends Target, Rollback extends Failure> {
   readonly connections: number;
   /** Every chunk is counted first. */
   readonly mustCount?: boolean;
+  /** It changes no row. */
+  readonly onlyCounts?: boolean;
   take(chunk: Chunk<Of>, care: Care): Promise<Taken | Rollback>;
   notice?(finding: Finding): void;
 }

@@ -60,7 +60,7 @@ export function stepsDown(foreignKey: ForeignKey, arrays: readonly Sql[]): Step[
 
 const indexed = new WeakMap<ForeignKey, boolean>();
 
-function hasIndex(foreignKey: ForeignKey): boolean {
+export function hasIndex(foreignKey: ForeignKey): boolean {
   if (!indexed.has(foreignKey))
     indexed.set(
       foreignKey,

@@ -25,8 +25,12 @@ export interface Worker {
 const SPARE_CONNECTIONS = 6;
 
 /** With this many connections nothing in a worker waits for one. */
-export function connectionsFor({ concurrency, connections }: Pick<Config, "concurrency" | "connections">): number {
-  return concurrency * connections + SPARE_CONNECTIONS;
+export function connectionsFor({
+  concurrency,
+  connections,
+  readAhead = 4,
+}: Pick<Config, "concurrency" | "connections"> & { readAhead?: number }): number {
+  return concurrency * connections + readAhead + SPARE_CONNECTIONS;
 }
 
 /** Starts a worker inside an application. */

@@ -4,6 +4,7 @@ import type { Connection } from "../../db/connection.ts";
 import type { Sql } from "../../db/sql.ts";
 import type { ChildTarget } from "../../rows/children.ts";
 import { type Care, careOf, START_PACE } from "../../rows/pace.ts";
+import { withReadAhead } from "../../rows/read-ahead.ts";
 import type { Root } from "../../rows/root.ts";
 import { CTID, describeRow, type RowKey } from "../../rows/row.ts";
 import type { Chunk } from "../../rows/scanner.ts";
@@ -14,6 +15,7 @@ import type { RowLock } from "../batch/lock-waits.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Next, Remarks } from "../batch/run.ts";
 import type { Anchor, Applied, Change } from "../batch/types.ts";
+import { stepsOf } from "../count.ts";
 import type { Slice } from "../slice.ts";
 import { Chain } from "./chain.ts";
 import type { DescentState } from "./state.ts";
@@ -138,8 +140,11 @@ export class Batches {
     const conditionReads = guard && (await engine.readsOf(schema, source, guard.condition));
     const draft = { ...partial, conditionReads, guarded: this.#state.guarded };
     const look = (tx: Connection, limit: number): Promise<Walk> => count(tx, this.#graph, draft, limit);
-    const counted = needsCount ? await lookBelow(this.#slice, draft, care, look) : undefined;
-    return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);
+    const reach = { graph: this.#graph, steps: stepsOf(draft.changes), limit: this.#slice.lightRows };
+    return withReadAhead(engine.db, reach, async () => {
+      const counted = needsCount ? await lookBelow(this.#slice, draft, care, look) : undefined;
+      return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);
+    });
   }
 
   /** A row that was known by its ctid has left it, and another may stand there now. */

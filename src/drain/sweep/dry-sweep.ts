@@ -59,7 +59,7 @@ export class DrySweep {
       db
         .read((tx) => this.#enterChunk(tx, target, chunk), "REPEATABLE READ")
         .catch((error) => asRollback(error, graph));
-    const work = { rows: ROWS_A_STEP, connections: 1, take };
+    const work = { rows: ROWS_A_STEP, connections: 1, onlyCounts: true, take };
     const scanner = new RangeScanner(db, graph, target);
     for (;;) {
       const outcome = await outwaitLocks(() => scanner.takeChunk(position, work));

@@ -5,6 +5,7 @@ import { type Sql, sql } from "../../db/sql.ts";
 import { type ChunkWork, firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
 import { type Cursor, startCursor, type Target } from "../../rows/cursor.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
+import { withReadAhead } from "../../rows/read-ahead.ts";
 import { type Chunk, Scanner } from "../../rows/scanner.ts";
 import { narrowed, type PhysicalSelection } from "../../rows/select.ts";
 import type { Rollback } from "../batch/rollback.ts";
@@ -90,7 +91,14 @@ export class RangeScanner {
       this.#inHand = { range, target, scanner: new Scanner(this.#db, [target]) };
     }
     const inHand = this.#inHand;
-    const outcome = await takeChunk({ next: (cursor, size) => this.#next(inHand, cursor, size) }, position, work);
+    const take: typeof work.take = (chunk, care) => {
+      const reach = { graph: this.#graph, steps: chunk.parts, limit: work.rows, onlyCounts: work.onlyCounts };
+      return withReadAhead(this.#db, reach, () => work.take(chunk, care));
+    };
+    const outcome = await takeChunk({ next: (cursor, size) => this.#next(inHand, cursor, size) }, position, {
+      ...work,
+      take,
+    });
     if (outcome !== "end") return outcome;
     this.#inHand = undefined;
     position.cursor = startCursor();

@@ -1,0 +1,227 @@
+import type { Pool } from "pg";
+import type { Graph } from "../catalog/graph.ts";
+import type { ForeignKey } from "../catalog/types.ts";
+import type { Database } from "../db/database.ts";
+import { isLockConflict, isTimeout } from "../db/errors.ts";
+import { sql } from "../db/sql.ts";
+import { type Found, goes, hasIndex, levelQuery, mustList, type Step, stepsDown } from "./level-query.ts";
+import type { RowSet } from "./row.ts";
+import { tablesOf } from "./select.ts";
+
+// A cascade waits for one block at a time. Readers fetch the same blocks side by side, so that it finds them cached.
+// Nothing depends on what they find: they only read, and lock no row.
+
+/** What some work is about to go through: these rows, and all below them. */
+export interface Reach {
+  readonly graph: Graph;
+  readonly steps: readonly Step[];
+  /** The work gives up at this many rows. */
+  readonly limit: number;
+  follows?(foreignKey: ForeignKey): boolean;
+  /** It only counts, which an index may answer alone. */
+  readonly onlyCounts?: boolean;
+}
+
+/** Work that ends sooner has not waited long for a disk. */
+const SUSPICIOUS_MS = 30;
+const LONGEST_WAIT_MS = 2_000;
+const READ_LIMITS = { statementMs: 1_000, lockMs: 50 };
+const PARENTS_A_READ = 32;
+/** A read locks each of its tables, partitions and indexes, and the server has room for only so many locks. */
+const LOCKS_A_READ = 128;
+/** A read is cold if it fetches some blocks, and each takes longer than the operating system's cache would. */
+const COLD = { blocks: 4, blockMs: 0.1 };
+/** So many cached reads in a row end the reading. Cold data has cached parts too, such as what a count has been through. */
+const WARM_READS = { atFirst: 8, afterCold: 128 };
+const REST = { leastMs: 1_000, mostMs: 10_000, timesTheReading: 30 };
+/** One for the work itself, and one for whoever else uses the pool. */
+const SPARED_CONNECTIONS = 2;
+
+/** What the readers have learnt of one pool's database. */
+interface Disk {
+  isCold: boolean;
+  warmReads: number;
+  warmMs: number;
+  restsUntil: number;
+}
+
+interface Readers {
+  readonly db: Database;
+  readonly pool: Pool;
+  readonly most: number;
+  readonly disk: Disk;
+}
+
+const disks = new WeakMap<Pool, Disk>();
+const readersOf = new WeakMap<Database, Readers>();
+/** For the whole process. Work that waits for its readers lends them its own connection. */
+const connections = { reading: 0, lent: 0 };
+
+/** Lets work on `db` have up to `most` readers. They come from the pool of `from`, so a lone client has none. */
+export function allowReadAhead(db: Database, most: number, from: Database = db): void {
+  const { pool } = from;
+  if (!pool || most === 0) return;
+  const disk = disks.get(pool) ?? { isCold: false, warmReads: 0, warmMs: 0, restsUntil: 0 };
+  disks.set(pool, disk);
+  readersOf.set(db, { db: from, pool, most, disk });
+}
+
+/**
+ * Runs `work`. On cold data it starts once the readers have been through its rows, so that its transaction is short.
+ * Otherwise it starts at once, and if it is slow one reader looks whether the disk is why. No read starts after its end.
+ */
+export async function withReadAhead<Result>(db: Database, reach: Reach, work: () => Promise<Result>): Promise<Result> {
+  const readers = readersOf.get(db);
+  if (!readers || performance.now() < readers.disk.restsUntil) return work();
+  const reading = new Reading(readers, reach);
+  const { isCold } = readers.disk;
+  const timer = isCold
+    ? setTimeout(reading.ready.resolve, LONGEST_WAIT_MS)
+    : setTimeout(() => reading.go(), SUSPICIOUS_MS);
+  try {
+    if (isCold) {
+      const own = db.pool ? 1 : 0;
+      connections.lent += own;
+      reading.go();
+      await reading.ready.promise;
+      connections.lent -= own;
+    }
+    return await work();
+  } finally {
+    clearTimeout(timer);
+    reading.isOver = true;
+  }
+}
+
+/** Goes down from some rows, a few parents to a read. */
+class Reading {
+  /** It has been through all that the work can reach, or cannot go on. */
+  readonly ready = Promise.withResolvers<void>();
+  isOver = false;
+  readonly #readers: Readers;
+  readonly #reach: Reach;
+  readonly #steps: Step[];
+  /** Rows whose children are still to be read: the first `left` of each set. Taking the last set keeps this short. */
+  readonly #open: { set: RowSet; left: number }[] = [];
+  #running = 0;
+  #rows = 0;
+
+  constructor(readers: Readers, reach: Reach) {
+    this.#readers = readers;
+    this.#reach = reach;
+    this.#steps = [...reach.steps];
+  }
+
+  /** Starts as many reads as it may. */
+  go(): void {
+    while (this.#steps.length + this.#open.length > 0 && this.#mayStart()) {
+      if (this.#steps.length === 0) this.#steps.push(...this.#nextSteps());
+      const steps = takeWithinLocks(this.#steps);
+      if (steps.length === 0) continue;
+      this.#running++;
+      connections.reading++;
+      void this.#read(steps).finally(() => {
+        this.#running--;
+        connections.reading--;
+        this.go();
+      });
+    }
+    if (this.#running === 0 || this.#rows > this.#reach.limit) this.ready.resolve();
+  }
+
+  #mayStart(): boolean {
+    const { pool, most, disk } = this.#readers;
+    if (this.isOver || performance.now() < disk.restsUntil || (!disk.isCold && this.#running > 0)) return false;
+    const free = pool.options.max - pool.totalCount + pool.idleCount - pool.waitingCount;
+    return free > SPARED_CONNECTIONS && connections.reading < most + connections.lent;
+  }
+
+  /** Few open rows are shared out among the readers. */
+  #nextSteps(): Step[] {
+    const last = this.#open.at(-1) as { set: RowSet; left: number };
+    const share = Math.ceil(this.#open.reduce((rows, { left }) => rows + left, 0) / (this.#readers.most + 1));
+    const end = last.left;
+    last.left = Math.max(0, end - Math.min(share, PARENTS_A_READ));
+    if (last.left === 0) this.#open.pop();
+    return this.#keysTo(last.set).flatMap((foreignKey) => {
+      const columns = foreignKey.pairs.map(({ parent }) => last.set.values.get(parent.name)?.slice(last.left, end));
+      return stepsDown(
+        foreignKey,
+        columns.map((values) => sql`${values}`),
+      );
+    });
+  }
+
+  /** Without an index, each read would scan the table again. */
+  #keysTo({ table }: RowSet): ForeignKey[] {
+    const { graph, follows } = this.#reach;
+    return graph.foreignKeysTo(table).filter((foreignKey) => hasIndex(foreignKey) && follows?.(foreignKey) !== false);
+  }
+
+  async #read(steps: readonly Step[]): Promise<void> {
+    const { db, disk } = this.#readers;
+    try {
+      const { found, blocks, milliseconds } = await readOnce(db, this.#reach, steps);
+      for (const { count } of found) this.#rows += count;
+      for (const set of found.filter(goes).flatMap(({ sets }) => sets))
+        if (this.#keysTo(set).length > 0) this.#open.push({ set, left: set.ctids.length });
+      learn(disk, blocks, milliseconds);
+    } catch (error) {
+      // The work itself reports what is wrong.
+      if (!isTimeout(error) && !isLockConflict(error)) disk.restsUntil = performance.now() + REST.mostMs;
+    }
+  }
+}
+
+/** Removes the steps for one read. One that alone needs too many locks is left to the work. */
+function takeWithinLocks(steps: Step[]): Step[] {
+  const taken: Step[] = [];
+  for (let room = LOCKS_A_READ; steps[0]; steps.shift()) {
+    const locks = tablesOf(steps[0].rows).reduce((sum, { indexes }) => sum + 1 + indexes.length, 0);
+    if (locks > LOCKS_A_READ) continue;
+    if (locks > room) break;
+    taken.push(steps[0]);
+    room -= locks;
+  }
+  return taken;
+}
+
+/** In one round trip. `blocks` is how many of the tables' blocks were not in the server's cache. */
+async function readOnce(
+  db: Database,
+  { graph, limit, onlyCounts }: Reach,
+  steps: readonly Step[],
+): Promise<{ found: Found[]; blocks: number; milliseconds: number }> {
+  const queries = steps.map((step) =>
+    levelQuery(graph, step, { limit, lists: !onlyCounts || mustList(graph, step), omitsKeys: true }),
+  );
+  const oids = new Set(steps.flatMap(({ rows }) => tablesOf(rows).map(({ oid }) => oid)));
+  const meter = sql`
+    SELECT sum(pg_catalog.pg_stat_get_xact_blocks_fetched(oid) - pg_catalog.pg_stat_get_xact_blocks_hit(oid)),
+           1000 * extract(epoch FROM pg_catalog.clock_timestamp() - CURRENT_TIMESTAMP)
+    FROM pg_catalog.unnest(${[...oids]}::oid[]) oid`;
+  const statements = [meter, ...queries.map(({ statement }) => statement), meter];
+  const [before, ...results] = await db.read((tx) => tx.all(statements, true), undefined, READ_LIMITS);
+  const growth = (column: number): number =>
+    Number(results.at(-1)?.rows[0]?.[column]) - Number(before?.rows[0]?.[column]);
+  return {
+    found: queries.map(({ read }, i) => read(results[i]?.rows ?? [])),
+    blocks: growth(0),
+    milliseconds: growth(1),
+  };
+}
+
+function learn(disk: Disk, blocks: number, milliseconds: number): void {
+  const isCold = blocks >= COLD.blocks && milliseconds >= blocks * COLD.blockMs;
+  disk.warmReads = isCold ? 0 : disk.warmReads + 1;
+  disk.warmMs = isCold ? 0 : disk.warmMs + milliseconds;
+  disk.isCold ||= isCold;
+  if (disk.warmReads < (disk.isCold ? WARM_READS.afterCold : WARM_READS.atFirst)) return;
+  const restMs = Math.min(REST.mostMs, Math.max(REST.leastMs, REST.timesTheReading * disk.warmMs));
+  Object.assign(disk, {
+    isCold: false,
+    warmReads: 0,
+    warmMs: 0,
+    restsUntil: disk.isCold ? 0 : performance.now() + restMs,
+  });
+}

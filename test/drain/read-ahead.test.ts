@@ -1,0 +1,116 @@
+import type pg from "pg";
+import { expect, test } from "vitest";
+import { drainSlice } from "../../src/drain/drain.ts";
+import { plan } from "../../src/library/plan.ts";
+import { stopClock } from "../support/clock.ts";
+import { createDatabase, type TestDatabase, until } from "../support/database.ts";
+import { below, drainAll, engineOn, PROJECT, PROJECTS } from "../support/twin.ts";
+
+// Each note has a block of its own, and its link takes as long as a slow disk would.
+const SCHEMA = `${PROJECTS} ${below("projects", "issues", 40)} ${below("issues", "notes", 8, null)}
+  ALTER TABLE notes ADD body text DEFAULT repeat('x', 900), SET (fillfactor = 10); UPDATE notes SET body = body`;
+const SLOW = {
+  batchSize: 200,
+  links: [{ from: "notes.issue_id", to: "issues.id", where: "pg_sleep(0.0001 + 0 * id) IS NOT NULL" }],
+};
+
+/** A copy is made file by file, so none of it is in the server's cache. */
+const coldDatabase = async (more = "") => (await createDatabase(`${SCHEMA}; ${more}`)).twin();
+
+/** A pool that notes the readers' statements, and how many readers and connections were busy at once. */
+function watchReaders(db: TestDatabase, settings: pg.PoolConfig = {}, failure?: Error) {
+  const pool = db.openPool(settings);
+  const seen = { pool, reads: [] as string[], running: 0, mostRunning: 0, mostTaken: 0 };
+  pool.on("connect", (client) => {
+    const send = client.query.bind(client);
+    client.query = (pipeline, ...rest) => {
+      const text = pipeline.texts?.join("; ");
+      if (!text?.includes("blocks_fetched")) return send(pipeline, ...rest);
+      seen.reads.push(text);
+      if (failure) throw failure;
+      seen.mostRunning = Math.max(seen.mostRunning, ++seen.running);
+      seen.mostTaken = Math.max(seen.mostTaken, pool.totalCount - pool.idleCount);
+      void Promise.allSettled([pipeline.answered]).then(() => seen.running--);
+      return send(pipeline, ...rest);
+    };
+  });
+  return seen;
+}
+
+async function drainCold(db: TestDatabase, source: { pool: pg.Pool }, config = {}) {
+  const { deletedByTable } = await drainAll(source, { ...SLOW, ...config });
+  expect(deletedByTable).toEqual({ "public.projects": 1, "public.issues": 40, "public.notes": 320 });
+  expect(await db.count("notes", "issue_id > 40")).toBe(320);
+}
+
+test("cold rows are read side by side, by readers that lock and change nothing", async () => {
+  const db = await coldDatabase();
+  const seen = watchReaders(db);
+  await drainCold(db, seen, { readAhead: 2 });
+  expect(seen.mostRunning).toBeGreaterThan(1);
+  // The drain's own connection reads too, while it waits.
+  expect(seen.mostRunning).toBeLessThanOrEqual(3);
+  for (const text of seen.reads) {
+    expect(text).toContain("READ ONLY");
+    expect(text).not.toMatch(/FOR (KEY |NO KEY )?(UPDATE|SHARE)|DELETE FROM/);
+  }
+});
+
+test("a plan reads ahead too", async () => {
+  const db = await coldDatabase();
+  const seen = watchReaders(db);
+  const { rowsByTable } = await plan(seen.pool, PROJECT, SLOW);
+  expect(rowsByTable).toMatchObject({ "public.notes": 320 });
+  expect(seen.reads).not.toEqual([]);
+});
+
+test.for([
+  ["readAhead: 0", {}, { readAhead: 0 }],
+  ["a pool of one", { max: 1 }, {}],
+  ["a pool of two", { max: 2 }, {}],
+] as const)("with %s nothing is read ahead", async ([, settings, config]) => {
+  const db = await coldDatabase();
+  const seen = watchReaders(db, settings);
+  await drainCold(db, seen, config);
+  expect(seen.reads).toEqual([]);
+});
+
+test("readers leave a connection of the pool free", async () => {
+  const db = await coldDatabase();
+  const seen = watchReaders(db, { max: 5 });
+  await drainCold(db, seen);
+  expect(seen.reads).not.toEqual([]);
+  expect(seen.mostTaken).toBeLessThan(5);
+});
+
+test("a reader that fails costs nothing but speed, and is not tried again at once", async () => {
+  stopClock();
+  const db = await coldDatabase();
+  const seen = watchReaders(db, {}, new Error("too many connections"));
+  await drainCold(db, seen);
+  expect(seen.reads).toHaveLength(1);
+});
+
+test("on cached rows one reader has a look, and then they rest", async () => {
+  stopClock();
+  const db = await createDatabase(SCHEMA);
+  const seen = watchReaders(db);
+  await drainAll(seen, SLOW);
+  expect(seen.mostRunning).toBe(1);
+  expect(seen.reads.length).toBeLessThanOrEqual(8);
+});
+
+test("nothing is read while a throttle holds the drain", async () => {
+  const db = await coldDatabase("CREATE TABLE brake ()");
+  const seen = watchReaders(db);
+  const config = { ...SLOW, throttle: { queries: { brake: "SELECT EXISTS (TABLE brake)" } } };
+  const first = await drainSlice(engineOn(seen, { ...config, budget: { rows: 50 } }), PROJECT);
+  await db.query("INSERT INTO brake DEFAULT VALUES");
+  await until(async () => seen.pool.idleCount === seen.pool.totalCount);
+  expect(seen.reads.splice(0)).not.toEqual([]);
+  const held = await drainSlice(engineOn(seen, { ...config, budget: { time: "300 ms" } }), PROJECT, {
+    state: first.state,
+  });
+  expect(held).toMatchObject({ status: "over_budget", waiting: { reason: "query" } });
+  expect(seen.reads).toEqual([]);
+});
