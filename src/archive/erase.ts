@@ -2,13 +2,13 @@ import { assignmentsBy } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { raw, sql } from "../db/sql.ts";
 import { addTallies } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { rootOf } from "../rows/records.ts";
-import { asText, quoted, ROWS_A_RECORD, storedAt, storedNames, useExactText } from "../rows/shape.ts";
+import { asText, ROWS_A_RECORD, storedAt, storedNames, useExactText } from "../rows/shape.ts";
 import { ArchivedRows } from "./archived-rows.ts";
 import {
   type Archive,
@@ -20,10 +20,10 @@ import {
   requireFinished,
   requireIdle,
 } from "./archives.ts";
-import { Erasure, type Match } from "./erasure.ts";
+import { findMatches, type Match, strayUpdates } from "./erasure.ts";
 import { storeAgain } from "./parts.ts";
 import { type Patience, withBackoff } from "./retrying.ts";
-import { archivesOfRow, isMisfit, readAllArchived } from "./search.ts";
+import { archivesOfRow, readArchived } from "./search.ts";
 
 /** What erasing one row from the archives comes to. */
 export interface ErasurePlan {
@@ -61,33 +61,6 @@ function tally(matches: readonly Match[], without: ReadonlySet<string> = new Set
   return Object.fromEntries(counts.filter(([, rows]) => rows));
 }
 
-/**
- * Old values of rows that are in no table and will be in no archive. Nothing says any longer whose they were, and no
- * restore could use them.
- */
-async function strayUpdates(
-  tx: Connection,
-  rows: ArchivedRows,
-  all: readonly ArchivedRows[],
-  gone: Set<string>,
-): Promise<Match> {
-  const key = rows.ownColumns.map(({ name }) => quoted(name)).join();
-  const deleted = all.filter(({ target, shape }) => target.oid === rows.target.oid && !shape.update);
-  const keys = (each: ArchivedRows, isVersion: Sql): Sql =>
-    sql`SELECT pgdrain_row, ${isVersion} AS is_version, ${raw(key)} FROM ${each.asTable(key, "own")}`;
-  const stays = sql`(pgdrain_row IN (SELECT unnest(${[...gone]}::int8[]))) IS NOT TRUE`;
-  const isLive = rows.ownColumns
-    .map(({ name, equals }) => `live.${quoted(name)} ${equals} every.${quoted(name)}`)
-    .join(" AND ");
-  const query = sql`
-    SELECT pgdrain_row FROM (
-      SELECT *, bool_or(is_version) OVER (PARTITION BY ${raw(key)}) AS is_archived
-      FROM (${join([keys(rows, raw("NULL::bool")), ...deleted.map((each) => keys(each, stays))], " UNION ALL ")}) versions) every
-    WHERE is_version IS NULL AND is_archived IS NOT TRUE AND NOT EXISTS (SELECT FROM ${raw(rows.target.table)} live WHERE ${raw(isLive)})`;
-  const found = await tx.rehearse(() => tx.rows(query), isMisfit);
-  return { rows, ids: found instanceof Error ? [] : found.flat() };
-}
-
 /** Finds what the archives have of this row and of all below it. It changes nothing. */
 export async function planErasure(
   engine: Engine,
@@ -96,17 +69,14 @@ export async function planErasure(
 ): Promise<ErasurePlan> {
   const turns = new Map(graph.groups.flatMap((group, turn) => group.map((table) => [rootOf(table).oid, turn])));
   const { ownIds, own, matches, unsearched } = await readWhole(engine.db, async (tx) => {
-    const { all, unsearched } = await readAllArchived(tx);
     const ownIds = await archivesOfRow(tx, graph.root.table, key);
-    const own = all.filter(({ part }) => ownIds.includes(part.archiveId));
-    const others = all.filter(({ part }) => !ownIds.includes(part.archiveId));
-    const erasure = new Erasure(tx, graph, others, unsearched);
-    await erasure.find(key, own);
-    const gone = new Set(erasure.matches.filter(isRemoved).flatMap(({ ids }) => ids));
-    const strays: Match[] = [];
-    for (const rows of others.filter(({ shape, target }) => shape.update?.hasKey && turns.has(target.oid)))
-      strays.push(await strayUpdates(tx, rows, others, gone));
-    return { ownIds, own, matches: [...erasure.matches, ...strays].filter(({ ids }) => ids.length > 0), unsearched };
+    const { all: own } = await readArchived(tx, sql`archive_id = ANY (${ownIds}::int8[])`);
+    const others = await readArchived(tx, sql`archive_id <> ALL (${ownIds}::int8[])`);
+    const found = await findMatches(tx, graph, key, others, own);
+    const gone = new Set(found.filter(isRemoved).flatMap(({ ids }) => ids));
+    for (const rows of others.all.filter(({ shape, target }) => shape.update?.hasKey && turns.has(target.oid)))
+      found.push(await strayUpdates(tx, rows, others.all, gone));
+    return { ownIds, own, matches: found.filter(({ ids }) => ids.length > 0), unsearched: others.unsearched };
   });
 
   const removed = matches.filter(isRemoved);

@@ -1,16 +1,17 @@
 import { pointsAtAny } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import { reach } from "../catalog/order.ts";
-import type { ForeignKey } from "../catalog/types.ts";
+import type { ForeignKey, Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { exactValue } from "../db/exact-text.ts";
-import { raw, type Sql, sql } from "../db/sql.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { rootOf } from "../rows/records.ts";
 import { hasValues } from "../rows/row.ts";
+import { quoted } from "../rows/shape.ts";
 import { Walk } from "../rows/walk.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
 import { rootsOf } from "./constraints.ts";
-import { isMisfit } from "./search.ts";
+import { type Archived, isMisfit } from "./search.ts";
 
 /** Some archived rows, by `pgdrain_row`. Without `foreignKey` they lie below the erased row. With it they only point there. */
 export interface Match {
@@ -25,100 +26,110 @@ interface Parents {
   readonly values: ReadonlyMap<string, readonly (string | null)[]>;
 }
 
-/** Goes down from one row through the archives, as a drain does through the tables. It changes nothing. */
-export class Erasure {
-  readonly matches: Match[] = [];
-  readonly #tx: Connection;
-  readonly #graph: Graph;
-  readonly #all: readonly ArchivedRows[];
-  readonly #unsearched: Set<string>;
-  readonly #seen = new Set<string>();
-  readonly #waiting: Parents[] = [];
-  /** Those that lead to a table with rows in `all`. */
-  readonly #foreignKeys: ForeignKey[];
+/**
+ * Goes down from one row through the archives, as a drain does through the tables. All the rows that `own` has deleted
+ * are known to lie below it. The tables that it cannot search are added to `unsearched`.
+ */
+export async function findMatches(
+  tx: Connection,
+  graph: Graph,
+  key: Record<string, string>,
+  { all, unsearched }: Archived,
+  own: readonly ArchivedRows[],
+): Promise<Match[]> {
+  const { root } = graph;
+  const foreignKeysTo = leadingTo(graph, all);
+  const rowsOf = (source: Source): ArchivedRows[] => all.filter(({ target }) => rootsOf(source).includes(target.oid));
+  const isRoot = hasValues(root.table, key);
+  const matches: Match[] = [];
+  const seen = new Set<string>();
 
-  /** It adds to `unsearched` the tables of `all` that it cannot search. */
-  constructor(tx: Connection, graph: Graph, all: readonly ArchivedRows[], unsearched: Set<string>) {
-    this.#tx = tx;
-    this.#graph = graph;
-    this.#all = all;
-    this.#unsearched = unsearched;
-    const from = (oid: string): ForeignKey[] => graph.foreignKeys.filter(({ child }) => rootsOf(child).includes(oid));
-    const above = reach(new Set(all.map(({ target }) => target.oid)), (oid) =>
-      from(oid).flatMap(({ parent }) => rootsOf(parent)),
-    );
-    this.#foreignKeys = [...new Set([...above].flatMap(from))];
-  }
+  // An archived row can lie below one that is still in its table.
+  const follows = ({ role, child }: ForeignKey): boolean =>
+    role === "cascade" && rootsOf(child).some((oid) => foreignKeysTo.has(oid));
+  const walk = new Walk(tx, graph, { limit: Number.POSITIVE_INFINITY, follows });
+  await walk.start([{ rows: { source: root, where: isRoot } }]).toEnd();
+  const waiting: Parents[] = walk.sets.map(({ table, values }) => ({ oid: rootOf(table).oid, values }));
 
-  /** `own` are from drains of this very row, so all that they have deleted lies below it. */
-  async find(key: Record<string, string>, own: readonly ArchivedRows[]): Promise<void> {
-    const { root } = this.#graph;
-    const isRoot = hasValues(root.table, key);
-    const byKey = new Map(Object.entries(key).map(([name, value]) => [name, [value]]));
-    this.#waiting.push({ oid: rootOf(root.table).oid, values: byKey });
-    await this.#addLiveRows(isRoot);
-    for (const rows of own.filter(({ shape }) => !shape.update)) await this.#select(rows, raw("true"), "", "values");
-    for (const rows of this.#rowsOf(rootsOf(root))) await this.#take(rows, isRoot, root.table.alias);
-
-    for (const { oid, values } of this.#waiting)
-      for (const foreignKey of this.#foreignKeysTo(oid)) {
-        // A part of a composite foreign key will do, if that is the whole of the key that was given.
-        const pairs = foreignKey.pairs.filter(({ parent }) => values.has(parent.name));
-        if (pairs.length < foreignKey.pairs.length && (values !== byKey || pairs.length < byKey.size)) continue;
-        const arrays = pairs.map(({ parent }) => sql`${values.get(parent.name)}`);
-        const where = pointsAtAny({ ...foreignKey, pairs }, arrays, false);
-        for (const rows of this.#rowsOf(rootsOf(foreignKey.child)))
-          await this.#take(
-            rows,
-            where,
-            foreignKey.child.table.alias,
-            foreignKey.role === "cascade" ? undefined : foreignKey,
-          );
-      }
-  }
-
-  #rowsOf(oids: readonly string[]): ArchivedRows[] {
-    return this.#all.filter(({ target }) => oids.includes(target.oid));
-  }
-
-  #foreignKeysTo(oid: string): ForeignKey[] {
-    return this.#foreignKeys.filter(({ parent }) => rootsOf(parent).includes(oid));
-  }
-
-  /** An archived row can lie below a row that is still in its table. */
-  async #addLiveRows(isRoot: Sql): Promise<void> {
-    const leadsOn = (foreignKey: ForeignKey): boolean =>
-      foreignKey.role === "cascade" && rootsOf(foreignKey.child).some((oid) => this.#foreignKeysTo(oid).length > 0);
-    const walk = new Walk(this.#tx, this.#graph, { limit: Number.POSITIVE_INFINITY, follows: leadsOn });
-    await walk.start([{ rows: { source: this.#graph.root, where: isRoot } }]).toEnd();
-    this.#waiting.push(...walk.sets.map(({ table, values }) => ({ oid: rootOf(table).oid, values })));
-  }
-
-  async #take(rows: ArchivedRows, where: Sql, alias: string, foreignKey?: ForeignKey): Promise<void> {
-    const ids = await this.#select(rows, where, alias, foreignKey ? "ids" : "both");
-    if (ids.length > 0) this.matches.push({ rows, ids, foreignKey });
-  }
-
-  /** Gives the rows that it has not met yet, and has the search go on below those that were deleted. */
-  async #select(rows: ArchivedRows, where: Sql, alias: string, wanted: "ids" | "values" | "both"): Promise<string[]> {
-    const { target, shape } = rows;
-    const below = wanted === "ids" || shape.update ? [] : this.#foreignKeysTo(target.oid);
-    const columns = new Map(below.flatMap(({ pairs }) => pairs.map(({ parent }) => [parent.name, parent])));
-    if (wanted === "values" && columns.size === 0) return [];
-    const outputs = [...columns.values()].map((column) => `, ${exactValue(column)}::text`).join("");
-    const table = rows.asTable(outputs + where.toQuery().text, alias || target.alias);
-    const query = sql`SELECT pgdrain_row${raw(outputs)} FROM ${table} WHERE ${where}`;
-    const found = await this.#tx.rehearse(() => this.#tx.rows(query), isMisfit);
-    if (found instanceof Error) {
-      this.#unsearched.add(shape.label);
-      return [];
-    }
-    const fresh = wanted === "ids" ? found : found.filter(([id = ""]) => this.#seen.size < this.#seen.add(id).size);
-    const values = [...columns.keys()].map((name, i): [string, string[]] => [
-      name,
-      fresh.map((row) => row[i + 1] as string),
-    ]);
-    if (fresh.length > 0 && columns.size > 0) this.#waiting.push({ oid: target.oid, values: new Map(values) });
+  const take = async (rows: ArchivedRows, where: Sql, alias?: string, foreignKey?: ForeignKey): Promise<string[]> => {
+    const below = foreignKey || rows.shape.update ? [] : (foreignKeysTo.get(rows.target.oid) ?? []);
+    const columns = [...new Set(below.flatMap(({ pairs }) => pairs.map(({ parent }) => parent)))];
+    const outputs = columns.map((column) => `, ${exactValue(column)}::text`).join("");
+    const query = sql`SELECT pgdrain_row${raw(outputs)} FROM ${rows.asTable(outputs + where.toQuery().text, alias)} WHERE ${where}`;
+    const found = await tx.rehearse(() => tx.rows(query), isMisfit);
+    if (found instanceof Error) unsearched.add(rows.shape.label);
+    const fresh =
+      found instanceof Error ? [] : found.filter(([id = ""]) => foreignKey || seen.size < seen.add(id).size);
+    const values = new Map(columns.map(({ name }, i) => [name, fresh.map((row) => row[i + 1] ?? null)]));
+    if (fresh.length > 0 && columns.length > 0) waiting.push({ oid: rows.target.oid, values });
     return fresh.map(([id]) => id as string);
-  }
+  };
+  for (const rows of own) if (!rows.shape.update && foreignKeysTo.has(rows.target.oid)) await take(rows, raw("true"));
+  for (const rows of rowsOf(root)) matches.push({ rows, ids: await take(rows, isRoot, root.table.alias) });
+
+  // Of a row that is nowhere any longer, only the key is known.
+  const rootOid = rootOf(root.table).oid;
+  const byKey = new Map(Object.entries(key).map(([name, value]) => [name, [value]]));
+  const isNowhere = !waiting.some(({ oid }) => oid === rootOid);
+  waiting.push({ oid: rootOid, values: byKey });
+
+  for (const { oid, values } of waiting)
+    for (const foreignKey of foreignKeysTo.get(oid) ?? []) {
+      const { child, role } = foreignKey;
+      // A part of a composite foreign key will do, if that is the whole of the row's key.
+      const pairs = foreignKey.pairs.filter(({ parent }) => values.has(parent.name));
+      const canTell = pairs.length === foreignKey.pairs.length || (values === byKey && pairs.length === byKey.size);
+      const arrays = pairs.map(({ parent }) => sql`${values.get(parent.name)}`);
+      const pointing = role === "cascade" ? undefined : foreignKey;
+      for (const rows of rowsOf(child)) {
+        if (!canTell && values === byKey && isNowhere) unsearched.add(rows.shape.label);
+        if (!canTell) continue;
+        const where = pointsAtAny({ ...foreignKey, pairs }, arrays, false);
+        matches.push({ rows, ids: await take(rows, where, child.table.alias, pointing), foreignKey: pointing });
+      }
+    }
+  return matches;
+}
+
+/** By the oid of the table that they point at, the foreign keys that lead down to some of these rows. */
+function leadingTo(graph: Graph, all: readonly ArchivedRows[]): Map<string, ForeignKey[]> {
+  const byTable = (foreignKeys: readonly ForeignKey[], side: "parent" | "child"): Map<string, ForeignKey[]> => {
+    const groups = new Map<string, ForeignKey[]>();
+    for (const foreignKey of foreignKeys)
+      for (const oid of rootsOf(foreignKey[side])) groups.set(oid, [...(groups.get(oid) ?? []), foreignKey]);
+    return groups;
+  };
+  const from = byTable(graph.foreignKeys, "child");
+  const above = (oids: string[]): ForeignKey[] => oids.flatMap((oid) => from.get(oid) ?? []);
+  return byTable(
+    [...reach(above(all.map(({ target }) => target.oid)), ({ parent }) => above(rootsOf(parent)))],
+    "parent",
+  );
+}
+
+/**
+ * Old values of rows that are in no table and will be in no archive. Nothing says any longer whose they were, and no
+ * restore could use them.
+ */
+export async function strayUpdates(
+  tx: Connection,
+  rows: ArchivedRows,
+  all: readonly ArchivedRows[],
+  gone: Set<string>,
+): Promise<Match> {
+  const key = rows.ownColumns.map(({ name }) => quoted(name)).join();
+  const deleted = all.filter(({ target, shape }) => target.oid === rows.target.oid && !shape.update);
+  const keys = (each: ArchivedRows, isVersion: Sql): Sql =>
+    sql`SELECT pgdrain_row, ${isVersion} AS is_version, ${raw(key)} FROM ${each.asTable(key, "own")}`;
+  const stays = sql`(pgdrain_row IN (SELECT unnest(${[...gone]}::int8[]))) IS NOT TRUE`;
+  const isLive = rows.ownColumns
+    .map(({ name, equals }) => `live.${quoted(name)} ${equals} every.${quoted(name)}`)
+    .join(" AND ");
+  const query = sql`
+    SELECT pgdrain_row FROM (
+      SELECT *, bool_or(is_version) OVER (PARTITION BY ${raw(key)}) AS is_archived
+      FROM (${join([keys(rows, raw("NULL::bool")), ...deleted.map((each) => keys(each, stays))], " UNION ALL ")}) versions) every
+    WHERE is_version IS NULL AND is_archived IS NOT TRUE AND NOT EXISTS (SELECT FROM ${raw(rows.target.table)} live WHERE ${raw(isLive)})`;
+  const found = await tx.rehearse(() => tx.rows(query), isMisfit);
+  return { rows, ids: found instanceof Error ? [] : found.flat() };
 }

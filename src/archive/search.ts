@@ -31,13 +31,16 @@ function place(part: Part, targets: ReadonlyMap<string, Target>): ArchivedRows |
   return targets.has(table) || storedColumns(part.shape).every(agrees) ? rows : undefined;
 }
 
-/**
- * All that the archives hold, as rows of today's tables, whatever a restore would make of them. `unsearched` has the
- * tables that have been dropped or have lost a column: nothing says any longer what that referred to.
- */
-export async function readAllArchived(tx: Connection): Promise<{ all: ArchivedRows[]; unsearched: Set<string> }> {
+export interface Archived {
+  readonly all: readonly ArchivedRows[];
+  /** The tables that have been dropped or have lost a column: nothing says any longer what that referred to. */
+  readonly unsearched: Set<string>;
+}
+
+/** The records that `where` picks, as rows of today's tables, whatever a restore would make of them. */
+export async function readArchived(tx: Connection, where: Sql): Promise<Archived> {
   useExactText(tx);
-  const parts = await readParts(tx, raw("true"));
+  const parts = await readParts(tx, where);
   const targets = await readTargets(tx, parts);
   const all: ArchivedRows[] = [];
   const unsearched = new Set<string>();
@@ -55,7 +58,7 @@ export async function searchArchives(
   tx: Connection,
   questions: readonly Question[],
 ): Promise<{ ids: string[]; unsearched: string[] }> {
-  const { all, unsearched } = await readAllArchived(tx);
+  const { all, unsearched } = await readArchived(tx, raw("true"));
   const ids = new Set<string>();
   for (const rows of all)
     for (const { oids, alias, where, columns } of questions) {

@@ -225,7 +225,9 @@ export const ARCHIVE_FINDINGS = {
     "Read them with pg-drain archive export, or erase their archive with pg-drain archive drop.",
     ({ table, rows }: OfTable & { rows?: number }) =>
       rows === undefined
-        ? { problem: `Archived rows of ${table} were not fully searched: the table has changed since.` }
+        ? {
+            problem: `Archived rows of ${table} were not fully searched: the table has changed since, or this key alone cannot tell.`,
+          }
         : {
             problem: `${rows} of the archived rows of ${table} point at it through a key that deletes nothing, and stay.`,
             remedy: "Add that key to follow or detach, and erase again.",

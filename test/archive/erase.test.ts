@@ -163,3 +163,13 @@ test("a tombstone's old values go, and others' rows are blanked as detach would"
     ],
   );
 });
+
+test("a reference to another column than the key cannot be followed once the row has gone", async () => {
+  const db = await createMigratedDatabase(`${SCHEMA} ALTER TABLE users ADD UNIQUE (name);
+    CREATE TABLE mails (name text REFERENCES users (name) ON DELETE CASCADE); INSERT INTO mails VALUES ('private')`);
+  await archiveAll(db, "mails");
+  await db.query("DELETE FROM users WHERE id = 1");
+  expect(await eraseUser(db)).toMatchObject({ status: "incomplete", findings: [{ code: "not_erased" }] });
+  await db.query("INSERT INTO users VALUES (1, 'private')");
+  expect(await eraseUser(db)).toMatchObject({ status: "erased", erasedByTable: { "public.mails": 1 } });
+});
