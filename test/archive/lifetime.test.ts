@@ -33,7 +33,7 @@ test("a refused drain leaves no archive", async () => {
   expect(await db.count("pgdrain.archives")).toBe(0);
 });
 
-test("an archive does not expire between two calls of drain(), but counts from the end of its drain", async () => {
+test("an archive does not expire between two calls of drain(), and lasts as long as that of the drain which supersedes it", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   const engine = new Engine(db.pool, parseConfig({}));
   const project = { table: "projects", key: 1 };
@@ -45,7 +45,8 @@ test("an archive does not expire between two calls of drain(), but counts from t
 
   await drain(db.pool, project, ARCHIVED);
   await pruneExpiredArchives(engine, new AbortController().signal);
-  const { finishedAt, error, archive } = await getDrain(db.pool, 1);
+  const { error, archive } = await getDrain(db.pool, 1);
+  const { finishedAt } = await getDrain(db.pool, 2);
   expect(error?.code).toBe("superseded");
   expect(archive).toMatchObject({
     status: "kept",

@@ -5,6 +5,7 @@ import { parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { drain } from "../../src/index.ts";
 import { createMigratedDatabase } from "../support/database.ts";
+import { openRelay } from "../support/relay.ts";
 import { ARCHIVED, contents, DRAIN, drained, HAS_ICU, IS_18, SCHEMA, skipUnless, trigger, undo } from "./support.ts";
 
 test("a reference that the application has changed stays, and a new column takes its default", async () => {
@@ -201,4 +202,26 @@ test.for([
   const { db, before } = await drained(counter, config);
   await undo(db, config);
   expect(await contents(db)).toEqual(before);
+});
+
+test("a COMMIT whose answer is lost counts once", async () => {
+  const { db, before } = await drained();
+  const relay = await openRelay(db);
+  const engine = new Engine(relay.pool, parseConfig({}));
+  let batches = 0;
+  const beforeCommit = () => void (++batches === 2 && Object.assign(relay, { cutAtAnswer: "COMMIT\0" }));
+  const result = await restore(engine, await checkRestore(engine, [DRAIN]), { beforeCommit });
+  expect(relay.cutAtAnswer).toBeUndefined();
+  expect(result.insertedByTable).toEqual({ "public.projects": 1, "public.issues": 20 });
+  expect(result.updatedByTable["public.visits"]).toBe(3);
+  expect(await contents(db)).toEqual(before);
+});
+
+test("a column that changes during a restore stops it before a value is misread", async () => {
+  const { db } = await drained();
+  const engine = new Engine(db.pool, parseConfig({}));
+  const plan = await checkRestore(engine, [DRAIN]);
+  await db.query("ALTER TABLE issues ALTER id TYPE numeric USING id / 100.0");
+  await expect(restore(engine, plan)).rejects.toMatchObject({ code: "restore_rejected" });
+  expect(await db.count("issues")).toBe(20);
 });

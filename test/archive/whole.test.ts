@@ -316,3 +316,15 @@ test("a waiting bulk job refuses a restore only if it lists a row of the archive
   await db.query("DELETE FROM pgdrain.drains WHERE id = $1", [id]);
   expect((await undo(db, {}, 4)).findings.map(({ severity }) => severity)).toEqual(["warning", "warning"]);
 });
+
+test("a table that a trigger drops after its rows were archived takes them back once it exists again", async () => {
+  const logs = "CREATE TABLE logs_1 () INHERITS (logs)";
+  const db =
+    await createMigratedDatabase(`${SCHEMA} CREATE TABLE logs (project_id int); ${logs}; INSERT INTO logs_1 VALUES (1);
+    ${trigger("AFTER DELETE", "projects", "DROP TABLE logs_1; RETURN NULL")}`);
+  const links = [{ from: "logs.project_id", to: "projects.id" }];
+  await drain(db.pool, PROJECT, { ...ARCHIVED, batchSize: 1_000, links, allowTriggers: ["projects.act"] });
+  expect(await refusalOf(undo(db))).toMatchObject({ code: "table_gone" });
+  await db.query(logs);
+  expect((await undo(db)).insertedByTable["public.logs_1"]).toBe(1);
+});

@@ -26,7 +26,7 @@ const storyShape = fc.record({
   /** The first work is a drain of row 1 or a run. The second drains a row of any table meanwhile. */
   isRun: fc.boolean(),
   second: fc.option(fc.record({ table: fc.nat({ max: 4 }), key: fc.integer({ min: 1, max: 3 }) }), { freq: 4 }),
-  draining: crashes,
+  draining: fc.array(fc.noBias(fc.nat({ max: 5 })), { maxLength: 3, size: "max" }),
   /** After a crash, the work ends there, goes on from its state, or starts anew with a record of its own. */
   afterCrash: fc.constantFrom("gives up", "goes on", "starts anew", "starts anew"),
   /** For each archive in turn, whether it goes through a folder. */
@@ -82,12 +82,14 @@ test("a restore undoes work that overlapped, crashed, was repeated or was export
   const cases = fc.tuple(fc.oneof(worldShape, detachingWorldShape, guardedWorldShape), settingsShape, storyShape);
 
   const outcomes = await outcomesOf(cases, 40, async ([shape, settings, story]) => {
-    const world = buildWorld(shape, (row) => (story.isRun ? row.id % 3 === 1 : row.id === 1));
+    // Small tables keep a case cheap.
+    const tables = shape.tables.map((table) => ({ ...table, rows: 2 + (table.rows % 9) }));
+    const world = buildWorld({ ...shape, tables }, (row) => (story.isRun ? row.id % 3 === 1 : row.id === 1));
     await arena.build(world, ["ours"]);
     await arena.database.query("DELETE FROM pgdrain.archives; DELETE FROM pgdrain.drains; DELETE FROM pgdrain.runs");
     const before = await arena.contents(world, "ours");
     const poolFor = (part: Story["isOdd"]) => (story.isOdd === part ? oddPool : arena.pool);
-    const config = { ...settings, ...configFor(world) };
+    const config = { ...settings, budget: { rows: settings.budget.rows }, ...configFor(world) };
 
     const engine = new Engine(poolFor("drain"), parseConfig({ ...config, retention }));
     const second = story.second && { ...story.second, table: `ours.t${story.second.table % world.tables.length}` };

@@ -44,7 +44,7 @@ function sealStatement(archiveId: string): Sql {
       UPDATE pgdrain.archives SET batches = batches + 1, written_at = clock_timestamp()
       WHERE id = ${archiveId} AND status = 'kept' RETURNING batches, written_at),
     numbered AS (
-      UPDATE pgdrain.archive_rows SET (batch, written_at) = (TABLE archive), shape = shape || (${DEFINITION})
+      UPDATE pgdrain.archive_rows SET (batch, written_at) = (TABLE archive), shape = shape || jsonb_strip_nulls((${DEFINITION}))
       WHERE archive_id = ${archiveId} AND batch IS NULL RETURNING shape, row_count)
     SELECT shape ->> 'label', sum(row_count) FROM archive LEFT JOIN numbered ON NOT shape ? 'update' GROUP BY 1`;
 }
@@ -120,7 +120,7 @@ export class Capture {
       const problem = "Its archive has been restored or dropped, so it may delete no more.";
       throw new DrainError("refused", "archive_closed", `${problem} Make a new request if the rows should go.`);
     }
-    const unarchived = this.#unarchived(counts, sealed.rows);
+    const unarchived = this.#unarchived(counts, sealed.rows, emptied);
     if (Object.keys(unarchived).length + emptied.length === 0) return;
     await tx.rows(sql`
       UPDATE pgdrain.archives SET unarchived_by_table = pgdrain.add_tallies(unarchived_by_table, ${JSON.stringify(unarchived)}::jsonb),
@@ -144,10 +144,14 @@ export class Capture {
     end();
   }
 
-  /** `copies` has, by table, the deleted rows that the archive has from this batch. */
-  #unarchived({ deletedByTable, updatedByTable }: Counts, copies: string[][]): Record<string, number> {
+  /** `copies` has, by table, the deleted rows that the archive has from this batch. `emptied` have lost their counts. */
+  #unarchived(
+    { deletedByTable, updatedByTable }: Counts,
+    copies: string[][],
+    emptied: string[],
+  ): Record<string, number> {
     const copied = Object.fromEntries(copies.flatMap(([label, rows]) => (label ? [[label, -Number(rows)]] : [])));
-    const deleted = Object.entries(addTallies(deletedByTable, copied));
+    const deleted = Object.entries(addTallies(deletedByTable, copied)).filter(([label]) => !emptied.includes(label));
     const updated = Object.entries(updatedByTable)
       .map(([label, rows]): [string, number] => [label, rows - (this.#mostUpdates[label] ?? 0)])
       .filter(([, rows]) => rows > 0);
