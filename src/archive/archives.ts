@@ -78,16 +78,19 @@ const OWNERS = raw(`pgdrain.archives a
 const IS_FINISHED =
   raw(`(pgdrain.status_of(coalesce(d.status, r.status), coalesce(d.alive_until, r.alive_until)) IN ('queued', 'running')
   OR d.status = 'paused' AND d.foreground IS NULL) IS NOT TRUE`);
+/** Another try at a restore also takes up what the first one left of an earlier archive. */
+const EARLIER_STATUS = `CASE WHEN e.status = 'restored' AND a.status <> 'kept'
+  AND EXISTS (SELECT FROM pgdrain.archive_rows WHERE archive_id = e.id) THEN 'restoring' ELSE e.status END FROM pgdrain.archives e`;
 /** The attempts that the work has superseded, or would have if it had completed. Each has changed rows. */
 const EARLIER = raw(`
-  SELECT o.id, (SELECT status FROM pgdrain.archives WHERE drain_id = o.id) AS status FROM (
+  SELECT o.id, (SELECT ${EARLIER_STATUS} WHERE drain_id = o.id) AS status FROM (
     SELECT id, deleted_by_table, updated_by_table FROM pgdrain.drains WHERE superseded_by = d.id UNION ALL
     SELECT id, deleted_by_table, updated_by_table FROM pgdrain.drains
     WHERE d.status <> 'completed' AND status IN ('running', 'paused', 'cancelled', 'failed') AND id < d.id
       AND superseded_by IS NOT DISTINCT FROM d.superseded_by AND parent_table = d.parent_table
       AND (parent_key = d.parent_key OR bulk IS NOT NULL AND foreground IS NOT NULL AND request = d.request)) o
   WHERE deleted_by_table <> '{}' OR updated_by_table <> '{}' UNION ALL
-  SELECT o.id, (SELECT status FROM pgdrain.archives WHERE run_id = o.id) FROM pgdrain.runs o
+  SELECT o.id, (SELECT ${EARLIER_STATUS} WHERE run_id = o.id) FROM pgdrain.runs o
   WHERE policy = r.policy AND superseded_by = r.id AND batches > 0`);
 /** As a Date is written in JSON. */
 const inJson = (time: Sql): Sql => sql`to_char((${time}) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
@@ -222,7 +225,7 @@ const FATES: Partial<Record<Archive["status"], string>> = {
 };
 
 /** Refuses an archive whose rows have gone. A restore leaves those that it could not put back. */
-export function requireRows({ kind, id, status, rows }: Archive): void {
+function requireRows({ kind, id, status, rows }: Archive): void {
   if (!FATES[status] || (status === "restored" && rows > 0)) return;
   const problem = `The archive of ${kind} ${id} has ${FATES[status]}.`;
   throw new DrainError("refused", "no_archive", `${problem} See pg-drain archive list.`);

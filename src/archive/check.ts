@@ -125,7 +125,7 @@ export async function checkRestore(
 }
 
 /** The rows that the work took, and that no archive has. */
-export function gapsOf({ kind, lacks, emptiedTables }: Archive): Finding[] {
+function gapsOf({ kind, lacks, emptiedTables }: Archive): Finding[] {
   return [
     ...lacks.map((id) => finding("archive_lacks", { earlier: `${kind} ${id}` })),
     ...(emptiedTables.length > 0 ? [finding("archive_lacks", { emptiedTables })] : []),

@@ -9,7 +9,7 @@ import { type DrainError, usageError } from "../errors.ts";
 import { FORMAT, ROWS_A_RECORD, type Shape } from "../rows/shape.ts";
 import { MANIFEST } from "./folder.ts";
 
-export const KIND = "pg-drain archive";
+const KIND = "pg-drain archive";
 
 const names = z.array(z.string());
 const count = z.int().nonnegative();

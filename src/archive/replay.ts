@@ -14,7 +14,7 @@ export interface Replayed {
   readonly updatedByTable: Record<string, number>;
 }
 
-export const isKeyless = ({ shape }: ArchivedRows): boolean => shape.update?.hasKey === false;
+const isKeyless = ({ shape }: ArchivedRows): boolean => shape.update?.hasKey === false;
 
 /**
  * The parts of one batch, by the statement that writes them. `turnOf` orders their tables. An update goes first, since it

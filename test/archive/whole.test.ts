@@ -328,3 +328,17 @@ test("a table that a trigger drops after its rows were archived takes them back 
   await db.query(logs);
   expect((await undo(db)).insertedByTable["public.logs_1"]).toBe(1);
 });
+
+test("a second try at a repeated drain takes up what the first left of every attempt", async () => {
+  const db =
+    await createMigratedDatabase(`${SCHEMA} INSERT INTO users VALUES (2); ALTER TABLE issues ADD author int REFERENCES users;
+    UPDATE issues SET author = 2 WHERE project_id = 1`);
+  const before = await contents(db);
+  await drain(db.pool, PROJECT, { ...ARCHIVED, budget: { rows: 4 } });
+  await drain(db.pool, PROJECT, ARCHIVED);
+  await db.query("DELETE FROM users WHERE id = 2");
+  expect((await undo(db, { skipMissing: true }, 2)).missingByTable).toEqual({ "public.issues": 20 });
+  await db.query("INSERT INTO users VALUES (2)");
+  expect((await undo(db, {}, 2)).status).toBe("restored");
+  expect(await contents(db)).toEqual(before);
+});

@@ -7,7 +7,7 @@ import { Engine } from "../../src/drain/engine.ts";
 import { enqueue, getDrain } from "../../src/index.ts";
 import { pauseDrain, resumeDrain } from "../../src/store/pauses.ts";
 import { storeOn } from "../../src/store/store.ts";
-import { ARCHIVED, contents, DRAIN, newFolder, SCHEMA, undo } from "../archive/support.ts";
+import { ARCHIVED, contents, DRAIN, drained, newFolder, SCHEMA, undo } from "../archive/support.ts";
 import { runCommand } from "../support/command.ts";
 import { createMigratedDatabase } from "../support/database.ts";
 
@@ -79,4 +79,18 @@ test("the archive of a paused queued drain can be erased, and the drain then del
   await cli("worker --once");
   expect((await getDrain(db.pool, 1)).error?.code).toBe("archive_closed");
   expect(await db.count("issues")).toBe(40);
+});
+
+test("a restore that leaves rows behind exits with 1, and bad flags with 2", async () => {
+  const { db } = await drained(
+    "ALTER TABLE issues ADD author int REFERENCES users; INSERT INTO users VALUES (2); UPDATE issues SET author = 2 WHERE id = 2;",
+  );
+  await db.query("DELETE FROM users WHERE id = 2");
+  const cli = (...args: string[]) => runCommand(["restore", ...args, "--yes"], { url: db.url, config: {} });
+  expect(await cli("1", "--using", "issues.title")).toMatchObject({ code: 2 });
+  expect(await cli("1", "--skip-missing", "--using", 'issues."title" = upper(title)')).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining("Restored only a part of drain 1"),
+  });
+  expect(await db.count("issues", "title = 'SECRET'")).toBe(19);
 });

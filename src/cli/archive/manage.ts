@@ -15,7 +15,7 @@ import { findDrain, parseId } from "../../store/drains.ts";
 import { counted, sections, table } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
-export interface ArchiveOptions {
+interface ArchiveOptions {
   readonly run?: string;
   readonly yes?: boolean;
 }
