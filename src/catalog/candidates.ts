@@ -1,13 +1,8 @@
 import type { Connection } from "../db/connection.ts";
-import { catalog, raw, sql } from "../db/sql.ts";
-import { APPLICATION_SCHEMA, SETTING_NAME } from "./names.ts";
+import { catalog } from "../db/sql.ts";
+import { TABLES } from "./names.ts";
 
 const MOST_CANDIDATES = 8;
-
-const TABLES = sql`
-  SELECT c.oid, reltuples, ${raw(SETTING_NAME)} AS name
-  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-  WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`;
 
 /** The tables with the most tables below them, by any foreign key that deletes or protects. */
 export function parentCandidates(tx: Connection): Promise<{ name: string; tablesBelow: number }[]> {

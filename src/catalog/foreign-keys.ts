@@ -1,7 +1,7 @@
 import { digest } from "../config/digest.ts";
 import { blocksOnPurpose } from "./protect.ts";
 import type { Constraint } from "./read-foreign-keys.ts";
-import { canKeepRows, findColumn, isText, overlaps, ownRows, wholeTable } from "./tables.ts";
+import { canKeepRows, findColumn, isText, overlaps, ownRows, wholeTable, withPartitionedParents } from "./tables.ts";
 import type { Column, ColumnPair, ForeignKey, ForeignKeyRole, Table } from "./types.ts";
 
 /** Columns of one table, as a setting names them. */
@@ -104,14 +104,9 @@ export function changesTargetOf(foreignKey: ForeignKey, other: ForeignKey): bool
   return other.pairs.some(({ parent }) => sets(foreignKey, parent)) && overlaps(foreignKey.child, other.parent);
 }
 
-/** The tables whose constraints and triggers apply when the server updates the foreign key's rows. */
-function updatedTables(foreignKey: ForeignKey): Table[] {
-  return foreignKey.child.physicalTables.flatMap((physical) => [physical, ...physical.partitionOf]);
-}
-
 /** Whether SET NULL or SET DEFAULT can send a row to another partition. */
 export function movesRows(foreignKey: ForeignKey): boolean {
-  return updatedTables(foreignKey).some(({ columns }) =>
+  return [...withPartitionedParents(foreignKey.child.physicalTables)].some(({ columns }) =>
     columns.some((column) => column.isPartitionKey && sets(foreignKey, column)),
   );
 }
@@ -133,7 +128,7 @@ export function roleAmong(foreignKey: ForeignKey, all: readonly ForeignKey[], is
     setsNull &&
     isSetSafe &&
     !movesRows(foreignKey) &&
-    !updatedTables(foreignKey).some(couldObject) &&
+    ![...withPartitionedParents(foreignKey.child.physicalTables)].some(couldObject) &&
     !all.some((other) => cuts(foreignKey, other) || changesTargetOf(foreignKey, other));
   return isPlain ? "clear" : "rewrite";
 }

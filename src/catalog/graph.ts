@@ -1,7 +1,7 @@
 import { canBlock } from "./foreign-keys.ts";
 import { childrenFirst, reach } from "./order.ts";
 import { blocksOnPurpose } from "./protect.ts";
-import { canKeepRows } from "./tables.ts";
+import { canKeepRows, topOf } from "./tables.ts";
 import type { ForeignKey, Hook, Source, Table } from "./types.ts";
 
 /** A foreign key, and one of the physical tables whose rows hold it. */
@@ -20,11 +20,11 @@ export interface Subgraph {
   readonly tables: ReadonlySet<Table>;
 }
 
-function groupByTable(foreignKeys: readonly ForeignKey[], side: "parent" | "child"): Map<Table, ForeignKey[]> {
-  const groups = new Map<Table, ForeignKey[]>();
-  for (const foreignKey of foreignKeys)
-    for (const physical of foreignKey[side].physicalTables)
-      groups.set(physical, [...(groups.get(physical) ?? []), foreignKey]);
+/** Each item under every physical table of its source. */
+function groupByTable<Item>(items: readonly Item[], sourceOf: (item: Item) => Source): Map<Table, Item[]> {
+  const groups = new Map<Table, Item[]>();
+  for (const item of items)
+    for (const physical of sourceOf(item).physicalTables) groups.set(physical, [...(groups.get(physical) ?? []), item]);
   return groups;
 }
 
@@ -51,7 +51,7 @@ export class Graph {
   readonly held: ReadonlySet<string>;
   readonly #hookList: readonly Hook[];
   readonly #byOid: Map<string, Table>;
-  readonly #hooks = new Map<Table, Hook[]>();
+  readonly #hooks: Map<Table, Hook[]>;
   readonly #foreignKeysTo: Map<Table, ForeignKey[]>;
   readonly #foreignKeysFrom: Map<Table, ForeignKey[]>;
   readonly #below = new Map<Table, Subgraph>();
@@ -66,14 +66,13 @@ export class Graph {
     this.root = root;
     this.held = held;
     this.#hookList = hooks;
-    for (const hook of hooks)
-      for (const physical of hook.source.physicalTables) this.#hooks.set(physical, [...this.hooksOn(physical), hook]);
-    this.#foreignKeysTo = groupByTable(allForeignKeys, "parent");
+    this.#hooks = groupByTable(hooks, ({ source }) => source);
+    this.#foreignKeysTo = groupByTable(allForeignKeys, ({ parent }) => parent);
     this.doomed = this.#reach(root.physicalTables).doomed;
     this.foreignKeys = allForeignKeys.filter((foreignKey) =>
       foreignKey.parent.physicalTables.some((physical) => this.doomed.has(physical)),
     );
-    this.#foreignKeysFrom = groupByTable(this.foreignKeys, "child");
+    this.#foreignKeysFrom = groupByTable(this.foreignKeys, ({ child }) => child);
     const triggered = [...this.doomed].filter((table) => canKeepRows(table) && this.foreignKeysTo(table).length > 0);
     const cascades = this.#reach(triggered).foreignKeys.filter(({ role }) => role === "cascade");
     this.triggeredParents = new Set(triggered);
@@ -82,7 +81,6 @@ export class Graph {
     const tables = sources.flatMap(({ table, physicalTables }) => [table, ...physicalTables]);
     this.tables = new Set(tables.flatMap((table) => [table, ...table.partitionOf]));
     this.#byOid = new Map([...this.tables].map((table) => [table.oid, table]));
-    const topOf = (physical: Table): Table => physical.partitionOf.at(-1) ?? physical;
     const members = Map.groupBy(this.doomed, topOf);
     const childrenOf = (top: Table): Table[] =>
       [...new Set(members.get(top)?.flatMap((physical) => this.foreignKeysTo(physical)))].flatMap(({ child }) =>

@@ -11,10 +11,11 @@ import { areUnchanged, type Fingerprints, fingerprintQuery, shapeOf } from "./fi
 import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import { Graph } from "./graph.ts";
 import { findTable, resolutionQuery } from "./names.ts";
+import type { Place } from "./places.ts";
 import { unblankable } from "./protect.ts";
 import { readConstraints } from "./read-foreign-keys.ts";
 import { readTables } from "./read-tables.ts";
-import { type Place, resolveRules } from "./rules.ts";
+import { resolveRules } from "./rules.ts";
 import { assignmentsOf, cannotFail, validateSet, withStoredValues } from "./set.ts";
 import {
   configuredForeignKeys,

@@ -10,6 +10,9 @@ const NAME = new RegExp(`^(?:${PART.source})(?:\\.(?:${PART.source}))*$`);
 /** Three identifiers of 63 characters, with room for their quotes. */
 const LONGEST_NAME = 500;
 
+/** How a setting names a key: `table.column`, or a list of them for a composite one. */
+export type Names = string | string[];
+
 /** Reads a dotted name as SQL does: unquoted parts fold to lower case. */
 export function splitName(name: string): string[] {
   if (typeof name !== "string" || name.length > LONGEST_NAME || !NAME.test(name.trim())) {
@@ -44,6 +47,12 @@ export const APPLICATION_SCHEMA = "nspname !~ '^(pg_|information_schema$|pgdrain
 /** For table `c`: its name in a setting. `public.` is left out, unless a bare name is looked for elsewhere first. */
 export const SETTING_NAME = `CASE WHEN nspname = 'public' AND (${USER_SCHEMAS})[1] = 'public'
   AND coalesce(to_regclass(quote_ident(relname)), c.oid) = c.oid THEN quote_ident(relname) ELSE format('%I.%I', nspname, relname) END`;
+
+/** The application's tables, without their partitions. */
+export const TABLES = sql`
+  SELECT c.oid, nspname, relname, reltuples, ${raw(SETTING_NAME)} AS name
+  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`;
 
 /** Conditions, hooks and triggers go by the search path, and must mean the same tables as we do. */
 async function requireSearchedFirst(tx: Connection, schema: string): Promise<void> {
@@ -97,9 +106,7 @@ export function resolutionQuery(names: readonly string[]): Sql {
 
 async function suggestTable(tx: Connection, name: string): Promise<string> {
   const tables = await tx.rows<[string, string, string]>(catalog`
-    SELECT ${raw(SETTING_NAME)}, relname, nspname || '.' || relname
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`);
+    SELECT name, relname, nspname || '.' || relname FROM (${TABLES}) tables`);
   const plain = name.replaceAll('"', "");
   const sqlNames = new Map(tables.map(([sqlName, bare, full]) => [plain.includes(".") ? full : bare, sqlName]));
   const hint = suggestion(plain, [...sqlNames.keys()], (match) => sqlNames.get(match) ?? match);

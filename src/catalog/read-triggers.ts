@@ -3,7 +3,7 @@ import { USER_SCHEMAS } from "../db/settings.ts";
 import { catalog, raw } from "../db/sql.ts";
 import type { Graph } from "./graph.ts";
 import { reach } from "./order.ts";
-import { withPartitionedParents } from "./tables.ts";
+import { topOf, withPartitionedParents } from "./tables.ts";
 import type { Table, Trigger } from "./types.ts";
 
 /** A DELETE trigger, with what it takes to judge whether it may fire in batches. */
@@ -103,7 +103,7 @@ export async function readTriggerFacts(
       timing: `${trigger.isBefore ? "BEFORE" : "AFTER"} ${trigger.perRow ? "ROW" : "STATEMENT"}`,
       function: functions[0]?.name ?? trigger.functionName,
       isOnParent,
-      mentions: [...new Set(mentioned.map((other) => (other.partitionOf.at(-1) ?? other).settingName))],
+      mentions: [...new Set(mentioned.map((other) => topOf(other).settingName))],
       opaque: functions[0]?.isCompiled ? "compiled" : /\bexecute\b/i.test(bodies) ? "dynamic" : undefined,
       source: [`${definition};`, ...readable.map(({ name, body }) => `-- ${name}()\n${body.trim()}`)].join("\n"),
     };

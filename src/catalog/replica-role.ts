@@ -1,4 +1,4 @@
-import { deleteTriggers, wholeTable, withPartitionedParents } from "./tables.ts";
+import { deleteTriggers, topOf, wholeTable, withPartitionedParents } from "./tables.ts";
 import type { Table, Trigger } from "./types.ts";
 
 // With session_replication_role = replica the server skips its foreign key triggers, and all ordinary ones with them.
@@ -17,7 +17,7 @@ const obstacles = new WeakMap<Table, Obstacle[]>();
  * The partitions of one table stand or fall together.
  */
 export function whyOrigin(physical: Table): readonly Obstacle[] {
-  const root = physical.partitionOf.at(-1) ?? physical;
+  const root = topOf(physical);
   if (!obstacles.has(root)) {
     const family = withPartitionedParents(root === physical ? [physical] : wholeTable(root).physicalTables);
     const found = [...family].flatMap((table) => [

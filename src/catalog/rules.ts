@@ -3,14 +3,9 @@ import { type Config, isHeldRows, type Link, type RulesFile } from "../config/sc
 import type { Connection } from "../db/connection.ts";
 import { catalog, sql } from "../db/sql.ts";
 import { suggestion, usageError } from "../errors.ts";
-import { findTable, splitMember, splitName } from "./names.ts";
+import { findTable, type Names, splitMember, splitName } from "./names.ts";
+import { identify, type Place } from "./places.ts";
 import { expandLinks } from "./wildcards.ts";
-
-/** Columns of the table with this oid. Either may be `*`. */
-export interface Place {
-  readonly oid: string;
-  readonly columns: readonly string[];
-}
 
 const SETTINGS = ["follow", "detach", "links", "protect", "ignore"] as const;
 type Setting = (typeof SETTINGS)[number];
@@ -39,12 +34,12 @@ interface Relation {
  */
 export async function resolveRules(tx: Connection, written: Config): Promise<{ config: Config; ignored: Place[] }> {
   if (written.extends.length + written.protect.length + written.ignore.length === 0)
-    return { config: { ...written, links: await expandLinks(tx, written.links) }, ignored: [] };
+    return { config: { ...written, links: await expandLinks(tx, written.links, []) }, ignored: [] };
 
   for (const file of written.extends) await requireTables(tx, file);
   const files = [written, ...written.extends].map(rulesOf);
   const relations = await readRelations(tx, files.flat());
-  const idOf = (names: string | string[]): string => identify(placeOf(names, relations));
+  const idOf = (names: Names): string => identify(placeOf(names, relations));
   const byColumn = new Map<string, Rule[]>();
   for (const file of files) {
     for (const rule of file) requireFit(rule, relations);
@@ -59,18 +54,10 @@ export async function resolveRules(tx: Connection, written: Config): Promise<{ c
     rules.filter(({ setting }) => setting === name).map(({ entry }) => entry) as Config[Name];
 
   const ignored = list("ignore").map((names) => placeOf(names, relations));
-  const links = await withoutIgnored(tx, list("links"), ignored);
+  const links = await expandLinks(tx, list("links"), ignored);
   const protect = [...list("protect"), ...written.protect.filter(isHeldRows)];
   const lists = { follow: list("follow"), detach: list("detach"), ignore: list("ignore"), links, protect };
   return { config: { ...written, ...lists, extends: [] }, ignored };
-}
-
-export function isIgnored(ignored: readonly Place[], { oid, columns }: Place): boolean {
-  return ignored.some(
-    (each) =>
-      ["*", oid].includes(each.oid) &&
-      (each.columns.includes("*") || each.columns.every((column) => columns.includes(column))),
-  );
 }
 
 function labelOf(setting: string, { source }: Lists): string {
@@ -97,10 +84,7 @@ async function requireTables(tx: Connection, file: RulesFile): Promise<void> {
 }
 
 /** By their names as written. `ignore` may also name a materialized view or a foreign table. */
-async function readRelations(
-  tx: Connection,
-  rules: readonly Pick<Rule, "names" | "label" | "link">[],
-): Promise<Map<string, Relation>> {
+async function readRelations(tx: Connection, rules: readonly Rule[]): Promise<Map<string, Relation>> {
   const labels = new Map(
     rules.flatMap(({ names, link, label }) =>
       [names, link?.to ?? []].flat().map((name) => [splitMember(name, label).table, label] as const),
@@ -123,13 +107,9 @@ async function readRelations(
   return relations;
 }
 
-function placeOf(names: string | string[], relations: ReadonlyMap<string, Relation>): Place {
+function placeOf(names: Names, relations: ReadonlyMap<string, Relation>): Place {
   const parts = [names].flat().map((name) => splitMember(name, "links"));
   return { oid: relations.get(parts[0]?.table ?? "")?.oid ?? "*", columns: parts.map(({ member }) => member) };
-}
-
-function identify({ oid, columns }: Place): string {
-  return JSON.stringify([oid, columns.toSorted()]);
 }
 
 function requireFit({ setting, names, link, label }: Rule, relations: ReadonlyMap<string, Relation>): void {
@@ -166,7 +146,7 @@ function requireOneRule(rules: readonly Rule[]): void {
 }
 
 /** The rules for one column, from a stronger file and a weaker one. */
-function override(stronger: Rule[], weaker: Rule[], idOf: (names: string | string[]) => string): Rule[] {
+function override(stronger: Rule[], weaker: Rule[], idOf: (names: Names) => string): Rule[] {
   if (stronger.length === 0) return weaker;
   const links = stronger.flatMap(({ link }) => link ?? []);
   const action = stronger.find(({ link }) => !link)?.setting;
@@ -177,16 +157,4 @@ function override(stronger: Rule[], weaker: Rule[], idOf: (names: string | strin
   const keptLinks = weaker.filter(({ link }) => link && !isReplaced(link));
   const keptActions = action || keptLinks.length === 0 ? [] : weaker.filter(({ link }) => !link);
   return [...stronger, ...keptLinks, ...keptActions];
-}
-
-/** The links, expanded. A wildcard does not stand for a column whose rows stay on purpose. */
-async function withoutIgnored(tx: Connection, written: readonly Link[], ignored: readonly Place[]): Promise<Link[]> {
-  const links = await expandLinks(tx, written);
-  const added = links.filter((link) => !written.includes(link));
-  if (added.length === 0 || ignored.length === 0) return links;
-  const relations = await readRelations(
-    tx,
-    added.map(({ from }) => ({ names: [from].flat(), label: "links" })),
-  );
-  return links.filter((link) => written.includes(link) || !isIgnored(ignored, placeOf(link.from, relations)));
 }

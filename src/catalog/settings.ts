@@ -1,12 +1,11 @@
-import type { Config, Link } from "../config/schema.ts";
-import { isHeldRows } from "../config/schema.ts";
+import { type Config, isHeldRows, type Link } from "../config/schema.ts";
 import { suggestion, usageError } from "../errors.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { namedColumn, requireColumn } from "./columns.ts";
 import { detached, setSetting } from "./detach.ts";
 import { type ColumnList, followed, isForeignKeyOn, link } from "./foreign-keys.ts";
 import { namingKeys, uniqueKeys } from "./indexes.ts";
-import { splitMember } from "./names.ts";
+import { type Names, splitMember } from "./names.ts";
 import { holds, protecting } from "./protect.ts";
 import { assignmentsOf } from "./set.ts";
 import { overlaps, wholeTable } from "./tables.ts";
@@ -18,37 +17,24 @@ export type TableLookup = (name: string) => Table;
 
 /** Every table that the settings of a drain name, with the setting that does. */
 export function namedTables(config: Config): [name: string, setting: string][] {
-  const tables = (setting: string, names: string[]): [string, string][] => names.map((name) => [name, setting]);
-  const members = (setting: string, names: (string | string[])[]): [string, string][] =>
-    tables(
-      setting,
-      names.flat().map((name) => splitMember(name, setting).table),
-    );
-  return [
-    ...tables("parents", Object.keys(config.parents)),
-    ...tables("hooks", Object.keys(config.hooks)),
-    ...members("follow", config.follow),
-    ...members("protect", protectedReferences(config)),
-    ...tables(
-      "protect",
-      config.protect.filter(isHeldRows).map(({ table }) => table),
-    ),
-    ...members(
-      "detach",
-      config.detach.map((entry) => detachEntry(entry).from),
-    ),
-    ...members(
-      "links",
-      config.links.flatMap((entry) => (isWildcard(entry) ? [entry.to] : [entry.from, entry.to])),
-    ),
-    ...tables(
-      "allowTriggers",
-      config.allowTriggers.map((entry) => triggerEntry(entry).table).filter((name) => name !== "*"),
-    ),
-  ];
+  const { parents, hooks, follow, protect, detach, links, allowTriggers } = config;
+  const owners = (setting: string, names: Names[]): string[] =>
+    names.flat().map((name) => splitMember(name, setting).table);
+  const bySetting = {
+    parents: Object.keys(parents),
+    hooks: Object.keys(hooks),
+    follow: owners("follow", follow),
+    protect: protect.flatMap((entry) => (isHeldRows(entry) ? entry.table : owners("protect", [entry]))),
+    detach: detach.flatMap((entry) => owners("detach", [detachEntry(entry).from])),
+    links: links.flatMap((entry) => owners("links", isWildcard(entry) ? [entry.to] : [entry.from, entry.to])),
+    allowTriggers: allowTriggers.map((entry) => triggerEntry(entry).table).filter((name) => name !== "*"),
+  };
+  return Object.entries(bySetting).flatMap(([setting, names]) =>
+    names.map((name): [string, string] => [name, setting]),
+  );
 }
 
-function columnList(names: string | string[], setting: string, tableOf: TableLookup): ColumnList {
+function columnList(names: Names, setting: string, tableOf: TableLookup): ColumnList {
   const parts = [names].flat().map((name) => splitMember(name, setting));
   const [table, ...others] = new Set(parts.map((part) => tableOf(part.table)));
   if (!table || others.length > 0) {
@@ -77,50 +63,44 @@ function requireUniqueTarget(foreignKey: ForeignKey): ForeignKey {
   throw usageError("invalid_config", `links: ${problem} ${remedy}`);
 }
 
+/** What to do about an entry whose columns have no reference. */
+const NO_KEY_REMEDIES = {
+  follow: "List all columns of a composite key in an array, or use links where there is no foreign key.",
+  detach: "List all columns of a composite key in an array, or add the reference to links first.",
+  protect: 'Add the reference to links first. For rows that may not go, write { "table": …, "where": … }.',
+};
+
 /** The foreign keys with `follow` applied, and then the links; `detach` and `protect` apply to both. Wildcards must have been expanded. */
 export function configuredForeignKeys(
-  foreignKeys: readonly ForeignKey[],
+  declared: readonly ForeignKey[],
   config: Config,
   tableOf: TableLookup,
 ): ForeignKey[] {
-  const follow = config.follow.map((names) => {
-    const list = columnList(names, "follow", tableOf);
-    if (foreignKeys.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return list;
-    const remedy = "List all columns of a composite key in an array, or use links where there is no foreign key.";
-    throw usageError("invalid_config", `follow: there is no foreign key on ${names}. ${remedy}`);
-  });
+  const keyAmong = (keys: readonly ForeignKey[], names: Names, setting: keyof typeof NO_KEY_REMEDIES): ColumnList => {
+    const list = columnList(names, setting, tableOf);
+    if (keys.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return list;
+    const problem = `there is no foreign key${setting === "follow" ? "" : " or link"} on ${names}.`;
+    throw usageError("invalid_config", `${setting}: ${problem} ${NO_KEY_REMEDIES[setting]}`);
+  };
+  const follow = config.follow.map((names) => keyAmong(declared, names, "follow"));
+  const isFollowed = (foreignKey: ForeignKey): boolean => follow.some((list) => isForeignKeyOn(foreignKey, list));
   const all = [
-    ...foreignKeys.map((foreignKey) =>
-      follow.some((list) => isForeignKeyOn(foreignKey, list)) ? followed(foreignKey) : foreignKey,
-    ),
+    ...declared.map((foreignKey) => (isFollowed(foreignKey) ? followed(foreignKey) : foreignKey)),
     ...config.links.map((entry) => requireUniqueTarget(resolveLink(entry, "links", tableOf))),
   ];
-  const detach = config.detach.map(detachEntry).map(({ from, values, set }) => {
-    const list = columnList(from, "detach", tableOf);
-    if (all.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return { list, values, set };
-    const remedy = "List all columns of a composite key in an array, or add the reference to links first.";
-    throw usageError("invalid_config", `detach: there is no foreign key or link on ${from}. ${remedy}`);
-  });
-  const protect = protectedReferences(config).map((names) => {
-    const list = columnList(names, "protect", tableOf);
-    if (all.some((foreignKey) => isForeignKeyOn(foreignKey, list))) return list;
-    const remedy = 'Add the reference to links first. For rows that may not go, write { "table": …, "where": … }.';
-    throw usageError("invalid_config", `protect: there is no foreign key or link on ${names}. ${remedy}`);
-  });
+  const detach = config.detach
+    .map(detachEntry)
+    .map((entry) => ({ ...entry, list: keyAmong(all, entry.from, "detach") }));
+  const protect = config.protect.flatMap((entry) => (isHeldRows(entry) ? [] : keyAmong(all, entry, "protect")));
   return all.map((foreignKey) => {
     if (protect.some((list) => isForeignKeyOn(foreignKey, list))) return protecting(foreignKey);
     const [entry, twin] = detach.filter(({ list }) => isForeignKeyOn(foreignKey, list));
     if (!entry) return foreignKey;
-    const isFollowed = follow.some((list) => isForeignKeyOn(foreignKey, list));
     const set = entry.set && assignmentsOf(foreignKey.child, entry.set, setSetting(foreignKey), all);
-    if (!twin && !isFollowed) return detached(foreignKey, entry.list, entry.values, set);
-    const problem = `${foreignKey.label} is ${isFollowed ? "in follow too" : "listed twice"}.`;
+    if (!twin && !isFollowed(foreignKey)) return detached(foreignKey, entry.list, entry.values, set);
+    const problem = `${foreignKey.label} is ${isFollowed(foreignKey) ? "in follow too" : "listed twice"}.`;
     throw usageError("invalid_config", `detach: ${problem} Keep one of the entries.`);
   });
-}
-
-function protectedReferences({ protect }: Config): (string | string[])[] {
-  return protect.flatMap((entry) => (isHeldRows(entry) ? [] : [entry]));
 }
 
 /** The rows that `protect` keeps. */
@@ -131,7 +111,7 @@ export function configuredHolds({ protect }: Config, tableOf: TableLookup): Fore
 }
 
 function detachEntry(entry: Config["detach"][number]): {
-  from: string | string[];
+  from: Names;
   values?: string[];
   set?: Record<string, string>;
 } {

@@ -32,6 +32,11 @@ export function ownRows(table: Table): Source {
   return table.kind === "partitioned" ? wholeTable(table) : { table, only: true, physicalTables: [table] };
 }
 
+/** The partitioned table at the top, or else the table itself. */
+export function topOf(table: Table): Table {
+  return table.partitionOf.at(-1) ?? table;
+}
+
 export function withPartitionedParents(physicalTables: Iterable<Table>): Set<Table> {
   return new Set([...physicalTables].flatMap((physical) => [...physical.partitionOf, physical]));
 }

@@ -2,20 +2,21 @@ import type { Link } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, raw, sql } from "../db/sql.ts";
 import { suggestion, usageError } from "../errors.ts";
-import { findTable, splitMember } from "./names.ts";
+import { findTable, type Names, splitMember } from "./names.ts";
+import { identify, isIgnored, type Place } from "./places.ts";
 
 /** Whether a link's `from` is `*.column`, which stands for many tables. */
 export function isWildcard({ from }: Link): boolean {
   return [from].flat().every((name) => splitMember(name, "links").table === "*");
 }
 
-/** The links, with one entry for each table in place of a wildcard. A table's own entry for those columns wins. */
-export async function expandLinks(tx: Connection, links: readonly Link[]): Promise<Link[]> {
+/** The links, with one entry for each table in place of a wildcard. A table's own entry for those columns wins, and so does `ignore`. */
+export async function expandLinks(tx: Connection, links: readonly Link[], ignored: readonly Place[]): Promise<Link[]> {
   const written = links.filter((link) => !isWildcard(link));
   if (written.length === links.length) return written;
   tx.set("enable_seqscan", "on");
   const taken = new Set<string>();
-  for (const { from } of written) taken.add(idOf(await resolve(tx, from)));
+  for (const { from } of written) taken.add(identify(await resolve(tx, from)));
 
   const expanded: Link[] = [];
   for (const link of links.filter(isWildcard)) {
@@ -24,27 +25,19 @@ export async function expandLinks(tx: Connection, links: readonly Link[]): Promi
     const tables = await tablesWith(tx, parent.oid, columns);
     if (tables.length === 0) throw await noSuchColumn(tx, parent.oid, link);
     for (const { oid, from, hasForeignKey } of tables) {
-      const id = idOf({ oid, columns });
-      if (!hasForeignKey && !taken.has(id) && id !== idOf(parent)) expanded.push({ ...link, from });
+      const place = { oid, columns };
+      if (hasForeignKey || taken.has(identify(place)) || isIgnored(ignored, place)) continue;
+      if (identify(place) !== identify(parent)) expanded.push({ ...link, from });
     }
   }
   return [...written, ...expanded];
 }
 
-interface Columns {
-  readonly oid: string;
-  readonly columns: readonly string[];
-}
-
-function idOf({ oid, columns }: Columns): string {
-  return JSON.stringify([oid, columns.toSorted()]);
-}
-
-function memberNames(names: string | string[]): string[] {
+function memberNames(names: Names): string[] {
   return [names].flat().map((name) => splitMember(name, "links").member);
 }
 
-async function resolve(tx: Connection, names: string | string[]): Promise<Columns> {
+async function resolve(tx: Connection, names: Names): Promise<Place> {
   const { table } = splitMember([names].flat()[0] as string, "links");
   return { oid: await findTable(tx, table, "links"), columns: memberNames(names) };
 }

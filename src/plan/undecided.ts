@@ -1,13 +1,13 @@
 import pg from "pg";
 import type { Schema } from "../catalog/load.ts";
-import { isIgnored } from "../catalog/rules.ts";
-import { overlaps } from "../catalog/tables.ts";
+import { isIgnored } from "../catalog/places.ts";
+import { overlaps, topOf } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Link } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { keyEntry } from "../preflight/follow.ts";
-import { type Lookalike, type LooseColumn, type Search, searchReferences, topOf } from "./search/search.ts";
+import { type Lookalike, type LooseColumn, type Search, searchReferences } from "./search/search.ts";
 
 /** NO ACTION is what a key gets when nobody has said what should happen. */
 export function undecidedKeys({ graph, ignored }: Schema): ForeignKey[] {

@@ -1,12 +1,13 @@
 import { from } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
+import { topOf } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, raw, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { readKeyedColumns } from "../plan/search/inventory.ts";
 import { idColumn, type Meaning } from "../plan/search/names.ts";
-import { searchReferences, topOf } from "../plan/search/search.ts";
+import { searchReferences } from "../plan/search/search.ts";
 
 const SAMPLE_ROWS = 100_000;
 

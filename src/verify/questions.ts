@@ -1,15 +1,15 @@
 import { bare, matches, parentsOfRow } from "../catalog/expressions.ts";
 import { link } from "../catalog/foreign-keys.ts";
 import type { Schema } from "../catalog/load.ts";
+import { isIgnored } from "../catalog/places.ts";
 import { readTables } from "../catalog/read-tables.ts";
-import { isIgnored } from "../catalog/rules.ts";
-import { findColumn, isText, overlaps, ownRows, wholeTable } from "../catalog/tables.ts";
+import { findColumn, isText, overlaps, ownRows, topOf, wholeTable } from "../catalog/tables.ts";
 import type { Column, ColumnPair, ForeignKey, Source, Table } from "../catalog/types.ts";
 import { type Config, isHeldRows } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import { type Names, stemOf } from "../plan/search/names.ts";
-import { type Lookalike, lookalikeOf, searchReferences, topOf } from "../plan/search/search.ts";
+import { type Lookalike, lookalikeOf, searchReferences } from "../plan/search/search.ts";
 import { linkFor, linksOn, undecidedColumns } from "../plan/undecided.ts";
 import { hasValues } from "../rows/row.ts";
 import { anyOf } from "./tally.ts";

@@ -1,5 +1,5 @@
 import { APPLICATION_SCHEMA } from "../catalog/names.ts";
-import { isIgnored, type Place } from "../catalog/rules.ts";
+import { isIgnored, type Place } from "../catalog/places.ts";
 import type { Connection } from "../db/connection.ts";
 import { isTimeout } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";

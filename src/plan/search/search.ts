@@ -1,6 +1,6 @@
 import { uniqueKeys } from "../../catalog/indexes.ts";
 import type { Schema } from "../../catalog/load.ts";
-import { isText } from "../../catalog/tables.ts";
+import { isText, topOf } from "../../catalog/tables.ts";
 import type { Column, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { type Candidate, type Relation, readCandidates, readKeyedColumns, readRelations } from "./inventory.ts";
@@ -35,8 +35,6 @@ export interface Search {
 
 const CERTAINTIES: readonly Certainty[] = ["likely", "possible", "remote"];
 const weakest = (...all: Certainty[]): Certainty => CERTAINTIES.findLast((each) => all.includes(each)) ?? "likely";
-
-export const topOf = (table: Table): Table => table.partitionOf.at(-1) ?? table;
 
 /** The references that no foreign key declares, to the parent's table and to those `below` it. */
 export async function searchReferences(tx: Connection, schema: Schema, below = schema.graph.doomed): Promise<Search> {
