@@ -14,7 +14,7 @@ const CLIENT_ANSWER_MS = 5_000;
 
 const reservedClients = new WeakSet<object>();
 
-/** A pool, or one client that is not in a transaction. Every query on it has a deadline: see `Deadline`. */
+/** A pool, or one client that is not in a transaction. Every query on it has a deadline: see `deadlines`. */
 export class Database {
   readonly source: Pool | ClientBase;
 

@@ -23,61 +23,54 @@ export interface Server {
 }
 
 /**
- * The deadline of the query that one connection is running. When it passes, the server is asked about the query.
+ * Gives the function that watches the queries of one connection. When a query's deadline passes, the server is asked about it.
  * One that is still running gets a new deadline, so it may take any time. Otherwise the connection is destroyed.
  */
-export class Deadline {
-  readonly #client: Client;
-  readonly #server: Server;
-  /** The server answers in order, so only the first is running. */
-  readonly #unanswered = new Set<{ text: string }>();
-  #timer: NodeJS.Timeout | undefined;
+export function deadlines(
+  client: Client,
+  server: Server,
+): (text: string, answer: Promise<unknown>) => Promise<unknown> {
+  // The server answers in order, so only the first is running.
+  const unanswered = new Set<{ text: string }>();
+  const received = (): number | undefined => (client.connection?.stream as Socket | undefined)?.bytesRead;
+  let timer: NodeJS.Timeout | undefined;
 
-  constructor(client: Client, server: Server) {
-    this.#client = client;
-    this.#server = server;
-  }
-
-  watch<Result>(text: string, answer: Promise<Result>): Promise<Result> {
-    const query = { text };
-    if (this.#unanswered.add(query).size === 1) this.#start();
-    return answer.finally(() => {
-      this.#unanswered.delete(query);
-      this.#start();
-    });
-  }
-
-  #start(): void {
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
-    const [query] = this.#unanswered;
+  function watchFirst(): void {
+    clearTimeout(timer);
+    timer = undefined;
+    const [query] = unanswered;
     if (!query) return;
     let aliveAt = performance.now();
-    let bytesRead = this.#bytesRead;
+    let bytesRead = received();
     let deadlineMs = FIRST_DEADLINE_MS;
     let isSecondLook = false;
 
     const look = async (): Promise<void> => {
-      const timer = this.#timer;
-      const reported = this.#bytesRead === bytesRead ? await this.#server.activityOf(query.text) : "running";
-      if (timer !== this.#timer) return;
-      const activity = this.#bytesRead === bytesRead ? reported : "running";
-      bytesRead = this.#bytesRead;
+      const own = timer;
+      const reported = received() === bytesRead ? await server.activityOf(query.text) : "running";
+      if (own !== timer) return;
+      const activity = received() === bytesRead ? reported : "running";
+      bytesRead = received();
       if (activity === "running") aliveAt = performance.now();
       const silentMs = performance.now() - aliveAt;
       const seemsLost = activity === "not running" || silentMs > UNKNOWN_MS;
       if (seemsLost && isSecondLook) {
-        destroy(this.#client, connectionError(`the connection has been silent for ${Math.round(silentMs / 1000)} s`));
-        return this.#server.onSilence();
+        destroy(client, connectionError(`the connection has been silent for ${Math.round(silentMs / 1000)} s`));
+        return server.onSilence();
       }
       isSecondLook = seemsLost;
       deadlineMs = Math.min(1.5 * deadlineMs, LONGEST_DEADLINE_MS);
-      this.#timer = setTimeout(look, seemsLost ? SECOND_LOOK_MS : deadlineMs).unref();
+      timer = setTimeout(look, seemsLost ? SECOND_LOOK_MS : deadlineMs).unref();
     };
-    this.#timer = setTimeout(look, deadlineMs).unref();
+    timer = setTimeout(look, deadlineMs).unref();
   }
 
-  get #bytesRead(): number | undefined {
-    return (this.#client.connection?.stream as Socket | undefined)?.bytesRead;
-  }
+  return (text, answer) => {
+    const query = { text };
+    if (unanswered.add(query).size === 1) watchFirst();
+    return answer.finally(() => {
+      unanswered.delete(query);
+      watchFirst();
+    });
+  };
 }

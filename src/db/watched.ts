@@ -1,7 +1,7 @@
 import type { Client, ClientBase, Pool, PoolClient, QueryConfig, QueryResult } from "pg";
 import { withTimeout } from "../timers.ts";
 import { type Activity, activityOf } from "./activity.ts";
-import { Deadline, destroy, type Server } from "./deadline.ts";
+import { deadlines, destroy, type Server } from "./deadline.ts";
 import { connectionError, messageOf, sqlState } from "./errors.ts";
 import { Pipeline } from "./pipeline.ts";
 
@@ -13,7 +13,8 @@ const PING_MS = 2_000;
 const UNASKABLE: Server = { activityOf: async () => "unknown", onSilence: () => {} };
 
 const views = new WeakMap<object, Pool | ClientBase>();
-const watchers = new WeakMap<object, PoolWatcher>();
+/** By view of a pool: when the server last answered on it. */
+const heardAt = new WeakMap<object, number>();
 
 /**
  * A view of a pool or client on which every query has a deadline, also when drizzle, pg-boss or a hook sends it.
@@ -27,8 +28,8 @@ export function watched<Source extends Pool | ClientBase>(source: Source): Sourc
 
 /** For how long nothing has come back on this pool, not even a refusal. */
 export function silentForMs(source: Pool | ClientBase): number {
-  const watcher = watchers.get(watched(source));
-  return watcher ? performance.now() - watcher.heardAt : 0;
+  const now = performance.now();
+  return now - (heardAt.get(watched(source)) ?? now);
 }
 
 function viewOf<Source extends Pool | ClientBase>(source: Source, methods: Record<string | symbol, unknown>): Source {
@@ -40,76 +41,61 @@ function viewOf<Source extends Pool | ClientBase>(source: Source, methods: Recor
 }
 
 function watchClient<Source extends ClientBase>(client: Source, server: Server, onAnswer?: () => void): Source {
-  const deadline = new Deadline(client as ClientBase as Client, server);
+  const watch = deadlines(client as ClientBase as Client, server);
   const query = (...args: [string | QueryConfig, unknown[]?]): unknown => {
     const sent: unknown = client.query(...args);
     const answer = sent instanceof Pipeline ? sent.answered : sent;
     // A cursor, or a query with a callback, is its sender's to wait for.
     if (!(answer instanceof Promise)) return answer;
     answer.then(onAnswer, (error) => sqlState(error) && onAnswer?.());
-    return deadline.watch(typeof args[0] === "string" ? args[0] : args[0].text, answer);
+    return watch(typeof args[0] === "string" ? args[0] : args[0].text, answer);
   };
   return viewOf(client, { query });
 }
 
 function watchPool(pool: Pool): Pool {
-  const watcher = new PoolWatcher(pool);
-  const view = viewOf(pool, { connect: watcher.connect.bind(watcher), query: watcher.query.bind(watcher) });
-  watchers.set(view, watcher);
+  const view = viewOf(pool, { connect, query });
+  const hear = (): void => void heardAt.set(view, performance.now());
+  hear();
   return view;
-}
 
-class PoolWatcher {
-  heardAt = performance.now();
-  readonly #pool: Pool;
-
-  constructor(pool: Pool) {
-    this.#pool = pool;
-  }
-
-  async connect(): Promise<PoolClient> {
-    const client = await this.#checkOut();
+  async function connect(): Promise<PoolClient> {
+    const client = await checkOut(pool, hear);
     const ask = async (text: string): Promise<Activity> => {
-      const activity = await activityOf(this.#pool, client as ClientBase as Client, text);
-      if (activity === "running") this.#hear();
+      const activity = await activityOf(pool, client as ClientBase as Client, text);
+      if (activity === "running") hear();
       return activity;
     };
-    return watchClient(client, { activityOf: ask, onSilence: () => this.#pingIdle() }, () => this.#hear());
+    return watchClient(client, { activityOf: ask, onSilence: () => pingIdle(pool, hear) }, hear);
   }
 
   /** As pg's own, this discards the connection after an error, which may have left a transaction open. */
-  async query(query: string | QueryConfig, values?: unknown[]): Promise<QueryResult> {
-    const client = await this.connect();
-    return lend(client, () => client.query(query, values));
+  async function query(statement: string | QueryConfig, values?: unknown[]): Promise<QueryResult> {
+    const client = await connect();
+    return lend(client, () => client.query(statement, values));
   }
+}
 
-  /** Connections go silent together. Trying the idle ones all at once saves waiting out a deadline on each. */
-  #pingIdle(): void {
-    const ping = (client: PoolClient): Promise<unknown> => {
-      const error = connectionError("the connection is silent");
-      const timer = setTimeout(() => destroy(client as ClientBase as Client, error), PING_MS);
-      return lend(client, () => client.query("SELECT")).finally(() => clearTimeout(timer));
-    };
-    for (let idle = this.#pool.idleCount; idle > 0; idle--)
-      this.#checkOut()
-        .then(ping)
-        .catch(() => {});
-  }
+/** Connections go silent together. Trying the idle ones all at once saves waiting out a deadline on each. */
+function pingIdle(pool: Pool, onRefusal: () => void): void {
+  const ping = async (): Promise<unknown> => {
+    const client = await checkOut(pool, onRefusal);
+    const error = connectionError("the connection is silent");
+    const timer = setTimeout(() => destroy(client as ClientBase as Client, error), PING_MS);
+    return lend(client, () => client.query("SELECT")).finally(() => clearTimeout(timer));
+  };
+  for (let idle = pool.idleCount; idle > 0; idle--) ping().catch(() => {});
+}
 
-  async #checkOut(): Promise<PoolClient> {
-    const connecting = this.#pool.connect();
-    const tooSlow = (): Error => connectionError(`timeout after ${CONNECT_MS / 1000} s of waiting for a connection`);
-    try {
-      return await withTimeout(() => connecting, CONNECT_MS, tooSlow);
-    } catch (error) {
-      connecting.then((late) => late.release()).catch(() => {});
-      if (!/timeout|ETIMEDOUT/.test(messageOf(error))) this.#hear();
-      throw error;
-    }
-  }
-
-  #hear(): void {
-    this.heardAt = performance.now();
+async function checkOut(pool: Pool, onRefusal: () => void): Promise<PoolClient> {
+  const connecting = pool.connect();
+  const tooSlow = (): Error => connectionError(`timeout after ${CONNECT_MS / 1000} s of waiting for a connection`);
+  try {
+    return await withTimeout(() => connecting, CONNECT_MS, tooSlow);
+  } catch (error) {
+    connecting.then((late) => late.release()).catch(() => {});
+    if (!/timeout|ETIMEDOUT/.test(messageOf(error))) onRefusal();
+    throw error;
   }
 }
 
