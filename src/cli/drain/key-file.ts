@@ -13,7 +13,7 @@ import { DrainError, usageError } from "../../errors.ts";
 import { requireFewEnough } from "../../rows/key-limits.ts";
 import { checkKey, keyAsText } from "../../rows/parent.ts";
 import { hasValues } from "../../rows/row.ts";
-import { DELIMITERS, headerAdvice, type Layout, layoutOf } from "./key-layout.ts";
+import { DELIMITERS, headerAdvice, type Layout, layoutOf, malformed } from "./key-layout.ts";
 import { type Line, linesOf } from "./key-lines.ts";
 
 const MOST_MEGABYTES = 500;
@@ -22,6 +22,11 @@ const HEADER_BYTES = 65_536;
 const LONG_KEY = 2_000;
 /** As a spreadsheet writes it. 21.000 may be in thousands, and beyond 15 digits it has been rounded. */
 const WHOLE_NUMBER = /^([-+]?\d{1,15})[.,](?!000$)0+$/;
+
+interface KeyFile extends Layout {
+  readonly file: string;
+  readonly table: Table;
+}
 
 interface KeyLine {
   readonly number: number;
@@ -35,21 +40,16 @@ export async function readKeyFile(db: Database, table: Table, path: string): Pro
     if (path !== "-" && (await stat(path)).size > MOST_MEGABYTES * 1e6) throw tooLarge(file);
     const chunks = upToLimit(path === "-" ? process.stdin : createReadStream(path), file);
     const { value: start = Buffer.alloc(0) } = await chunks.next();
-    const layout = layoutOf(table, start, file);
-    const reader = new KeyReader(db, table, file, layout);
-    await reader.checkTitles();
+    const source = { ...layoutOf(table, start, file), file, table };
+    await checkTitles(db, source);
     const whole = async function* (): AsyncGenerator<Buffer> {
       yield start;
       yield* chunks;
     };
-    for await (const lines of linesOf(whole(), layout.options)) await reader.add(lines);
-    return reader.end();
+    return await collectKeys(db, source, linesOf(whole(), source.options));
   } catch (error) {
     if (error instanceof CsvError)
-      throw usageError(
-        "invalid_key",
-        `${file}, line ${error.lines}: this is not CSV (${error.code}). Check the quotes there and above.`,
-      );
+      throw malformed(file, error.lines, `this is not CSV (${error.code}). Check the quotes there and above.`);
     const isOfFile = error instanceof Error && "syscall" in error && /^(open|stat|read)$/.test(String(error.syscall));
     if (!isOfFile || isConnectionLoss(error)) throw error;
     throw usageError("invalid_usage", `Cannot read the keys: ${error.message}. Give a file, or - for stdin.`);
@@ -81,122 +81,86 @@ function valueIn(field: string, column: Column): string {
   return /^(smallint|integer|bigint)$/.test(column.type) ? field.trim().replace(WHOLE_NUMBER, "$1") : field.trim();
 }
 
-function isBadValue(error: unknown): boolean {
-  return sqlState(error)?.startsWith("22") === true;
+function valuesOf({ columns }: Layout, key: readonly string[]): Record<string, string> {
+  return Object.fromEntries(columns.map(({ name }, i) => [name, key[i] as string]));
 }
 
-class KeyReader {
-  readonly #db: Database;
-  readonly #table: Table;
-  readonly #file: string;
-  readonly #layout: Layout;
-  readonly #writer = new ListWriter();
-  #keys = 0;
-  /** Those that every line so far has. */
-  #delimiters = DELIMITERS;
-
-  constructor(db: Database, table: Table, file: string, layout: Layout) {
-    this.#db = db;
-    this.#table = table;
-    this.#file = file;
-    this.#layout = layout;
+/** In a file that was sorted or joined, or that lists a key named like its column, they are no titles. */
+async function checkTitles(db: Database, source: KeyFile): Promise<void> {
+  const { file, table, columns, positions, titles, headerLine } = source;
+  const problem = `this is a row's key, and stands above the header in line ${headerLine}. Put a header first.`;
+  const isBadValue = (error: unknown): boolean => /^22/.test(sqlState(error) ?? "");
+  for (const { number, fields } of titles) {
+    const key = columns.map((column, i) => valueIn(fields[positions[i] as number] ?? "", column));
+    const query = sql`SELECT 1 FROM ${from(wholeTable(table))} WHERE ${hasValues(table, valuesOf(source, key))}`;
+    const isRow = await db.valueAtLength(query).catch((error) => (isBadValue(error) ? null : Promise.reject(error)));
+    if (isRow) throw malformed(file, number, problem);
   }
+}
 
-  /** In a file that was sorted or joined, or that lists a key named like its column, they are no titles. */
-  async checkTitles(): Promise<void> {
-    const { columns, positions, titles, headerLine } = this.#layout;
-    for (const { number, fields } of titles) {
-      const key = columns.map((column, i) => valueIn(fields[positions[i] as number] ?? "", column));
-      const query = sql`SELECT 1 FROM ${from(wholeTable(this.#table))} WHERE ${hasValues(this.#table, this.#valuesOf(key))}`;
-      const isRow = await this.#db
-        .valueAtLength(query)
-        .catch((error) => (isBadValue(error) ? undefined : Promise.reject(error)));
-      if (isRow)
-        throw this.#malformed(
-          number,
-          `this is a row's key, and stands above the header in line ${headerLine}. Put a header first.`,
-        );
-    }
-  }
-
-  async add(found: readonly Line[]): Promise<void> {
-    const lines = found.map((line) => ({ number: line.number, key: this.#keyIn(line) }));
-    if (lines.length > 0) await this.#check(lines);
-    const heading = { leafOid: this.#table.oid, columns: this.#layout.columns.map(({ name }) => name) };
+async function collectKeys(db: Database, source: KeyFile, pieces: AsyncIterable<Line[]>): Promise<GivenKeys> {
+  const { file, table, columns, headerLine } = source;
+  const heading = { leafOid: table.oid, columns: columns.map(({ name }) => name) };
+  const writer = new ListWriter();
+  let count = 0;
+  let delimitersInEveryLine = DELIMITERS;
+  for await (const found of pieces) {
+    const lines = found.map((line) => ({ number: line.number, key: keyIn(source, line) }));
+    if (lines.length > 0) await checkLines(db, source, lines);
     const entries = lines.map(({ key }) => entryOf(key));
-    this.#writer.add(heading, entries);
-    this.#keys += lines.length;
-    requireFewEnough(this.#keys, this.#writer.bytes);
-  }
-
-  end(): GivenKeys {
-    if (this.#keys === 0)
-      throw usageError("invalid_key", `${this.#file} has no keys. Give one a line, or CSV with a header.`);
-    if (!this.#layout.headerLine && this.#keys > 1 && this.#delimiters.length > 0)
-      throw this.#malformed(
-        1,
-        `every line has several fields, and the first does not name the key. ${headerAdvice(this.#table)}`,
-      );
-    return { columns: this.#layout.columns, lists: this.#writer.flush() };
-  }
-
-  #keyIn({ number: line, fields, hasStrayQuote }: Line): string[] {
-    const { columns, positions, width } = this.#layout;
-    if (hasStrayQuote)
-      throw this.#malformed(line, "a quote that opens above ends within a field. Check the quotes there and above.");
-    if (fields.length !== width)
-      throw this.#malformed(
-        line,
-        `it has ${fields.length} fields, and the header ${width}. Quote a value that holds the separator.`,
-      );
-    if (this.#delimiters.length > 0) this.#delimiters = this.#delimiters.filter((each) => fields[0]?.includes(each));
-    return columns.map((column, i) => {
-      const field = fields[positions[i] as number] as string;
-      if (field.trim() === "") throw this.#malformed(line, `${column.name} is empty. Fill it in, or remove the line.`);
-      if (/[\0\uFFFD]/.test(field))
-        throw this.#malformed(line, "this is not UTF-8 text. Save the file as CSV in UTF-8.");
-      return valueIn(field, column);
-    });
-  }
-
-  /** The server parses them all at once, and halving finds the first that it rejects. */
-  async #check(lines: readonly KeyLine[]): Promise<void> {
-    const [first, second] = lines;
-    if (first && !second) return this.#checkLine(first);
-    for (const line of lines) if (line.key.join("").length > LONG_KEY) await this.#checkLine(line);
-    const counts = this.#layout.columns.map(
-      ({ type }, i) =>
-        sql`(SELECT count(value::${raw(type)}) FROM unnest(${lines.map(({ key }) => key[i])}::text[]) value)`,
+    writer.add(heading, entries);
+    count += lines.length;
+    requireFewEnough(count, writer.bytes);
+    delimitersInEveryLine = delimitersInEveryLine.filter((each) =>
+      found.every(({ fields }) => fields[0]?.includes(each)),
     );
-    try {
-      await this.#db.withConnection((connection) => connection.rows(sql`SELECT ${join(counts, ", ")}`));
-    } catch (error) {
-      if (!/^(22|42)/.test(sqlState(error) ?? "")) throw error;
-      await this.#check(lines.slice(0, lines.length >> 1));
-      await this.#check(lines.slice(lines.length >> 1));
-      throw error;
-    }
   }
+  if (count === 0) throw usageError("invalid_key", `${file} has no keys. Give one a line, or CSV with a header.`);
+  if (headerLine || count === 1 || delimitersInEveryLine.length === 0) return { columns, lists: writer.flush() };
+  const problem = "every line has several fields, and the first does not name the key.";
+  throw malformed(file, 1, `${problem} ${headerAdvice(table)}`);
+}
 
-  async #checkLine({ number, key }: KeyLine): Promise<void> {
-    const values = this.#valuesOf(key);
-    try {
-      keyAsText(values);
-      await checkKey(this.#db, this.#table, values);
-    } catch (error) {
-      if (!(error instanceof DrainError)) throw error;
-      throw this.#malformed(
-        number,
-        `${error.message} ${this.#layout.headerLine ? "" : headerAdvice(this.#table)}`.trim(),
-      );
-    }
+function keyIn({ file, columns, positions, width }: KeyFile, { number, fields, hasStrayQuote }: Line): string[] {
+  const wrong = (problem: string): DrainError => malformed(file, number, problem);
+  if (hasStrayQuote) throw wrong("a quote that opens above ends within a field. Check the quotes there and above.");
+  if (fields.length !== width)
+    throw wrong(`it has ${fields.length} fields, and the header ${width}. Quote a value that holds the separator.`);
+  return columns.map((column, i) => {
+    const field = fields[positions[i] as number] as string;
+    if (field.trim() === "") throw wrong(`${column.name} is empty. Fill it in, or remove the line.`);
+    if (/[\0\uFFFD]/.test(field)) throw wrong("this is not UTF-8 text. Save the file as CSV in UTF-8.");
+    return valueIn(field, column);
+  });
+}
+
+/** The server parses them all at once, and halving finds the first that it rejects. */
+async function checkLines(db: Database, source: KeyFile, lines: readonly KeyLine[]): Promise<void> {
+  const [first, second] = lines;
+  if (first && !second) return checkLine(db, source, first);
+  for (const line of lines) if (line.key.join("").length > LONG_KEY) await checkLine(db, source, line);
+  const counts = source.columns.map(
+    ({ type }, i) =>
+      sql`(SELECT count(value::${raw(type)}) FROM unnest(${lines.map(({ key }) => key[i])}::text[]) value)`,
+  );
+  try {
+    await db.withConnection((connection) => connection.rows(sql`SELECT ${join(counts, ", ")}`));
+  } catch (error) {
+    if (!/^(22|42)/.test(sqlState(error) ?? "")) throw error;
+    await checkLines(db, source, lines.slice(0, lines.length >> 1));
+    await checkLines(db, source, lines.slice(lines.length >> 1));
+    throw error;
   }
+}
 
-  #valuesOf(key: readonly string[]): Record<string, string> {
-    return Object.fromEntries(this.#layout.columns.map(({ name }, i) => [name, key[i] as string]));
-  }
-
-  #malformed(line: number, problem: string): DrainError {
-    return usageError("invalid_key", `${this.#file}, line ${line}: ${problem}`);
+async function checkLine(db: Database, source: KeyFile, { number, key }: KeyLine): Promise<void> {
+  const { file, table, headerLine } = source;
+  const values = valuesOf(source, key);
+  try {
+    keyAsText(values);
+    await checkKey(db, table, values);
+  } catch (error) {
+    if (!(error instanceof DrainError)) throw error;
+    throw malformed(file, number, headerLine ? error.message : `${error.message} ${headerAdvice(table)}`);
   }
 }

@@ -1,7 +1,7 @@
 import type { Options } from "csv-parse";
 import { parse } from "csv-parse/sync";
 import type { Column, Table } from "../../catalog/types.ts";
-import { usageError } from "../../errors.ts";
+import { type DrainError, usageError } from "../../errors.ts";
 import { requireKeys, soleKeyColumn } from "../../rows/parent.ts";
 import type { Line } from "./key-lines.ts";
 
@@ -43,8 +43,7 @@ export function layoutOf(table: Table, start: Buffer, file: string): Layout {
   );
   if (first) return first;
   const column = soleKeyColumn(table);
-  if (!column)
-    throw usageError("invalid_key", `${file}, line 1: the key's columns are not named. ${headerAdvice(table)}`);
+  if (!column) throw malformed(file, 1, `the key's columns are not named. ${headerAdvice(table)}`);
   const [top] = firstLines(start, WHOLE_LINE);
   // Excel's way to name the separator.
   const skipped = top && /^sep=.$/i.test(top.fields.join()) ? top.number : 0;
@@ -71,6 +70,10 @@ function headedLayout(table: Table, start: Buffer, delimiter: string, file: stri
     }
   }
   return undefined;
+}
+
+export function malformed(file: string, line: unknown, problem: string): DrainError {
+  return usageError("invalid_key", `${file}, line ${line}: ${problem}`);
 }
 
 export function headerAdvice(table: Table): string {
