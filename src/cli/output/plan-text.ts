@@ -6,7 +6,7 @@ import type { Suggestion } from "../../plan/entries.ts";
 import type { PlanResult } from "../../plan/plan.ts";
 import { configLines } from "./config-text.ts";
 import { DETAILS, type Detail, groupLines, IN_FULL, wrap } from "./findings-text.ts";
-import { type BulkCounts, bulkText, countsTable, largestFirst } from "./format.ts";
+import { type BulkCounts, bulkText, largestFirst } from "./format.ts";
 import { setText, tree } from "./graph-text.ts";
 import { counted, number, printable, sections } from "./text.ts";
 
@@ -39,23 +39,20 @@ const LAYOUTS: readonly Layout[] = [...FORMS, { config: "none", hasChoices: fals
   ...DETAILS.slice(-2).flatMap((detail) => [5, 3].map((tables) => ({ tables, detail, ...form }))),
 ]);
 
+/** For --all. */
+const WHOLE: Layout = { tables: Number.POSITIVE_INFINITY, detail: IN_FULL, config: "spacious", hasChoices: true };
+
 /** One screen: the verdict, the largest tables, the findings by kind, and the configuration to paste. */
 export function planText(plan: PlanView): string {
   let text = "";
   for (const layout of LAYOUTS) {
-    const { tables, findings, config } = parts(plan, layout);
-    text = sections(verdict(plan), tables, findings, config);
+    text = sections(verdict(plan), tablesText(plan, layout), findingsPart(plan, layout), configText(plan, layout));
     if (text.split("\n").length <= MOST_LINES) break;
   }
   return text;
 }
 
 export function wholePlanText(plan: PlanView): string {
-  const { tables, findings, config } = parts(
-    plan,
-    { tables: Number.POSITIVE_INFINITY, detail: IN_FULL, config: "spacious", hasChoices: true },
-    true,
-  );
   const triggers = plan.triggers.map((each) =>
     [
       `Trigger ${each.name}: ${summarizeTrigger(each)}${each.isAccepted ? " (accepted)" : ""}`,
@@ -64,15 +61,8 @@ export function wholePlanText(plan: PlanView): string {
       .map(printable)
       .join("\n"),
   );
-  return sections(verdict(plan), tables, tree(plan), findings, ...triggers, config);
-}
-
-function parts(plan: PlanView, layout: Layout, isWhole = false): Record<"tables" | "findings" | "config", string> {
-  return {
-    tables: tablesText(plan, layout.tables),
-    findings: findingsPart(plan, layout, isWhole),
-    config: configText(plan, layout),
-  };
+  const top = sections(verdict(plan), tablesText(plan, WHOLE), tree(plan));
+  return sections(top, findingsPart(plan, WHOLE), ...triggers, configText(plan, WHOLE));
 }
 
 /** A native DELETE does not meet these. */
@@ -127,12 +117,9 @@ function blankingLines({ table, tombstone, edges }: PlanView): string[] {
   return lines.map((line) => clip(line, LONGEST_SET));
 }
 
-function tablesText({ rowsByTable, updatedByTable = {}, tableSizes = {} }: PlanView, most: number): string {
-  if (rowsByTable)
-    return total(rowsByTable) + total(updatedByTable) > 0
-      ? countsTable({ deletedByTable: rowsByTable, updatedByTable }, most)
-      : "";
-  return largestFirst({ "Rows in all, about": tableSizes }, most);
+function tablesText({ rowsByTable, updatedByTable = {}, tableSizes = {} }: PlanView, layout: Layout): string {
+  const counts = { Deleted: rowsByTable ?? {}, Updated: updatedByTable };
+  return largestFirst(rowsByTable ? counts : { "Rows in all, about": tableSizes }, layout.tables);
 }
 
 /** The configuration's comments say the same of each, in less room. */
@@ -141,15 +128,16 @@ function isCovered({ code }: Pick<Finding, "code">, { withSuggestedConfig }: Pla
   return isListed && !!withSuggestedConfig?.findings.every((other) => other.code !== code);
 }
 
-function findingsPart(plan: PlanView, { detail, config }: Layout, isWhole: boolean): string {
+function findingsPart(plan: PlanView, layout: Layout): string {
+  const isWhole = layout === WHOLE;
   const staying = new Set(plan.withSuggestedConfig?.findings.map(({ problem }) => problem));
   const stays = ({ problem }: Finding): boolean => staying.has(problem);
   const lines = (findings: readonly Finding[]): string[] =>
     groupFindings(findings.toSorted((one, other) => Number(stays(other)) - Number(stays(one)))).flatMap((group) => {
-      const isBrief = !isWhole && config !== "none" && isCovered(group, plan);
+      const isBrief = !isWhole && layout.config !== "none" && isCovered(group, plan);
       // It is the first thing to do, and short.
       if (group.code === "orm_rules") return groupLines(group, IN_FULL, process.stdout);
-      return groupLines(group, isBrief ? { examples: 0, length: 0 } : detail, process.stdout);
+      return groupLines(group, isBrief ? { examples: 0, length: 0 } : layout.detail, process.stdout);
     });
   const known = new Set(plan.findings.map(({ problem }) => problem));
   const later = (plan.withSuggestedConfig?.findings ?? []).filter(
@@ -172,8 +160,8 @@ function withGist(suggestion: Suggestion, { triggers }: PlanView): Suggestion {
   return { ...suggestion, reason: gist };
 }
 
-function outcomeLines({ withSuggestedConfig: then, rowsByTable, error, tableSizes }: PlanView): string[] {
-  if (!then) return [];
+function outcomeLine({ withSuggestedConfig: then, rowsByTable, error, tableSizes }: PlanView): string | false {
+  if (!then) return false;
   const errors = errorsAmong(then.findings).length;
   const more = total(then.rowsByTable ?? {}) - total(rowsByTable ?? {});
   const outcome = [
@@ -182,32 +170,23 @@ function outcomeLines({ withSuggestedConfig: then, rowsByTable, error, tableSize
       : error && `nothing ${tableSizes ? "in the schema " : ""}stops the drain`,
     rowsByTable && more > 0 && `${counted(more, "more row")} would go`,
   ].filter(Boolean);
-  return outcome.length > 0 ? [`With the suggested configuration, ${outcome.join(" and ")}.`] : [];
+  return outcome.length > 0 && `With the suggested configuration, ${outcome.join(" and ")}.`;
 }
 
-function configText(plan: PlanView, { config, detail, tables, hasChoices }: Layout): string {
+function configText(plan: PlanView, layout: Layout): string {
   const { suggestedConfig, suggestions, choices, file } = plan;
-  if (suggestions.length + choices.length === 0)
-    return detail === IN_FULL || tables === Number.POSITIVE_INFINITY ? "" : "--all prints everything.";
-  const open = counted(choices.length, "entry is", "entries are");
-  const notes = [
-    ...outcomeLines(plan),
-    ...(choices.length === 0
-      ? []
-      : [
-          `${open} for you to decide: ${hasChoices ? "uncomment each that you want" : "--all prints them, commented out"}.`,
-        ]),
-  ];
+  const { config, detail, hasChoices } = layout;
+  if (suggestions.length + choices.length === 0) return detail === IN_FULL ? "" : "--all prints everything.";
+  const howToChoose = hasChoices ? "uncomment each that you want" : "--all prints them, commented out";
+  const open = `${counted(choices.length, "entry is", "entries are")} for you to decide: ${howToChoose}.`;
+  const notes = [outcomeLine(plan), choices.length > 0 && open].filter(Boolean);
   if (suggestions.length === 0 && !hasChoices) return notes.join("\n");
-  if (config === "none")
-    return [
-      ...notes,
-      `The ${number(suggestions.length)} suggested entries do not fit a screen: --all prints them.`,
-    ].join("\n");
+  const noRoom = `The ${number(suggestions.length)} suggested entries do not fit a screen: --all prints them.`;
+  if (config === "none") return [...notes, noRoom].join("\n");
   const where = file
     ? `Check these settings, and put them in ${file} in place of any of the same name.`
     : "Check this configuration, and save it as pg-drain.config.json.";
-  const hint = tables === Number.POSITIVE_INFINITY ? "" : " --all prints more detail.";
+  const hint = layout === WHOLE ? "" : " --all prints more detail.";
   const lines = configLines(
     suggestedConfig,
     config === "dense" ? suggestions.map((each) => withGist(each, plan)) : suggestions,
