@@ -119,7 +119,7 @@ export function assignmentsBy({ setColumns, set, placeholder, action }: ForeignK
 export function setList(assignments: readonly Assignment[]): Sql {
   const values = new Map(assignments.map(({ column, value }) => [column.sqlName, value]));
   const items = [...values].map(
-    ([name, value]) => sql`${raw(name)} = ${/^(default|null)$/i.test(value) ? raw(value) : condition(value)}`,
+    ([name, value]) => sql`${raw(name)} = ${/^(default|null|'[^'\\]*')$/i.test(value) ? raw(value) : condition(value)}`,
   );
   return join(items, ", ");
 }
