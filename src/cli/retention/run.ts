@@ -1,12 +1,15 @@
+import { findArchive } from "../../archive/archives.ts";
 import { parseDuration } from "../../config/duration.ts";
 import { toDrainError } from "../../db/errors.ts";
 import type { Engine } from "../../drain/engine.ts";
 import { DrainError, errorsAmong, refusal, usageError } from "../../errors.ts";
 import { runPolicies } from "../../foreground/policies.ts";
+import { policyFindings } from "../../retention/check.ts";
 import { dryRun } from "../../retention/dry-run.ts";
 import { findPolicy } from "../../retention/policy.ts";
 import type { RunResult } from "../../retention/types.ts";
 import { runWorkload } from "../../retention/workload.ts";
+import { archiveCaveats, archiveText } from "../output/archive-text.ts";
 import { duration, findingsText, largestFirst, number, printable, progressText, sections } from "../output/format.ts";
 import { type ProgressReport, reportProgress } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
@@ -69,8 +72,8 @@ async function run(
   policies: readonly string[],
   { yes, maxTimeMs }: { yes?: boolean; maxTimeMs?: number },
 ): Promise<Report[]> {
-  for (const settings of policies.map((policy) => findPolicy(engine.config, policy)))
-    await session.confirm(yes, () => policyQuestion(settings));
+  for (const policy of policies) findPolicy(engine.config, policy);
+  for (const policy of policies) await session.confirm(yes, () => question(engine, policy));
   const signal = session.interruption();
   const observe = (policy: string): ProgressReport => {
     const settings = findPolicy(engine.config, policy);
@@ -80,16 +83,21 @@ async function run(
     return reportProgress(session.logger.child({ policy }), engine, { policy, table: settings.table, workload });
   };
   const outcomes = await runPolicies(engine, policies, { signal, maxTimeMs, observe });
-  return outcomes.map(({ result, ...outcome }) => ({
-    ...outcome,
-    fields: result,
-    text: result ? sections(resultText(result), recordText(engine, result)) : "",
-  }));
+  const report = async ({ result, ...outcome }: (typeof outcomes)[number]): Promise<Report> => {
+    if (!result) return { ...outcome, fields: undefined, text: "" };
+    const { id, policy } = result;
+    const isArchived = id && findPolicy(engine.config, policy).archive;
+    const archive = isArchived ? await findArchive(engine.db, { kind: "run", id }) : undefined;
+    const record = archiveText(archive) ?? (id && `Its receipt: pg-drain show --run ${id}`);
+    return { ...outcome, fields: { ...result, archive }, text: sections(resultText(result), record) };
+  };
+  return Promise.all(outcomes.map(report));
 }
 
-function recordText({ config }: Engine, { id, policy }: RunResult): string | undefined {
-  if (findPolicy(config, policy).archive) return `Its rows are archived. Undo it with: pg-drain restore --run ${id}`;
-  return id && `Its receipt: pg-drain show --run ${id}`;
+async function question(engine: Engine, name: string): Promise<string> {
+  const policy = findPolicy(engine.config, name);
+  const caveats = policy.archive && archiveCaveats(await policyFindings(engine, name));
+  return sections(!!caveats && `It writes an archive${caveats}.`, policyQuestion(policy));
 }
 
 function resultText(result: RunResult): string {
