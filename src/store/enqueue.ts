@@ -28,6 +28,11 @@ const STATEMENT = `
 const BULK_STATEMENT = `
   SELECT pgdrain.enqueue_bulk(?::text, requested_by => ?::text, delay => ?::text::interval, keys => ?::text::jsonb)::text AS id`;
 
+/** A table's name with the schema in which the search path finds it. */
+const BY_SEARCH_PATH = `(
+  SELECT coalesce((pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, pg_catalog.to_regclass(given), 0)).identity, given)
+  FROM (VALUES (?::text)) name (given))`;
+
 /**
  * Requests a drain, in the caller's transaction: it happens only if that commits.
  * An unfinished drain of the same row is returned, not doubled.
@@ -71,21 +76,13 @@ async function send(
 ): Promise<Enqueued[]> {
   const { table, requestedBy = null, delay } = request;
   refusePrismaClient(tx);
-  const values = [await asInUrl(tx, table), requestedBy, delayInterval(delay), JSON.stringify(keys.map(keyAsText))];
-  return (await execute<Enqueued>("enqueue", tx, statement, values).catch(explainEnqueueError)).map(({ id }) => ({
-    id,
-  }));
-}
-
-/** Only a pg Pool shows its URL. For any other connection the SQL function refuses a name that several schemas have. */
-async function asInUrl(tx: Executor, table: string): Promise<string> {
-  if (splitName(table).length > 1 || !isPool(tx)) return table;
-  const found = `SELECT (pg_catalog.pg_identify_object_as_address(
-    'pg_catalog.pg_class'::regclass, pg_catalog.to_regclass(?::text), 0)).object_names[1] AS schema`;
-  const schema =
-    urlParameters(tx.options.connectionString).get("schema") ||
-    (await execute<{ schema?: string }>("enqueue", tx, found, [table]).catch(explainEnqueueError))[0]?.schema;
-  return schema ? `${pg.escapeIdentifier(schema)}.${table.trim()}` : table;
+  // Only a pg Pool shows its URL. For any other connection the SQL function refuses a name that several schemas have.
+  const url = splitName(table).length === 1 && isPool(tx) ? urlParameters(tx.options.connectionString) : undefined;
+  const schema = url?.get("schema");
+  const name = schema ? `${pg.escapeIdentifier(schema)}.${table.trim()}` : table;
+  const text = url && !schema ? statement.replace("?::text", BY_SEARCH_PATH) : statement;
+  const values = [name, requestedBy, delayInterval(delay), JSON.stringify(keys.map(keyAsText))];
+  return (await execute<Enqueued>("enqueue", tx, text, values).catch(explainEnqueueError)).map(({ id }) => ({ id }));
 }
 
 /** In `$transaction([…])` the request would run on a connection of its own, and commit whatever the others do. */
