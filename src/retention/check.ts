@@ -1,7 +1,7 @@
 import { otherRowsRead } from "../catalog/conditions.ts";
 import { from } from "../catalog/expressions.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
-import { isTimeout, messageOf } from "../db/errors.ts";
+import { isTimeout, messageOf, sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -49,7 +49,10 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
       await validateNewest(tx, source, expiry.newest, setting);
       if (!canReadRows(fromCatalog)) return;
       if (link) findings.push(...(await misdirectedFindings(tx, schema, link, setting)));
-      const read = await tx.rehearse(() => otherRowsRead(tx, source, isExpired(expiry, new Date().toISOString())));
+      const read = await tx.rehearse(
+        () => otherRowsRead(tx, source, isExpired(expiry, new Date().toISOString())),
+        (error) => sqlState(error) === "42501",
+      );
       if (read instanceof Error)
         return void findings.push(finding("missing_grant", { setting, cause: messageOf(read) }));
       if (!link && policy.childrenFirst) {
