@@ -2,6 +2,7 @@ import { findTable } from "../catalog/names.ts";
 import { triggerEntry } from "../catalog/settings.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
+import { failedStatements } from "../db/errors.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { FORMAT } from "../rows/shape.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
@@ -49,7 +50,11 @@ export function failedTriggers(error: unknown, all: readonly ArchivedRows[]): st
   const context = (error as { where?: string }).where ?? "";
   const isCalled = ({ functionName }: TargetTrigger): boolean =>
     [" ", "."].some((before) => context.includes(`${before}${functionName}()`));
-  return [...new Set(all.flatMap(({ target }) => target.triggers.filter(isCalled).map(({ entry }) => entry)))];
+  const suspects = all.filter(({ target }) => target.triggers.some(isCalled));
+  // Many tables can share one function.
+  const written = suspects.filter(({ target }) => failedStatements.get(error as object)?.includes(`${target.table} `));
+  const triggers = (written.length > 0 ? written : suspects).flatMap(({ target }) => target.triggers.filter(isCalled));
+  return [...new Set(triggers.map(({ entry }) => entry))];
 }
 
 /** For the end of an error about a taken key: the INSERT triggers whose code names that table. */

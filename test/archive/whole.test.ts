@@ -285,10 +285,10 @@ test("plan says which INSERT triggers a restore would fire, and a restore names 
     message: expect.stringContaining("public.projects.act"),
   });
 
-  const other = await drained(trigger("AFTER INSERT", "issues", "RAISE 'no'"));
-  expect((await refusalOf(undo(other.db, { allowTriggers: ["issues.act"] }))).message).toContain(
-    "trigger public.issues.act failed",
-  );
+  const other = await drained(`${trigger("AFTER INSERT", "issues", "ASSERT NEW.id = 1; RETURN NULL")}
+    CREATE TRIGGER act AFTER INSERT ON projects FOR EACH ROW EXECUTE FUNCTION act();`);
+  const { message } = await refusalOf(undo(other.db, { allowTriggers: ["*.act"] }));
+  expect(message).toContain("stopped: trigger public.issues.act failed");
 });
 
 test("a policy that still takes the rows refuses a restore, however it was edited", async () => {
