@@ -241,7 +241,7 @@ test("killed work reads as failed, with what it did, until it is done again", as
   // The killed drain had no archive.
   expect(await cli("restore 2").done).toMatchObject({ code: 1, json: { status: "incomplete" } });
   const receipt = await getDrain(db.pool, 2);
-  expect(receipt.archive?.restore).toMatchObject({ status: "completed", insertedByTable: receipt.deletedByTable });
+  expect(receipt.archive?.restore).toMatchObject({ status: "incomplete", insertedByTable: receipt.deletedByTable });
   expect((await statusOf(db)).restores).toEqual([]);
 }, 120_000);
 
