@@ -72,7 +72,7 @@ export async function readConstraints(
     return { ...each, liveRows, cleared: detach ? clearedBy(detach) : each.cleared };
   });
   // A link on one partition says nothing of its table's other rows.
-  const links = configured.filter(({ origin, child }) => origin === "link" && child.table.partitionOf.length === 0);
+  const links = configured.filter(({ isLink, child }) => isLink && child.table.partitionOf.length === 0);
   return [...own, ...links.map(asConstraint)];
 }
 

@@ -4,9 +4,11 @@ import { reach } from "../catalog/order.ts";
 import type { ForeignKey, Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { exactValue } from "../db/exact-text.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
+import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
+import { refusal } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { rootOf } from "../rows/records.ts";
-import { hasValues } from "../rows/row.ts";
+import { describeRow, hasValues } from "../rows/row.ts";
 import { quoted } from "../rows/shape.ts";
 import { Walk } from "../rows/walk.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
@@ -45,10 +47,14 @@ export async function findMatches(
   const seen = new Set<string>();
 
   // An archived row can lie below one that is still in its table.
-  const follows = ({ role, child }: ForeignKey): boolean =>
-    role === "cascade" && rootsOf(child).some((oid) => foreignKeysTo.has(oid));
+  const hasHolds = graph.foreignKeys.some(isProtecting);
+  const follows = (foreignKey: ForeignKey): boolean =>
+    foreignKey.role === "cascade"
+      ? hasHolds || rootsOf(foreignKey.child).some((oid) => foreignKeysTo.has(oid))
+      : isProtecting(foreignKey);
   const walk = new Walk(tx, graph, { limit: Number.POSITIVE_INFINITY, follows });
   await walk.start([{ rows: { source: root, where: isRoot } }]).toEnd();
+  for (const { foreignKey } of walk.blockers) refuseProtected(graph, key, foreignKey);
   const waiting: Parents[] = walk.sets.map(({ table, values }) => ({ oid: rootOf(table).oid, values }));
 
   const take = async (rows: ArchivedRows, where: Sql, alias?: string, foreignKey?: ForeignKey): Promise<string[]> => {
@@ -88,7 +94,28 @@ export async function findMatches(
         matches.push({ rows, ids: await take(rows, where, child.table.alias, pointing), foreignKey: pointing });
       }
     }
+
+  const changed = new Set(matches.flatMap(({ ids }) => ids));
+  for (const hold of graph.foreignKeys.filter(({ origin }) => origin === "hold"))
+    for (const rows of [...all, ...own].filter(({ target }) => rootsOf(hold.child).includes(target.oid))) {
+      const held = await take(rows, condition(hold.where), hold.child.alias, hold);
+      if (held.some((id) => changed.has(id) || own.includes(rows))) refuseProtected(graph, key, hold);
+    }
   return matches;
+}
+
+const isProtecting = ({ origin }: ForeignKey): boolean => origin === "protect" || origin === "hold";
+
+/** What `protect` would keep from a drain, live or archived, it keeps from an erasure too. */
+function refuseProtected(
+  { root }: Graph,
+  key: Record<string, string>,
+  { label, where, origin, child }: ForeignKey,
+): never {
+  const row = describeRow(root.table, key);
+  const byKey = { action: "protect", child: child.table.label, alternatives: ["take the key out of protect"] };
+  const found = finding("protected", { key: label, row, ...(origin === "hold" ? { where } : byKey) });
+  throw refusal(`erase ${row} from the archives`, [found]);
 }
 
 /** By the oid of the table that they point at, the foreign keys that lead down to some of these rows. */
@@ -99,7 +126,10 @@ function leadingTo(graph: Graph, all: readonly ArchivedRows[]): Map<string, Fore
       for (const oid of rootsOf(foreignKey[side])) groups.set(oid, [...(groups.get(oid) ?? []), foreignKey]);
     return groups;
   };
-  const from = byTable(graph.foreignKeys, "child");
+  const from = byTable(
+    graph.foreignKeys.filter(({ origin }) => origin !== "hold"),
+    "child",
+  );
   const above = (oids: string[]): ForeignKey[] => oids.flatMap((oid) => from.get(oid) ?? []);
   return byTable(
     [...reach(above(all.map(({ target }) => target.oid)), ({ parent }) => above(rootsOf(parent)))],

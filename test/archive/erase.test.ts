@@ -173,3 +173,27 @@ test("a reference to another column than the key cannot be followed once the row
   await db.query("INSERT INTO users VALUES (1, 'private')");
   expect(await eraseUser(db)).toMatchObject({ status: "erased", erasedByTable: { "public.mails": 1 } });
 });
+
+test.for<[string, ConfigInput["protect"]]>([
+  ["the live row", [{ table: "users", where: "id = 1" }]],
+  ["a live row below it", [{ table: "tokens", where: "secret = 'private'" }]],
+  ["an archived row below it", [{ table: "messages", where: "messages.id = 32" }]],
+  ["it by a key", ["tokens.owner"]],
+])("an erasure is refused where protect keeps %s", async ([, protect]) => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await archiveAll(db, "messages");
+  const records = await privateRecords(db);
+  await expect(eraseUser(db, { ...LINKS, protect })).rejects.toMatchObject({ kind: "refused", code: "protected" });
+  expect(await privateRecords(db)).toBe(records);
+});
+
+test("a hold on other rows does not stand in an erasure's way", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await archiveAll(db, "messages");
+  const protect = [
+    { table: "users", where: "id = 2" },
+    { table: "messages", where: "id = 1" },
+  ];
+  expect(await eraseUser(db, { ...LINKS, protect })).toMatchObject({ status: "erased" });
+  expect(await privateRecords(db)).toBe(0);
+});
