@@ -6,6 +6,7 @@ import { nextPhase, startRun } from "../../src/retention/phases.ts";
 import { addUp } from "../../src/retention/tally.ts";
 import { runTask } from "../../src/retention/task.ts";
 import type { PhaseResult } from "../../src/retention/types.ts";
+import { upgradeFrom } from "../queue/upgrade.ts";
 import { createDatabase, type TestDatabase } from "../support/database.ts";
 import { engineFor, only, type Policy } from "./support.ts";
 
@@ -95,4 +96,12 @@ test.for([KEYED, KEYED_BY_PARTITION])("a bulk job finishes after a restore: %#",
   await db.query(restore(schema));
   while (slice.status === "over_budget") slice = await bulkSlice(engine, job, { state: slice.state });
   expect(await db.count("jobs")).toBe(9);
+});
+
+test("the runs and bulk jobs that 0.2.0 stored finish although every oid is new", async () => {
+  const { db, finished, runFinished } = await upgradeFrom("0.2.0", { isRestored: true, hasNewOids: true });
+  for (const id of [3n, 4n, 5n]) expect(await runFinished(id)).toMatchObject({ status: "completed", skippedByKey: {} });
+  for (const id of [6n, 7n]) expect(await finished(id)).toMatchObject({ status: "completed", partial: false });
+  const left = ["users", "events", "drafts", "builds"].map((table) => db.count(table));
+  expect(await Promise.all(left)).toEqual([10, 10, 10, 10]);
 });
