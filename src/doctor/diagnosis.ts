@@ -8,7 +8,7 @@ import { DrainError, type Finding } from "../errors.ts";
 import { tableFindings } from "../plan/drain.ts";
 import { undecidedFindings } from "../plan/undecided.ts";
 import { checkPolicy } from "../retention/check.ts";
-import { configuredSql, expiryRequests } from "../retention/policy.ts";
+import { configuredSql, resolveExpiries } from "../retention/policy.ts";
 import { canGrantVacuum } from "../retention/vacuum.ts";
 import { requireKeys } from "../rows/parent.ts";
 import type { Filter } from "./filter-reads.ts";
@@ -64,9 +64,7 @@ export async function diagnose(engine: Engine, isStrict = false): Promise<Diagno
   for (const [policy, { vacuum }] of Object.entries(config.retention)) {
     await check(async () => {
       findings.push(...(await checkPolicy(engine, policy)));
-      for (const request of expiryRequests(config, policy)) {
-        const schema = await engine.schema(request);
-        const expiry = request.resolve(schema);
+      for (const { schema, expiry } of await resolveExpiries(engine, policy)) {
         filters.push({ source: expiry.source, where: configuredSql(expiry) });
         graphs.push(schema.graph);
         if (expiry.link) orphanLinks.push(expiry.link);

@@ -26,17 +26,12 @@ export async function doctor(session: Session, { grants, role, all, strict }: Do
       "--strict checks what lies below parents and the tables of policies, and the configuration has neither.";
     throw usageError("needs_config", `${problem} List a table in parents, or name the file with --config.`);
   }
-  const currentRole = await engine.db.withConnection((connection) =>
-    connection.value(raw("SELECT pg_catalog.quote_ident(current_user)")),
-  );
   const diagnosis = await diagnose(engine, strict);
   requireSound(diagnosis);
   if (grants) {
-    const statements = await grantStatements(
-      diagnosis,
-      engine,
-      role ? pg.escapeIdentifier(role) : (currentRole as string),
-    );
+    const current = raw("SELECT pg_catalog.quote_ident(current_user)");
+    const grantee = role ? pg.escapeIdentifier(role) : await engine.db.valueAtLength(current);
+    const statements = await grantStatements(diagnosis, engine, grantee as string);
     return session.print({ grants: statements }, statements.join("\n"));
   }
 
