@@ -18,30 +18,19 @@ export interface Subject {
   readonly ownTables: readonly string[];
 }
 
-export interface ArchiveOwner {
-  readonly kind: "drain" | "run";
-  readonly id: string;
-}
-
-export async function askOwnTables(
-  db: Database,
-  subject: Subject,
-  tally: Tally,
-  search?: ValueSearch,
-): Promise<{ archives: ArchiveOwner[]; drainId?: string }> {
-  const found: { archives: ArchiveOwner[]; drainId?: string } = { archives: [] };
+export async function askOwnTables(db: Database, subject: Subject, tally: Tally, search?: ValueSearch): Promise<void> {
   const ask = async (table: string, work: () => Promise<void>): Promise<void> =>
     subject.ownTables.includes(table) ? tally.search(`pgdrain.${table}`, work) : undefined;
   await ask("deliveries", async () => {
     await scan(db, (tx) => findInHookCalls(tx, subject, tally));
     if (search) await searchRecords(search, "deliveries", "rows", "id", tally.hookCallIds);
-    found.drainId = await db.read((tx) => tx.value(sql`SELECT max(id) FROM (${drainsOf(subject)}) own`));
+    tally.drainId = await db.read((tx) => tx.value(sql`SELECT max(id) FROM (${drainsOf(subject)}) own`));
   });
   await ask("archive_rows", async () => {
     await scan(db, (tx) => findInArchives(tx, subject, tally));
     const text = "concat(short_values, long_values)";
     if (search) await searchRecords(search, "archive_rows", text, "archive_id", tally.archiveIds);
-    found.archives = await scan(db, (tx) =>
+    tally.archives = await scan(db, (tx) =>
       tx.objects(sql`
         SELECT CASE WHEN run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(drain_id, run_id)::text AS id
         FROM pgdrain.archives a WHERE a.id = ANY (${[...tally.archiveIds]}::int8[])
@@ -49,7 +38,6 @@ export async function askOwnTables(
         ORDER BY a.id`),
     );
   });
-  return found;
 }
 
 /** A query for the ids of the row's drains. Another table's key need not even parse as this one's. */

@@ -96,14 +96,8 @@ async function bySearch(tx: Connection, schema: Schema, key: Key): Promise<Quest
     ({ target, certainty }) => target !== top && certainty === "likely",
   );
 
-  const all = [...named, ...polymorphic, ...below];
-  const tables =
-    all.length > 0
-      ? await readTables(
-          tx,
-          all.map(({ relation }) => relation.oid),
-        )
-      : new Map<string, Table>();
+  const oids = [...named, ...polymorphic, ...below].map(({ relation }) => relation.oid);
+  const tables = await readTables(tx, oids);
   const asLink = ({ relation, pairs, target }: Lookalike, where?: string): ForeignKey => {
     const table = tables.get(relation.oid) as Table;
     const from = { table, columns: pairs.map(({ child }) => findColumn(table, child.name) as Column) };
@@ -137,10 +131,8 @@ function byReference(
     const tests = given.map((pair) => holds(foreignKey, pair, key[pair.parent.name] as string, !isEnforced));
     const where = join([...tests, condition(foreignKey.where)], " AND ");
     const question = { source, columns: given.map(({ child }) => child.name), where };
-    if (!isPartial || isKept) return [{ ...question, answer }];
-    return [
-      { ...question, answer: "doubt", cause: "some of its rows hold part of this key, and no column has the rest" },
-    ];
+    const cause = "some of its rows hold part of this key, and no column has the rest";
+    return [isPartial && !isKept ? { ...question, answer: "doubt", cause } : { ...question, answer }];
   }
   // It refers by other columns, whose values went with the row. If each of its rows has a parent, none can be that row's.
   const where = sql`EXISTS (SELECT ${parentsOfRow(foreignKey, hasValues(parent.table, key))}) AND ${condition(foreignKey.where)}`;

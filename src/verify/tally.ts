@@ -1,4 +1,4 @@
-import { WHOLE_READ_LIMITS } from "../archive/archives.ts";
+import { type Owner, WHOLE_READ_LIMITS } from "../archive/archives.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
@@ -15,6 +15,8 @@ export class Tally {
   readonly archiveIds = new Set<string>();
   readonly hookCallIds = new Set<string>();
   readonly findings: Finding[] = [];
+  archives: Owner[] = [];
+  drainId: string | undefined;
 
   add(list: "rowsByTable" | "kept" | "rowsByColumn", label: string, rows: string | undefined): void {
     if (Number(rows) > 0) this[list][label] = (this[list][label] ?? 0) + Number(rows);

@@ -1,3 +1,4 @@
+import type { Owner } from "../archive/archives.ts";
 import { from } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Database } from "../db/database.ts";
@@ -9,7 +10,7 @@ import type { Finding } from "../errors.ts";
 import { checkKey } from "../rows/parent.ts";
 import { rateLedger } from "../store/live-rate.ts";
 import { storeOn } from "../store/store.ts";
-import { type ArchiveOwner, askOwnTables, drainsOf, type Subject } from "./own-tables.ts";
+import { askOwnTables, drainsOf, type Subject } from "./own-tables.ts";
 import { labelOf, type Question, questionsAbout, withHolds } from "./questions.ts";
 import { anyOf, countOf, scan, Tally } from "./tally.ts";
 import { readBlanking } from "./tombstone.ts";
@@ -29,7 +30,7 @@ export interface Verification {
   /** The rows that a rule keeps on purpose, by table. */
   readonly kept: Record<string, number>;
   /** The drains and retention runs whose archives hold such a row. */
-  readonly archives: readonly ArchiveOwner[];
+  readonly archives: readonly Owner[];
   /** The calls that hooks are still owed, and that hold such a row. */
   readonly owedHookCalls: number;
   /** How many values were searched for. */
@@ -76,9 +77,9 @@ export async function verifyRow(
   if (search && ownTables.includes("throttle")) heedSharedRate(engine);
   if (search) await searchTables(search, schema.ignored, inTables);
   // Last, since a drain that runs meanwhile moves rows there.
-  const { archives, drainId } = await askOwnTables(db, subject, tally, search);
+  await askOwnTables(db, subject, tally, search);
 
-  const { rowsByTable, rowsByColumn, kept, findings } = tally;
+  const { rowsByTable, rowsByColumn, kept, archives, findings, drainId } = tally;
   const isLeft = Object.keys(rowsByTable).length + archives.length + tally.archiveIds.size + tally.hookCallIds.size > 0;
   const [single, other] = Object.values(key);
   return {
