@@ -28,6 +28,8 @@ export function clientAsking(find: FindPassword): typeof pg.Client {
     override connect(): Promise<pg.Client>;
     override connect(callback: (error: Error) => void): void;
     override connect(callback?: (error: Error) => void): Promise<pg.Client> | undefined {
+      // The server's last words can come with its greeting, before the pool listens. The next query reports the loss.
+      this.on("error", () => {});
       const connecting = find().then(async (ask) => {
         if (ask) this.password = await passwordFrom(ask);
         return super.connect();

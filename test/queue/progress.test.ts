@@ -100,7 +100,7 @@ overlapping("status bounds each kind of drain, shows a policy's failure until it
       ('broken', '', 'test', 'failed', now()), ('removed', '', 'test', 'failed', now() - interval '8 days'),
       ('mended', '', 'test', 'failed', now() - interval '1 hour'), ('mended', '', 'test', 'completed', now())`);
   const { json } = await runCommand(["status", "--json"], { url: db.url });
-  expect(json.drainCounts).toEqual({ running: 0, failed: 1, paused: 0, queued: 39 });
+  expect(json.drainCounts).toEqual({ running: 0, failed: 1, refused: 0, paused: 0, queued: 39 });
   expect(json.drains.map(({ status }) => status)).toEqual(["failed", ...Array(25).fill("queued")]);
   expect(json.runs.map(({ policy }) => policy)).toEqual(["broken"]);
 
