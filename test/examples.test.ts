@@ -58,7 +58,7 @@ test("a Prisma application's tenant goes whole, and one that changes its mind st
 test("an erased user has their data, and leaves a tombstone, blanked rows, a receipt and proof", async () => {
   const { db, folder, read, run, output } = await runExample("erase-a-user");
   expect(output).toContain("Exit code 3: Bob may not be erased.");
-  expect(output).toContain("Exit code 1: an archive still has her.");
+  expect(output).toContain("Erased 1,000 rows of public.users 1 from the archive of run 1.");
   expect(JSON.parse(read("user-1/public.users.jsonl"))).toEqual({
     row: { id: "1", email: "ann@example.com", name: "Ann" },
   });
