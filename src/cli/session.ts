@@ -1,14 +1,17 @@
 import { createInterface } from "node:readline/promises";
 import type { Pool } from "pg";
 import { type Logger, pino } from "pino";
+import type { Schema } from "../catalog/load.ts";
 import { findConfigFile, loadConfig, readConfig } from "../config/load.ts";
 import { type Config, type ConfigInput, parseConfig } from "../config/schema.ts";
 import { createPool } from "../db/pool.ts";
 import { Engine } from "../drain/engine.ts";
 import { DrainError, usageError } from "../errors.ts";
+import { installation } from "../foreground/open.ts";
 import type { Store } from "../store/store.ts";
 import { withTimeout } from "../timers.ts";
 import { databaseUrl } from "./database-url.ts";
+import { reportError } from "./exit.ts";
 
 export interface GlobalOptions {
   /** A path, or false for --no-config. */
@@ -96,6 +99,14 @@ export class Session {
     return new Engine(this.pool(config.connections + config.readAhead + FOREGROUND_SPARE_CONNECTIONS), config);
   }
 
+  /** For a command on the rows of a table. `loss` is what would be amiss without the database's configuration. */
+  async open(table: string, loss: string, flags?: EngineFlags): Promise<{ engine: Engine; schema: Schema }> {
+    const engine = await this.engine(flags);
+    if ((await installation(engine)) !== "absent")
+      this.requireConfigChoice(`This database uses pg-drain, and without its configuration ${loss}.`);
+    return { engine, schema: await engine.schema({ table: [table] }) };
+  }
+
   /** Needs no configuration, so that a broken file cannot stand between an operator and the pauses. */
   async store(): Promise<Store> {
     const [{ storeOn }, { requireMigrated }] = await Promise.all([
@@ -107,9 +118,11 @@ export class Session {
     return store;
   }
 
-  /** Prints the result: `value` with --json, and otherwise `text`. */
-  print(value: object, text: string): void {
-    console.log(this.wantsJson ? JSON.stringify(value) : text);
+  /** Prints the result: `value` with --json, and otherwise `text`. A `problem` fails the command, and is part of the JSON. */
+  print(value: object, text: string, problem?: DrainError): void {
+    if (!this.wantsJson && text) console.log(text);
+    if (problem) reportError(problem, this.wantsJson, value);
+    else if (this.wantsJson) console.log(JSON.stringify(value));
   }
 
   /** `question` is worked out only if there is someone to ask. */

@@ -26,6 +26,11 @@ export function parseDuration(text: unknown, source: string): number {
   throw usageError("invalid_duration", `${source}: ${parsed.error.issues[0]?.message}`);
 }
 
+/** For a flag that nobody would set to months, so that `9m` is clear. */
+export function parseShortDuration(text: string | undefined, source: string): number | undefined {
+  return text === undefined ? undefined : parseDuration(text.replace(/(?<=\d ?)m$/, "min"), source);
+}
+
 function complaint(text: string, milliseconds: number | undefined): string | undefined {
   if (/^[\d.]+$/.test(text)) return `has no unit. ${EXAMPLES}`;
   if (/\d ?m$/i.test(text)) return 'could mean minutes or months. Write "minutes", or give the time in days';

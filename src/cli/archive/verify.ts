@@ -1,5 +1,4 @@
 import { total } from "../../drain/counts.ts";
-import { installation } from "../../foreground/open.ts";
 import { type VerifyResult, verifyWith } from "../../library/verify.ts";
 import { describeRow } from "../../rows/row.ts";
 import type { Wait } from "../../throttle/wait.ts";
@@ -14,12 +13,7 @@ export async function verify(
   words: string[],
   options: { value?: string[] },
 ): Promise<void> {
-  const engine = await session.engine();
-  if ((await installation(engine)) !== "absent")
-    session.requireConfigChoice(
-      "This database uses pg-drain, and without its configuration no link would be searched.",
-    );
-  const schema = await engine.schema({ table: [tableName] });
+  const { engine, schema } = await session.open(tableName, "no link would be searched");
   const key = parseKey(schema.graph.root.table, words);
   const onWait = (wait: Wait | undefined): void => wait && session.logger.info(`The search waits: ${wait.detail}.`);
   const result = await verifyWith(engine, schema, key, { values: options.value, onWait });

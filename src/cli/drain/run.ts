@@ -19,7 +19,6 @@ import {
   type ForegroundOptions,
   type ForegroundResult,
 } from "../../foreground/drain.ts";
-import { installation } from "../../foreground/open.ts";
 import { undecidedFindings } from "../../plan/undecided.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
@@ -69,13 +68,7 @@ interface Subject {
 
 export async function run(session: Session, table: string, words: string[], options: RunOptions): Promise<void> {
   const isBulk = choosesMany(words, options, true);
-  const engine = await session.engine(options);
-  if ((await installation(engine)) !== "absent") {
-    session.requireConfigChoice(
-      "This database uses pg-drain, and without its configuration no guard or hook would apply.",
-    );
-  }
-  const schema = await engine.schema({ table: [table] });
+  const { engine, schema } = await session.open(table, "no guard or hook would apply", options);
   const archiveMs = archiveTime(engine, schema, options.archive);
   const subject = await (isBulk
     ? manyRows(engine, schema, table, options)

@@ -4,7 +4,6 @@ import type { Workload } from "../../drain/forecast/estimate.ts";
 import { drainWorkload } from "../../drain/forecast/workloads.ts";
 import { exportParent } from "../../export/export.ts";
 import { asWarning } from "../../findings/catalogue.ts";
-import { installation } from "../../foreground/open.ts";
 import { undecidedFindings } from "../../plan/undecided.ts";
 import { describeRow } from "../../rows/row.ts";
 import { parseKey } from "../drain/keys.ts";
@@ -22,12 +21,7 @@ export async function exportToFolder(
 ): Promise<void> {
   // Left alone, V8 lets the garbage of listed rows grow to four times what is in use.
   setFlagsFromString("--heap-growing-percent=80");
-  const engine = await session.engine();
-  if ((await installation(engine)) !== "absent")
-    session.requireConfigChoice(
-      "This database uses pg-drain, and without its configuration no link or omit would apply.",
-    );
-  const schema = await engine.schema({ table: [table] });
+  const { engine, schema } = await session.open(table, "no link or omit would apply");
   const key = parseKey(schema.graph.root.table, words);
   // A reference that no rule speaks of is not followed, so the export lacks its rows.
   const undecided = await engine.db.readAtLength((tx) => undecidedFindings(tx, schema, { isStrict: true }));

@@ -9,18 +9,12 @@ import { logFinding, logWait } from "../../observe/log.ts";
 import { Meter, type Metered } from "../../observe/meter.ts";
 import { counted, findingsText, forecastText, printable } from "./format.ts";
 
-interface Watcher extends Pick<Observer, "onWait" | "onNotice"> {
+export interface ProgressReport extends Pick<Observer, "onWait" | "onNotice" | "onRecord"> {
   afterCommit(batch: Done & { readonly table?: string }, seconds?: number): void;
-}
-
-export interface ProgressReport extends Watcher, Pick<Observer, "onRecord"> {
   end(): Promise<void>;
 }
 
-interface Display extends Watcher {
-  onNotice(finding: Finding): void;
-  end(): void;
-}
+type Display = Pick<ProgressReport, "afterCommit" | "onWait"> & { end(): void };
 
 const LOG_EVERY_MS = 10_000;
 const REDRAW_MS = 1_000;
@@ -28,40 +22,38 @@ const BAR_WIDTH = 16;
 
 const NOTICES_A_KIND = 2;
 
-/** Passes on the first few warnings of each kind, and at the end how many more there were. */
-class Notices {
-  readonly #show: (finding: Finding) => void;
-  readonly #seen: Finding[] = [];
-
-  constructor(show: (finding: Finding) => void) {
-    this.#show = show;
-  }
-
-  add(finding: Finding): void {
-    const same = this.#seen.filter(({ code }) => code === finding.code);
-    if (same.some(({ problem }) => problem === finding.problem)) return;
-    if (same.length < NOTICES_A_KIND) this.#show(finding);
-    this.#seen.push(finding);
-  }
-
-  end(): void {
-    for (const { findings } of groupFindings(this.#seen)) {
-      const [next, ...others] = findings.slice(NOTICES_A_KIND);
-      const problem = `${counted(others.length + 1, "more warning")} of this kind, ${next?.code}.`;
-      if (next) this.#show(others.length > 0 ? { ...next, problem, remedy: WHERE_TO_LOOK } : next);
-    }
-  }
+/** Shows the first few warnings of each kind, and at the end how many more there were. */
+function notices(logger: Logger): { add(finding: Finding): void; end(): void } {
+  const seen: Finding[] = [];
+  const show = (finding: Finding): void => {
+    if (process.stderr.isTTY) {
+      // A progress bar may stand there.
+      process.stderr.clearLine(0);
+      process.stderr.write(`\r${findingsText([finding], { stream: process.stderr })}\n`);
+    } else logFinding(logger, finding);
+  };
+  return {
+    add(finding): void {
+      const same = seen.filter(({ code }) => code === finding.code);
+      if (same.some(({ problem }) => problem === finding.problem)) return;
+      if (same.length < NOTICES_A_KIND) show(finding);
+      seen.push(finding);
+    },
+    end(): void {
+      for (const { findings } of groupFindings(seen)) {
+        const [next, ...others] = findings.slice(NOTICES_A_KIND);
+        const problem = `${counted(others.length + 1, "more warning")} of this kind, ${next?.code}.`;
+        if (next) show(others.length > 0 ? { ...next, problem, remedy: WHERE_TO_LOOK } : next);
+      }
+    },
+  };
 }
 
 /** For warnings that come before the work starts. */
 export function warn(logger: Logger, findings: readonly Finding[]): void {
-  const notices = new Notices((finding) =>
-    process.stderr.isTTY
-      ? console.error(findingsText([finding], { stream: process.stderr }))
-      : logFinding(logger, finding),
-  );
-  for (const finding of findings) notices.add(finding);
-  notices.end();
+  const { add, end } = notices(logger);
+  for (const finding of findings) add(finding);
+  end();
 }
 
 /** A bar on a terminal, and log lines elsewhere, which say `event`. */
@@ -73,9 +65,9 @@ export function reportProgress(
 ): ProgressReport {
   const meter = new Meter(engine, subject);
   const display = process.stderr.isTTY ? progressBar(meter) : progressLog(logger, meter, event);
-  const notices = new Notices(display.onNotice);
+  const warnings = notices(logger);
   return {
-    onNotice: (finding) => notices.add(finding),
+    onNotice: warnings.add,
     afterCommit(batch, seconds): void {
       meter.committed(batch);
       display.afterCommit(batch, seconds);
@@ -83,7 +75,7 @@ export function reportProgress(
     onWait: display.onWait,
     onRecord: (id) => meter.recordedAs(id),
     end(): Promise<void> {
-      notices.end();
+      warnings.end();
       display.end();
       return meter.end();
     },
@@ -113,10 +105,6 @@ function progressBar(meter: Meter): Display {
   return {
     afterCommit: (batch) => show(batch.table ?? ""),
     onWait: (wait) => show(wait ? `waiting: ${wait.detail}` : ""),
-    onNotice(finding): void {
-      process.stderr.clearLine(0);
-      process.stderr.write(`\r${findingsText([finding], { stream: process.stderr })}\n`);
-    },
     end(): void {
       clearInterval(timer);
       bar.stop();
@@ -133,7 +121,6 @@ function progressLog(logger: Logger, meter: Meter, event: string): Display {
       logger[isDue ? "info" : "debug"]({ batchTable: batch.table, ...meter.forecast, seconds }, event);
     },
     onWait: (wait) => logWait(logger, wait),
-    onNotice: (finding) => logFinding(logger, finding),
     end: () => logger.flush(),
   };
 }

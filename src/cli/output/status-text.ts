@@ -1,8 +1,6 @@
-import type { Forecast } from "../../drain/forecast/rate.ts";
 import { describeTerms, EVERYTHING } from "../../store/pauses.ts";
-import type { StoredError, StoredWait } from "../../store/schema.ts";
 import type { Status } from "../../store/status.ts";
-import type { ForegroundProcess } from "../../store/types.ts";
+import type { RecordView } from "../../store/types.ts";
 import { subjectOf } from "./drain-text.ts";
 import { counted, duration, number, printable, sections, table } from "./format.ts";
 import { processText } from "./receipt-text.ts";
@@ -11,12 +9,7 @@ import { processText } from "./receipt-text.ts";
 const MOST_DRAINS = 8;
 const LONGEST_NOTE = 100;
 
-interface Work {
-  readonly progress: Forecast;
-  readonly foreground: ForegroundProcess | null;
-  readonly waiting: StoredWait | null;
-  readonly error?: StoredError | null;
-}
+type Work = Pick<RecordView, "progress" | "foreground" | "waiting" | "error">;
 
 function figures({ progress, waiting, error, foreground }: Work): (string | number | null)[] {
   const { rows, estimatedRows, rowsPerSecond, etaSeconds } = progress;

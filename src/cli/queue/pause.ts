@@ -1,4 +1,4 @@
-import { parseDuration } from "../../config/duration.ts";
+import { parseShortDuration } from "../../config/duration.ts";
 import { usageError } from "../../errors.ts";
 import { findPolicy } from "../../retention/policy.ts";
 import {
@@ -27,12 +27,7 @@ export function pause(
   id: string | undefined,
   options: Scope & { reason?: string; for?: string },
 ): Promise<void> {
-  // Nobody pauses for months.
-  const duration = options.for?.replace(/(?<=\d ?)m$/, "min");
-  const terms = {
-    reason: options.reason,
-    forMs: duration === undefined ? undefined : parseDuration(duration, "--for"),
-  };
+  const terms = { reason: options.reason, forMs: parseShortDuration(options.for, "--for") };
   if (terms.forMs === 0) throw usageError("invalid_duration", "--for must be longer than zero.");
   return apply(session, id, options, {
     verb: "pause",

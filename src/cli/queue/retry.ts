@@ -2,7 +2,6 @@ import { DrainError, usageError } from "../../errors.ts";
 import { showDrain } from "../../store/drain-views.ts";
 import { parseId } from "../../store/drains.ts";
 import { retryAll, retryDrain } from "../../store/pauses.ts";
-import { reportError } from "../exit.ts";
 import { drainsText } from "../output/drain-text.ts";
 import { counted, sections } from "../output/format.ts";
 import type { Session } from "../session.ts";
@@ -40,8 +39,7 @@ async function retrySeveral(session: Session, ids: readonly bigint[]): Promise<v
       refusals.push(error);
     }
   }
-  const [first] = refusals;
-  if (!first || (!session.wantsJson && drains.length > 0)) session.print({ drains }, drainsText(drains));
   const message = refusals.map((each) => each.message).join(" ");
-  if (first) reportError(new DrainError("refused", first.code, message), session.wantsJson, { drains });
+  const problem = refusals[0] && new DrainError("refused", refusals[0].code, message);
+  session.print({ drains }, drains.length > 0 ? drainsText(drains) : "", problem);
 }

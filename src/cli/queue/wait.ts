@@ -5,7 +5,6 @@ import { READING_MS, readDrain, watchDrain } from "../../library/records.ts";
 import { parseId } from "../../store/drains.ts";
 import { sql } from "../../store/drizzle.ts";
 import { inTransaction } from "../../store/store.ts";
-import { reportError } from "../exit.ts";
 import { drainText } from "../output/drain-text.ts";
 import type { Session } from "../session.ts";
 
@@ -25,8 +24,6 @@ export async function wait(session: Session, idText: string, { timeout }: { time
   });
 
   const { status, error } = drain;
-  if (!error || !session.wantsJson) session.print(drain, drainText(drain));
-  if (!error) return;
   const kind = status === "refused" ? "refused" : "failed";
-  reportError(new DrainError(kind, error.code, error.message), session.wantsJson, drain);
+  session.print(drain, drainText(drain), error ? new DrainError(kind, error.code, error.message) : undefined);
 }

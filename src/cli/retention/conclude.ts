@@ -1,6 +1,5 @@
 import { DrainError } from "../../errors.ts";
 import type { PolicyOutcome } from "../../foreground/policies.ts";
-import { reportError } from "../exit.ts";
 import { printable, sections } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
@@ -17,14 +16,10 @@ const SKIPPED = ["paused", "already_running"];
 export function concludeOne(session: Session, { fields, text, error, isOverBudget }: Report): void {
   const problem = isOverBudget ? undefined : error;
   if (problem && !fields) throw problem;
-  const status = isOverBudget ? "over_budget" : "completed";
-  if (!problem || !session.wantsJson) session.print({ status, ...fields }, sections(text, isOverBudget && OUT_OF_TIME));
-  if (problem)
-    reportError(
-      new DrainError(problem.kind, problem.code, problem.message, problem.findings),
-      session.wantsJson,
-      fields,
-    );
+  const status = problem?.kind ?? (isOverBudget ? "over_budget" : "completed");
+  // Without its progress, which the text has already.
+  const plain = problem && new DrainError(problem.kind, problem.code, problem.message, problem.findings);
+  session.print({ status, ...fields }, sections(text, isOverBudget && OUT_OF_TIME), plain);
 }
 
 function statusOf({ error, isOverBudget }: Report): string {
@@ -46,9 +41,7 @@ export function concludeAll(session: Session, reports: readonly Report[]): void 
   const isOverBudget = reports.some((report) => report.isOverBudget);
   const text = sections(...texts, isOverBudget && OUT_OF_TIME) || "The configuration has no retention policy.";
   const failed = runs.filter(({ status }) => status === "failed" || status === "refused").map(({ policy }) => policy);
-  if (failed.length === 0 || !session.wantsJson)
-    session.print({ status: isOverBudget ? "over_budget" : "completed", runs }, text);
-  if (failed.length === 0) return;
   const message = `These policies did not complete: ${failed.join(", ")}. Each one's result has its error.`;
-  reportError(new DrainError("failed", "policy_failed", message), session.wantsJson, { runs });
+  const problem = failed.length > 0 ? new DrainError("failed", "policy_failed", message) : undefined;
+  session.print({ status: problem?.kind ?? (isOverBudget ? "over_budget" : "completed"), runs }, text, problem);
 }

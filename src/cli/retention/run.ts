@@ -1,5 +1,5 @@
 import { findArchive } from "../../archive/archives.ts";
-import { parseDuration } from "../../config/duration.ts";
+import { parseShortDuration } from "../../config/duration.ts";
 import { toDrainError } from "../../db/errors.ts";
 import type { Engine } from "../../drain/engine.ts";
 import { DrainError, errorsAmong, refusal, usageError } from "../../errors.ts";
@@ -33,9 +33,7 @@ export async function retentionRun(session: Session, policy: string | undefined,
     session.requireConfigChoice(
       "--all takes the policies from the configuration, and there is no such file here or above.",
     );
-  // For an age, 9m could mean months. Nobody limits a run to months.
-  const maxTime = options.maxTime?.replace(/(?<=\d ?)m$/, "min");
-  const maxTimeMs = maxTime === undefined ? undefined : parseDuration(maxTime, "--max-time");
+  const maxTimeMs = parseShortDuration(options.maxTime, "--max-time");
   if (maxTimeMs === 0) throw usageError("invalid_usage", "--max-time must be longer than zero.");
 
   const engine = await session.engine(options);
