@@ -1,8 +1,9 @@
 import type { ClientBase, Pool } from "pg";
-import { type ConfigInput, configSchema, parseConfig } from "./config/schema.ts";
+import type { ConfigInput } from "./config/schema.ts";
 import type { DrainSliceOptions } from "./drain/types.ts";
 import { rejectUnknownKeys } from "./errors.ts";
 import type { ForegroundResult } from "./foreground/drain.ts";
+import { configIn } from "./library/engine.ts";
 import type { Parent } from "./rows/parent.ts";
 
 export type { AfterDelete, BeforeDelete, FinishedDrain, HookRow, HookTransaction, OnFinished } from "./config/hooks.ts";
@@ -30,16 +31,15 @@ export async function drain(
   options: DrainOptions = {},
 ): Promise<ForegroundResult> {
   rejectUnknownKeys(parent, ["table", "key"], "drain()'s parent");
-  const { state, signal, observer, keepParent, ifExists, ...config } = options;
+  const { state, signal, observer, keepParent, ifExists } = options;
   const slice = { state, signal, observer, keepParent, ifExists };
-  const known = [...Object.keys(slice), ...Object.keys(configSchema.shape)];
-  rejectUnknownKeys(options, known, "drain()'s last argument", "invalid_config");
+  const config = configIn("drain", options, Object.keys(slice));
   // Loaded here, so that a producer that only enqueues does not pay for it.
   const [{ engineForSlice }, { drainInForeground }] = await Promise.all([
     import("./drain/engine.ts"),
     import("./foreground/drain.ts"),
   ]);
-  const engine = engineForSlice(db, parseConfig(config, "drain()'s options"), state !== undefined);
+  const engine = engineForSlice(db, config, state !== undefined);
   return engine.db.reserve(() => drainInForeground(engine, parent, slice));
 }
 export { type ExportOptions, type ExportResult, exportRows } from "./library/export.ts";

@@ -1,8 +1,9 @@
 import type { ClientBase, Pool } from "pg";
-import { type ConfigInput, configSchema, parseConfig } from "../config/schema.ts";
+import type { ConfigInput } from "../config/schema.ts";
 import { rejectUnknownKeys, usageError } from "../errors.ts";
 import type { ExportResult, ExportSettings } from "../export/export.ts";
 import type { Parent } from "../rows/parent.ts";
+import { configIn, withEngine } from "./engine.ts";
 
 export type { ExportResult };
 
@@ -15,18 +16,9 @@ export type ExportOptions = ConfigInput & ExportSettings;
  */
 export async function exportRows(db: Pool | ClientBase, parent: Parent, options: ExportOptions): Promise<ExportResult> {
   rejectUnknownKeys(parent, ["table", "key"], "exportRows()'s parent");
-  const known = ["to", "signal", "onProgress", ...Object.keys(configSchema.shape)];
-  rejectUnknownKeys(options, known, "exportRows()'s last argument", "invalid_config");
-  const { to, signal, onProgress, ...config } = options;
+  const config = configIn("exportRows", options, ["to", "signal", "onProgress"]);
+  const { to, signal, onProgress } = options;
   if (typeof to !== "string") throw usageError("invalid_folder", 'exportRows() needs a new or empty folder as "to".');
-  // Loaded here, so that a producer that only enqueues does not pay for it.
-  const [{ Engine }, { exportParent }] = await Promise.all([
-    import("../drain/engine.ts"),
-    import("../export/export.ts"),
-  ]);
-  const engine = new Engine(db, parseConfig(config, "exportRows()'s options"));
-  return engine.db.reserve(async () => {
-    await engine.db.requireUsable();
-    return exportParent(engine, parent, { to, signal, onProgress });
-  });
+  const { exportParent } = await import("../export/export.ts");
+  return withEngine(db, config, (engine) => exportParent(engine, parent, { to, signal, onProgress }));
 }

@@ -1,8 +1,9 @@
 import type { ClientBase, Pool } from "pg";
-import { type ConfigInput, configSchema, parseConfig } from "../config/schema.ts";
+import type { ConfigInput } from "../config/schema.ts";
 import { rejectUnknownKeys } from "../errors.ts";
 import type { PlanResult } from "../plan/plan.ts";
 import type { Parent } from "../rows/parent.ts";
+import { configIn, withEngine } from "./engine.ts";
 
 export type { PlanResult };
 
@@ -16,12 +17,8 @@ export async function plan(
   options: ConfigInput = {},
 ): Promise<PlanResult> {
   rejectUnknownKeys(parent, ["table", "key"], "plan()'s parent");
-  rejectUnknownKeys(options, Object.keys(configSchema.shape), "plan()'s last argument", "invalid_config");
-  // Loaded here, so that a producer that only enqueues does not pay for it.
-  const [{ Engine }, { makePlan }] = await Promise.all([import("../drain/engine.ts"), import("../plan/plan.ts")]);
-  const engine = new Engine(db, parseConfig(options, "plan()'s options"));
-  const result = await engine.db.reserve(async () => {
-    await engine.db.requireUsable();
+  const result = await withEngine(db, configIn("plan", options, []), async (engine) => {
+    const { makePlan } = await import("../plan/plan.ts");
     return makePlan(engine, await engine.schema({ table: [parent.table] }), { key: parent.key }, options);
   });
   // As in JSON, a field that does not apply is absent.

@@ -2,8 +2,10 @@ import type { ClientBase, Pool } from "pg";
 import type { Owner } from "../archive/archives.ts";
 import type { RestoreChoices } from "../archive/check.ts";
 import type { RestoreResult } from "../archive/outcome.ts";
-import { type ConfigInput, configSchema, parseConfig } from "../config/schema.ts";
+import type { ConfigInput } from "../config/schema.ts";
+import { toDrainError } from "../db/errors.ts";
 import { rejectUnknownKeys, usageError } from "../errors.ts";
+import { configIn, withEngine } from "./engine.ts";
 import type { DrainId } from "./types.ts";
 
 export type { RestoreResult };
@@ -26,43 +28,26 @@ export async function restore(
   ids: ArchiveId | readonly ArchiveId[],
   options: RestoreOptions = {},
 ): Promise<RestoreResult> {
-  const known = ["using", "skipMissing", "signal", ...Object.keys(configSchema.shape)];
-  rejectUnknownKeys(options, known, "restore()'s last argument", "invalid_config");
-  const { using = {}, skipMissing = false, signal, ...config } = options;
+  const config = configIn("restore", options, ["using", "skipMissing", "signal"]);
+  const { using = {}, skipMissing = false, signal } = options;
   if (typeof skipMissing !== "boolean" || typeof using !== "object" || using === null || Array.isArray(using))
     throw usageError(
       "invalid_config",
       'restore(): skipMissing is true or false, and using is like { "orders.price": "price * 100" }.',
     );
-  // Loaded here, so that a producer that only enqueues does not pay for it.
-  const [
-    { toDrainError },
-    { Engine },
-    { checkRestore },
-    { restoreInForeground },
-    { parseId },
-    { requireMigrated },
-    { storeOn },
-  ] = await Promise.all([
-    import("../db/errors.ts"),
-    import("../drain/engine.ts"),
-    import("../archive/check.ts"),
-    import("../foreground/restore.ts"),
-    import("../store/drains.ts"),
-    import("../store/migrations.ts"),
-    import("../store/store.ts"),
-  ]);
+  const { parseId } = await import("../store/drains.ts");
   const owners = [ids].flat().map((id): Owner => {
     if (typeof id !== "object" || id === null) return { kind: "drain", id: String(parseId(String(id))) };
     rejectUnknownKeys(id, ["run"], "restore()'s id");
     return { kind: "run", id: String(parseId(String(id.run))) };
   });
   if (owners.length === 0) throw usageError("invalid_usage", "restore() needs the id of a drain, or { run: id }.");
-  const engine = new Engine(db, parseConfig(config, "restore()'s options"));
-  const work = async (): Promise<RestoreResult> => {
-    await engine.db.requireUsable();
+  return withEngine(db, config, async (engine) => {
+    const { requireMigrated } = await import("../store/migrations.ts");
+    const { storeOn } = await import("../store/store.ts");
     await requireMigrated(storeOn(engine.db.source));
+    const { checkRestore } = await import("../archive/check.ts");
+    const { restoreInForeground } = await import("../foreground/restore.ts");
     return restoreInForeground(engine, await checkRestore(engine, owners, { using, skipMissing }), { signal });
-  };
-  return engine.db.reserve(work).catch((error) => Promise.reject(toDrainError(error)));
+  }).catch((error) => Promise.reject(toDrainError(error)));
 }

@@ -1,11 +1,12 @@
 import type { ClientBase, Pool } from "pg";
 import type { Schema } from "../catalog/load.ts";
-import { type ConfigInput, configSchema, parseConfig } from "../config/schema.ts";
+import type { ConfigInput } from "../config/schema.ts";
 import type { Engine } from "../drain/engine.ts";
 import { rejectUnknownKeys } from "../errors.ts";
 import type { Parent } from "../rows/parent.ts";
 import type { Verification, VerifyRequest } from "../verify/verify.ts";
 import { getDrain } from "./drains.ts";
+import { configIn, withEngine } from "./engine.ts";
 import type { Drain } from "./types.ts";
 
 export interface VerifyResult extends Verification {
@@ -23,16 +24,10 @@ export async function verify(
   options: VerifyOptions = {},
 ): Promise<VerifyResult> {
   rejectUnknownKeys(parent, ["table", "key"], "verify()'s parent");
-  const known = ["values", "signal", "onWait", ...Object.keys(configSchema.shape)];
-  rejectUnknownKeys(options, known, "verify()'s last argument", "invalid_config");
-  const { values, signal, onWait, ...config } = options;
-  // Loaded here, so that a producer that only enqueues does not pay for it.
-  const [{ Engine }, { keyValues }] = await Promise.all([import("../drain/engine.ts"), import("../rows/parent.ts")]);
-  const engine = new Engine(db, parseConfig(config, "verify()'s options"));
-  return engine.db.reserve(async () => {
-    await engine.db.requireUsable();
+  return withEngine(db, configIn("verify", options, ["values", "signal", "onWait"]), async (engine) => {
+    const { keyValues } = await import("../rows/parent.ts");
     const schema = await engine.schema({ table: [parent.table] });
-    return verifyWith(engine, schema, keyValues(schema.graph.root.table, parent.key), { values, signal, onWait });
+    return verifyWith(engine, schema, keyValues(schema.graph.root.table, parent.key), options);
   });
 }
 
