@@ -17,22 +17,7 @@ function cell(value: Cell): Table.Cell {
   return printable(value ?? "-");
 }
 
-const BORDERS = [
-  "top",
-  "top-mid",
-  "top-left",
-  "top-right",
-  "bottom",
-  "bottom-mid",
-  "bottom-left",
-  "bottom-right",
-  "left",
-  "left-mid",
-  "mid",
-  "mid-mid",
-  "right",
-  "right-mid",
-];
+const BORDERS = Object.keys(new Table().options.chars);
 
 /** Columns without borders, so that the output can be cut and searched. `head` may be empty. */
 export function table(head: string[], rows: readonly Cell[][]): string {
