@@ -1,9 +1,10 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import type { Pool } from "pg";
 import type { Graph } from "../catalog/graph.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { isLockConflict, isTimeout } from "../db/errors.ts";
-import { sql } from "../db/sql.ts";
+import { raw, sql } from "../db/sql.ts";
 import { type Found, goes, hasIndex, levelQuery, mustList, type Step, stepsDown } from "./level-query.ts";
 import type { RowSet } from "./row.ts";
 import { tablesOf } from "./select.ts";
@@ -24,7 +25,7 @@ export interface Reach {
 
 /** Work that ends sooner has not waited long for a disk. */
 const SUSPICIOUS_MS = 30;
-const LONGEST_WAIT_MS = 2_000;
+const LONGEST_WAIT_MS = 5_000;
 const READ_LIMITS = { statementMs: 1_000, lockMs: 50 };
 const PARENTS_A_READ = 32;
 /** A read locks each of its tables, partitions and indexes, and the server has room for only so many locks. */
@@ -52,6 +53,7 @@ interface Readers {
   readonly disk: Disk;
 }
 
+const readings = new AsyncLocalStorage<Reading>();
 const disks = new WeakMap<Pool, Disk>();
 const readersOf = new WeakMap<Database, Readers>();
 /** For the whole process. Work that waits for its readers lends them its own connection. */
@@ -73,31 +75,29 @@ export function allowReadAhead(db: Database, most: number, from: Database = db):
 export async function withReadAhead<Result>(db: Database, reach: Reach, work: () => Promise<Result>): Promise<Result> {
   const readers = readersOf.get(db);
   if (!readers || performance.now() < readers.disk.restsUntil) return work();
-  const reading = new Reading(readers, reach);
-  const { isCold } = readers.disk;
-  const timer = isCold
-    ? setTimeout(reading.ready.resolve, LONGEST_WAIT_MS)
-    : setTimeout(() => reading.go(), SUSPICIOUS_MS);
+  const reading = new Reading(readers, reach, db.pool ? 1 : 0);
+  const timer = setTimeout(() => reading.go(), SUSPICIOUS_MS);
   try {
-    if (isCold) {
-      const own = db.pool ? 1 : 0;
-      connections.lent += own;
-      reading.go();
-      await reading.ready.promise;
-      connections.lent -= own;
-    }
-    return await work();
+    await reading.catchUp();
+    return await readings.run(reading, work);
   } finally {
     clearTimeout(timer);
     reading.isOver = true;
   }
 }
 
+/** For work that is about to lock rows, and whose count may have shown meanwhile that they are cold. */
+export async function waitForReaders(): Promise<void> {
+  await readings.getStore()?.catchUp();
+}
+
 /** Goes down from some rows, a few parents to a read. */
 class Reading {
-  /** It has been through all that the work can reach, or cannot go on. */
-  readonly ready = Promise.withResolvers<void>();
   isOver = false;
+  /** It has been through all that the work can reach, or cannot go on. */
+  readonly #ready = Promise.withResolvers<void>();
+  /** How many connections the work can lend. */
+  readonly #own: number;
   readonly #readers: Readers;
   readonly #reach: Reach;
   readonly #steps: Step[];
@@ -106,10 +106,22 @@ class Reading {
   #running = 0;
   #rows = 0;
 
-  constructor(readers: Readers, reach: Reach) {
+  constructor(readers: Readers, reach: Reach, own: number) {
+    this.#own = own;
     this.#readers = readers;
     this.#reach = reach;
     this.#steps = [...reach.steps];
+  }
+
+  /** Waits for the readers, if the data is cold. */
+  async catchUp(): Promise<void> {
+    if (!this.#readers.disk.isCold) return;
+    const timer = setTimeout(this.#ready.resolve, LONGEST_WAIT_MS);
+    connections.lent += this.#own;
+    this.go();
+    await this.#ready.promise;
+    connections.lent -= this.#own;
+    clearTimeout(timer);
   }
 
   /** Starts as many reads as it may. */
@@ -126,7 +138,7 @@ class Reading {
         this.go();
       });
     }
-    if (this.#running === 0 || this.#rows > this.#reach.limit) this.ready.resolve();
+    if (this.#running === 0 || this.#rows > this.#reach.limit) this.#ready.resolve();
   }
 
   #mayStart(): boolean {
@@ -200,8 +212,14 @@ async function readOnce(
     SELECT sum(pg_catalog.pg_stat_get_xact_blocks_fetched(oid) - pg_catalog.pg_stat_get_xact_blocks_hit(oid)),
            1000 * extract(epoch FROM pg_catalog.clock_timestamp() - CURRENT_TIMESTAMP)
     FROM pg_catalog.unnest(${[...oids]}::oid[]) oid`;
-  const statements = [meter, ...queries.map(({ statement }) => statement), meter];
-  const [before, ...results] = await db.read((tx) => tx.all(statements, true), undefined, READ_LIMITS);
+  // A bitmap scan would leave its reads to the server's I/O workers, which are few and serve the application too.
+  const statements = [
+    raw("SET LOCAL enable_bitmapscan = off"),
+    meter,
+    ...queries.map(({ statement }) => statement),
+    meter,
+  ];
+  const [, before, ...results] = await db.read((tx) => tx.all(statements, true), undefined, READ_LIMITS);
   const growth = (column: number): number =>
     Number(results.at(-1)?.rows[0]?.[column]) - Number(before?.rows[0]?.[column]);
   return {
