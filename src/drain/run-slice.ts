@@ -1,8 +1,8 @@
-import { isConnectionLoss, isLockConflict, sqlState, toDrainError } from "../db/errors.ts";
+import { isConnectionLoss, isLockConflict, messageOf, sqlState, toDrainError } from "../db/errors.ts";
 import { labelled } from "../db/label.ts";
 import { DrainError } from "../errors.ts";
 import { RowChanged, SchemaChanged } from "../rows/select.ts";
-import { suggestsNewSchema } from "./batch/rollback.ts";
+import { mayBeOwnConflict, suggestsNewSchema } from "./batch/rollback.ts";
 import { rowsChanged } from "./counts.ts";
 import type { SchemaRequest } from "./engine.ts";
 import { noteRollback } from "./headway.ts";
@@ -48,6 +48,7 @@ export async function runSlice(
 
   const recover = async (error: unknown): Promise<false> => {
     work = undefined;
+    if (mayBeOwnConflict(error)) noteRollback(state, "a rehearsal", messageOf(error));
     if (isConnectionLoss(error) && engine.hasConnected && engine.db.pool)
       await backoff.after("connection", slice.msLeft);
     else if (isLockConflict(error) || error instanceof RowChanged) await slice.waitForLock();

@@ -124,11 +124,11 @@ export class Slice<State extends SavedState & Headway = SavedState & Headway> {
     return this.backoff.after("lock", this.msLeft);
   }
 
-  async committed(batch: BatchReport, startedAt: number): Promise<void> {
+  async committed(batch: BatchReport, startedAt: number, isRefilled: boolean): Promise<void> {
     this.#counts = addCounts(this.#counts, batch);
     this.#partialRows = [...this.#partialRows, ...batch.partialRows];
     this.activity = "it is looking for rows";
-    if (rowsChanged(batch) + total(batch.skippedByKey) > 0) this.state.rollbacks = undefined;
+    if (!isRefilled && rowsChanged(batch) + total(batch.skippedByKey) > 0) this.state.rollbacks = undefined;
     this.engine.throttle.spend(rowsChanged(batch), startedAt);
     this.observer.afterCommit?.(batch, (performance.now() - startedAt) / 1000);
     if (rowsChanged(batch) > 0) await this.backoff.end();

@@ -42,3 +42,20 @@ test("a batch's time limit covers the writes of its record", async () => {
   expect(limits).toHaveLength(1);
   expect(limits[0]).toBeLessThanOrEqual(750);
 });
+
+test("so does a trigger that puts a new row below the parent for each one that goes", async () => {
+  const marker = "INSERT INTO issues (id, project_id) VALUES (nextval('markers'), OLD.project_id); RETURN NULL";
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 20)} CREATE SEQUENCE markers START 1000;
+    ${trigger("mark", "AFTER DELETE ON issues", marker)}`);
+  const error = await errorOf(drainAll(db, { batchSize: 10, allowTriggers: ["issues.mark"] }));
+  expect(error).toMatchObject({ code: "no_headway" });
+});
+
+test("so does a trigger that raises a lock's error in a rehearsal", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "issues", 20)}
+    ${trigger("busy", "BEFORE DELETE ON projects", "RAISE 'try again' USING ERRCODE = '55P03'")}`);
+  const error = await errorOf(
+    drainAll(db, { batchSize: 10, budget: { time: "1ms" }, allowTriggers: ["projects.busy"] }),
+  );
+  expect(error).toMatchObject({ code: "no_headway", message: expect.stringContaining("try again") });
+});

@@ -139,7 +139,8 @@ test("a refused drain is a result, and a timeout or a signal is an error that le
 
   await worker({ parents: { projects: { where: "NOT doomed" } } });
   expect(await waitForDrain(db.pool, id)).toMatchObject({ status: "refused", error: { code: "guard_fails" } });
-  await expect(cancelDrain(db.pool, id)).rejects.toMatchObject({ code: "wrong_status" });
+  // Its row is still there, so the request stays in sight until someone withdraws it.
+  expect(await cancelDrain(db.pool, id)).toMatchObject({ status: "cancelled", error: { code: "guard_fails" } });
 });
 
 test("wrong arguments are named, and a connection that cannot come back is not waited for", async () => {

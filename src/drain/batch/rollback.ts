@@ -68,15 +68,18 @@ export class Rollback extends Error {
 export function asRollback(error: unknown, graph: Graph): Rollback {
   if (error instanceof Rollback) return error;
   if (error instanceof RowChanged) return new Rollback("locked");
-  if (isLockConflict(error)) {
-    // A trigger can raise such a code, and one cascade can fill the lock table by itself.
-    const mayBeOwn = (error as { routine?: string }).routine === "exec_stmt_raise" || sqlState(error) === "53200";
-    return new Rollback("locked", mayBeOwn ? { mayBeOwn, message: messageOf(error) } : {});
-  }
+  if (mayBeOwnConflict(error)) return new Rollback("locked", { mayBeOwn: true, message: messageOf(error) });
+  if (isLockConflict(error)) return new Rollback("locked");
   if (isTimeout(error)) return new Rollback("timeout");
   if (!isRejection(error) || suggestsNewSchema(error)) throw error;
   const details = { message: describeRejection(error, graph), culprit: findCulprit(error, graph) };
   return new Rollback(isKeyViolation(error) && !details.culprit ? "wrong_order" : "rejected", details);
+}
+
+/** A trigger can raise a lock conflict's code, and one cascade can fill the lock table by itself. */
+export function mayBeOwnConflict(error: unknown): boolean {
+  const isRaised = (error as { routine?: string }).routine === "exec_stmt_raise";
+  return isLockConflict(error) && (isRaised || sqlState(error) === "53200");
 }
 
 /** A table, column or operator that a statement names is gone. */

@@ -100,7 +100,7 @@ class Transaction {
     } finally {
       endTurn?.();
     }
-    if (report) await slice.committed(report, startedAt);
+    if (report) await slice.committed(report, startedAt, this.#counters.isRefilled);
     return applied;
   }
 

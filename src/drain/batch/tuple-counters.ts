@@ -44,6 +44,12 @@ export class Counters {
     return new Map(changed.map(([oid, { label }]) => [oid, label]));
   }
 
+  /** Triggers have put as many rows into each table as the batch took out of it. */
+  get isRefilled(): boolean {
+    const emptied = [...this.#tallies.values()].filter(({ deleted }) => deleted > 0);
+    return emptied.length > 0 && emptied.every(({ inserted, deleted }) => inserted >= deleted);
+  }
+
   /** What changes between this and `close` is counted. Both only queue their statements. */
   open(tx: Connection): void {
     tx.queue(raw("SHOW track_counts"), ({ rows }) => {
