@@ -47,6 +47,7 @@ export function unblankable(foreignKeys: readonly ForeignKey[], held: readonly F
         label,
         id: digest([foreignKey.id, id]),
         child,
+        unblankable: { by: foreignKey.id, where },
         set: undefined,
         placeholder: undefined,
         where: `(${foreignKey.where ?? "true"}\n) AND (${where}\n)`,

@@ -145,6 +145,8 @@ export interface ForeignKey {
   /** What `detach` sets the others to instead of NULL, as quoted literals. */
   readonly placeholder?: readonly string[];
   readonly where?: string;
+  /** Where it stands for held rows that the `set` of another reference would blank: that one's id, and the hold's `where`. */
+  readonly unblankable?: { readonly by: string; readonly where?: string };
   /** The action's trigger, by the oid of the parent's physical table. The server fires a row's triggers in order of name. */
   readonly triggerNames: ReadonlyMap<string, string>;
 }

@@ -164,3 +164,25 @@ test("a role needs only SELECT on a table that protects", async () => {
   );
   await expectLikeSql(db, DELETE_PROJECT, () => drainAll(role, BY_KEY));
 });
+
+const LINKED = `${PROJECTS} CREATE TABLE files (project_id int, is_held boolean, name text);
+  INSERT INTO files VALUES (9, false, 'free'), (9, true, 'held');`;
+const LINK = { links: [{ from: "files.project_id", to: "projects.id" }] };
+const BLANK = { detach: [{ from: "files.project_id", set: { name: "NULL" } }] };
+
+test("a held row that is linked while its parent goes is not blanked", async () => {
+  const db = await createDatabase(`${jobs(10)} CREATE TABLE files (job_id int, is_held boolean, name text);
+    CREATE TABLE late_files () INHERITS (files);
+    ${trigger("late", "AFTER DELETE ON jobs", "INSERT INTO late_files VALUES (OLD.id, true, 'held'), (OLD.id, NULL, 'free'); RETURN NULL")}`);
+  await expire(
+    db,
+    {},
+    {
+      links: [{ from: "files.job_id", to: "jobs.id" }],
+      detach: [{ from: "files.job_id", set: { name: "NULL" } }],
+      protect: [{ table: "late_files", where: "late_files.is_held" }],
+      allowTriggers: ["jobs.late"],
+    },
+  );
+  expect(await db.query("SELECT name FROM files ORDER BY name")).toEqual([{ name: "held" }, { name: null }]);
+});

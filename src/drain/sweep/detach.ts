@@ -1,25 +1,49 @@
 import type { ForeignKey } from "../../catalog/types.ts";
+import { condition, join, raw, type Sql, sql } from "../../db/sql.ts";
 import { refusal } from "../../errors.ts";
 import { type Position, takeChunk } from "../../rows/chunks.ts";
 import type { Target } from "../../rows/cursor.ts";
 import { Scanner } from "../../rows/scanner.ts";
+import type { PhysicalSelection } from "../../rows/select.ts";
 import { attempt } from "../attempt.ts";
 import type { Rollback } from "../batch/rollback.ts";
 import { decide } from "../decide.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 
+/** The references by which a row of this table keeps itself from the link's `detach`, each with the condition that it does. */
+function keepers(slice: Slice, link: ForeignKey, { source, physical }: PhysicalSelection): [ForeignKey, Sql][] {
+  const own = source.alias ?? source.table.alias;
+  return slice.schema.graph
+    .foreignKeysFrom(physical)
+    .filter(({ unblankable }) => unblankable?.by === link.id)
+    .map((keeper) => {
+      const [isHeld, alias] = [condition(keeper.unblankable?.where), keeper.child.alias ?? own];
+      // The hold may be on a table above or below the link's, and so have another name for the row.
+      return [keeper, alias === own ? isHeld : sql`(SELECT ${isHeld} FROM (SELECT ${raw(own)}.*) ${raw(alias)})`];
+    });
+}
+
 /** Does what a link's `detach` asks for to the target's rows, whose parent has gone. Moves `position` on in place. */
 export function detachRows(slice: Slice, foreignKey: ForeignKey, target: Target, position: Position): Stepper {
   const scanner = new Scanner(slice.engine.db, [target]);
+  const kept = keepers(slice, foreignKey, target.rows);
+  const unheld = (rows: PhysicalSelection): PhysicalSelection => ({
+    ...rows,
+    where: join([rows.where, ...kept.map(([, isHeld]) => sql`${isHeld} IS NOT TRUE`)], " AND "),
+  });
   return {
     async step(): Promise<boolean> {
       const outcome = await takeChunk<Target, Rollback>(scanner, position, {
         rows: slice.chunkRows,
         connections: 1,
         async take(chunk, care) {
-          const changes = chunk.parts.map(({ rows }) => ({ rows, action: foreignKey }));
-          const conditionReads = await slice.engine.readsOf(slice.schema, target.rows.source, target.rows.where);
+          const changes = chunk.parts.map(({ rows }) => ({ rows: unheld(rows), action: foreignKey }));
+          const conditionReads = await slice.engine.readsOf(
+            slice.schema,
+            target.rows.source,
+            unheld(target.rows).where,
+          );
           return attempt(slice, { changes, conditionReads }, care, undefined, () => {
             position.cursor = chunk.after();
           });
