@@ -28,8 +28,8 @@ function groupByTable<Item>(items: readonly Item[], sourceOf: (item: Item) => So
   return groups;
 }
 
-function heldIn(foreignKeys: readonly ForeignKey[]): ReadonlySet<string> {
-  return new Set(foreignKeys.filter(({ origin }) => origin === "hold").map(({ child }) => child.table.label));
+function heldIn(foreignKeys: readonly ForeignKey[]): ReadonlySet<Table> {
+  return new Set(foreignKeys.filter(({ origin }) => origin === "hold").map(({ child }) => topOf(child.table)));
 }
 
 /** The tables and foreign keys below one table. Its nodes are physical tables: a partitioned one holds no rows. */
@@ -47,8 +47,8 @@ export class Graph {
   readonly triggeredParents: ReadonlySet<Table>;
   /** The tables that can lose rows below those. */
   readonly belowTriggers: ReadonlySet<Table>;
-  /** The labels of the tables in which `protect` keeps rows, also beyond the graph. */
-  readonly held: ReadonlySet<string>;
+  /** The tables in which `protect` keeps rows, also beyond the graph. A partition goes by its root. */
+  readonly held: ReadonlySet<Table>;
   readonly #hookList: readonly Hook[];
   readonly #byOid: Map<string, Table>;
   readonly #hooks: Map<Table, Hook[]>;

@@ -186,3 +186,12 @@ test("a held row that is linked while its parent goes is not blanked", async () 
   );
   expect(await db.query("SELECT name FROM files ORDER BY name")).toEqual([{ name: "held" }, { name: null }]);
 });
+
+test.for(["DROP TABLE", "TRUNCATE"])("a trigger cannot %s where rows are held", async (verb) => {
+  const db = await createDatabase(`${LINKED} CREATE TABLE old_files () INHERITS (files);
+    INSERT INTO old_files VALUES (1, true, 'held');
+    ${trigger("tidy", "AFTER DELETE ON projects", `${verb} old_files; RETURN NULL`)}`);
+  const error = await errorOf(drainAll(db, { ...held("files"), allowTriggers: ["projects.tidy"] }));
+  expect(error.code).toBe("protect_bypassed");
+  expect(await db.count("old_files")).toBe(1);
+});

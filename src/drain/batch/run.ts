@@ -11,6 +11,7 @@ import type { Slice } from "../slice.ts";
 import type { BatchReport, Counts } from "../types.ts";
 import { AncestorPath } from "./anchor.ts";
 import { Capture } from "./capture.ts";
+import { HeldFiles } from "./held-files.ts";
 import { lockFirst } from "./lock-first.ts";
 import { asRollback, Rollback, suggestsNewSchema } from "./rollback.ts";
 import { savepoint } from "./savepoint.ts";
@@ -34,6 +35,7 @@ class Transaction {
   readonly #batch: Batch;
   readonly #scope: Scope;
   readonly #counters: Counters;
+  readonly #heldFiles: HeldFiles | undefined;
   readonly #path: AncestorPath | undefined;
   readonly #capture: Capture | undefined;
   readonly #reads: Applied["reads"] = { before: [], after: [] };
@@ -46,6 +48,7 @@ class Transaction {
     this.#batch = batch;
     this.#scope = new Scope(schema, batch);
     this.#counters = new Counters(schema.graph, this.#scope);
+    this.#heldFiles = this.#scope.runsCode && schema.graph.held.size > 0 ? new HeldFiles(schema.graph.held) : undefined;
     this.#path = batch.anchor && new AncestorPath(schema, batch.anchor, this.#counters, engine.lockWaits);
     this.#capture = archiveId && batch.changes.length > 0 ? new Capture(archiveId, schema.graph) : undefined;
   }
@@ -110,6 +113,7 @@ class Transaction {
     await this.#slice.backoff.watchForBlocker(tx, this.#slice.engine.db.pool);
     const takesTurn = takeTurnForLocks(tx, this.#scope.locked);
     this.#counters.open(tx);
+    this.#heldFiles?.open(tx);
     const waitsLong = this.#path?.lockRoot(tx);
     if (takesTurn || waitsLong) await tx.flush();
   }
@@ -134,6 +138,7 @@ class Transaction {
   /** 3. Check what that did. Its locks keep the tables as they are, so a schema that is unchanged now stays so. */
   async #check(tx: Connection, executed: Executed): Promise<Counts & { rows: number }> {
     const { limits, mustGo, reads, locksTables } = this.#batch;
+    await this.#heldFiles?.requireSame(tx);
     if (!locksTables) this.#scope.requireUnchanged(tx, this.#slice.isSchemaCheckDue());
     this.#counters.close(tx);
     this.#path?.requireIntact(tx);

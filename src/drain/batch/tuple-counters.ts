@@ -98,7 +98,7 @@ export class Counters {
       const facts = { table: physical.label, deleted, given, hasKey: uniqueKeys(physical).length > 0 };
       throw new Rollback("bypassed", { finding: finding("hook_bypassed", facts) });
     }
-    for (const table of this.#graph.held) {
+    for (const { label: table } of this.#graph.held) {
       const checked = [...walked].reduce((sum, [{ label }, some]) => sum + (label === table ? some : 0), 0);
       if ((deletedByTable[table] ?? 0) > checked)
         throw new Rollback("bypassed", { finding: finding("protect_bypassed", { table }) });
