@@ -155,6 +155,8 @@ function override(stronger: Rule[], weaker: Rule[], idOf: (names: Names) => stri
   const isReplaced = (old: Link): boolean =>
     links.some((link) => !link.where || !old.where || idOf(link.to) === idOf(old.to));
   const keptLinks = weaker.filter(({ link }) => link && !isReplaced(link));
-  const keptActions = action || keptLinks.length === 0 ? [] : weaker.filter(({ link }) => !link);
+  // Only an entry that names another action lifts a protection.
+  const isKept = ({ link, setting }: Rule): boolean => !link && (keptLinks.length > 0 || setting === "protect");
+  const keptActions = action ? [] : weaker.filter(isKept);
   return [...stronger, ...keptLinks, ...keptActions];
 }

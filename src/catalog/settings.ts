@@ -82,12 +82,11 @@ export function configuredForeignKeys(
     const problem = `there is no foreign key${setting === "follow" ? "" : " or link"} on ${names}.`;
     throw usageError("invalid_config", `${setting}: ${problem} ${NO_KEY_REMEDIES[setting]}`);
   };
-  const follow = config.follow.map((names) => keyAmong(declared, names, "follow"));
+  const links = config.links.map((entry) => requireUniqueTarget(resolveLink(entry, "links", tableOf)));
+  // A link is followed anyway, but saying so overrides the `protect` of a rules file.
+  const follow = config.follow.map((names) => keyAmong([...declared, ...links], names, "follow"));
   const isFollowed = (foreignKey: ForeignKey): boolean => follow.some((list) => isForeignKeyOn(foreignKey, list));
-  const all = [
-    ...declared.map((foreignKey) => (isFollowed(foreignKey) ? followed(foreignKey) : foreignKey)),
-    ...config.links.map((entry) => requireUniqueTarget(resolveLink(entry, "links", tableOf))),
-  ];
+  const all = [...declared.map((foreignKey) => (isFollowed(foreignKey) ? followed(foreignKey) : foreignKey)), ...links];
   const detach = config.detach
     .map(detachEntry)
     .map((entry) => ({ ...entry, list: keyAmong(all, entry.from, "detach") }));

@@ -195,3 +195,11 @@ test.for(["DROP TABLE", "TRUNCATE"])("a trigger cannot %s where rows are held", 
   expect(error.code).toBe("protect_bypassed");
   expect(await db.count("old_files")).toBe(1);
 });
+
+test("a link leaves a file's protect in force, until follow lifts it", async () => {
+  const db = await createDatabase(`${LINKED} UPDATE files SET project_id = 1`);
+  const config = { ...LINK, extends: [{ ...LINK, protect: ["files.project_id"] }] };
+  expect((await expectRefusal(db, () => drain(db.pool, PROJECT, config))).code).toBe("protected");
+  await drain(db.pool, PROJECT, { ...config, follow: ["files.project_id"] });
+  expect(await db.count("files")).toBe(0);
+});
