@@ -1,10 +1,10 @@
 import { z } from "zod";
-import { DrainError, errorsAmong, usageError } from "../errors.ts";
+import { DrainError, errorsAmong, type Finding, failure, usageError } from "../errors.ts";
 import { checkKey, keyAsText, keyValues, type Parent } from "../rows/parent.ts";
 import { parentRoot, type Root, refusalOf } from "../rows/root.ts";
 import { rowsQuery } from "../rows/select.ts";
 import type { Remarks } from "./batch/run.ts";
-import { progressOf } from "./counts.ts";
+import { progressOf, rowsChanged } from "./counts.ts";
 import { Descent } from "./descent/descent.ts";
 import { descentStateSchema, startDescent } from "./descent/state.ts";
 import type { Engine } from "./engine.ts";
@@ -106,7 +106,7 @@ async function startAtLinks(slice: Slice<DrainState>, root: Root): Promise<void>
 }
 
 /** The parent and all below it; then its links once more. */
-function drainSteps(slice: Slice<DrainState>, root: Root, { keepParent }: DrainSliceOptions): Stepper {
+function drainSteps(slice: Slice<DrainState>, root: Root, { keepParent, state: saved }: DrainSliceOptions): Stepper {
   const { state } = slice;
   const { graph } = slice.schema;
   const apply = (results: string[][][] | undefined): Remarks => {
@@ -114,6 +114,8 @@ function drainSteps(slice: Slice<DrainState>, root: Root, { keepParent }: DrainS
     Object.assign(state, { descent: undefined, isParentGone: !keepParent, leftovers });
     return { isLast: leftovers.length === 0, isParentGone: true };
   };
+  const stop = (found: Finding): DrainError =>
+    saved || rowsChanged(slice.progress) > 0 ? failure(found) : refusalOf(root, [found]);
   const ending = { reads: leftoverQueries(graph, root), apply };
   let work: Stepper | undefined = state.descent && new Descent(slice, root, state.descent, ending, keepParent);
 
@@ -123,7 +125,7 @@ function drainSteps(slice: Slice<DrainState>, root: Root, { keepParent }: DrainS
         await work?.step();
         if (!state.descent) work = undefined;
       } else if (state.leftovers[0]) {
-        work ??= leftoverSweep(slice, state.leftovers);
+        work ??= leftoverSweep(slice, state.leftovers, stop);
         if (await work.step()) {
           state.leftovers.shift();
           work = undefined;

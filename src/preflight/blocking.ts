@@ -62,8 +62,14 @@ async function described(tx: Connection, { parent }: ForeignKey, row: Row | unde
 
 /** `schema` is for the advice on a foreign key that has no rule yet. */
 export function protection(foreignKey: ForeignKey, row: string, schema?: Schema): Finding {
-  const { label: key, action, origin, where, child } = foreignKey;
+  const { label: key, action, origin, where, child, unblankable } = foreignKey;
   if (origin === "hold") return finding("protected", { key, row, where });
+  if (unblankable)
+    return finding("protected", {
+      key,
+      row: `${row}, for which detach would blank a held row of ${child.table.label},`,
+      where: unblankable.where,
+    });
   const facts = { key, row, child: child.table.label };
   if (origin === "protect") return finding("protected", { ...facts, action: "protect", alternatives: [UNLIST] });
   const alternatives = [detachAdvice(foreignKey), followAdvice(foreignKey, schema?.allForeignKeys ?? [])];

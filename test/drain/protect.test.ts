@@ -203,3 +203,15 @@ test("a link leaves a file's protect in force, until follow lifts it", async () 
   await drain(db.pool, PROJECT, { ...config, follow: ["files.project_id"] });
   expect(await db.count("files")).toBe(0);
 });
+
+test.for<[string, Config]>([
+  ["a held row", held("files")],
+  ["a held row to blank", { ...held("files"), ...BLANK }],
+  ["a link in protect", { protect: ["files.project_id"] }],
+])("%s refuses the drain of a parent that has gone", async ([, config]) => {
+  const db = await createDatabase(LINKED);
+  const run = (key: number) => drainAll(db, { ...LINK, ...config, ifExists: true }, { table: "projects", key });
+  const error = await expectRefusal(db, () => run(9));
+  expect(error).toMatchObject({ code: "protected", message: expect.stringContaining("public.files") });
+  expect((await run(8)).deletedByTable).toEqual({});
+});

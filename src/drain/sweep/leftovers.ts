@@ -12,7 +12,7 @@ import type { Slice } from "../slice.ts";
 import { detachRows } from "./detach.ts";
 import { onlyRange } from "./ranges.ts";
 import { type Leftover, type LinkedState, startSweep } from "./state.ts";
-import { Sweep, type Witness } from "./sweep.ts";
+import { type Stop, Sweep, type Witness } from "./sweep.ts";
 
 // No foreign key stops a DELETE trigger, or the application, from linking a new row to a root while its last batch
 // commits. So a root's links are swept once more after it has gone.
@@ -23,6 +23,15 @@ function linkId(foreignKey: ForeignKey): string {
 
 function linksToRoot(graph: Graph): ForeignKey[] {
   return graph.foreignKeys.filter(({ origin, parent }) => origin === "link" && overlaps(parent, graph.root));
+}
+
+/** With those in `protect` first. Their rows are never swept, but show that a root which had gone is not drained. */
+function allLinksToRoot(graph: Graph): ForeignKey[] {
+  const protecting = graph.foreignKeys.filter(
+    ({ origin, isLink, unblankable, parent }) =>
+      origin === "protect" && isLink && !unblankable && overlaps(parent, graph.root),
+  );
+  return [...protecting, ...linksToRoot(graph)];
 }
 
 function leftoversOf(foreignKey: ForeignKey, parents: Leftover["parents"]): Leftover[] {
@@ -63,7 +72,7 @@ export function planLeftovers(
 
 /** For a row that has gone. Only the links that point at its key can be told from that. */
 export function leftoversByKey(graph: Graph, key: Record<string, string>): Leftover[] {
-  return linksToRoot(graph).flatMap((foreignKey) => {
+  return allLinksToRoot(graph).flatMap((foreignKey) => {
     const names = foreignKey.pairs.map(({ parent }) => parent.name);
     const isKnown = names.every((name) => Object.hasOwn(key, name));
     return isKnown ? leftoversOf(foreignKey, [names.map((name) => key[name] as string)]) : [];
@@ -86,9 +95,9 @@ export async function foreseeLeftovers(
 }
 
 /** Sweeps the first of `leftovers`, which the caller then takes off the list. */
-export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
+export function leftoverSweep(slice: Slice, leftovers: Leftover[], stop?: Stop): Stepper {
   const leftover = leftovers[0] as Leftover;
-  const foreignKey = linksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
+  const foreignKey = allLinksToRoot(slice.schema.graph).find((link) => linkId(link) === leftover.link);
   const physical = foreignKey?.child.physicalTables.find(({ oid }) => oid === leftover.leafOid);
   if (!foreignKey || !physical)
     return { step: () => replace(slice, leftovers, foreignKey ? leftoversOf(foreignKey, leftover.parents) : []) };
@@ -102,10 +111,10 @@ export function leftoverSweep(slice: Slice, leftovers: Leftover[]): Stepper {
   };
   if (foreignKey.role !== "cascade") {
     const rows = { source: foreignKey.child, physical, where: guard.condition };
-    return detachRows(slice, foreignKey, { name: "", rows, hasIndex }, leftover.sweep);
+    return detachRows(slice, foreignKey, { name: "", rows, hasIndex }, leftover.sweep, stop);
   }
   const ranges = onlyRange(physical, { where, hasIndex }, leftover);
-  return new Sweep(slice, { source: foreignKey.child, ranges, guard }, leftover.sweep);
+  return new Sweep(slice, { source: foreignKey.child, ranges, guard }, leftover.sweep, undefined, stop);
 }
 
 /** A table that is unknown has been dropped, or restored under another oid. The link's present tables take its place. */

@@ -2,8 +2,9 @@ import { canKeepRows } from "../../catalog/tables.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
-import { DrainError, errorsAmong } from "../../errors.ts";
+import { DrainError, errorsAmong, type Finding } from "../../errors.ts";
 import { asWarning } from "../../findings/catalogue.ts";
+import { protectionBy } from "../../preflight/blocking.ts";
 import type { Stuck } from "../../rows/chunks.ts";
 import type { Target } from "../../rows/cursor.ts";
 import type { Care, Pace } from "../../rows/pace.ts";
@@ -43,6 +44,9 @@ export interface Seen {
   readonly skippedByKey?: Record<string, number>;
 }
 
+/** For an owner that may skip no row: gives the error to end with, for the first that must stay. */
+export type Stop = (finding: Finding) => DrainError;
+
 const MOST_POSTPONED = 100;
 
 /** A run sweeps one table in many tasks. Each starts at the pace that the one before has found. */
@@ -69,11 +73,13 @@ export class Sweep implements Stepper {
   readonly #state: SweepState;
   readonly #scanner: RangeScanner;
   readonly #witness: Witness | undefined;
+  readonly #stop: Stop | undefined;
   #descent: Stepper | undefined;
   /** The last count found rows that block, so the next chunk is counted too. */
   #hasBlockers = false;
 
-  constructor(slice: Slice, target: SweepTarget, state: SweepState, witness?: Witness) {
+  constructor(slice: Slice, target: SweepTarget, state: SweepState, witness?: Witness, stop?: Stop) {
+    this.#stop = stop;
     this.#slice = slice;
     this.#witness = witness;
     this.#target = target;
@@ -119,6 +125,9 @@ export class Sweep implements Stepper {
     };
     const verdict = needsCount ? await lookBelow(this.#slice, draftFor(candidates), care, look) : undefined;
     if (verdict instanceof Rollback) return verdict;
+    const obstacle = verdict?.obstacle;
+    if (obstacle && this.#stop)
+      throw this.#stop(await this.#slice.engine.db.read((tx) => protectionBy(tx, obstacle, this.#slice.schema)));
     this.#hasBlockers = !!verdict && total(verdict.skippedByKey) + verdict.going.blockers.length > 0;
 
     const free = isInSets(physical, verdict?.going.levels[0]?.flatMap(({ sets }) => sets) ?? []);
@@ -190,6 +199,7 @@ export class Sweep implements Stepper {
       const [finding] = error instanceof DrainError ? errorsAmong(error.findings) : [];
       if (!finding || !ONE_ROW_CODES.has(finding.code)) throw error;
       const isSpared = !["not_found", "guard_fails"].includes(finding.code);
+      if (isSpared && this.#stop) throw this.#stop(finding);
       if (isSpared && !finding.key) this.#slice.notice(asWarning(finding));
       const skippedByKey = isSpared ? { [finding.key ?? finding.code]: 1 } : {};
       await report(this.#slice, () => {

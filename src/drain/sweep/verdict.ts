@@ -7,7 +7,7 @@ import type { Manner, Step } from "../../rows/level-query.ts";
 import { findParents, type Reference } from "../../rows/references.ts";
 import { atRows, type Row, rowsOf, uniqueRows } from "../../rows/row.ts";
 import { inTable, type PhysicalSelection } from "../../rows/select.ts";
-import { Walk, type WalkRules } from "../../rows/walk.ts";
+import { type Blocker, Walk, type WalkRules } from "../../rows/walk.ts";
 import { Rollback } from "../batch/rollback.ts";
 import { tooHeavy } from "../count.ts";
 
@@ -15,6 +15,8 @@ import { tooHeavy } from "../count.ts";
 export interface Verdict {
   /** How many stay, by the foreign key that protects them. */
   readonly skippedByKey: Record<string, number>;
+  /** One of the rows that make them stay. */
+  readonly obstacle?: Blocker;
   /** Starts with the roots that may go, and any from elsewhere in the table that must go together with them. */
   readonly going: Walk;
 }
@@ -74,7 +76,11 @@ export async function judge(hearing: Hearing, chunk: PhysicalSelection): Promise
     own.flatMap(({ id }) => staying.get(id)?.label ?? []),
     String,
   );
-  return { skippedByKey: Object.fromEntries([...causes].map(([label, { length }]) => [label, length])), going };
+  const obstacle = walk.blockers.find(
+    ({ foreignKey, row }) => causes.has(foreignKey.label) && (blocksOnPurpose(foreignKey) || !going.has(row)),
+  );
+  const skippedByKey = Object.fromEntries([...causes].map(([label, { length }]) => [label, length]));
+  return { skippedByKey, obstacle, going };
 }
 
 /**
