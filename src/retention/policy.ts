@@ -3,6 +3,7 @@ import type { Schema } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
 import { wouldChange } from "../catalog/set.ts";
 import { resolveLink } from "../catalog/settings.ts";
+import { overlaps } from "../catalog/tables.ts";
 import type { Assignment, ForeignKey, Source } from "../catalog/types.ts";
 import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
@@ -72,16 +73,32 @@ export function expiryRequest(config: Config, name: string, orphan?: number): Ex
     table: others[0] ?? [policy.table, setting],
     others,
     policy: { set: policy.set },
-    resolve: ({ graph, tableOf }) => ({
+    resolve: ({ graph, tableOf, allForeignKeys }) => ({
       setting,
       source: graph.root,
       ...(entry ? { time: timeColumn(graph.root, entry, setting) } : wayToExpire(graph.root, policy, setting)),
       where: (entry ?? policy).where,
       set: graph.root.table.tombstone,
       isArchived: policy.archive !== undefined,
-      link: entry && requireReadable(resolveLink(entry, setting, tableOf), setting),
+      link:
+        entry && requireReadable(requireUnkept(resolveLink(entry, setting, tableOf), allForeignKeys, setting), setting),
     }),
   };
+}
+
+/** `protect` and `detach` say that a reference's rows outlive their parent, and `orphans` says the opposite. */
+function requireUnkept(link: ForeignKey, foreignKeys: readonly ForeignKey[], setting: string): ForeignKey {
+  const keeper = foreignKeys.find(
+    ({ origin, action, child, parent, pairs }) =>
+      (origin === "protect" || action === "detach") &&
+      overlaps(child, link.child) &&
+      overlaps(parent, link.parent) &&
+      link.pairs.every((own) => pairs.some((pair) => pair.child.name === own.child.name)),
+  );
+  if (!keeper) return link;
+  const rule = keeper.origin === "protect" ? "protect" : "detach";
+  const problem = `${link.label} is in ${rule}, which keeps the rows that this entry would delete.`;
+  throw usageError("invalid_config", `${setting}: ${problem} Remove the entry, or take the key out of ${rule}.`);
 }
 
 function wayToExpire(source: Source, policy: Policy, setting: string): Pick<Expiry, "time" | "newest" | "expiresAt"> {

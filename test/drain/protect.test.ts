@@ -215,3 +215,10 @@ test.for<[string, Config]>([
   expect(error).toMatchObject({ code: "protected", message: expect.stringContaining("public.files") });
   expect((await run(8)).deletedByTable).toEqual({});
 });
+
+test.for(["protect", "detach"])("orphans may not sweep a link that is in %s", async (rule) => {
+  const db = await createDatabase(`${jobs()} ${LINKED} ALTER TABLE files ADD made timestamptz DEFAULT '2000-01-01'`);
+  const link = { from: "files.project_id", to: "jobs.id" };
+  const run = () => expire(db, { orphans: [{ ...link, column: "made" }] }, { links: [link], [rule]: [link.from] });
+  expect((await expectRefusal(db, run, "usage")).message).toContain(`is in ${rule}`);
+});
