@@ -43,7 +43,11 @@ export async function describeStatements(schema: Schema): Promise<string> {
     for (const edge of graph.edgesTo(parent)) {
       const rows = narrowed(childRows(graph, edge, name), atCtids([]));
       const action = edge.foreignKey.role === "cascade" ? "delete" : edge.foreignKey;
-      const comment = `${edge.foreignKey.label}: a chunk of the rows that point at one row of ${parent.label}.`;
+      const { label, origin, unblankable } = edge.foreignKey;
+      const comment =
+        origin === "hold" || unblankable
+          ? `${label}: a held row stops the drain.`
+          : `${label}: a chunk of the rows that point at one row of ${parent.label}.`;
       await transcribe(comment, { rows, action }, [{ name }]);
     }
   }

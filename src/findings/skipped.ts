@@ -14,7 +14,7 @@ const CAUSES: Record<string, [problem: string, remedy: string]> = {
 };
 
 const LIFT_HOLD = "Lift their hold, or leave them out.";
-const CHANGE_RULE = "Remove the rows that point at them, or list that key in follow or detach.";
+const CHANGE_RULE = "Remove the rows that point at them, or change what follow, detach or protect says of that key.";
 
 /** For the rows that a bulk job skips, one finding for each cause: a foreign key, or else a code. */
 export function skipFindings(skippedByKey: Record<string, number>, severity: Finding["severity"]): Finding[] {

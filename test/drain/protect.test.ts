@@ -222,3 +222,9 @@ test.for(["protect", "detach"])("orphans may not sweep a link that is in %s", as
   const run = () => expire(db, { orphans: [{ ...link, column: "made" }] }, { links: [link], [rule]: [link.from] });
   expect((await expectRefusal(db, run, "usage")).message).toContain(`is in ${rule}`);
 });
+
+test("a row that detach may not blank is reported as held", async () => {
+  const db = await createDatabase(`${LINKED} UPDATE files SET project_id = 1`);
+  const { message } = await expectRefusal(db, () => drainAll(db, { ...LINK, ...BLANK, ...held("files") }));
+  expect(message).toContain("protect keeps the rows where is_held. Lift the hold");
+});
