@@ -16,7 +16,7 @@ import { unblankable } from "./protect.ts";
 import { readConstraints } from "./read-foreign-keys.ts";
 import { readTables } from "./read-tables.ts";
 import { resolveRules } from "./rules.ts";
-import { assignmentsOf, cannotFail, validateSet, withStoredValues } from "./set.ts";
+import { assignmentsOf, cannotFail, validateSet, validateSetOrder, withStoredValues } from "./set.ts";
 import {
   configuredForeignKeys,
   configuredHolds,
@@ -92,6 +92,8 @@ export function loadSchema(db: Database, written: Config, request: SchemaRequest
     for (const foreignKey of graph.foreignKeys)
       if (foreignKey.isLink && foreignKey.where !== undefined && allForeignKeys.includes(foreignKey))
         await validateLinkOrder(tx, graph, foreignKey);
+    for (const foreignKey of graph.foreignKeys)
+      if (foreignKey.set) await validateSetOrder(tx, graph, foreignKey, setSetting(foreignKey));
     const namesQuery = resolutionQuery([...oids.keys()]);
     const [versions, resolved] = await tx.all([fingerprintQuery([...graph.tables]), namesQuery], true);
     const fingerprints = new Map(versions?.rows as [string, string][]);
@@ -187,5 +189,7 @@ async function buildGraph(tx: Connection, config: Config, tableOf: TableLookup, 
   const below: ForeignKey[] = [];
   for (const foreignKey of belowTombstone(root, references, setting))
     below.push(await untilBlanked(tx, root, foreignKey));
-  return new Graph(root, below, othersHooks);
+  const graph = new Graph(root, below, othersHooks);
+  await validateSetOrder(tx, graph, { child: root, parent: root, set }, setting);
+  return graph;
 }

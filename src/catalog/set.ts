@@ -4,8 +4,10 @@ import { catalog, condition, raw, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { namedColumn } from "./columns.ts";
 import { from, setList } from "./expressions.ts";
+import type { Graph } from "./graph.ts";
 import { overlaps } from "./tables.ts";
-import type { Assignment, ForeignKey, Source, Table } from "./types.ts";
+import type { Assignment, Column, ForeignKey, Source, Table } from "./types.ts";
+import { tablesRead } from "./validate.ts";
 
 const isDefault = ({ value }: Assignment): boolean => /^default$/i.test(value);
 
@@ -53,6 +55,33 @@ export async function validateSet(
     if (!(error instanceof Error) || ["42501", "55000", "42P10"].includes(sqlState(error) ?? "")) continue;
     const remedy = `Write one SQL expression of type ${column.type}, as in UPDATE … SET; text goes in single quotes.`;
     throw usageError("invalid_config", `${setting}.${column.name}: ${messageAboutInput(error)}. ${remedy}`);
+  }
+}
+
+/** A value is worked out when its row has its turn. Only `parent` and the rows above it are sure to be as they were. */
+export async function validateSetOrder(
+  tx: Connection,
+  graph: Graph,
+  { child, parent, set = [] }: Pick<ForeignKey, "child" | "parent" | "set">,
+  setting: string,
+): Promise<void> {
+  const reaches = (upper: Table, lower: Table): boolean => graph.below(upper).doomed.has(lower);
+  const comesLater = (table: Table): boolean =>
+    parent.physicalTables.some((own) => own === table || (reaches(table, own) && !reaches(own, table)));
+  for (const { column, value } of set.filter((each) => each.value.includes("("))) {
+    const read = await tx.rehearse(() => tablesRead(tx, sql`SELECT ${condition(value)} FROM ${from(child)}`));
+    if (read instanceof Error) continue;
+    // One scan of the child is for the row itself.
+    const isRead = (table: Table): boolean =>
+      read.filter((name) => name === table.sqlName).length > (child.physicalTables.includes(table) ? 1 : 0);
+    const isNamed = ({ name }: Column): boolean => value.toLowerCase().includes(name.toLowerCase());
+    const changes = (table: Table): boolean =>
+      graph.doomed.has(table) || graph.foreignKeysFrom(table).some(({ setColumns }) => setColumns.some(isNamed));
+    const early = [...graph.tables].find((table) => isRead(table) && changes(table) && !comesLater(table));
+    if (!early) continue;
+    const problem = `it reads ${early.label}, whose rows may be gone or detached by then`;
+    const remedy = `Copy the value to a column of ${parent.table.label} first, and read it there.`;
+    throw usageError("invalid_config", `${setting}.${column.name}: ${problem}. ${remedy}`);
   }
 }
 

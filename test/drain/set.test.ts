@@ -141,6 +141,8 @@ test.for<[Config, message: string]>([
   [detach({ name: "'a'), id = (1" }), "syntax error"],
   [detach({ ip: null as never }), 'such as "NULL"'],
   [{ detach: [{ from: "comments.user_id", value: 2, set: { user_id: "3" } }] }, "Keep one of them"],
+  [detach({ name: "(SELECT min(id) FROM sessions s WHERE s.user_id = comments.user_id)" }), "reads public.sessions"],
+  [tombstone({ name: "(SELECT count(*) FROM comments WHERE user_id = users.id)" }), "reads public.comments"],
   [tombstone({}), "Name a column"],
   [tombstone({ id: "-id" }), "points at public.users.id"],
   [{ parents: { hits: { tombstone: { id: "0" } } } }, "names a row"],
