@@ -30,12 +30,19 @@ export function markTombstone({ table }: Source, tombstone: readonly Assignment[
 export function belowTombstone(root: Source, foreignKeys: readonly ForeignKey[], setting: string): ForeignKey[] {
   const cascadesTo = (source: Source): ForeignKey[] =>
     foreignKeys.filter(({ role, parent }) => role === "cascade" && overlaps(parent, source));
-  const wayBack = [...reach(cascadesTo(root), ({ child }) => cascadesTo(child))].find(({ child }) =>
-    overlaps(child, root),
-  );
+  const cascades = [...reach(cascadesTo(root), ({ child }) => cascadesTo(child))];
+  const wayBack = cascades.find(({ child }) => overlaps(child, root));
   if (wayBack) {
     const problem = `${wayBack.label} cascades back into ${root.table.label}, so some of its rows would go and some stay.`;
     throw usageError("invalid_config", `${setting}: ${problem} List that key in detach or protect.`);
+  }
+  for (const staying of foreignKeys.filter(({ parent }) => overlaps(parent, root))) {
+    const stays = (staying.origin === "server" && staying.role === "protect") || blankedInPlace(staying);
+    const cascade = stays && cascades.find(({ child }) => overlaps(child, staying.child));
+    if (!cascade) continue;
+    const problem = `rows stay with it by ${staying.label}, but ${cascade.label} would delete them.`;
+    const remedy = `List ${cascade.label} in detach or protect to keep them, or ${staying.label} in follow to let them go.`;
+    throw usageError("invalid_config", `${setting}: ${problem} ${remedy}`);
   }
   return foreignKeys.flatMap((foreignKey): ForeignKey[] => {
     const { origin, role, parent } = foreignKey;

@@ -152,3 +152,11 @@ test.for<[Config, message: string]>([
   const parent = config.parents?.hits ? { table: "hits", key: 1 } : USER;
   expect((await expectRefusal(db, () => drainAll(db, config, parent), "usage")).message).toContain(message);
 });
+
+test("a row that stays with a tombstone is not lost to another cascade", async () => {
+  const db = await createDatabase(USERS + INVOICES + pointer("invoices", "session_id", "sessions", "CASCADE", "1"));
+  const error = await expectRefusal(db, () => drainAll(db, tombstone(BLANK), USER), "usage");
+  expect(error.message).toContain("List public.invoices.session_id in detach");
+  await drainAll(db, { ...tombstone(BLANK), detach: ["invoices.session_id"] }, USER);
+  expect(await db.count("invoices", "user_id = 1")).toBe(3);
+});
