@@ -64,7 +64,7 @@ overlapping("a worker that is slow to stop does not take back what it has handed
   const id = await queue.request(1);
   const worker = await queue.worker({ ...SLOW, budget: PROCESS.budget });
   await queue.underWay(id);
-  const holder = await queue.db.hold("LOCK pgdrain.progress");
+  const holder = await queue.db.hold("LOCK pgdrain.tasks");
   await eventually(() => queue.db.count("pg_stat_activity", `${holder.pid} = ANY (pg_blocking_pids(pid))`));
   const stopped = worker.stop();
   await eventually(() => queue.db.count("pgdrain_boss.job", "name = 'drains' AND state = 'completed'"));
