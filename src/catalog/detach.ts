@@ -40,6 +40,11 @@ export function detached(
   };
 }
 
+/** Whether `set` changes the reference itself. */
+export function handsOver({ set = [], pairs }: ForeignKey): boolean {
+  return set.some(({ column }) => pairs.some(({ child }) => child === column));
+}
+
 /** For errors. */
 export function setSetting({ label }: ForeignKey): string {
   return `detach: ${label}: set`;

@@ -6,7 +6,7 @@ import type { Database } from "../db/database.ts";
 import { catalog } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
-import { setSetting, validatePlaceholder } from "./detach.ts";
+import { handsOver, setSetting, validatePlaceholder } from "./detach.ts";
 import { areUnchanged, type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
 import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import { Graph } from "./graph.ts";
@@ -161,10 +161,9 @@ async function checkedParentSettings(
 async function withRoles(tx: Connection, foreignKeys: readonly ForeignKey[]): Promise<ForeignKey[]> {
   const all: ForeignKey[] = [];
   for (const foreignKey of foreignKeys) {
-    const { child, set, pairs } = foreignKey;
+    const { child, set } = foreignKey;
     if (set) await validateSet(tx, child, set, setSetting(foreignKey));
-    const isHandedOver = set?.some(({ column }) => pairs.some((pair) => pair.child === column));
-    const isSetSafe = !set || (!isHandedOver && (await cannotFail(tx, child.physicalTables, set)));
+    const isSetSafe = !set || (!handsOver(foreignKey) && (await cannotFail(tx, child.physicalTables, set)));
     all.push({ ...foreignKey, role: roleAmong(foreignKey, foreignKeys, isSetSafe) });
   }
   return all;

@@ -1,3 +1,4 @@
+import { handsOver } from "../catalog/detach.ts";
 import { movesRows } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Table } from "../catalog/types.ts";
@@ -21,7 +22,7 @@ export function neededPrivileges(graph: Graph): Map<Table, Set<Privilege>> {
     need([writtenThrough(physical, false)], physical.tombstone ? "UPDATE" : "DELETE");
   for (const foreignKey of graph.foreignKeys) {
     need([foreignKey.parent.table, foreignKey.child.table, ...foreignKey.child.physicalTables]);
-    if (foreignKey.placeholder) need([foreignKey.parent.table], "UPDATE");
+    if (foreignKey.placeholder || handsOver(foreignKey)) need([foreignKey.parent.table], "UPDATE");
     if (foreignKey.setColumns.length === 0) continue;
     for (const physical of foreignKey.child.physicalTables)
       need([physical, writtenThrough(physical, movesRows(foreignKey))], "UPDATE");

@@ -1,3 +1,4 @@
+import { handsOver } from "../catalog/detach.ts";
 import { changesTargetOf, cuts } from "../catalog/foreign-keys.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
@@ -9,6 +10,7 @@ import { traceAncestry } from "../rows/ancestry.ts";
 import { findParents, type Reference } from "../rows/references.ts";
 import { atRows, byTable, type Row } from "../rows/row.ts";
 import { inTable, rowReader, type Selection } from "../rows/select.ts";
+import { missingSuccessors, noSuccessor, successorOf } from "../rows/successors.ts";
 import { deleteOrBlank, updateStatement } from "../rows/write.ts";
 import { followAdvice } from "./follow.ts";
 
@@ -58,20 +60,27 @@ export async function rehearseUpdate(rehearsal: Rehearsal, rows: readonly Row[])
   return undefined;
 }
 
-/** Says whether any of the rows still points at a doomed row after the update. */
+/** Says whether any of the rows still points at a doomed row after the update, or else what is wrong with it. */
 async function tryUpdate(
   rehearsal: Rehearsal,
   physical: Table,
   foreignKeys: readonly ForeignKey[],
   rows: readonly Row[],
-): Promise<boolean> {
+): Promise<boolean | Error> {
   const { tx, graph, foreignKey } = rehearsal;
   const update = updateStatement(inTable(physical, atRows(rows)), foreignKeys);
-  const updated = await tx.rows(sql`${update} RETURNING tableoid, ctid`);
+  const updated = await tx.rows(sql`${update} RETURNING ${successorOf(foreignKey)}, tableoid, ctid`);
   tx.queue(raw("SET CONSTRAINTS ALL IMMEDIATE"));
+  const successors = updated.map(([successor]) => successor);
+  if (handsOver(foreignKey) && (await tx.rows(missingSuccessors(foreignKey, successors))).length > 0)
+    return new Error(noSuccessor(foreignKey));
   const read = rowReader(foreignKey.child);
   const changed = graph.foreignKeysFrom(physical).filter((other) => other === foreignKey || cuts(foreignKey, other));
-  const stillPointing = await referencesToDoomed(rehearsal, changed, updated.map(read));
+  const stillPointing = await referencesToDoomed(
+    rehearsal,
+    changed,
+    updated.map((row) => read(row.slice(1))),
+  );
   return updated.length < rows.length || stillPointing.length > 0;
 }
 

@@ -160,3 +160,17 @@ test("a row that stays with a tombstone is not lost to another cascade", async (
   await drainAll(db, { ...tombstone(BLANK), detach: ["invoices.session_id"] }, USER);
   expect(await db.count("invoices", "user_id = 1")).toBe(3);
 });
+
+test.for([20, 1_000])("a link is handed only to a successor who stays, in batches of %i", async (batchSize) => {
+  const db = await createDatabase(USERS + below("users", "docs", 30, null));
+  const config = {
+    batchSize,
+    links: [{ from: "docs.user_id", to: "users.id" }],
+    detach: [{ from: "docs.user_id", set: { user_id: "(SELECT successor_id FROM users WHERE id = user_id)" } }],
+  };
+  const error = await expectRefusal(db, () => drainAll(db, config, { table: "users", key: 3 }));
+  expect(error.message).toContain("does not exist");
+  await runCommand(["run", "users", "--where", "id <> 2", "--yes"], { url: db.url, config });
+  expect(await db.query("SELECT id FROM users ORDER BY 1")).toEqual([{ id: 2 }, { id: 3 }, { id: 4 }]);
+  expect(await db.count("docs", "user_id IN (SELECT id FROM users)")).toBe(120);
+});

@@ -1,12 +1,22 @@
+import { handsOver } from "../../catalog/detach.ts";
 import { canBlock } from "../../catalog/foreign-keys.ts";
 import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
-import type { Table } from "../../catalog/types.ts";
+import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { join, raw, sql } from "../../db/sql.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { childRows } from "../../rows/children.ts";
 import { type Found, goes } from "../../rows/level-query.ts";
 import { atCtids, CTID, identityOf, isInSets, type RowSet } from "../../rows/row.ts";
-import { inTable, narrowed, type PhysicalSelection, rowsQuery, tablesOf, without } from "../../rows/select.ts";
+import {
+  inTable,
+  narrowed,
+  type PhysicalSelection,
+  rowsQuery,
+  type Selection,
+  tablesOf,
+  without,
+} from "../../rows/select.ts";
+import { missingSuccessors, noSuccessor, successorOf } from "../../rows/successors.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { deleteOrBlank, deleteStatement, deleteTogether, updateStatement } from "../../rows/write.ts";
 import { Rollback } from "../batch/rollback.ts";
@@ -24,6 +34,8 @@ interface WayUp {
   readonly below: readonly Required<Found>[];
   /** A hook or trigger runs in this batch, and can change any row. */
   readonly runsCode: boolean;
+  /** What its updates leave to be checked once all rows have gone. */
+  readonly lastChecks: safeguards.Safeguard[];
 }
 
 const byTable = (sets: Iterable<RowSet>): Map<Table, RowSet[]> => Map.groupBy(sets, ({ table }) => table);
@@ -45,7 +57,7 @@ export async function deleteLockedRows(tx: Connection, plan: SetPlan, walk: Walk
   const below = levels.flat().filter((found): found is Required<Found> => found.foreignKey !== undefined);
   const rewrites = below.some(({ foreignKey }) => foreignKey.role === "rewrite");
   const runsCode = executed.hooked.size > 0 || [...locked.keys()].some(hasDeleteTriggers) || rewrites;
-  const way = { tx, plan, hooks, below, runsCode };
+  const way: WayUp = { tx, plan, hooks, below, runsCode, lastChecks: [] };
 
   for (const group of plan.graph.groups) {
     const tables = group.filter((physical) => locked.has(physical));
@@ -66,7 +78,9 @@ export async function deleteLockedRows(tx: Connection, plan: SetPlan, walk: Walk
     for (const set of goes(found) ? found.sets.filter(({ table }) => canKeepRows(table)) : [])
       tx.queue(rowsQuery(inTable(set.table, isInSets(set.table, [set]))), (kept) => (executed.picked -= kept.rowCount));
   }
+  if (walk.found.some(({ foreignKey }) => foreignKey && handsOver(foreignKey))) await tx.flush();
   safeguards.queue(tx, [
+    ...way.lastChecks,
     ...parentsGone,
     ...safeguards.noneMoved(plan.graph, locked),
     ...(await safeguards.noOrphans(tx, plan, walk, runsCode)),
@@ -87,7 +101,8 @@ async function deleteGroup(way: WayUp, tables: readonly Table[], ours: ReadonlyM
   for (const { rows, foreignKey } of updates.filter(({ foreignKey }) => foreignKey.origin !== "server")) {
     const staying = without(rows, selections);
     plan.actAs(tx, "origin");
-    tx.queue(updateStatement(staying, [foreignKey]));
+    if (foreignKey.set && canBlock(foreignKey)) updateAndCheck(way, staying, foreignKey, raw("false"));
+    else tx.queue(updateStatement(staying, [foreignKey]));
     if (canBlock(foreignKey)) safeguards.queue(tx, [safeguards.noneLeft(staying, safeguards.leavesKey(foreignKey))]);
   }
   const stillThere = await hooks.call(selections, () => plan.actAs(tx, "origin"));
@@ -135,17 +150,29 @@ function findAgain({ below, runsCode }: WayUp, physical: Table, sets: readonly R
 }
 
 /** For a chunk of rows that point at a heavy row: carries out their foreign key's action on those that stay. */
-function updateOwnRows({ tx, plan }: WayUp, walk: Walk, { foreignKey, rows, sets }: Required<Found>): void {
+function updateOwnRows(way: WayUp, walk: Walk, { foreignKey, rows, sets }: Required<Found>): void {
+  const { plan } = way;
   if (foreignKey.role === "protect") return;
   const chunk = rows as PhysicalSelection;
   const staying = sets.flatMap(({ table, ctids }) => ctids.filter((ctid) => !walk.deletes({ table, ctid })));
   // Where the walk has locked them, only those: a row that has come into the chunk since would miss the archive.
   const areLocked = canBlock(foreignKey) || plan.batch.capture !== undefined;
   if (areLocked && staying.length === 0) return;
-  const update = updateStatement(areLocked ? narrowed(chunk, atCtids(staying)) : chunk, [foreignKey]);
   // A descent would find a row that still points at its parent again and again. Other work makes one pass.
   const parent = plan.batch.anchor?.path.at(-1)?.name;
   const points = parent ? childRows(plan.graph, { foreignKey, physical: chunk.physical }, parent).where : raw("false");
-  const query = sql`WITH pgdrain_updated AS (${update} RETURNING ${points} AS points) SELECT FROM pgdrain_updated WHERE points`;
-  safeguards.queue(tx, [{ query, message: safeguards.leavesKey(foreignKey) }]);
+  updateAndCheck(way, areLocked ? narrowed(chunk, atCtids(staying)) : chunk, foreignKey, points);
+}
+
+/** The key's UPDATE. It is rejected if `points` then holds for a row, or if a successor is not there in the end. */
+function updateAndCheck({ tx, lastChecks }: WayUp, rows: Selection, foreignKey: ForeignKey, points: Sql): void {
+  const successor = handsOver(foreignKey) ? successorOf(foreignKey) : raw("NULL::text");
+  const update = sql`${updateStatement(rows, [foreignKey])} RETURNING ${points} AS points, ${successor} AS successor`;
+  tx.queue(sql`WITH pgdrain_updated AS (${update}) SELECT DISTINCT * FROM pgdrain_updated`, (found) => {
+    if (found.rows.some(([stillPoints]) => stillPoints === "t"))
+      throw new Rollback("rejected", { message: safeguards.leavesKey(foreignKey) });
+    const successors = found.rows.map(([, key]) => key);
+    if (handsOver(foreignKey))
+      lastChecks.push({ query: missingSuccessors(foreignKey, successors), message: noSuccessor(foreignKey) });
+  });
 }
