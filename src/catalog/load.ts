@@ -164,7 +164,8 @@ async function withRoles(tx: Connection, foreignKeys: readonly ForeignKey[]): Pr
     const { child, set } = foreignKey;
     if (set) await validateSet(tx, child, set, setSetting(foreignKey));
     const isSetSafe = !set || (!handsOver(foreignKey) && (await cannotFail(tx, child.physicalTables, set)));
-    all.push({ ...foreignKey, role: roleAmong(foreignKey, foreignKeys, isSetSafe) });
+    const stored = set && { set: await withStoredValues(tx, child.table, set) };
+    all.push({ ...foreignKey, ...stored, role: roleAmong(foreignKey, foreignKeys, isSetSafe) });
   }
   return all;
 }
@@ -182,12 +183,10 @@ async function buildGraph(tx: Connection, config: Config, tableOf: TableLookup, 
   const setting = request.policy ? `${request.table[1]}.set` : `parents.${root.table.settingName}.tombstone`;
   const set = assignmentsOf(root, written, setting, allForeignKeys);
   await validateSet(tx, root, set, setting);
-  markTombstone(root, request.policy ? await withStoredValues(tx, root.table, set) : set, setting);
+  markTombstone(root, await withStoredValues(tx, root.table, set), setting);
   const othersHooks = hooks.filter(({ source }) => !overlaps(source, root));
   if (request.policy) return new Graph(root, held, othersHooks);
-  const below: ForeignKey[] = [];
-  for (const foreignKey of belowTombstone(root, references, setting))
-    below.push(await untilBlanked(tx, root, foreignKey));
+  const below = belowTombstone(root, references, setting).map((foreignKey) => untilBlanked(root, foreignKey));
   const graph = new Graph(root, below, othersHooks);
   await validateSetOrder(tx, graph, { child: root, parent: root, set }, setting);
   return graph;

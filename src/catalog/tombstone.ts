@@ -1,8 +1,7 @@
-import type { Connection } from "../db/connection.ts";
 import { usageError } from "../errors.ts";
 import { uniqueKeys } from "./indexes.ts";
 import { reach } from "./order.ts";
-import { withStoredValues, wouldChange } from "./set.ts";
+import { wouldChange } from "./set.ts";
 import { descendants, overlaps } from "./tables.ts";
 import type { Assignment, ForeignKey, Source } from "./types.ts";
 
@@ -61,10 +60,9 @@ export function blankedInPlace({ set = [], pairs }: ForeignKey): Assignment[] | 
 }
 
 /** Such rows go on pointing at the tombstone, and so count as below it only until they have been blanked. */
-export async function untilBlanked(tx: Connection, root: Source, foreignKey: ForeignKey): Promise<ForeignKey> {
-  const others = overlaps(foreignKey.parent, root) && blankedInPlace(foreignKey);
-  if (!others) return foreignKey;
-  const set = await withStoredValues(tx, foreignKey.child.table, others);
+export function untilBlanked(root: Source, foreignKey: ForeignKey): ForeignKey {
+  const set = overlaps(foreignKey.parent, root) && blankedInPlace(foreignKey);
+  if (!set) return foreignKey;
   const where = `(${foreignKey.where ?? "true"}\n) AND ${wouldChange(set)}`;
   return { ...foreignKey, set, setColumns: set.map(({ column }) => column), where };
 }

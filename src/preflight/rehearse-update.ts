@@ -9,9 +9,9 @@ import { type Finding, finding } from "../findings/catalogue.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
 import { findParents, type Reference } from "../rows/references.ts";
 import { atRows, byTable, type Row } from "../rows/row.ts";
-import { inTable, rowReader, type Selection } from "../rows/select.ts";
+import { inTable, rowReader, type Selection, tablesOf } from "../rows/select.ts";
 import { missingSuccessors, noSuccessor, successorOf } from "../rows/successors.ts";
-import { deleteOrBlank, updateStatement } from "../rows/write.ts";
+import { canKeepValues, deleteOrBlank, keepsValue, keptValue, updateStatement } from "../rows/write.ts";
 import { followAdvice } from "./follow.ts";
 
 interface Rehearsal {
@@ -68,9 +68,12 @@ async function tryUpdate(
   rows: readonly Row[],
 ): Promise<boolean | Error> {
   const { tx, graph, foreignKey } = rehearsal;
-  const update = updateStatement(inTable(physical, atRows(rows)), foreignKeys);
-  const updated = await tx.rows(sql`${update} RETURNING ${successorOf(foreignKey)}, tableoid, ctid`);
+  const selection = inTable(physical, atRows(rows));
+  const update = updateStatement(selection, foreignKeys);
+  const kept = keptValue(selection, foreignKeys.length === 1 ? foreignKey.set : []);
+  const updated = await tx.rows(sql`${update} RETURNING ${successorOf(foreignKey)}, ${kept}, tableoid, ctid`);
   tx.queue(raw("SET CONSTRAINTS ALL IMMEDIATE"));
+  if (updated.some(([, isKept]) => isKept === "t")) return new Error(keepsValue(selection));
   const successors = updated.map(([successor]) => successor);
   if (handsOver(foreignKey) && (await tx.rows(missingSuccessors(foreignKey, successors))).length > 0)
     return new Error(noSuccessor(foreignKey));
@@ -79,7 +82,7 @@ async function tryUpdate(
   const stillPointing = await referencesToDoomed(
     rehearsal,
     changed,
-    updated.map((row) => read(row.slice(1))),
+    updated.map((row) => read(row.slice(2))),
   );
   return updated.length < rows.length || stillPointing.length > 0;
 }
@@ -105,8 +108,13 @@ async function referencesToDoomed(
 
 /** The same for the UPDATE that stands in for a root's DELETE. */
 export async function rehearseTombstone(tx: Connection, root: Selection, rows: number): Promise<Finding | undefined> {
-  const outcome = await tx.rehearse(() => tx.all([deleteOrBlank(root), raw("SET CONSTRAINTS ALL IMMEDIATE")]));
-  if (!(outcome instanceof Error) && (outcome[0]?.rowCount ?? 0) >= rows) return undefined;
-  const cause = outcome instanceof Error ? messageOf(outcome) : "a trigger keeps the row as it is";
-  return finding("set_fails", { table: root.source.table.label, cause });
+  const { label: table, tombstone } = root.source.table;
+  const kept = tablesOf(root).some(canKeepValues) ? sql` RETURNING ${keptValue(root, tombstone)}` : raw("");
+  const update = sql`${deleteOrBlank(root)}${kept}`;
+  const outcome = await tx.rehearse(() => tx.all([update, raw("SET CONSTRAINTS ALL IMMEDIATE")]));
+  if (outcome instanceof Error) return finding("set_fails", { table, cause: messageOf(outcome) });
+  if (outcome[0]?.rows.some(([isKept]) => isKept === "t"))
+    return finding("set_fails", { table, cause: keepsValue(root) });
+  if ((outcome[0]?.rowCount ?? 0) >= rows) return undefined;
+  return finding("set_fails", { table, cause: "a trigger keeps the row as it is" });
 }

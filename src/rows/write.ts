@@ -1,8 +1,11 @@
-import { assignmentsBy, setList } from "../catalog/expressions.ts";
+import { assignmentsBy, columnNames, setList } from "../catalog/expressions.ts";
 import { movesRows } from "../catalog/foreign-keys.ts";
+import { wouldChange } from "../catalog/set.ts";
+import { CTID } from "../catalog/tables.ts";
 import type { Assignment, ForeignKey, Table } from "../catalog/types.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { fromSelection, type Selection } from "./select.ts";
+import { identityOf } from "./row.ts";
+import { fromSelection, type Selection, tablesOf } from "./select.ts";
 
 /**
  * A partition is written directly, so that its siblings are not read. This gives the partitioned table to write
@@ -49,6 +52,29 @@ export function updateStatement(selection: Selection, foreignKeys: readonly Fore
 export function deleteOrBlank(selection: Selection): Sql {
   const { tombstone } = selection.source.table;
   return tombstone ? setStatement(selection, tombstone, false) : deleteStatement(selection);
+}
+
+export function canKeepValues({ triggers }: Table): boolean {
+  return triggers.some(({ onUpdate, isBefore, perRow }) => onUpdate && isBefore && perRow);
+}
+
+/**
+ * For the RETURNING list of the UPDATE of these rows: a trigger has put back a value that `set` would have changed.
+ * The subquery sees the rows as they were before the statement.
+ */
+export function keptValue(selection: Selection, set: readonly Assignment[] = []): Sql {
+  if (set.length === 0 || !tablesOf(selection).some(canKeepValues)) return raw("false");
+  const key = identityOf(selection.source.table).filter((column) => column !== CTID);
+  const tests = set.map((assignment) => {
+    const value = sql`ROW(${columnNames([...key, assignment.column])})::text`;
+    const old = sql`CASE WHEN ${raw(wouldChange([assignment]))} THEN ${value} END`;
+    return sql`${value} IN (SELECT ${old} FROM ${fromSelection(selection)} WHERE ${selection.where})`;
+  });
+  return sql`(${join(tests, " OR ")})`;
+}
+
+export function keepsValue({ source }: Selection): string {
+  return `a trigger on ${source.table.label} keeps the old value`;
 }
 
 /** The one place that updates rows. */

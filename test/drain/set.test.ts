@@ -22,6 +22,8 @@ const blank = (users: string) => `
   DELETE FROM sessions WHERE user_id IN (${users}); UPDATE comments SET user_id = NULL WHERE user_id IN (${users});
   UPDATE users SET email = 'deleted-' || id, name = NULL WHERE id IN (${users});`;
 
+const keepName = (table: string) => trigger("keep", `BEFORE UPDATE ON ${table}`, "NEW.name = OLD.name; RETURN NEW");
+
 const USES: [name: string, schema: string, Config, sql: string, updated: Record<string, number>][] = [
   [
     "constants beside a detach",
@@ -45,6 +47,16 @@ const USES: [name: string, schema: string, Config, sql: string, updated: Record<
     { "public.comments": 50 },
   ],
   ["a tombstone", INVOICES, tombstone(BLANK), blank("1"), { "public.comments": 50, "public.users": 1 }],
+  [
+    "values that a trigger tidies",
+    `${trigger("tidy", "BEFORE UPDATE ON users", "NEW.name = lower(NEW.name); RETURN NEW")}
+     CREATE TRIGGER tidy BEFORE UPDATE ON comments FOR EACH ROW EXECUTE FUNCTION tidy();
+     UPDATE users SET name = name; UPDATE comments SET name = name;`,
+    { ...tombstone({ name: "'Was ' || name" }), ...detach({ name: "'Gone'" }) },
+    `DELETE FROM sessions WHERE user_id = 1; UPDATE comments SET user_id = NULL, name = 'Gone' WHERE user_id = 1;
+     UPDATE users SET name = 'Was ' || name WHERE id = 1`,
+    { "public.comments": 50, "public.users": 1 },
+  ],
   [
     "a tombstone whose invoices stay, blanked",
     `${below("users", "invoices", 30, "NO ACTION")} ALTER TABLE invoices ALTER user_id SET NOT NULL, ADD name text DEFAULT 'Ann';`,
@@ -121,6 +133,8 @@ test.for<[string, schema: string, Config, code: string]>([
   ["a held row", "", { ...detach({ ip: "NULL" }), protect: [{ table: "comments", where: "id = 49" }] }, "protected"],
   ["a unique value", "", tombstone({ email: "'2@example.com'" }), "set_fails"],
   ["a trigger that skips it", trigger("keep", "BEFORE UPDATE ON users", "RETURN NULL"), tombstone(BLANK), "set_fails"],
+  ["a trigger that keeps a value", keepName("users"), tombstone({ ...BLANK, name: "md5(name)" }), "set_fails"],
+  ["a trigger that keeps a detached value", keepName("comments"), detach({ name: "'x'" }), "update_fails"],
   [
     "its own key to a row below",
     pointer("users", "last_hit", "hits", "NO ACTION", "CASE id WHEN 1 THEN 59 END"),

@@ -143,3 +143,9 @@ test("the question names the values, and that nothing is deleted", () => {
     "Set ip = NULL in the rows of jobs older than 10 days, for good? No row is deleted.",
   );
 });
+
+test("a row whose old value a trigger puts back is skipped, and not counted", async () => {
+  const keep = trigger("keep", "BEFORE UPDATE ON jobs", "IF OLD.id = 20 THEN NEW.ip = OLD.ip; END IF; RETURN NEW");
+  const result = await expire(await createDatabase(JOBS + keep), { set: { ip: "NULL" } });
+  expect([result.updatedByTable, Object.values(result.skippedByKey)]).toEqual([{ "public.jobs": 50 }, [1]]);
+});

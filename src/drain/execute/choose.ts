@@ -3,6 +3,7 @@ import type { Graph } from "../../catalog/graph.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { tablesOf } from "../../rows/select.ts";
+import { canKeepValues } from "../../rows/write.ts";
 import type { AncestorPath } from "../batch/anchor.ts";
 import type { OpenBatch } from "../batch/capture.ts";
 import type { Executed } from "../batch/types.ts";
@@ -26,7 +27,9 @@ export function methodOf(graph: Graph, batch: OpenBatch): "cascade" | "levels" |
     changes.some(({ action }) => action !== "delete" && canBlock(action)) ||
     deleted.some((physical) => !graph.serverCascades(physical)) ||
     // Only locked rows can be copied first, or show that a trigger has passed one over.
-    deleted.some(({ tombstone }) => tombstone && (capture || anchor || batch.reads?.locksFirst)) ||
+    deleted.some(
+      (table) => table.tombstone && (capture || anchor || batch.reads?.locksFirst || canKeepValues(table)),
+    ) ||
     (isPart && (hasBlockers || deleted.some(rewritesDoomed)));
 
   // Where a whole cascade has blocking rows, the server is the judge of whether they go in time.

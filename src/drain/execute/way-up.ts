@@ -3,6 +3,7 @@ import { canBlock } from "../../catalog/foreign-keys.ts";
 import { canKeepRows, hasDeleteTriggers } from "../../catalog/tables.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
+import type { Result } from "../../db/pipeline.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { childRows } from "../../rows/children.ts";
 import { type Found, goes } from "../../rows/level-query.ts";
@@ -18,7 +19,15 @@ import {
 } from "../../rows/select.ts";
 import { missingSuccessors, noSuccessor, successorOf } from "../../rows/successors.ts";
 import type { Walk } from "../../rows/walk.ts";
-import { deleteOrBlank, deleteStatement, deleteTogether, updateStatement } from "../../rows/write.ts";
+import {
+  canKeepValues,
+  deleteOrBlank,
+  deleteStatement,
+  deleteTogether,
+  keepsValue,
+  keptValue,
+  updateStatement,
+} from "../../rows/write.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Executed } from "../batch/types.ts";
 import { BatchHooks } from "./batch-hooks.ts";
@@ -132,10 +141,15 @@ async function deleteGroup(way: WayUp, tables: readonly Table[], ours: ReadonlyM
 
 /** The UPDATE that stands in for their DELETE. It comes last, and a BEFORE trigger must not pass over a row. */
 function blank(way: WayUp, physical: Table, sets: readonly RowSet[]): void {
-  way.tx.queue(deleteOrBlank({ ...findAgain(way, physical, sets), source: way.plan.graph.root }), ({ rowCount }) => {
-    if (rowCount >= sets.reduce((rows, { ctids }) => rows + ctids.length, 0)) return;
+  const rows = { ...findAgain(way, physical, sets), source: way.plan.graph.root };
+  const count = sets.reduce((sum, { ctids }) => sum + ctids.length, 0);
+  const kept = canKeepValues(physical) ? sql` RETURNING ${keptValue(rows, physical.tombstone)}` : raw("");
+  const check = (updated: Result): void => {
+    if (updated.rows.some(([isKept]) => isKept === "t")) throw new Rollback("rejected", { message: keepsValue(rows) });
+    if (updated.rowCount >= count) return;
     throw new Rollback("rejected", { message: `a trigger on ${physical.label} keeps the row from being updated` });
-  });
+  };
+  way.tx.queue(sql`${deleteOrBlank(rows)}${kept}`, check);
 }
 
 /** Locked rows by their ctids, which is quickest, or by their keys if an UPDATE may give them new ctids. */
@@ -164,13 +178,16 @@ function updateOwnRows(way: WayUp, walk: Walk, { foreignKey, rows, sets }: Requi
   updateAndCheck(way, areLocked ? narrowed(chunk, atCtids(staying)) : chunk, foreignKey, points);
 }
 
-/** The key's UPDATE. It is rejected if `points` then holds for a row, or if a successor is not there in the end. */
+/** The key's UPDATE. It is rejected if `points` then holds for a row, a value is kept or a successor is missing. */
 function updateAndCheck({ tx, lastChecks }: WayUp, rows: Selection, foreignKey: ForeignKey, points: Sql): void {
   const successor = handsOver(foreignKey) ? successorOf(foreignKey) : raw("NULL::text");
-  const update = sql`${updateStatement(rows, [foreignKey])} RETURNING ${points} AS points, ${successor} AS successor`;
+  const checks = sql`${points} AS points, ${successor} AS successor, ${keptValue(rows, foreignKey.set)} AS kept`;
+  const update = sql`${updateStatement(rows, [foreignKey])} RETURNING ${checks}`;
   tx.queue(sql`WITH pgdrain_updated AS (${update}) SELECT DISTINCT * FROM pgdrain_updated`, (found) => {
     if (found.rows.some(([stillPoints]) => stillPoints === "t"))
       throw new Rollback("rejected", { message: safeguards.leavesKey(foreignKey) });
+    if (found.rows.some(([, , isKept]) => isKept === "t"))
+      throw new Rollback("rejected", { message: keepsValue(rows) });
     const successors = found.rows.map(([, key]) => key);
     if (handsOver(foreignKey))
       lastChecks.push({ query: missingSuccessors(foreignKey, successors), message: noSuccessor(foreignKey) });
