@@ -188,3 +188,10 @@ test.for([20, 1_000])("a link is handed only to a successor who stays, in batche
   expect(await db.query("SELECT id FROM users ORDER BY 1")).toEqual([{ id: 2 }, { id: 3 }, { id: 4 }]);
   expect(await db.count("docs", "user_id IN (SELECT id FROM users)")).toBe(120);
 });
+
+test("plan --sql shows a tombstone's UPDATE", async () => {
+  const db = await createDatabase(USERS);
+  const config = { ...tombstone(BLANK), ...detach({ user_id: "2" }) };
+  const { stdout } = await runCommand(["plan", "users", "--sql"], { url: db.url, config });
+  expect(stdout).toMatch(/UPDATE .*users SET email = /);
+});

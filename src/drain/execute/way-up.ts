@@ -149,7 +149,7 @@ function blank(way: WayUp, physical: Table, sets: readonly RowSet[]): void {
     if (updated.rowCount >= count) return;
     throw new Rollback("rejected", { message: `a trigger on ${physical.label} keeps the row from being updated` });
   };
-  way.tx.queue(sql`${deleteOrBlank(rows)}${kept}`, check);
+  way.tx.queue(sql`${deleteOrBlank(rows)}${kept}`, check, () => Array.from({ length: count }, () => []));
 }
 
 /** Locked rows by their ctids, which is quickest, or by their keys if an UPDATE may give them new ctids. */
