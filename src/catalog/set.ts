@@ -9,7 +9,7 @@ import { overlaps } from "./tables.ts";
 import type { Assignment, Column, ForeignKey, Source, Table } from "./types.ts";
 import { tablesRead } from "./validate.ts";
 
-const isDefault = ({ value }: Assignment): boolean => /^default$/i.test(value);
+export const isDefault = ({ value }: Assignment): boolean => /^default$/i.test(value);
 
 /** `set` or `tombstone` as the configuration writes it. `foreignKeys` are all that point at the table. */
 export function assignmentsOf(

@@ -1,8 +1,9 @@
 import { from } from "../catalog/expressions.ts";
-import type { Assignment, Source } from "../catalog/types.ts";
+import { isDefault } from "../catalog/set.ts";
+import type { Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { isRejection, sqlState } from "../db/errors.ts";
-import { catalog, condition, raw, type Sql, sql } from "../db/sql.ts";
+import { condition, raw, type Sql, sql } from "../db/sql.ts";
 
 const CLOCK =
   /\b(now|clock_timestamp|statement_timestamp|transaction_timestamp)\s*\(|\b(current_(date|time|timestamp)|localtime(stamp)?)\b/i;
@@ -18,7 +19,7 @@ export async function readBlanking(
   const stamps: string[] = [];
   for (const assignment of tombstone) {
     const { name, sqlName, type, typeCategory } = assignment.column;
-    const value = await expressionOf(tx, root, assignment);
+    const value = isDefault(assignment) ? (assignment.stored as string) : assignment.value;
     // Few of the user-defined types, such as json, have an equality.
     const cast = "UG".includes(typeCategory) ? "::text" : "";
     const wanted = sql`${condition(value)}::${raw(type + cast)}`;
@@ -42,12 +43,4 @@ export async function readBlanking(
   }
   // A time of deletion holds nothing of the row, but it alone shows nothing either.
   return stamps.length === tombstone.length ? { ...result, unknown: stamps } : result;
-}
-
-async function expressionOf(tx: Connection, { table }: Source, { column, value }: Assignment): Promise<string> {
-  if (!/^default$/i.test(value)) return value;
-  const expression = await tx.value(catalog`
-    SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
-    WHERE adrelid = ${table.oid} AND attname = ${column.name}`);
-  return expression ?? "NULL";
 }

@@ -195,3 +195,13 @@ test("plan --sql shows a tombstone's UPDATE", async () => {
   const { stdout } = await runCommand(["plan", "users", "--sql"], { url: db.url, config });
   expect(stdout).toMatch(/UPDATE .*users SET email = /);
 });
+
+test("verify accepts a tombstone's DEFAULT that comes from a domain", async () => {
+  const db = await createMigratedDatabase(
+    `${USERS} CREATE DOMAIN label AS text DEFAULT 'gone'; ALTER TABLE users ALTER name TYPE label`,
+  );
+  const config = tombstone({ name: "DEFAULT" });
+  await drainAll(db, config, USER);
+  const { json } = await runCommand(["verify", "users", "1", "--json"], { url: db.url, config });
+  expect(json.status).toBe("erased");
+});
