@@ -9,7 +9,7 @@ import type { ArchivedRows } from "./archived-rows.ts";
 import { type Archive, readWhole } from "./archives.ts";
 import { rootsOf } from "./constraints.ts";
 
-type Who = { drain: string } | { policy: string; isPaused: boolean };
+type Who = { drain: string } | { policy: string; isPaused: boolean; blanks: boolean };
 
 const MOST_DRAINS = 5;
 
@@ -131,5 +131,5 @@ async function policyThreat(
     for (const { expiry } of await resolveExpiries(engine, name))
       isCertain ||= await readWhole(engine.db, (tx) => hasExpired(tx, expiry, cutoff, taken));
   }
-  return [threat(isCertain, { policy: name, isPaused })];
+  return [threat(isCertain, { policy: name, isPaused, blanks: !!policy.set })];
 }

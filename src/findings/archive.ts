@@ -180,7 +180,7 @@ export const ARCHIVE_FINDINGS = {
   deleted_again: error(
     "Work that would delete restored rows again",
     "Cancel the drain, or pause the policy.",
-    (facts: { isCertain: boolean } & ({ drain: string } | { policy: string; isPaused: boolean })) => {
+    (facts: { isCertain: boolean } & ({ drain: string } | { policy: string; isPaused: boolean; blanks?: boolean })) => {
       const [who, remedy] =
         "drain" in facts
           ? [`Drain ${facts.drain}`, `See pg-drain show ${facts.drain}, and cancel it if it is for these rows.`]
@@ -190,7 +190,8 @@ export const ARCHIVE_FINDINGS = {
                 ? "Change the policy before you resume it."
                 : `Change the policy, or hold it with: pg-drain pause --policy ${facts.policy}`,
             ];
-      return { problem: `${who} ${facts.isCertain ? "would" : "may"} delete restored rows again.`, remedy };
+      const verb = "policy" in facts && facts.blanks ? "blank" : "delete";
+      return { problem: `${who} ${facts.isCertain ? "would" : "may"} ${verb} restored rows again.`, remedy };
     },
   ),
   newer_archive: error("An archive from a newer version", "Upgrade.", () => ({

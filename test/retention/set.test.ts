@@ -1,9 +1,11 @@
 import { expect, test } from "vitest";
 import { policyQuestion } from "../../src/cli/retention/question.ts";
 import { parseConfig } from "../../src/config/schema.ts";
+import { restore } from "../../src/index.ts";
 import { checkPolicy } from "../../src/retention/check.ts";
 import { dryRun } from "../../src/retention/dry-run.ts";
-import { createDatabase, type TestDatabase, until } from "../support/database.ts";
+import { runCommand } from "../support/command.ts";
+import { createDatabase, createMigratedDatabase, type TestDatabase, until } from "../support/database.ts";
 import { below, errorOf, expectLikeSql, expectRefusal, trigger } from "../support/twin.ts";
 import { engineFor, expire, jobs, only, type Policy } from "./support.ts";
 
@@ -148,4 +150,12 @@ test("a row whose old value a trigger puts back is skipped, and not counted", as
   const keep = trigger("keep", "BEFORE UPDATE ON jobs", "IF OLD.id = 20 THEN NEW.ip = OLD.ip; END IF; RETURN NEW");
   const result = await expire(await createDatabase(JOBS + keep), { set: { ip: "NULL" } });
   expect([result.updatedByTable, Object.values(result.skippedByKey)]).toEqual([{ "public.jobs": 50 }, [1]]);
+});
+
+test("a restore is refused while the policy would blank its rows again", async () => {
+  const db = await createMigratedDatabase(JOBS);
+  const old = { table: "jobs", column: "ended", olderThan: "10 days", set: { ip: "NULL" }, archive: "1 day" };
+  await runCommand(["retention", "run", "old", "--yes"], { url: db.url, config: { retention: { old } } });
+  const error = await errorOf(restore(db.pool, { run: 1 }, { retention: { old } }));
+  expect(error.message).toContain("would blank restored rows again");
 });
