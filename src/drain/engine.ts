@@ -33,7 +33,7 @@ export class Engine {
     this.db = new Database(source);
     allowReadAhead(this.db, config.readAhead);
     this.config = config;
-    this.throttle = new Throttle(this.db, config.throttle);
+    this.throttle = new Throttle(this.db, config.throttle, config.batchSize);
   }
 
   /** It may be out of date; every batch checks that before it commits. */

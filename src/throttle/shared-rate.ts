@@ -2,8 +2,6 @@ import pLimit from "p-limit";
 
 export interface RateReading {
   readonly rowsPerSecond: number;
-  /** Changes whenever the rate is set. */
-  readonly version: string;
   /** Until the rows of all processes are paid for. */
   readonly owedMs: number;
 }
@@ -13,16 +11,13 @@ export type RateLedger = (rows: number, elapsedMs: number) => Promise<RateReadin
 
 export const RATE_CHECK_MS = 1_000;
 
-/**
- * One process's share of the rate that all of them keep together. After a batch it waits until the debt as it then
- * stood is paid, whatever others add later. So processes take turns, and none starves.
- */
+/** One process's view of the rate that all of them keep together. */
 export class SharedRate {
   readonly #ledger: RateLedger;
   readonly #inTurn = pLimit(1);
   #reading: RateReading | undefined;
   #readAt = Number.NEGATIVE_INFINITY;
-  #turnAt = 0;
+  #paidAt = 0;
   #uncharged: { rows: number; startedAt: number }[] = [];
 
   constructor(ledger: RateLedger) {
@@ -34,7 +29,7 @@ export class SharedRate {
   }
 
   get owedMs(): number {
-    return Math.max(0, this.#turnAt - performance.now());
+    return Math.max(0, this.#paidAt - performance.now());
   }
 
   spend(rows: number, startedAt: number): void {
@@ -49,8 +44,7 @@ export class SharedRate {
       if (batches.length === 0 && !(mayRead && now - this.#readAt >= RATE_CHECK_MS)) return;
       const rows = batches.reduce((sum, batch) => sum + batch.rows, 0);
       const reading = await this.#ledger(rows, now - (batches[0]?.startedAt ?? now));
-      if (rows > 0 || reading?.version !== this.#reading?.version)
-        this.#turnAt = performance.now() + (reading?.owedMs ?? 0);
+      this.#paidAt = performance.now() + (reading?.owedMs ?? 0);
       this.#uncharged.splice(0, batches.length);
       this.#reading = reading;
       this.#readAt = now;

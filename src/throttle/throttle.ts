@@ -1,10 +1,12 @@
 import type { Config } from "../config/schema.ts";
 import type { Database } from "../db/database.ts";
+import { currentLabel } from "../db/label.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { askQueries } from "./queries.ts";
 import { Rate } from "./rate.ts";
 import { type Replica, readReplicas } from "./replicas.ts";
 import { RATE_CHECK_MS, type RateLedger, SharedRate } from "./shared-rate.ts";
+import { Turns } from "./turns.ts";
 import type { Wait } from "./wait.ts";
 import { untilWindow } from "./window.ts";
 
@@ -18,12 +20,16 @@ export class Throttle {
   readonly #db: Database;
   readonly #settings: Settings;
   readonly #rate: Rate | undefined;
+  readonly #batchSize: number;
+  /** Each policy has a share, and all other work has one together. */
+  readonly #turns = new Turns();
   #shared: SharedRate | undefined;
   #load: { validUntil: number; wait?: Wait } = { validUntil: 0 };
   /** Set while the role cannot see the lag of some replica. */
   warning: Finding | undefined;
 
-  constructor(db: Database, settings: Settings) {
+  constructor(db: Database, settings: Settings, batchSize = Number.POSITIVE_INFINITY) {
+    this.#batchSize = batchSize;
     this.#db = db;
     this.#settings = settings;
     this.#rate = settings.rowsPerSecond ? new Rate(db, settings.rowsPerSecond) : undefined;
@@ -44,7 +50,9 @@ export class Throttle {
   }
 
   spend(rows: number, startedAt: number): void {
-    this.#rateInForce?.spend(rows, startedAt);
+    if (!this.#rateInForce) return;
+    this.#rateInForce.spend(rows, startedAt);
+    this.#turns.spend(currentLabel()?.policy, rows);
   }
 
   /** Tells other processes of the last batches, where no `check` follows. The work is done, so this never fails it. */
@@ -91,7 +99,9 @@ export class Throttle {
   }
 
   #checkRate(): Wait | undefined {
-    const owedMs = this.#rateInForce?.owedMs;
+    if (!this.#rateInForce || !this.rowsPerSecond) return undefined;
+    const rowsPerTurn = Math.min(this.rowsPerSecond, this.#batchSize);
+    const owedMs = this.#turns.msUntilTurn(currentLabel()?.policy, rowsPerTurn, this.#rateInForce.owedMs);
     if (!owedMs) return undefined;
     const detail = `held to ${this.rowsPerSecond} rows a second${this.#shared?.rowsPerSecond ? " by pg-drain throttle" : ""}`;
     return { reason: "rate", detail, retryInMs: this.#shared ? Math.min(owedMs, RATE_CHECK_MS) : owedMs };

@@ -4,6 +4,7 @@ import { parseConfig } from "../../src/config/schema.ts";
 import { Database } from "../../src/db/database.ts";
 import { type DrainOptions, drain } from "../../src/index.ts";
 import { Throttle } from "../../src/throttle/throttle.ts";
+import { Turns } from "../../src/throttle/turns.ts";
 import { untilWindow } from "../../src/throttle/window.ts";
 import { createDatabase } from "../support/database.ts";
 import { MAIL } from "./support.ts";
@@ -72,6 +73,28 @@ describe("rows a second", () => {
     expect(await slowly(db.pool)).toEqual({});
     expect(await slowly(db.openPool())).toEqual({});
     expect(await slowly(other.pool, ADA)).toEqual({ "public.letters": 1 });
+  });
+
+  test.for([
+    ["small batches", 7, 100],
+    ["several large batches at once", 100, 400],
+  ] as const)("work with %s gets an even share", ([, drainRows, policyRows]) => {
+    const turns = new Turns();
+    const rows = { drain: 0, policy: 0 };
+    let paidAt = 0;
+    for (let now = 0; now < 100_000; now += 10)
+      for (const [share, batch] of [
+        ["policy", policyRows],
+        ["drain", drainRows],
+      ] as const) {
+        if (turns.msUntilTurn(share, 100, Math.max(0, paidAt - now), now) > 0) continue;
+        turns.spend(share, batch);
+        rows[share] += batch;
+        paidAt = Math.max(paidAt, now) + batch * 10;
+      }
+    expect(rows.drain + rows.policy).toBeGreaterThan(9_900);
+    expect(rows.drain + rows.policy).toBeLessThan(10_800);
+    expect(rows.drain / rows.policy).toBeCloseTo(1, 0.7);
   });
 
   test("a throttled drain still ends", async () => {
