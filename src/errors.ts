@@ -1,4 +1,5 @@
 import { closest, distance } from "fastest-levenshtein";
+import type { ErrorCode } from "./error-codes.ts";
 import { errorsAmong, type Finding } from "./findings/catalogue.ts";
 import { describeFinding, describeFindings } from "./findings/summary.ts";
 
@@ -36,12 +37,12 @@ export interface Progress {
 export class DrainError extends Error {
   override readonly name: string = "DrainError";
   readonly kind: ErrorKind;
-  readonly code: string;
+  readonly code: ErrorCode;
   readonly findings: readonly Finding[];
   /** What had been committed when a drain stopped. */
   progress?: Progress;
 
-  constructor(kind: ErrorKind, code: string, message: string, findings: readonly Finding[] = []) {
+  constructor(kind: ErrorKind, code: ErrorCode, message: string, findings: readonly Finding[] = []) {
     super(message.replace(/\s*\n\s*/g, " "));
     this.kind = kind;
     this.code = code;
@@ -49,7 +50,7 @@ export class DrainError extends Error {
   }
 }
 
-export function usageError(code: string, message: string): DrainError {
+export function usageError(code: ErrorCode, message: string): DrainError {
   return new DrainError("usage", code, message);
 }
 
@@ -77,7 +78,7 @@ export function rejectUnknownKeys(
   given: unknown,
   known: readonly string[],
   subject: string,
-  code = "invalid_usage",
+  code: ErrorCode = "invalid_usage",
 ): void {
   const isObject = typeof given === "object" && given !== null;
   const unknown = isObject ? Object.keys(given).find((key) => !known.includes(key)) : undefined;

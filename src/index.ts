@@ -9,6 +9,7 @@ import type { Parent } from "./rows/parent.ts";
 export type { AfterDelete, BeforeDelete, FinishedDrain, HookRow, HookTransaction, OnFinished } from "./config/hooks.ts";
 export { type ConfigInput as Config, defineConfig } from "./config/schema.ts";
 export type { BatchReport as Batch, Counts, DrainResult, Observer, SavedState } from "./drain/types.ts";
+export type { ErrorCode } from "./error-codes.ts";
 export { DrainError, type ErrorKind, type Finding, type Progress } from "./errors.ts";
 export { cancelDrain, getDrain, waitForDrain } from "./library/drains.ts";
 export type { CancelOptions, Drain, DrainId, WaitOptions } from "./library/types.ts";

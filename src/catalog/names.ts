@@ -3,6 +3,7 @@ import type { Connection } from "../db/connection.ts";
 import { USER_SCHEMAS } from "../db/settings.ts";
 import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import { isSchemaUntold, urlSchemaOf } from "../db/url-schema.ts";
+import type { ErrorCode } from "../error-codes.ts";
 import { suggestion, usageError } from "../errors.ts";
 
 const PART = /"((?:[^"\0]|"")+)"|([^".\s\0]+)/g;
@@ -88,7 +89,7 @@ export async function findTable(tx: Connection, name: string, setting?: string):
   const [[oid, kind = ""] = []] = parts.length > 2 ? [] : await tx.rows(lookup);
   if (oid && ["r", "p"].includes(kind)) return oid;
 
-  const wrong = (code: string, message: string): Error =>
+  const wrong = (code: ErrorCode, message: string): Error =>
     setting ? usageError("invalid_config", `${setting}: ${message}`) : usageError(code, message);
   if (oid)
     throw wrong("not_a_table", `${name} is ${NOT_TABLES[kind] ?? "not a table"}. Name the table that holds the rows.`);
