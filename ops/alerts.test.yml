@@ -440,3 +440,20 @@ tests:
             exp_annotations:
               summary: No worker can read the queue.
               runbook_url: https://wiki.example/pg-drain#pgdraindatabaseunreachable
+
+  - name: a password is rotated, and one worker still has the old one
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_login_rejected{job="bad", instance="a"}', values: 0 1x6 }
+      - { series: 'pgdrain_login_rejected{job="bad", instance="b"}', values: 0x7 }
+      - { series: 'pgdrain_login_rejected{job="brief", instance="a"}', values: 0 0 0 1 0 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: PgDrainLoginRejected, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: PgDrainLoginRejected
+        exp_alerts:
+          - exp_labels: { severity: critical, job: bad, instance: a }
+            exp_annotations:
+              summary: The server rejects the login of worker a.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainloginrejected

@@ -24,6 +24,14 @@ groups:
           summary: No worker can read the queue.
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdraindatabaseunreachable'
 
+      - alert: PgDrainLoginRejected
+        expr: max by (job, instance) (pgdrain_login_rejected) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The server rejects the login of worker {{ $labels.instance }}.
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainloginrejected'
+
       - alert: PgDrainStalled
         expr: |
           time() - max by (job) (pgdrain_oldest_due_drain_timestamp_seconds > 0) > 15 * 60

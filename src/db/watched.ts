@@ -3,6 +3,7 @@ import { withTimeout } from "../timers.ts";
 import { type Activity, activityOf } from "./activity.ts";
 import { deadlines, destroy, type Server } from "./deadline.ts";
 import { connectionError, messageOf, sqlState } from "./errors.ts";
+import { Login } from "./login.ts";
 import { Pipeline } from "./pipeline.ts";
 
 /** An application's pool may have no connectionTimeoutMillis. */
@@ -15,6 +16,8 @@ const UNASKABLE: Server = { activityOf: async () => "unknown", onSilence: () => 
 const views = new WeakMap<object, Pool | ClientBase>();
 /** By view of a pool: when the server last answered on it. */
 const heardAt = new WeakMap<object, number>();
+/** By view of a pool. */
+const logins = new WeakMap<object, Login>();
 
 /**
  * A view of a pool or client on which every query has a deadline, also when drizzle, pg-boss or a hook sends it.
@@ -30,6 +33,10 @@ export function watched<Source extends Pool | ClientBase>(source: Source): Sourc
 export function silentForMs(source: Pool | ClientBase): number {
   const now = performance.now();
   return now - (heardAt.get(watched(source)) ?? now);
+}
+
+export async function isLoginRejected(source: Pool | ClientBase): Promise<boolean> {
+  return (await logins.get(watched(source))?.isRejected()) ?? false;
 }
 
 function viewOf<Source extends Pool | ClientBase>(source: Source, methods: Record<string | symbol, unknown>): Source {
@@ -57,6 +64,7 @@ function watchPool(pool: Pool): Pool {
   const view = viewOf(pool, { connect, query });
   const hear = (): void => void heardAt.set(view, performance.now());
   hear();
+  logins.set(view, new Login(pool));
   return view;
 
   async function connect(): Promise<PoolClient> {
@@ -88,11 +96,15 @@ function pingIdle(pool: Pool, onRefusal: () => void): void {
 }
 
 async function checkOut(pool: Pool, onRefusal: () => void): Promise<PoolClient> {
+  const login = logins.get(watched(pool));
   const connecting = pool.connect();
   const tooSlow = (): Error => connectionError(`timeout after ${CONNECT_MS / 1000} s of waiting for a connection`);
   try {
-    return await withTimeout(() => connecting, CONNECT_MS, tooSlow);
+    const client = await withTimeout(() => connecting, CONNECT_MS, tooSlow);
+    login?.checkedOut(client);
+    return client;
   } catch (error) {
+    login?.failed(error);
     connecting.then((late) => late.release()).catch(() => {});
     if (!/timeout|ETIMEDOUT/.test(messageOf(error))) onRefusal();
     throw error;

@@ -41,6 +41,12 @@ export const GAUGES: readonly GaugeDefinition[] = [
     labels: [],
     samples: ({ backlog }) => [[[], backlog ? 1 : 0]],
   },
+  {
+    name: "login_rejected",
+    help: "Whether the server rejects this worker's login.",
+    labels: [],
+    samples: ({ isLoginRejected }) => [[[], isLoginRejected ? 1 : 0]],
+  },
   stored("drains", "Drains on record that are unfinished, failed or refused.", ["status"], ({ drains }) =>
     byLabel(["queued", "running", "paused", "failed", "refused"], (status) => drains[status] ?? 0),
   ),

@@ -6,7 +6,7 @@ import { Hono } from "hono";
 import type { Logger } from "pino";
 import type { Config } from "../config/schema.ts";
 import { messageOf, toDrainError } from "../db/errors.ts";
-import { silentForMs } from "../db/watched.ts";
+import { isLoginRejected, silentForMs } from "../db/watched.ts";
 import { usageError } from "../errors.ts";
 import { sql } from "../store/drizzle.ts";
 import type { Store } from "../store/store.ts";
@@ -36,9 +36,13 @@ export function httpApp({ store, config, registry, logger, stopping }: HttpConte
     .get("/metrics", async (context) =>
       context.text(await registry.metrics(), 200, { "Content-Type": registry.contentType }),
     )
-    .get("/healthz", (context) =>
-      silentForMs(store.$client) < hungAfterMs ? context.text("ok") : context.text("no query has come back", 503),
-    )
+    .get("/healthz", async (context) => {
+      // A restart reads the credentials again.
+      if (await isLoginRejected(store.$client)) return context.text("the server rejects our login", 503);
+      return silentForMs(store.$client) < hungAfterMs
+        ? context.text("ok")
+        : context.text("no query has come back", 503);
+    })
     .get("/readyz", async (context) =>
       !stopping.aborted && (await databaseAnswers()) ? context.text("ok") : context.text("not ready", 503),
     )

@@ -2,6 +2,7 @@ import type { Logger } from "pino";
 import type { Config } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
 import { toDrainError } from "../db/errors.ts";
+import { isLoginRejected } from "../db/watched.ts";
 import type { Engine } from "../drain/engine.ts";
 import { type Backlog, readBacklog } from "../store/backlog.ts";
 import type { Store } from "../store/store.ts";
@@ -13,6 +14,7 @@ export interface GaugeReading {
   readonly config: Config;
   /** The policies that did not fit the database when the worker started. */
   readonly invalid?: { readonly policies: readonly string[]; readonly since: Date };
+  readonly isLoginRejected?: boolean;
   /** Like `replicas`, undefined while the database does not answer. */
   readonly backlog?: Backlog;
   readonly replicas?: readonly Replica[];
@@ -24,9 +26,10 @@ export async function readGauges(
   { invalid, logger }: Pick<GaugeReading, "invalid"> & { logger?: Logger } = {},
 ): Promise<GaugeReading> {
   const read = boundedReader(store, PROBE_TIMEOUT_MS);
+  const own = { config, isLoginRejected: await isLoginRejected(store.$client) };
   try {
     return await read(async (tx) => ({
-      config,
+      ...own,
       invalid,
       backlog: await readBacklog(tx, Object.keys(config.retention)),
       replicas: await throttle.replicas(new Database(tx.$client)),
@@ -34,6 +37,6 @@ export async function readGauges(
   } catch (cause) {
     const { code, message } = toDrainError(cause);
     logger?.warn({ code }, `cannot read the queue's gauges: ${message}`);
-    return { config };
+    return own;
   }
 }

@@ -9,6 +9,7 @@ import { startWorker } from "../../src/worker/index.ts";
 import { freePort } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
 import { openRelay } from "../support/relay.ts";
+import { endpoints } from "./support.ts";
 
 function statusOn(pool: Parameters<typeof storeOn>[0]) {
   const context = { store: storeOn(pool), config: parseConfig({}), registry: new Registry() };
@@ -33,6 +34,26 @@ test("/healthz holds while the database refuses connections, which a restart wou
   const status = statusOn(db.openPool({ connectionString: `postgres://nobody@127.0.0.1:${await freePort()}/none` }));
   await until(async () => (await status("/healthz")) === 503);
   expect([await status("/readyz"), await status("/healthz")]).toEqual([503, 200]);
+});
+
+test("/healthz fails while the server rejects the login, although an older connection still works", async () => {
+  const db = await createMigratedDatabase();
+  const role = await db.createRole();
+  const { pool, request, scrape } = endpoints(role.url);
+  const status = async (path: string) => (await request(path)).status;
+  const health = async () => [await status("/readyz"), await status("/healthz"), (await scrape()).login_rejected];
+  expect(await health()).toEqual([200, 200, 0]);
+
+  for (const rejection of ["PASSWORD 'rotated'", "NOLOGIN"]) {
+    await status("/readyz");
+    const older = await pool.connect();
+    await db.query(`ALTER ROLE ${role.name} ${rejection}`);
+    expect(await health()).toEqual([503, 503, 1]);
+    older.release();
+    expect(await health()).toEqual([200, 503, 1]);
+    await db.query(`ALTER ROLE ${role.name} LOGIN PASSWORD '${new URL(role.url).password}'`);
+    expect(await health()).toEqual([200, 200, 0]);
+  }
 });
 
 test("a warning of pg-boss's is logged", async () => {

@@ -163,7 +163,7 @@ test("through a database crash a scrape answers and claims nothing, and only rea
   await server.crash();
   const during = await scrape();
   expect(during).toMatchObject({ database_up: 0, 'drains_finished_total{status="completed"}': 0 });
-  const processOnly = /^(database_up|build_info|active_slices|\w+_total|\w+_duration_seconds_)/;
+  const processOnly = /^(database_up|login_rejected|build_info|active_slices|\w+_total|\w+_duration_seconds_)/;
   expect(Object.keys(during).filter((series) => !processOnly.test(series))).toEqual([]);
   expect(await health()).toEqual([200, 503]);
 
