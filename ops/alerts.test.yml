@@ -74,6 +74,9 @@ tests:
       - { series: 'pgdrain_oldest_due_drain_timestamp_seconds{job="outside-window"}', values: 1x12 }
       - { series: 'pgdrain_last_progress_timestamp_seconds{job="outside-window"}', values: 1x12 }
       - { series: 'pgdrain_waiting{job="outside-window", reason="window"}', values: 1x12 }
+      - { series: 'pgdrain_oldest_due_drain_timestamp_seconds{job="held-by-query"}', values: 1x12 }
+      - { series: 'pgdrain_last_progress_timestamp_seconds{job="held-by-query"}', values: 1x12 }
+      - { series: 'pgdrain_waiting{job="held-by-query", reason="query"}', values: 1x12 }
     alert_rule_test:
       - { eval_time: 15m, alertname: PgDrainStalled, exp_alerts: [] }
       - eval_time: 40m
@@ -416,6 +419,9 @@ tests:
       - { series: 'pgdrain_retention_paused{job="paused", policy="logs"}', values: 1x12 }
       - { series: 'pgdrain_paused{job="all-paused"}', values: 1x12 }
       - { series: 'pgdrain_waiting{job="outside-window", reason="window"}', values: 1x12 }
+      - { series: 'pgdrain_retention_last_progress_timestamp_seconds{job="by-query", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_retention_running{job="by-query", policy="logs"}', values: 1x12 }
+      - { series: 'pgdrain_waiting{job="by-query", reason="query"}', values: 1x12 }
     alert_rule_test:
       - { eval_time: 30m, alertname: PgDrainRetentionStalled, exp_alerts: [] }
       - eval_time: 50m

@@ -37,7 +37,7 @@ groups:
           time() - max by (job) (pgdrain_oldest_due_drain_timestamp_seconds > 0) > 15 * 60
           and time() - max by (job) (pgdrain_last_progress_timestamp_seconds) > 15 * 60
           unless max by (job) (pgdrain_paused) == 1
-          unless max by (job) (max_over_time(pgdrain_waiting{reason="window"}[2m])) > 0
+          unless max by (job) (max_over_time(pgdrain_waiting{reason=~"window|query"}[2m])) > 0
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -145,7 +145,7 @@ groups:
           unless max by (job, policy) (pgdrain_retention_vacuuming) == 1
           unless max by (job, policy) (pgdrain_retention_paused) == 1
           unless on (job) max by (job) (pgdrain_paused) == 1
-          unless on (job) max by (job) (max_over_time(pgdrain_waiting{reason="window"}[2m])) > 0
+          unless on (job) max by (job) (max_over_time(pgdrain_waiting{reason=~"window|query"}[2m])) > 0
         for: 10m
         labels: { severity: critical }
         annotations:
