@@ -463,3 +463,58 @@ tests:
             exp_annotations:
               summary: The server rejects the login of worker a.
               runbook_url: http://prometheus.example/user/runbook.md#pgdrainloginrejected
+
+  - name: one database's worker exits at its start
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'up{job="pg-drain-bad"}', values: 0x6 }
+      - { series: 'up{job="pg-drain", database="bad"}', values: 0x6 }
+      - { series: 'up{job="pg-drain", database="fine"}', values: 1x6 }
+      - { series: 'pgdrain_build_info{job="pg-drain", database="fine"}', values: 1x6 }
+      - { series: 'up{job="node"}', values: 0x6 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: PgDrainNoWorker, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: PgDrainNoWorker
+        exp_alerts:
+          - exp_labels: { severity: critical, job: pg-drain-bad }
+            exp_annotations:
+              summary: No pg-drain worker answers a scrape.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainnoworker
+          - exp_labels: { severity: critical, job: pg-drain, database: bad }
+            exp_annotations:
+              summary: No pg-drain worker answers a scrape.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainnoworker
+
+  - name: one database's worker stays dead for days, and then returns
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_build_info{job="bad"}', values: 1 1 stale _x900 1x20 }
+      - { series: 'pgdrain_build_info{job="fine"}', values: 1x930 }
+    alert_rule_test:
+      - { eval_time: 76h, alertname: PgDrainNoWorker, exp_alerts: [] }
+      - eval_time: 72h
+        alertname: PgDrainNoWorker
+        exp_alerts:
+          - exp_labels: { severity: critical, job: bad }
+            exp_annotations:
+              summary: No pg-drain worker answers a scrape.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainnoworker
+
+  - name: two databases share a job
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_database_up{job="shared", database="bad"}', values: 1 0x6 }
+      - { series: 'pgdrain_database_up{job="shared", database="fine"}', values: 1x7 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: PgDrainDatabaseUnreachable, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: PgDrainDatabaseUnreachable
+        exp_alerts:
+          - exp_labels: { severity: critical, job: shared, database: bad }
+            exp_annotations:
+              summary: No worker can read the queue.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdraindatabaseunreachable

@@ -1,15 +1,22 @@
-# Every worker reports the gauges that it reads from the database, so each rule takes one value for a job.
-# Give the workers of each database a scrape job of their own.
+# Every worker reports the gauges that it reads from the database, so each rule takes one value for a database.
+# Give the workers of each database a scrape job, or a target label `database`, of their own. Begin the job's name with
+# pg-drain, so that a worker that has never answered is missed too.
 #
 # A link opens the runbook at the external label pg_drain_runbook. Without that label it opens the copy that
 # Prometheus serves when it is started with --web.user-assets=<this folder>.
 groups:
   - name: pg-drain
     rules:
+      # A dead worker's targets may vanish too, so the alert keeps itself going until a worker answers.
       - alert: PgDrainNoWorker
         expr: |
-          (group by (job) (last_over_time(pgdrain_build_info[1d])) unless group by (job) (pgdrain_build_info))
-          or absent(last_over_time(pgdrain_build_info[1d]))
+          group by (job, database) (
+            up{job=~"(.*/)?pg-?drain.*"}
+            or last_over_time(pgdrain_build_info[1d])
+            or last_over_time(ALERTS{alertname="PgDrainNoWorker", job!=""}[1d])
+          )
+          unless group by (job, database) (pgdrain_build_info)
+          or on () absent(last_over_time(pgdrain_build_info[1d]))
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -17,7 +24,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainnoworker'
 
       - alert: PgDrainDatabaseUnreachable
-        expr: max by (job) (pgdrain_database_up) == 0
+        expr: max by (job, database) (pgdrain_database_up) == 0
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -25,7 +32,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdraindatabaseunreachable'
 
       - alert: PgDrainLoginRejected
-        expr: max by (job, instance) (pgdrain_login_rejected) == 1
+        expr: max by (job, database, instance) (pgdrain_login_rejected) == 1
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -34,10 +41,10 @@ groups:
 
       - alert: PgDrainStalled
         expr: |
-          time() - max by (job) (pgdrain_oldest_due_drain_timestamp_seconds > 0) > 15 * 60
-          and time() - max by (job) (pgdrain_last_progress_timestamp_seconds) > 15 * 60
-          unless max by (job) (pgdrain_paused) == 1
-          unless max by (job) (max_over_time(pgdrain_waiting{reason=~"window|query"}[2m])) > 0
+          time() - max by (job, database) (pgdrain_oldest_due_drain_timestamp_seconds > 0) > 15 * 60
+          and time() - max by (job, database) (pgdrain_last_progress_timestamp_seconds) > 15 * 60
+          unless max by (job, database) (pgdrain_paused) == 1
+          unless max by (job, database) (max_over_time(pgdrain_waiting{reason=~"window|query"}[2m])) > 0
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -47,7 +54,7 @@ groups:
       # max_over_time bridges the moment between two slices.
       - alert: PgDrainBlocked
         expr: |
-          max by (job, reason) (max_over_time(pgdrain_waiting{reason=~"lock|replica_lag|query|connection|retry|stalled"}[2m])) > 0
+          max by (job, database, reason) (max_over_time(pgdrain_waiting{reason=~"lock|replica_lag|query|connection|retry|stalled"}[2m])) > 0
         for: 30m
         labels: { severity: warning }
         annotations:
@@ -56,8 +63,8 @@ groups:
 
       - alert: PgDrainBacklogOld
         expr: |
-          time() - max by (job) (pgdrain_oldest_due_drain_timestamp_seconds > 0) > 24 * 3600
-          unless max by (job) (pgdrain_paused) == 1
+          time() - max by (job, database) (pgdrain_oldest_due_drain_timestamp_seconds > 0) > 24 * 3600
+          unless max by (job, database) (pgdrain_paused) == 1
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -65,7 +72,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainbacklogold'
 
       - alert: PgDrainFailed
-        expr: max by (job) (pgdrain_drains{status="failed"}) > 0
+        expr: max by (job, database) (pgdrain_drains{status="failed"}) > 0
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -75,9 +82,9 @@ groups:
       # A partial drain, and a request whose key had no row, stay on record until they are pruned. So only new ones alert.
       - alert: PgDrainRefused
         expr: |
-          max by (job) (pgdrain_stranded_drains) > 0
-          or max by (job) (pgdrain_drains{status="refused"})
-          > min by (job) (min_over_time(pgdrain_drains{status="refused"}[6h]))
+          max by (job, database) (pgdrain_stranded_drains) > 0
+          or max by (job, database) (pgdrain_drains{status="refused"})
+          > min by (job, database) (min_over_time(pgdrain_drains{status="refused"}[6h]))
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -85,7 +92,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainrefused'
 
       - alert: PgDrainPartial
-        expr: max by (job) (pgdrain_partial_drains) > min by (job) (min_over_time(pgdrain_partial_drains[6h]))
+        expr: max by (job, database) (pgdrain_partial_drains) > min by (job, database) (min_over_time(pgdrain_partial_drains[6h]))
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -94,8 +101,8 @@ groups:
 
       - alert: PgDrainHooksOwed
         expr: |
-          time() - max by (job) (pgdrain_oldest_hook_call_timestamp_seconds > 0) > 30 * 60
-          unless max by (job) (pgdrain_paused) == 1
+          time() - max by (job, database) (pgdrain_oldest_hook_call_timestamp_seconds > 0) > 30 * 60
+          unless max by (job, database) (pgdrain_paused) == 1
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -105,9 +112,9 @@ groups:
       # last_over_time bridges a restart of the workers, which would otherwise start the day again.
       - alert: PgDrainLeftPaused
         expr: |
-          max by (job) (last_over_time(pgdrain_paused[15m])) > 0
-          or max by (job) (last_over_time(pgdrain_drains{status="paused"}[15m])) > 0
-          or max by (job, policy) (last_over_time(pgdrain_retention_paused[15m])) > 0
+          max by (job, database) (last_over_time(pgdrain_paused[15m])) > 0
+          or max by (job, database) (last_over_time(pgdrain_drains{status="paused"}[15m])) > 0
+          or max by (job, database, policy) (last_over_time(pgdrain_retention_paused[15m])) > 0
         for: 1d
         labels: { severity: warning }
         annotations:
@@ -115,7 +122,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainleftpaused'
 
       - alert: PgDrainLeftThrottled
-        expr: max by (job) (last_over_time(pgdrain_throttle_rows_per_second[15m])) > 0
+        expr: max by (job, database) (last_over_time(pgdrain_throttle_rows_per_second[15m])) > 0
         for: 1d
         labels: { severity: warning }
         annotations:
@@ -123,7 +130,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainleftthrottled'
 
       - alert: PgDrainPolicyInvalid
-        expr: max by (job, policy) (pgdrain_retention_invalid) == 1
+        expr: max by (job, database, policy) (pgdrain_retention_invalid) == 1
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -131,7 +138,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainpolicyinvalid'
 
       - alert: PgDrainScheduleMissing
-        expr: max by (job, policy) (pgdrain_retention_schedule_missing) == 1
+        expr: max by (job, database, policy) (pgdrain_retention_schedule_missing) == 1
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -140,12 +147,12 @@ groups:
 
       - alert: PgDrainRetentionStalled
         expr: |
-          time() - max by (job, policy) (pgdrain_retention_last_progress_timestamp_seconds) > 30 * 60
-          and max by (job, policy) (pgdrain_retention_running) == 1
-          unless max by (job, policy) (pgdrain_retention_vacuuming) == 1
-          unless max by (job, policy) (pgdrain_retention_paused) == 1
-          unless on (job) max by (job) (pgdrain_paused) == 1
-          unless on (job) max by (job) (max_over_time(pgdrain_waiting{reason=~"window|query"}[2m])) > 0
+          time() - max by (job, database, policy) (pgdrain_retention_last_progress_timestamp_seconds) > 30 * 60
+          and max by (job, database, policy) (pgdrain_retention_running) == 1
+          unless max by (job, database, policy) (pgdrain_retention_vacuuming) == 1
+          unless max by (job, database, policy) (pgdrain_retention_paused) == 1
+          unless on (job, database) max by (job, database) (pgdrain_paused) == 1
+          unless on (job, database) max by (job, database) (max_over_time(pgdrain_waiting{reason=~"window|query"}[2m])) > 0
         for: 10m
         labels: { severity: critical }
         annotations:
@@ -153,7 +160,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainretentionstalled'
 
       - alert: PgDrainRetentionFailed
-        expr: max by (job, policy) (pgdrain_retention_last_run_failed) == 1
+        expr: max by (job, database, policy) (pgdrain_retention_last_run_failed) == 1
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -162,12 +169,12 @@ groups:
 
       - alert: PgDrainRetentionMissed
         expr: |
-          max by (job, policy) (pgdrain_retention_previous_tick_timestamp_seconds)
-            > max by (job, policy) (pgdrain_retention_last_success_timestamp_seconds)
-          and max by (job, policy) (pgdrain_retention_previous_tick_timestamp_seconds)
-            > max by (job, policy) (pgdrain_retention_scheduled_since_timestamp_seconds)
-          unless max by (job, policy) (pgdrain_retention_paused) == 1
-          unless on (job) max by (job) (pgdrain_paused) == 1
+          max by (job, database, policy) (pgdrain_retention_previous_tick_timestamp_seconds)
+            > max by (job, database, policy) (pgdrain_retention_last_success_timestamp_seconds)
+          and max by (job, database, policy) (pgdrain_retention_previous_tick_timestamp_seconds)
+            > max by (job, database, policy) (pgdrain_retention_scheduled_since_timestamp_seconds)
+          unless max by (job, database, policy) (pgdrain_retention_paused) == 1
+          unless on (job, database) max by (job, database) (pgdrain_paused) == 1
         for: 1h
         labels: { severity: critical }
         annotations:
@@ -175,7 +182,7 @@ groups:
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainretentionmissed'
 
       - alert: PgDrainRetentionOverdue
-        expr: max by (job, policy) (pgdrain_retention_overdue_seconds) > 24 * 3600
+        expr: max by (job, database, policy) (pgdrain_retention_overdue_seconds) > 24 * 3600
         for: 15m
         labels: { severity: warning }
         annotations:
