@@ -518,3 +518,36 @@ tests:
             exp_annotations:
               summary: No worker can read the queue.
               runbook_url: http://prometheus.example/user/runbook.md#pgdraindatabaseunreachable
+
+  - name: an expired archive stays
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_oldest_expired_archive_timestamp_seconds{job="bad"}', values: 1x310 }
+      - { series: 'pgdrain_oldest_expired_archive_timestamp_seconds{job="none"}', values: 0x310 }
+      - { series: 'pgdrain_oldest_expired_archive_timestamp_seconds{job="keeping-up"}', values: 1+300x310 }
+    alert_rule_test:
+      - { eval_time: 23h, alertname: PgDrainArchiveOverdue, exp_alerts: [] }
+      - eval_time: 25h
+        alertname: PgDrainArchiveOverdue
+        exp_alerts:
+          - exp_labels: { severity: warning, job: bad }
+            exp_annotations:
+              summary: An archive expired more than a day ago, and has not been erased.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainarchiveoverdue
+
+  - name: archives grow
+    interval: 5m
+    external_url: http://prometheus.example
+    input_series:
+      - { series: 'pgdrain_archive_bytes{job="bad"}', values: 11000000000x6 }
+      - { series: 'pgdrain_archive_bytes{job="small"}', values: 10000000000x6 }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: PgDrainArchivesLarge, exp_alerts: [] }
+      - eval_time: 20m
+        alertname: PgDrainArchivesLarge
+        exp_alerts:
+          - exp_labels: { severity: warning, job: bad }
+            exp_annotations:
+              summary: Archives take more than 10 GB of disk.
+              runbook_url: http://prometheus.example/user/runbook.md#pgdrainarchiveslarge

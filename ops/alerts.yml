@@ -188,3 +188,20 @@ groups:
         annotations:
           summary: Policy {{ $labels.policy }} left rows that expired more than a day ago.
           runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainretentionoverdue'
+
+      - alert: PgDrainArchiveOverdue
+        expr: time() - max by (job, database) (pgdrain_oldest_expired_archive_timestamp_seconds > 0) > 24 * 3600
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: An archive expired more than a day ago, and has not been erased.
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainarchiveoverdue'
+
+      # Set this to what your disk can spare.
+      - alert: PgDrainArchivesLarge
+        expr: max by (job, database) (pgdrain_archive_bytes) > 10 * 1024 ^ 3
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Archives take more than 10 GB of disk.
+          runbook_url: '{{ or $externalLabels.pg_drain_runbook (print $externalURL "/user/runbook.md") }}#pgdrainarchiveslarge'

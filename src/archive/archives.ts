@@ -114,6 +114,7 @@ const EXPIRY = sql`CASE WHEN a.status = 'importing' THEN a.written_at + interval
   WHEN (${IS_FINISHED}) AND d.status IS DISTINCT FROM 'paused'
     AND (a.status IN ('kept', 'restoring') OR a.status = 'restored' AND ${HAS_ROWS})
   THEN greatest(greatest(a.written_at, d.finished_at, r.finished_at) + a.keep, ${LATER_EXPIRY}) END`;
+const IS_TO_ERASE = sql`(${EXPIRY} < now() AND (a.alive_until > now()) IS NOT TRUE) OR (a.status = 'dropped' AND ${HAS_ROWS})`;
 const RECORDS_A_BATCH = 32;
 
 /** For a check that reads a whole archive, or a table without an index, in one statement. */
@@ -271,6 +272,17 @@ export async function dropArchive(db: Database, id: string, rest = async (): Pro
   while ((await run(dropSome)).length > 0 && (await rest()));
 }
 
+/** When the oldest archive that workers have yet to erase expired, in seconds since 1970. 0 with none. */
+export async function oldestExpiredAt(db: Database): Promise<number> {
+  const earliest = raw("a.written_at + a.keep");
+  const rows = await db.withConnection((connection) =>
+    connection.rows(sql`
+      SELECT coalesce(extract(epoch FROM min(coalesce(${EXPIRY}, ${earliest}))), 0) FROM ${OWNERS}
+      WHERE ${earliest} < now() AND (${IS_TO_ERASE})`),
+  );
+  return Number(rows[0]?.[0]);
+}
+
 /** Drops what has expired, finishes any drop that was cut short, and forgets the empty archives of pruned records. */
 export async function pruneArchives(db: Database, rest: () => Promise<boolean>): Promise<void> {
   const due = await db.withConnection((connection) => {
@@ -278,8 +290,7 @@ export async function pruneArchives(db: Database, rest: () => Promise<boolean>):
       DELETE FROM pgdrain.archives WHERE id IN (
         SELECT a.id FROM ${OWNERS} WHERE coalesce(d.id, r.id) IS NULL AND a.status IN ('restored', 'dropped') AND NOT ${HAS_ROWS})`);
     return connection.rows(sql`
-      SELECT a.id FROM ${OWNERS} 
-      WHERE (${EXPIRY} < now() AND (a.alive_until > now()) IS NOT TRUE) OR (a.status = 'dropped' AND ${HAS_ROWS}) ORDER BY a.id`);
+      SELECT a.id FROM ${OWNERS} WHERE ${IS_TO_ERASE} ORDER BY a.id`);
   });
   for (const [id = ""] of due) if (await rest()) await dropArchive(db, id, rest);
 }

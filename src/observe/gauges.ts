@@ -83,6 +83,12 @@ export const GAUGES: readonly GaugeDefinition[] = [
     (backlog) => backlog.rowsPerSecond ?? 0,
   ),
   single("archive_bytes", "The disk space of all archives.", (backlog) => backlog.archiveBytes),
+  {
+    name: "oldest_expired_archive_timestamp_seconds",
+    help: "When the oldest archive that has yet to be erased expired; 0 with none.",
+    labels: [],
+    samples: ({ oldestExpiredArchiveAt }) => [[[], oldestExpiredArchiveAt]],
+  },
   single("partial_drains", "Drains on record that left a row half emptied.", (backlog) => backlog.partialDrains),
   single("stranded_drains", "Refused requests whose rows are still there.", (backlog) => backlog.strandedDrains),
   single(

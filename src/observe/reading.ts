@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import { oldestExpiredAt } from "../archive/archives.ts";
 import type { Config } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
 import { toDrainError } from "../db/errors.ts";
@@ -15,9 +16,10 @@ export interface GaugeReading {
   /** The policies that did not fit the database when the worker started. */
   readonly invalid?: { readonly policies: readonly string[]; readonly since: Date };
   readonly isLoginRejected?: boolean;
-  /** Like `replicas`, undefined while the database does not answer. */
+  /** Like the next two, undefined while the database does not answer. */
   readonly backlog?: Backlog;
   readonly replicas?: readonly Replica[];
+  readonly oldestExpiredArchiveAt?: number;
 }
 
 export async function readGauges(
@@ -32,6 +34,7 @@ export async function readGauges(
       ...own,
       invalid,
       backlog: await readBacklog(tx, Object.keys(config.retention)),
+      oldestExpiredArchiveAt: await oldestExpiredAt(new Database(tx.$client)),
       replicas: await throttle.replicas(new Database(tx.$client)),
     }));
   } catch (cause) {

@@ -1,10 +1,11 @@
+import { pino } from "pino";
 import { expect, onTestFinished, test } from "vitest";
 import { startLocalServer } from "../../scripts/postgres/index.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { createPool } from "../../src/db/pool.ts";
 import { requestRun } from "../../src/store/runs.ts";
 import { storeOn } from "../../src/store/store.ts";
-import { migrate } from "../../src/worker/index.ts";
+import { migrate, runOnce } from "../../src/worker/index.ts";
 import { createMigratedDatabase, until } from "../support/database.ts";
 import { allFinished, DAILY, endpoints, liveWorker, MAIL, VISITS } from "./support.ts";
 
@@ -172,4 +173,27 @@ test("through a database crash a scrape answers and claims nothing, and only rea
   expect(await health()).toEqual([200, 200]);
   stop.abort();
   expect(await health()).toEqual([200, 503]);
+});
+
+test("an archive is overdue from its expiry until its rows have gone", async () => {
+  const db = await createMigratedDatabase(MAIL);
+  await db.query("SELECT pgdrain.enqueue('mailboxes', 'ada@example.com')");
+  const work = {
+    pool: db.pool,
+    config: { parents: { mailboxes: { archive: "1 day" } } },
+    logger: pino({ level: "silent" }),
+  };
+  await runOnce(work);
+  const { scrape } = endpoints(db.url);
+  const expiredAt = async () => (await scrape()).oldest_expired_archive_timestamp_seconds;
+  expect(await expiredAt()).toBe(0);
+
+  await db.query("UPDATE pgdrain.archives SET written_at = '2020-01-01Z'");
+  expect(await expiredAt()).toBe(0);
+  await db.query("UPDATE pgdrain.drains SET finished_at = '2020-01-02Z'");
+  expect(await expiredAt()).toBe(epoch("2020-01-03T00:00Z"));
+  await db.query("UPDATE pgdrain.archives SET status = 'dropped'");
+  expect(await expiredAt()).toBe(epoch("2020-01-02T00:00Z"));
+  await runOnce(work);
+  expect(await expiredAt()).toBe(0);
 });
