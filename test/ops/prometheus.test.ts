@@ -25,7 +25,11 @@ const config = { parents: { mailboxes: {} }, retention: { visits: { ...VISITS, s
 async function startPrometheus(targets: string[]) {
   const directory = mkdtempSync(join(tmpdir(), "pg-drain-prometheus-"));
   const file = join(directory, "prometheus.yml");
-  const job = { job_name: "drainers", scrape_interval: "1s", static_configs: [{ targets, labels: { database: "mail" } }] };
+  const job = {
+    job_name: "drainers",
+    scrape_interval: "1s",
+    static_configs: [{ targets, labels: { database: "mail" } }],
+  };
   writeFileSync(file, JSON.stringify({ scrape_configs: [job] }));
   const address = `127.0.0.1:${await freePort()}`;
   const flags = [`--config.file=${file}`, `--storage.tsdb.path=${directory}/data`, `--web.listen-address=${address}`];
@@ -39,7 +43,10 @@ async function startPrometheus(targets: string[]) {
   });
 
   return async (expression: string): Promise<number[]> => {
-    const query = expression.replaceAll("$job", job.job_name).replaceAll("$database", "mail").replaceAll("$__rate_interval", "5m");
+    const query = expression
+      .replaceAll("$job", job.job_name)
+      .replaceAll("$database", "mail")
+      .replaceAll("$__rate_interval", "5m");
     const reply = await (await fetch(`http://${address}/api/v1/query?${new URLSearchParams({ query })}`)).json();
     if (reply.status !== "success") throw new Error(`${query}: ${reply.error}`);
     const values: number[] = reply.data.result.map(({ value }: { value: string[] }) => Number(value[1]));
