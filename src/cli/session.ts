@@ -8,6 +8,7 @@ import { createPool } from "../db/pool.ts";
 import { Engine } from "../drain/engine.ts";
 import { DrainError, usageError } from "../errors.ts";
 import { installation } from "../foreground/open.ts";
+import { LOG_LEVELS, logLevel } from "../observe/log.ts";
 import type { Store } from "../store/store.ts";
 import { withTimeout } from "../timers.ts";
 import { databaseUrl } from "./database-url.ts";
@@ -58,13 +59,8 @@ export class Session {
   }
 
   get logger(): Logger {
-    const level = process.env.LOG_LEVEL?.toLowerCase() || "info";
-    if (!(level in pino.levels.values) && level !== "silent") {
-      throw usageError(
-        "invalid_config",
-        `LOG_LEVEL is one of ${Object.keys(pino.levels.values).join(", ")} or silent.`,
-      );
-    }
+    const level = logLevel();
+    if (!level) throw usageError("invalid_config", LOG_LEVELS);
     this.#logger ??= pino({ name: "pg-drain", level }, pino.destination({ fd: 2, sync: true }));
     return this.#logger;
   }

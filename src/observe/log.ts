@@ -1,6 +1,15 @@
-import type { Logger } from "pino";
+import { type Logger, pino } from "pino";
 import { describeFinding, type Finding } from "../errors.ts";
 import type { Wait } from "../throttle/wait.ts";
+
+const LEVELS = Object.keys(pino.levels.values);
+export const LOG_LEVELS = `LOG_LEVEL is one of ${LEVELS.join(", ")} or silent.`;
+
+/** The level that LOG_LEVEL asks for, or undefined if there is no such level. */
+export function logLevel(): string | undefined {
+  const level = process.env.LOG_LEVEL?.toLowerCase() || "info";
+  return [...LEVELS, "silent"].includes(level) ? level : undefined;
+}
 
 export function logFinding(logger: Logger, finding: Finding): void {
   logger[finding.severity === "error" ? "error" : "warn"]({ code: finding.code }, describeFinding(finding));

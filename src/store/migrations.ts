@@ -19,7 +19,8 @@ export async function migrateStore(tx: Store): Promise<void> {
   return migrate(tx, LEDGER);
 }
 
-export async function isMigrated(store: Store): Promise<boolean> {
+/** Negative if the database lacks a migration of ours, and positive if it has one of a later release. */
+async function schemaLead(store: Store): Promise<number> {
   const wanted = readMigrationFiles(LEDGER).at(-1)?.folderMillis ?? 0;
   const applied = await store
     .execute<{ newest: string }>(sql`SELECT max(created_at) AS newest FROM pgdrain.migrations`)
@@ -27,7 +28,15 @@ export async function isMigrated(store: Store): Promise<boolean> {
       ({ rows }) => Number(rows[0]?.newest),
       (error) => (sqlState(error) === "42P01" ? 0 : Promise.reject(error)),
     );
-  return applied >= wanted;
+  return applied - wanted;
+}
+
+export async function isMigrated(store: Store): Promise<boolean> {
+  return (await schemaLead(store)) >= 0;
+}
+
+export async function isSchemaNewer(store: Store): Promise<boolean> {
+  return (await schemaLead(store)) > 0;
 }
 
 export async function requireMigrated(store: Store): Promise<void> {

@@ -48,6 +48,11 @@ function subjectOf({ table, key }: DrainRecord): string {
   return `drain ${table} ${Object.values(key ?? {}).join(", ")}`;
 }
 
+/** Since its first slice, waits included. */
+function secondsTaken({ startedAt }: DrainRecord): number {
+  return Math.max(0, Date.now() - Number(startedAt)) / 1000;
+}
+
 /** Without a guard of the table's, a key that can pass on names only the row's version that the request saw. */
 async function runDrainSlice(
   { engine, store }: WorkerContext,
@@ -76,15 +81,21 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
   const { engine, store, metrics } = context;
   // Without hooks to wait for, the parent's DELETE commits together with the drain's completion.
   const completes = (batch: BatchReport): boolean => batch.isLast && !hasAfterDelete(engine.config);
+  const logFields: Work<DrainRecord>["logFields"] = ({ id, table, slices }) => ({
+    drainId: String(id),
+    table,
+    slice: slices,
+  });
   return {
     kind: "drain",
     source: WORK.drains,
     longestBackoff: 30,
     claim: (id) => claimDrain(store, id),
-    logFields: ({ id, table, slices }) => ({ drainId: String(id), table, slice: slices }),
+    logFields,
     record: (tx, drain, batch) => recordDrainBatch(tx, drain, batch, completes(batch)),
 
     async run(drain, { observer, ...options }, logger) {
+      if (drain.slices === 1 && drain.batches === 0) logger.info("drain started");
       const schema = await listedParent(engine, drain.table);
       const owner = { kind: "drain", id: String(drain.id) } as const;
       const archiveId = await openArchive(engine.db, owner, configuredArchive(engine.config, schema));
@@ -98,7 +109,8 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
       const result = await runDrainSlice(context, schema, drain, slice).finally(() => meter.end());
       const completed = (): undefined => {
         metrics.drainCompleted(drain.startedAt as Date);
-        logger.info({ rows: rowsChanged(drain) + rowsChanged(result), partial: result.partial }, "drain completed");
+        const rows = rowsChanged(drain) + rowsChanged(result);
+        logger.info({ rows, partial: result.partial, seconds: secondsTaken(drain) }, "drain completed");
       };
       if (isRecorded) {
         completed();
@@ -117,7 +129,9 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
     async giveUp(tx, drain, error) {
       if (isStaleSetting(error) || lacksGrant(error)) return true;
       const status = await failDrain(tx, drain.id, error);
-      if (status) metrics.drainsStopped(status);
+      if (!status) return false;
+      metrics.drainsStopped(status);
+      context.logger.info({ ...logFields(drain), seconds: secondsTaken(drain) }, `drain ${status}`);
       return false;
     },
   };

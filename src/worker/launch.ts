@@ -6,7 +6,7 @@ import { type Diagnosis, diagnose, requireSound } from "../doctor/diagnosis.ts";
 import type { Engine } from "../drain/engine.ts";
 import { usageError } from "../errors.ts";
 import { serveHttp } from "../observe/http.ts";
-import { logFinding, queueWarningLogger } from "../observe/log.ts";
+import { LOG_LEVELS, logFinding, logLevel, queueWarningLogger } from "../observe/log.ts";
 import { Metrics, Registry } from "../observe/metrics.ts";
 import { readGauges } from "../observe/reading.ts";
 import type { KnownPolicy } from "../store/fleet-schema.ts";
@@ -20,7 +20,7 @@ import type { WorkerContext } from "./context.ts";
 import type { Dispatcher } from "./dispatcher.ts";
 import { serveTicks, syncSchedules } from "./schedules.ts";
 import { startSlots } from "./slots.ts";
-import { keepUp } from "./upkeep.ts";
+import { keepUp, newerSchemaCheck } from "./upkeep.ts";
 
 export interface LaunchOptions {
   readonly logger?: Logger;
@@ -33,12 +33,26 @@ export interface LaunchOptions {
 
 const STOP_TIMEOUT_MS = 70_000;
 
+/** An application's LOG_LEVEL may be meant for another logger, so a level that we lack stops nothing. */
+function defaultLogger(): Logger {
+  const level = logLevel();
+  const logger = pino({ name: "pg-drain", level: level ?? "info" }, process.stderr);
+  if (!level) logger.warn(`${LOG_LEVELS} Logging at info.`);
+  return logger;
+}
+
 /** Throws unless a worker can start. A wrong policy does not keep it from its other work. */
-async function examine(engine: Engine, store: Store, logger: Logger): Promise<Diagnosis> {
+async function examine(
+  engine: Engine,
+  store: Store,
+  logger: Logger,
+  checkSchema: () => Promise<void>,
+): Promise<Diagnosis> {
   if (!engine.db.pool)
     throw usageError("invalid_connection", "A worker runs several transactions at once. Pass a pg Pool, not a client.");
   await engine.db.requireUsable();
   await requireMigrated(store);
+  await checkSchema();
   await requireIsoDates(store);
   const diagnosis = await diagnose(engine);
   if (diagnosis.mistakes.length > 0) requireSound(diagnosis);
@@ -63,10 +77,11 @@ export async function launch(
   options: LaunchOptions,
   stays: boolean,
 ): Promise<{ context: WorkerContext; dispatcher: Dispatcher; stop(): Promise<void> }> {
-  const { logger = pino({ name: "pg-drain" }, process.stderr), registry = new Registry(), signal } = options;
+  const { logger = defaultLogger(), registry = new Registry(), signal } = options;
   const { config } = engine;
   const store = storeOn(engine.db.source);
-  const { parents, graphs, invalidPolicies } = await examine(engine, store, logger);
+  const checkSchema = newerSchemaCheck(store, logger);
+  const { parents, graphs, invalidPolicies } = await examine(engine, store, logger, checkSchema);
   engine.throttle.heed(rateLedger(store));
 
   // The upkeep calls the supervisor when a worker has died, and the short monitor interval lets that call act.
@@ -109,7 +124,7 @@ export async function launch(
     const dispatcher = await startSlots(context);
     if (stays) await serveTicks(context, dispatcher.slots);
     // pg-boss's own first pass, which also clears finished jobs away, could come after this worker has ended.
-    loops = Promise.all([dispatcher.run(), keepUp(context), boss.supervise().catch(warn)]);
+    loops = Promise.all([dispatcher.run(), keepUp(context, checkSchema), boss.supervise().catch(warn)]);
     logger.info({ concurrency: config.concurrency }, "worker started");
     return { context, dispatcher, stop: shutDown };
   } catch (error) {

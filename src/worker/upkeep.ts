@@ -1,8 +1,12 @@
+import type { Logger } from "pino";
 import { toDrainError } from "../db/errors.ts";
 import { hasAbandonedJobs } from "../store/agenda.ts";
+import { isSchemaNewer } from "../store/migrations.ts";
+import type { Store } from "../store/store.ts";
 import { forgetLostJobs } from "../store/work.ts";
 import { keepAlive, requestCancelledRuns } from "../store/workers.ts";
 import { pause } from "../timers.ts";
+import { VERSION } from "../version.ts";
 import type { WorkerContext } from "./context.ts";
 import { pruneExpiredArchives } from "./prune.ts";
 import { syncSchedules } from "./schedules.ts";
@@ -10,6 +14,7 @@ import { syncSchedules } from "./schedules.ts";
 const RECOVERY_MS = 4_000;
 const ROLLOUT_MS = 10_000;
 const ARCHIVES_MS = 60_000;
+const SCHEMA_MS = 10_000;
 
 /** Does `step` until the worker stops, and logs a problem once for as long as it lasts. `rest` waits between two. */
 export async function repeat(
@@ -42,8 +47,19 @@ async function recoverJobs({ store, boss }: WorkerContext): Promise<void> {
   await forgetLostJobs(store);
 }
 
+/** Gives a check that warns once. An upgrade migrates while the old workers run, so a look at the start is not enough. */
+export function newerSchemaCheck(store: Store, logger: Logger): () => Promise<void> {
+  let isNewer = false;
+  return async () => {
+    if (isNewer) return;
+    isNewer = await isSchemaNewer(store);
+    const problem = `A later release has migrated this database, so this worker (${VERSION}) may get no more work.`;
+    if (isNewer) logger.warn({ code: "schema_newer" }, `${problem} Upgrade it.`);
+  };
+}
+
 /** Resolves once the worker stops. */
-export async function keepUp(context: WorkerContext): Promise<void> {
+export async function keepUp(context: WorkerContext, checkSchema: () => Promise<void>): Promise<void> {
   const every = (milliseconds: number, verb: string, step: (context: WorkerContext) => Promise<void>): Promise<void> =>
     repeat(
       context,
@@ -54,6 +70,7 @@ export async function keepUp(context: WorkerContext): Promise<void> {
   await Promise.all([
     every(RECOVERY_MS, "recover jobs", recoverJobs),
     every(ROLLOUT_MS, "keep schedules", followRollout),
+    every(SCHEMA_MS, "read the schema's version", checkSchema),
     every(ARCHIVES_MS, "prune archives", ({ engine, stopping }) => pruneExpiredArchives(engine, stopping)),
   ]);
 }

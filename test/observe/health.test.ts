@@ -1,6 +1,7 @@
 import { Writable } from "node:stream";
 import { pino } from "pino";
 import { expect, onTestFinished, test } from "vitest";
+import { PGBOUNCER, withPgBouncer } from "../../scripts/faults/pgbouncer.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { httpApp } from "../../src/observe/http.ts";
 import { Registry } from "../../src/observe/metrics.ts";
@@ -54,6 +55,14 @@ test("/healthz fails while the server rejects the login, although an older conne
     await db.query(`ALTER ROLE ${role.name} LOGIN PASSWORD '${new URL(role.url).password}'`);
     expect(await health()).toEqual([200, 200, 0]);
   }
+});
+
+test.skipIf(!PGBOUNCER)("/healthz fails when PgBouncer rejects the password (needs pgbouncer)", async () => {
+  const db = await createDatabase();
+  await withPgBouncer(db.url, async (url) => {
+    const { request } = endpoints(Object.assign(new URL(url), { password: "stale" }).href);
+    expect([(await request("/readyz")).status, (await request("/healthz")).status]).toEqual([503, 503]);
+  });
 });
 
 test("a warning of pg-boss's is logged", async () => {
