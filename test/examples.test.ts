@@ -1,10 +1,12 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { checkout, shell, temporaryFolder } from "./package/consumer.ts";
-import { runCommand } from "./support/command.ts";
-import { createDatabase } from "./support/database.ts";
+import { freePort, runCommand } from "./support/command.ts";
+import { createDatabase, createMigratedDatabase, until } from "./support/database.ts";
 import { followBlocks } from "./support/manual.ts";
 
 const GENERATED_CLIENT = `
@@ -125,6 +127,32 @@ test("the CronJob's command runs both policies of its ConfigMap, on a database t
   for (const [file, text] of Object.entries<string>(configMap.data)) writeFileSync(join(cwd, file), text);
   expect(await runCommand(args, { url: db.url, cwd })).toMatchObject({ code: 0, json: { status: "completed" } });
   expect([await db.count("events"), await db.count("sessions")]).toEqual([720, 40]);
+});
+
+test("the Deployment's worker answers its probes, drains a request, and ends on SIGTERM", async () => {
+  const read = (file: string) => readFileSync(join(checkout, "examples/kubernetes-cronjob", file), "utf8");
+  const [configMap, deployment] = parseAllDocuments(read("deployment.yaml")).map((document) => document.toJS());
+  const { containers, volumes } = deployment.spec.template.spec;
+  const [{ args, workingDir, volumeMounts, env, ports, startupProbe, livenessProbe, readinessProbe }] = containers;
+  const config = JSON.parse(configMap.data["pg-drain.config.json"]);
+  expect(volumes).toMatchObject([{ name: volumeMounts[0].name, configMap: { name: configMap.metadata.name } }]);
+  expect(volumeMounts[0].mountPath).toBe(workingDir);
+  expect(config.http).toEqual({ host: "0.0.0.0", port: ports[0].containerPort });
+
+  const [db, cwd, port] = [await createMigratedDatabase(read("schema.sql")), temporaryFolder(), await freePort()];
+  writeFileSync(join(cwd, "pg-drain.config.json"), JSON.stringify({ ...config, http: { port } }));
+  const options = { cwd, env: { [env[0].name]: db.url }, stdio: "ignore" } as const;
+  const worker = spawn(process.execPath, [join(checkout, "dist/cli/main.js"), ...args], options);
+  const closed = once(worker, "close");
+  onTestFinished(() => void worker.kill("SIGKILL"));
+  for (const { httpGet } of [startupProbe, livenessProbe, readinessProbe]) {
+    expect(httpGet.port).toBe(ports[0].name);
+    await until(async () => (await fetch(`http://127.0.0.1:${port}${httpGet.path}`).catch(() => {}))?.ok);
+  }
+  await db.query("SELECT pgdrain.enqueue('sessions', min(id::text)) FROM sessions");
+  await until(async () => (await db.count("sessions")) === 99);
+  worker.kill("SIGTERM");
+  expect(await closed).toEqual([0, null]);
 });
 
 test("a soft-deleted run goes with its rows and its files, and the others stay whole", async () => {
