@@ -1,8 +1,29 @@
+import { roughSize } from "./bytes.ts";
 import { warning } from "./kind.ts";
 import type { OfTable } from "./schema.ts";
 
-/** What keeps a run's VACUUM from its job. */
+export interface Shrinkage extends OfTable {
+  readonly share: number;
+  readonly bytes: number;
+  readonly bytesAfter: number;
+  readonly walBytes: number;
+}
+
+/** What keeps a run's VACUUM from its job, and what no VACUUM does. */
 export const VACUUM_FINDINGS = {
+  space_not_returned: warning(
+    "A table that loses most of its rows and keeps its size",
+    "To get the space back, run pg_repack or VACUUM FULL afterwards, or copy out the rows that stay instead.",
+    ({ table, share, bytes, bytesAfter, walBytes }: Shrinkage) => {
+      const after = roughSize(bytesAfter);
+      const repack = `After pg_repack or VACUUM FULL it would take about ${after}, and either needs that much free disk.`;
+      const copy = ` If writes can pause, copying the rows that stay to a new table is the better method: about ${after} of WAL in place of ${roughSize(walBytes)}, and the space comes back at once.`;
+      return {
+        problem: `About ${Math.round(100 * share)}% of ${table} would go, but its files will not shrink from ${roughSize(bytes)}.`,
+        remedy: repack + (bytesAfter < walBytes ? copy : ""),
+      };
+    },
+  ),
   old_snapshot: warning(
     "A session that keeps VACUUM from freeing rows",
     "End that session.",

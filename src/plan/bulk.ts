@@ -5,7 +5,7 @@ import { dryListedSweep } from "../drain/lists/dry-passes.ts";
 import { skipFindings } from "../findings/skipped.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import { canReadRows } from "../preflight/schema-findings.ts";
-import { type Plan, planDrain } from "./drain.ts";
+import { drainCost, type Plan, planDrain } from "./drain.ts";
 
 export interface BulkPlan extends Plan {
   /** The chosen rows that would stay, by cause. */
@@ -20,12 +20,14 @@ export async function planBulk(db: Database, schema: Schema, job: BulkJob): Prom
   const ledger = new Ledger((physical) => graph.root.physicalTables.includes(physical));
   const skippedByKey = await dryListedSweep(db, schema, ledger, listedBy(schema, job));
   const rowsBy = graph.foreignKeys.map((foreignKey) => ledger.byKey.get(foreignKey) ?? 0);
+  const { cost, findings } = await drainCost(db, schema, ledger);
   return {
     ...plan,
     edges: plan.edges.map((edge, i) => ({ ...edge, rows: rowsBy[i] })),
     rowsByTable: ledger.deletedByTable,
     updatedByTable: ledger.updatedByTable,
     skippedByKey,
-    findings: [...skipFindings(skippedByKey, "warning"), ...plan.findings],
+    cost,
+    findings: [...skipFindings(skippedByKey, "warning"), ...plan.findings, ...findings],
   };
 }

@@ -3,6 +3,7 @@ import type { Schema } from "../catalog/load.ts";
 import type { Assignment } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
+import { type Cost, type Costing, estimateCost } from "../drain/forecast/cost.ts";
 import { DrainError, errorsAmong, type Finding } from "../errors.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import { preflightFindings } from "../preflight/preflight.ts";
@@ -39,6 +40,8 @@ export interface Plan {
   readonly updatedByTable?: Record<string, number>;
   /** With a key. */
   readonly foreignKeyQueries?: KeyQueries;
+  /** With a key, unless the tables' sizes could not be read. */
+  readonly cost?: Cost;
   readonly findings: readonly Finding[];
 }
 
@@ -63,6 +66,8 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
   const findings = [...(readable ? await rowFindings(db, schema, readable) : []), ...fromCatalog, ...undecided];
   const counted = readable && new Ledger();
   if (readable) await counted?.enterAll(db, graph, readable);
+  const costing = counted && (await drainCost(db, schema, counted));
+  findings.push(...(costing?.findings ?? []));
 
   const edges = graph.foreignKeys.map(
     (foreignKey): PlanEdge => ({
@@ -81,7 +86,23 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
   const updatedByTable = counted?.updatedByTable;
   const staying = stayingKeys(schema).map(({ label }) => label);
   const tombstone = table.tombstone && { set: asWritten(table.tombstone), staying };
-  return { table: table.label, status, edges, tombstone, rowsByTable, updatedByTable, foreignKeyQueries, findings };
+  return {
+    table: table.label,
+    status,
+    edges,
+    tombstone,
+    rowsByTable,
+    updatedByTable,
+    foreignKeyQueries,
+    cost: costing?.cost,
+    findings,
+  };
+}
+
+export function drainCost(db: Database, { graph, parentSettings }: Schema, ledger: Ledger): Promise<Costing> {
+  const { deletedByTable, updatedByTable, spread } = ledger;
+  const work = { graphs: [graph], isArchived: !!parentSettings?.archive };
+  return estimateCost(db, work, { deletedByTable, updatedByTable }, spread);
 }
 
 const asWritten = (set: readonly Assignment[]): Record<string, string> =>

@@ -8,6 +8,7 @@ import { findRoot, type Root } from "../rows/root.ts";
 import { rowsOf } from "../rows/row.ts";
 import { tablesOf } from "../rows/select.ts";
 import { Census } from "./census.ts";
+import { Spread } from "./spread.ts";
 
 const ROWS_A_STEP = 50_000;
 
@@ -18,6 +19,7 @@ function add(tally: Record<string, number>, { label }: Table, rows: number): voi
 /** The rows that would have gone so far, for work that only counts them. */
 export class Ledger {
   readonly gone = new CtidSet();
+  readonly spread = new Spread();
   readonly deletedByTable: Record<string, number> = {};
   /** A row that several foreign keys delete counts under the first to reach it. */
   readonly byKey = new Map<ForeignKey, number>();
@@ -34,13 +36,17 @@ export class Ledger {
   /** For a walk whose rows are to be entered. */
   readonly rules = {
     isGone: (id: string): boolean => this.gone.has({ id }),
-    manner: ({ rows }: Step): Partial<Manner> => (tablesOf(rows).some(this.#remembers) ? { lists: true } : {}),
+    manner: ({ rows }: Step): Partial<Manner> =>
+      tablesOf(rows).some((physical) => this.#remembers(physical) || this.spread.wantsMore(physical))
+        ? { lists: true }
+        : {},
   };
 
   enter(graph: Graph, all: readonly Found[]): void {
     for (const found of all) {
       const { foreignKey, rows, sets, count } = found;
       const table = rows.physical ?? rows.source.table;
+      for (const set of sets) this.spread.add(set);
       if (foreignKey) this.byKey.set(foreignKey, (this.byKey.get(foreignKey) ?? 0) + count);
       if (goes(found)) {
         add(table.tombstone ? this.#staying : this.deletedByTable, table, count);

@@ -4,6 +4,7 @@ import type { Connection } from "../db/connection.ts";
 import { condition, join, sql } from "../db/sql.ts";
 import { addTallies, progressOf, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
+import { estimateCost } from "../drain/forecast/cost.ts";
 import { dryListedSweep } from "../drain/lists/dry-passes.ts";
 import { repeats } from "../drain/lists/passes.ts";
 import { DrySweep } from "../drain/sweep/dry-sweep.ts";
@@ -12,6 +13,7 @@ import { Ledger } from "../preflight/ledger.ts";
 import type { CtidSet } from "../rows/ctid-set.ts";
 import { atCtids, atRows, type Row } from "../rows/row.ts";
 import { overdueSeconds } from "./check.ts";
+import { runAsWork } from "./cost.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
 import { listedRows } from "./listing.ts";
 import { foreseeDrops } from "./partitions/count.ts";
@@ -38,7 +40,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
 
   const dropping = findPolicy(engine.config, policy).dropPartitions
     ? await engine.db.readAtLength((tx) => foreseeDrops(tx, own, run))
-    : { names: [], detachedRows: 0 };
+    : { names: [], tables: [], rows: 0, detachedRows: 0 };
 
   for (const [i, { schema, expiry }] of all.entries()) {
     const before = Object.entries(ledger.deletedByTable).map(([table, rows]) => ({ [table]: -rows }));
@@ -57,16 +59,20 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
   const unexpiredRows = await countUnexpired(engine, all, run.cutoff, ledger);
   if (unexpiredRows > 0)
     findings.push(finding("cascade_takes_unexpired", { table: own.expiry.source.table.label, rows: unexpiredRows }));
+  const progress = progressOf(ledger, []);
+  const work = runAsWork(findPolicy(engine.config, policy), all, dropping);
+  const costing = await estimateCost(engine.db, work, progress, ledger.spread);
   return {
     policy,
     cutoff: run.cutoff,
-    ...progressOf(ledger, []),
+    ...progress,
+    cost: costing.cost,
     skippedByKey: addTallies(...skipped),
     rowsWithoutTime: await engine.db.readAtLength((tx) => countTimeless(tx, own.expiry)),
     unexpiredRows,
     partitionsToDrop: dropping.names,
     overdueSeconds: await overdueSeconds(engine, run),
-    findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, phases))],
+    findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, phases)), ...costing.findings],
   };
 }
 

@@ -1,3 +1,4 @@
+import type { Cost } from "../drain/forecast/cost.ts";
 import type { KeyList, SavedTable } from "../drain/lists/key-list.ts";
 import type { PassCount } from "../drain/lists/passes.ts";
 import type { BatchReport, Counts } from "../drain/types.ts";
@@ -101,4 +102,6 @@ export interface DryRun extends RunResult {
   readonly unexpiredRows: number;
   /** As SQL. Their rows are in `deletedByTable`. */
   readonly partitionsToDrop: readonly string[];
+  /** Absent if the tables' sizes could not be read. */
+  readonly cost?: Cost;
 }

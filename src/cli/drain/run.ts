@@ -8,7 +8,7 @@ import { halfEmptiedInBulk, unmatchedInBulk } from "../../drain/bulk/state.ts";
 import { progressOf, rowsChanged } from "../../drain/counts.ts";
 import { halfEmptied } from "../../drain/drain.ts";
 import type { Engine } from "../../drain/engine.ts";
-import { estimateDeleted, type Workload } from "../../drain/forecast/estimate.ts";
+import { estimateCounts, estimateDeleted, type Workload } from "../../drain/forecast/estimate.ts";
 import { bulkWorkload, drainWorkload } from "../../drain/forecast/workloads.ts";
 import type { BatchReport, Counts, SavedState } from "../../drain/types.ts";
 import { DrainError, type Finding, refusal, usageError } from "../../errors.ts";
@@ -23,6 +23,7 @@ import { undecidedFindings } from "../../plan/undecided.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
 import { archiveText } from "../output/archive-text.ts";
+import { costAhead } from "../output/cost-text.ts";
 import { type BulkCounts, bulkText, counted, duration, printable, progressText, sections } from "../output/format.ts";
 import { reportProgress, warn } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
@@ -78,10 +79,11 @@ export async function run(session: Session, table: string, words: string[], opti
   const undecided = await engine.db.readAtLength((tx) => undecidedFindings(tx, schema));
   const findings = [...(subject.warnings ?? []), ...undecided];
   warn(session.logger, findings);
-  await session.confirm(
-    options.yes,
-    async () => `${await subject.question()}${await forHowLong(engine, schema, archiveMs)}?`,
-  );
+  await session.confirm(options.yes, async () => {
+    const counts = await estimateCounts(engine.db, subject.workload, schema.graph.root.table);
+    const cost = counts && (await costAhead(engine.db, { graphs: [schema.graph], isArchived: !!archiveMs }, counts));
+    return sections(cost, `${await subject.question()}${await forHowLong(engine, schema, archiveMs)}?`);
+  });
 
   const facts = (): object => ({ ...subject.facts, ...(findings.length > 0 && { findings }) });
   const result = await toTheEnd(session, engine, schema, subject, archiveMs).catch((error) => {

@@ -5,6 +5,7 @@ import { clip, groupFindings } from "../../findings/summary.ts";
 import type { Suggestion } from "../../plan/entries.ts";
 import type { PlanResult } from "../../plan/plan.ts";
 import { configLines } from "./config-text.ts";
+import { costText, isNotable } from "./cost-text.ts";
 import { DETAILS, type Detail, groupLines, IN_FULL, wrap } from "./findings-text.ts";
 import { type BulkCounts, bulkText, largestFirst } from "./format.ts";
 import { setText, tree } from "./graph-text.ts";
@@ -46,7 +47,13 @@ const WHOLE: Layout = { tables: Number.POSITIVE_INFINITY, detail: IN_FULL, confi
 export function planText(plan: PlanView): string {
   let text = "";
   for (const layout of LAYOUTS) {
-    text = sections(verdict(plan), tablesText(plan, layout), findingsPart(plan, layout), configText(plan, layout));
+    text = sections(
+      verdict(plan),
+      tablesText(plan, layout),
+      isNotable(plan.cost) && costText(plan.cost),
+      findingsPart(plan, layout),
+      configText(plan, layout),
+    );
     if (text.split("\n").length <= MOST_LINES) break;
   }
   return text;
@@ -61,7 +68,7 @@ export function wholePlanText(plan: PlanView): string {
       .map(printable)
       .join("\n"),
   );
-  const top = sections(verdict(plan), tablesText(plan, WHOLE), tree(plan));
+  const top = sections(verdict(plan), tablesText(plan, WHOLE), plan.cost && costText(plan.cost), tree(plan));
   return sections(top, findingsPart(plan, WHOLE), ...triggers, configText(plan, WHOLE));
 }
 

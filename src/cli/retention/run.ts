@@ -5,11 +5,13 @@ import type { Engine } from "../../drain/engine.ts";
 import { DrainError, errorsAmong, refusal, usageError } from "../../errors.ts";
 import { runPolicies } from "../../foreground/policies.ts";
 import { policyFindings } from "../../retention/check.ts";
+import { foreseeWork } from "../../retention/cost.ts";
 import { dryRun } from "../../retention/dry-run.ts";
 import { findPolicy } from "../../retention/policy.ts";
 import type { RunResult } from "../../retention/types.ts";
 import { runWorkload } from "../../retention/workload.ts";
 import { archiveCaveats, archiveText } from "../output/archive-text.ts";
+import { costAhead, costText } from "../output/cost-text.ts";
 import { duration, findingsText, largestFirst, number, printable, progressText, sections } from "../output/format.ts";
 import { type ProgressReport, reportProgress } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
@@ -53,6 +55,7 @@ async function rehearse(engine: Engine, policy: string): Promise<Report> {
     resultText(result),
     result.partitionsToDrop.length > 0 && partitionsText(result.partitionsToDrop),
     timeless,
+    result.cost && result.cost.walBytes > 0 && costText(result.cost),
     findingsText(result.findings, { lines: 12 }),
   );
   const error = errorsAmong(result.findings).length > 0 ? refusal(`run policy ${policy}`, result.findings) : undefined;
@@ -95,7 +98,10 @@ async function run(
 async function question(engine: Engine, name: string): Promise<string> {
   const policy = findPolicy(engine.config, name);
   const caveats = policy.archive && archiveCaveats(await policyFindings(engine, name));
-  return sections(!!caveats && `It writes an archive${caveats}.`, policyQuestion(policy));
+  // Whatever keeps the cost from being told is for the run itself to report.
+  const ahead = await foreseeWork(engine, name).catch(() => undefined);
+  const cost = ahead && (await costAhead(engine.db, ahead.work, ahead.counts));
+  return sections(cost, !!caveats && `It writes an archive${caveats}.`, policyQuestion(policy));
 }
 
 function resultText(result: RunResult): string {

@@ -1,3 +1,4 @@
+import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Database } from "../../db/database.ts";
 import { labelled } from "../../db/label.ts";
@@ -46,4 +47,23 @@ export function estimateDeleted(db: Database, workload: Workload): Promise<numbe
   const deleted: Workload = async (counter, done) =>
     Object.fromEntries(Object.entries(await workload(counter, done)).filter(([name]) => !name.startsWith(UPDATED)));
   return estimateWork(db, deleted, () => NO_COUNTS);
+}
+
+/** For a question too: the rows by table that the work would change, or undefined if that cannot be told. */
+export async function estimateCounts(db: Database, workload: Workload, root: Table): Promise<Counts | undefined> {
+  let tally: Tally | undefined;
+  const noting: Workload = async (counter, done) => {
+    tally = await workload(counter, done);
+    return tally;
+  };
+  await estimateWork(db, noting, () => NO_COUNTS);
+  if (!tally) return undefined;
+  const counts: Counts = { deletedByTable: {}, updatedByTable: {} };
+  for (const [name, rows] of Object.entries(tally)) {
+    const stays = name.startsWith(UPDATED) || (name === root.label && root.tombstone);
+    const label = name.startsWith(UPDATED) ? name.slice(UPDATED.length) : name;
+    const byTable = stays ? counts.updatedByTable : counts.deletedByTable;
+    byTable[label] = (byTable[label] ?? 0) + Math.round(rows);
+  }
+  return counts;
 }

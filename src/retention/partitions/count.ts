@@ -1,3 +1,4 @@
+import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { isTimeout } from "../../db/errors.ts";
 import { catalog, raw, type Sql, sql } from "../../db/sql.ts";
@@ -93,19 +94,24 @@ export async function confirmCount(
   return { ...ahead, objection };
 }
 
+interface Drops {
+  readonly names: string[];
+  /** Those that are still attached. */
+  readonly tables: Table[];
+  rows: number;
+  detachedRows: number;
+}
+
 /** For a dry run, which counts the rows of an attached partition like any others. A detached one is out of its sight. */
-export async function foreseeDrops(
-  tx: Connection,
-  resolved: Resolved,
-  run: { cutoff: string },
-): Promise<{ names: string[]; detachedRows: number }> {
-  const names: string[] = [];
-  let detachedRows = 0;
+export async function foreseeDrops(tx: Connection, resolved: Resolved, run: { cutoff: string }): Promise<Drops> {
+  const drops: Drops = { names: [], tables: [], rows: 0, detachedRows: 0 };
   for (const { sqlName, table } of await partitionsToDrop(tx, resolved, run)) {
     const { rows, objection } = await countRows(tx, resolved, sqlName, run.cutoff);
     if (objection) continue;
-    names.push(sqlName);
-    if (!table) detachedRows += rows;
+    drops.names.push(sqlName);
+    drops.rows += rows;
+    if (table) drops.tables.push(table);
+    else drops.detachedRows += rows;
   }
-  return { names, detachedRows };
+  return drops;
 }

@@ -1,0 +1,43 @@
+import type { Table } from "../catalog/types.ts";
+import type { Policy } from "../config/schema.ts";
+import type { Engine } from "../drain/engine.ts";
+import type { Work } from "../drain/forecast/cost.ts";
+import { estimateCounts } from "../drain/forecast/estimate.ts";
+import { tableSizes } from "../drain/forecast/planner.ts";
+import type { Counts } from "../drain/types.ts";
+import { partitionsToDrop } from "./partitions/find.ts";
+import { findPolicy, type Resolved, resolveExpiries } from "./policy.ts";
+import { runWorkload } from "./workload.ts";
+
+/** A run, as far as its cost goes. `dropped` are the partitions that it drops, with their rows. */
+export function runAsWork(
+  { archive, vacuum }: Policy,
+  all: readonly [Resolved, ...Resolved[]],
+  { tables, rows }: { tables: readonly Table[]; rows: number },
+): Work {
+  return {
+    graphs: all.map(({ schema }) => schema.graph),
+    isArchived: archive !== undefined,
+    isVacuumed: vacuum,
+    dropped: { tables, rowsByTable: { [all[0].expiry.source.table.label]: rows } },
+  };
+}
+
+/** What a run would do, from samples: a question cannot wait for a dry run. */
+export async function foreseeWork(engine: Engine, name: string): Promise<{ work: Work; counts: Counts } | undefined> {
+  const policy = findPolicy(engine.config, name);
+  const all = await resolveExpiries(engine, name);
+  const { source } = all[0].expiry;
+  const cutoff = new Date(Date.now() - (typeof policy.olderThan === "number" ? policy.olderThan : 0)).toISOString();
+  const counts = await estimateCounts(engine.db, runWorkload(engine, name, cutoff), source.table);
+  const dropped = await engine.db.readAtLength(async (tx) => {
+    const partitions = policy.dropPartitions ? await partitionsToDrop(tx, all[0], { cutoff }) : [];
+    const tables = partitions.flatMap(({ table }) => table ?? []);
+    const leaves = source.physicalTables.filter((leaf) =>
+      tables.some((table) => table === leaf || leaf.partitionOf.includes(table)),
+    );
+    const sizes = await tableSizes(tx, leaves);
+    return { tables, rows: [...sizes.values()].reduce((sum, rows) => sum + rows, 0) };
+  });
+  return counts && { work: runAsWork(policy, all, dropped), counts };
+}
