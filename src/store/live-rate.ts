@@ -24,7 +24,7 @@ export async function resetLiveRate(store: Store): Promise<void> {
   await store.delete(throttle);
 }
 
-const READING = sql`rows_per_second::text AS rate,
+const READING = sql`rows_per_second::text AS rate, extract(epoch FROM set_at)::text AS version,
   (1000 * extract(epoch FROM paid_at - clock_timestamp()))::text AS owed`;
 
 /** Goes by the server's clock alone, so that the processes' own may differ. */
@@ -36,7 +36,7 @@ export function rateLedger(store: Store): RateLedger {
                     + make_interval(secs => ${rows} / rows_per_second)
       RETURNING ${READING}`;
     const query = rows > 0 ? charge : sql`SELECT ${READING} FROM pgdrain.throttle`;
-    const [found] = (await store.execute<Record<"rate" | "owed", string>>(query)).rows;
-    return found && { rowsPerSecond: Number(found.rate), owedMs: Number(found.owed) };
+    const [found] = (await store.execute<Record<"rate" | "version" | "owed", string>>(query)).rows;
+    return found && { rowsPerSecond: Number(found.rate), version: found.version, owedMs: Number(found.owed) };
   };
 }

@@ -1,11 +1,13 @@
 import type { Client } from "pg";
 import type { Database } from "../db/database.ts";
+import { Turns } from "./turns.ts";
 
 /** When the rows changed so far will be paid for, by database and rate. */
 const paidAt = new Map<string, number>();
 
 /** Holds a process to a rate on one database, across all of its calls, pools and clients. */
 export class Rate {
+  readonly turns = new Turns();
   readonly #key: string;
   readonly #rowsPerSecond: number;
 

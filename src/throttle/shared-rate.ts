@@ -1,7 +1,10 @@
 import pLimit from "p-limit";
+import { Turns } from "./turns.ts";
 
 export interface RateReading {
   readonly rowsPerSecond: number;
+  /** Changes whenever the rate is set. */
+  readonly version: string;
   /** Until the rows of all processes are paid for. */
   readonly owedMs: number;
 }
@@ -13,6 +16,7 @@ export const RATE_CHECK_MS = 1_000;
 
 /** One process's view of the rate that all of them keep together. */
 export class SharedRate {
+  turns = new Turns();
   readonly #ledger: RateLedger;
   readonly #inTurn = pLimit(1);
   #reading: RateReading | undefined;
@@ -44,6 +48,7 @@ export class SharedRate {
       if (batches.length === 0 && !(mayRead && now - this.#readAt >= RATE_CHECK_MS)) return;
       const rows = batches.reduce((sum, batch) => sum + batch.rows, 0);
       const reading = await this.#ledger(rows, now - (batches[0]?.startedAt ?? now));
+      if (reading?.version !== this.#reading?.version) this.turns = new Turns();
       this.#paidAt = performance.now() + (reading?.owedMs ?? 0);
       this.#uncharged.splice(0, batches.length);
       this.#reading = reading;

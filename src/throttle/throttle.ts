@@ -6,7 +6,6 @@ import { askQueries } from "./queries.ts";
 import { Rate } from "./rate.ts";
 import { type Replica, readReplicas } from "./replicas.ts";
 import { RATE_CHECK_MS, type RateLedger, SharedRate } from "./shared-rate.ts";
-import { Turns } from "./turns.ts";
 import type { Wait } from "./wait.ts";
 import { untilWindow } from "./window.ts";
 
@@ -15,14 +14,17 @@ type Settings = Config["throttle"];
 const LOAD_CHECK_MS = 1_000;
 const SOONEST_LAG_CHECK_MS = 50;
 
+/** Each policy has a share of the rate, and all other work has one together. */
+function currentShare(): unknown {
+  return currentLabel()?.policy;
+}
+
 /** What makes the slices of one process wait between batches. */
 export class Throttle {
   readonly #db: Database;
   readonly #settings: Settings;
   readonly #rate: Rate | undefined;
   readonly #batchSize: number;
-  /** Each policy has a share, and all other work has one together. */
-  readonly #turns = new Turns();
   #shared: SharedRate | undefined;
   #load: { validUntil: number; wait?: Wait } = { validUntil: 0 };
   /** Set while the role cannot see the lag of some replica. */
@@ -50,9 +52,8 @@ export class Throttle {
   }
 
   spend(rows: number, startedAt: number): void {
-    if (!this.#rateInForce) return;
-    this.#rateInForce.spend(rows, startedAt);
-    this.#turns.spend(currentLabel()?.policy, rows);
+    this.#rateInForce?.spend(rows, startedAt);
+    this.#rateInForce?.turns.spend(currentShare(), rows);
   }
 
   /** Tells other processes of the last batches, where no `check` follows. The work is done, so this never fails it. */
@@ -99,9 +100,9 @@ export class Throttle {
   }
 
   #checkRate(): Wait | undefined {
-    if (!this.#rateInForce || !this.rowsPerSecond) return undefined;
-    const rowsPerTurn = Math.min(this.rowsPerSecond, this.#batchSize);
-    const owedMs = this.#turns.msUntilTurn(currentLabel()?.policy, rowsPerTurn, this.#rateInForce.owedMs);
+    const rate = this.#rateInForce;
+    const rowsPerTurn = Math.min(this.rowsPerSecond ?? 0, this.#batchSize);
+    const owedMs = rate?.turns.msUntilTurn(currentShare(), rowsPerTurn, rate.owedMs);
     if (!owedMs) return undefined;
     const detail = `held to ${this.rowsPerSecond} rows a second${this.#shared?.rowsPerSecond ? " by pg-drain throttle" : ""}`;
     return { reason: "rate", detail, retryInMs: this.#shared ? Math.min(owedMs, RATE_CHECK_MS) : owedMs };

@@ -4,12 +4,12 @@ interface Turn {
   beginsAt: number;
 }
 
-const FIRST_BATCH_MS = 1_000;
+const LONGEST_TURN_MS = 1_000;
 const RETRY_MS = 20;
 
 /**
- * Shares a rate evenly. A turn lasts for a number of rows, however many batches they take, and the next begins once the
- * debt as it then stood is paid, whatever others add later.
+ * Shares a rate evenly. A turn lasts for a number of rows or a second, however many batches that takes. The next begins
+ * once the debt as it then stood is paid, whatever others add later.
  */
 export class Turns {
   readonly #byShare = new Map<unknown, Turn>();
@@ -23,15 +23,13 @@ export class Turns {
   msUntilTurn(share: unknown, rowsPerTurn: number, owedMs: number, now = performance.now()): number {
     const turn = this.#byShare.get(share) ?? { rows: 0, beginsAt: now + owedMs };
     this.#byShare.set(share, turn);
-    if (turn.beginsAt <= now && turn.rows >= rowsPerTurn) {
+    const isOpen = ({ rows, beginsAt }: Turn): boolean => rows < rowsPerTurn && now - beginsAt < LONGEST_TURN_MS;
+    if (turn.beginsAt <= now && !isOpen(turn)) {
       // A turn that has just begun is not in the debt yet.
-      const hasBegun = ({ rows, beginsAt }: Turn): boolean => rows < rowsPerTurn && now - beginsAt < FIRST_BATCH_MS;
-      if (owedMs === 0 && [...this.#byShare.values()].some(hasBegun)) return RETRY_MS;
-      turn.rows = owedMs > 0 ? turn.rows - rowsPerTurn : 0;
+      if (owedMs === 0 && turn.rows >= rowsPerTurn && [...this.#byShare.values()].some(isOpen)) return RETRY_MS;
+      turn.rows = owedMs > 0 ? Math.max(0, turn.rows - rowsPerTurn) : 0;
       turn.beginsAt = now + owedMs;
     }
-    // A new rate drops the debt.
-    turn.beginsAt = Math.min(turn.beginsAt, now + owedMs);
     return Math.max(0, turn.beginsAt - now);
   }
 }
