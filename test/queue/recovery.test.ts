@@ -142,3 +142,11 @@ overlapping("a tick that was missed during downtime runs once", async () => {
   expect(await queue.db.count("pgdrain_boss.job", "name = 'retention-tick'")).toBe(1);
   expect(await queue.allRuns()).toHaveLength(1);
 });
+
+overlapping("a slice outlasts its heartbeats", async () => {
+  const queue = await createQueue();
+  const id = await queue.request(1);
+  await queue.worker({ ...SLOW, budget: PROCESS.budget });
+  await eventually(() => queue.db.count("pgdrain_boss.job", "name = 'drains' AND heartbeat_on > started_on + '3 s'"));
+  expect((await queue.show(id)).slices).toBe(1);
+});
