@@ -70,7 +70,7 @@ export function allowReadAhead(db: Database, most: number, from: Database = db):
 
 /**
  * Runs `work`. On cold data it starts once the readers have been through its rows, so that its transaction is short.
- * Otherwise it starts at once, and if it is slow one reader looks whether the disk is why. No read starts after its end.
+ * Otherwise it starts at once, and if it is slow one reader looks whether the disk is why. No read outlasts it.
  */
 export async function withReadAhead<Result>(db: Database, reach: Reach, work: () => Promise<Result>): Promise<Result> {
   const readers = readersOf.get(db);
@@ -82,7 +82,7 @@ export async function withReadAhead<Result>(db: Database, reach: Reach, work: ()
     return await readings.run(reading, work);
   } finally {
     clearTimeout(timer);
-    reading.isOver = true;
+    await reading.end();
   }
 }
 
@@ -93,7 +93,7 @@ export async function waitForReaders(): Promise<void> {
 
 /** Goes down from some rows, a few parents to a read. */
 class Reading {
-  isOver = false;
+  #isOver = false;
   /** It has been through all that the work can reach, or cannot go on. */
   readonly #ready = Promise.withResolvers<void>();
   /** How many connections the work can lend. */
@@ -103,7 +103,7 @@ class Reading {
   readonly #steps: Step[];
   /** Rows whose children are still to be read: the first `left` of each set. Taking the last set keeps this short. */
   readonly #open: { set: RowSet; left: number }[] = [];
-  #running = 0;
+  readonly #running = new Set<Promise<void>>();
   #rows = 0;
 
   constructor(readers: Readers, reach: Reach, own: number) {
@@ -130,20 +130,26 @@ class Reading {
       if (this.#steps.length === 0) this.#steps.push(...this.#nextSteps());
       const steps = takeWithinLocks(this.#steps);
       if (steps.length === 0) continue;
-      this.#running++;
       connections.reading++;
-      void this.#read(steps).finally(() => {
-        this.#running--;
+      const read: Promise<void> = this.#read(steps).finally(() => {
+        this.#running.delete(read);
         connections.reading--;
         this.go();
       });
+      this.#running.add(read);
     }
-    if (this.#running === 0 || this.#rows > this.#reach.limit) this.#ready.resolve();
+    if (this.#running.size === 0 || this.#rows > this.#reach.limit) this.#ready.resolve();
+  }
+
+  /** The caller gets its connections back, and no table stays locked. */
+  async end(): Promise<void> {
+    this.#isOver = true;
+    await Promise.all(this.#running);
   }
 
   #mayStart(): boolean {
     const { pool, most, disk } = this.#readers;
-    if (this.isOver || performance.now() < disk.restsUntil || (!disk.isCold && this.#running > 0)) return false;
+    if (this.#isOver || performance.now() < disk.restsUntil || (!disk.isCold && this.#running.size > 0)) return false;
     const free = pool.options.max - pool.totalCount + pool.idleCount - pool.waitingCount;
     return free > SPARED_CONNECTIONS && connections.reading < most + connections.lent;
   }

@@ -137,7 +137,8 @@ test("a foreign key that is added at any point of a batch is followed", async ()
     const afterCommit = () => {
       dueAt = Math.min(dueAt, relay.roundTrips + 1 + point);
     };
-    await drainAll(relay, { ...FAST, observer: { afterCommit } });
+    // A reader's round trips would add the key a second time.
+    await drainAll(relay, { ...FAST, readAhead: 0, observer: { afterCommit } });
     expect(isAdded).toBe(true);
     expect(await db.count("flags")).toBe(40);
     await expectNoOrphans(db);

@@ -62,6 +62,7 @@ test("a plan reads ahead too", async () => {
   const { rowsByTable } = await plan(seen.pool, PROJECT, SLOW);
   expect(rowsByTable).toMatchObject({ "public.notes": 320 });
   expect(seen.reads).not.toEqual([]);
+  expect(seen.pool.idleCount).toBe(seen.pool.totalCount);
 });
 
 test.for([

@@ -8,6 +8,9 @@ import { below, DELETE_PROJECT, PROJECT, PROJECTS } from "../support/twin.ts";
 
 beforeEach(stopClock);
 
+/** A busy machine would wake the readers, whose round trips hold up no batch. */
+const ALONE = { readAhead: 0 };
+
 /** The lock table has this many entries for each connection, unless max_locks_per_transaction is raised. */
 const DEFAULT_LOCKS = 64;
 
@@ -40,7 +43,11 @@ async function measure(schema: string, options: DrainOptions) {
   const db = await createDatabase(schema);
   const relay = await openRelay(db);
   let batches = 0;
-  const result = await drain(relay.pool, PROJECT, { ...options, observer: { afterCommit: () => void batches++ } });
+  const result = await drain(relay.pool, PROJECT, {
+    ...ALONE,
+    ...options,
+    observer: { afterCommit: () => void batches++ },
+  });
   expect(result.status).toBe("completed");
   expect(await db.count("projects")).toBe(1);
   return { roundTrips: relay.roundTrips, batches };
@@ -54,9 +61,9 @@ test("a small parent in a wide graph with a hook takes 100 round trips at most",
 
 test("a second drain on a pool does not read the catalog again", async () => {
   const relay = await openRelay(await createDatabase(wide(1)));
-  await drain(relay.pool, PROJECT);
+  await drain(relay.pool, PROJECT, ALONE);
   const first = relay.roundTrips;
-  await drain(relay.pool, { table: "projects", key: 2 });
+  await drain(relay.pool, { table: "projects", key: 2 }, ALONE);
   expect(relay.roundTrips - first).toBeLessThanOrEqual(first - 4);
 });
 
