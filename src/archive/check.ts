@@ -1,3 +1,5 @@
+import { bindRules } from "../catalog/bind.ts";
+import { loadSchema } from "../catalog/load.ts";
 import { namedTables } from "../catalog/settings.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
@@ -8,6 +10,7 @@ import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { resolveExpiries } from "../retention/policy.ts";
+import { engineIn, policySchemas } from "../retention/schemas.ts";
 import { useExactText } from "../rows/shape.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
 import { type Archive, lockArchives, nameOf, type Owner, requireWhole, WHOLE_READ_LIMITS } from "./archives.ts";
@@ -50,14 +53,17 @@ export function refuseOnErrors(archives: readonly Owner[], findings: readonly Fi
 
 /** The links, and the foreign keys that `detach` names. A sweep of orphans took rows that had no parent even then. */
 async function configuredReferences(engine: Engine, archives: readonly Archive[]): Promise<ForeignKey[]> {
-  const { config } = engine;
+  const bound = await engine.db.readAtLength((tx) => bindRules(tx, engine.config, ["public"]));
+  const config = { ...bound, parents: {} };
   const [table] = namedTables(config);
   if (!table || config.links.length + config.detach.length === 0) return [];
   const swept = new Set<string>();
   for (const { policy } of archives)
     if (policy !== null && config.retention[policy]?.orphans.length)
-      for (const { expiry } of await resolveExpiries(engine, policy)) if (expiry.link) swept.add(expiry.link.label);
-  const { allForeignKeys } = await engine.freshSchema({ table });
+      for (const schema of (await policySchemas(engine, policy)) ?? [undefined])
+        for (const { expiry } of await resolveExpiries(engineIn(engine, { policy, schema }), policy))
+          if (expiry.link) swept.add(expiry.link.label);
+  const { allForeignKeys } = await outwaitLocks(() => loadSchema(engine.db, config, { table }));
   return allForeignKeys.filter(({ origin, label }) => origin !== "server" && !swept.has(label));
 }
 

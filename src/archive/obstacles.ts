@@ -1,4 +1,5 @@
 import { findTable } from "../catalog/names.ts";
+import { expandMembers } from "../catalog/patterns.ts";
 import { triggerEntry } from "../catalog/settings.ts";
 import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
@@ -36,7 +37,9 @@ export async function triggerFindings(
   const triggers = [...targets].flatMap((target) => target.triggers.filter(({ onInsert }) => onInsert));
   const accepted: { tableOid: string; name: string }[] = [];
   // A wildcard for the trigger's name was written with DELETE triggers in mind, and matches none here.
-  for (const { table, member: name } of config.allowTriggers.map(triggerEntry))
+  for (const { table, member: name } of (await expandMembers(tx, config.allowTriggers, "allowTriggers")).map(
+    triggerEntry,
+  ))
     if (triggers.some((trigger) => trigger.name === name))
       accepted.push({ name, tableOid: table === "*" ? table : await findTable(tx, table, "allowTriggers") });
   const isAccepted = (trigger: TargetTrigger): boolean =>

@@ -1,9 +1,11 @@
-import { findTable } from "../catalog/names.ts";
+import { findTable, splitName } from "../catalog/names.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { asWarning, type Finding, finding } from "../findings/catalogue.ts";
 import { definitionOf, type Expiry, findPolicy, isCandidate, resolveExpiries } from "../retention/policy.ts";
+import { engineIn, policySchemas } from "../retention/schemas.ts";
+import type { Run } from "../retention/types.ts";
 import { quoted } from "../rows/shape.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
 import { type Archive, readWhole } from "./archives.ts";
@@ -25,8 +27,12 @@ export async function threats(
   all: readonly ArchivedRows[],
 ): Promise<Finding[]> {
   const findings = await readWhole(engine.db, (tx) => drainThreats(tx, archives, all));
-  for (const name of Object.keys(engine.config.retention))
-    findings.push(...(await policyThreat(engine, name, archives, all)));
+  const homes = new Set(all.map(({ shape }) => splitName(shape.table)[0]));
+  for (const policy of Object.keys(engine.config.retention)) {
+    const schemas = (await policySchemas(engine, policy))?.filter((schema) => homes.has(schema));
+    for (const schema of schemas ?? [undefined])
+      findings.push(...(await policyThreat(engine, { policy, schema }, archives, all)));
+  }
   return findings;
 }
 
@@ -106,18 +112,19 @@ async function hasExpired(
 
 /** Undoing a run is in vain while a policy takes the same rows, under whatever name and settings. */
 async function policyThreat(
-  engine: Engine,
-  name: string,
+  shared: Engine,
+  { policy: name, schema }: Pick<Run, "policy" | "schema">,
   archives: readonly Archive[],
   all: readonly ArchivedRows[],
 ): Promise<Finding[]> {
+  const engine = engineIn(shared, { policy: name, schema });
   const policy = findPolicy(engine.config, name);
   const runs = archives.filter((archive) => archive.policy !== null);
   const runIds = runs.flatMap(({ kind, id }) => (kind === "run" ? [id] : []));
   const [[oid, paused, same] = []] = await readWhole(engine.db, async (tx) =>
     tx.rows(catalog`
       SELECT coalesce(pg_partition_root(oid)::oid, oid), EXISTS (SELECT FROM pgdrain.pauses WHERE scope IN ('*', ${name}) AND until IS NULL),
-             EXISTS (SELECT FROM pgdrain.runs WHERE id = ANY (${runIds}::int8[]) AND definition = ${definitionOf(policy)})
+             EXISTS (SELECT FROM pgdrain.runs WHERE id = ANY (${runIds}::int8[]) AND definition = ${definitionOf(findPolicy(shared.config, name))})
       FROM (SELECT ${await findTable(tx, policy.table, `retention.${name}`)}::oid AS oid) own`),
   );
   const isPaused = paused === "t";

@@ -43,7 +43,8 @@ const NOT_TABLES: Record<string, string> = {
   S: "a sequence",
 };
 
-export const APPLICATION_SCHEMA = "nspname !~ '^(pg_|information_schema$|pgdrain$|pgdrain_boss$)'";
+export const SYSTEM_SCHEMA = /^(pg_|information_schema$|pgdrain$|pgdrain_boss$)/;
+export const APPLICATION_SCHEMA = `nspname !~ '${SYSTEM_SCHEMA.source}'`;
 
 /** For table `c`: its name in a setting. `public.` is left out, unless a bare name is looked for elsewhere first. */
 export const SETTING_NAME = `CASE WHEN nspname = 'public' AND (${USER_SCHEMAS})[1] = 'public'
@@ -93,6 +94,8 @@ export async function findTable(tx: Connection, name: string, setting?: string):
     setting ? usageError("invalid_config", `${setting}: ${message}`) : usageError(code, message);
   if (oid)
     throw wrong("not_a_table", `${name} is ${NOT_TABLES[kind] ?? "not a table"}. Name the table that holds the rows.`);
+  if (parts.length > 1 && parts[0]?.includes("*"))
+    throw wrong("unknown_table", `There is no table ${name}, and a pattern cannot stand here. Name one schema.`);
   const hint = (await suggestTable(tx, name)) || " Check the name, its schema and the database.";
   throw wrong("unknown_table", `There is no table ${name}${schema ? ` in schema ${schema}` : ""}.${hint}`);
 }

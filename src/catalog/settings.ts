@@ -123,7 +123,8 @@ export function configuredHooks(config: Config, tableOf: TableLookup): Hook[] {
     const table = tableOf(name);
     const columns =
       hook.columns?.map((column) => namedColumn(table, column, `hooks.${name}`)) ?? namingKeys(table).flat();
-    if (columns.length > 0) return { ...hook, name, source: wholeTable(table), columns };
+    const written = (hook as Partial<Hook>).tenant?.pattern ?? name;
+    if (columns.length > 0) return { ...hook, name: written, source: wholeTable(table), columns };
     throw usageError("invalid_config", `hooks.${name}: the table has no key. List the columns that its hooks need.`);
   });
 }

@@ -154,6 +154,8 @@ export interface ForeignKey {
 export interface Hook extends Omit<Config["hooks"][string], "columns"> {
   /** The table as the configuration writes it. */
   readonly name: string;
+  /** Where `name` has a pattern: the schema that this one is for. */
+  readonly tenant?: { readonly pattern: string; readonly schema: string };
   readonly source: Source;
   readonly columns: readonly Column[];
 }

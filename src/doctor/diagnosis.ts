@@ -1,17 +1,26 @@
+import pg from "pg";
+import { bindRules } from "../catalog/bind.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Schema } from "../catalog/load.ts";
+import { splitName } from "../catalog/names.ts";
+import { inSchema, matchingSchemas, type Pattern, patternOf } from "../catalog/patterns.ts";
 import { resolveRules } from "../catalog/rules.ts";
 import { namedTables, unknownTriggers } from "../catalog/settings.ts";
+import { withPartitionedParents } from "../catalog/tables.ts";
 import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
-import { DrainError, type Finding } from "../errors.ts";
+import { DrainError, type Finding, usageError } from "../errors.ts";
 import { tableFindings } from "../plan/drain.ts";
 import { undecidedFindings } from "../plan/undecided.ts";
+import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
+import { firesTriggers } from "../preflight/rehearse-delete.ts";
 import { checkPolicy } from "../retention/check.ts";
 import { configuredSql, resolveExpiries } from "../retention/policy.ts";
+import { enterSchema, failingAlone, policySchemas } from "../retention/schemas.ts";
 import { canGrantVacuum } from "../retention/vacuum.ts";
 import { requireKeys } from "../rows/parent.ts";
 import type { Filter } from "./filter-reads.ts";
+import { readLayouts } from "./layouts.ts";
 import { delayFindings } from "./reusable-keys.ts";
 
 /** What a whole configuration comes to on one database. */
@@ -23,80 +32,137 @@ export interface Diagnosis {
   /** The tables that `parents` lists, as SQL. */
   readonly parents: readonly string[];
   readonly findings: readonly Finding[];
+  /** Those of the first tables only: thousands would not fit in memory. */
   readonly graphs: readonly Graph[];
-  /** The references of the policies' orphans. */
-  readonly orphanLinks: readonly ForeignKey[];
+  /** The patterns in `parents` and the policies. */
+  readonly patterns: readonly Pattern[];
+  /** What a worker's role needs on each table. */
+  readonly privileges: readonly [Pick<Table, "sqlName" | "alias">, Privilege[]][];
+  readonly needsTemp: boolean;
   /** Every `where`: of a parent, a link, a policy or an entry of its orphans. A policy's includes its `expiresAt`. */
   readonly filters: readonly Filter[];
-  /** The tables that policies vacuum. Empty before PostgreSQL 17, where no grant allows that. */
-  readonly maintained: readonly Table[];
 }
 
-/** `isStrict` makes an error of each reference that has no rule, also below a policy's table. */
-export async function diagnose(engine: Engine, isStrict = false): Promise<Diagnosis> {
+const MOST_GRAPHS = 200;
+
+/**
+ * `isStrict` makes an error of each reference that has no rule, also below a policy's table.
+ * Unless it `checksEverySchema`, one schema that fits is enough for a pattern: the work in any other checks that itself.
+ */
+export async function diagnose(engine: Engine, isStrict = false, checksEverySchema = false): Promise<Diagnosis> {
   const { config, db } = engine;
   const mistakes: DrainError[] = [];
   const findings: Finding[] = [];
   const graphs: Graph[] = [];
   const orphanLinks: ForeignKey[] = [];
-  const filters: { source: Source; where?: string }[] = [];
-  const vacuumed: Table[] = [];
+  const filters: Filter[] = [];
+  const privileges: Diagnosis["privileges"][number][] = [];
   const invalidPolicies = new Map<string, DrainError>();
   const parents: string[] = [];
+  let needsTemp = false;
+  const canMaintain = await db.read(canGrantVacuum);
   const check = (work: () => Promise<void>, policy?: string): Promise<void> =>
     work().catch((error) => {
       if (!(error instanceof DrainError && error.kind === "usage")) throw error;
       if (policy === undefined) mistakes.push(error);
       else invalidPolicies.set(policy, error);
     });
+  /** If no schema fits, it is the setting that is wrong. */
+  const checkEach = async (
+    setting: string,
+    schemas: string[],
+    work: (schema: string) => Promise<void>,
+  ): Promise<void> => {
+    const failed: Finding[] = [];
+    for (const schema of schemas) {
+      const found = await failingAlone(setting, schema, () => work(schema));
+      failed.push(...found);
+      if (found.length === 0 && !checksEverySchema) break;
+    }
+    if (failed[0] && failed.length === schemas.length) throw usageError("invalid_config", failed[0].problem);
+    findings.push(...failed);
+  };
+  const need = ({ sqlName, alias }: Table, ...needed: Privilege[]): void =>
+    void privileges.push([{ sqlName, alias }, needed]);
+  const keep = (graph: Graph, where: string | undefined): void => {
+    if (graphs.length < MOST_GRAPHS) graphs.push(graph);
+    for (const [table, needed] of neededPrivileges(graph)) need(table, ...needed);
+    needsTemp ||= graph.foreignKeys.some(firesTriggers);
+    const all = [{ source: graph.root, where }, ...filtersOf(graph)];
+    filters.push(...all.filter((filter): filter is Filter => filter.where !== undefined));
+  };
 
+  // The search reads the whole catalog, so of the schemas that are alike only the first is searched.
+  const layouts = isStrict ? undefined : await db.readAtLength(readLayouts);
+  const searched = new Set<string>();
   const undecided = async (schema: Schema): Promise<Finding[]> => {
+    const [home = "", table] = splitName(schema.graph.root.table.sqlName);
+    const layout = `${layouts?.get(home)} ${schema.graph.foreignKeys.length} ${table}`;
+    if (layouts && searched.has(layout)) return [];
+    searched.add(layout);
     const found = await db.readAtLength((tx) => undecidedFindings(tx, schema, { otherLinks: orphanLinks, isStrict }));
     return found.map((each) => (isStrict && each.code === "unlinked_column" ? { ...each, severity: "error" } : each));
   };
-  const policySchemas: Schema[] = [];
+  const toSearch: Schema[] = [];
 
   // Loading any table's schema resolves every name in follow, links and hooks, which `run` uses without any parents.
   await check(async () => {
-    const [table] = namedTables((await db.readAtLength((tx) => resolveRules(tx, config))).config);
-    if (table) findings.push(...unknownTriggers(config, (await engine.freshSchema({ table })).tableOf));
+    const plain = await db.readAtLength((tx) => bindRules(tx, config, []));
+    const { config: resolved } = await db.readAtLength((tx) => resolveRules(tx, plain));
+    const table = namedTables(resolved).find(([name, setting]) => setting !== "parents" || !patternOf(name));
+    if (table) findings.push(...unknownTriggers(plain, (await engine.freshSchema({ table })).tableOf));
   });
   for (const [policy, { vacuum }] of Object.entries(config.retention)) {
-    await check(async () => {
-      findings.push(...(await checkPolicy(engine, policy)));
-      for (const { schema, expiry } of await resolveExpiries(engine, policy)) {
-        filters.push({ source: expiry.source, where: configuredSql(expiry) });
-        graphs.push(schema.graph);
+    const checkIn = async (own: Engine): Promise<void> => {
+      findings.push(...(await checkPolicy(own, policy)));
+      for (const { schema, expiry } of await resolveExpiries(own, policy)) {
+        keep(schema.graph, configuredSql(expiry));
         if (expiry.link) orphanLinks.push(expiry.link);
-        if (isStrict) policySchemas.push(schema);
-        if (vacuum)
-          vacuumed.push(...[...schema.graph.doomed].flatMap((physical) => [physical, ...physical.partitionOf]));
+        if (expiry.link) need(expiry.link.parent.table, "SELECT");
+        if (isStrict) toSearch.push(schema);
+        // Before PostgreSQL 17 no grant allows a VACUUM.
+        if (vacuum && canMaintain)
+          for (const table of withPartitionedParents(schema.graph.doomed)) need(table, "MAINTAIN");
       }
+    };
+    await check(async () => {
+      const schemas = await policySchemas(engine, policy);
+      if (!schemas) return checkIn(engine);
+      await checkEach(`retention.${policy}`, schemas, async (schema) =>
+        checkIn(await enterSchema(engine, policy, schema)),
+      );
     }, policy);
   }
+  const checkParent = async (table: string): Promise<Schema> => {
+    const schema = await engine.freshSchema({ table: [table, "parents"] });
+    requireKeys(schema.graph.root.table);
+    findings.push(...delayFindings(schema));
+    keep(schema.graph, schema.parentSettings?.where);
+    findings.push(...(await tableFindings(db, schema)), ...(await undecided(schema)));
+    return schema;
+  };
   for (const table of Object.keys(config.parents)) {
     await check(async () => {
-      const schema = await engine.freshSchema({ table: [table, "parents"] });
-      requireKeys(schema.graph.root.table);
-      parents.push(schema.graph.root.table.sqlName);
-      findings.push(...delayFindings(schema));
-      filters.push({ source: schema.graph.root, where: schema.parentSettings?.where });
-      graphs.push(schema.graph);
-      findings.push(...(await tableFindings(db, schema)), ...(await undecided(schema)));
+      const pattern = patternOf(table);
+      if (!pattern) return void parents.push((await checkParent(table)).graph.root.table.sqlName);
+      parents.push([pattern.schema, pattern.table].map(pg.escapeIdentifier).join("."));
+      const schemas = await db.readAtLength((tx) => matchingSchemas(tx, pattern, "parents"));
+      await checkEach(`parents.${table}`, schemas, async (schema) => void (await checkParent(inSchema(table, schema))));
     });
   }
-  for (const schema of policySchemas) findings.push(...(await undecided(schema)));
-  filters.push(...graphs.flatMap(filtersOf));
+  for (const schema of toSearch) findings.push(...(await undecided(schema)));
   findings.push(...(await engine.throttle.findings()));
+  const tables = [...Object.keys(config.parents), ...Object.values(config.retention).map(({ table }) => table)];
   return {
     mistakes,
     invalidPolicies,
     parents,
     findings: [...new Map(findings.map((finding) => [finding.problem, finding])).values()],
     graphs,
-    orphanLinks,
-    filters: filters.filter((filter): filter is Filter => filter.where !== undefined),
-    maintained: (await db.read(canGrantVacuum)) ? vacuumed : [],
+    patterns: tables.flatMap((table) => patternOf(table) ?? []),
+    privileges,
+    needsTemp,
+    filters,
   };
 }
 

@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ClientBase, Pool } from "pg";
 import { mayReadOtherRows, type Reads, readsOf } from "../catalog/conditions.ts";
-import { loadSchema, type Schema, type SchemaRequest } from "../catalog/load.ts";
+import type { Schema, SchemaRequest } from "../catalog/load.ts";
+import { loadBoundSchema } from "../catalog/load-bound.ts";
 import type { Source } from "../catalog/types.ts";
-import type { Config } from "../config/schema.ts";
+import type { Config, Policy } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import type { Sql } from "../db/sql.ts";
@@ -15,6 +16,9 @@ import { LockWaits } from "./batch/lock-waits.ts";
 
 export type { SchemaRequest };
 
+/** A database can have thousands of tenants, each with its own tables. */
+const MOST_SCHEMAS = 200;
+
 /** What the slices of one process share: the database, the configuration, the pauses and the catalog. */
 export class Engine {
   readonly db: Database;
@@ -24,8 +28,8 @@ export class Engine {
   /** Once it has, an unreachable database is an outage to sit out, and not a wrong address. */
   hasConnected = false;
   readonly #schemas: Map<string, Schema>;
-  readonly #reads = new WeakMap<Schema, Map<string, Reads | undefined>>();
-  readonly #findings = new WeakMap<Schema, Finding[]>();
+  #reads = new WeakMap<Schema, Map<string, Reads | undefined>>();
+  #findings = new WeakMap<Schema, Finding[]>();
 
   /** `earlier` had the same source and configuration, and saves reading the catalog again. */
   constructor(source: Pool | ClientBase, config: Config, earlier?: Engine) {
@@ -34,6 +38,15 @@ export class Engine {
     allowReadAhead(this.db, config.readAhead);
     this.config = config;
     this.throttle = new Throttle(this.db, config.throttle, config.batchSize);
+  }
+
+  /** The same engine, with other settings for one policy. */
+  withPolicy(name: string, policy: Policy): Engine {
+    const { db, config, throttle, lockWaits, hasConnected } = this;
+    const other = new Engine(db.source, { ...config, retention: { ...config.retention, [name]: policy } }, this);
+    other.#reads = this.#reads;
+    other.#findings = this.#findings;
+    return Object.assign(other, { db, throttle, lockWaits, hasConnected });
   }
 
   /** It may be out of date; every batch checks that before it commits. */
@@ -72,8 +85,9 @@ export class Engine {
   /** Throws at once if a table is locked, for a caller with a budget to keep. */
   async tryLoadSchema(request: SchemaRequest): Promise<Schema> {
     this.#schemas.delete(JSON.stringify(request));
-    const schema = await loadSchema(this.db, this.config, request);
+    const schema = await loadBoundSchema(this.db, this.config, request);
     this.#schemas.set(JSON.stringify(request), schema);
+    if (this.#schemas.size > MOST_SCHEMAS) this.#schemas.delete(this.#schemas.keys().next().value as string);
     this.hasConnected = true;
     return schema;
   }

@@ -1,4 +1,5 @@
 import { findTable, splitMember } from "../catalog/names.ts";
+import { expandMembers } from "../catalog/patterns.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog } from "../db/sql.ts";
 import { suggestion, usageError } from "../errors.ts";
@@ -10,7 +11,7 @@ export const WHOLE_TABLE = "*";
 /** By a table's oid: the columns to leave out, or `WHOLE_TABLE`. An entry covers the tables that inherit from its own. */
 export async function omittedColumns(tx: Connection, entries: readonly string[]): Promise<Map<string, string[]>> {
   const omitted = new Map<string, string[]>();
-  for (const entry of entries) {
+  for (const entry of await expandMembers(tx, entries, SETTING)) {
     const { table, member } = splitMember(entry, SETTING);
     const oid = await findTable(tx, table, SETTING);
     const [found] = await tx.objects<{ columns: string[]; oids: string[]; root: string | null }>(catalog`

@@ -8,6 +8,13 @@ export interface OfPolicy {
 
 /** What the check of a policy shows, or one of its runs. */
 export const RETENTION_FINDINGS = {
+  schema_failed: error(
+    "A schema that does not fit its pattern's settings",
+    "Mend that schema. The others do not wait for it.",
+    ({ setting, schema, cause }: OfPolicy & { schema: string; cause: string }) => ({
+      problem: `${setting} fails in schema ${schema}: ${cause}`,
+    }),
+  ),
   implausible_unit: error(
     "Times that do not fit their unit",
     "Check column and columnUnit.",

@@ -2,7 +2,7 @@ import type { Engine } from "../drain/engine.ts";
 import { DrainError } from "../errors.ts";
 import { findPolicy } from "../retention/policy.ts";
 import { type RunOptions, type RunOutcome, runPolicy } from "../retention/run.ts";
-import { tallyOf } from "../retention/tally.ts";
+import { isSameStep, tallyOf } from "../retention/tally.ts";
 import { eq, sql } from "../store/drizzle.ts";
 import { closeLost, endedBy } from "../store/records.ts";
 import {
@@ -77,7 +77,7 @@ async function recordPhase(
     await doTasks();
     const { batches, phase } = await findRun(store, claim.id);
     if (batches >= claim.batches) return;
-    if (phase?.step !== start.phase.step) break;
+    if (!isSameStep(phase, start.phase)) break;
     claim.batches = batches;
   }
   throw commitsLost();

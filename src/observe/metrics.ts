@@ -1,5 +1,6 @@
 // The only module that knows prom-client.
 import { Counter, type CounterConfiguration, Gauge, Histogram, type Metric, Registry } from "prom-client";
+import { matches, type Pattern } from "../catalog/patterns.ts";
 import type { BatchReport } from "../drain/types.ts";
 import { VERSION } from "../version.ts";
 import { GAUGES } from "./gauges.ts";
@@ -18,6 +19,7 @@ const OTHER_TABLES = "other";
 export class Metrics {
   readonly registry: Registry;
   readonly #tables = new Set<string>();
+  #patterns: readonly Pattern[] = [];
   /** Ours alone, so that they can be taken out of an application's registry again. */
   readonly #own = new Registry();
   readonly #rowsDeleted = new Counter(this.#named("rows_deleted_total", "Rows deleted, cascades included.", "table"));
@@ -65,6 +67,11 @@ export class Metrics {
     this.#startAtZero();
   }
 
+  /** The tables of all schemas that match a pattern share their series. Call it before `expectTables`. */
+  groupSchemas(patterns: readonly Pattern[]): void {
+    this.#patterns = patterns;
+  }
+
   /** A series that appears with its first rows hides them from rate(). */
   expectTables(tables: Iterable<string>): void {
     for (const table of tables) this.#rowsDeleted.inc({ table: this.#label(table) }, 0);
@@ -109,7 +116,10 @@ export class Metrics {
     return { name: `pgdrain_${name}`, help, labelNames, registers: [this.#own] };
   }
 
-  #label(table: string): string {
+  #label(own: string): string {
+    const [schema = ""] = own.split(".");
+    const pattern = this.#patterns.find((each) => matches(each, schema));
+    const table = pattern ? pattern.schema + own.slice(schema.length) : own;
     if (this.#tables.size < MOST_TABLE_LABELS) this.#tables.add(table);
     return this.#tables.has(table) ? table : OTHER_TABLES;
   }

@@ -12,6 +12,7 @@ import { expiryRequests, findPolicy, type Resolved, resolveExpiries } from "./po
 import { planRanges } from "./ranges.ts";
 import { referenceFindings } from "./reference-sample.ts";
 import { revisitAfter } from "./revisit.ts";
+import { policySchemas } from "./schemas.ts";
 import { setFindings } from "./set-check.ts";
 import { canShift, makesOrphans } from "./shifting.ts";
 import { takenBy, tallyOf } from "./tally.ts";
@@ -44,19 +45,29 @@ async function freezeTime(tx: Connection, { olderThan }: Policy): Promise<Pick<R
   return { cutoff, firstXid };
 }
 
-/** Checks the policy, and freezes its cutoff and the rows that a shifting filter matches. */
-export async function startRun(engine: Engine, policy: string): Promise<RunState> {
+export async function freezeRun({ db, config }: Engine, policy: string): Promise<Run> {
+  return { policy, ...(await db.withConnection((connection) => freezeTime(connection, findPolicy(config, policy)))) };
+}
+
+/**
+ * Checks the policy, and freezes its cutoff and the rows that a shifting filter matches.
+ * With a pattern it freezes only the cutoff, and is called again for each schema with the run that has `begun`.
+ */
+export async function startRun(engine: Engine, policy: string, begun?: Run): Promise<RunState> {
   const settings = findPolicy(engine.config, policy);
+  if (await policySchemas(engine, policy))
+    return { run: await freezeRun(engine, policy), findings: [], lists: new Map() };
   const findings = await policyFindings(engine, policy);
   refuseOnErrors({ policy }, findings);
-  const { cutoff, firstXid } = await engine.db.withConnection((connection) => freezeTime(connection, settings));
+  const frozen = begun ?? (await freezeRun(engine, policy));
+  const { cutoff } = frozen;
   const all = await resolveExpiries(engine, policy);
   findings.push(...(await setFindings(engine.db, all[0].expiry, cutoff)));
   for (const { expiry } of all.slice(1))
     findings.push(...(await engine.db.readAtLength((tx) => referenceFindings(tx, expiry, cutoff))));
   refuseOnErrors({ policy }, findings);
   const state = {
-    run: { policy, cutoff, firstXid, limit: limitOf(settings.maxRows, all), isUpdate: settings.set && true },
+    run: { ...frozen, limit: limitOf(settings.maxRows, all), isUpdate: settings.set && true },
     findings,
     lists: new Map(),
   };
@@ -76,7 +87,10 @@ export async function nextPhase(
 ): Promise<{ phase: Phase; tasks: Task[] } | undefined> {
   const last = history.at(-1);
   const steps = stepsOf(findPolicy(engine.config, state.run.policy));
-  const upcoming = steps.filter(({ step }) => step > (last?.phase.step ?? -1));
+  const { schema } = state.run;
+  const upcoming = steps
+    .filter(({ step }) => step > (last?.phase.step ?? -1))
+    .map((phase) => (schema === undefined ? phase : { ...phase, schema }));
   const revisit = last && (await revisitAfter(engine, state, last));
   for (const phase of revisit ? [revisit, ...upcoming] : upcoming) {
     const tasks = await planTasks(engine, state, phase, history, isShared ? SHARED_RANGES : 1);

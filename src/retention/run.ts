@@ -1,4 +1,5 @@
 import pLimit from "p-limit";
+import { patternOf } from "../catalog/patterns.ts";
 import { toDrainError } from "../db/errors.ts";
 import { rowsChanged, total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -9,6 +10,15 @@ import { overdueSeconds, refuseOnErrors } from "./check.ts";
 import { limitFindings } from "./limit.ts";
 import { nextPhase, startRun } from "./phases.ts";
 import { findPolicy } from "./policy.ts";
+import {
+  engineIn,
+  enterSchema,
+  failureOfSchemas,
+  isFaultOfSchema,
+  mostOverdue,
+  policySchemas,
+  withFailure,
+} from "./schemas.ts";
 import { addUp, tallyOf } from "./tally.ts";
 import { runTask } from "./task.ts";
 import type { Phase, PhaseResult, Run, RunResult, RunState, Task, TaskReport } from "./types.ts";
@@ -16,8 +26,61 @@ import type { Phase, PhaseResult, Run, RunResult, RunState, Task, TaskReport } f
 /** What a run does next: the tasks of a phase, or with none left its end. With `error` it could delete nothing. */
 export type Step = { phase: Phase; tasks: Task[] } | { overdueSeconds: number | null; error?: DrainError };
 
-/** Drives every run. A worker asks once a job, and `runPolicy` in a loop. */
+/** Schemas with nothing to delete have no phase of their own, but a run must note its place and heed a signal. */
+const LONGEST_STEP_MS = 2_000;
+/** Those that a run carries from one schema to the next. */
+const MOST_FINDINGS = 50;
+
+/** Drives every run. A worker asks once a job, and `runPolicy` in a loop. With a pattern it moves `state` from schema to schema. */
 export async function nextStep(
+  engine: Engine,
+  state: RunState,
+  history: readonly PhaseResult[],
+  isShared: boolean,
+): Promise<Step> {
+  const { policy } = state.run;
+  if (!patternOf(findPolicy(engine.config, policy).table)) return nextStepOfTable(engine, state, history, isShared);
+  const endsAt = performance.now() + LONGEST_STEP_MS;
+  const giveUpSchema = (cause: unknown): undefined => {
+    const error = toDrainError(cause);
+    if (!isFaultOfSchema(error)) throw cause;
+    state.run = withFailure(state.run, error);
+  };
+
+  for (let schemas: string[] | undefined; ; ) {
+    const { schema, failed } = state.run;
+    if (schema !== undefined && schema !== failed?.at(-1)?.schema) {
+      const isNew = schema !== history.at(-1)?.phase.schema;
+      if (isNew && performance.now() > endsAt) return { phase: { step: -1, name: "vacuum", schema }, tasks: [] };
+      const own = history.filter(({ phase }) => phase.schema === schema);
+      const step = await nextStepOfTable(engineIn(engine, state.run), state, own, isShared).catch(giveUpSchema);
+      if (step && "phase" in step) return step;
+      if (step)
+        state.run = { ...state.run, overdueSeconds: mostOverdue(state.run.overdueSeconds, step.overdueSeconds) };
+      if (step?.error) giveUpSchema(step.error);
+    }
+
+    schemas ??= await policySchemas(engine, policy);
+    const next = schemas?.find((each) => schema === undefined || each > schema);
+    if (next === undefined) {
+      const error = failureOfSchemas(state.run);
+      return { overdueSeconds: error ? null : mostOverdue(state.run.overdueSeconds), error };
+    }
+    state.run = { ...state.run, schema: next };
+    state.lists.clear();
+    state.hasLeftNone = undefined;
+    state.findings.splice(MOST_FINDINGS);
+    const started = await enterSchema(engine, policy, next)
+      .then((own) => startRun(own, policy, state.run))
+      .catch(giveUpSchema);
+    if (!started) continue;
+    state.run = started.run;
+    state.findings.push(...started.findings);
+    for (const [setting, lists] of started.lists) state.lists.set(setting, lists);
+  }
+}
+
+async function nextStepOfTable(
   engine: Engine,
   state: RunState,
   history: readonly PhaseResult[],
@@ -65,11 +128,8 @@ export interface RunOutcome {
 export async function runPolicy(engine: Engine, policy: string, options: RunOptions = {}): Promise<RunOutcome> {
   const { observer, inPhase = (_, doTasks) => doTasks() } = options;
   const state = await startRun(engine, policy);
-  const { run } = state;
   const findings: Finding[] = [];
   const history: PhaseResult[] = [];
-  const stop = new AbortController();
-  const signal = AbortSignal.any([stop.signal, ...(options.signal ? [options.signal] : [])]);
   const notice = (finding: Finding): void => {
     if (findings.some(({ problem }) => problem === finding.problem)) return;
     findings.push(finding);
@@ -83,7 +143,7 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
     onNotice: notice,
     async beforeCommit(tx, batch): Promise<void> {
       committing.set(task, { ...batch, phase: task.phase });
-      refuseOnErrors(run, limitFindings(run, [...history, ...committing.values()]));
+      refuseOnErrors(state.run, limitFindings(state.run, [...history, ...committing.values()]));
       const current = history.pop() as PhaseResult;
       const partitions = [
         ...new Set([...(current.phase.partitions ?? []), ...((batch as TaskReport).partitions ?? [])]),
@@ -98,22 +158,31 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
       observer?.afterCommit?.(batch, seconds);
     },
   });
-  const finish = async (task: Task): Promise<void> => {
+  const finish = async (task: Task, signal: AbortSignal): Promise<void> => {
     for (let slice: DrainResult | undefined; slice?.status !== "completed" && !signal.aborted; ) {
-      slice = await runTask(engine, run, task, { ...options, state: slice?.state, signal, observer: observerOf(task) });
+      slice = await runTask(engine, state.run, task, {
+        ...options,
+        state: slice?.state,
+        signal,
+        observer: observerOf(task),
+      });
       await options.afterSlice?.();
     }
   };
   const limit = pLimit(engine.db.pool ? engine.config.connections : 1);
   const doTasks = async (phase: Phase, tasks: Task[]): Promise<void> => {
     history.push({ ...addUp(), phase });
-    await limit.map(tasks, (task) => finish(task).catch((error) => stop.abort(error)));
+    const stop = new AbortController();
+    const signal = AbortSignal.any([stop.signal, ...(options.signal ? [options.signal] : [])]);
+    await limit.map(tasks, (task) => finish(task, signal).catch((error) => stop.abort(error)));
+    committing.clear();
     stop.signal.throwIfAborted();
     if (signal.reason instanceof DrainError) throw signal.reason;
     if (signal.aborted)
       throw new DrainError("failed", "interrupted", `Policy ${policy} stopped after a batch. Run it again to go on.`);
   };
   const outcome = (overdueSeconds: number | null, error: DrainError | undefined): RunOutcome => {
+    const { run } = state;
     return { run, error, result: { policy, cutoff: run.cutoff, ...tallyOf(history), overdueSeconds, findings } };
   };
 
@@ -123,7 +192,13 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
         state.findings.forEach(notice),
       );
       if (!("phase" in step)) return outcome(step.overdueSeconds, step.error);
-      await inPhase({ frozen: run, findings, phase: step.phase }, () => doTasks(step.phase, step.tasks));
+      await inPhase({ frozen: state.run, findings, phase: step.phase }, () =>
+        doTasks(step.phase, step.tasks).catch((cause) => {
+          const error = toDrainError(cause);
+          if (state.run.schema === undefined || options.signal?.aborted || !isFaultOfSchema(error)) throw cause;
+          state.run = withFailure(state.run, error);
+        }),
+      );
     }
   } catch (cause) {
     const error = toDrainError(cause);

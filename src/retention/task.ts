@@ -19,6 +19,7 @@ import { listedRows } from "./listing.ts";
 import { dropStateSchema, PartitionDropper } from "./partitions/drop.ts";
 import { partitionsThatLostRows } from "./partitions/lost-rows.ts";
 import { type Expiry, expiryRequest, findPolicy, isExpired, isStillExpired } from "./policy.ts";
+import { engineIn } from "./schemas.ts";
 import type { ListTask, RangeTask, Run, Task, TaskReport, VacuumTask } from "./types.ts";
 import { sparingUnexpired } from "./unexpired.ts";
 import { horizonFindings, vacuum } from "./vacuum.ts";
@@ -35,7 +36,8 @@ const stateSchema = listedStateSchema.partial({ passes: true }).extend({
 type TaskState = z.infer<typeof stateSchema>;
 
 /** Runs one slice of a task. A VACUUM cannot be sliced, and takes as long as it takes. */
-export function runTask(engine: Engine, run: Run, task: Task, options: SliceOptions = {}): Promise<DrainResult> {
+export function runTask(shared: Engine, run: Run, task: Task, options: SliceOptions = {}): Promise<DrainResult> {
+  const engine = engineIn(shared, run);
   const state: TaskState = options.state
     ? stateSchema.parse(options.state)
     : { format: 1, window: {}, sweep: startSweep(), leftovers: [] };

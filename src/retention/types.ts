@@ -17,6 +17,10 @@ export interface Run {
   readonly isUpdate?: boolean;
   /** The next transaction id at the start. Whatever holds an older snapshot keeps the run's dead rows alive. */
   readonly firstXid: string;
+  /** Where the policy's table has a pattern: the schema whose turn it is, and what has come of those before it. */
+  readonly schema?: string;
+  readonly failed?: readonly { readonly schema: string; readonly cause?: string }[];
+  readonly overdueSeconds?: number | null;
 }
 
 /** By setting: the only rows that the run may still take, where a filter can shift. */
@@ -24,7 +28,7 @@ export type Lists = Map<string, readonly KeyList[]>;
 
 /** What a run carries from phase to phase. Planning a phase narrows its lists, and can add warnings. */
 export interface RunState {
-  readonly run: Run;
+  run: Run;
   readonly findings: Finding[];
   readonly lists: Lists;
   /** The count after the last pass over the policy's table found no expired row. */
@@ -35,6 +39,8 @@ export interface Phase extends Partial<PassCount> {
   /** The position in the policy's list of steps. */
   readonly step: number;
   readonly name: "vacuum" | "drop" | "children" | "expire" | "revisit" | "orphans";
+  /** As in `Run`. */
+  readonly schema?: string;
   /** For `orphans`: which entry of the policy's list. */
   readonly orphan?: number;
   /** For `revisit`: the expired rows that the pass before it left. */

@@ -33,7 +33,7 @@ export async function saveLists(tx: Store, runId: bigint, lists: Lists): Promise
   await insertTasks(tx, runId, entries);
   await tx.execute(sql`
     WITH pieces AS (DELETE FROM pgdrain.tasks WHERE run_id = ${runId} RETURNING id, task)
-    UPDATE pgdrain.runs SET state = (SELECT jsonb_build_object('lists', jsonb_agg(task ORDER BY id)) FROM pieces)
+    UPDATE pgdrain.runs SET state = (SELECT jsonb_build_object('lists', coalesce(jsonb_agg(task ORDER BY id), '[]')) FROM pieces)
     WHERE id = ${runId}`);
 }
 

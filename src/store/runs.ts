@@ -150,6 +150,12 @@ export async function endRun(tx: Store, id: bigint, values: RecordValues): Promi
   await supersedeRuns(tx, id);
 }
 
+/** Ends the run's phase as `endRun` would, and lets the run go on from `frozen`. */
+export async function abandonPhase(tx: Store, id: bigint, frozen: Run): Promise<void> {
+  await tx.delete(tasks).where(eq(tasks.runId, id));
+  await tx.update(runs).set({ frozen }).where(eq(runs.id, id));
+}
+
 /** If this run has completed, it has finished the job of those that were cut short. They keep their status. */
 export async function supersedeRuns(tx: Store, id: bigint): Promise<void> {
   await tx.execute(sql`

@@ -49,7 +49,10 @@ export async function runningSchedules(store: Store): Promise<(Required<KnownPol
 }
 
 // Conditions on a row of `workers`.
-const LISTS_PARENT = sql`parents ? drains.parent_table`;
+/** `own` is an entry of a worker's `parents`, in which a pattern is written as a quoted schema. */
+const IS_PARENT = sql`(own = parent_table OR own LIKE '"%*%' AND (parse_ident(own))[2] = (parse_ident(parent_table))[2]
+  AND (parse_ident(parent_table))[1] LIKE replace(replace((parse_ident(own))[1], '_', '#_'), '*', '%') ESCAPE '#')`;
+const LISTS_PARENT = sql`EXISTS (SELECT FROM jsonb_array_elements_text(parents) own WHERE ${IS_PARENT})`;
 const hasDefinition = (definition: SQL): SQL => sql`policies -> runs.policy ->> 'definition' = ${definition}`;
 const HAS_RUNS_DEFINITION = sql`${hasDefinition(sql`runs.definition`)}
   AND runs.table_schema IN ('', policies -> runs.policy ->> 'tableSchema')`;
@@ -83,7 +86,7 @@ export async function isForAnotherWorker(store: Store, worker: WorkerRecord, own
 export async function isAnotherSchemas(store: Store, { parents }: WorkerRecord, owner: WorkOwner): Promise<boolean> {
   const { rows } = await store.execute(sql`
     SELECT FROM ${drains}, unnest(${sql.param(parents)}::text[]) own
-    WHERE id = ${owner.drainId ?? null} AND (parse_ident(own))[2] = (parse_ident(parent_table))[2] HAVING bool_and(own <> parent_table)
+    WHERE id = ${owner.drainId ?? null} AND (parse_ident(own))[2] = (parse_ident(parent_table))[2] HAVING NOT bool_or(${IS_PARENT})
     UNION ALL SELECT FROM ${runs} WHERE id = ${owner.runId ?? null} AND NOT ${IS_OUR_SCHEMAS}`);
   return rows.length > 0;
 }

@@ -81,7 +81,7 @@ export async function launch(
   const { config } = engine;
   const store = storeOn(engine.db.source);
   const checkSchema = newerSchemaCheck(store, logger);
-  const { parents, graphs, invalidPolicies } = await examine(engine, store, logger, checkSchema);
+  const { parents, patterns, graphs, invalidPolicies } = await examine(engine, store, logger, checkSchema);
   engine.throttle.heed(rateLedger(store));
 
   // The upkeep calls the supervisor when a worker has died, and the short monitor interval lets that call act.
@@ -103,6 +103,7 @@ export async function launch(
   const self = await registerWorker(store, { parents: [...parents], policies: await knownPolicies(store, config) });
   const invalid = { policies: [...invalidPolicies.keys()], since: self.startedAt };
   const metrics = new Metrics(registry, () => readGauges(store, engine, { invalid, logger }));
+  metrics.groupSchemas(patterns);
   metrics.expectTables(graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label)));
   const context: WorkerContext = { engine, store, boss, self, invalidPolicies, logger, metrics, stopping };
 

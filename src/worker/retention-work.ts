@@ -6,11 +6,12 @@ import { limitFindings } from "../retention/limit.ts";
 import { startRun } from "../retention/phases.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
 import { nextStep } from "../retention/run.ts";
+import { isFaultOfSchema, withFailure } from "../retention/schemas.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
 import { endedBy } from "../store/records.ts";
 import { loadLists } from "../store/run-lists.ts";
-import { addFinding, claimRun, endRun, historyOf, runOwesNothing, startPhase } from "../store/runs.ts";
+import { abandonPhase, addFinding, claimRun, endRun, historyOf, runOwesNothing, startPhase } from "../store/runs.ts";
 import { type RunRecord, runs } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
 import { type ClaimedTask, claimTask, recordTaskBatch, removeTask } from "../store/tasks.ts";
@@ -57,13 +58,14 @@ export function runWork({ engine, store }: WorkerContext): Work<RunRecord> {
       const state = record.frozen
         ? { run: record.frozen, findings: record.findings, lists: new Map(stored) }
         : await startRun(engine, record.policy);
-      const { run, findings } = state;
       const history = historyOf(record);
       const step = await nextStep(engine, state, history, true);
+      const { run, findings } = state;
       if (!("phase" in step) && !(await runOwesNothing(store, record.id))) return waitForHooks;
       const finish = async (tx: Store): Promise<undefined> => {
         if ("phase" in step) {
-          const hasNewLists = [...state.lists].some(([setting, now]) => now !== stored.get(setting));
+          const hasNewLists =
+            state.lists.size !== stored.size || [...state.lists].some(([setting, now]) => now !== stored.get(setting));
           await startPhase(tx, record, {
             ...step,
             frozen: run,
@@ -101,7 +103,11 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
       return counted !== undefined;
     },
     noticed: ({ runId }, finding) => addFinding(store, runId, finding),
-    giveUp: (tx, { runId }, error) => giveUp(tx, runId, error),
+    async giveUp(tx, { runId, run }, error) {
+      if (run.schema === undefined || !isFaultOfSchema(error)) return giveUp(tx, runId, error);
+      await abandonPhase(tx, runId, withFailure(run, error));
+      return false;
+    },
 
     async run(claimed, options) {
       requireUnchanged(engine.config, claimed.run.policy, claimed.definition);

@@ -1,6 +1,6 @@
 import { configuredArchive, findArchive } from "../../archive/archives.ts";
 import type { Schema } from "../../catalog/load.ts";
-import { overlaps, wholeTable } from "../../catalog/tables.ts";
+import { parentsOver } from "../../catalog/load-bound.ts";
 import { parseDuration } from "../../config/duration.ts";
 import type { Config } from "../../config/schema.ts";
 import { RowsSkipped } from "../../drain/bulk/skipped.ts";
@@ -47,9 +47,9 @@ function archiveTime({ config }: Engine, schema: Schema, flag: string | undefine
 }
 
 /** A partition's name for the same rows must not get around a delay. */
-function refuseDelayed({ parents }: Config, { graph, tableOf }: Schema, subject: string): void {
-  for (const [name, { delay }] of Object.entries(parents)) {
-    if (!delay || !overlaps(wholeTable(tableOf(name)), graph.root)) continue;
+function refuseDelayed(config: Config, schema: Schema, subject: string): void {
+  for (const [name, { delay }] of parentsOver(config, schema)) {
+    if (!delay) continue;
     throw refusal(`drain ${subject}`, [finding("has_delay", { parent: name, delay: duration(delay / 1000) })]);
   }
 }

@@ -1,6 +1,7 @@
 import { raw } from "../../db/sql.ts";
 import { checkPolicy, refuseOnErrors } from "../../retention/check.ts";
 import { findPolicy } from "../../retention/policy.ts";
+import { inAnySchema } from "../../retention/schemas.ts";
 import { runViews } from "../../store/run-views.ts";
 import { requestRun } from "../../store/runs.ts";
 import type { Session } from "../session.ts";
@@ -8,7 +9,7 @@ import { policyQuestion } from "./question.ts";
 
 export async function retentionEnqueue(session: Session, policy: string, { yes }: { yes?: boolean }): Promise<void> {
   const engine = await session.engine();
-  refuseOnErrors({ policy }, await checkPolicy(engine, policy));
+  await inAnySchema(engine, policy, async (own) => refuseOnErrors({ policy }, await checkPolicy(own, policy)));
   const store = await session.store();
   await session.confirm(yes, () => policyQuestion(findPolicy(engine.config, policy)));
   const user = await engine.db.withConnection((connection) => connection.value(raw("SELECT session_user")));

@@ -6,8 +6,9 @@ import { DrainError, errorsAmong, refusal, usageError } from "../../errors.ts";
 import { runPolicies } from "../../foreground/policies.ts";
 import { policyFindings } from "../../retention/check.ts";
 import { foreseeWork } from "../../retention/cost.ts";
-import { dryRun } from "../../retention/dry-run.ts";
+import { dryRunEverywhere } from "../../retention/dry-schemas.ts";
 import { findPolicy } from "../../retention/policy.ts";
+import { inAnySchema } from "../../retention/schemas.ts";
 import type { RunResult } from "../../retention/types.ts";
 import { runWorkload } from "../../retention/workload.ts";
 import { archiveCaveats, archiveText } from "../output/archive-text.ts";
@@ -47,7 +48,7 @@ export async function retentionRun(session: Session, policy: string | undefined,
 }
 
 async function rehearse(engine: Engine, policy: string): Promise<Report> {
-  const result = await dryRun(engine, policy).catch(toDrainError);
+  const result = await dryRunEverywhere(engine, policy).catch(toDrainError);
   if (result instanceof DrainError) return { policy, fields: undefined, text: "", error: result, isOverBudget: false };
   const timeless = `Rows with no time or one before 1971, which never expire: ${number(result.rowsWithoutTime)}.`;
   const text = sections(
@@ -97,7 +98,8 @@ async function run(
 
 async function question(engine: Engine, name: string): Promise<string> {
   const policy = findPolicy(engine.config, name);
-  const caveats = policy.archive && archiveCaveats(await policyFindings(engine, name));
+  const caveats =
+    policy.archive && archiveCaveats((await inAnySchema(engine, name, (own) => policyFindings(own, name))) ?? []);
   // Whatever keeps the cost from being told is for the run itself to report.
   const ahead = await foreseeWork(engine, name).catch(() => undefined);
   const cost = ahead && (await costAhead(engine.db, ahead.work, ahead.counts));

@@ -26,7 +26,7 @@ export async function doctor(session: Session, { grants, role, all, strict }: Do
       "--strict checks what lies below parents and the tables of policies, and the configuration has neither.";
     throw usageError("needs_config", `${problem} List a table in parents, or name the file with --config.`);
   }
-  const diagnosis = await diagnose(engine, strict);
+  const diagnosis = await diagnose(engine, strict, true);
   requireSound(diagnosis);
   if (grants) {
     const current = raw("SELECT pg_catalog.quote_ident(current_user)");

@@ -66,7 +66,10 @@ export class BatchHooks {
       const values = selections.flatMap(({ physical }) => this.#values.get(physical)?.get(hook) ?? []);
       if (values.length === 0) continue;
       const named = (): HookRow[] =>
-        values.map((row) => Object.fromEntries(hook.columns.map(({ name }, i) => [name, row[i] ?? null])));
+        values.map((row) => ({
+          ...Object.fromEntries(hook.columns.map(({ name }, i) => [name, row[i] ?? null])),
+          ...(hook.tenant && { pgdrain_schema: hook.tenant.schema }),
+        }));
       if (hook.afterDelete) this.#executed.deliveries.push({ hook: hook.name, rows: named() });
       if (!hook.beforeDelete) continue;
       called.add(hook);

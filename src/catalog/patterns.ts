@@ -1,0 +1,73 @@
+import pg from "pg";
+import type { Connection } from "../db/connection.ts";
+import { catalog, raw } from "../db/sql.ts";
+import { usageError } from "../errors.ts";
+import { APPLICATION_SCHEMA, SYSTEM_SCHEMA, splitName } from "./names.ts";
+
+/** A table in each schema that matches, such as `tenant_*.events`. */
+export interface Pattern {
+  readonly schema: string;
+  readonly table: string;
+}
+
+/** `parts` is 2 for a table's name, and 3 for a column's or a trigger's. A quoted schema is no pattern. */
+export function patternOf(name: string, parts: 2 | 3 = 2): Pattern | undefined {
+  if (!/^\s*[^".]*\*/.test(name)) return undefined;
+  const [schema = "", table = "", ...rest] = splitName(name);
+  return table && rest.length === parts - 2 ? { schema, table } : undefined;
+}
+
+export function matches(pattern: Pattern, schema: string): boolean {
+  const pieces = pattern.schema.split(/\*+/).map((piece) => piece.replace(/[\\^$+?()[\]{}|]/g, "\\$&"));
+  return !SYSTEM_SCHEMA.test(schema) && new RegExp(`^${pieces.join(".*")}$`, "s").test(schema);
+}
+
+/** The name with this schema in place of its pattern. */
+export function inSchema(name: string, schema: string): string {
+  return (/^[a-z_][a-z\d_]*$/.test(schema) ? schema : pg.escapeIdentifier(schema)) + name.slice(name.indexOf("."));
+}
+
+/** The matching schemas that have the table, in order. There may be none yet, but a misspelt pattern throws. */
+export async function matchingSchemas(tx: Connection, pattern: Pattern, setting: string): Promise<string[]> {
+  tx.set("enable_seqscan", "on");
+  const all = await tx.objects<{ name: string; hasTable: boolean }>(catalog`
+    SELECT nspname AS name, oid IN (
+      SELECT relnamespace FROM pg_class WHERE relname = ${pattern.table}::name AND relkind IN ('r', 'p', 'v', 'm', 'f')) AS "hasTable"
+    FROM pg_namespace WHERE ${raw(APPLICATION_SCHEMA)}`);
+  const found = all.filter(({ name, hasTable }) => hasTable && matches(pattern, name));
+  const near = all.find(({ name, hasTable }) => matches(pattern, name) || (hasTable && name !== "public"));
+  if (found.length > 0 || !near) return found.map(({ name }) => name).sort();
+  const hint = near.hasTable ? `Schema ${near.name} has such a table: check the pattern.` : "Check the table's name.";
+  throw usageError("invalid_config", `${setting}: no table matches ${pattern.schema}.${pattern.table}. ${hint}`);
+}
+
+/** Names of columns or triggers, with one for each matching schema in place of a pattern. */
+export async function expandMembers(tx: Connection, names: readonly string[], setting: string): Promise<string[]> {
+  const expanded: string[] = [];
+  for (const name of names) {
+    const pattern = patternOf(name, 3);
+    const schemas = pattern && (await matchingSchemas(tx, pattern, setting));
+    expanded.push(...(schemas?.map((schema) => inSchema(name, schema)) ?? [name]));
+  }
+  return expanded;
+}
+
+/** SQL in a setting goes by the search path, where a bare name would find another table than this schema's own. */
+export async function requireNoBareTable(
+  tx: Connection,
+  entry: object,
+  schema: string,
+  setting: string,
+): Promise<void> {
+  const { where, expiresAt, set, tombstone } = entry as Record<string, string | object | undefined>;
+  const texts = [where, expiresAt, ...Object.values({ ...(set as object), ...(tombstone as object) })];
+  const queries = texts.filter((text) => /\b(select|table)\b/i.test(String(text))).join(" ");
+  const bare = [...queries.matchAll(/(?:\b(?:from|join|only|table)\b|,)\s*("[^"]+"|\w+\b)(?!\s*[.(])/gi)];
+  if (bare.length === 0) return;
+  const name = await tx.value(catalog`
+    SELECT quote_ident(relname) FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE nspname = ${schema} AND relname = ANY (${bare.flatMap(([, each]) => splitName(each as string))}::name[]) LIMIT 1`);
+  if (!name) return;
+  const problem = `its SQL names ${name} without a schema, which would not find the table of schema ${schema}.`;
+  throw usageError("invalid_config", `${setting}: ${problem} Write the table's schema, or use the row's own columns.`);
+}

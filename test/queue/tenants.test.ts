@@ -1,0 +1,118 @@
+import { pino } from "pino";
+import { expect, test } from "vitest";
+import { parseConfig } from "../../src/config/schema.ts";
+import { diagnose } from "../../src/doctor/diagnosis.ts";
+import { grantStatements } from "../../src/doctor/grants.ts";
+import { drainSlice } from "../../src/drain/drain.ts";
+import { Engine } from "../../src/drain/engine.ts";
+import { Registry } from "../../src/observe/metrics.ts";
+import { dryRunEverywhere } from "../../src/retention/dry-schemas.ts";
+import { runPolicy } from "../../src/retention/run.ts";
+import { startWorker } from "../../src/worker/index.ts";
+import { createDatabase } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
+import { createQueue } from "./queue.ts";
+
+/** Events 1 to 6 of 10 have expired. Each project has five events and one note, which has no foreign key. */
+const tenant = (name) => `CREATE SCHEMA ${name};
+  CREATE TABLE ${name}.projects (id int PRIMARY KEY, doomed boolean DEFAULT true);
+  CREATE TABLE ${name}.events (id int PRIMARY KEY, at timestamptz, held boolean, project_id int REFERENCES ${name}.projects ON DELETE CASCADE);
+  CREATE TABLE ${name}.notes (project_id int);
+  CREATE INDEX ON ${name}.events (at); CREATE INDEX ON ${name}.events (project_id); CREATE INDEX ON ${name}.notes (project_id);
+  INSERT INTO ${name}.projects VALUES (1), (2); INSERT INTO ${name}.notes VALUES (1), (2);
+  INSERT INTO ${name}.events SELECT n, now() - (n <= 6)::int * interval '1 year', false, n % 2 + 1 FROM generate_series(1, 10) n;`;
+const TENANTS = ["t_a", "t_b", "t_c", '"t_D e"', "tx"];
+const SQL = TENANTS.map(tenant).join("");
+/** One fails its check, and one in its first batch. */
+const MISFITS = `ALTER TABLE t_a.events DROP at;
+  CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+  CREATE TRIGGER keep BEFORE DELETE ON t_b.events FOR EACH ROW EXECUTE FUNCTION fail();`;
+const old = { table: "t_*.events", column: "at", olderThan: "7 days" };
+const LINK = { from: "t_*.notes.project_id", to: "t_*.projects.id" };
+const engineOn = (db, config) => new Engine(db.pool, parseConfig(config));
+const counts = (db, table, schemas = TENANTS) => Promise.all(schemas.map((name) => db.count(`${name}.${table}`)));
+const drain = (db, config, table) => drainSlice(engineOn(db, config), { table, key: 1 }, {});
+
+test("a policy runs in each schema that matches, as its dry run, doctor and the grants say", async () => {
+  const db = await createDatabase(`${SQL} CREATE SCHEMA t_empty; UPDATE t_b.events SET held = id = 1`);
+  const protect = [{ table: "t_*.events", where: "held" }];
+  const engine = engineOn(db, { retention: { old: { ...old, maxRows: 6 } }, protect });
+  const grants = (await grantStatements(await diagnose(engine, false, true), engine, "worker")).join();
+  expect([grants.includes('"t_D e".events'), grants.includes("tx.")]).toEqual([true, false]);
+  const foreseen = await dryRunEverywhere(engine, "old");
+  const { result, error } = await runPolicy(engine, "old");
+  expect(error).toBeUndefined();
+  expect(await counts(db, "events")).toEqual([4, 5, 4, 4, 10]);
+  expect(result).toMatchObject({ deletedByTable: foreseen.deletedByTable, skippedByKey: foreseen.skippedByKey });
+});
+
+test("a schema that does not fit fails alone, by name", async () => {
+  const db = await createDatabase(`${SQL} ALTER TABLE t_a.events DROP at`);
+  const engine = engineOn(db, { retention: { old } });
+  const failed = { code: "schema_failed", problem: expect.stringContaining("t_a") };
+  expect((await diagnose(engine, false, true)).findings).toContainEqual(expect.objectContaining(failed));
+  expect((await dryRunEverywhere(engine, "old")).findings[0]).toMatchObject(failed);
+  const beforeCommit = async (_, batch) => {
+    if (batch.deletedByTable["t_b.events"]) throw new Error("not here");
+  };
+  const { error } = await runPolicy(engine, "old", { observer: { beforeCommit } });
+  expect(error).toMatchObject({ code: "schema_failed", message: expect.stringContaining("t_a, t_b,") });
+  expect(await counts(db, "events")).toEqual([10, 10, 4, 4, 10]);
+});
+
+test("a worker takes schemas that were created after its start, under one set of metrics", async () => {
+  const queue = await createQueue(SQL + MISFITS);
+  const { db } = queue;
+  const [calls, registry] = [[], new Registry()];
+  const policy = { ...old, olderThan: undefined, keepNewest: { rows: 4, per: [] } };
+  const config = {
+    parents: { "t_*.projects": { where: "doomed" } },
+    links: [LINK],
+    allowTriggers: ["t_b.events.keep"],
+    hooks: { "t_*.projects": { afterDelete: (rows) => calls.push(...rows) } },
+    retention: { old: policy },
+  };
+  afterTest((await startWorker({ pool: db.pool, config, registry, logger: pino({ level: "silent" }) })).stop);
+  await db.query(tenant("t_new"));
+  const run = await queue.runFinished(await queue.requestRun("old", policy));
+  expect(run).toMatchObject({ status: "failed", error: { message: expect.stringContaining("t_a, t_b,") } });
+  expect(await counts(db, "events", [...TENANTS, "t_new"])).toEqual([10, 10, 4, 4, 10, 4]);
+
+  expect(await queue.finished(await queue.request(1, { table: "t_new.projects" }))).toMatchObject({
+    status: "completed",
+  });
+  expect(await counts(db, "notes", ["t_c", "t_new"])).toEqual([2, 1]);
+  expect(calls).toEqual([{ id: "1", pgdrain_schema: "t_new" }]);
+  const metrics = await registry.metrics();
+  expect([metrics.includes('table="t_*.events"'), metrics.includes("t_new")]).toEqual([true, false]);
+});
+
+test("a shared parent meets the rules of every schema below it", async () => {
+  const db = await createDatabase(`${SQL} CREATE TABLE orgs (id int PRIMARY KEY); INSERT INTO orgs VALUES (1);
+    UPDATE t_c.events SET held = id = 2`);
+  const links = [{ from: "t_*.events.project_id", to: "orgs.id" }];
+  const config = { links, protect: [{ table: "t_*.events", where: "held" }] };
+  await expect(drain(db, config, "orgs")).rejects.toMatchObject({ kind: "refused" });
+  await db.query("UPDATE t_c.events SET held = false");
+  await drain(db, config, "orgs");
+  expect(await counts(db, "events")).toEqual([5, 5, 5, 5, 10]);
+});
+
+test("what is in doubt is refused", async () => {
+  const db = await createDatabase(`${SQL} ALTER TABLE t_a.notes RENAME TO memos`);
+  const cases = [
+    [{ parents: { "t_*.projects": { where: "NOT doomed" } } }, /NOT doomed/],
+    [{ parents: { "t_a.projects": { where: "NOT doomed" }, "t_b.projects": {} } }, /NOT doomed/],
+    [{ parents: { "t_a.projcts": { where: "NOT doomed" }, "t_b.projects": {} } }, /no table t_a.projcts/],
+    [{ parents: { "t_*.projects": {}, "t_a.projects": {} } }, /two entries/],
+    [{ parents: { "t_*.projects": { where: "NOT EXISTS (SELECT FROM events)" } } }, /without a schema/],
+    [{ protect: ["t_*.events.project_id"] }, /events/],
+    [{ protect: ["u_*.events.project_id"] }, /no table matches/],
+    [{ protect: ['"t_*".events.project_id'] }, /no table/],
+    [{ protect: [{ table: "pg_*.pg_class", where: "true" }], links: [LINK] }, /no table t_a.notes/],
+    [{ links: [{ ...LINK, from: "tx.notes.project_id" }] }, /two schemas/],
+    [{ links: [{ ...LINK, to: "t_b.projects.id" }] }, /two schemas/],
+  ];
+  for (const [config, message] of cases) await expect(drain(db, config, "t_a.projects")).rejects.toThrow(message);
+  expect(await counts(db, "events")).toEqual([10, 10, 10, 10, 10]);
+});
