@@ -70,14 +70,12 @@ export async function loadBoundSchema(db: Database, written: Config, request: Sc
       schemas.every((each) => isTenant(patterns, each)) || isDeepStrictEqual(await bind(), config);
     return {
       ...schema,
-      parents,
       holdsFor: async (...tables) => (await schema.holdsFor(...tables)) && hasSameRules(),
-    } as Schema;
+    };
   }
 }
 
 /** The entries of `parents` whose table shares rows with this schema's. */
-export function parentsOver(config: Config, schema: Schema & { parents?: Parents }): [string, Parents[string]][] {
-  const { parents = config.parents, tableOf, graph } = schema;
+export function parentsOver({ parents, tableOf, graph }: Schema): [string, Parents[string]][] {
   return Object.entries(parents).filter(([name]) => overlaps(wholeTable(tableOf(name)), graph.root));
 }

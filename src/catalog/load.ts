@@ -38,6 +38,8 @@ export interface Schema {
   readonly fingerprints: Fingerprints;
   /** Changes with whatever bears on a preflight: not with a new partition, index or grant. */
   readonly version: string;
+  /** The entries of `parents` that it was loaded with. */
+  readonly parents: Config["parents"];
   /** The entry of `parents` for this table. */
   readonly parentSettings: Config["parents"][string] | undefined;
   /** The settings that a preflight needs. */
@@ -109,6 +111,7 @@ export function loadSchema(db: Database, written: Config, request: SchemaRequest
       graph,
       fingerprints,
       version,
+      parents: config.parents,
       parentSettings,
       batchSize: config.batchSize,
       isFast: config.fastCascade,

@@ -102,8 +102,7 @@ async function open(
   const store = await openForeground(engine, null);
   const mayArchive = Object.values(engine.config.parents).some(({ archive }) => archive);
   const keepMs =
-    archiveMs ??
-    (mayArchive ? configuredArchive(engine.config, await engine.schema({ table: [subject.table] })) : undefined);
+    archiveMs ?? (mayArchive ? configuredArchive(await engine.schema({ table: [subject.table] })) : undefined);
   if (store?.keepsRecords) {
     const { DrainRecorder } = await import("./drain-record.ts");
     return { store, recorder: await DrainRecorder.open(engine, subject, keepMs, state) };

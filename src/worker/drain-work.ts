@@ -98,7 +98,7 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
       if (drain.slices === 1 && drain.batches === 0) logger.info("drain started");
       const schema = await listedParent(engine, drain.table);
       const owner = { kind: "drain", id: String(drain.id) } as const;
-      const archiveId = await openArchive(engine.db, owner, configuredArchive(engine.config, schema));
+      const archiveId = await openArchive(engine.db, owner, configuredArchive(schema));
       let isRecorded = false;
       const afterCommit = (batch: BatchReport, seconds: number): void => {
         isRecorded ||= completes(batch);

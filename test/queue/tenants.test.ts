@@ -5,11 +5,12 @@ import { diagnose } from "../../src/doctor/diagnosis.ts";
 import { grantStatements } from "../../src/doctor/grants.ts";
 import { drainSlice } from "../../src/drain/drain.ts";
 import { Engine } from "../../src/drain/engine.ts";
+import * as library from "../../src/index.ts";
 import { Registry } from "../../src/observe/metrics.ts";
 import { dryRunEverywhere } from "../../src/retention/dry-schemas.ts";
 import { runPolicy } from "../../src/retention/run.ts";
 import { startWorker } from "../../src/worker/index.ts";
-import { createDatabase } from "../support/database.ts";
+import { createDatabase, createMigratedDatabase } from "../support/database.ts";
 import { afterTest } from "../support/overlap.ts";
 import { createQueue } from "./queue.ts";
 
@@ -115,4 +116,20 @@ test("what is in doubt is refused", async () => {
   ];
   for (const [config, message] of cases) await expect(drain(db, config, "t_a.projects")).rejects.toThrow(message);
   expect(await counts(db, "events")).toEqual([10, 10, 10, 10, 10]);
+});
+
+test("follow, detach and a restore stay in the parent's own schema", async () => {
+  const more = (name) =>
+    `ALTER TABLE ${name}.notes ADD id serial PRIMARY KEY, ADD FOREIGN KEY (project_id) REFERENCES ${name}.projects;`;
+  const db = await createMigratedDatabase(SQL + TENANTS.map(more).join(""));
+  const before = await db.contents();
+  const config = { follow: ["t_*.notes.project_id"], detach: ["t_*.events.project_id"] };
+  const parent = { table: "t_b.projects", key: 1 };
+  const deletedByTable = { "t_b.projects": 1, "t_b.notes": 1 };
+  expect(await library.plan(db.pool, parent, config)).toMatchObject({ status: "ready", rowsByTable: deletedByTable });
+  const result = await library.drain(db.pool, parent, { ...config, parents: { "t_*.projects": { archive: "1 day" } } });
+  expect([result.deletedByTable, result.updatedByTable]).toEqual([deletedByTable, { "t_b.events": 5 }]);
+  await expect(drain(db, config, "tx.projects")).rejects.toMatchObject({ code: "protected" });
+  expect(await library.restore(db.pool, 1, config)).toMatchObject({ status: "restored" });
+  expect(await db.contents()).toEqual(before);
 });

@@ -25,7 +25,7 @@ interface Options extends ChoiceOptions, Omit<RequestOptions, "table"> {
 
 /** A condition's rows are listed here, and a worker only checks them again. */
 export async function enqueueMany(session: Session, engine: Engine, schema: Schema, options: Options): Promise<void> {
-  const { db, config } = engine;
+  const { db } = engine;
   const { root } = schema.graph;
   const keys = requireKeys(root.table);
   await session.store();
@@ -48,7 +48,7 @@ export async function enqueueMany(session: Session, engine: Engine, schema: Sche
   const recheck = await recheckOf(db, schema.graph, options);
   warn(session.logger, recheck.findings);
   await session.confirm(options.yes, async () => {
-    const howLong = await forHowLong(engine, schema, configuredArchive(config, schema));
+    const howLong = await forHowLong(engine, schema, configuredArchive(schema));
     return `${bulkText(chosen)}${recheck.caveat} Have ${subject} and everything below deleted${howLong}?`;
   });
 

@@ -49,7 +49,7 @@ export async function enqueue(
   const store = await session.store();
   const subject =
     roots.length === 1 ? printable(roots[0]?.description ?? "") : `${roots.length} rows of ${parent.label}`;
-  const archiveMs = configuredArchive(engine.config, schema);
+  const archiveMs = configuredArchive(schema);
   await session.confirm(
     yes,
     async () => `Have ${subject} and everything below deleted${await forHowLong(engine, schema, archiveMs)}?`,

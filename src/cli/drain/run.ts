@@ -2,7 +2,6 @@ import { configuredArchive, findArchive } from "../../archive/archives.ts";
 import type { Schema } from "../../catalog/load.ts";
 import { parentsOver } from "../../catalog/load-bound.ts";
 import { parseDuration } from "../../config/duration.ts";
-import type { Config } from "../../config/schema.ts";
 import { RowsSkipped } from "../../drain/bulk/skipped.ts";
 import { halfEmptiedInBulk, unmatchedInBulk } from "../../drain/bulk/state.ts";
 import { progressOf, rowsChanged } from "../../drain/counts.ts";
@@ -40,15 +39,15 @@ interface RunOptions extends ChoiceOptions, EngineFlags {
 }
 
 /** How long the rows are archived, if they are. */
-function archiveTime({ config }: Engine, schema: Schema, flag: string | undefined): number | undefined {
-  const milliseconds = flag === undefined ? configuredArchive(config, schema) : parseDuration(flag, "--archive");
+function archiveTime(schema: Schema, flag: string | undefined): number | undefined {
+  const milliseconds = flag === undefined ? configuredArchive(schema) : parseDuration(flag, "--archive");
   if (milliseconds === 0) throw usageError("invalid_duration", "--archive: Must be longer than zero");
   return milliseconds;
 }
 
 /** A partition's name for the same rows must not get around a delay. */
-function refuseDelayed(config: Config, schema: Schema, subject: string): void {
-  for (const [name, { delay }] of parentsOver(config, schema)) {
+function refuseDelayed(schema: Schema, subject: string): void {
+  for (const [name, { delay }] of parentsOver(schema)) {
     if (!delay) continue;
     throw refusal(`drain ${subject}`, [finding("has_delay", { parent: name, delay: duration(delay / 1000) })]);
   }
@@ -70,7 +69,7 @@ interface Subject {
 export async function run(session: Session, table: string, words: string[], options: RunOptions): Promise<void> {
   const isBulk = choosesMany(words, options, true);
   const { engine, schema } = await session.open(table, "no guard or hook would apply", options);
-  const archiveMs = archiveTime(engine, schema, options.archive);
+  const archiveMs = archiveTime(schema, options.archive);
   const subject = await (isBulk
     ? manyRows(engine, schema, table, options)
     : oneRow(engine, schema, table, words, options));
@@ -107,7 +106,7 @@ async function oneRow(
   const key = parseKey(schema.graph.root.table, words);
   await checkKey(engine.db, schema.graph.root.table, key);
   const { description } = parentRoot(schema, key);
-  if (!now) refuseDelayed(engine.config, schema, description);
+  if (!now) refuseDelayed(schema, description);
   const name = printable(description);
   const workload = drainWorkload(schema, key);
   const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
@@ -130,7 +129,7 @@ async function oneRow(
 
 async function manyRows(engine: Engine, schema: Schema, table: string, options: RunOptions): Promise<Subject> {
   const { label, tombstone } = schema.graph.root.table;
-  if (!options.now) refuseDelayed(engine.config, schema, `rows of ${label}`);
+  if (!options.now) refuseDelayed(schema, `rows of ${label}`);
   const { job, counts, choice, recheck } = await bulkJob(engine, schema, table, options);
   const name = `${counted(counts.matchedRows, "row")} of ${printable(label)}`;
   const deed = tombstone ? `Blank ${name}, and delete everything below` : `Delete ${name} and everything below`;
