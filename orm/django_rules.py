@@ -13,7 +13,6 @@ from django.db.models import signals
 
 Rule = Tuple[str, Any]
 DATABASE = os.environ.get("PGDRAIN_DJANGO_DATABASE", "default")
-connection = connections[DATABASE]
 FOREIGN_KEYS = """
     SELECT attname, confdeltype IN ('a', 'r') FROM pg_constraint
     JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum] WHERE contype = 'f' AND conrelid = %s"""
@@ -34,6 +33,7 @@ def columns(fields: Sequence[Any]) -> Any:
 def read_foreign_keys(model: Any) -> Optional[Dict[str, bool]]:
     """For each column with a foreign key, whether that blocks a delete. None for a view, or an unmanaged model with no table."""
     declared = {field.column: True for field in model._meta.local_fields if getattr(field, "db_constraint", False)}
+    connection = connections[DATABASE]
     if connection.vendor != "postgresql":
         return declared if model._meta.managed else {}
     with connection.cursor() as cursor:
@@ -161,6 +161,8 @@ def all_rules() -> Iterator[Rule]:
 
 
 def main() -> None:
+    if DATABASE not in connections.databases:
+        sys.exit(f"PGDRAIN_DJANGO_DATABASE is {DATABASE}, which is not in DATABASES. Choose one of: {', '.join(connections.databases)}")
     rules: Dict[str, List[Any]] = {name: [] for name in ("follow", "links", "detach", "protect", "ignore", "untranslated")}
     for setting, entry in sorted(all_rules(), key=json.dumps):
         if entry not in rules[setting]:

@@ -75,6 +75,9 @@ test("a database that cannot be read is an error, also in an interactive shell",
   const { stdout } = await shell(script, folder, { DATABASE_URL: `${url}_missing` });
   expect(stdout).toMatch(/Cannot read the foreign keys.*exit 1/s);
   expect(stdout).not.toContain("pg-drain.rules.json");
+  const misnamed = await shell(script, folder, { DATABASE_URL: url, PGDRAIN_DJANGO_DATABASE: "missing" });
+  expect(misnamed.stdout).toMatch(/missing.*exit 1/s);
+  expect(misnamed.stdout).not.toContain("pg-drain.rules.json");
 });
 
 test("the manual's recipe requests a drain in Django's own transaction", async () => {
