@@ -1,5 +1,6 @@
 import { assignmentsBy } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
+import { topOf } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { raw, sql } from "../db/sql.ts";
@@ -7,7 +8,6 @@ import { addTallies } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { rootOf } from "../rows/records.ts";
 import { asText, ROWS_A_RECORD, storedAt, storedNames, useExactText } from "../rows/shape.ts";
 import { ArchivedRows } from "./archived-rows.ts";
 import {
@@ -67,7 +67,7 @@ export async function planErasure(
   { graph }: Schema,
   key: Record<string, string>,
 ): Promise<ErasurePlan> {
-  const turns = new Map(graph.groups.flatMap((group, turn) => group.map((table) => [rootOf(table).oid, turn])));
+  const turns = new Map(graph.groups.flatMap((group, turn) => group.map((table) => [topOf(table).oid, turn])));
   const { ownIds, own, matches, unsearched } = await readWhole(engine.db, async (tx) => {
     const ownIds = await archivesOfRow(tx, graph.root.table, key);
     const { all: own } = await readArchived(tx, sql`archive_id = ANY (${ownIds}::int8[])`);
@@ -153,7 +153,7 @@ export async function erase(
 ): Promise<Erased> {
   const retrying = withBackoff(engine, patience);
   const cyclic = new Set(
-    [...schema.graph.doomed].filter((table) => schema.graph.isInCycle(table)).map((table) => rootOf(table).oid),
+    [...schema.graph.doomed].filter((table) => schema.graph.isInCycle(table)).map((table) => topOf(table).oid),
   );
   for (const matches of plan.changes) {
     const split = matches.flatMap((match) =>

@@ -1,13 +1,13 @@
 import { pointsAtAny } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import { reach } from "../catalog/order.ts";
+import { topOf } from "../catalog/tables.ts";
 import type { ForeignKey, Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { exactValue } from "../db/exact-text.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import { refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { rootOf } from "../rows/records.ts";
 import { describeRow, hasValues } from "../rows/row.ts";
 import { quoted } from "../rows/shape.ts";
 import { Walk } from "../rows/walk.ts";
@@ -55,7 +55,7 @@ export async function findMatches(
   const walk = new Walk(tx, graph, { limit: Number.POSITIVE_INFINITY, follows });
   await walk.start([{ rows: { source: root, where: isRoot } }]).toEnd();
   for (const { foreignKey } of walk.blockers) refuseProtected(graph, key, foreignKey);
-  const waiting: Parents[] = walk.sets.map(({ table, values }) => ({ oid: rootOf(table).oid, values }));
+  const waiting: Parents[] = walk.sets.map(({ table, values }) => ({ oid: topOf(table).oid, values }));
 
   const take = async (rows: ArchivedRows, where: Sql, alias?: string, foreignKey?: ForeignKey): Promise<string[]> => {
     const below = foreignKey || rows.shape.update ? [] : (foreignKeysTo.get(rows.target.oid) ?? []);
@@ -74,7 +74,7 @@ export async function findMatches(
   for (const rows of rowsOf(root)) matches.push({ rows, ids: await take(rows, isRoot, root.table.alias) });
 
   // Of a row that is nowhere any longer, only the key is known.
-  const rootOid = rootOf(root.table).oid;
+  const rootOid = topOf(root.table).oid;
   const byKey = new Map(Object.entries(key).map(([name, value]) => [name, [value]]));
   const isNowhere = !waiting.some(({ oid }) => oid === rootOid);
   waiting.push({ oid: rootOid, values: byKey });

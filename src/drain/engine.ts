@@ -14,8 +14,6 @@ import { allowReadAhead } from "../rows/read-ahead.ts";
 import { Throttle } from "../throttle/throttle.ts";
 import { LockWaits } from "./batch/lock-waits.ts";
 
-export type { SchemaRequest };
-
 /** A database can have thousands of tenants, each with its own tables. */
 const MOST_SCHEMAS = 200;
 

@@ -1,10 +1,10 @@
+import type { SchemaRequest } from "../catalog/load.ts";
 import { isConnectionLoss, isLockConflict, messageOf, sqlState, toDrainError } from "../db/errors.ts";
 import { labelled } from "../db/label.ts";
 import { DrainError } from "../errors.ts";
 import { RowChanged, SchemaChanged } from "../rows/select.ts";
 import { mayBeOwnConflict, suggestsNewSchema } from "./batch/rollback.ts";
 import { rowsChanged } from "./counts.ts";
-import type { SchemaRequest } from "./engine.ts";
 import { noteRollback } from "./headway.ts";
 import type { Slice } from "./slice.ts";
 import type { DrainResult } from "./types.ts";

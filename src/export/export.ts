@@ -1,5 +1,6 @@
 import { type Append, type WrittenFile, writeFolder } from "../archive/folder.ts";
 import type { Schema } from "../catalog/load.ts";
+import { topOf } from "../catalog/tables.ts";
 import type { Connection } from "../db/connection.ts";
 import { toDrainError } from "../db/errors.ts";
 import { labelled } from "../db/label.ts";
@@ -61,7 +62,7 @@ function writer(
 ): Take {
   return async (tx, rows) => {
     const own = rows.physical ?? rows.source.table;
-    const table = own.partitionOf.at(-1) ?? own;
+    const table = topOf(own);
     const left = omitted.get(table.oid) ?? [];
     if (left.includes(WHOLE_TABLE)) return;
     const columns = table.columns.filter(({ name }) => !left.includes(name));

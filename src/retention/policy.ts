@@ -1,5 +1,5 @@
 import { namedColumn } from "../catalog/columns.ts";
-import type { Schema } from "../catalog/load.ts";
+import type { Schema, SchemaRequest } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
 import { wouldChange } from "../catalog/set.ts";
 import { resolveLink } from "../catalog/settings.ts";
@@ -9,7 +9,7 @@ import { digest } from "../config/digest.ts";
 import type { Config, Policy } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Engine, SchemaRequest } from "../drain/engine.ts";
+import type { Engine } from "../drain/engine.ts";
 import type { KeyList } from "../drain/lists/key-list.ts";
 import { suggestion, usageError } from "../errors.ts";
 import { isStillSurplus, isSurplus, type Newest } from "./newest.ts";

@@ -1,9 +1,9 @@
 import { equalsText, from } from "../catalog/expressions.ts";
-import { ownRows } from "../catalog/tables.ts";
+import { ownRows, topOf } from "../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
-import { type Contents, columnsBesides, contentsOf, keyBesides, rootOf, wholeRow } from "./records.ts";
+import { type Contents, columnsBesides, contentsOf, keyBesides, wholeRow } from "./records.ts";
 import { atCtids, CTID, identityOf } from "./row.ts";
 import { asText, fromText, storedAt } from "./shape.ts";
 
@@ -96,7 +96,7 @@ export function copyToUpdate(
   if (!key) throw new Error(`The update of ${physical.label} cannot be archived without a key.`);
 
   const texts = raw(set.map((column) => `${asText(column.sqlName, column)} COLLATE "default"`).join(", "));
-  const now = sql`SELECT ARRAY[${texts}] FROM ${from(ownRows(rootOf(physical)))} WHERE ${isSameRow(copy, key)}`;
+  const now = sql`SELECT ARRAY[${texts}] FROM ${from(ownRows(topOf(physical)))} WHERE ${isSameRow(copy, key)}`;
   const values = [...old.values.map((_, i) => storedAt(i)), ...set.map((_, i) => `pgdrain_now[${i + 1}]`)];
   const mend = (stored: Sql): Pick<Contents, "values" | "from"> => ({
     values,

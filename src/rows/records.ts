@@ -1,5 +1,6 @@
 import pg from "pg";
 import { uniqueKeys } from "../catalog/indexes.ts";
+import { topOf } from "../catalog/tables.ts";
 import type { Column, Table } from "../catalog/types.ts";
 import { exactText, hasOneText } from "../db/exact-text.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
@@ -20,8 +21,6 @@ const CASTS = /^(smallint|integer|bigint|numeric|uuid|jsonb?|text|character vary
 /** Those whose text has a few dozen characters at most. */
 const SHORT = /^(boolean|smallint|integer|bigint|real|double precision|uuid|date|time(stamp)? with(out)? time zone)$/;
 
-export const rootOf = (physical: Table): Table => physical.partitionOf.at(-1) ?? physical;
-
 /** The columns that an update of `set` leaves as they are. */
 export function columnsBesides(physical: Table, set: readonly Column[]): Column[] {
   return physical.columns.filter(({ name, generatedAs }) => !generatedAs && !set.some((each) => each.name === name));
@@ -30,7 +29,7 @@ export function columnsBesides(physical: Table, set: readonly Column[]): Column[
 /** A key that finds a row again after an update of `set`. */
 export function keyBesides(physical: Table, set: readonly Column[]): Column[] | undefined {
   const same = new Set(columnsBesides(physical, set).map(({ name }) => name));
-  return uniqueKeys(rootOf(physical)).find((key) => key.every(({ name, notNull }) => notNull && same.has(name)));
+  return uniqueKeys(topOf(physical)).find((key) => key.every(({ name, notNull }) => notNull && same.has(name)));
 }
 
 /** A virtual column holds nothing, and reading it can fail. */
@@ -77,7 +76,7 @@ export interface Contents {
 
 /** These columns of the rows of `from`. */
 export function contentsOf(table: Table, columns: readonly Column[], from: Sql, mostRows: number): Contents {
-  const { sqlName, label, oid } = rootOf(table);
+  const { sqlName, label, oid } = topOf(table);
   const short = columns.flatMap(({ type }, i) => (SHORT.test(type) ? [i] : []));
   return {
     shape: { format: FORMAT, table: sqlName, label, oid, columns: columns.map(({ name }) => name), short },

@@ -19,7 +19,7 @@ export function makeRow(table: Table, ctid: string, xmin?: string): Row {
   return { id: table.oid + ctid, table, ctid, xmin };
 }
 
-export function byTable<Item extends Row>(rows: Iterable<Item>): Map<Table, Item[]> {
+export function byTable<Item extends Pick<Row, "table">>(rows: Iterable<Item>): Map<Table, Item[]> {
   return Map.groupBy(rows, (row) => row.table);
 }
 

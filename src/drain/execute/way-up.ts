@@ -7,7 +7,7 @@ import type { Result } from "../../db/pipeline.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { childRows } from "../../rows/children.ts";
 import { type Found, goes } from "../../rows/level-query.ts";
-import { atCtids, CTID, identityOf, isInSets, type RowSet } from "../../rows/row.ts";
+import { atCtids, byTable, CTID, identityOf, isInSets, type RowSet } from "../../rows/row.ts";
 import {
   inTable,
   narrowed,
@@ -46,8 +46,6 @@ interface WayUp {
   /** What its updates leave to be checked once all rows have gone. */
   readonly lastChecks: safeguards.Safeguard[];
 }
-
-const byTable = (sets: Iterable<RowSet>): Map<Table, RowSet[]> => Map.groupBy(sets, ({ table }) => table);
 
 /** Deletes the rows that a walk has locked, children first. Only hooks and triggers cost it round trips. */
 export async function deleteLockedRows(tx: Connection, plan: SetPlan, walk: Walk): Promise<Executed> {
