@@ -7,12 +7,12 @@ import { createQueue, eventually } from "./queue/queue.ts";
 import { createDatabase } from "./support/database.ts";
 import { followBlocks, readPage } from "./support/manual.ts";
 
-test("the examples of docs/bulk.md run, and print what their comments say", async () => {
+test("the examples of docs/guides/bulk.md run, and print what their comments say", async () => {
   const { db, worker } = await createQueue("", createDatabase);
   const folder = temporaryFolder();
   writeFileSync(join(folder, "pg-drain.config.json"), JSON.stringify({ parents: { users: {} } }));
 
-  await followBlocks(readPage("docs/bulk.md"), {
+  await followBlocks(readPage("docs/guides/bulk.md"), {
     db,
     folder,
     scope: { enqueueBulk, tx: db.pool },

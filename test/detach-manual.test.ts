@@ -2,9 +2,9 @@ import { expect, test } from "vitest";
 import { createDatabase } from "./support/database.ts";
 import { followBlocks, readPage } from "./support/manual.ts";
 
-test("the examples of docs/detach.md run, and leave what the page says", async () => {
+test("the examples of docs/guides/detach.md run, and leave what the page says", async () => {
   const db = await createDatabase("");
-  await followBlocks(readPage("docs/detach.md"), {
+  await followBlocks(readPage("docs/guides/detach.md"), {
     db,
     checkLine(comment, { code, stdout, stderr }) {
       expect(stdout + stderr).toContain(comment);

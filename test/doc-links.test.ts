@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { checkout } from "./package/consumer.ts";
 
-const pages = globSync(["{README,CONTRIBUTING,CHANGELOG}.md", "{docs,ops,examples}/*.md", "examples/*/*.md"], {
+const pages = globSync(["{README,CONTRIBUTING,CHANGELOG}.md", "{docs,ops,examples}/*.md", "{docs,examples}/*/*.md"], {
   cwd: checkout,
 });
 
@@ -33,6 +33,6 @@ test.each(pages)("the links in %s lead to files and headings that exist", (page)
 test("the README lists every page of the manual", () => {
   const readme = prose(join(checkout, "README.md"));
   const manual = pages.filter((page) => page.startsWith("docs/"));
-  expect(manual).toContain("docs/promises.md");
+  expect(manual).toContain("docs/reference/promises.md");
   expect(manual.filter((page) => !readme.includes(`](${page})`))).toEqual([]);
 });

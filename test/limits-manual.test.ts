@@ -4,10 +4,10 @@ import { followBlocks, readPage } from "./support/manual.ts";
 
 const OUTCOMES = { 0: "completed", 1: "failed", 3: "refused" };
 
-const [opening = "", ...sections] = readPage("docs/limits.md").split(/^#{2,} /m);
+const [opening = "", ...sections] = readPage("docs/reference/limits.md").split(/^#{2,} /m);
 const examples = sections.filter((text) => text.includes("```sh")).map((text) => [text.split("\n")[0], text]);
 
-test.each(examples)("docs/limits.md: %s", async (_, section) => {
+test.each(examples)("docs/reference/limits.md: %s", async (_, section) => {
   const db = await createDatabase("");
   await followBlocks(opening + section, {
     db,

@@ -1,7 +1,7 @@
 import type { Pace } from "../rows/pace.ts";
 import type { Reason } from "./batch/reasons.ts";
 
-// What follows a rollback. A test holds the table in docs/how-it-works.md to this one.
+// What follows a rollback. A test holds the table in docs/reference/how-it-works.md to this one.
 
 export const DECISIONS = {
   shrink: "Try a quarter as many rows, and count what lies below them first",

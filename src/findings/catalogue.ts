@@ -8,7 +8,7 @@ import { SCHEMA_FINDINGS } from "./schema.ts";
 import { VACUUM_FINDINGS } from "./vacuum.ts";
 import { WORKER_FINDINGS } from "./worker.ts";
 
-/** Every kind of finding, by its code. A test holds the tables of docs/findings.md to it. */
+/** Every kind of finding, by its code. A test holds the tables of docs/reference/findings.md to it. */
 export const CATALOGUE = {
   ...SCHEMA_FINDINGS,
   ...ROW_FINDINGS,

@@ -12,7 +12,7 @@ export interface Words {
 /** One entry of the catalogue. */
 export interface Kind<Facts> {
   readonly severity: Severity;
-  /** Heads the findings of this kind, and its row in docs/findings.md. */
+  /** Heads the findings of this kind, and its row in docs/reference/findings.md. */
   readonly title: string;
   /** What to do about any of them. */
   readonly advice: string;

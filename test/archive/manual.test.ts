@@ -8,7 +8,7 @@ const CONFIG = "```json\n{}\n```\n";
 
 /** A section of the page, after a configuration file. */
 function section(heading: string) {
-  const sections = readPage("docs/undo.md").split(/^#+ /m);
+  const sections = readPage("docs/guides/undo.md").split(/^#+ /m);
   return CONFIG + sections.find((text) => text.startsWith(heading));
 }
 

@@ -19,7 +19,7 @@ test.each(commandsBelow(program))("%s has an example in its help, and its option
   command.configureOutput({ writeOut: (text) => (help += text) }).outputHelp();
   expect(help).toMatch(new RegExp(`Examples?:\\n  pg-drain ${name}`));
 
-  const manual = readFileSync(new URL("../../docs/commands.md", import.meta.url), "utf8");
+  const manual = readFileSync(new URL("../../docs/reference/commands.md", import.meta.url), "utf8");
   expect(manual).toContain(`\`${name}`);
   for (const { long } of command.options) expect(manual).toContain(long);
 });

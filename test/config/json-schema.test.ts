@@ -10,8 +10,8 @@ test("config.schema.json is up to date; vitest's -u rewrites it", async () => {
   await expect(`${text}\n`).toMatchFileSnapshot("../../config.schema.json");
 });
 
-test("docs/configuration.md names every setting", () => {
-  const page = readFileSync(new URL("../../docs/configuration.md", import.meta.url), "utf8");
+test("docs/reference/configuration.md names every setting", () => {
+  const page = readFileSync(new URL("../../docs/reference/configuration.md", import.meta.url), "utf8");
   const names = new Set<string>();
   JSON.stringify(generated, (key, value) => {
     if (key === "properties") for (const name of Object.keys(value)) names.add(name);

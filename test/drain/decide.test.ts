@@ -50,8 +50,8 @@ test("no lock conflict ends a drain, and nothing else is waited or retried for e
     }
 });
 
-test("docs/how-it-works.md prints the table", () => {
-  const page = readFileSync(new URL("../../docs/how-it-works.md", import.meta.url), "utf8");
+test("docs/reference/how-it-works.md prints the table", () => {
+  const page = readFileSync(new URL("../../docs/reference/how-it-works.md", import.meta.url), "utf8");
   const alike = Map.groupBy(Object.entries(TABLE), ([, cells]) => cells.join(" | "));
   const rows = [...alike].map(([cells, reasons]) => {
     const causes = reasons.map(([reason]) => REASONS[reason as Reason]).join("; ");

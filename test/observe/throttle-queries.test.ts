@@ -7,7 +7,7 @@ import { read } from "../ops/support.ts";
 import { createDatabase, until } from "../support/database.ts";
 
 const documented = Object.fromEntries(
-  [...read("docs/throttling.md").matchAll(/^-- (\w+): .*\n([^;]+;)/gm)].map(([, name, query]) => [name, query]),
+  [...read("docs/guides/throttling.md").matchAll(/^-- (\w+): .*\n([^;]+;)/gm)].map(([, name, query]) => [name, query]),
 );
 
 test("true and failure hold work up, under the query's name; false, NULL and no row do not", async () => {

@@ -21,5 +21,5 @@ test("each alert links to its own runbook entry, and the monitoring page lists i
   expect(alerts).not.toEqual([]);
   expect(captures(read("ops/runbook.md"), /^## (.+)$/gm)).toEqual(alerts);
   expect(captures(rules, /runbook_url: .*\}\}#(\w+)/g)).toEqual(anchors);
-  expect(captures(read("docs/monitoring.md"), /\(\.\.\/ops\/runbook\.md#(\w+)\)/g)).toEqual(anchors);
+  expect(captures(read("docs/reference/monitoring.md"), /\(\.\.\/\.\.\/ops\/runbook\.md#(\w+)\)/g)).toEqual(anchors);
 });

@@ -104,7 +104,7 @@ test.skipIf(lacks("prometheus") || lacks("promtool"))(
 
     const exposition = await (await worker.request("/metrics")).text();
     expect(promtool(["check", "metrics"], exposition)).toEqual({ status: 0, output: "" });
-    const documented = captures(read("docs/monitoring.md"), /^\| `(pgdrain_\w+)` \|/gm);
+    const documented = captures(read("docs/reference/monitoring.md"), /^\| `(pgdrain_\w+)` \|/gm);
     expect(documented.sort()).toEqual(captures(exposition, /^# TYPE (\w+)/gm).sort());
   },
 );

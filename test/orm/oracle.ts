@@ -17,7 +17,7 @@ export function copyOfApplication(name: string) {
 
 /** `command` loads the manual's recipe from the file `recipe`, and calls it for two rows. It rolls one call back. */
 export async function expectRecipe(db: TestDatabase, folder: string, language: string, table: string, command: string) {
-  const blocks = codeBlocks(readPage("docs/orm.md"));
+  const blocks = codeBlocks(readPage("docs/guides/orm.md"));
   const find = (wanted: string) => blocks.find((block) => block.language === wanted)?.code ?? "";
   writeFileSync(join(folder, "recipe"), find(language));
   writeFileSync(

@@ -12,7 +12,7 @@ const SCHEMA = `
   CREATE TABLE boards (tenant text, id int, PRIMARY KEY (tenant, id));
   INSERT INTO projects VALUES (42); INSERT INTO issues SELECT generate_series(1, 10), 42; INSERT INTO boards VALUES ('a', 1)`;
 
-const page = readPage("docs/library.md");
+const page = readPage("docs/reference/library.md");
 
 test("the page names every function of the package", () => {
   for (const name of Object.keys({ ...library, ...workers })) expect(page).toContain(`\`${name}`);

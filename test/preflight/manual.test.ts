@@ -5,9 +5,9 @@ import { checkout, codeBlocks, temporaryFolder } from "../package/consumer.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase } from "../support/database.ts";
 
-const page = readFileSync(join(checkout, "docs/plan.md"), "utf8");
+const page = readFileSync(join(checkout, "docs/guides/plan.md"), "utf8");
 
-test("the example of docs/plan.md prints what the page shows", async () => {
+test("the example of docs/guides/plan.md prints what the page shows", async () => {
   const [schema, ...steps] = codeBlocks(page).map(({ code }) => code);
   const options = { url: (await createDatabase(schema)).url, cwd: temporaryFolder() };
   expect(steps).toHaveLength(2);

@@ -54,7 +54,7 @@ export function triggerScripts({ tables, keys }: World, schema: string) {
 }
 
 /**
- * Whether a table with a doomed row that goes only by cascade has a shape that docs/limits.md rules out: it is in a cycle of
+ * Whether a table with a doomed row that goes only by cascade has a shape that docs/reference/limits.md rules out: it is in a cycle of
  * cascades, or a row of it or of a table below it points at a doomed row by a key that could fail.
  */
 export function guardedRowsBlock({ tables, keys, rows, roots, doomedBy }: World) {

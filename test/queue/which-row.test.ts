@@ -110,7 +110,7 @@ overlapping("the manual's grants and SECURITY DEFINER function let a role reques
   const queue = await createQueue(`${PROJECTS} ALTER TABLE projects ADD owner name, ENABLE ROW LEVEL SECURITY`);
   const { db } = queue;
   const [app, web] = [await db.createRole(), await db.createRole()];
-  const manual = codeBlocks(readFileSync(new URL("../../docs/grants.md", import.meta.url), "utf8"));
+  const manual = codeBlocks(readFileSync(new URL("../../docs/guides/grants.md", import.meta.url), "utf8"));
   const block = (text: string) => manual.find(({ code }) => code.includes(text))?.code as string;
   await db.query(block("TO app;").replaceAll("TO app", `TO ${app.name}`));
   await db.query(`ALTER TABLE projects OWNER TO ${app.name}; GRANT CREATE ON SCHEMA public TO ${app.name};

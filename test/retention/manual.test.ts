@@ -7,7 +7,7 @@ import { readPage } from "../support/manual.ts";
 import { overlapping } from "../support/overlap.ts";
 import { partitions, uuidAt } from "./support.ts";
 
-const blocks = codeBlocks(readPage("docs/retention.md"))
+const blocks = codeBlocks(readPage("docs/guides/retention.md"))
   .filter(({ language, code }) => language === "jsonc" && /^"\w+": \{/.test(code))
   .map(({ code }) => code);
 const retention: Record<string, { table: string; set?: object }> = JSON.parse(`{${blocks.join(",")}}`);
