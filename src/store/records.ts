@@ -76,23 +76,26 @@ export const ENDED = { finishedAt: sql`clock_timestamp()`, waiting: null, attemp
 /** Someone or something has told the work to stop, and nothing is wrong with it. */
 const CANCELLING = ["interrupted", "over_budget", "policy_changed"];
 
-/** Only a drain that has changed nothing is `refused`. */
-function statusAfter(table: RecordTable, error: DrainError | undefined): DrainStatus | SQL {
-  if (!error) return "completed";
-  if (CANCELLING.includes(error.code)) return "cancelled";
-  if (error.kind === "failed" || table === runs) return "failed";
-  return sql`CASE WHEN ${HAS_CHANGED_ROWS} THEN 'failed' ELSE 'refused' END`;
+/** How any work ends: as completed, or by this error. */
+export function outcomeOf(error?: DrainError): {
+  status: "completed" | "cancelled" | "failed";
+  error: StoredError | null;
+} {
+  if (!error) return { status: "completed", error: null };
+  return { status: CANCELLING.includes(error.code) ? "cancelled" : "failed", error: storedError(error) };
 }
 
-/** The columns that end a record: as completed, or by this error. Only a drain that can be retried keeps its state. */
+/** The columns that end a record. Only a drain that can be retried keeps its state, and one that has changed nothing is `refused`. */
 export function endedBy(
   table: RecordTable,
   error?: DrainError & { skippedByKey?: Record<string, number> },
 ): RecordValues {
-  const common = { ...ENDED, status: statusAfter(table, error), error: error ? storedError(error) : null };
-  if (table === runs) return { ...common, state: null };
-  if (!error) return { ...common, state: null, skippedByKey: {} };
-  return { ...common, isHalfDone: IS_HALF_DONE, skippedByKey: error.skippedByKey };
+  const ended = { ...ENDED, ...outcomeOf(error) };
+  if (table === runs) return { ...ended, state: null };
+  if (!error) return { ...ended, state: null, skippedByKey: {} };
+  const isRefusal = ended.status === "failed" && error.kind !== "failed";
+  const status = isRefusal ? sql`CASE WHEN ${HAS_CHANGED_ROWS} THEN 'failed' ELSE 'refused' END` : ended.status;
+  return { ...ended, status, isHalfDone: IS_HALF_DONE, skippedByKey: error.skippedByKey };
 }
 
 /** Gives the status of each record that it has ended. */
