@@ -17,12 +17,14 @@ export type Decision = keyof typeof DECISIONS;
 /** What the batch was for. The columns of the table are in this order. */
 export const PLACES = {
   chunk: "Several rows, or one that was not counted first",
-  row: "One row, below the parent or chosen by a bulk job or policy",
+  row: "One row below the parent",
   "held-up row": "A row whose last pass changed nothing, while rows have been postponed",
   "emptied row": "A row whose last pass changed nothing",
   "whole parent": "The parent, before its preflight",
   parent: "The parent, after its preflight",
-  "emptied parent": "The parent, when its last pass changed nothing and met no lock",
+  "emptied parent": "The parent, when its last pass changed nothing and met no lock; or one row that a link detaches",
+  "swept chunk": "Several rows of a bulk job, a policy or a link's sweep",
+  "swept row": "One such row. To enter it is to drain it as a parent, whose preflight may refuse it",
 } as const;
 
 export interface Place {
@@ -39,29 +41,29 @@ export interface Place {
 
 /** With two decisions, the second is for when the first has been tried enough: see `isExhausted`. */
 type Cell = Decision | `${Decision}, ${Decision}`;
-type Row = readonly [Cell, Cell, Cell, Cell, Cell, Cell, Cell];
+type Row = readonly [Cell, Cell, Cell, Cell, Cell, Cell, Cell, Cell, Cell];
 
 // biome-ignore format: it is read as a table
 export const TABLE: Record<Reason, Row> = {
-  //                 chunk             row                held-up row        emptied row       whole parent    parent          emptied parent
-  too_many_rows:    ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse"],
-  too_many_bytes:   ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse"],
-  needs_parent:     ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse"],
-  wrong_order:      ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse"],
-  overflow:         ["shrink",         "enter",           "postpone",        "enter, refuse",  "enter",        "enter",        "enter, refuse"],
-  bypassed:         ["shrink",         "enter",           "postpone",        "enter, refuse",  "enter",        "enter",        "enter, refuse"],
-  timeout:          ["shrink",         "enter",           "retry, postpone", "retry, refuse",  "enter",        "enter",        "retry, refuse"],
-  slow_row:         ["shrink",         "retry, enter",    "retry, postpone", "retry, refuse",  "retry, enter", "retry, enter", "retry, refuse"],
-  own_ddl:          ["retry, shrink",  "retry, enter",    "retry, postpone", "retry, refuse",  "retry, enter", "retry, enter", "retry, refuse"],
-  fast_cascade:     ["retry",          "retry",           "retry",           "retry",          "retry",        "retry",        "retry"],
-  parent_locked:    ["wait",           "wait",            "wait",            "wait",           "wait",         "wait",         "wait"],
-  path_locked:      ["wait, postpone", "wait, postpone",  "wait, postpone",  "wait, postpone", "wait",         "wait",         "wait"],
-  row_locked:       ["postpone",       "postpone",        "postpone",        "postpone",       "wait",         "wait",         "wait"],
-  locked:           ["shrink",         "postpone, enter", "postpone",        "postpone",       "wait, enter",  "wait, enter",  "wait, enter"],
-  cascade_only:     ["postpone",       "postpone",        "postpone",        "postpone",       "enter",        "refuse",       "refuse"],
-  rejected:         ["shrink",         "refuse",          "refuse",          "refuse",         "enter",        "refuse",       "refuse"],
-  protected:        ["refuse",         "refuse",          "refuse",          "refuse",         "enter",        "refuse",       "refuse"],
-  strayed:          ["leave",          "leave",           "leave",           "leave",          "refuse",       "refuse",       "refuse"],
+  //                 chunk             row                held-up row        emptied row       whole parent    parent          emptied parent   swept chunk      swept row
+  too_many_rows:    ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse", "shrink",        "enter"],
+  too_many_bytes:   ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse", "shrink",        "enter"],
+  needs_parent:     ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse", "shrink",        "enter"],
+  wrong_order:      ["shrink",         "enter",           "postpone",        "postpone",       "enter",        "enter",        "enter, refuse", "shrink",        "enter"],
+  overflow:         ["shrink",         "enter",           "postpone",        "enter, refuse",  "enter",        "enter",        "enter, refuse", "shrink",        "enter"],
+  bypassed:         ["shrink",         "enter",           "postpone",        "enter, refuse",  "enter",        "enter",        "enter, refuse", "shrink",        "enter"],
+  timeout:          ["shrink",         "enter",           "retry, postpone", "retry, refuse",  "enter",        "enter",        "retry, refuse", "shrink",        "enter"],
+  slow_row:         ["shrink",         "retry, enter",    "retry, postpone", "retry, refuse",  "retry, enter", "retry, enter", "retry, refuse", "shrink",        "retry, enter"],
+  own_ddl:          ["retry, shrink",  "retry, enter",    "retry, postpone", "retry, refuse",  "retry, enter", "retry, enter", "retry, refuse", "retry, shrink", "retry, enter"],
+  fast_cascade:     ["retry",          "retry",           "retry",           "retry",          "retry",        "retry",        "retry",         "retry",         "retry"],
+  parent_locked:    ["wait",           "wait",            "wait",            "wait",           "wait",         "wait",         "wait",          "shrink",        "postpone, enter"],
+  path_locked:      ["wait, postpone", "wait, postpone",  "wait, postpone",  "wait, postpone", "wait",         "wait",         "wait",          "shrink",        "postpone, enter"],
+  row_locked:       ["postpone",       "postpone",        "postpone",        "postpone",       "wait",         "wait",         "wait",          "shrink",        "postpone, enter"],
+  locked:           ["shrink",         "postpone, enter", "postpone",        "postpone",       "wait, enter",  "wait, enter",  "wait, enter",   "shrink",        "postpone, enter"],
+  cascade_only:     ["postpone",       "postpone",        "postpone",        "postpone",       "enter",        "refuse",       "refuse",        "shrink",        "enter"],
+  rejected:         ["shrink",         "refuse",          "refuse",          "refuse",         "enter",        "refuse",       "refuse",        "shrink",        "enter"],
+  protected:        ["refuse",         "refuse",          "refuse",          "refuse",         "enter",        "refuse",       "refuse",        "shrink",        "enter"],
+  strayed:          ["leave",          "leave",           "leave",           "leave",          "refuse",       "refuse",       "refuse",        "shrink",        "enter"],
 };
 
 /** So many lock conflicts, or passes that change nothing, are enough. Rows can arrive between two passes. */

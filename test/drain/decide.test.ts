@@ -34,6 +34,10 @@ test.for<[Reason, Place, Decision]>([
   ["cascade_only", { at: "row" }, "postpone"],
   ["protected", { at: "chunk" }, "refuse"],
   ["strayed", { at: "chunk" }, "leave"],
+  ["protected", { at: "swept chunk" }, "shrink"],
+  ["rejected", { at: "swept row" }, "enter"],
+  ["locked", { at: "swept row" }, "postpone"],
+  ["locked", { at: "swept row", wasContended: true }, "enter"],
 ])("%s at %j: %s", ([reason, place, decision]) => {
   expect(decide({ reason }, place)).toBe(decision);
 });
@@ -46,7 +50,7 @@ test("no lock conflict ends a drain, and nothing else is waited or retried for e
       // A retry without fastCascade cannot meet that reason again.
       const never = reason.endsWith("locked") ? ["refuse"] : reason === "fast_cascade" ? ["wait"] : ["wait", "retry"];
       expect(never, `${reason} at ${at}`).not.toContain(last);
-      if (at !== "chunk") expect(last, `${reason} at ${at}`).not.toBe("shrink");
+      if (!at.endsWith("chunk")) expect(last, `${reason} at ${at}`).not.toBe("shrink");
     }
 });
 
