@@ -85,7 +85,7 @@ export function rootsOf({ table, physicalTables }: Source): string[] {
   return [...new Set([table, ...physicalTables].map((each) => topOf(each).oid))];
 }
 
-function asConstraint(link: ForeignKey): Constraint {
+export function asConstraint(link: ForeignKey): Constraint {
   const { label, child, parent, where } = link;
   const pairs = link.pairs.map((pair) => {
     const { collation } = pair.parent.collation?.isDeterministic === false ? pair.parent : pair.child;

@@ -12,18 +12,22 @@ import { asText, ROWS_A_RECORD, storedAt, storedNames, useExactText } from "../r
 import { ArchivedRows } from "./archived-rows.ts";
 import {
   type Archive,
+  asArguments,
   dropArchive,
   lockArchives,
+  nameOf,
   type Owner,
   readArchives,
   readWhole,
   requireFinished,
   requireIdle,
 } from "./archives.ts";
-import { findMatches, type Match, strayUpdates } from "./erasure.ts";
+import { findMatches, type Match } from "./erasure.ts";
+import { isAmong } from "./marks.ts";
 import { storeAgain } from "./parts.ts";
 import { type Patience, withBackoff } from "./retrying.ts";
-import { archivesOfRow, readArchived } from "./search.ts";
+import { ArchiveSearch, archivesOfRow } from "./search.ts";
+import { detachedUpdates, orphanedRows, strayUpdates } from "./untied.ts";
 
 /** What erasing one row from the archives comes to. */
 export interface ErasurePlan {
@@ -36,7 +40,7 @@ export interface ErasurePlan {
 }
 
 export interface Erased {
-  /** `incomplete`: an archive still holds its key, or may. */
+  /** `incomplete`: an archive still holds its key or a row that was below it, or may. */
   readonly status: "erased" | "incomplete";
   readonly erasedByTable: Record<string, number>;
   /** Others' rows, whose reference to it is now what a drain would have set it to. */
@@ -61,6 +65,17 @@ function tally(matches: readonly Match[], without: ReadonlySet<string> = new Set
   return Object.fromEntries(counts.filter(([, rows]) => rows));
 }
 
+/** One for each archive and table, without the rows that go anyway. */
+async function untiedFindings({ db }: Engine, untied: readonly Match[], gone: Set<string>): Promise<Finding[]> {
+  const byArchive = Map.groupBy(untied, ({ rows }) => rows.part.archiveId);
+  const archives = await readArchives(db, sql`a.id = ANY (${[...byArchive.keys()]}::int8[])`);
+  return archives.flatMap((archive) =>
+    Object.entries(tally(byArchive.get(archive.archiveId) ?? [], gone)).map(([table, rows]) =>
+      finding("not_erased", { table, rows, archive: nameOf([archive]), named: asArguments([archive]) }),
+    ),
+  );
+}
+
 /** Finds what the archives have of this row and of all below it. It changes nothing. */
 export async function planErasure(
   engine: Engine,
@@ -68,15 +83,16 @@ export async function planErasure(
   key: Record<string, string>,
 ): Promise<ErasurePlan> {
   const turns = new Map(graph.groups.flatMap((group, turn) => group.map((table) => [topOf(table).oid, turn])));
-  const { ownIds, own, matches, unsearched } = await readWhole(engine.db, async (tx) => {
+  const { ownIds, own, matches, untied, unsearched } = await readWhole(engine.db, async (tx) => {
     const ownIds = await archivesOfRow(tx, graph.root.table, key);
-    const { all: own } = await readArchived(tx, sql`archive_id = ANY (${ownIds}::int8[])`);
-    const others = await readArchived(tx, sql`archive_id <> ALL (${ownIds}::int8[])`);
-    const found = await findMatches(tx, graph, key, others, own);
+    const { all: own } = await ArchiveSearch.open(tx, sql`archive_id = ANY (${ownIds}::int8[])`);
+    const search = await ArchiveSearch.open(tx, sql`archive_id <> ALL (${ownIds}::int8[])`);
+    const found = await findMatches(search, graph, key, own);
     const gone = new Set(found.filter(isRemoved).flatMap(({ ids }) => ids));
-    for (const rows of others.all.filter(({ shape, target }) => shape.update?.hasKey && turns.has(target.oid)))
-      found.push(await strayUpdates(tx, rows, others.all, gone));
-    return { ownIds, own, matches: found.filter(({ ids }) => ids.length > 0), unsearched: others.unsearched };
+    for (const rows of search.all.filter(({ shape, target }) => shape.update?.hasKey && turns.has(target.oid)))
+      found.push(await strayUpdates(search, rows, gone));
+    const untied = [...(await orphanedRows(search, graph, own)), ...(await detachedUpdates(search, graph, key))];
+    return { ownIds, own, matches: found.filter(({ ids }) => ids.length > 0), untied, unsearched: search.unsearched };
   });
 
   const removed = matches.filter(isRemoved);
@@ -89,6 +105,7 @@ export async function planErasure(
   const findings = [
     ...Object.entries(tally(kept, gone)).map(([table, rows]) => finding("not_erased", { table, rows })),
     ...[...unsearched].map((table) => finding("not_erased", { table })),
+    ...(await untiedFindings(engine, untied, gone)),
   ];
   const changed = [...removed, ...blanked];
   const ids = [...ownIds, ...changed.map(({ rows }) => rows.part.archiveId)];
@@ -118,7 +135,6 @@ const recordOf = (id: string): string => String(BigInt(id) / BigInt(ROWS_A_RECOR
 async function rewriteRecord(tx: Connection, id: string, matches: readonly Match[]): Promise<void> {
   const { rows } = matches[0] as Match;
   const { columns, update } = rows.shape;
-  const isAmong = (ids: readonly string[]): string => `(pgdrain_row IN (SELECT unnest('{${ids}}'::int8[]))) IS TRUE`;
   const values = storedNames(rows.shape).map((_, i) => storedAt(i));
   for (const { ids, foreignKey } of matches.filter((match) => !isRemoved(match))) {
     for (const { column, value } of assignmentsBy(foreignKey as ForeignKey)) {

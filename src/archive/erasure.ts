@@ -2,18 +2,16 @@ import { pointsAtAny } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import { reach } from "../catalog/order.ts";
 import { topOf } from "../catalog/tables.ts";
-import type { ForeignKey, Source } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
+import type { ForeignKey } from "../catalog/types.ts";
 import { exactValue } from "../db/exact-text.ts";
-import { condition, join, raw, type Sql, sql } from "../db/sql.ts";
+import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { describeRow, hasValues } from "../rows/row.ts";
-import { quoted } from "../rows/shape.ts";
 import { Walk } from "../rows/walk.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
 import { rootsOf } from "./constraints.ts";
-import { type Archived, isMisfit } from "./search.ts";
+import type { ArchiveSearch } from "./search.ts";
 
 /** Some archived rows, by `pgdrain_row`. Without `foreignKey` they lie below the erased row. With it they only point there. */
 export interface Match {
@@ -30,18 +28,17 @@ interface Parents {
 
 /**
  * Goes down from one row through the archives, as a drain does through the tables. All the rows that `own` has deleted
- * are known to lie below it. The tables that it cannot search are added to `unsearched`.
+ * are known to lie below it.
  */
 export async function findMatches(
-  tx: Connection,
+  search: ArchiveSearch,
   graph: Graph,
   key: Record<string, string>,
-  { all, unsearched }: Archived,
   own: readonly ArchivedRows[],
 ): Promise<Match[]> {
+  const { tx, all, unsearched } = search;
   const { root } = graph;
   const foreignKeysTo = leadingTo(graph, all);
-  const rowsOf = (source: Source): ArchivedRows[] => all.filter(({ target }) => rootsOf(source).includes(target.oid));
   const isRoot = hasValues(root.table, key);
   const matches: Match[] = [];
   const seen = new Set<string>();
@@ -62,16 +59,13 @@ export async function findMatches(
     const columns = [...new Set(below.flatMap(({ pairs }) => pairs.map(({ parent }) => parent)))];
     const outputs = columns.map((column) => `, ${exactValue(column)}::text`).join("");
     const query = sql`SELECT pgdrain_row${raw(outputs)} FROM ${rows.asTable(outputs + where.toQuery().text, alias)} WHERE ${where}`;
-    const found = await tx.rehearse(() => tx.rows(query), isMisfit);
-    if (found instanceof Error) unsearched.add(rows.shape.label);
-    const fresh =
-      found instanceof Error ? [] : found.filter(([id = ""]) => foreignKey || seen.size < seen.add(id).size);
+    const fresh = (await search.find(rows, query)).filter(([id = ""]) => foreignKey || seen.size < seen.add(id).size);
     const values = new Map(columns.map(({ name }, i) => [name, fresh.map((row) => row[i + 1] ?? null)]));
     if (fresh.length > 0 && columns.length > 0) waiting.push({ oid: rows.target.oid, values });
     return fresh.map(([id]) => id as string);
   };
   for (const rows of own) if (!rows.shape.update && foreignKeysTo.has(rows.target.oid)) await take(rows, raw("true"));
-  for (const rows of rowsOf(root)) matches.push({ rows, ids: await take(rows, isRoot, root.table.alias) });
+  for (const rows of search.rowsOf(root)) matches.push({ rows, ids: await take(rows, isRoot, root.table.alias) });
 
   // Of a row that is nowhere any longer, only the key is known.
   const rootOid = topOf(root.table).oid;
@@ -87,7 +81,7 @@ export async function findMatches(
       const canTell = pairs.length === foreignKey.pairs.length || (values === byKey && pairs.length === byKey.size);
       const arrays = pairs.map(({ parent }) => sql`${values.get(parent.name)}`);
       const pointing = role === "cascade" ? undefined : foreignKey;
-      for (const rows of rowsOf(child)) {
+      for (const rows of search.rowsOf(child)) {
         if (!canTell && values === byKey && isNowhere) unsearched.add(rows.shape.label);
         if (!canTell) continue;
         const where = pointsAtAny({ ...foreignKey, pairs }, arrays, false);
@@ -135,31 +129,4 @@ function leadingTo(graph: Graph, all: readonly ArchivedRows[]): Map<string, Fore
     [...reach(above(all.map(({ target }) => target.oid)), ({ parent }) => above(rootsOf(parent)))],
     "parent",
   );
-}
-
-/**
- * Old values of rows that are in no table and will be in no archive. Nothing says any longer whose they were, and no
- * restore could use them.
- */
-export async function strayUpdates(
-  tx: Connection,
-  rows: ArchivedRows,
-  all: readonly ArchivedRows[],
-  gone: Set<string>,
-): Promise<Match> {
-  const key = rows.ownColumns.map(({ name }) => quoted(name)).join();
-  const deleted = all.filter(({ target, shape }) => target.oid === rows.target.oid && !shape.update);
-  const keys = (each: ArchivedRows, isVersion: Sql): Sql =>
-    sql`SELECT pgdrain_row, ${isVersion} AS is_version, ${raw(key)} FROM ${each.asTable(key, "own")}`;
-  const stays = sql`(pgdrain_row IN (SELECT unnest(${[...gone]}::int8[]))) IS NOT TRUE`;
-  const isLive = rows.ownColumns
-    .map(({ name, equals }) => `live.${quoted(name)} ${equals} every.${quoted(name)}`)
-    .join(" AND ");
-  const query = sql`
-    SELECT pgdrain_row FROM (
-      SELECT *, bool_or(is_version) OVER (PARTITION BY ${raw(key)}) AS is_archived
-      FROM (${join([keys(rows, raw("NULL::bool")), ...deleted.map((each) => keys(each, stays))], " UNION ALL ")}) versions) every
-    WHERE is_version IS NULL AND is_archived IS NOT TRUE AND NOT EXISTS (SELECT FROM ${raw(rows.target.table)} live WHERE ${raw(isLive)})`;
-  const found = await tx.rehearse(() => tx.rows(query), isMisfit);
-  return { rows, ids: found instanceof Error ? [] : found.flat() };
 }

@@ -14,6 +14,11 @@ export function hasMark(mark: Mark): string {
   return `(strpos(pgdrain_marks, '[${mark}]') > 0) IS TRUE`;
 }
 
+/** The same for values of `pgdrain_row`. */
+export function isAmong(ids: Iterable<string>): string {
+  return `(pgdrain_row IN (SELECT unnest('{${[...ids]}}'::int8[]))) IS TRUE`;
+}
+
 /** The row stays in the archive. */
 export const IS_LEFT_OUT = `(${hasMark("missing")} OR ${hasMark("duplicate")})`;
 

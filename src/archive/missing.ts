@@ -1,11 +1,10 @@
 import type { Connection } from "../db/connection.ts";
 import { type Sql, sql } from "../db/sql.ts";
-import { ArchivedRows } from "./archived-rows.ts";
+import type { ArchivedRows } from "./archived-rows.ts";
 import type { Constraint } from "./constraints.ts";
 import { addMarks, type Mark } from "./marks.ts";
 import { orphans, takenKeys } from "./orphans.ts";
-import { readParts } from "./parts.ts";
-import { readTargets } from "./target.ts";
+import { ArchiveSearch } from "./search.ts";
 
 /** Archived rows, a constraint that binds them, and the archived rows that they may point at. */
 export interface Binding {
@@ -49,7 +48,7 @@ export async function brokenAmong(tx: Connection, bindings: readonly Binding[]):
 
 /** Gives how many rows it has marked. */
 export async function markOrphans(tx: Connection, binding: Binding, marks: readonly Mark[]): Promise<number> {
-  const marked = await tx.rows(addMarks(sql`SELECT unnest(pgdrain_rows) FROM (${violations(binding)}) found`, marks));
+  const marked = await tx.rows(addMarks(violations(binding), marks));
   return marked.reduce((sum, [rows]) => sum + Number(rows), 0);
 }
 
@@ -78,24 +77,19 @@ export async function archivesWithParents(
   own: readonly string[],
 ): Promise<string[]> {
   if (broken.length === 0) return [];
-  const parts = await readParts(
+  const { all } = await ArchiveSearch.open(
     tx,
     sql`archive_id IN (SELECT id FROM pgdrain.archives WHERE id <> ALL (${own}::int8[]) AND status NOT IN ('dropped', 'importing'))
         AND NOT shape ? 'update'`,
   );
-  const targets = await readTargets(tx, parts);
-  const count = (binding: Binding): Promise<unknown> =>
-    tx.rehearse(() =>
-      tx.value(sql`SELECT coalesce(sum(cardinality(pgdrain_rows)), 0) FROM (${violations(binding)}) found`),
-    );
+  const count = async (binding: Binding): Promise<number> =>
+    Number(await tx.rehearse(() => tx.value(sql`SELECT count(*) FROM (${violations(binding)}) found`)));
   const found = new Set<string>();
   for (const binding of broken) {
-    const lacking = Number(await count(binding));
-    for (const part of parts) {
-      const target = targets.get(part.shape.table);
-      if (found.has(part.archiveId) || !target || !binding.constraint.parents.includes(target.oid)) continue;
-      const parents = [...binding.parents, new ArchivedRows({ ...part, hasMarks: false }, target)];
-      if (Number(await count({ ...binding, parents })) < lacking) found.add(part.archiveId);
+    const lacking = await count(binding);
+    for (const rows of all) {
+      if (found.has(rows.part.archiveId) || !binding.constraint.parents.includes(rows.target.oid)) continue;
+      if ((await count({ ...binding, parents: [...binding.parents, rows] })) < lacking) found.add(rows.part.archiveId);
     }
   }
   return [...found];

@@ -224,15 +224,21 @@ export const ARCHIVE_FINDINGS = {
   not_erased: warning(
     "Archived rows that archive erase has left",
     "Read them with pg-drain archive export, or erase their archive with pg-drain archive drop.",
-    ({ table, rows }: OfTable & { rows?: number }) =>
-      rows === undefined
-        ? {
-            problem: `Archived rows of ${table} were not fully searched: the table has changed since, or this key alone cannot tell.`,
-          }
-        : {
-            problem: `${rows} of the archived rows of ${table} point at it through a key that deletes nothing, and stay.`,
-            remedy: "Add that key to follow or detach, and erase again.",
-          },
+    ({ table, rows, archive, named }: OfTable & { rows?: number; archive?: string; named?: string }) => {
+      if (rows === undefined)
+        return {
+          problem: `Archived rows of ${table} were not fully searched: the table has changed since, or this key alone cannot tell.`,
+        };
+      if (archive)
+        return {
+          problem: `In the archive of ${archive}, ${rows} of the rows of ${table} stay and may be this row's: what tied them to their owner has gone.`,
+          remedy: `Read them with pg-drain archive export ${named}, or erase all of it with pg-drain archive drop ${named}. To avoid this, run archive erase before a row's drain.`,
+        };
+      return {
+        problem: `${rows} of the archived rows of ${table} point at it through a key that deletes nothing, and stay.`,
+        remedy: "Add that key to follow or detach, and erase again.",
+      };
+    },
   ),
   not_rehearsed: warning(
     "A trigger that rejects a restore's rehearsal",

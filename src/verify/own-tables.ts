@@ -1,6 +1,6 @@
-import { searchArchives } from "../archive/search.ts";
-import { findColumn } from "../catalog/tables.ts";
-import type { Column, Table } from "../catalog/types.ts";
+import { ArchiveSearch, archivesOfRow, drainsOfRow } from "../archive/search.ts";
+import { orphanedRows } from "../archive/untied.ts";
+import type { Graph } from "../catalog/graph.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
@@ -11,7 +11,7 @@ import { searchRecords, type ValueSearch } from "./values.ts";
 // What schema pgdrain holds of a row: archives, calls that hooks are owed, and the record of its drain.
 
 export interface Subject {
-  readonly table: Table;
+  readonly graph: Graph;
   readonly key: Record<string, string>;
   readonly questions: readonly Question[];
   /** The tables that schema pgdrain has. */
@@ -33,44 +33,35 @@ export async function askOwnTables(db: Database, subject: Subject, tally: Tally,
     tally.archives = await scan(db, (tx) =>
       tx.objects(sql`
         SELECT CASE WHEN run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(drain_id, run_id)::text AS id
-        FROM pgdrain.archives a WHERE a.id = ANY (${[...tally.archiveIds]}::int8[])
-          OR drain_id IN (${drainsOf(subject)}) AND EXISTS (SELECT FROM pgdrain.archive_rows WHERE archive_id = a.id)
-        ORDER BY a.id`),
+        FROM pgdrain.archives a WHERE a.id = ANY (${[...tally.archiveIds]}::int8[]) ORDER BY a.id`),
     );
   });
 }
 
-/** A query for the ids of the row's drains. Another table's key need not even parse as this one's. */
-export function drainsOf({ table, key }: Subject): Sql {
-  const matches = Object.entries(key).map(([name, value]) => {
-    const type = raw((findColumn(table, name) as Column).type);
-    return sql`(parent_key ->> ${name}::text)::${type} = ${value}::${type}`;
-  });
-  return sql`SELECT id FROM pgdrain.drains WHERE CASE WHEN parent_table = ${table.sqlName} THEN ${join(matches, " AND ")} END`;
-}
+export const drainsOf = ({ graph, key }: Subject): Sql => drainsOfRow(graph.root.table, key);
 
-function oidsOf({ source }: Question): string[] {
-  return [source.table, ...source.physicalTables].map(({ oid }) => oid);
-}
-
-async function findInArchives(tx: Connection, { questions }: Subject, tally: Tally): Promise<void> {
-  const ask = (some: readonly Question[]): ReturnType<typeof searchArchives> =>
-    searchArchives(
-      tx,
-      some.map((each) => ({
-        oids: oidsOf(each),
-        alias: each.source.table.alias,
-        columns: each.columns,
-        where: each.needsParent ? undefined : each.where,
-      })),
+async function findInArchives(tx: Connection, { graph, key, questions }: Subject, tally: Tally): Promise<void> {
+  const doubt = (label: string, cause = ""): void => tally.doubt(`The archived rows of ${label}`, cause);
+  for (const id of await archivesOfRow(tx, graph.root.table, key)) tally.archiveIds.add(id);
+  const search = await ArchiveSearch.open(tx, raw("true"));
+  for (const { source, columns, where, answer, cause, needsParent } of questions)
+    for (const rows of search.rowsOf(source)) {
+      const { part, shape } = rows;
+      if (answer === "kept" || tally.archiveIds.has(part.archiveId) || !columns.every((name) => rows.has(name)))
+        continue;
+      if (needsParent && answer === "remains") search.unsearched.add(shape.label);
+      if (needsParent) continue;
+      const table = rows.asTable(where.toQuery().text, source.table.alias);
+      if ((await search.find(rows, sql`SELECT FROM ${table} WHERE ${where} LIMIT 1`)).length === 0) continue;
+      if (answer === "remains") tally.archiveIds.add(part.archiveId);
+      else doubt(shape.label, cause);
+    }
+  for (const { rows, foreignKey } of await orphanedRows(search, graph))
+    doubt(
+      rows.shape.label,
+      `some point at rows of ${foreignKey.parent.table.label} that have gone, and may have been below this one`,
     );
-  const { ids, unsearched } = await ask(questions.filter(({ answer }) => answer === "remains"));
-  for (const id of ids) tally.archiveIds.add(id);
-  for (const label of unsearched)
-    tally.doubt(`The archived rows of ${label}`, "the table has changed since, or this key alone cannot tell");
-  for (const question of questions.filter(({ answer, needsParent }) => answer === "doubt" && !needsParent))
-    if ((await ask([question])).ids.length > 0)
-      tally.doubt(`The archived rows of ${question.source.table.label}`, question.cause ?? "");
+  for (const label of search.unsearched) doubt(label, "the table has changed since, or this key alone cannot tell");
 }
 
 /** A call holds the columns that its hook has asked for, of rows that have gone. */
@@ -85,7 +76,8 @@ async function findInHookCalls(tx: Connection, subject: Subject, tally: Tally): 
   for (const [hook, oid] of hooks) {
     if (!oid) tally.doubt(`The calls that the hook on ${hook} is owed`, "there is no such table any longer");
     for (const question of subject.questions.filter(
-      (each) => each.answer === "remains" && oidsOf(each).includes(oid ?? ""),
+      ({ answer, source }) =>
+        answer === "remains" && [source.table, ...source.physicalTables].some((each) => each.oid === oid),
     )) {
       const { alias, columns } = question.source.table;
       const values = columns.map(

@@ -67,7 +67,7 @@ export async function verifyRow(
   const { database = "", now = "", ownTables = [] } = place ?? {};
 
   const questions = await db.readAtLength((tx) => questionsAbout(tx, schema, key));
-  const subject = { table, key, questions, ownTables };
+  const subject = { graph: schema.graph, key, questions, ownTables };
   const inTables = withHolds(await withTombstone(db, subject, tally), schema, engine.config);
   for (const own of Map.groupBy(inTables, ({ source }) => source.table.oid).values()) {
     signal?.throwIfAborted();
@@ -102,7 +102,8 @@ export async function verifyRow(
 
 /** A parent that has been blanked is kept, and so are the rows that stay with it. */
 async function withTombstone(db: Database, subject: Subject, tally: Tally): Promise<readonly Question[]> {
-  const { table, questions, ownTables } = subject;
+  const { graph, questions, ownTables } = subject;
+  const { table } = graph.root;
   const [{ source, where }] = questions as [Question];
   const blanking = table.tombstone && (await db.readAtLength((tx) => readBlanking(tx, source, where)));
   if (!blanking?.isBlanked) return questions;

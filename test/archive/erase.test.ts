@@ -3,7 +3,7 @@ import { erase, planErasure } from "../../src/archive/erase.ts";
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
-import { drain } from "../../src/index.ts";
+import { drain, verify } from "../../src/index.ts";
 import { runCommand } from "../support/command.ts";
 import { createMigratedDatabase, type TestDatabase } from "../support/database.ts";
 import { contents, undo } from "./support.ts";
@@ -65,6 +65,42 @@ test.for([
   expect(await eraseUser(db)).toMatchObject({ erasedByTable: {}, blankedByTable: {}, archives: [] });
   expect(await undo(db, LINKS, run)).toMatchObject({ status: "restored", findings: [] });
   expect(await contents(db)).toEqual(await withoutUser());
+});
+
+test("rows whose middle parent has gone without an archive stay, and neither erase nor verify says erased", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  await archiveAll(db, "reactions");
+  await drain(db.pool, { table: "users", key: 1 }, LINKS);
+  expect(await eraseUser(db)).toMatchObject({
+    status: "incomplete",
+    erasedByTable: {},
+    findings: [{ code: "not_erased", problem: expect.stringContaining("run 1, 12 of the rows of public.reactions") }],
+  });
+  expect(await verify(db.pool, { table: "users", key: 1 }, LINKS)).toMatchObject({
+    status: "unverified",
+    findings: [{ problem: expect.stringContaining("public.reactions") }],
+  });
+  expect(await undo(db, { ...LINKS, skipMissing: true }, { run: 1 })).toMatchObject({
+    missingByTable: { "public.reactions": 12 },
+  });
+});
+
+test.for([
+  ["before", "erased", {}],
+  ["after", "incomplete", {}],
+  ["before", "erased", { value: "3" }],
+  ["after", "incomplete", { value: "3" }],
+] as const)("a policy's old values of a row that detach blanks, %s the drain: %s", async ([when, status, more]) => {
+  const db = await createMigratedDatabase(`${SCHEMA}
+    CREATE TABLE posts (id int PRIMARY KEY, user_id int REFERENCES users, ip text);
+    INSERT INTO posts VALUES (1, 1, 'private'), (2, 2, 'b')`);
+  const old = { table: "posts", olderThan: "any", where: "true", set: { ip: "NULL" }, archive: "1 day", vacuum: false };
+  const config = { detach: [{ from: "posts.user_id", set: { ip: "NULL" }, ...more }], retention: { old } };
+  await runInForeground(new Engine(db.pool, parseConfig(config)), "old", {});
+  if (when === "after") await drain(db.pool, { table: "users", key: 1 }, config);
+  const findings = when === "after" ? [{ problem: expect.stringContaining("1 of the rows of public.posts") }] : [];
+  expect(await eraseUser(db, config)).toMatchObject({ status, findings });
+  expect(await privateRecords(db)).toBe(findings.length);
 });
 
 test("the row's own archive goes whole, and leads to what other archives have below it", async () => {

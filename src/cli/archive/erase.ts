@@ -36,6 +36,7 @@ export async function eraseRow(
     { table: parent.label, key, ...plan.result },
     sections(
       archives.length > 0 ? `Erased ${what}.` : `Found nothing of ${row} to erase in any archive.`,
+      status === "incomplete" && "The erasure is incomplete: an archive may still hold something of it.",
       counts.length > 0 && table(["Table", "Erased", "Blanked"], counts),
       findings.length > 0 && findingsText(findings),
     ),
