@@ -1,8 +1,9 @@
-import { equalsText, from } from "../catalog/expressions.ts";
+import { assignmentsBy, equalsText, from } from "../catalog/expressions.ts";
+import { withStoredValues } from "../catalog/set.ts";
 import { ownRows, topOf } from "../catalog/tables.ts";
 import type { Column, ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
-import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
+import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { type Contents, columnsBesides, contentsOf, keyBesides, wholeRow } from "./records.ts";
 import { atCtids, CTID, identityOf } from "./row.ts";
 import { asText, fromText, storedAt } from "./shape.ts";
@@ -15,24 +16,12 @@ export interface SetColumns {
 }
 
 /** What a foreign key writes when its parent goes. */
-export async function setBy(
-  tx: Connection,
-  { setColumns, action, placeholder, child, set }: ForeignKey,
-): Promise<SetColumns> {
-  if (set) return { columns: setColumns };
-  const values: string[] = [];
-  for (const [i, column] of setColumns.entries()) {
-    const byDefault = action === "SET DEFAULT" && (await defaultOf(tx, child.table, column.name));
-    values.push(placeholder?.[i] ?? (byDefault ? asText(byDefault, column) : "NULL"));
-  }
-  return { columns: setColumns, values };
-}
-
-function defaultOf(tx: Connection, table: Table, column: string): Promise<string | undefined> {
-  return tx.value(catalog`
-    SELECT '(' || coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) || ')::' || format_type(atttypid, atttypmod)
-    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-    WHERE attrelid = ${table.oid} AND attname = ${column}`);
+export async function setBy(tx: Connection, foreignKey: ForeignKey): Promise<SetColumns> {
+  const { setColumns: columns, action, placeholder, child, set } = foreignKey;
+  if (set) return { columns };
+  if (action !== "SET DEFAULT") return { columns, values: columns.map((_, i) => placeholder?.[i] ?? "NULL") };
+  const defaults = await withStoredValues(tx, child.table, assignmentsBy(foreignKey));
+  return { columns, values: defaults.map(({ stored, column }) => asText(stored as string, column)) };
 }
 
 /** What to archive of some locked rows before they change. */

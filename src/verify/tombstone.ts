@@ -3,7 +3,7 @@ import { isDefault } from "../catalog/set.ts";
 import type { Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { isRejection, sqlState } from "../db/errors.ts";
-import { condition, raw, type Sql, sql } from "../db/sql.ts";
+import { raw, type Sql, sql } from "../db/sql.ts";
 
 const CLOCK =
   /\b(now|clock_timestamp|statement_timestamp|transaction_timestamp)\s*\(|\b(current_(date|time|timestamp)|localtime(stamp)?)\b/i;
@@ -18,11 +18,11 @@ export async function readBlanking(
   const result = { isBlanked: true, unknown: [] as string[] };
   const stamps: string[] = [];
   for (const assignment of tombstone) {
-    const { name, sqlName, type, typeCategory } = assignment.column;
-    const value = isDefault(assignment) ? (assignment.stored as string) : assignment.value;
+    const { name, sqlName, typeCategory } = assignment.column;
+    const { value, stored = value } = assignment;
     // Few of the user-defined types, such as json, have an equality.
     const cast = "UG".includes(typeCategory) ? "::text" : "";
-    const wanted = sql`${condition(value)}::${raw(type + cast)}`;
+    const wanted = raw(stored + cast);
     const test = sql`
       SELECT bool_and(${raw(sqlName + cast)} IS NOT DISTINCT FROM ${wanted}), bool_and(${wanted} IS NOT DISTINCT FROM ${wanted}),
              bool_and(${raw(sqlName)} IS NOT NULL)
@@ -33,7 +33,7 @@ export async function readBlanking(
       (error) => sqlState(error) === "25006" || isRejection(error),
     );
     const [isEqual, isSteady, isSet] = found instanceof Error ? ["f", "f", "t"] : (found[0] ?? []);
-    const code = value.replace(/'(?:[^']|'')*'/g, "");
+    const code = (isDefault(assignment) ? stored : value).replace(/'(?:[^']|'')*'/g, "");
     const words = code.toLowerCase().split(/[^\p{L}\p{N}_$]+/u);
     const readsBlanked = tombstone.some(({ column }) => words.includes(column.name.toLowerCase()));
     if (isEqual === "t") continue;

@@ -37,6 +37,15 @@ test("a tombstone and the rows beside it are kept only while every column is bla
   expect([status, kept]).toEqual(["remains", {}]);
 });
 
+test("a column is blank with its domain's default, or with a value that its type rounds", async () => {
+  const db = await createDatabase(`${SCHEMA}; CREATE DOMAIN nickname AS text DEFAULT 'gone';
+    ALTER TABLE users ADD nick nickname, ADD score numeric(3, 1); UPDATE users SET nick = 'annie'`);
+  const config = settings({ nick: "DEFAULT", score: "1 / 3.0" });
+  expect((await verify(db.pool, USER, config)).status).toBe("remains");
+  await drain(db.pool, USER, config);
+  expect((await verify(db.pool, USER, config)).status).toBe("erased");
+});
+
 test.for(["md5(email)", "gen_random_uuid()::text"])(
   "only a drain's record shows that %s has been applied",
   async (email) => {
