@@ -9,6 +9,8 @@ ALTER TABLE pgdrain.runs ADD COLUMN superseded_by bigint, ADD COLUMN bare_table 
 --> statement-breakpoint
 ALTER TABLE pgdrain.pauses ADD COLUMN reason text, ADD COLUMN until timestamptz;
 --> statement-breakpoint
+ALTER TABLE pgdrain.throttle ADD COLUMN retention_lead double precision DEFAULT 0 NOT NULL;
+--> statement-breakpoint
 CREATE INDEX drains_superseded ON pgdrain.drains (superseded_by) WHERE superseded_by IS NOT NULL;
 --> statement-breakpoint
 DROP INDEX pgdrain.drains_one_unfinished, pgdrain.runs_one_unfinished, pgdrain.runs_one_in_foreground;

@@ -36,11 +36,11 @@ export async function drain(
   const slice = { state, signal, observer, keepParent, ifExists };
   const config = configIn("drain", options, Object.keys(slice));
   // Loaded here, so that a producer that only enqueues does not pay for it.
-  const [{ engineForSlice }, { drainInForeground }] = await Promise.all([
+  const [{ Engine }, { drainInForeground }] = await Promise.all([
     import("./drain/engine.ts"),
     import("./foreground/drain.ts"),
   ]);
-  const engine = engineForSlice(db, config, state !== undefined);
+  const engine = Engine.forCall(db, config, state !== undefined);
   return engine.db.reserve(() => drainInForeground(engine, parent, slice));
 }
 export { type ExportOptions, type ExportResult, exportRows } from "./library/export.ts";

@@ -17,34 +17,47 @@ import { LockWaits } from "./batch/lock-waits.ts";
 /** A database can have thousands of tenants, each with its own tables. */
 const MOST_SCHEMAS = 200;
 
-/** What the slices of one process share: the database, the configuration, the pauses and the catalog. */
+const latestEngines = new WeakMap<object, Engine>();
+
+/** What the slices of one process share: the database, the configuration, the throttle and the catalog. */
 export class Engine {
   readonly db: Database;
   readonly config: Config;
   readonly throttle: Throttle;
-  readonly lockWaits = new LockWaits();
+  readonly lockWaits: LockWaits;
   /** Once it has, an unreachable database is an outage to sit out, and not a wrong address. */
-  hasConnected = false;
-  readonly #schemas: Map<string, Schema>;
-  #reads = new WeakMap<Schema, Map<string, Reads | undefined>>();
-  #findings = new WeakMap<Schema, Finding[]>();
+  hasConnected: boolean;
+  #schemas: Map<string, Schema>;
+  readonly #reads: WeakMap<Schema, Map<string, Reads | undefined>>;
+  readonly #findings: WeakMap<Schema, Finding[]>;
 
-  /** `earlier` had the same source and configuration, and saves reading the catalog again. */
-  constructor(source: Pool | ClientBase, config: Config, earlier?: Engine) {
-    this.#schemas = earlier ? earlier.#schemas : new Map();
-    this.db = new Database(source);
-    allowReadAhead(this.db, config.readAhead);
+  /** With `base`, it has only the configuration of its own. */
+  constructor(source: Pool | ClientBase, config: Config, base?: Engine) {
     this.config = config;
-    this.throttle = new Throttle(this.db, config.throttle, config.batchSize);
+    this.db = base?.db ?? new Database(source);
+    this.throttle = base?.throttle ?? new Throttle(this.db, config.throttle);
+    this.lockWaits = base?.lockWaits ?? new LockWaits();
+    this.hasConnected = base?.hasConnected ?? false;
+    this.#schemas = base ? base.#schemas : new Map();
+    this.#reads = base ? base.#reads : new WeakMap();
+    this.#findings = base ? base.#findings : new WeakMap();
+    if (!base) allowReadAhead(this.db, config.readAhead);
+  }
+
+  /** For one call of the library's `drain()`. A call that goes on keeps the engine, and a new drain only its catalog. */
+  static forCall(source: Pool | ClientBase, config: Config, goesOn: boolean): Engine {
+    const latest = latestEngines.get(source);
+    const earlier = isDeepStrictEqual(latest?.config, config) ? latest : undefined;
+    const engine = goesOn && earlier ? earlier : new Engine(source, config);
+    if (earlier) engine.#schemas = earlier.#schemas;
+    latestEngines.set(source, engine);
+    return engine;
   }
 
   /** The same engine, with other settings for one policy. */
   withPolicy(name: string, policy: Policy): Engine {
-    const { db, config, throttle, lockWaits, hasConnected } = this;
-    const other = new Engine(db.source, { ...config, retention: { ...config.retention, [name]: policy } }, this);
-    other.#reads = this.#reads;
-    other.#findings = this.#findings;
-    return Object.assign(other, { db, throttle, lockWaits, hasConnected });
+    const retention = { ...this.config.retention, [name]: policy };
+    return new Engine(this.db.source, { ...this.config, retention }, this);
   }
 
   /** It may be out of date; every batch checks that before it commits. */
@@ -94,15 +107,4 @@ export class Engine {
     const tables = [...schema.graph.tables];
     return schema.holdsFor(tables, tables);
   }
-}
-
-const latestEngines = new WeakMap<object, Engine>();
-
-/** For one slice of the library's `drain()`. A slice that goes on keeps the engine, and a new drain only its catalog. */
-export function engineForSlice(source: Pool | ClientBase, config: Config, goesOn: boolean): Engine {
-  const latest = latestEngines.get(source);
-  const earlier = isDeepStrictEqual(latest?.config, config) ? latest : undefined;
-  const engine = goesOn && earlier ? earlier : new Engine(source, config, earlier);
-  latestEngines.set(source, engine);
-  return engine;
 }

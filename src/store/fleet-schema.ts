@@ -13,6 +13,8 @@ export const throttle = pgdrain.table(
     rowsPerSecond: doublePrecision("rows_per_second").notNull(),
     /** When the rows changed so far, by all processes, will be paid for. */
     paidAt: time("paid_at"),
+    /** By how many seconds retention's part of that debt exceeded the rest, at the last charge. */
+    retentionLead: doublePrecision("retention_lead").notNull().default(0),
     setAt: time("set_at"),
     setBy: text("set_by").notNull().default(sql`session_user`),
   },

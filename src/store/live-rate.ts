@@ -1,5 +1,6 @@
-import type { RateLedger, RateReading } from "../throttle/shared-rate.ts";
-import { sql } from "./drizzle.ts";
+import { sqlState } from "../db/errors.ts";
+import type { RateLedger } from "../throttle/rate.ts";
+import { type SQL, sql } from "./drizzle.ts";
 import { throttle } from "./fleet-schema.ts";
 import type { Store } from "./store.ts";
 
@@ -24,19 +25,25 @@ export async function resetLiveRate(store: Store): Promise<void> {
   await store.delete(throttle);
 }
 
-const READING = sql`rows_per_second::text AS rate, extract(epoch FROM set_at)::text AS version,
-  (1000 * extract(epoch FROM paid_at - clock_timestamp()))::text AS owed`;
+// Until `migrate` has run, the table has no lead, and the shares take turns as they come.
+const READING = sql`rows_per_second AS "rowsPerSecond", 1000 * extract(epoch FROM paid_at - clock_timestamp())::float8 AS "owedMs",
+  1000 * coalesce((to_jsonb(throttle) ->> 'retention_lead')::float8, 0) AS "retentionLeadMs"`;
 
 /** Goes by the server's clock alone, so that the processes' own may differ. */
 export function rateLedger(store: Store): RateLedger {
-  return async (rows, elapsedMs): Promise<RateReading | undefined> => {
-    const charge = sql`
-      UPDATE pgdrain.throttle
-      SET paid_at = greatest(paid_at, clock_timestamp() - make_interval(secs => ${elapsedMs / 1000}))
-                    + make_interval(secs => ${rows} / rows_per_second)
-      RETURNING ${READING}`;
-    const query = rows > 0 ? charge : sql`SELECT ${READING} FROM pgdrain.throttle`;
-    const [found] = (await store.execute<Record<"rate" | "version" | "owed", string>>(query)).rows;
-    return found && { rowsPerSecond: Number(found.rate), version: found.version, owedMs: Number(found.owed) };
+  return async ({ drains, retention }, elapsedMs) => {
+    const startedAt = sql`clock_timestamp() - make_interval(secs => ${elapsedMs / 1000})`;
+    const owed = sql`greatest(0, extract(epoch FROM paid_at - (${startedAt})))`;
+    const paid = sql`paid_at = greatest(paid_at, ${startedAt}) + make_interval(secs => ${drains + retention} / rows_per_second)`;
+    const lead = sql`retention_lead = greatest(-${owed}, least(${owed}, retention_lead)) + ${retention - drains} / rows_per_second`;
+
+    const send = (query: SQL) => store.execute<Record<"rowsPerSecond" | "owedMs" | "retentionLeadMs", number>>(query);
+    const charge = (set: SQL) => send(sql`UPDATE pgdrain.throttle SET ${set} RETURNING ${READING}`);
+    const { rows } = await (drains + retention === 0
+      ? send(sql`SELECT ${READING} FROM pgdrain.throttle`)
+      : charge(sql`${paid}, ${lead}`).catch((error) =>
+          sqlState(error) === "42703" ? charge(paid) : Promise.reject(error),
+        ));
+    return rows[0] && { ...rows[0], paidAt: performance.now() + rows[0].owedMs };
   };
 }

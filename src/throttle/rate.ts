@@ -1,29 +1,42 @@
-import type { Client } from "pg";
-import type { Database } from "../db/database.ts";
-import { Turns } from "./turns.ts";
+/** Retention has one share of a rate, and all other work the other. Each gets half while both have work. */
+export type Share = "drains" | "retention";
 
-/** When the rows changed so far will be paid for, by database and rate. */
-const paidAt = new Map<string, number>();
+/** What the rows that have been changed still owe to a rate. */
+export interface Debt {
+  /** When all of them will be paid for. */
+  readonly paidAt: number;
+  /** How much more of it was retention's than the other share's, at the last charge. */
+  readonly retentionLeadMs: number;
+}
 
-/** Holds a process to a rate on one database, across all of its calls, pools and clients. */
-export class Rate {
-  readonly turns = new Turns();
-  readonly #key: string;
-  readonly #rowsPerSecond: number;
+export const NO_DEBT: Debt = { paidAt: Number.NEGATIVE_INFINITY, retentionLeadMs: 0 };
 
-  constructor(db: Database, rowsPerSecond: number) {
-    const { host, port, database } = db.pool?.options ?? (db.source as Client);
-    this.#key = JSON.stringify([db.pool?.options.connectionString, host, port, database, rowsPerSecond]);
-    this.#rowsPerSecond = rowsPerSecond;
-    for (const [key, time] of paidAt) if (key !== this.#key && time < performance.now()) paidAt.delete(key);
-  }
+/**
+ * Charges the rows of batches that began `elapsedMs` ago to the rate in the database, as `charged` does, and reads it.
+ * Gives undefined if none is set.
+ */
+export type RateLedger = (
+  rows: Record<Share, number>,
+  elapsedMs: number,
+) => Promise<(Debt & { readonly rowsPerSecond: number }) | undefined>;
 
-  spend(rows: number, startedAt: number): void {
-    const from = Math.max(paidAt.get(this.#key) ?? startedAt, startedAt);
-    paidAt.set(this.#key, from + (1000 * rows) / this.#rowsPerSecond);
-  }
+/** Both shares pay at the same pace, so a lead stands until the other has paid all, and then shrinks with the debt. */
+function standing({ paidAt, retentionLeadMs }: Debt, time: number): { owedMs: number; leadMs: number } {
+  const owedMs = Math.max(0, paidAt - time);
+  return { owedMs, leadMs: Math.max(-owedMs, Math.min(owedMs, retentionLeadMs)) };
+}
 
-  get owedMs(): number {
-    return Math.max(0, (paidAt.get(this.#key) ?? 0) - performance.now());
-  }
+/** A batch begins to pay as it starts. Idle time earns no credit. */
+export function charged(debt: Debt, share: Share, costMs: number, startedAt: number): Debt {
+  const { owedMs, leadMs } = standing(debt, startedAt);
+  return {
+    paidAt: startedAt + owedMs + costMs,
+    retentionLeadMs: share === "retention" ? leadMs + costMs : leadMs - costMs,
+  };
+}
+
+/** A share does not wait for what the other owes beyond its own debt. */
+export function msUntilPaid(debt: Debt, share: Share, now: number): number {
+  const { owedMs, leadMs } = standing(debt, now);
+  return owedMs - Math.max(0, share === "retention" ? -leadMs : leadMs);
 }

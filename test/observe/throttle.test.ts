@@ -3,8 +3,8 @@ import { describe, expect, test } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Database } from "../../src/db/database.ts";
 import { type DrainOptions, drain } from "../../src/index.ts";
+import { charged, msUntilPaid, NO_DEBT } from "../../src/throttle/rate.ts";
 import { Throttle } from "../../src/throttle/throttle.ts";
-import { Turns } from "../../src/throttle/turns.ts";
 import { untilWindow } from "../../src/throttle/window.ts";
 import { createDatabase } from "../support/database.ts";
 import { MAIL } from "./support.ts";
@@ -79,22 +79,20 @@ describe("rows a second", () => {
     ["small batches", 7, 100],
     ["several large batches at once", 100, 400],
   ] as const)("work with %s gets an even share", ([, drainRows, policyRows]) => {
-    const turns = new Turns();
-    const rows = { drain: 0, policy: 0 };
-    let paidAt = 0;
+    const rows = { drains: 0, retention: 0 };
+    let debt = NO_DEBT;
     for (let now = 0; now < 100_000; now += 10)
       for (const [share, batch] of [
-        ["policy", policyRows],
-        ["drain", drainRows],
+        ["retention", policyRows],
+        ["drains", drainRows],
       ] as const) {
-        if (turns.msUntilTurn(share, 100, Math.max(0, paidAt - now), now) > 0) continue;
-        turns.spend(share, batch);
+        if (msUntilPaid(debt, share, now) > 0) continue;
+        debt = charged(debt, share, batch * 10, now);
         rows[share] += batch;
-        paidAt = Math.max(paidAt, now) + batch * 10;
       }
-    expect(rows.drain + rows.policy).toBeGreaterThan(9_900);
-    expect(rows.drain + rows.policy).toBeLessThan(10_800);
-    expect(rows.drain / rows.policy).toBeCloseTo(1, 0.7);
+    expect(rows.drains + rows.retention).toBeGreaterThan(9_900);
+    expect(rows.drains + rows.retention).toBeLessThan(10_800);
+    expect(rows.drains / rows.retention).toBeCloseTo(1, 0.7);
   });
 
   test("a throttled drain still ends", async () => {

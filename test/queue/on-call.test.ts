@@ -5,10 +5,12 @@ import { drain } from "../../src/index.ts";
 import { resetLiveRate, setLiveRate } from "../../src/store/live-rate.ts";
 import { runOnce, startWorker } from "../../src/worker/index.ts";
 import { runCommand } from "../support/command.ts";
+import { createDatabase } from "../support/database.ts";
 import { afterTest, overlapping } from "../support/overlap.ts";
 import { openRelay } from "../support/relay.ts";
 import { trigger } from "../support/twin.ts";
 import { createQueue, EVENTS, eventually, expectDrained, POLICY, PROJECTS, type Queue, SETTINGS } from "./queue.ts";
+import { installRelease } from "./upgrade.ts";
 
 vi.setConfig({ maxConcurrency: 6 });
 
@@ -38,6 +40,14 @@ overlapping("two workers and a foreground drain keep to one rate together, until
   await resetLiveRate(queue.store);
   expect((await foreground).status).toBe("completed");
   for (const id of ids) expect((await queue.finished(id)).status).toBe("completed");
+});
+
+overlapping("a live rate holds foreground work before the schema is upgraded", async () => {
+  const db = await createDatabase(PROJECTS);
+  await installRelease(db.pool, { migrations: 9 });
+  await db.query("INSERT INTO pgdrain.throttle (rows_per_second) VALUES (1000)");
+  expect((await drain(db.pool, { table: "projects", key: 1 })).status).toBe("completed");
+  expect(await db.count("pgdrain.throttle", "paid_at >= set_at + '0.4 s'")).toBe(1);
 });
 
 overlapping("a drain whose parent is locked goes on saying so while other work uses up the rate", async () => {
