@@ -6,7 +6,6 @@ import { outwaitLocks } from "../db/locks.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS, USUAL_LOCK_TIMEOUT } from "../db/transaction.ts";
 import { DrainError } from "../errors.ts";
-import { useExactText } from "../rows/shape.ts";
 import type { Wait } from "../throttle/wait.ts";
 
 /** The work that an archive belongs to. */
@@ -66,6 +65,8 @@ export interface Archive extends Owner {
   readonly lacks: readonly string[];
   /** For the archive of a retention run, also one that was imported. */
   readonly policy: string | null;
+  /** For an imported one, the work that it was exported from, such as `drain 17`. Its own id has no record. */
+  readonly importOf: string | null;
   readonly isFinished: boolean;
   /** null while the work goes on, and once its rows have gone. */
   readonly expiresAt: string | null;
@@ -94,13 +95,16 @@ const EARLIER = raw(`
 /** As a Date is written in JSON. */
 const inJson = (time: Sql): Sql => sql`to_char((${time}) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
 const STARTED_AT = raw("(a.restore ->> 'startedAt')::timestamptz");
-const RESTORE = sql`a.restore - 'isWhole' || jsonb_build_object('startedAt', ${inJson(STARTED_AT)}) || CASE
-  WHEN a.alive_until > statement_timestamp() THEN jsonb_build_object('status', 'running', 'finishedAt', NULL, 'waiting', a.waiting)
-  WHEN a.status = 'restored' THEN jsonb_build_object('status', CASE a.restore -> 'isWhole' WHEN 'false' THEN 'incomplete' ELSE 'completed' END,
-    'finishedAt', ${inJson(raw("a.written_at"))}, 'waiting', NULL, 'error', NULL)
-  ELSE jsonb_build_object('status', CASE a.restore #>> '{error,code}' WHEN 'interrupted' THEN 'cancelled' ELSE 'failed' END,
-    'finishedAt', ${inJson(sql`greatest(a.written_at, ${STARTED_AT})`)},
-    'waiting', NULL, 'error', coalesce(nullif(a.restore -> 'error', 'null'), '${raw(JSON.stringify(PROCESS_LOST))}')) END`;
+/** As for a drain or a run. 0.2 stored neither a status nor an end, and gave up the lease of a restore that failed. */
+export const RESTORE_STATUS = raw(`pgdrain.status_of(
+  coalesce(a.restore ->> 'status', CASE a.status WHEN 'restored' THEN 'completed' ELSE 'running' END), coalesce(a.alive_until, '-infinity'))`);
+const RESTORE_END = sql`coalesce((a.restore ->> 'finishedAt')::timestamptz, greatest(a.written_at, ${STARTED_AT}))`;
+const RESTORE = sql`(
+  SELECT a.restore || jsonb_build_object('status', standing, 'startedAt', ${inJson(STARTED_AT)},
+    'finishedAt', CASE WHEN standing <> 'running' THEN ${inJson(RESTORE_END)} END,
+    'waiting', CASE standing WHEN 'running' THEN a.waiting END,
+    'error', coalesce(nullif(a.restore -> 'error', 'null'), CASE standing WHEN 'failed' THEN '${raw(JSON.stringify(PROCESS_LOST))}'::jsonb END))
+  FROM ${RESTORE_STATUS} standing)`;
 const HAS_ROWS = raw("EXISTS (SELECT FROM pgdrain.archive_rows WHERE archive_id = a.id)");
 /** A restore of the work that superseded this needs both archives. */
 const LATER_EXPIRY = raw(`(
@@ -113,20 +117,22 @@ const EXPIRY = sql`CASE WHEN a.status = 'importing' THEN a.written_at + interval
   WHEN (${IS_FINISHED}) AND d.status IS DISTINCT FROM 'paused'
     AND (a.status IN ('kept', 'restoring') OR a.status = 'restored' AND ${HAS_ROWS})
   THEN greatest(greatest(a.written_at, d.finished_at, r.finished_at) + a.keep, ${LATER_EXPIRY}) END`;
-const IS_TO_ERASE = sql`(${EXPIRY} < now() AND (a.alive_until > now()) IS NOT TRUE) OR (a.status = 'dropped' AND ${HAS_ROWS})`;
+const IS_TO_ERASE = sql`(${EXPIRY} < now() AND ${RESTORE_STATUS} <> 'running') OR (a.status = 'dropped' AND ${HAS_ROWS})`;
 const RECORDS_A_BATCH = 32;
 
 /** For a check that reads a whole archive, or a table without an index, in one statement. */
 export const WHOLE_READ_LIMITS = { ...LONG_READ_LIMITS, statementMs: 3_600_000 };
 
-/** Reads archived rows on one snapshot, for however long that takes. */
+/** Reads whole archives or tables on one snapshot, so that no row can move out of sight, for however long that takes. */
 export function readWhole<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
-  const withSettings = (tx: Connection): Promise<Result> => {
+  const withScans = async (tx: Connection): Promise<Result> => {
     tx.set("enable_seqscan", "on");
-    useExactText(tx);
-    return work(tx);
+    const result = await work(tx);
+    // A foreign table may report its failure only when the next statement closes its scan.
+    await tx.rows(sql`SELECT`);
+    return result;
   };
-  return outwaitLocks(() => db.read(withSettings, undefined, WHOLE_READ_LIMITS));
+  return outwaitLocks(() => db.read(withScans, undefined, WHOLE_READ_LIMITS));
 }
 
 /** How long to keep the rows of this table's drains. A partition's name for the same rows does not get around it. */
@@ -156,7 +162,8 @@ export function archivesWhere(where: Sql): Sql {
       SELECT CASE WHEN a.run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(a.drain_id, a.run_id)::text AS id,
              a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, a.imported ->> 'subject', '') AS subject, a.status, size.*,
              a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${inJson(EXPIRY)} AS "expiresAt",
-             a.emptied_tables AS "emptiedTables", attempts.*, coalesce(r.policy, a.imported ->> 'policy') AS policy, ${RESTORE} AS restore
+             a.emptied_tables AS "emptiedTables", attempts.*, coalesce(r.policy, a.imported ->> 'policy') AS policy,
+             a.imported ->> 'of' AS "importOf", ${RESTORE} AS restore
       FROM ${OWNERS}, LATERAL (
         SELECT coalesce(jsonb_agg(id::text ORDER BY id DESC) FILTER (WHERE status IN ('kept', 'restoring')), '[]') AS earlier,
                coalesce(jsonb_agg(id::text ORDER BY id DESC) FILTER (WHERE coalesce(status, 'dropped') = 'dropped'), a.imported -> 'lacks', '[]') AS lacks

@@ -84,6 +84,7 @@ export async function planErasure(
 ): Promise<ErasurePlan> {
   const turns = new Map(graph.groups.flatMap((group, turn) => group.map((table) => [topOf(table).oid, turn])));
   const { ownIds, own, matches, untied, unsearched } = await readWhole(engine.db, async (tx) => {
+    useExactText(tx);
     const ownIds = await archivesOfRow(tx, graph.root.table, key);
     const { all: own } = await ArchiveSearch.open(tx, sql`archive_id = ANY (${ownIds}::int8[])`);
     const search = await ArchiveSearch.open(tx, sql`archive_id <> ALL (${ownIds}::int8[])`);

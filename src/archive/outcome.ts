@@ -2,7 +2,7 @@ import type { Connection } from "../db/connection.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { addTallies } from "../drain/counts.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import type { Archive, Owner, Restored } from "./archives.ts";
+import type { Archive, Owner, Restore, Restored } from "./archives.ts";
 import { hooksThatRan } from "./hooks.ts";
 import { hasMark } from "./marks.ts";
 
@@ -45,7 +45,7 @@ export async function endRestore(
   warnings: readonly Finding[],
 ): Promise<RestoreResult> {
   const findings = [...warnings.filter(({ code }) => code !== "hook_has_run"), ...(await hooksThatRan(tx, archives))];
-  const records: (Partial<Restored> & { isWhole: boolean })[] = [];
+  const records: Restore[] = [];
   for (const { kind, id, archiveId, lacks, emptiedTables } of archives) {
     const left = await readLeftRows(tx, archiveId);
     const tally = (...fates: Fate[]): Record<string, number> =>
@@ -55,11 +55,13 @@ export async function endRestore(
       skippedByTable: tally("changed", "not found"),
       missingByTable: tally("missing"),
       duplicateByTable: tally("duplicate"),
-      isWhole: lost.length + lacks.length + emptiedTables.length === 0,
+      status: lost.length + lacks.length + emptiedTables.length === 0 ? "completed" : "incomplete",
+      error: null,
     };
     findings.push(...lost.filter(({ fate }) => fate === "not found").map((each) => finding("not_found_again", each)));
     const record = await tx.value(sql`
-      UPDATE pgdrain.archives SET status = 'restored', restore = coalesce(restore, '{}') || ${JSON.stringify(ending)}::jsonb
+      UPDATE pgdrain.archives SET status = 'restored',
+        restore = coalesce(restore, '{}') || ${JSON.stringify(ending)}::jsonb || jsonb_build_object('finishedAt', clock_timestamp())
       WHERE id = ${archiveId} RETURNING restore`);
     records.push(JSON.parse(record as string));
     if (kind === "drain")
@@ -71,7 +73,7 @@ export async function endRestore(
   const sum = (name: keyof Restored): Record<string, number> => addTallies(...records.map((each) => each[name] ?? {}));
   const owners = archives.map(({ kind, id }) => ({ kind, id }));
   return {
-    status: records.every(({ isWhole }) => isWhole) ? "restored" : "incomplete",
+    status: records.every(({ status }) => status === "completed") ? "restored" : "incomplete",
     ...(owners[0] as Owner),
     archives: owners,
     insertedByTable: sum("insertedByTable"),

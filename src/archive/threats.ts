@@ -6,7 +6,7 @@ import { asWarning, type Finding, finding } from "../findings/catalogue.ts";
 import { definitionOf, type Expiry, findPolicy, isCandidate, resolveExpiries } from "../retention/policy.ts";
 import { engineIn, policySchemas } from "../retention/schemas.ts";
 import type { Run } from "../retention/types.ts";
-import { quoted } from "../rows/shape.ts";
+import { quoted, useExactText } from "../rows/shape.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
 import { type Archive, readWhole } from "./archives.ts";
 import { rootsOf } from "./constraints.ts";
@@ -47,6 +47,7 @@ async function drainThreats(
   archives: readonly Archive[],
   all: readonly ArchivedRows[],
 ): Promise<Finding[]> {
+  useExactText(tx);
   const own = archives.flatMap(({ kind, id }) => (kind === "drain" ? [id] : []));
   const tables = [
     ...archives.map(({ subject }) => subject),
@@ -99,6 +100,7 @@ async function hasExpired(
   cutoff: string,
   all: readonly ArchivedRows[],
 ): Promise<boolean> {
+  useExactText(tx);
   const own = all.filter(({ target }) => rootsOf(expiry.source).includes(target.oid));
   const condition = isCandidate(expiry, cutoff);
   const { text } = condition.toQuery();

@@ -1,5 +1,5 @@
-import { type Archive, archivesWhere, type Owner, type Restore } from "../archive/archives.ts";
-import { raw } from "../db/sql.ts";
+import { type Archive, archivesWhere, type Owner, RESTORE_STATUS, type Restore } from "../archive/archives.ts";
+import { sql as plainSql } from "../db/sql.ts";
 import { type Forecast, firstSample, forecastOf, nextSample } from "../drain/forecast/rate.ts";
 import { sql } from "./drizzle.ts";
 import type { Store } from "./store.ts";
@@ -8,8 +8,7 @@ export interface RestoreView extends Owner, Restore {
   readonly progress: Forecast;
 }
 
-const UNFINISHED = archivesWhere(raw("(a.status = 'restoring' OR a.alive_until > statement_timestamp())")).toQuery()
-  .text;
+const UNFINISHED = archivesWhere(plainSql`a.status = 'restoring' OR ${RESTORE_STATUS} = 'running'`).toQuery().text;
 
 /** Those that run, or have stopped with some of their rows still in the archive. */
 export async function unfinishedRestores(store: Store): Promise<RestoreView[]> {

@@ -1,3 +1,4 @@
+import { readWhole } from "../archive/archives.ts";
 import { ArchiveSearch, archivesOfRow, drainsOfRow } from "../archive/search.ts";
 import { orphanedRows } from "../archive/untied.ts";
 import type { Graph } from "../catalog/graph.ts";
@@ -5,7 +6,7 @@ import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Question } from "./questions.ts";
-import { scan, type Tally } from "./tally.ts";
+import type { Tally } from "./tally.ts";
 import { searchRecords, type ValueSearch } from "./values.ts";
 
 // What schema pgdrain holds of a row: archives, calls that hooks are owed, and the record of its drain.
@@ -22,15 +23,15 @@ export async function askOwnTables(db: Database, subject: Subject, tally: Tally,
   const ask = async (table: string, work: () => Promise<void>): Promise<void> =>
     subject.ownTables.includes(table) ? tally.search(`pgdrain.${table}`, work) : undefined;
   await ask("deliveries", async () => {
-    await scan(db, (tx) => findInHookCalls(tx, subject, tally));
+    await readWhole(db, (tx) => findInHookCalls(tx, subject, tally));
     if (search) await searchRecords(search, "deliveries", "rows", "id", tally.hookCallIds);
     tally.drainId = await db.read((tx) => tx.value(sql`SELECT max(id) FROM (${drainsOf(subject)}) own`));
   });
   await ask("archive_rows", async () => {
-    await scan(db, (tx) => findInArchives(tx, subject, tally));
+    await readWhole(db, (tx) => findInArchives(tx, subject, tally));
     const text = "concat(short_values, long_values)";
     if (search) await searchRecords(search, "archive_rows", text, "archive_id", tally.archiveIds);
-    tally.archives = await scan(db, (tx) =>
+    tally.archives = await readWhole(db, (tx) =>
       tx.objects(sql`
         SELECT CASE WHEN run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(drain_id, run_id)::text AS id
         FROM pgdrain.archives a WHERE a.id = ANY (${[...tally.archiveIds]}::int8[]) ORDER BY a.id`),

@@ -1,8 +1,5 @@
-import { type Owner, WHOLE_READ_LIMITS } from "../archive/archives.ts";
-import type { Connection } from "../db/connection.ts";
-import type { Database } from "../db/database.ts";
+import type { Owner } from "../archive/archives.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
-import { outwaitLocks } from "../db/locks.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 
@@ -36,18 +33,6 @@ export class Tally {
       this.doubt(place, messageOf(error));
     }
   }
-}
-
-/** A column with no index is scanned in one statement, so that no row can move out of its sight. */
-export function scan<Result>(db: Database, work: (tx: Connection) => Promise<Result>): Promise<Result> {
-  const withScans = async (tx: Connection): Promise<Result> => {
-    tx.set("enable_seqscan", "on");
-    const result = await work(tx);
-    // A foreign table may report its failure only when the next statement closes its scan.
-    await tx.rows(sql`SELECT`);
-    return result;
-  };
-  return outwaitLocks(() => db.read(withScans, undefined, WHOLE_READ_LIMITS));
 }
 
 export function anyOf(conditions: readonly Sql[]): Sql {

@@ -1,4 +1,5 @@
 import type { Owner } from "../archive/archives.ts";
+import { readWhole } from "../archive/archives.ts";
 import { from } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Database } from "../db/database.ts";
@@ -12,7 +13,7 @@ import { rateLedger } from "../store/live-rate.ts";
 import { storeOn } from "../store/store.ts";
 import { askOwnTables, drainsOf, type Subject } from "./own-tables.ts";
 import { labelOf, type Question, questionsAbout, withHolds } from "./questions.ts";
-import { anyOf, countOf, scan, Tally } from "./tally.ts";
+import { anyOf, countOf, Tally } from "./tally.ts";
 import { readBlanking } from "./tombstone.ts";
 import { patternFor, searchTables } from "./values.ts";
 
@@ -138,7 +139,7 @@ async function askTable(db: Database, questions: readonly Question[], tally: Tal
   if (left.length > 0) {
     await tally.search(label, async () => {
       const counts = left.map(({ where }) => countOf(where));
-      const [[rows, ...byColumn] = []] = await scan(db, (tx) =>
+      const [[rows, ...byColumn] = []] = await readWhole(db, (tx) =>
         tx.rows(sql`SELECT count(*), ${join(counts, ", ")} FROM ${from(source)} WHERE ${isLeft}`),
       );
       tally.add("rowsByTable", label, rows);
@@ -152,12 +153,14 @@ async function askTable(db: Database, questions: readonly Question[], tally: Tal
   for (const question of doubts) {
     await tally.search(label, async () => {
       // With EXISTS or LIMIT the planner would count on an early hit, and look up every row's parent by a scan.
-      const rows = await scan(db, (tx) => tx.value(sql`SELECT count(*) FROM ${from(source)} WHERE ${question.where}`));
+      const rows = await readWhole(db, (tx) =>
+        tx.value(sql`SELECT count(*) FROM ${from(source)} WHERE ${question.where}`),
+      );
       if (rows !== "0") tally.doubt(labelOf(question), question.cause ?? "");
     });
   }
   if (kept.length === 0) return;
   // What stays on purpose puts nothing in doubt, even if it cannot be read.
   const query = sql`SELECT count(*) FROM ${from(source)} WHERE ${anyOf(kept.map(({ where }) => where))} AND ${isLeft} IS NOT TRUE`;
-  await new Tally().search(label, async () => tally.add("kept", label, await scan(db, (tx) => tx.value(query))));
+  await new Tally().search(label, async () => tally.add("kept", label, await readWhole(db, (tx) => tx.value(query))));
 }

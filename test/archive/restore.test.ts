@@ -3,10 +3,27 @@ import { checkRestore } from "../../src/archive/check.ts";
 import { restore } from "../../src/archive/restore.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
-import { drain } from "../../src/index.ts";
+import { drain, getDrain } from "../../src/index.ts";
 import { createMigratedDatabase } from "../support/database.ts";
 import { openRelay } from "../support/relay.ts";
 import { ARCHIVED, contents, DRAIN, drained, HAS_ICU, IS_18, SCHEMA, skipUnless, trigger, undo } from "./support.ts";
+
+test("a restore's record ends as any other does, and a later try takes it up", async () => {
+  const { db } = await drained();
+  const record = async () => (await getDrain(db.pool, 1)).archive?.restore;
+  const ended = { finishedAt: expect.any(String), waiting: null };
+  await expect(undo(db, { signal: AbortSignal.abort() })).rejects.toMatchObject({ code: "interrupted" });
+  expect(await record()).toMatchObject({ ...ended, status: "cancelled", error: { code: "interrupted" } });
+  await db.query("INSERT INTO projects VALUES (1, 'z')");
+  await expect(undo(db)).rejects.toMatchObject({ code: "key_taken" });
+  expect(await record()).toMatchObject({ ...ended, status: "failed", error: { code: "key_taken" } });
+  await db.query("DELETE FROM projects WHERE id = 1");
+  await undo(db);
+  expect(await record()).toMatchObject({ ...ended, status: "completed", error: null });
+  // As 0.2 left it.
+  await db.query("UPDATE pgdrain.archives SET restore = restore - 'status' - 'finishedAt', alive_until = NULL");
+  expect(await record()).toMatchObject({ ...ended, status: "completed", error: null });
+});
 
 test("a reference that the application has changed stays, and a new column takes its default", async () => {
   const { db } = await drained();

@@ -45,9 +45,10 @@ export function archiveText(archive: Archive | undefined): string | undefined {
   if (restore?.status === "running")
     return `Its rows are being restored${by}: ${counted(rows, "row is", "rows are")} left.`;
   if (status === "restored") {
-    const which = restore?.status === "incomplete" ? "Only some of its rows" : "Its rows";
+    const which = restore?.status === "completed" ? "Its rows" : "Only some of its rows";
     return sections(`${which} have been restored${by}.`, leftText([archive], rows));
   }
+  if (status === "importing") return "Its import has not ended.";
   if (status === "dropped") return `Its archive ${rows > 0 ? "is being" : "has been"} erased.`;
   const until = expiresAt ? ` until ${expiresAt}` : "";
   const named = (ids: readonly string[]): string => nameOf(ids.map((id) => ({ kind, id })));
@@ -59,6 +60,15 @@ export function archiveText(archive: Archive | undefined): string | undefined {
     unarchivedText(archive.unarchivedByTable),
     emptiedTables.length > 0 &&
       `Not archived, since triggers or hooks dropped or truncated them: ${printable(emptiedTables.join(", "))}.`,
+  );
+}
+
+/** For an id that only an import has given out. */
+export function importText(archive: Archive): string {
+  const { id, importOf, subject } = archive;
+  return sections(
+    printable(`${id} is an archive that was imported, from ${importOf} of ${subject}. Nothing was drained here.`),
+    archiveText(archive),
   );
 }
 
