@@ -33,6 +33,7 @@ test("a title, a comment, a sep= line and a spreadsheet's whole numbers give the
       'The 5" list\nid\tname\n21\tx\n22\ty',
       Buffer.from("\ufeffsep=,\r\nTitle\r\nid,name\r\n21,x\r\n22,y\r\n", "utf16le"),
       "sep=,\n21\n22",
+      "id,locale\n21,id\n22,en\n\n \n,\n",
     ],
     ["tags", "a\n21.0", "Old tags, 2027\nname\na\n21.0", "// unused\ncolour,name\nred,a\nblue,21.0"],
     ["boards", "tenant,id\na,1", "Boards\n\nid;tenant\n1.0;a"],
@@ -51,6 +52,7 @@ test("what could be read in two ways is refused with its line", async () => {
     ["users", "id\n21.5", "line 2: Not a key"],
     ["users", "id\n9007199254740992.0", "line 2: Not a key"],
     ["users", "21,0\n22,0", "every line has several fields"],
+    ["tags", "Old tags, name\nname,colour\nb,a", "line 2: this or line 1 could be the header"],
     ["users", "Title\n21", "line 1: Not a key"],
   ];
   for (const [table, text, message] of cases) await expect(read(table, text), text).rejects.toThrow(message);

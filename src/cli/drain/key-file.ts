@@ -13,11 +13,12 @@ import { DrainError, usageError } from "../../errors.ts";
 import { requireFewEnough } from "../../rows/key-limits.ts";
 import { checkKey, keyAsText } from "../../rows/parent.ts";
 import { hasValues } from "../../rows/row.ts";
-import { DELIMITERS, headerAdvice, type Layout, layoutOf, malformed } from "./key-layout.ts";
-import { type Line, linesOf } from "./key-lines.ts";
+import { DELIMITERS, headerAdvice, type Layout, type Line, layoutOf, linesOf, malformed } from "./key-layout.ts";
 
 const MOST_MEGABYTES = 500;
 const HEADER_BYTES = 65_536;
+/** More lines than this holds would live long enough to make the heap grow. */
+const PIECE_BYTES = 16_384;
 /** In characters. A shorter key cannot be past the limit in bytes. */
 const LONG_KEY = 2_000;
 /** As a spreadsheet writes it. 21.000 may be in thousands, and beyond 15 digits it has been rounded. */
@@ -38,13 +39,12 @@ export async function readKeyFile(db: Database, table: Table, path: string): Pro
   const file = path === "-" ? "stdin" : path;
   try {
     if (path !== "-" && (await stat(path)).size > MOST_MEGABYTES * 1e6) throw tooLarge(file);
-    const chunks = upToLimit(path === "-" ? process.stdin : createReadStream(path), file);
-    const { value: start = Buffer.alloc(0) } = await chunks.next();
-    const source = { ...layoutOf(table, start, file), file, table };
-    await checkTitles(db, source);
+    const pieces = piecesOf(path === "-" ? process.stdin : createReadStream(path), file);
+    const { value: start = Buffer.alloc(0) } = await pieces.next();
+    const source = { ...(await layoutOf(table, start, file)), file, table };
     const whole = async function* (): AsyncGenerator<Buffer> {
       yield start;
-      yield* chunks;
+      yield* pieces;
     };
     return await collectKeys(db, source, linesOf(whole(), source.options));
   } catch (error) {
@@ -56,17 +56,19 @@ export async function readKeyFile(db: Database, table: Table, path: string): Pro
   }
 }
 
-/** The first chunk is large enough for a header. */
-async function* upToLimit(source: AsyncIterable<Buffer>, file: string): AsyncGenerator<Buffer, undefined> {
-  const held: Buffer[] = [];
+/** The first piece is large enough for a header. */
+async function* piecesOf(source: AsyncIterable<Buffer>, file: string): AsyncGenerator<Buffer, undefined> {
+  const start: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of source) {
+    const isStart = bytes < HEADER_BYTES;
     bytes += chunk.length;
     if (bytes > MOST_MEGABYTES * 1e6) throw tooLarge(file);
-    held.push(chunk);
-    if (bytes >= HEADER_BYTES) yield Buffer.concat(held.splice(0));
+    if (isStart) start.push(chunk);
+    else for (let at = 0; at < chunk.length; at += PIECE_BYTES) yield chunk.subarray(at, at + PIECE_BYTES);
+    if (isStart && bytes >= HEADER_BYTES) yield Buffer.concat(start);
   }
-  if (held.length > 0) yield Buffer.concat(held);
+  if (bytes < HEADER_BYTES) yield Buffer.concat(start);
 }
 
 function tooLarge(file: string): DrainError {
@@ -85,28 +87,30 @@ function valuesOf({ columns }: Layout, key: readonly string[]): Record<string, s
   return Object.fromEntries(columns.map(({ name }, i) => [name, key[i] as string]));
 }
 
-/** In a file that was sorted or joined, or that lists a key named like its column, they are no titles. */
-async function checkTitles(db: Database, source: KeyFile): Promise<void> {
-  const { file, table, columns, positions, titles, headerLine } = source;
-  const problem = `this is a row's key, and stands above the header in line ${headerLine}. Put a header first.`;
+/** In a file that was sorted or joined, or that lists a key named like its column, it is no title. */
+async function checkTitle(db: Database, source: KeyFile, { number, fields }: Line): Promise<void> {
+  const { file, table, columns, positions, headerLine } = source;
+  const key = columns.map((column, i) => valueIn(fields[positions[i] as number] ?? "", column));
+  const query = sql`SELECT 1 FROM ${from(wholeTable(table))} WHERE ${hasValues(table, valuesOf(source, key))}`;
   const isBadValue = (error: unknown): boolean => /^22/.test(sqlState(error) ?? "");
-  for (const { number, fields } of titles) {
-    const key = columns.map((column, i) => valueIn(fields[positions[i] as number] ?? "", column));
-    const query = sql`SELECT 1 FROM ${from(wholeTable(table))} WHERE ${hasValues(table, valuesOf(source, key))}`;
-    const isRow = await db.valueAtLength(query).catch((error) => (isBadValue(error) ? null : Promise.reject(error)));
-    if (isRow) throw malformed(file, number, problem);
-  }
+  const isRow = await db.valueAtLength(query).catch((error) => (isBadValue(error) ? null : Promise.reject(error)));
+  const problem = `this is a row's key, and stands above the header in line ${headerLine}. Put a header first.`;
+  if (isRow) throw malformed(file, number, problem);
 }
 
 async function collectKeys(db: Database, source: KeyFile, pieces: AsyncIterable<Line[]>): Promise<GivenKeys> {
   const { file, table, columns, headerLine } = source;
   const heading = { leafOid: table.oid, columns: columns.map(({ name }) => name) };
+  // That is Excel's way to name the separator.
+  const isSepLine = ({ number, fields }: Line): boolean => number === 1 && /^sep=.$/i.test(fields.join());
   const writer = new ListWriter();
   let count = 0;
-  let delimitersInEveryLine = DELIMITERS;
-  for await (const found of pieces) {
+  let delimitersInEveryLine = headerLine ? [] : DELIMITERS;
+  for await (const piece of pieces) {
+    for (const line of piece) if (line.number < headerLine) await checkTitle(db, source, line);
+    const found = piece.filter((line) => line.number > headerLine && !isSepLine(line));
     const lines = found.map((line) => ({ number: line.number, key: keyIn(source, line) }));
-    if (lines.length > 0) await checkLines(db, source, lines);
+    await checkLines(db, source, lines);
     const entries = lines.map(({ key }) => entryOf(key));
     writer.add(heading, entries);
     count += lines.length;
@@ -116,7 +120,7 @@ async function collectKeys(db: Database, source: KeyFile, pieces: AsyncIterable<
     );
   }
   if (count === 0) throw usageError("invalid_key", `${file} has no keys. Give one a line, or CSV with a header.`);
-  if (headerLine || count === 1 || delimitersInEveryLine.length === 0) return { columns, lists: writer.flush() };
+  if (count === 1 || delimitersInEveryLine.length === 0) return { columns, lists: writer.flush() };
   const problem = "every line has several fields, and the first does not name the key.";
   throw malformed(file, 1, `${problem} ${headerAdvice(table)}`);
 }

@@ -1,9 +1,18 @@
-import type { Options } from "csv-parse";
-import { parse } from "csv-parse/sync";
+import { pipeline } from "node:stream";
+import { type Options, parse } from "csv-parse";
+import { parse as parseNow } from "csv-parse/sync";
+import { isText } from "../../catalog/tables.ts";
 import type { Column, Table } from "../../catalog/types.ts";
 import { type DrainError, usageError } from "../../errors.ts";
 import { requireKeys, soleKeyColumn } from "../../rows/parent.ts";
-import type { Line } from "./key-lines.ts";
+
+export interface Line {
+  /** Of the record's last line, from 1. */
+  readonly number: number;
+  readonly fields: string[];
+  /** It spans lines and is not strict CSV, so a quote may have swallowed the lines of other keys. */
+  readonly hasStrayQuote: boolean;
+}
 
 /** Where a file has its keys. */
 export interface Layout {
@@ -13,8 +22,6 @@ export interface Layout {
   readonly positions: readonly number[];
   /** 0 without a header. */
   readonly headerLine: number;
-  /** The lines above the header. */
-  readonly titles: readonly Line[];
   /** How many fields a line must have: with more or fewer, its key could be in another place. */
   readonly width: number;
 }
@@ -22,54 +29,80 @@ export interface Layout {
 export const DELIMITERS = [",", ";", "\t", "|"];
 /** No key can hold this, so a whole line is one field. */
 const WHOLE_LINE = "\0\0\0\0";
+/** A title or a comment may push the header down this far. */
+const MOST_LINES_TO_HEADER = 20;
 
 const CSV: Options = {
   bom: true,
   record_delimiter: ["\r\n", "\n", "\r"],
   relax_quotes: true,
   relax_column_count: true,
-  skip_empty_lines: true,
-  skip_records_with_empty_values: true,
   max_record_size: 10e6,
 };
 
-/** A title or a comment may push the header down this far. */
-const MOST_LINES_TO_HEADER = 20;
-
-/** A file has a header if one of its first lines names a key's columns, and otherwise one key a line. */
-export function layoutOf(table: Table, start: Buffer, file: string): Layout {
-  const [first] = DELIMITERS.flatMap((delimiter) => headedLayout(table, start, delimiter, file) ?? []).sort(
-    (one, other) => one.headerLine - other.headerLine,
-  );
-  if (first) return first;
-  const column = soleKeyColumn(table);
-  if (!column) throw malformed(file, 1, `the key's columns are not named. ${headerAdvice(table)}`);
-  const [top] = firstLines(start, WHOLE_LINE);
-  // Excel's way to name the separator.
-  const skipped = top && /^sep=.$/i.test(top.fields.join()) ? top.number : 0;
-  const options = { ...CSV, delimiter: WHOLE_LINE, from_line: skipped + 1 };
-  return { options, columns: [column], positions: [0], width: 1, headerLine: 0, titles: [] };
+/** The records that are not blank, some at a time: to wait for each takes longer than to parse it. */
+export async function* linesOf(bytes: Buffer[] | AsyncIterable<Buffer>, options: Options): AsyncGenerator<Line[]> {
+  // An error ends the loop below, so the callback has nothing to do.
+  const parser = pipeline(bytes, parse({ ...CSV, ...options, raw: true }), () => {});
+  const strict = { ...CSV, ...options, relax_quotes: false, skip_records_with_error: true };
+  // The parser's own line numbers are slow to get, and count a CRLF within quotes twice.
+  let number = 0;
+  for await (const first of parser) {
+    const lines: Line[] = [];
+    for (let parsed = first; parsed; parsed = parser.read()) {
+      const fields: string[] = parsed.record;
+      const text = fields.join("");
+      const breaks = text.match(/\r\n?|\n/g)?.length ?? 0;
+      number += 1 + breaks;
+      // The parser gives a field back its opening quote if text follows the closing one.
+      const isInDoubt = breaks > 0 && fields.some((field) => /^".*[\r\n]/s.test(field));
+      const hasStrayQuote = isInDoubt && parseNow(parsed.raw, strict).length !== 1;
+      if (text.trim()) lines.push({ number, fields, hasStrayQuote });
+    }
+    yield lines;
+  }
 }
 
-function headedLayout(table: Table, start: Buffer, delimiter: string, file: string): Layout | undefined {
-  const lines = firstLines(start, delimiter);
-  for (const [i, { number, fields: header }] of lines.entries()) {
-    for (const columns of requireKeys(table)) {
-      const found = columns.map((column) => fieldsNamed(header, column));
-      if (found.some((fields) => fields.length === 0)) continue;
-      if (found.some((fields) => fields.length > 1))
-        throw usageError("invalid_key", `The header of ${file} names a column of the key twice. Rename or remove one.`);
-      // Spaces can be part of a key, unless the header shows that they are padding.
-      const trim = header.some((name) => name !== name.trim());
-      const width = header.length;
-      const options = { ...CSV, trim, delimiter: width > 1 ? delimiter : WHOLE_LINE, from_line: number + 1 };
-      const titles = lines
-        .slice(0, i)
-        .map((line) => (width > 1 ? line : { ...line, fields: [line.fields.join(delimiter)] }));
-      return { options, columns, positions: found.flat(), width, headerLine: number, titles };
-    }
+/** The first line that names a key's columns is the header, and so gives the separator. Without one, each line is a key. */
+export async function layoutOf(table: Table, start: Buffer, file: string): Promise<Layout> {
+  const headers: Layout[] = [];
+  for (const delimiter of [WHOLE_LINE, ...DELIMITERS]) {
+    // With the wrong separator a quote can seem to stay open.
+    const options = { delimiter, to: MOST_LINES_TO_HEADER, skip_records_with_error: true };
+    for await (const lines of linesOf([start], options))
+      headers.push(...lines.flatMap((line) => asHeader(table, line, delimiter)));
   }
-  return undefined;
+  const [first, ...later] = headers.sort((one, other) => one.headerLine - other.headerLine);
+  if (!first) {
+    const column = soleKeyColumn(table);
+    if (!column) throw malformed(file, 1, `the key's columns are not named. ${headerAdvice(table)}`);
+    return { options: { delimiter: WHOLE_LINE }, columns: [column], positions: [0], width: 1, headerLine: 0 };
+  }
+  const { headerLine, columns, positions } = first;
+  if (positions.length > columns.length)
+    throw malformed(file, headerLine, "the header names a column of the key twice. Rename or remove one.");
+  // Had a title been taken for the header, the server would accept the wrong column's values as text.
+  const rival = later.find((each) => each.headerLine > headerLine && `${each.positions}` !== `${positions}`);
+  if (rival && columns.every(isText))
+    throw malformed(file, rival.headerLine, `this or line ${headerLine} could be the header. Leave only one of them.`);
+  return first;
+}
+
+function asHeader(table: Table, { number, fields }: Line, delimiter: string): Layout[] {
+  // Spaces can be part of a key, unless the header shows that they are padding.
+  const options = { delimiter, trim: fields.some((name) => name !== name.trim()) };
+  return requireKeys(table).flatMap((columns) => {
+    const found = columns.map((column) => fieldsNamed(fields, column));
+    if (found.some(({ length }) => length === 0)) return [];
+    return { options, columns, positions: found.flat(), width: fields.length, headerLine: number };
+  });
+}
+
+function fieldsNamed(header: readonly string[], { name }: Column): number[] {
+  const names = header.map((each) => each.trim().replace(/^"(.*)"$/, "$1"));
+  const where = (matches: (each: string) => boolean): number[] => names.flatMap((each, i) => (matches(each) ? i : []));
+  const exact = where((each) => each === name);
+  return exact.length > 0 ? exact : where((each) => each.toLowerCase() === name.toLowerCase());
 }
 
 export function malformed(file: string, line: unknown, problem: string): DrainError {
@@ -79,27 +112,4 @@ export function malformed(file: string, line: unknown, problem: string): DrainEr
 export function headerAdvice(table: Table): string {
   const headers = requireKeys(table).map((key) => key.map(({ name }) => name).join(","));
   return `Start a CSV file with a header that has ${headers.join(" or ")}.`;
-}
-
-function firstLines(start: Buffer, delimiter: string): Line[] {
-  const lines: Line[] = [];
-  parse(start, {
-    ...CSV,
-    delimiter,
-    to: MOST_LINES_TO_HEADER,
-    // With the wrong delimiter a quote can seem to stay open.
-    skip_records_with_error: true,
-    on_record: (fields: string[], { lines: number }) => {
-      lines.push({ number, fields });
-      return fields;
-    },
-  });
-  return lines;
-}
-
-function fieldsNamed(header: readonly string[], { name }: Column): number[] {
-  const names = header.map((each) => each.trim().replace(/^"(.*)"$/, "$1"));
-  const where = (matches: (each: string) => boolean): number[] => names.flatMap((each, i) => (matches(each) ? i : []));
-  const exact = where((each) => each === name);
-  return exact.length > 0 ? exact : where((each) => each.toLowerCase() === name.toLowerCase());
 }
