@@ -8,10 +8,12 @@ import type { Database } from "../../db/database.ts";
 import { type Choice, chooseRows } from "../../drain/bulk/choose.ts";
 import type { BulkJob } from "../../drain/bulk/job.ts";
 import type { Engine } from "../../drain/engine.ts";
+import { bulkWorkload } from "../../drain/forecast/workloads.ts";
 import { keysInMemory } from "../../drain/lists/keys.ts";
 import { type Finding, usageError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
-import type { BulkCounts } from "../output/format.ts";
+import { type BulkCounts, bulkText, counted, printable } from "../output/format.ts";
+import type { Asked } from "./question.ts";
 
 export interface ChoiceOptions {
   readonly where?: string;
@@ -32,22 +34,29 @@ export async function readChoice(db: Database, table: Table, { where, keysFrom =
   return where === undefined ? (await import("./key-file.ts")).readKeyFile(db, table, keysFrom) : { where };
 }
 
-export interface Recheck {
+interface Recheck {
   /** What each batch checks again. */
   readonly where?: string;
   readonly findings: Finding[];
-  /** For the question. */
-  readonly caveat: string;
 }
 
 /** A condition that the job itself can make false is not checked again: that would leave rows which a DELETE removes. */
 export async function recheckOf(db: Database, graph: Graph, { where }: ChoiceOptions): Promise<Recheck> {
-  if (where === undefined) return { findings: [], caveat: "" };
+  if (where === undefined) return { findings: [] };
   const changed = await db.readAtLength((tx) => ownChangeRead(tx, graph, where));
-  if (!changed)
-    return { where: await db.readAtLength((tx) => cheapestForm(tx, graph.root, where)), findings: [], caveat: "" };
-  const caveat = " The list is final: a row goes even if it stops matching.";
-  return { findings: [finding("list_is_final", { changed })], caveat };
+  if (changed) return { findings: [finding("list_is_final", { changed })] };
+  return { where: await db.readAtLength((tx) => cheapestForm(tx, graph.root, where)), findings: [] };
+}
+
+/** A bulk job, for a question. Listed rows that are not checked again go even if they change meanwhile. */
+export function askedOfMany(schema: Schema, job: BulkJob, counts: Partial<BulkCounts>, { findings }: Recheck): Asked {
+  const caveat = findings.length > 0 ? " The list is final: a row goes even if it stops matching." : "";
+  return {
+    name: `${counted(job.keys.count, "row")} of ${printable(schema.graph.root.table.label)}`,
+    parents: job.keys.count,
+    workload: bulkWorkload(schema, () => job),
+    preface: bulkText(counts) + caveat,
+  };
 }
 
 /** Lists the rows now, for a job in this process. `name` is what the schema was loaded by, and so is known under. */

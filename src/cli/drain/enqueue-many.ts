@@ -4,18 +4,18 @@ import { LONG_READ_LIMITS } from "../../db/transaction.ts";
 import { requireSafeDelay } from "../../doctor/reusable-keys.ts";
 import { chooseRows } from "../../drain/bulk/choose.ts";
 import type { Engine } from "../../drain/engine.ts";
+import { keysInMemory } from "../../drain/lists/keys.ts";
 import { type DrainError, usageError } from "../../errors.ts";
 import { requireKeys } from "../../rows/parent.ts";
 import { addCondition, requestLists } from "../../store/bulk.ts";
 import { showDrain } from "../../store/drain-views.ts";
 import type { RequestOptions } from "../../store/enqueue.ts";
 import { storeOn } from "../../store/store.ts";
-import { drainText } from "../output/drain-text.ts";
-import { bulkText, counted, printable } from "../output/format.ts";
 import { warn } from "../output/progress.ts";
+import { drainText } from "../output/record-text.ts";
 import type { Session } from "../session.ts";
-import { type ChoiceOptions, readChoice, recheckOf } from "./choice.ts";
-import { forHowLong } from "./question.ts";
+import { askedOfMany, type ChoiceOptions, readChoice, recheckOf } from "./choice.ts";
+import { drainQuestion } from "./question.ts";
 
 interface Options extends ChoiceOptions, Omit<RequestOptions, "table"> {
   readonly yes?: boolean;
@@ -44,13 +44,11 @@ export async function enqueueMany(session: Session, engine: Engine, schema: Sche
       `The key of ${root.table.sqlName} does not tell these rows from all others, as the queue needs. Use pg-drain run.`,
     );
   if (chosen.lists.some(({ filenode }) => filenode)) throw unnamed();
-  const subject = `${counted(chosen.matchedRows, "row")} of ${printable(root.table.label)}`;
   const recheck = await recheckOf(db, schema.graph, options);
   warn(session.logger, recheck.findings);
-  await session.confirm(options.yes, async () => {
-    const howLong = await forHowLong(engine, schema, configuredArchive(schema));
-    return `${bulkText(chosen)}${recheck.caveat} Have ${subject} and everything below deleted${howLong}?`;
-  });
+  const asked = askedOfMany(schema, { table: root.table.sqlName, keys: keysInMemory(chosen.lists) }, chosen, recheck);
+  const terms = { archiveMs: configuredArchive(schema), isQueued: true };
+  await session.confirm(options.yes, () => drainQuestion(db, schema, asked, terms));
 
   const drain = await db.withConnection(async (tx) => {
     tx.begin("READ COMMITTED", LONG_READ_LIMITS);

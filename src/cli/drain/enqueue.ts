@@ -2,6 +2,7 @@ import { configuredArchive } from "../../archive/archives.ts";
 import { parseDuration } from "../../config/duration.ts";
 import { outwaitLocks } from "../../db/locks.ts";
 import { requireSafeDelay } from "../../doctor/reusable-keys.ts";
+import { drainWorkload } from "../../drain/forecast/workloads.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { findRoot, notFound, parentRoot } from "../../rows/root.ts";
 import { type DrainView, showDrain } from "../../store/drain-views.ts";
@@ -9,13 +10,13 @@ import { markMayBeGone, requestedEarlier } from "../../store/drains.ts";
 import { enqueue as request } from "../../store/enqueue.ts";
 import { inTransaction } from "../../store/store.ts";
 import { listedParent } from "../../worker/drain-work.ts";
-import { drainsText, drainText } from "../output/drain-text.ts";
 import { printable } from "../output/format.ts";
+import { drainsText, drainText } from "../output/record-text.ts";
 import type { Session } from "../session.ts";
 import { type ChoiceOptions, choosesMany } from "./choice.ts";
 import { enqueueMany } from "./enqueue-many.ts";
 import { parseKeys } from "./keys.ts";
-import { forHowLong } from "./question.ts";
+import { drainQuestion } from "./question.ts";
 
 interface EnqueueOptions extends ChoiceOptions {
   readonly yes?: boolean;
@@ -47,13 +48,10 @@ export async function enqueue(
     if (!ifExists && (await engine.db.readAtLength((tx) => findRoot(tx, root))).rows.length === 0) throw notFound(root);
   }
   const store = await session.store();
-  const subject =
-    roots.length === 1 ? printable(roots[0]?.description ?? "") : `${roots.length} rows of ${parent.label}`;
-  const archiveMs = configuredArchive(schema);
-  await session.confirm(
-    yes,
-    async () => `Have ${subject} and everything below deleted${await forHowLong(engine, schema, archiveMs)}?`,
-  );
+  const name = roots.length === 1 ? `${roots[0]?.description}` : `${roots.length} rows of ${parent.label}`;
+  const asked = { name: printable(name), parents: keys.length, workload: drainWorkload(schema, ...keys) };
+  const terms = { archiveMs: configuredArchive(schema), isQueued: true };
+  await session.confirm(yes, () => drainQuestion(engine.db, schema, asked, terms));
 
   const drains = await inTransaction(store, async (tx) => {
     const requests = await request(tx.$client, { table: parent.sqlName, keys, delay, requestedBy });

@@ -7,8 +7,7 @@ import { halfEmptiedInBulk, unmatchedInBulk } from "../../drain/bulk/state.ts";
 import { progressOf, rowsChanged } from "../../drain/counts.ts";
 import { halfEmptied } from "../../drain/drain.ts";
 import type { Engine } from "../../drain/engine.ts";
-import { estimateCounts, estimateDeleted, type Workload } from "../../drain/forecast/estimate.ts";
-import { bulkWorkload, drainWorkload } from "../../drain/forecast/workloads.ts";
+import { drainWorkload } from "../../drain/forecast/workloads.ts";
 import type { BatchReport, Counts, SavedState } from "../../drain/types.ts";
 import { DrainError, type Finding, refusal, usageError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
@@ -22,13 +21,12 @@ import { undecidedFindings } from "../../plan/undecided.ts";
 import { checkKey } from "../../rows/parent.ts";
 import { parentRoot } from "../../rows/root.ts";
 import { archiveText } from "../output/archive-text.ts";
-import { costAhead } from "../output/cost-text.ts";
-import { type BulkCounts, bulkText, counted, duration, printable, progressText, sections } from "../output/format.ts";
+import { type BulkCounts, bulkText, duration, printable, progressText, sections } from "../output/format.ts";
 import { reportProgress, warn } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
-import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
+import { askedOfMany, bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
 import { parseKey } from "./keys.ts";
-import { forHowLong } from "./question.ts";
+import { type Asked, drainQuestion } from "./question.ts";
 
 interface RunOptions extends ChoiceOptions, EngineFlags {
   readonly yes?: boolean;
@@ -54,13 +52,10 @@ function refuseDelayed(schema: Schema, subject: string): void {
 }
 
 /** What `run` is to delete: one row, or a bulk job's. */
-interface Subject {
-  readonly name: string;
-  readonly workload: Workload;
+interface Subject extends Asked {
   readonly warnings?: readonly Finding[];
   /** Further fields of the result. */
   readonly facts?: Partial<BulkCounts>;
-  question(): Promise<string>;
   work(options: ForegroundOptions): Promise<ForegroundResult>;
   halfEmptied(state: SavedState): string[];
   summary(result: Counts): string;
@@ -78,11 +73,7 @@ export async function run(session: Session, table: string, words: string[], opti
   const undecided = await engine.db.readAtLength((tx) => undecidedFindings(tx, schema));
   const findings = [...(subject.warnings ?? []), ...undecided];
   warn(session.logger, findings);
-  await session.confirm(options.yes, async () => {
-    const counts = await estimateCounts(engine.db, subject.workload, schema.graph.root.table);
-    const cost = counts && (await costAhead(engine.db, { graphs: [schema.graph], isArchived: !!archiveMs }, counts));
-    return sections(cost, `${await subject.question()}${await forHowLong(engine, schema, archiveMs)}?`);
-  });
+  await session.confirm(options.yes, () => drainQuestion(engine.db, schema, subject, { ...options, archiveMs }));
 
   const facts = (): object => ({ ...subject.facts, ...(findings.length > 0 && { findings }) });
   const result = await toTheEnd(session, engine, schema, subject, archiveMs).catch((error) => {
@@ -108,19 +99,11 @@ async function oneRow(
   const { description } = parentRoot(schema, key);
   if (!now) refuseDelayed(schema, description);
   const name = printable(description);
-  const workload = drainWorkload(schema, key);
   const outcome = keepParent ? `Emptied ${name}, and kept it.` : `Drained ${name}.`;
   return {
     name,
-    workload,
-    async question(): Promise<string> {
-      const tables = new Set([...schema.graph.doomed].map(({ label }) => label)).size;
-      const rows = await estimateDeleted(engine.db, workload);
-      const size = rows ? ` (about ${counted(rows, "row")} in up to ${counted(tables, "table")})` : "";
-      if (schema.graph.root.table.tombstone && !keepParent)
-        return `Blank ${name}, and delete everything below it${size}`;
-      return `Delete ${keepParent ? `everything below ${name}` : `${name} and everything below it`}${size}`;
-    },
+    parents: 1,
+    workload: drainWorkload(schema, key),
     work: (options) => drainInForeground(engine, { table, key }, { ...options, ifExists, keepParent }),
     halfEmptied,
     summary: (result) => (rowsChanged(result) > 0 ? outcome : `Nothing to delete for ${name}.`),
@@ -128,18 +111,13 @@ async function oneRow(
 }
 
 async function manyRows(engine: Engine, schema: Schema, table: string, options: RunOptions): Promise<Subject> {
-  const { label, tombstone } = schema.graph.root.table;
-  if (!options.now) refuseDelayed(schema, `rows of ${label}`);
+  if (!options.now) refuseDelayed(schema, `rows of ${schema.graph.root.table.label}`);
   const { job, counts, choice, recheck } = await bulkJob(engine, schema, table, options);
-  const name = `${counted(counts.matchedRows, "row")} of ${printable(label)}`;
-  const deed = tombstone ? `Blank ${name}, and delete everything below` : `Delete ${name} and everything below`;
   const facts = { ...counts, unmatchedRows: 0, skippedByKey: {} };
   return {
-    name,
-    workload: bulkWorkload(schema, () => job),
+    ...askedOfMany(schema, job, counts, recheck),
     warnings: recheck.findings,
     facts,
-    question: async () => `${bulkText(counts)}${recheck.caveat} ${deed}`,
     work({ observer, ...others }): Promise<ForegroundResult> {
       const afterCommit = (batch: BatchReport, seconds: number): void => {
         facts.unmatchedRows = unmatchedInBulk(batch.state);

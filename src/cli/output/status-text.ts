@@ -1,9 +1,8 @@
 import { describeTerms, EVERYTHING } from "../../store/pauses.ts";
 import type { Status } from "../../store/status.ts";
 import type { RecordView } from "../../store/types.ts";
-import { subjectOf } from "./drain-text.ts";
 import { counted, duration, number, printable, sections, table } from "./format.ts";
-import { processText } from "./receipt-text.ts";
+import { processText, subjectOf } from "./record-text.ts";
 
 /** Of each status, so that it stays one screen. */
 const MOST_DRAINS = 8;

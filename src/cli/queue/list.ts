@@ -2,8 +2,8 @@ import { usageError } from "../../errors.ts";
 import { listDrains } from "../../store/drain-views.ts";
 import { type PageRequest, pageBody } from "../../store/pages.ts";
 import { DRAIN_STATUSES, type DrainStatus } from "../../store/schema.ts";
-import { drainsText } from "../output/drain-text.ts";
 import { sections } from "../output/format.ts";
+import { drainsText } from "../output/record-text.ts";
 import type { Session } from "../session.ts";
 
 export async function list(session: Session, { status, ...request }: PageRequest & { status?: string }): Promise<void> {

@@ -2,8 +2,8 @@ import { DrainError, usageError } from "../../errors.ts";
 import { showDrain } from "../../store/drain-views.ts";
 import { parseId } from "../../store/drains.ts";
 import { retryAll, retryDrain } from "../../store/pauses.ts";
-import { drainsText } from "../output/drain-text.ts";
 import { counted, sections } from "../output/format.ts";
+import { drainsText } from "../output/record-text.ts";
 import type { Session } from "../session.ts";
 import { steerDrain } from "./show.ts";
 

@@ -7,9 +7,8 @@ import { type RunView, runViews } from "../../store/run-views.ts";
 import { findRun } from "../../store/runs.ts";
 import type { Store } from "../../store/store.ts";
 import { archiveText } from "../output/archive-text.ts";
-import { drainText } from "../output/drain-text.ts";
 import { sections } from "../output/format.ts";
-import { runText } from "../output/receipt-text.ts";
+import { drainText, runText } from "../output/record-text.ts";
 import type { Session } from "../session.ts";
 
 export async function show(session: Session, id: string | undefined, options: { run?: string }): Promise<void> {

@@ -6,7 +6,7 @@ import { READING_MS, readDrain, watchDrain } from "../../library/records.ts";
 import { parseId } from "../../store/drains.ts";
 import { sql } from "../../store/drizzle.ts";
 import { inTransaction } from "../../store/store.ts";
-import { drainText } from "../output/drain-text.ts";
+import { drainText } from "../output/record-text.ts";
 import type { Session } from "../session.ts";
 
 export async function wait(session: Session, idText: string, { timeout }: { timeout?: string }): Promise<void> {

@@ -16,47 +16,45 @@ export type Workload = (counter: RowsLeft, done: Done) => Promise<Tally>;
 
 const TIME_LIMIT_MS = 2_000;
 
+/** Runs `estimate` on a connection of its own. If that fails, as when reading takes too long, it runs again without reads. */
+function withinTimeLimit<Result>(
+  db: Database,
+  estimate: (tx: Connection, mayRead: boolean) => Promise<Result>,
+): Promise<Result | undefined> {
+  const attempt = (mayRead: boolean): Promise<Result> =>
+    db.read(async (tx) => {
+      await tx.flush();
+      tx.limitTime(TIME_LIMIT_MS);
+      return estimate(tx, mayRead);
+    });
+  return labelled({ task: "estimate" }, () =>
+    attempt(true)
+      .catch(() => attempt(false))
+      .catch(() => undefined),
+  );
+}
+
 /**
- * All the rows that the work changes, those done included. It reads on a connection of its own and locks no row.
- * It never fails: if reading takes too long, it gives an earlier estimate that still holds, or else the planner's.
- * `readDone` runs in the snapshot in which the rest is counted.
+ * All the rows that the work changes, those done included. It locks no row, and never fails: where it cannot read, it
+ * gives an earlier estimate that still holds, or else the planner's. `readDone` runs in the snapshot in which the rest is counted.
  */
-export function estimateWork(
+export async function estimateWork(
   db: Database,
   workload: Workload,
   readDone: (tx: Connection) => Done | Promise<Done>,
   earlier?: number,
 ): Promise<number | undefined> {
-  const estimate = (mayRead: boolean): Promise<number> =>
-    db.read(async (tx) => {
-      await tx.flush();
-      tx.limitTime(TIME_LIMIT_MS);
-      const done = await readDone(tx);
-      if (!mayRead && earlier && earlier >= rowsChanged(done)) return earlier;
-      return rowsChanged(done) + Math.round(total(await workload(new RowsLeft(tx, done, mayRead), done)));
-    });
-  return labelled({ task: "estimate" }, () =>
-    estimate(true)
-      .catch(() => estimate(false))
-      .catch(() => earlier),
-  );
+  const rows = await withinTimeLimit(db, async (tx, mayRead) => {
+    const done = await readDone(tx);
+    if (!mayRead && earlier && earlier >= rowsChanged(done)) return earlier;
+    return rowsChanged(done) + Math.round(total(await workload(new RowsLeft(tx, done, mayRead), done)));
+  });
+  return rows ?? earlier;
 }
 
-/** For a question before the work begins: the rows that it would delete, without those that it would update. */
-export function estimateDeleted(db: Database, workload: Workload): Promise<number | undefined> {
-  const deleted: Workload = async (counter, done) =>
-    Object.fromEntries(Object.entries(await workload(counter, done)).filter(([name]) => !name.startsWith(UPDATED)));
-  return estimateWork(db, deleted, () => NO_COUNTS);
-}
-
-/** For a question too: the rows by table that the work would change, or undefined if that cannot be told. */
+/** For a question before the work begins: the rows by table that it would change, or undefined if that cannot be told. */
 export async function estimateCounts(db: Database, workload: Workload, root: Table): Promise<Counts | undefined> {
-  let tally: Tally | undefined;
-  const noting: Workload = async (counter, done) => {
-    tally = await workload(counter, done);
-    return tally;
-  };
-  await estimateWork(db, noting, () => NO_COUNTS);
+  const tally = await withinTimeLimit(db, (tx, mayRead) => workload(new RowsLeft(tx, NO_COUNTS, mayRead), NO_COUNTS));
   if (!tally) return undefined;
   const counts: Counts = { deletedByTable: {}, updatedByTable: {} };
   for (const [name, rows] of Object.entries(tally)) {

@@ -1,6 +1,8 @@
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { catalog, join, raw, sql } from "../../db/sql.ts";
+import { catalog, raw } from "../../db/sql.ts";
+import { inTable } from "../../rows/select.ts";
+import { survey } from "./survey.ts";
 
 /** What a table takes on disk, with all its partitions. */
 export interface Storage {
@@ -27,7 +29,6 @@ export interface WalSettings {
   readonly maxWalBytes: number;
 }
 
-const SAMPLE_PAGES = 300;
 /** A tuple's header and its line pointer. */
 const ROW_OVERHEAD = 28;
 
@@ -47,7 +48,8 @@ export async function readStorage(tx: Connection, tables: readonly Table[], page
   const found = await tx.value(catalog`
     SELECT json_build_object('heapPages', sum(pages), 'toastPages', sum(toast), 'isLogged', bool_or(relpersistence = 'p'),
       'indexes', max(indexes), 'indexPages', coalesce(sum(index_pages), 0), 'shuffledIndexPages', coalesce(sum(shuffled), 0),
-      'rows', CASE WHEN bool_and(pages = 0 OR reltuples > 0) THEN sum(reltuples / greatest(relpages, 1) * pages) END,
+      'rows', sum(greatest(reltuples, 0) / greatest(relpages, 1) * pages),
+      'unanalyzed', array_agg(c.oid::text) FILTER (WHERE pages > 0 AND reltuples <= 0),
       'unvacuumed', greatest(0, 1 - sum(relallvisible) / greatest(sum(pages), 1)),
       'rowBytes', sum(width * pages) / nullif(sum(pages) FILTER (WHERE width IS NOT NULL), 0))
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
@@ -61,22 +63,9 @@ export async function readStorage(tx: Connection, tables: readonly Table[], page
         FROM pg_index, LATERAL (SELECT pg_relation_size(indexrelid) / ${pageBytes}::int) sizes (size)
         WHERE indrelid = c.oid) all_indexes (indexes, index_pages, shuffled)
     WHERE c.oid = ANY (${oids}::oid[])`);
-  const known = JSON.parse(found as string);
-  const heapPages = Math.max(1, known.heapPages);
-  const rows = Math.max(1, known.rows ?? (await sampleRows(tx, tables, heapPages)));
+  const { unanalyzed, ...known } = JSON.parse(found as string);
+  for (const table of tables.filter(({ oid }) => unanalyzed?.includes(oid)))
+    known.rows += (await survey(tx, inTable(table, raw("true")), false, async () => 0)).size;
+  const [heapPages, rows] = [Math.max(1, known.heapPages), Math.max(1, known.rows)];
   return { ...known, heapPages, rows, rowBytes: known.rowBytes ?? (heapPages * pageBytes) / rows };
-}
-
-async function sampleRows(tx: Connection, tables: readonly Table[], pages: number): Promise<number> {
-  const share = Math.min(1, SAMPLE_PAGES / pages);
-  const samples = tables.map(
-    ({ sqlName }) => sql`
-      SELECT count(*), count(DISTINCT (ctid::text::point)[0])
-      FROM ONLY ${raw(sqlName)} TABLESAMPLE SYSTEM (${100 * share}) REPEATABLE (0)`,
-  );
-  const [[rows, sampledPages] = []] = await tx.rows(sql`
-    SELECT sum(rows), sum(pages) FROM (${join(samples, " UNION ALL ")}) samples (rows, pages)`);
-  // Chance decides how many pages are drawn. Far too few means that many are empty.
-  const isFull = Number(sampledPages) > 0.8 * share * pages;
-  return isFull ? (Number(rows) * pages) / Number(sampledPages) : Number(rows) / share;
 }

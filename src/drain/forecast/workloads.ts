@@ -12,10 +12,12 @@ import { SAMPLE_ROWS } from "./survey.ts";
 
 const BULK_PARTS = 10;
 
-export function drainWorkload(schema: Schema, key: ParentKey): Workload {
+export function drainWorkload(schema: Schema, ...keys: ParentKey[]): Workload {
   const { graph } = schema;
   return async (counter) => {
-    const rows = await selectRows(counter.tx, parentRoot(schema, keyValues(graph.root.table, key)));
+    const rows: Row[] = [];
+    for (const key of keys)
+      rows.push(...(await selectRows(counter.tx, parentRoot(schema, keyValues(graph.root.table, key)))));
     return rows.length > 0 ? counter.likeSample(graph, rows, rows.length) : {};
   };
 }
