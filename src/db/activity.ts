@@ -1,5 +1,6 @@
 import type { Client, Pool, PoolConfig, QueryArrayResult } from "pg";
 import { withTimeout } from "../timers.ts";
+import { AS_TEXT } from "./connection.ts";
 import { sqlState } from "./errors.ts";
 
 /** What the server says of a query that has not been answered. A server that cannot be reached is not `running` it. */
@@ -29,20 +30,39 @@ export function announcedPid(client: object): string {
   return String((client as { processID?: number }).processID);
 }
 
-async function readActivity(pool: Pool): Promise<Lookup> {
+/** Runs `work` on a new connection with a pool's settings. Connecting may take `stepMs`, and so may `work`. */
+export async function probe<Result>(
+  pool: Pool,
+  stepMs: number,
+  work: (client: Client) => Promise<Result>,
+): Promise<Result> {
   const { Client: PoolClient } = pool as Pool & { Client: new (options: PoolConfig) => Client };
+  const client = new PoolClient(pool.options).on("error", () => {});
+  const connecting = client.connect();
   const tooSlow = (): Error => new Error("No answer.");
-  let client: Client | undefined;
-  let isConnected = false;
+  const close = (): void => {
+    void client.end();
+    client.connection?.stream.destroy();
+  };
   try {
-    const probe = new PoolClient(pool.options).on("error", () => {});
-    client = probe;
-    await withTimeout(() => probe.connect(), STEP_MS, tooSlow);
-    isConnected = true;
-    const query = { text: BUSY_SESSIONS, rowMode: "array", types: { getTypeParser: () => String } } as const;
-    const results = [await withTimeout(() => probe.query(query), STEP_MS, tooSlow)].flat();
+    await withTimeout(() => connecting, stepMs, tooSlow);
+    return await withTimeout(() => work(client), stepMs, tooSlow);
+  } finally {
+    close();
+    // A slow password function can still connect after the time is up.
+    connecting.then(close, () => {});
+  }
+}
+
+async function readActivity(pool: Pool): Promise<Lookup> {
+  let ownPid: string | undefined;
+  try {
+    const results = await probe(pool, STEP_MS, async (client) => {
+      ownPid = announcedPid(client);
+      return [await client.query({ text: BUSY_SESSIONS, rowMode: "array", types: AS_TEXT })].flat();
+    });
     const [own, busy] = (results as QueryArrayResult<string[]>[]).filter(({ command }) => command === "SELECT");
-    const isDirect = own?.rows[0]?.[0] === announcedPid(probe);
+    const isDirect = own?.rows[0]?.[0] === ownPid;
     // Behind a pooler only the text tells which session is ours. The server keeps just its start.
     return (backendPid, text) =>
       busy?.rows.some(
@@ -52,10 +72,7 @@ async function readActivity(pool: Pool): Promise<Lookup> {
         : "not running";
   } catch (error) {
     // A server with no connection to spare, or a pooler that makes us queue, may well be running the query.
-    const activity = isConnected || sqlState(error) ? "unknown" : "not running";
+    const activity = ownPid || sqlState(error) ? "unknown" : "not running";
     return () => activity;
-  } finally {
-    void client?.end();
-    client?.connection?.stream.destroy();
   }
 }

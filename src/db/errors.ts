@@ -51,6 +51,12 @@ export function isConnectionLoss(thrown: unknown): boolean {
   );
 }
 
+/** PgBouncer reports a wrong password as a protocol violation. */
+export function rejectsLogin(error: unknown): boolean {
+  const state = sqlState(error) ?? "";
+  return state.startsWith("28") || (state === "08P01" && /authentication failed/.test(messageOf(error)));
+}
+
 /** The server ended the session, because its transaction outlasted `transaction_timeout`. */
 export function isTransactionTimeout(error: unknown): boolean {
   return sqlState(error) === "25P04";

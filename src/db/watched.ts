@@ -1,9 +1,8 @@
 import type { Client, ClientBase, Pool, PoolClient, QueryConfig, QueryResult } from "pg";
 import { withTimeout } from "../timers.ts";
-import { type Activity, activityOf } from "./activity.ts";
+import { type Activity, activityOf, probe } from "./activity.ts";
 import { deadlines, destroy, type Server } from "./deadline.ts";
-import { connectionError, messageOf, sqlState } from "./errors.ts";
-import { Login } from "./login.ts";
+import { connectionError, messageOf, rejectsLogin, sqlState } from "./errors.ts";
 import { Pipeline } from "./pipeline.ts";
 
 /** An application's pool may have no connectionTimeoutMillis. */
@@ -14,10 +13,16 @@ const PING_MS = 2_000;
 const UNASKABLE: Server = { activityOf: async () => "unknown", onSilence: () => {} };
 
 const views = new WeakMap<object, Pool | ClientBase>();
-/** By view of a pool: when the server last answered on it. */
-const heardAt = new WeakMap<object, number>();
 /** By view of a pool. */
-const logins = new WeakMap<object, Login>();
+const healths = new WeakMap<object, Health>();
+
+interface Health {
+  /** When the server last answered. */
+  heardAt: number;
+  /** Open connections outlive a changed password, so this is what the latest new one met. */
+  isLoginRejected: boolean;
+  nextLogin?: Promise<void>;
+}
 
 /**
  * A view of a pool or client on which every query has a deadline, also when drizzle, pg-boss or a hook sends it.
@@ -32,11 +37,19 @@ export function watched<Source extends Pool | ClientBase>(source: Source): Sourc
 /** For how long nothing has come back on this pool, not even a refusal. */
 export function silentForMs(source: Pool | ClientBase): number {
   const now = performance.now();
-  return now - (heardAt.get(watched(source)) ?? now);
+  return now - (healths.get(watched(source))?.heardAt ?? now);
 }
 
+/** After a rejection it tries again, since a pool that gets by on its open connections never would. */
 export async function isLoginRejected(source: Pool | ClientBase): Promise<boolean> {
-  return (await logins.get(watched(source))?.isRejected()) ?? false;
+  const health = healths.get(watched(source));
+  if (!health?.isLoginRejected) return false;
+  health.nextLogin ??= probe(source as Pool, PING_MS, async () => {
+    health.isLoginRejected = false;
+  }).catch(() => {});
+  await health.nextLogin;
+  health.nextLogin = undefined;
+  return health.isLoginRejected;
 }
 
 function viewOf<Source extends Pool | ClientBase>(source: Source, methods: Record<string | symbol, unknown>): Source {
@@ -62,19 +75,23 @@ function watchClient<Source extends ClientBase>(client: Source, server: Server, 
 
 function watchPool(pool: Pool): Pool {
   const view = viewOf(pool, { connect, query });
-  const hear = (): void => void heardAt.set(view, performance.now());
-  hear();
-  logins.set(view, new Login(pool));
+  const health: Health = { heardAt: performance.now(), isLoginRejected: false };
+  const seen = new WeakSet<ClientBase>();
+  healths.set(view, health);
   return view;
 
+  function hear(): void {
+    health.heardAt = performance.now();
+  }
+
   async function connect(): Promise<PoolClient> {
-    const client = await checkOut(pool, hear);
+    const client = await checkOut();
     const ask = async (text: string): Promise<Activity> => {
       const activity = await activityOf(pool, client as ClientBase as Client, text);
       if (activity === "running") hear();
       return activity;
     };
-    return watchClient(client, { activityOf: ask, onSilence: () => pingIdle(pool, hear) }, hear);
+    return watchClient(client, { activityOf: ask, onSilence: pingIdle }, hear);
   }
 
   /** As pg's own, this discards the connection after an error, which may have left a transaction open. */
@@ -82,32 +99,32 @@ function watchPool(pool: Pool): Pool {
     const client = await connect();
     return lend(client, () => client.query(statement, values));
   }
-}
 
-/** Connections go silent together. Trying the idle ones all at once saves waiting out a deadline on each. */
-function pingIdle(pool: Pool, onRefusal: () => void): void {
-  const ping = async (): Promise<unknown> => {
-    const client = await checkOut(pool, onRefusal);
-    const error = connectionError("the connection is silent");
-    const timer = setTimeout(() => destroy(client as ClientBase as Client, error), PING_MS);
-    return lend(client, () => client.query("SELECT")).finally(() => clearTimeout(timer));
-  };
-  for (let idle = pool.idleCount; idle > 0; idle--) ping().catch(() => {});
-}
+  /** Connections go silent together. Trying the idle ones all at once saves waiting out a deadline on each. */
+  function pingIdle(): void {
+    const ping = async (): Promise<unknown> => {
+      const client = await checkOut();
+      const error = connectionError("the connection is silent");
+      const timer = setTimeout(() => destroy(client as ClientBase as Client, error), PING_MS);
+      return lend(client, () => client.query("SELECT")).finally(() => clearTimeout(timer));
+    };
+    for (let idle = pool.idleCount; idle > 0; idle--) ping().catch(() => {});
+  }
 
-async function checkOut(pool: Pool, onRefusal: () => void): Promise<PoolClient> {
-  const login = logins.get(watched(pool));
-  const connecting = pool.connect();
-  const tooSlow = (): Error => connectionError(`timeout after ${CONNECT_MS / 1000} s of waiting for a connection`);
-  try {
-    const client = await withTimeout(() => connecting, CONNECT_MS, tooSlow);
-    login?.checkedOut(client);
-    return client;
-  } catch (error) {
-    login?.failed(error);
-    connecting.then((late) => late.release()).catch(() => {});
-    if (!/timeout|ETIMEDOUT/.test(messageOf(error))) onRefusal();
-    throw error;
+  async function checkOut(): Promise<PoolClient> {
+    const connecting = pool.connect();
+    const tooSlow = (): Error => connectionError(`timeout after ${CONNECT_MS / 1000} s of waiting for a connection`);
+    try {
+      const client = await withTimeout(() => connecting, CONNECT_MS, tooSlow);
+      if (!seen.has(client)) health.isLoginRejected = false;
+      seen.add(client);
+      return client;
+    } catch (error) {
+      health.isLoginRejected ||= rejectsLogin(error);
+      connecting.then((late) => late.release()).catch(() => {});
+      if (!/timeout|ETIMEDOUT/.test(messageOf(error))) hear();
+      throw error;
+    }
   }
 }
 
