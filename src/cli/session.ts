@@ -124,12 +124,8 @@ export class Session {
   /** `question` is worked out only if there is someone to ask. */
   async confirm(yes: boolean | undefined, question: () => string | Promise<string>): Promise<void> {
     if (yes) return;
-    if (!process.stdin.isTTY || !process.stderr.isTTY) {
-      throw usageError(
-        "needs_confirmation",
-        "This deletes rows for good, and there is no terminal to ask on. Add --yes.",
-      );
-    }
+    if (!process.stdin.isTTY || !process.stderr.isTTY)
+      throw usageError("needs_confirmation", "This changes rows, and there is no terminal to ask on. Add --yes.");
     const prompt = `${await question()} [y/N] `;
     const terminal = createInterface({ input: process.stdin, output: process.stderr });
     const answer = await terminal.question(prompt).catch(() => undefined);

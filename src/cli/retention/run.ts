@@ -4,20 +4,17 @@ import { toDrainError } from "../../db/errors.ts";
 import type { Engine } from "../../drain/engine.ts";
 import { DrainError, errorsAmong, refusal, usageError } from "../../errors.ts";
 import { runPolicies } from "../../foreground/policies.ts";
-import { policyFindings } from "../../retention/check.ts";
-import { foreseeWork } from "../../retention/cost.ts";
 import { dryRunEverywhere } from "../../retention/dry-schemas.ts";
 import { findPolicy } from "../../retention/policy.ts";
-import { inAnySchema } from "../../retention/schemas.ts";
 import type { RunResult } from "../../retention/types.ts";
 import { runWorkload } from "../../retention/workload.ts";
-import { archiveCaveats, archiveText } from "../output/archive-text.ts";
-import { costAhead, costText } from "../output/cost-text.ts";
+import { archiveText } from "../output/archive-text.ts";
+import { costText } from "../output/cost-text.ts";
 import { duration, findingsText, largestFirst, number, printable, progressText, sections } from "../output/format.ts";
 import { type ProgressReport, reportProgress } from "../output/progress.ts";
 import type { EngineFlags, Session } from "../session.ts";
 import { concludeAll, concludeOne, type Report } from "./conclude.ts";
-import { policyQuestion } from "./question.ts";
+import { runQuestion } from "./question.ts";
 
 interface RunOptions extends EngineFlags {
   readonly all?: boolean;
@@ -75,7 +72,7 @@ async function run(
   { yes, maxTimeMs }: { yes?: boolean; maxTimeMs?: number },
 ): Promise<Report[]> {
   for (const policy of policies) findPolicy(engine.config, policy);
-  for (const policy of policies) await session.confirm(yes, () => question(engine, policy));
+  for (const policy of policies) await session.confirm(yes, () => runQuestion(engine, policy));
   const signal = session.interruption();
   const observe = (policy: string): ProgressReport => {
     const settings = findPolicy(engine.config, policy);
@@ -94,16 +91,6 @@ async function run(
     return { ...outcome, fields: { ...result, archive }, text: sections(resultText(result), record) };
   };
   return Promise.all(outcomes.map(report));
-}
-
-async function question(engine: Engine, name: string): Promise<string> {
-  const policy = findPolicy(engine.config, name);
-  const caveats =
-    policy.archive && archiveCaveats((await inAnySchema(engine, name, (own) => policyFindings(own, name))) ?? []);
-  // Whatever keeps the cost from being told is for the run itself to report.
-  const ahead = await foreseeWork(engine, name).catch(() => undefined);
-  const cost = ahead && (await costAhead(engine.db, ahead.work, ahead.counts));
-  return sections(cost, !!caveats && `It writes an archive${caveats}.`, policyQuestion(policy));
 }
 
 function resultText(result: RunResult): string {
