@@ -1,3 +1,4 @@
+import { unescape as unescapeUrl } from "node:querystring";
 import { DrainError } from "../errors.ts";
 
 /** drizzle wraps an error in one whose message lists the query's values, which must not be logged. */
@@ -74,8 +75,14 @@ export function isRejection(error: unknown): boolean {
 
 /** Only the message, and for bad data without the value: both that and the server's `detail` can be a row's contents. */
 export function messageOf(error: unknown): string {
-  const message = messageAboutInput(error);
-  return sqlState(error)?.startsWith("22") ? message.replace(/\p{QMark}.*\p{QMark}/su, '"…"') : message;
+  const [message, state = ""] = [messageAboutInput(error), sqlState(error)];
+  const safe = state.startsWith("22") ? message.replace(/\p{QMark}.*\p{QMark}/su, '"…"') : message;
+  // The server does not say which expression failed. catalog/protect.ts marks those of holds, with encoded names.
+  const marks = (failedStatements.get(error as object) ?? "").matchAll(/\/\* protect (\S+) \*\//g);
+  const held = new Set([...marks].map(([, table = ""]) => unescapeUrl(table)));
+  if (held.size === 0 || !/^(2[12F]|3[89]|P0)/.test(state)) return safe;
+  const remedy = "Make that condition work for every row, for example with CASE or NULLIF";
+  return `${safe}, while checking the where of ${[...held].join(" or ")} in protect. ${remedy}`;
 }
 
 /** For a statement that read no row, so that any value in the message is the caller's own. */
