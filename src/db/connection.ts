@@ -2,12 +2,14 @@ import type { ClientBase } from "pg";
 import { failedStatements, isRejection, TimeIsUp } from "./errors.ts";
 import { currentComment } from "./label.ts";
 import { Pipeline, type Result } from "./pipeline.ts";
-import { AROUND_CATALOG, ownDateStyle } from "./settings.ts";
+import { AROUND_CATALOG, ownDateStyle, setLocal } from "./settings.ts";
 import { CatalogSql, catalog, raw, type Sql, sql } from "./sql.ts";
 import { beginStatements, type Limits, type TransactionMode } from "./transaction.ts";
 
 // A host application may have installed type parsers that round keys.
 export const AS_TEXT = { getTypeParser: (): ((value: string) => string) => (value) => value };
+
+const AFTER_CATALOG = raw(AROUND_CATALOG.after);
 
 /** One connection, on which every value arrives as text. Statements can be queued, to share a round trip. */
 export class Connection {
@@ -65,18 +67,27 @@ export class Connection {
    * `_example` gives rows that it might return, for a `Transcript`.
    */
   queue(statement: Sql, onResult?: (result: Result) => void, _example?: () => string[][]): void {
-    if (this.#endsAt !== undefined) {
-      if (performance.now() > this.#endsAt) throw new TimeIsUp();
-      // statement_timeout starts anew with each statement, and transaction_timeout would end the session.
-      const left = `${Math.ceil(this.#endsAt - this.#begunAt)} - 1000 * extract(epoch FROM pg_catalog.clock_timestamp() - CURRENT_TIMESTAMP)`;
-      this.#queued.push({
-        statement: raw(`SELECT pg_catalog.set_config('statement_timeout', greatest(1, ${left})::int::text, true)`),
-      });
+    const limit = this.#timeLimit();
+    if (!(statement instanceof CatalogSql)) {
+      if (limit) this.#queued.push({ statement: raw(`SELECT ${limit}`) });
+      this.#queued.push({ statement, onResult });
+      return;
     }
-    const readsCatalog = statement instanceof CatalogSql;
-    if (readsCatalog) this.#queued.push({ statement: raw(AROUND_CATALOG.before) });
-    this.#queued.push({ statement, onResult });
-    if (readsCatalog) this.#queued.push({ statement: raw(AROUND_CATALOG.after) });
+    // Neighbours share one switch of the settings.
+    if (this.#queued.at(-1)?.statement === AFTER_CATALOG) this.#queued.pop();
+    else this.#queued.push({ statement: raw(AROUND_CATALOG.before + (limit ? `, ${limit}` : "")) });
+    this.#queued.push({ statement, onResult }, { statement: AFTER_CATALOG });
+  }
+
+  /** statement_timeout starts anew with each statement, and transaction_timeout would end the session. */
+  #timeLimit(): string | undefined {
+    if (this.#endsAt === undefined) return undefined;
+    if (performance.now() > this.#endsAt) throw new TimeIsUp();
+    const elapsed = "1000 * extract(epoch FROM pg_catalog.clock_timestamp() - CURRENT_TIMESTAMP)";
+    return setLocal(
+      "statement_timeout",
+      `greatest(1, ${Math.ceil(this.#endsAt - this.#begunAt)} - ${elapsed})::int::text`,
+    );
   }
 
   async flush(): Promise<void> {

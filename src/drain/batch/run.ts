@@ -1,6 +1,6 @@
 import type { Connection } from "../../db/connection.ts";
-import { isConnectionLoss, isTimeout, messageOf } from "../../db/errors.ts";
-import { raw } from "../../db/sql.ts";
+import { failedStatements, isConnectionLoss, isTimeout, messageOf } from "../../db/errors.ts";
+import { catalog, raw } from "../../db/sql.ts";
 import { DEFAULT_LIMITS } from "../../db/transaction.ts";
 import { keptRow } from "../../preflight/probe.ts";
 import { takeTurnForLocks } from "../../rows/lock-table.ts";
@@ -18,6 +18,8 @@ import { savepoint } from "./savepoint.ts";
 import { Scope } from "./scope.ts";
 import { Counters } from "./tuple-counters.ts";
 import type { Applied, Batch, Executed } from "./types.ts";
+
+const DEFERRED_CHECKS = "SET CONSTRAINTS ALL IMMEDIATE";
 
 export type Remarks = Partial<Pick<BatchReport, "isLast" | "isParentGone" | "skippedByKey" | "partialRows">>;
 
@@ -39,7 +41,7 @@ class Transaction {
   readonly #path: AncestorPath | undefined;
   readonly #capture: Capture | undefined;
   readonly #reads: Applied["reads"] = { before: [], after: [] };
-  #stage: "changing" | "deferred checks" | "checking" | "recording" | "committing" = "changing";
+  #stage: "changing" | "recording" | "committing" = "changing";
   #transactionId = "";
 
   constructor(slice: Slice, batch: Batch) {
@@ -130,8 +132,7 @@ class Transaction {
       tx.queue(query, ({ rows }) => this.#reads.before.push(rows));
     if (limits.lockMs) tx.set("lock_timeout", limits.lockMs);
     const executed = await execute(tx, graph, { ...this.#batch, changes, capture: this.#capture }, this.#path);
-    tx.queue(raw("SELECT"), () => (this.#stage = "deferred checks"));
-    tx.queue(raw("SET CONSTRAINTS ALL IMMEDIATE"), () => (this.#stage = "checking"));
+    tx.queue(raw(DEFERRED_CHECKS));
     return executed;
   }
 
@@ -141,12 +142,12 @@ class Transaction {
     await this.#heldFiles?.requireSame(tx);
     if (!locksTables) this.#scope.requireUnchanged(tx, this.#slice.isSchemaCheckDue());
     this.#counters.close(tx);
+    tx.queue(catalog`SELECT pg_current_xact_id()`, ({ rows }) => (this.#transactionId = rows[0]?.[0] ?? ""));
     this.#path?.requireIntact(tx);
     if (mustGo)
       tx.queue(rowsQuery(mustGo), ({ rowCount }) => {
         if (rowCount > 0) throw new Rollback("rejected", { message: keptRow(mustGo.source.table) });
       });
-    tx.queue(raw("SELECT pg_current_xact_id()"), ({ rows }) => (this.#transactionId = rows[0]?.[0] ?? ""));
     if (reads?.unlessPicked) await tx.flush();
     if (executed.picked !== reads?.unlessPicked)
       for (const query of reads?.after ?? []) tx.queue(query, ({ rows }) => this.#reads.after.push(rows));
@@ -177,6 +178,7 @@ class Transaction {
 
     const rollback = asRollback(error, schema.graph);
     // A deferred check judges a state halfway, and may well accept these rows going together with their parent.
-    return this.#stage === "deferred checks" && rollback.is("rejected") ? rollback.as("wrong_order") : rollback;
+    const isDeferred = failedStatements.get(error as object) === DEFERRED_CHECKS;
+    return isDeferred && rollback.is("rejected") ? rollback.as("wrong_order") : rollback;
   }
 }
