@@ -1,10 +1,11 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { Pool } from "pg";
 import type { Graph } from "../catalog/graph.ts";
-import type { ForeignKey } from "../catalog/types.ts";
+import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
 import { isLockConflict, isTimeout } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
+import { Disk } from "./disk.ts";
 import { type Found, goes, hasIndex, levelQuery, mustList, type Step, stepsDown } from "./level-query.ts";
 import type { RowSet } from "./row.ts";
 import { tablesOf } from "./select.ts";
@@ -27,24 +28,12 @@ export interface Reach {
 const SUSPICIOUS_MS = 30;
 const LONGEST_WAIT_MS = 5_000;
 const READ_LIMITS = { statementMs: 1_000, lockMs: 50 };
-const PARENTS_A_READ = 32;
+/** The first reads are short, since the other readers wait to hear whether the disk is slow. */
+const PARENTS_A_READ = { atFirst: 4, whenCold: 32 };
 /** A read locks each of its tables, partitions and indexes, and the server has room for only so many locks. */
 const LOCKS_A_READ = 128;
-/** A read is cold if it fetches some blocks, and each takes longer than the operating system's cache would. */
-const COLD = { blocks: 4, blockMs: 0.1 };
-/** So many cached reads in a row end the reading. Cold data has cached parts too, such as what a count has been through. */
-const WARM_READS = { atFirst: 8, afterCold: 128 };
-const REST = { leastMs: 1_000, mostMs: 10_000, timesTheReading: 30 };
 /** One for the work itself, and one for whoever else uses the pool. */
 const SPARED_CONNECTIONS = 2;
-
-/** What the readers have learnt of one pool's database. */
-interface Disk {
-  isCold: boolean;
-  warmReads: number;
-  warmMs: number;
-  restsUntil: number;
-}
 
 interface Readers {
   readonly db: Database;
@@ -63,7 +52,7 @@ const connections = { reading: 0, lent: 0 };
 export function allowReadAhead(db: Database, most: number, from: Database = db): void {
   const { pool } = from;
   if (!pool || most === 0) return;
-  const disk = disks.get(pool) ?? { isCold: false, warmReads: 0, warmMs: 0, restsUntil: 0 };
+  const disk = disks.get(pool) ?? new Disk();
   disks.set(pool, disk);
   readersOf.set(db, { db: from, pool, most, disk });
 }
@@ -74,7 +63,11 @@ export function allowReadAhead(db: Database, most: number, from: Database = db):
  */
 export async function withReadAhead<Result>(db: Database, reach: Reach, work: () => Promise<Result>): Promise<Result> {
   const readers = readersOf.get(db);
-  if (!readers || performance.now() < readers.disk.restsUntil) return work();
+  // The first rows come in one read, which gains nothing by itself.
+  const goesDown = reach.steps.some(
+    (step) => goes(step) && tablesOf(step.rows).some((table) => keysTo(reach, table).length > 0),
+  );
+  if (!readers || !goesDown || readers.disk.isResting) return work();
   const reading = new Reading(readers, reach, db.pool ? 1 : 0);
   const timer = setTimeout(() => reading.go(), SUSPICIOUS_MS);
   try {
@@ -149,7 +142,7 @@ class Reading {
 
   #mayStart(): boolean {
     const { pool, most, disk } = this.#readers;
-    if (this.#isOver || performance.now() < disk.restsUntil || (!disk.isCold && this.#running.size > 0)) return false;
+    if (this.#isOver || disk.isResting || (!disk.isCold && this.#running.size > 0)) return false;
     const free = pool.options.max - pool.totalCount + pool.idleCount - pool.waitingCount;
     return free > SPARED_CONNECTIONS && connections.reading < most + connections.lent;
   }
@@ -159,9 +152,9 @@ class Reading {
     const last = this.#open.at(-1) as { set: RowSet; left: number };
     const share = Math.ceil(this.#open.reduce((rows, { left }) => rows + left, 0) / (this.#readers.most + 1));
     const end = last.left;
-    last.left = Math.max(0, end - Math.min(share, PARENTS_A_READ));
+    last.left = Math.max(0, end - Math.min(share, PARENTS_A_READ[this.#readers.disk.isCold ? "whenCold" : "atFirst"]));
     if (last.left === 0) this.#open.pop();
-    return this.#keysTo(last.set).flatMap((foreignKey) => {
+    return keysTo(this.#reach, last.set.table).flatMap((foreignKey) => {
       const columns = foreignKey.pairs.map(({ parent }) => last.set.values.get(parent.name)?.slice(last.left, end));
       return stepsDown(
         foreignKey,
@@ -170,25 +163,27 @@ class Reading {
     });
   }
 
-  /** Without an index, each read would scan the table again. */
-  #keysTo({ table }: RowSet): ForeignKey[] {
-    const { graph, follows } = this.#reach;
-    return graph.foreignKeysTo(table).filter((foreignKey) => hasIndex(foreignKey) && follows?.(foreignKey) !== false);
-  }
-
   async #read(steps: readonly Step[]): Promise<void> {
     const { db, disk } = this.#readers;
+    const read = disk.begin(connections.reading);
     try {
-      const { found, blocks, milliseconds } = await readOnce(db, this.#reach, steps);
+      const { found, blocks, milliseconds } = await readOnce(db, this.#reach, steps, read.prefetches);
       for (const { count } of found) this.#rows += count;
       for (const set of found.filter(goes).flatMap(({ sets }) => sets))
-        if (this.#keysTo(set).length > 0) this.#open.push({ set, left: set.ctids.length });
-      learn(disk, blocks, milliseconds);
+        if (keysTo(this.#reach, set.table).length > 0) this.#open.push({ set, left: set.ctids.length });
+      disk.learn(read, blocks, milliseconds);
     } catch (error) {
       // The work itself reports what is wrong.
-      if (!isTimeout(error) && !isLockConflict(error)) disk.restsUntil = performance.now() + REST.mostMs;
+      if (!isTimeout(error) && !isLockConflict(error)) disk.rest();
+    } finally {
+      disk.end(read);
     }
   }
+}
+
+/** Without an index, each read would scan the table again. */
+function keysTo({ graph, follows }: Reach, table: Table): ForeignKey[] {
+  return graph.foreignKeysTo(table).filter((foreignKey) => hasIndex(foreignKey) && follows?.(foreignKey) !== false);
 }
 
 /** Removes the steps for one read. One that alone needs too many locks is left to the work. */
@@ -204,23 +199,24 @@ function takeWithinLocks(steps: Step[]): Step[] {
   return taken;
 }
 
-/** In one round trip. `blocks` is how many of the tables' blocks were not in the server's cache. */
+/** In one round trip. `blocks` is how many blocks of the tables and their indexes were not in the server's cache. */
 async function readOnce(
   db: Database,
   { graph, limit, onlyCounts }: Reach,
   steps: readonly Step[],
+  prefetches: boolean,
 ): Promise<{ found: Found[]; blocks: number; milliseconds: number }> {
   const queries = steps.map((step) =>
     levelQuery(graph, step, { limit, lists: !onlyCounts || mustList(graph, step), omitsKeys: true }),
   );
-  const oids = new Set(steps.flatMap(({ rows }) => tablesOf(rows).map(({ oid }) => oid)));
+  const oids = [...new Set(steps.flatMap(({ rows }) => tablesOf(rows).map(({ oid }) => oid)))];
   const meter = sql`
     SELECT sum(pg_catalog.pg_stat_get_xact_blocks_fetched(oid) - pg_catalog.pg_stat_get_xact_blocks_hit(oid)),
            1000 * extract(epoch FROM pg_catalog.clock_timestamp() - CURRENT_TIMESTAMP)
-    FROM pg_catalog.unnest(${[...oids]}::oid[]) oid`;
-  // A bitmap scan would leave its reads to the server's I/O workers, which are few and serve the application too.
+    FROM pg_catalog.unnest(${oids}::oid[] || ARRAY(
+      SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = ANY (${oids}::oid[]))) oid`;
   const statements = [
-    raw("SET LOCAL enable_bitmapscan = off"),
+    raw(`SET LOCAL ${prefetches ? "enable_indexscan" : "enable_bitmapscan"} = off`),
     meter,
     ...queries.map(({ statement }) => statement),
     meter,
@@ -233,19 +229,4 @@ async function readOnce(
     blocks: growth(0),
     milliseconds: growth(1),
   };
-}
-
-function learn(disk: Disk, blocks: number, milliseconds: number): void {
-  const isCold = blocks >= COLD.blocks && milliseconds >= blocks * COLD.blockMs;
-  disk.warmReads = isCold ? 0 : disk.warmReads + 1;
-  disk.warmMs = isCold ? 0 : disk.warmMs + milliseconds;
-  disk.isCold ||= isCold;
-  if (disk.warmReads < (disk.isCold ? WARM_READS.afterCold : WARM_READS.atFirst)) return;
-  const restMs = Math.min(REST.mostMs, Math.max(REST.leastMs, REST.timesTheReading * disk.warmMs));
-  Object.assign(disk, {
-    isCold: false,
-    warmReads: 0,
-    warmMs: 0,
-    restsUntil: disk.isCold ? 0 : performance.now() + restMs,
-  });
 }
