@@ -27,6 +27,8 @@ export interface Draft extends Omit<Batch, "limits" | "isFast"> {
 }
 
 const MOST_HOOK_BYTES = 8 * 2 ** 20;
+/** Each takes a few microseconds, so more would not be a short transaction. It holds for rows that can still be split. */
+const MOST_LOOKUPS = 15_000;
 /** Too few rows to be worth splitting. */
 const FEW_ROWS = 10;
 
@@ -63,8 +65,10 @@ export async function lookBelow<Result>(
 }
 
 /** Throws a rollback if more than `limit` rows would change. */
-export async function count(tx: Connection, graph: Graph, { changes }: Draft, limit: number): Promise<Walk> {
-  const walk = new Walk(tx, graph, { limit, repeats: ({ role }) => role === "cascade" }).start(stepsOf(changes));
+export async function count(tx: Connection, graph: Graph, draft: Draft, limit: number): Promise<Walk> {
+  const mostLookups = draft.anchor?.path.length && !draft.isEmptied ? MOST_LOOKUPS : undefined;
+  const walk = new Walk(tx, graph, { limit, mostLookups, repeats: ({ role }) => role === "cascade" });
+  walk.start(stepsOf(draft.changes));
   if (!(await walk.toEnd())) throw await tooHeavy(tx, graph, walk);
   return walk;
 }

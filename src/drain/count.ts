@@ -10,6 +10,10 @@ import type { Change } from "./batch/types.ts";
 
 const DEEP_CASCADE = 32;
 
+function isRecursive({ foreignKey }: Step): boolean {
+  return !!foreignKey && foreignKey.role !== "clear" && foreignKey.parent.table === foreignKey.child.table;
+}
+
 export function stepsOf(changes: readonly Change[]): Step[] {
   return changes.map(({ rows, action }) => ({ rows, foreignKey: action === "delete" ? undefined : action }));
 }
@@ -21,9 +25,17 @@ export async function tooHeavy(tx: Connection, graph: Graph, walk: Walk): Promis
     .findLast(({ foreignKey, sets }) => foreignKey?.role !== "clear" && sets.length > 0)
     ?.sets.at(-1);
   const last = lastSet && rowsOf(lastSet).at(-1);
-  if (!last || start.length !== 1 || walk.levels.length < DEEP) return new Rollback("too_many_rows");
+  const leastDepth = Math.max(DEEP, Math.min(DEEP_CASCADE, walk.limit / 2));
+  // A level can stand for many only along a foreign key that leads back into its own table.
+  const mayBeDeep =
+    walk.levels.length >= leastDepth ||
+    walk.levels
+      .slice(DEEP - 1)
+      .flat()
+      .some(isRecursive);
+  if (!last || start.length !== 1 || !mayBeDeep) return new Rollback("too_many_rows");
   const ancestry = await traceAncestry(tx, graph, start, [last], { follows: ({ role }) => role !== "clear" });
   const path = uniqueRows(ancestry.pathsOf([last]));
-  const farDown = path.length >= Math.max(DEEP, Math.min(DEEP_CASCADE, walk.limit / 2)) && path[path.length >> 2];
+  const farDown = path.length >= leastDepth && path[path.length >> 2];
   return new Rollback("too_many_rows", { shortcut: farDown ? await keyOfRow(tx, farDown) : undefined });
 }

@@ -118,7 +118,8 @@ export function afterRollback(pace: Pace, rows: number): Pace {
     size: Math.max(1, Math.floor(rows / 4)),
     weight,
     fill: Math.max(FILL.least, fill / 2),
-    doubt: CHUNKS_IN_DOUBT,
+    // With one row, the cause has been found.
+    doubt: rows > 1 ? CHUNKS_IN_DOUBT : 1,
     fixed: measured,
     eachMs,
     locksTables,

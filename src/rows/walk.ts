@@ -19,6 +19,8 @@ import { filterSet, type Row, type RowSet, rowsOf } from "./row.ts";
 export interface WalkRules {
   /** The most rows that may change, beyond which the walk is `isTooLarge`. */
   readonly limit: number;
+  /** The same for the lookups of the server's cascade, which makes one for each doomed row and foreign key to it. */
+  readonly mostLookups?: number;
   /** Every foreign key, unless given. `depth` counts from the rows that the walk started with. */
   follows?(foreignKey: ForeignKey, depth: number): boolean;
   /** Whether a deep chain of this foreign key may be read in one statement, so that a level is no longer one depth. */
@@ -50,6 +52,7 @@ export class Walk {
   readonly #updated: Found[] = [];
   #waiting: Step[] = [];
   #doomed = 0;
+  #lookups = 0;
   #isCutOff = false;
 
   constructor(tx: Connection, graph: Graph, rules: WalkRules) {
@@ -98,7 +101,8 @@ export class Walk {
   }
 
   get isTooLarge(): boolean {
-    return this.#isCutOff || this.size > this.#rules.limit;
+    const { limit, mostLookups = Number.POSITIVE_INFINITY } = this.#rules;
+    return this.#isCutOff || this.#lookups > mostLookups || this.size > limit;
   }
 
   has({ table, ctid }: Pick<Row, "table" | "ctid">): boolean {
@@ -159,6 +163,8 @@ export class Walk {
       count -= all.ctids.length - set.ctids.length;
       return set.ctids.length > 0 ? [set] : [];
     });
+    for (const { table, ctids } of goes(found) ? sets : [])
+      this.#lookups += ctids.length * this.#graph.foreignKeysTo(table).length;
     if (goes(found)) this.#doomed += count;
     return count > 0 ? [{ ...found, sets, count }] : [];
   }

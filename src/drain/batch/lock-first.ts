@@ -38,7 +38,7 @@ export async function lockFirst(
     limit: limits.rows,
     follows,
     repeats: ({ role }) => role === "cascade",
-    manner: () => ({ action: "FOR UPDATE", lists: true }),
+    manner: () => ({ action: "FOR UPDATE", lists: true, omitsKeys: true }),
   });
   if (!(await walk.start(own).toEnd())) throw await tooHeavy(tx, graph, walk);
   path?.requireAllowed(tx);
