@@ -88,3 +88,23 @@ function isExhausted(decision: Decision, reason: Reason, place: Place): boolean 
       return !!(reason === "own_ddl" ? pace?.locksTables : pace?.isSlowRow);
   }
 }
+
+/**
+ * What follows an error that is no rollback, as in a read between batches. Unless it fails, the work starts again from
+ * its saved state. `reload` reads the catalog first. The second column is for the same error again after that.
+ */
+const AFTER_ERROR = {
+  // The database has answered before, and a pool can connect again.
+  connection_lost: ["reconnect", "reconnect"],
+  lock_conflict: ["wait", "wait"],
+  // A batch has found that its tables are not as the catalog was read.
+  schema_changed: ["reload", "reload"],
+  // Any other error, if it names something that is gone, or the tables have changed meanwhile.
+  schema_stale: ["reload", "fail"],
+  other: ["fail", "fail"],
+} as const;
+export type ErrorCause = keyof typeof AFTER_ERROR;
+
+export function decideAfterError(cause: ErrorCause, isRepeated: boolean): "reconnect" | "wait" | "reload" | "fail" {
+  return AFTER_ERROR[cause][isRepeated ? 1 : 0];
+}

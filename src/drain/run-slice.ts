@@ -5,6 +5,7 @@ import { DrainError } from "../errors.ts";
 import { RowChanged, SchemaChanged } from "../rows/select.ts";
 import { mayBeOwnConflict, suggestsNewSchema } from "./batch/rollback.ts";
 import { rowsChanged } from "./counts.ts";
+import { decideAfterError, type ErrorCause } from "./decide.ts";
 import { noteRollback } from "./headway.ts";
 import type { Slice } from "./slice.ts";
 import type { DrainResult } from "./types.ts";
@@ -29,8 +30,7 @@ export async function runSlice(
   const { engine, backoff, state } = slice;
   let work: Stepper | undefined;
   let needsSchema = false;
-  /** An error that a stale schema could explain is believed once a fresh one has led to it again. */
-  let suspicion: string | undefined;
+  let reloadedFor: string | undefined;
 
   const step = async (): Promise<boolean | "throttled"> => {
     if (!work) {
@@ -41,26 +41,33 @@ export async function runSlice(
       needsSchema = false;
       work = await start();
     }
-    const wait = await engine.throttle.check();
+    const wait = await engine.throttle.check(slice.share);
     if (engine.throttle.warning) slice.notice(engine.throttle.warning);
     return wait ? backoff.wait(wait, slice.msLeft).then(() => "throttled") : work.step();
+  };
+
+  const causeOf = async (error: unknown): Promise<ErrorCause> => {
+    if (isConnectionLoss(error) && engine.hasConnected && engine.db.pool) return "connection_lost";
+    if (isLockConflict(error) || error instanceof RowChanged) return "lock_conflict";
+    if (error instanceof SchemaChanged) return "schema_changed";
+    if (suggestsNewSchema(error)) return "schema_stale";
+    const isCurrent = needsSchema || !slice.schema || (await engine.isCurrent(slice.schema).catch(() => true));
+    return isCurrent ? "other" : "schema_stale";
   };
 
   const recover = async (error: unknown): Promise<false> => {
     work = undefined;
     if (mayBeOwnConflict(error)) noteRollback(state, "a rehearsal", messageOf(error));
-    if (isConnectionLoss(error) && engine.hasConnected && engine.db.pool)
-      await backoff.after("connection", slice.msLeft);
-    else if (isLockConflict(error) || error instanceof RowChanged) await slice.waitForLock();
-    else {
-      const isStale = async (): Promise<boolean> =>
-        suggestsNewSchema(error) ||
-        (!needsSchema && !!slice.schema && !(await engine.isCurrent(slice.schema).catch(() => true)));
-      if (!(error instanceof SchemaChanged || (suspicion !== String(error) && (await isStale())))) throw error;
-      // Where each reading finds the same schema, nobody else is changing it.
-      if (error instanceof SchemaChanged)
-        noteRollback(state, [...slice.schema.fingerprints], "the tables did not match the catalog");
-      suspicion = String(error);
+    // Where each reading finds the same schema, nobody else is changing it.
+    if (error instanceof SchemaChanged)
+      noteRollback(state, [...slice.schema.fingerprints], "the tables did not match the catalog");
+
+    const decision = decideAfterError(await causeOf(error), reloadedFor === String(error));
+    if (decision === "fail") throw error;
+    if (decision === "reconnect") await backoff.after("connection", slice.msLeft);
+    if (decision === "wait") await slice.waitForLock();
+    if (decision === "reload") {
+      reloadedFor = String(error);
       needsSchema = true;
       slice.activity = "the schema keeps changing";
     }

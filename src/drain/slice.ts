@@ -2,6 +2,7 @@ import type { Schema } from "../catalog/load.ts";
 import type { Finding, Progress } from "../errors.ts";
 import { unarchivedFindings } from "../preflight/unarchived.ts";
 import { SchemaChanged } from "../rows/select.ts";
+import type { Share } from "../throttle/rate.ts";
 import { Backoff } from "./backoff.ts";
 import { awaitOutcome } from "./batch/lost-commit.ts";
 import { REASONS } from "./batch/reasons.ts";
@@ -22,6 +23,8 @@ export class Slice<State extends SavedState & Headway = SavedState & Headway> {
   readonly backoff: Backoff;
   readonly observer: Observer;
   readonly archiveId: string | undefined;
+  /** Of a rate. */
+  readonly share: Share;
   /** The work moves this on in place, and never ahead of what has been committed. */
   readonly state: State;
   schema!: Schema;
@@ -35,7 +38,13 @@ export class Slice<State extends SavedState & Headway = SavedState & Headway> {
   readonly #deadline: number;
   readonly #noticed = new Set<string>();
 
-  constructor(engine: Engine, state: State, { observer = {}, signal, archiveId }: SliceOptions) {
+  constructor(
+    engine: Engine,
+    state: State,
+    { observer = {}, signal, archiveId }: SliceOptions,
+    share: Share = "drains",
+  ) {
+    this.share = share;
     this.engine = engine;
     this.state = state;
     this.observer = observer;
@@ -129,7 +138,7 @@ export class Slice<State extends SavedState & Headway = SavedState & Headway> {
     this.#partialRows = [...this.#partialRows, ...batch.partialRows];
     this.activity = "it is looking for rows";
     if (!isRefilled && rowsChanged(batch) + total(batch.skippedByKey) > 0) this.state.rollbacks = undefined;
-    this.engine.throttle.spend(rowsChanged(batch), startedAt);
+    this.engine.throttle.spend(rowsChanged(batch), startedAt, this.share);
     this.observer.afterCommit?.(batch, (performance.now() - startedAt) / 1000);
     if (rowsChanged(batch) > 0) await this.backoff.end();
   }

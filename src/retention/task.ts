@@ -47,10 +47,8 @@ export function runTask(shared: Engine, run: Run, task: Task, options: SliceOpti
     const report: TaskReport = { ...batch, partitions };
     await options.observer?.beforeCommit?.(tx, report);
   };
-  const slice: Slice<TaskState> = new Slice(engine, state, {
-    ...options,
-    observer: { ...options.observer, beforeCommit },
-  });
+  const observer = { ...options.observer, beforeCommit };
+  const slice: Slice<TaskState> = new Slice(engine, state, { ...options, observer }, "retention");
   const request = expiryRequest(engine.config, run.policy, task.phase.orphan);
   return runSlice(slice, request, async (): Promise<Stepper> => {
     if ("vacuum" in task) return { step: () => vacuumStep(slice, run, task, options.signal) };

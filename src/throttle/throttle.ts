@@ -2,7 +2,6 @@ import pLimit from "p-limit";
 import type { Client } from "pg";
 import type { Config } from "../config/schema.ts";
 import type { Database } from "../db/database.ts";
-import { currentLabel } from "../db/label.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { askQueries } from "./queries.ts";
 import { charged, type Debt, msUntilPaid, NO_DEBT, type RateLedger, type Share } from "./rate.ts";
@@ -15,8 +14,6 @@ const SOONEST_LAG_CHECK_MS = 50;
 
 /** By database and rate: a configured rate holds for a process, across all of its calls, pools and clients. */
 const debts = new Map<string, Debt>();
-
-const currentShare = (): Share => (currentLabel()?.policy === undefined ? "drains" : "retention");
 
 /** What makes the slices of one process wait between batches. */
 export class Throttle {
@@ -55,7 +52,7 @@ export class Throttle {
     return this.#live ?? debts.get(this.#debtKey) ?? NO_DEBT;
   }
 
-  spend(rows: number, startedAt: number, share: Share = currentShare()): void {
+  spend(rows: number, startedAt: number, share: Share = "drains"): void {
     if (rows === 0 || !this.rowsPerSecond) return;
     if (this.#live) this.#uncharged.push({ rows, startedAt, share });
     else debts.set(this.#debtKey, charged(this.#debt, share, (1000 * rows) / this.rowsPerSecond, startedAt));
@@ -67,7 +64,7 @@ export class Throttle {
   }
 
   /** Why the next batch must not start yet. */
-  async check(share: Share = currentShare()): Promise<Wait | undefined> {
+  async check(share: Share = "drains"): Promise<Wait | undefined> {
     // This comes first so that `warning` is set at any time of day.
     if (performance.now() >= this.#load.validUntil) {
       const askedAt = performance.now();

@@ -1,6 +1,8 @@
 import { pino } from "pino";
 import { expect, vi } from "vitest";
-import type { ConfigInput } from "../../src/config/schema.ts";
+import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
+import { Engine } from "../../src/drain/engine.ts";
+import { runInForeground } from "../../src/foreground/retention.ts";
 import { drain } from "../../src/index.ts";
 import { resetLiveRate, setLiveRate } from "../../src/store/live-rate.ts";
 import { runOnce, startWorker } from "../../src/worker/index.ts";
@@ -40,6 +42,37 @@ overlapping("two workers and a foreground drain keep to one rate together, until
   await resetLiveRate(queue.store);
   expect((await foreground).status).toBe("completed");
   for (const id of ids) expect((await queue.finished(id)).status).toBe("completed");
+});
+
+overlapping("policies in other processes leave half of the rate to a worker's drain", async () => {
+  const queue = await createQueue(PROJECTS + EVENTS);
+  const { db } = queue;
+  await setLiveRate(queue.store, 80);
+  const settings = { batchSize: 10, budget: { time: "10 minutes" } };
+  const stop = new AbortController();
+  const runs = [0, 1, 2].map((rest) => {
+    const config = parseConfig({
+      ...settings,
+      retention: { [`part${rest}`]: { ...POLICY, where: `id % 3 = ${rest}` } },
+    });
+    return runInForeground(new Engine(db.openPool(), config), `part${rest}`, { signal: stop.signal });
+  });
+  const id = await queue.request(1);
+  await queue.worker(settings);
+  await queue.underWay(id);
+
+  const left = async () => ({
+    drain: (await db.count("issues")) + (await db.count("comments")),
+    policies: 2 * (await db.count("events")),
+  });
+  await eventually(async () => (await left()).policies < 1_000);
+  const before = await left();
+  await eventually(async () => before.policies - (await left()).policies >= 180);
+  const after = await left();
+  stop.abort();
+  await Promise.all(runs);
+  // The policies may be one round of 60 rows ahead or behind, and the drain one batch.
+  expect(Math.abs(before.drain - after.drain - (before.policies - after.policies))).toBeLessThan(90);
 });
 
 overlapping("a live rate holds foreground work before the schema is upgraded", async () => {
