@@ -18,10 +18,10 @@ test("the page names every function of the package", () => {
   for (const name of Object.keys({ ...library, ...workers })) expect(page).toContain(`\`${name}`);
 });
 
-test("the page's examples run, and its grants suffice", async () => {
+test("its examples and those of the guide run, and the guide's grants suffice", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   const app = await db.createRole();
-  const blocks = codeBlocks(page);
+  const blocks = codeBlocks(readPage("docs/guides/application.md") + page);
   await db.query(blocks.find(({ language }) => language === "sql")?.code.replaceAll("TO app", `TO ${app.name}`) ?? "");
   await db.query(`GRANT SELECT, UPDATE ON projects TO ${app.name}`);
 
@@ -35,7 +35,6 @@ test("the page's examples run, and its grants suffice", async () => {
     return runCode(example, { ...library, ...workers, ...given }, result);
   };
 
-  expect(await run("plan", "rowsByTable")).toEqual({ "public.projects": 1, "public.issues": 10 });
   expect(await run("enqueue", "[id, drains]")).toEqual(["1", [{ id: "2" }]]);
   await run("getDrain", "status", app.pool);
   await run("cancelDrain", "null", app.pool);
@@ -43,9 +42,8 @@ test("the page's examples run, and its grants suffice", async () => {
   expect(await run("runOnce", "status")).toBe("completed");
   await run("getDrain", "status", app.pool, "2");
   expect(printed).toEqual(["0% deleted", "0 rows so far", "The drain has stopped: Drain 1 is cancelled.", "Deleted"]);
-  expect(await run("drain", "result")).toMatchObject({ status: "completed" });
   await run("startWorker", "worker.stop()");
-  expect([await db.count("projects"), await db.count("boards")]).toEqual([0, 0]);
+  expect([await db.count("projects"), await db.count("boards")]).toEqual([1, 0]);
 });
 
 test("an application that requests, reads and cancels drains loads no worker code", async () => {

@@ -3,7 +3,7 @@ import { codeBlocks } from "../package/consumer.ts";
 import { createQueue } from "../queue/queue.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
-import { readPage } from "../support/manual.ts";
+import { followBlocks, readPage } from "../support/manual.ts";
 import { overlapping } from "../support/overlap.ts";
 import { partitions, uuidAt } from "./support.ts";
 
@@ -45,6 +45,13 @@ async function expectOutcome(db, name: string, { deletedByTable, updatedByTable 
   expect([deletedByTable, updatedByTable], name).toEqual(set ? [{}, taken] : [taken, {}]);
   expect(await db.count(table, `NOT (${kept})`), name).toBe(0);
 }
+
+overlapping("the guide's first steps keep 30 days", async () => {
+  const db = await createDatabase(SCHEMA);
+  const [opening] = readPage("docs/guides/retention.md").split("\n## ");
+  expect(await followBlocks(opening, { db })).toContain("CREATE INDEX");
+  expect([await db.count("events"), await db.count("events", "n < 30")]).toEqual([30, 30]);
+});
 
 overlapping("the manual's policies run from the command", async () => {
   expect(Object.keys(retention)).toEqual(Object.keys(OUTCOMES));
