@@ -32,7 +32,7 @@ spec:
           containers:
             - name: pg-drain
               # Built from the Dockerfile of pg-drain, whose entry point is the command.
-              image: registry.example.com/pg-drain:0.2.0
+              image: registry.example.com/pg-drain:0.3.0
               args: ["retention", "run", "--all", "--max-time", "9m", "--yes", "--json"]
               workingDir: /etc/pg-drain
               env:
