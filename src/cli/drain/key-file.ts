@@ -13,7 +13,17 @@ import { DrainError, usageError } from "../../errors.ts";
 import { requireFewEnough } from "../../rows/key-limits.ts";
 import { checkKey, keyAsText } from "../../rows/parent.ts";
 import { hasValues } from "../../rows/row.ts";
-import { DELIMITERS, headerAdvice, type Layout, type Line, layoutOf, linesOf, malformed } from "./key-layout.ts";
+import { counted } from "../output/text.ts";
+import {
+  DELIMITERS,
+  headerAdvice,
+  type Layout,
+  type Line,
+  layoutOf,
+  linesOf,
+  malformed,
+  separatorIn,
+} from "./key-layout.ts";
 
 const MOST_MEGABYTES = 500;
 const HEADER_BYTES = 65_536;
@@ -94,21 +104,19 @@ async function checkTitle(db: Database, source: KeyFile, { number, fields }: Lin
   const query = sql`SELECT 1 FROM ${from(wholeTable(table))} WHERE ${hasValues(table, valuesOf(source, key))}`;
   const isBadValue = (error: unknown): boolean => /^22/.test(sqlState(error) ?? "");
   const isRow = await db.valueAtLength(query).catch((error) => (isBadValue(error) ? null : Promise.reject(error)));
-  const problem = `this is a row's key, and stands above the header in line ${headerLine}. Put a header first.`;
+  const problem = `this is a row's key, and stands above the header in line ${headerLine}. Remove it if it is a title, or else put a header first.`;
   if (isRow) throw malformed(file, number, problem);
 }
 
 async function collectKeys(db: Database, source: KeyFile, pieces: AsyncIterable<Line[]>): Promise<GivenKeys> {
   const { file, table, columns, headerLine } = source;
   const heading = { leafOid: table.oid, columns: columns.map(({ name }) => name) };
-  // That is Excel's way to name the separator.
-  const isSepLine = ({ number, fields }: Line): boolean => number === 1 && /^sep=.$/i.test(fields.join());
   const writer = new ListWriter();
   let count = 0;
   let delimitersInEveryLine = headerLine ? [] : DELIMITERS;
   for await (const piece of pieces) {
     for (const line of piece) if (line.number < headerLine) await checkTitle(db, source, line);
-    const found = piece.filter((line) => line.number > headerLine && !isSepLine(line));
+    const found = piece.filter((line) => line.number > headerLine && !separatorIn(line));
     const lines = found.map((line) => ({ number: line.number, key: keyIn(source, line) }));
     await checkLines(db, source, lines);
     const entries = lines.map(({ key }) => entryOf(key));
@@ -128,8 +136,11 @@ async function collectKeys(db: Database, source: KeyFile, pieces: AsyncIterable<
 function keyIn({ file, columns, positions, width }: KeyFile, { number, fields, hasStrayQuote }: Line): string[] {
   const wrong = (problem: string): DrainError => malformed(file, number, problem);
   if (hasStrayQuote) throw wrong("a quote that opens above ends within a field. Check the quotes there and above.");
-  if (fields.length !== width)
-    throw wrong(`it has ${fields.length} fields, and the header ${width}. Quote a value that holds the separator.`);
+  if (fields.length !== width) {
+    const remedy =
+      fields.length > width ? "Quote a value that holds the separator." : "Complete the line, or remove it.";
+    throw wrong(`it has ${counted(fields.length, "field")}, and the header ${width}. ${remedy}`);
+  }
   return columns.map((column, i) => {
     const field = fields[positions[i] as number] as string;
     if (field.trim() === "") throw wrong(`${column.name} is empty. Fill it in, or remove the line.`);

@@ -30,7 +30,8 @@ export const DELIMITERS = [",", ";", "\t", "|"];
 /** No key can hold this, so a whole line is one field. */
 const WHOLE_LINE = "\0\0\0\0";
 /** A title or a comment may push the header down this far. */
-const MOST_LINES_TO_HEADER = 20;
+const MOST_LINES_TO_HEADER = 100;
+const COMMENT = /^\s*(#+|--|\/\/) +\S/;
 
 const CSV: Options = {
   bom: true,
@@ -65,14 +66,24 @@ export async function* linesOf(bytes: Buffer[] | AsyncIterable<Buffer>, options:
 
 /** The first line that names a key's columns is the header, and so gives the separator. Without one, each line is a key. */
 export async function layoutOf(table: Table, start: Buffer, file: string): Promise<Layout> {
-  const headers: Layout[] = [];
-  for (const delimiter of [WHOLE_LINE, ...DELIMITERS]) {
+  const firstLines = async (delimiter: string): Promise<Line[]> => {
     // With the wrong separator a quote can seem to stay open.
     const options = { delimiter, to: MOST_LINES_TO_HEADER, skip_records_with_error: true };
-    for await (const lines of linesOf([start], options))
-      headers.push(...lines.flatMap((line) => asHeader(table, line, delimiter)));
-  }
-  const [first, ...later] = headers.sort((one, other) => one.headerLine - other.headerLine);
+    const lines: Line[] = [];
+    for await (const some of linesOf([start], options)) lines.push(...some);
+    return lines;
+  };
+  const told = (await firstLines(WHOLE_LINE)).flatMap((line) => separatorIn(line) ?? []);
+  const headers: (Layout & { isComment: boolean })[] = [];
+  for (const delimiter of [WHOLE_LINE, ...told, ...DELIMITERS])
+    for (const line of await firstLines(delimiter))
+      for (const layout of asHeader(table, line, delimiter))
+        headers.push({ ...layout, isComment: COMMENT.test(line.fields[0] ?? "") });
+  // A comment may list the columns. But a header, too, can begin as in "# of posts".
+  const plain = headers.filter(({ isComment }) => !isComment);
+  const [first, ...later] = (plain.length > 0 ? plain : headers).sort(
+    (one, other) => one.headerLine - other.headerLine,
+  );
   if (!first) {
     const column = soleKeyColumn(table);
     if (!column) throw malformed(file, 1, `the key's columns are not named. ${headerAdvice(table)}`);
@@ -83,9 +94,14 @@ export async function layoutOf(table: Table, start: Buffer, file: string): Promi
     throw malformed(file, headerLine, "the header names a column of the key twice. Rename or remove one.");
   // Had a title been taken for the header, the server would accept the wrong column's values as text.
   const rival = later.find((each) => each.headerLine > headerLine && `${each.positions}` !== `${positions}`);
-  if (rival && columns.every(isText))
-    throw malformed(file, rival.headerLine, `this or line ${headerLine} could be the header. Leave only one of them.`);
+  const problem = `this or line ${headerLine} could be the header. Remove any title, or keep only the key's columns.`;
+  if (rival && columns.every(isText)) throw malformed(file, rival.headerLine, problem);
   return first;
+}
+
+/** Excel's way to name the separator. */
+export function separatorIn({ number, fields }: Line): string | undefined {
+  return number === 1 ? /^sep=(.)$/i.exec(fields.join())?.[1] : undefined;
 }
 
 function asHeader(table: Table, { number, fields }: Line, delimiter: string): Layout[] {
