@@ -1,4 +1,5 @@
 import { namedColumn } from "../catalog/columns.ts";
+import { cheapestForm } from "../catalog/conditions.ts";
 import type { Schema, SchemaRequest } from "../catalog/load.ts";
 import { splitMember } from "../catalog/names.ts";
 import { wouldChange } from "../catalog/set.ts";
@@ -158,8 +159,13 @@ export function isExpired(expiry: Expiry, cutoff: string): Sql {
   return link ? sql`${candidate} AND ${hasNoParent(link)}` : candidate;
 }
 
-/** The same for the rows of one list. */
-export async function isStillExpired(tx: Connection, expiry: Expiry, cutoff: string, list: KeyList): Promise<Sql> {
-  if (!expiry.newest) return isExpired(expiry, cutoff);
-  return sql`${isCandidate(expiry, cutoff)} AND ${await isStillSurplus(tx, expiry, expiry.newest, list)}`;
+/** The same for a batch's rows, which with `keepNewest` are those of one list. */
+export async function isStillExpired(tx: Connection, expiry: Expiry, cutoff: string, list?: KeyList): Promise<Sql> {
+  const { source, where, newest, link } = expiry;
+  const isTooOld = newest && (await isStillSurplus(tx, expiry, newest, list as KeyList));
+  // Left to itself, the planner has each batch read all the parents, or all of the filter's subquery.
+  const cheapest = (text: string): Promise<string> => cheapestForm(tx, source, text);
+  const isOrphan = link && condition(await cheapest(hasNoParent(link).toQuery().text));
+  const candidate = isCandidate({ ...expiry, where: where && (await cheapest(where)) }, cutoff);
+  return sql`${candidate} AND ${isTooOld ?? isOrphan ?? raw("true")}`;
 }

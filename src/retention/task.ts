@@ -65,7 +65,7 @@ export function runTask(shared: Engine, run: Run, task: Task, options: SliceOpti
     // A row that may have to wait must keep its children, so they go with it and not first.
     if ("key" in task && slice.schema !== schema) return { step: async () => true };
     if ("list" in task) return listSweep(slice, expiry, run, task);
-    const sweep = "key" in task ? childSweep(slice, expiry, run, task) : rangeSweep(slice, expiry, run, task);
+    const sweep = "key" in task ? childSweep(slice, expiry, run, task) : await rangeSweep(slice, expiry, run, task);
     // A partition that has been dropped has taken its rows with it.
     return sweep ?? { step: () => slice.requireCurrentSchema().then(() => true) };
   });
@@ -90,14 +90,20 @@ async function vacuumStep(
 }
 
 /** undefined for a partition that has been dropped. */
-function rangeSweep(slice: Slice<TaskState>, expiry: Expiry, run: Run, task: RangeTask): Stepper | undefined {
+async function rangeSweep(
+  slice: Slice<TaskState>,
+  expiry: Expiry,
+  run: Run,
+  task: RangeTask,
+): Promise<Stepper | undefined> {
   const { state, schema, engine } = slice;
   const physical = findSaved(expiry.source, task);
   if (!physical) return undefined;
   // Rows point at older rows, so going newest first removes the blocking rows before those that they protect.
   const range = { ...task, expiry, physical, cutoff: run.cutoff, newestFirst: task.phase.name === "revisit" };
   const ranges = new Windows(engine.db, range, state.window);
-  const expired = isExpired(ranges.includes ? { ...expiry, time: undefined } : expiry, run.cutoff);
+  const unchecked = ranges.includes ? { ...expiry, time: undefined } : expiry;
+  const expired = await engine.db.readAtLength((tx) => isStillExpired(tx, unchecked, run.cutoff));
   const target = { source: expiry.source, ranges, guard: { condition: expired, text: expiry.setting } };
   return withLinks(slice, state, new Sweep(slice, target, state.sweep, linkWitness(schema.graph, state)));
 }
