@@ -9,7 +9,7 @@ import { Scanner } from "../../rows/scanner.ts";
 import { narrowed, type PhysicalSelection, selectKey } from "../../rows/select.ts";
 import { attempt } from "../attempt.ts";
 import type { Rollback } from "../batch/rollback.ts";
-import { decide } from "../decide.ts";
+import { decide, MOST_TRIES } from "../decide.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import type { Stop } from "./sweep.ts";
@@ -81,10 +81,14 @@ export function detachRows(
 
       // These rows have nothing below them to enter, and get no second pass.
       const { rollback, pace, isAlone } = outcome;
-      const decision = decide(rollback, { at: isAlone ? "emptied row" : "chunk", pace });
+      const decision = decide(rollback, {
+        at: isAlone ? "emptied parent" : "swept chunk",
+        pace,
+        idlePasses: MOST_TRIES,
+      });
       if (decision === "shrink") outcome.shrink();
       else if (decision === "retry") position.pace = rollback.remedied(pace);
-      else if (rollback.isLockConflict) await slice.waitForLock();
+      else if (decision === "wait") await slice.waitForLock();
       else throw refusal(`detach ${foreignKey.label}`, [rollback.explain(slice.schema.graph, target.rows.physical)]);
       return false;
     },

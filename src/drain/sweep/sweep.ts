@@ -153,24 +153,20 @@ export class Sweep implements Stepper {
     return attempt(this.#slice, { ...draftFor(rows), mustGo, reads, conditionReads }, care, verdict?.going, next);
   }
 
-  /** A row that does not go in a batch of its own is drained, at once or at the end. Its preflight words any refusal. */
   async #afterRollback({ chunk, rollback, pace, isAlone, shrink }: Stuck<Target, Rollback>): Promise<void> {
     const state = this.#state;
     const wasContended = state.postponed.length >= MOST_POSTPONED;
-    const decision = decide(rollback, { at: isAlone ? "row" : "chunk", pace, wasContended });
-    if (decision === "retry") {
-      state.pace = rollback.remedied(pace);
-      return;
-    }
-    // A refusal is for one row, which must first be found among the others.
-    shrink();
-    if (!isAlone) return;
+    const decision = decide(rollback, { at: isAlone ? "swept row" : "swept chunk", pace, wasContended });
+    if (decision === "retry") state.pace = rollback.remedied(pace);
+    else shrink();
+    if (decision === "retry" || decision === "shrink") return;
 
     const rows = rootsAt(this.#target, chunk.parts[0]?.place as Sql);
     const name = await this.#slice.engine.db.read((tx) => selectKey(tx, rows));
     state.cursor = chunk.after();
-    if (name && decision === "postpone") state.postponed.push(name.values);
-    else if (name) state.single = { values: name.values, descent: startDescent() };
+    if (!name) return;
+    if (decision === "postpone") state.postponed.push(name.values);
+    else state.single = { values: name.values, descent: startDescent() };
   }
 
   /** The witness's queries, to run before `taken` go. The first is for the rows that stay. */
