@@ -14,9 +14,9 @@ import {
   engineIn,
   enterSchema,
   failureOfSchemas,
-  isFaultOfSchema,
+  faultOfSchema,
   mostOverdue,
-  policySchemas,
+  schemaAfter,
   withFailure,
 } from "./schemas.ts";
 import { addUp, tallyOf } from "./tally.ts";
@@ -28,7 +28,7 @@ export type Step = { phase: Phase; tasks: Task[] } | { overdueSeconds: number | 
 
 /** Schemas with nothing to delete have no phase of their own, but a run must note its place and heed a signal. */
 const LONGEST_STEP_MS = 2_000;
-/** Those that a run carries from one schema to the next. */
+/** Those that a run carries from one schema to the next, and stores with each phase. */
 const MOST_FINDINGS = 50;
 
 /** Drives every run. A worker asks once a job, and `runPolicy` in a loop. With a pattern it moves `state` from schema to schema. */
@@ -42,12 +42,10 @@ export async function nextStep(
   if (!patternOf(findPolicy(engine.config, policy).table)) return nextStepOfTable(engine, state, history, isShared);
   const endsAt = performance.now() + LONGEST_STEP_MS;
   const giveUpSchema = (cause: unknown): undefined => {
-    const error = toDrainError(cause);
-    if (!isFaultOfSchema(error)) throw cause;
-    state.run = withFailure(state.run, error);
+    state.run = withFailure(state.run, faultOfSchema(cause));
   };
 
-  for (let schemas: string[] | undefined; ; ) {
+  for (;;) {
     const { schema, failed } = state.run;
     if (schema !== undefined && schema !== failed?.at(-1)?.schema) {
       const isNew = schema !== history.at(-1)?.phase.schema;
@@ -60,8 +58,7 @@ export async function nextStep(
       if (step?.error) giveUpSchema(step.error);
     }
 
-    schemas ??= await policySchemas(engine, policy);
-    const next = schemas?.find((each) => schema === undefined || each > schema);
+    const next = await schemaAfter(engine, state.run);
     if (next === undefined) {
       const error = failureOfSchemas(state.run);
       return { overdueSeconds: error ? null : mostOverdue(state.run.overdueSeconds), error };
@@ -192,11 +189,10 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
         state.findings.forEach(notice),
       );
       if (!("phase" in step)) return outcome(step.overdueSeconds, step.error);
-      await inPhase({ frozen: state.run, findings, phase: step.phase }, () =>
+      await inPhase({ frozen: state.run, findings: findings.slice(0, MOST_FINDINGS), phase: step.phase }, () =>
         doTasks(step.phase, step.tasks).catch((cause) => {
-          const error = toDrainError(cause);
-          if (state.run.schema === undefined || options.signal?.aborted || !isFaultOfSchema(error)) throw cause;
-          state.run = withFailure(state.run, error);
+          if (state.run.schema === undefined || options.signal?.aborted) throw cause;
+          state.run = withFailure(state.run, faultOfSchema(cause));
         }),
       );
     }

@@ -1,5 +1,7 @@
-import { inSchema, matchingSchemas, patternOf, requireNoBareTable } from "../catalog/patterns.ts";
+import { APPLICATION_SCHEMA } from "../catalog/names.ts";
+import { inSchema, matchingSchemas, type Pattern, patternOf, requireNoBareTable } from "../catalog/patterns.ts";
 import { toDrainError } from "../db/errors.ts";
+import { catalog, raw } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding, usageError } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
@@ -36,6 +38,18 @@ export async function policySchemas({ config, db }: Engine, name: string): Promi
   return db.readAtLength((tx) => matchingSchemas(tx, pattern, `retention.${name}`));
 }
 
+/** The next of those schemas. To list them all at each step of a run would take the square of their number. */
+export async function schemaAfter({ config, db }: Engine, { policy, schema = "" }: Run): Promise<string | undefined> {
+  const pattern = patternOf(findPolicy(config, policy).table) as Pattern;
+  const like = pattern.schema.replace(/[\\%_]/g, "\\$&").replaceAll("*", "%");
+  const next = await db.valueAtLength(catalog`
+    SELECT nspname FROM pg_namespace n
+    WHERE nspname > ${schema}::name AND nspname LIKE ${like} AND ${raw(APPLICATION_SCHEMA)} AND EXISTS (
+      SELECT FROM pg_class WHERE (relname, relnamespace) = (${pattern.table}::name, n.oid) AND relkind IN ('r', 'p', 'v', 'm', 'f') OFFSET 0)
+    ORDER BY 1 LIMIT 1`);
+  return next ?? undefined;
+}
+
 /** The engine in which the policy names the tables of this schema. */
 export function engineIn(engine: Engine, { policy: name, schema }: Pick<Run, "policy" | "schema">): Engine {
   if (schema === undefined) return engine;
@@ -58,16 +72,19 @@ export function isFaultOfSchema({ code }: DrainError): boolean {
   return !OF_WHOLE_RUN.includes(code);
 }
 
+/** Throws what is not the fault of one schema. */
+export function faultOfSchema(cause: unknown): DrainError {
+  const error = toDrainError(cause);
+  if (!isFaultOfSchema(error)) throw cause;
+  return error;
+}
+
 /** Does `work` in one schema, and gives a finding that names the schema if that fails. */
-export async function failingAlone(setting: string, schema: string, work: () => Promise<unknown>): Promise<Finding[]> {
-  try {
-    await work();
-    return [];
-  } catch (cause) {
-    const error = toDrainError(cause);
-    if (!isFaultOfSchema(error)) throw error;
-    return [finding("schema_failed", { setting, schema, cause: error.message })];
-  }
+export function failingAlone(setting: string, schema: string, work: () => Promise<unknown>): Promise<Finding[]> {
+  return work().then(
+    () => [],
+    (cause) => [finding("schema_failed", { setting, schema, cause: faultOfSchema(cause).message })],
+  );
 }
 
 /** For a check before a run, which needs only one schema that fits. undefined if there is no schema yet. */
@@ -78,13 +95,12 @@ export async function inAnySchema<Result>(
 ): Promise<Result | undefined> {
   const schemas = await policySchemas(engine, name);
   if (!schemas) return check(engine);
-  const errors: unknown[] = [];
+  const errors: DrainError[] = [];
   for (const schema of schemas) {
     try {
       return await check(await enterSchema(engine, name, schema));
     } catch (error) {
-      if (!isFaultOfSchema(toDrainError(error))) throw error;
-      errors.push(error);
+      errors.push(faultOfSchema(error));
     }
   }
   if (errors.length > 0) throw errors[0];

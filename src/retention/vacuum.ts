@@ -28,12 +28,17 @@ export async function tablesLabelled(
   labels: readonly string[],
   partitions: readonly string[],
 ): Promise<string[]> {
+  if (labels.length === 0) return [];
+  // Any dot of a label may be the one after its schema. Looking up each reading spares a scan of the catalog.
   const tables = await tx.rows(catalog`
-    WITH parts AS (SELECT DISTINCT part, pg_partition_root(part) AS root FROM unnest(${partitions}::oid[]) part)
+    WITH parts AS (SELECT DISTINCT part, pg_partition_root(part) AS root FROM unnest(${partitions}::oid[]) part),
+    named (oid) AS MATERIALIZED (
+      SELECT (SELECT oid FROM pg_class WHERE relname = substr(label, dot + 1)::name
+              AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = left(label, dot - 1)::name))
+      FROM unnest(${labels}::text[]) label, generate_series(1, length(label)) dot WHERE substr(label, dot, 1) = '.')
     SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE c.oid IN (
-      SELECT coalesce(part, c.oid) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN parts ON root = c.oid
-      WHERE relkind IN ('r', 'p') AND nspname || '.' || relname = ANY (${labels}::text[])) ORDER BY 1`);
+    WHERE relkind IN ('r', 'p') AND c.oid = ANY (ARRAY(SELECT coalesce(part, named.oid) FROM named LEFT JOIN parts ON root = named.oid))
+    ORDER BY 1`);
   return tables.flat();
 }
 
