@@ -1,31 +1,13 @@
 import type { Connection } from "../db/connection.ts";
 import { sqlState } from "../db/errors.ts";
-import { catalog, condition, raw, type Sql, sql } from "../db/sql.ts";
+import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { from } from "./expressions.ts";
 import type { Graph } from "./graph.ts";
+import { callsUserFunction, otherRowsRead } from "./reads.ts";
 import { overlaps } from "./tables.ts";
 import type { Source, Table } from "./types.ts";
-import { tablesRead } from "./validate.ts";
 
-/** The tables, as SQL, whose other rows decide whether a row meets a condition. Fails if the role may not read one. */
-export async function otherRowsRead(tx: Connection, source: Source, where: Sql): Promise<Set<string>> {
-  const read = await tablesRead(tx, sql`SELECT FROM ${from(source)} WHERE ${where}`);
-  // One scan of each physical table is for the row itself.
-  const own = new Set(source.physicalTables.map(({ sqlName }) => sqlName));
-  return new Set(read.filter((table) => !own.delete(table)));
-}
-
-/** Whether SQL names a function that was written in the database. No plan shows what such a function reads. */
-export async function callsUserFunction(tx: Connection, text: string): Promise<boolean> {
-  const called = [...text.matchAll(/([\p{L}\p{N}_$]+)"?\s*\(/gu)].flatMap(([, name = ""]) => [
-    name,
-    name.toLowerCase(),
-  ]);
-  if (called.length === 0) return false;
-  return !!(await tx.value(catalog`
-    SELECT 1 FROM pg_proc JOIN pg_language l ON l.oid = prolang
-    WHERE proname = ANY (${called}::name[]) AND pronamespace <> 'pg_catalog'::regnamespace AND lanname NOT IN ('c', 'internal')`));
-}
+export { callsUserFunction, otherRowsRead };
 
 /** Whether SQL on a row names this column of it, or one generated from it. Then it does not parse without them. */
 async function readsColumn(tx: Connection, source: Source, text: string, sqlName: string): Promise<boolean> {

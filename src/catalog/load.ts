@@ -29,7 +29,7 @@ import {
 import { overlaps, wholeTable } from "./tables.ts";
 import { belowTombstone, markTombstone, untilBlanked } from "./tombstone.ts";
 import type { ForeignKey, Source, Table } from "./types.ts";
-import { validateHold, validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
+import { validateHoldOrder, validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
 import { isWildcard } from "./wildcards.ts";
 
 /** The catalog and the configuration, resolved for one table at one moment. */
@@ -88,8 +88,11 @@ export function loadSchema(db: Database, written: Config, request: SchemaRequest
     const graph = await buildGraph(tx, config, tableOf, { root, allForeignKeys, parentSettings, request });
 
     for (const foreignKey of allForeignKeys) if (foreignKey.isLink) await validateLink(tx, foreignKey, "links");
-    for (const { table: name, where } of config.protect.filter(isHeldRows))
-      await validateHold(tx, graph, wholeTable(tableOf(name)), where);
+    for (const { table: name, where } of config.protect.filter(isHeldRows)) {
+      const source = wholeTable(tableOf(name));
+      await validateWhere(tx, source, where, `protect: the where of ${source.table.label}`);
+      await validateHoldOrder(tx, graph, source, where);
+    }
     for (const foreignKey of allForeignKeys) if (foreignKey.placeholder) await validatePlaceholder(tx, foreignKey);
     for (const foreignKey of graph.foreignKeys)
       if (foreignKey.isLink && foreignKey.where !== undefined && allForeignKeys.includes(foreignKey))
@@ -184,9 +187,9 @@ async function buildGraph(tx: Connection, config: Config, tableOf: TableLookup, 
   if (!written) return new Graph(root, references, hooks);
 
   const setting = request.policy ? `${request.table[1]}.set` : `parents.${root.table.settingName}.tombstone`;
-  const set = assignmentsOf(root, written, setting, allForeignKeys);
+  const set = await withStoredValues(tx, root.table, assignmentsOf(root, written, setting, allForeignKeys));
   await validateSet(tx, root, set, setting);
-  markTombstone(root, await withStoredValues(tx, root.table, set), setting);
+  markTombstone(root, set, setting);
   const othersHooks = hooks.filter(({ source }) => !overlaps(source, root));
   if (request.policy) return new Graph(root, held, othersHooks);
   const below = belowTombstone(root, references, setting).map((foreignKey) => untilBlanked(root, foreignKey));

@@ -5,9 +5,20 @@ import { usageError } from "../errors.ts";
 import { namedColumn } from "./columns.ts";
 import { from, setList } from "./expressions.ts";
 import type { Graph } from "./graph.ts";
+import { readingOf } from "./reads.ts";
 import { overlaps } from "./tables.ts";
-import type { Assignment, Column, ForeignKey, Source, Table } from "./types.ts";
-import { tablesRead } from "./validate.ts";
+import type { Assignment, ForeignKey, Source, Table } from "./types.ts";
+
+const CONSTANT = /^(null|true|false|-?\d+(\.\d+)?|'([^']|'')*')$/i;
+
+/** Each reading of the clock in an expression. */
+export const CLOCK =
+  /\b(pg_catalog\.)?((now|(statement|transaction|clock)_timestamp)\s*\(\s*\)|(current_(date|time|timestamp)|localtime(stamp)?)\b(\s*\(\d\))?)/gi;
+
+/** For a row of pg_attribute and its type `t`: the SQL for its default or its domain's, or that generates it. */
+export const COLUMN_DEFAULT = raw(`coalesce(
+  (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE atthasdef AND (adrelid, adnum) = (attrelid, attnum)),
+  pg_get_expr(t.typdefaultbin, 0))`);
 
 export const isDefault = ({ value }: Assignment): boolean => /^default$/i.test(value);
 
@@ -68,18 +79,14 @@ export async function validateSetOrder(
   const reaches = (upper: Table, lower: Table): boolean => graph.below(upper).doomed.has(lower);
   const comesLater = (table: Table): boolean =>
     parent.physicalTables.some((own) => own === table || (reaches(table, own) && !reaches(own, table)));
-  for (const { column, value } of set.filter((each) => each.value.includes("("))) {
-    const read = await tx.rehearse(() => tablesRead(tx, sql`SELECT ${condition(value)} FROM ${from(child)}`));
-    if (read instanceof Error) continue;
-    // One scan of the child is for the row itself.
-    const isRead = (table: Table): boolean =>
-      read.filter((name) => name === table.sqlName).length > (child.physicalTables.includes(table) ? 1 : 0);
-    const isNamed = ({ name }: Column): boolean => value.toLowerCase().includes(name.toLowerCase());
+  for (const { column, value, stored = value } of set.filter((each) => !CONSTANT.test(each.value))) {
+    const { tables, mayReadColumn, describe } = await readingOf(tx, graph, child, stored);
     const changes = (table: Table): boolean =>
-      graph.doomed.has(table) || graph.foreignKeysFrom(table).some(({ setColumns }) => setColumns.some(isNamed));
-    const early = [...graph.tables].find((table) => isRead(table) && changes(table) && !comesLater(table));
+      graph.doomed.has(table) ||
+      graph.foreignKeysFrom(table).some(({ setColumns }) => setColumns.some(({ name }) => mayReadColumn(name)));
+    const early = tables.find((table) => changes(table) && !comesLater(table));
     if (!early) continue;
-    const problem = `it reads ${early.label}, whose rows may be gone or detached by then`;
+    const problem = `it ${describe(early)}, whose rows may be gone or detached by then`;
     const remedy = `Copy the value to a column of ${parent.table.label} first, and read it there.`;
     throw usageError("invalid_config", `${setting}.${column.name}: ${problem}. ${remedy}`);
   }
@@ -93,9 +100,8 @@ export async function withStoredValues(
 ): Promise<Assignment[]> {
   const rows = await tx.rows(catalog`
     SELECT attname, format_type(atttypid, CASE WHEN typcategory = 'S' THEN -1 ELSE atttypmod END),
-           coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0), 'NULL')
-    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
-    WHERE attrelid = ${table.oid}`);
+           coalesce(${COLUMN_DEFAULT}, 'NULL')
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = ${table.oid}`);
   return set.map((assignment) => {
     const [, type, byDefault] = rows.find(([name]) => name === assignment.column.name) ?? [];
     return { ...assignment, stored: `(${isDefault(assignment) ? byDefault : assignment.value}\n)::${type}` };
@@ -107,8 +113,6 @@ export function wouldChange(set: readonly Assignment[]): string {
   const tests = set.map(({ column, stored }) => `${column.sqlName}::text COLLATE "C" IS DISTINCT FROM ${stored}::text`);
   return `(${tests.join(" OR ")})`;
 }
-
-const CONSTANT = /^(null|true|false|-?\d+(\.\d+)?|'([^']|'')*')$/i;
 
 /** Whether these are constants that no constraint looks at, so that they need no rehearsal row by row. */
 export async function cannotFail(

@@ -104,9 +104,14 @@ export function configuredForeignKeys(
 
 /** The rows that `protect` keeps. */
 export function configuredHolds({ protect }: Config, tableOf: TableLookup): ForeignKey[] {
-  return protect
-    .filter(isHeldRows)
-    .flatMap(({ table, where }) => holds(wholeTable(tableOf(table)), where, `${tableOf(table).label} (protect)`));
+  return protect.filter(isHeldRows).flatMap(({ table, where }) => {
+    const { label } = tableOf(table);
+    return holds(
+      wholeTable(tableOf(table)),
+      `/* protect ${encodeURIComponent(label)} */ ${where}`,
+      `${label} (protect)`,
+    );
+  });
 }
 
 function detachEntry(entry: Config["detach"][number]): {

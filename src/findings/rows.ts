@@ -14,6 +14,9 @@ export interface Blocking {
   readonly alternatives: readonly string[];
 }
 
+/** It begins a hold's condition, so that an error in that can name the setting. */
+const HOLD_MARK = /^\/\* protect \S+ \*\/ /;
+
 function ofUpdate({ key, action, otherwise }: Update, problem: string, remedy: string): Words {
   return { key, problem: `${action} on ${key} ${problem}.`, remedy: `${remedy}, or ${otherwise}.` };
 }
@@ -60,7 +63,7 @@ export const ROW_FINDINGS = {
             remedy: `Delete those rows of ${facts.child} first, or ${facts.alternatives.join(", or ")}.`,
           }
         : {
-            problem: `${facts.row} may not go: protect keeps the rows where ${facts.where}.`,
+            problem: `${facts.row} may not go: protect keeps the rows where ${facts.where?.replace(HOLD_MARK, "")}.`,
             remedy: "Lift the hold on that row, or change the entry in protect.",
           }),
     }),
