@@ -39,20 +39,29 @@ export async function ownChangeRead(tx: Connection, graph: Graph, where: string)
   return undefined;
 }
 
+const BATCH_ROWS = 1_000;
+/** In the planner's units, in which one row from an index costs about 8. */
+const MOST_LOOKUP_COST = 30;
+
 /**
  * The condition in the form that costs least for a batch's rows. Tested row by row, `id IN (SELECT …)` reads its whole
  * subquery, in each statement or even for each row. As a query on that one row, it can use an index.
  */
 export async function cheapestForm(tx: Connection, source: Source, where: string): Promise<string> {
+  if (!/\b(select|table)\b/i.test(where)) return where;
   const { alias } = source.table;
   const onOneRow = `EXISTS (SELECT FROM (SELECT ${alias}.*) ${alias} WHERE (${where}\n))`;
-  const costOf = async (form: string): Promise<number> => {
-    const query = sql`EXPLAIN (FORMAT JSON) SELECT ${condition(form)} FROM ${from(source)} LIMIT 1000`;
-    const plan = await tx.rehearse(() => tx.value(query));
-    return typeof plan === "string" ? JSON.parse(plan)[0].Plan["Total Cost"] : Number.POSITIVE_INFINITY;
+  const planOf = async (form: string): Promise<{ cost: number; scans?: boolean }> => {
+    const rows = sql`(SELECT * FROM ${from(source)} LIMIT ${raw(String(BATCH_ROWS))}) ${raw(alias)}`;
+    const plan = await tx.rehearse(() => tx.value(sql`EXPLAIN (FORMAT JSON) SELECT ${condition(form)} FROM ${rows}`));
+    if (typeof plan !== "string") return { cost: Number.POSITIVE_INFINITY };
+    return { cost: JSON.parse(plan)[0].Plan["Total Cost"], scans: /"SubPlan".*"Seq Scan"/s.test(plan) };
   };
   tx.set("enable_seqscan", "on");
-  return (await costOf(onOneRow)) < (await costOf(where)) ? onOneRow : where;
+  const { cost, scans } = await planOf(onOneRow);
+  // The planner gives an EXISTS the cost of its lookups even where it hashes the whole subquery, so that costs would tie.
+  const isLookup = !scans && cost < BATCH_ROWS * MOST_LOOKUP_COST;
+  return isLookup || cost < (await planOf(where)).cost ? onOneRow : where;
 }
 
 /** Whether a condition may read other rows of this table than the one that it is about. */
