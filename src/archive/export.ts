@@ -48,7 +48,11 @@ async function writeRecords(
   const records: Contents["records"] = [];
   for (const [id = "", batch, time = ""] of await listRecords(db, archives)) {
     const { shape, lines } = await readRecord(db, id);
-    const file = await append({ sqlName: shape.table, label: shape.label }, lines);
+    const file = await append(
+      { sqlName: shape.table, label: shape.label },
+      Buffer.from(`${lines.join("\n")}\n`),
+      lines.length,
+    );
     const text = JSON.stringify({ ...shape, short: undefined });
     if (!shapes.has(text)) shapes.set(text, shapes.size);
     batches[Number(batch)] = time;

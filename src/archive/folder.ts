@@ -20,7 +20,7 @@ export interface WrittenFile {
 }
 
 /** Adds lines of JSON to a table's file, and gives that file's name. Await each call before the next. */
-export type Append = (table: Pick<Table, "sqlName" | "label">, lines: readonly string[]) => Promise<string>;
+export type Append = (table: Pick<Table, "sqlName" | "label">, lines: Buffer, rows: number) => Promise<string>;
 
 /** A table's name may hold a slash, and two may differ only in case or in where their dot is. */
 function fileName({ sqlName, label }: Pick<Table, "sqlName" | "label">, taken: Set<string>): string {
@@ -59,15 +59,14 @@ export async function writeFolder<Fields extends object>(
     throw new DrainError("failed", "invalid_folder", `Cannot write to ${folder}: ${messageOf(error)}.`);
   };
 
-  const append: Append = async (table, lines) => {
+  const append: Append = async (table, bytes, rows) => {
     const entry = byTable.get(table.sqlName) ?? {
       file: { name: fileName(table, taken), table: table.label, rows: 0, bytes: 0, sha256: "" },
       digest: createHash("sha256"),
     };
     byTable.set(table.sqlName, entry);
-    const bytes = Buffer.from(lines.length > 0 ? `${lines.join("\n")}\n` : "");
     entry.digest.update(bytes);
-    entry.file.rows += lines.length;
+    entry.file.rows += rows;
     entry.file.bytes += bytes.length;
     await appendFile(join(folder, entry.file.name), bytes, { mode: 0o600 }).catch(failed);
     return entry.file.name;

@@ -66,11 +66,11 @@ function writer(
     const left = omitted.get(table.oid) ?? [];
     if (left.includes(WHOLE_TABLE)) return;
     const columns = table.columns.filter(({ name }) => !left.includes(name));
-    await streamLines(tx, rows, columns, async (lines) => {
+    await streamLines(tx, rows, columns, async (lines, count) => {
       signal?.throwIfAborted();
-      await append(table, lines);
-      rowsByTable[table.label] = (rowsByTable[table.label] ?? 0) + lines.length;
-      onProgress?.({ table: table.label, rows: lines.length });
+      await append(table, lines, count);
+      rowsByTable[table.label] = (rowsByTable[table.label] ?? 0) + count;
+      onProgress?.({ table: table.label, rows: count });
     }).catch((error) => Promise.reject(toDrainError(explainRecoveryConflict(error))));
   };
 }
