@@ -6,6 +6,7 @@ import { importArchive } from "../../src/archive/import.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Database } from "../../src/db/database.ts";
 import { Engine } from "../../src/drain/engine.ts";
+import { runCommand } from "../support/command.ts";
 import { createMigratedDatabase, type TestDatabase } from "../support/database.ts";
 import { DRAIN, drained, newFolder, SCHEMA, undo } from "./support.ts";
 
@@ -40,6 +41,8 @@ test("a tenant comes back from a copy into a database whose tables have other oi
   expect(await db.count("pgdrain.drains")).toBe(0);
   expect(await undo(db, {}, archive.id)).toMatchObject({ status: "restored", skippedByTable: {} });
   expect(await db.contents()).toEqual(before);
+  const { stdout } = await runCommand(["show", archive.id], { url: db.url });
+  expect(stdout).toMatch(/imported, from drain 1 of public.projects[\s\S]*Its rows have been restored/);
 });
 
 test("an imported archive keeps its types", async () => {
