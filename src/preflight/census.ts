@@ -103,9 +103,9 @@ export class Census {
 
   async #readChunk(stack: Frame[], frame: Frame, pass: Position): Promise<void> {
     const { follows, limit } = this.#plan;
-    const scanner = this.#scanners.get(frame) ?? new Scanner(this.#db, this.#targets(frame));
+    const scanner = this.#scanners.get(frame) ?? new Scanner(this.#db, this.#targets(frame, pass.cursor));
     this.#scanners.set(frame, scanner);
-    // A foreign key can stop mattering halfway, and the cursor must keep its place among all of them.
+    // A foreign key can stop mattering halfway, and the cursor must keep its place.
     const next = async (cursor: Cursor, size: number): Promise<Chunk<ChildTarget> | undefined> => {
       const chunk = await scanner.next(cursor, size);
       if (!chunk?.parts.length) return chunk;
@@ -124,9 +124,11 @@ export class Census {
   }
 
   /** Rows that are only counted can go by ranges of blocks. For the others, an update must not hide one. */
-  #targets({ name }: Frame): ChildTarget[] {
-    const { graph } = this.#plan;
-    const edges = graph.edgesTo(tableOf(graph, name.tableOid));
+  #targets({ name }: Frame, { target: inHand }: Cursor): ChildTarget[] {
+    const { graph, follows } = this.#plan;
+    const edges = graph
+      .edgesTo(tableOf(graph, name.tableOid))
+      .filter(({ foreignKey }) => follows(foreignKey) || inHand?.startsWith(`${foreignKey.id} `));
     return childTargets(graph, edges, name).map((target) => {
       const { foreignKey, physical } = target.edge;
       const byKey = canBlock(foreignKey) || (foreignKey.role === "cascade" && graph.foreignKeysTo(physical).length > 0);
