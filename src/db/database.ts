@@ -13,6 +13,7 @@ import { watched } from "./watched.ts";
 const CLIENT_ANSWER_MS = 5_000;
 
 const reservedClients = new WeakSet<object>();
+const usablePools = new WeakSet<object>();
 
 /** A pool, or one client that is not in a transaction. Every query on it has a deadline: see `deadlines`. */
 export class Database {
@@ -95,6 +96,7 @@ export class Database {
 
   /** Refuses a pool or client on which batches could not run. */
   async requireUsable(): Promise<void> {
+    if (usablePools.has(this.source)) return;
     const unusable = (message: string): Error => usageError("invalid_connection", message);
     const query = { text: "SELECT $1::int AS one", values: [1], types: AS_TEXT };
     const ask = (): Promise<unknown> =>
@@ -107,7 +109,7 @@ export class Database {
     const isSilent = (): Error => unusable("This client does not answer. Await its connect() first, or pass a pool.");
     if ((await (this.pool ? ask() : withTimeout(ask, CLIENT_ANSWER_MS, isSilent))) !== "1")
       throw unusable("This connection reads values in binary, and keys must stay text. Pass one without binary: true.");
-    if (this.pool) return;
+    if (this.pool) return void usablePools.add(this.source);
     await this.#refuseOpenTransaction();
     await this.withConnection(noteSearchPath);
   }
