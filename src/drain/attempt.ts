@@ -66,7 +66,7 @@ export async function lookBelow<Result>(
 
 /** Throws a rollback if more than `limit` rows would change. */
 export async function count(tx: Connection, graph: Graph, draft: Draft, limit: number): Promise<Walk> {
-  const mostLookups = draft.anchor?.path.length && !draft.isEmptied ? MOST_LOOKUPS : undefined;
+  const mostLookups = draft.isEmptied || draft.isNative ? undefined : MOST_LOOKUPS;
   const walk = new Walk(tx, graph, { limit, mostLookups, repeats: ({ role }) => role === "cascade" });
   walk.start(stepsOf(draft.changes));
   if (!(await walk.toEnd())) throw await tooHeavy(tx, graph, walk);

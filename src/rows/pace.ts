@@ -42,6 +42,7 @@ export const TIME_LIMITS = {
 const SLOW_BATCH_LOCK_MS = 1;
 
 export const TARGET_MS = 60;
+const SHORT_MS = 85;
 export const MOST_GROWTH = 4;
 /** A rollback halves the fill, and each commit gives a little back. */
 const FILL = { least: 0.3, most: 0.85, recovery: 1.01 };
@@ -102,8 +103,9 @@ export function afterCommit(pace: Pace, sample: Sample, mostRows: number): Pace 
   if (pace.isSlowRow || (!fixed && isHeldDown))
     return { ...learnt, size: rows >= MOST_GROWTH ? 1 : Math.max(1, rows) * MOST_GROWTH, baseline: sample };
 
-  // A fixed cost is worth spreading until it is half of the batch.
-  const inTime = (rows * Math.max(TARGET_MS - fixedMs, fixedMs)) / Math.max(milliseconds - fixedMs, 0.1);
+  // A fixed cost is worth spreading until it is half of the batch, or less than that while the batch stays short.
+  const rowsMs = Math.max(TARGET_MS - fixedMs, fixedMs, Math.min(2 * fixedMs, SHORT_MS - fixedMs));
+  const inTime = (rows * rowsMs) / Math.max(milliseconds - fixedMs, 0.1);
   // The cause of a rollback lies somewhere in the next four chunks, and growing would only run into it again.
   const grown = pace.doubt > 1 ? pace.size : Math.max(pace.size, Math.min(inTime, rows * MOST_GROWTH));
   return { ...learnt, size: Math.max(1, inTime < rows ? inTime : grown), fixed };
