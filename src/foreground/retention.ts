@@ -2,16 +2,16 @@ import type { Engine } from "../drain/engine.ts";
 import { DrainError } from "../errors.ts";
 import { findPolicy } from "../retention/policy.ts";
 import { type RunOptions, type RunOutcome, runPolicy } from "../retention/run.ts";
-import { isSameStep, tallyOf } from "../retention/tally.ts";
+import { isSameStep } from "../retention/tally.ts";
 import { eq, sql } from "../store/drizzle.ts";
 import { closeLost, endedBy } from "../store/records.ts";
 import {
   findRun,
-  historyOf,
   nextPhaseValues,
   type PhaseStart,
   policyVersion,
   runBatch,
+  runTally,
   supersedeRuns,
   unfinishedRun,
 } from "../store/runs.ts";
@@ -52,10 +52,7 @@ export async function runInForeground(engine: Engine, policy: string, options: R
     await record.end({ ...endedBy(runs, outcome.error), frozen: outcome.run, overdueSeconds, findings: [...findings] });
     await supersedeRuns(store, id).catch(() => {});
     // The record has counted just those batches that the server still has.
-    const counted = await findRun(store, id).then(
-      (stored) => tallyOf(historyOf(stored)),
-      () => undefined,
-    );
+    const counted = await findRun(store, id).then(runTally, () => undefined);
     return { ...outcome, result: { ...outcome.result, ...counted, id: String(id) } };
   } catch (cause) {
     await record.forget();

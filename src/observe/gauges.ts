@@ -1,116 +1,117 @@
 import type { Forecast } from "../drain/forecast/rate.ts";
-import type { Backlog } from "../store/backlog.ts";
 import { EVERYTHING } from "../store/pauses.ts";
-import { byLabel, type GaugeDefinition, type Sample, stored } from "./gauge.ts";
-import type { GaugeReading } from "./reading.ts";
+import type { GaugeDefinition, GaugeReading, Stored, Value } from "./reading.ts";
 import { RETENTION_GAUGES } from "./retention-gauges.ts";
 
-const WAIT_REASONS = ["lock", "replica_lag", "window", "rate", "query", "connection", "hook", "retry", "stalled"];
+const LABEL_VALUES = {
+  status: ["queued", "running", "paused", "failed", "refused"],
+  reason: ["lock", "replica_lag", "window", "rate", "query", "connection", "hook", "retry", "stalled"],
+  kind: ["drain", "retention"],
+};
 
-function single(name: string, help: string, read: (backlog: Backlog) => number): GaugeDefinition {
-  return stored(name, help, [], (backlog) => [[[], read(backlog)]]);
+function always(name: string, help: string, read: (reading: GaugeReading) => Value): GaugeDefinition {
+  return { name, help, labels: [], samples: (reading) => [[[], read(reading)]] };
 }
 
-/** A gauge for each kind of work, from what is running. It is 0 with nothing, and absent while nothing has a figure. */
-function forecast(
+/** Like the next, it is absent while the database is down. */
+function single(name: string, help: string, read: (stored: Stored) => Value): GaugeDefinition {
+  return always(name, help, ({ stored }) => stored && read(stored));
+}
+
+function by(
+  label: keyof typeof LABEL_VALUES,
   name: string,
   help: string,
-  read: (each: Forecast) => number | null,
-  combine: (one: number, other: number) => number,
+  read: (stored: Stored, value: string) => Value,
 ): GaugeDefinition {
-  return stored(name, help, ["kind"], ({ forecasts }) =>
-    byLabel(Object.keys(forecasts), (kind) => {
-      const running = forecasts[kind] ?? [];
-      const known = running.flatMap((each) => read(each) ?? []);
-      return running.length > 0 && known.length === 0 ? undefined : known.reduce((all, each) => combine(all, each), 0);
-    }),
+  const samples: GaugeDefinition["samples"] = ({ stored }) =>
+    LABEL_VALUES[label].map((value) => [[value], stored && read(stored, value)]);
+  return { name, help, labels: [label], samples };
+}
+
+/** The figures of the work that is running. undefined while some is, and none has a figure. */
+function figures(running: readonly Forecast[] = [], read: (each: Forecast) => number | null): number[] | undefined {
+  const known = running.flatMap((each) => read(each) ?? []);
+  return running.length > 0 && known.length === 0 ? undefined : known;
+}
+
+function remainingRows({ forecasts }: Stored, kind: string): Value {
+  const left = figures(forecasts[kind], ({ rows, estimatedRows }) =>
+    estimatedRows === null ? null : estimatedRows - rows,
   );
+  return left?.reduce((sum, rows) => sum + rows, 0);
+}
+
+function longestEta({ forecasts }: Stored, kind: string): Value {
+  const etas = figures(forecasts[kind], ({ etaSeconds }) => etaSeconds);
+  return etas && Math.max(0, ...etas);
 }
 
 /** Unknown while the role cannot see some replica. One that is behind since nobody knows when counts from our first look. */
-function replicaLag({ replicas }: GaugeReading): Sample[] {
-  if (!replicas || replicas.some(({ isHidden }) => isHidden)) return [];
-  const lags = replicas.map(({ lagMs, watchedMs }) => (Number.isFinite(lagMs) ? lagMs : watchedMs));
-  return [[[], Math.max(0, ...lags) / 1000]];
+function replicaLag({ replicas }: Stored): Value {
+  if (replicas.some(({ isHidden }) => isHidden)) return undefined;
+  return Math.max(0, ...replicas.map(({ lagMs, watchedMs }) => (Number.isFinite(lagMs) ? lagMs : watchedMs))) / 1000;
 }
 
 export const GAUGES: readonly GaugeDefinition[] = [
-  {
-    name: "database_up",
-    help: "Whether the database answered this scrape.",
-    labels: [],
-    samples: ({ backlog }) => [[[], backlog ? 1 : 0]],
-  },
-  {
-    name: "login_rejected",
-    help: "Whether the server rejects this worker's login.",
-    labels: [],
-    samples: ({ isLoginRejected }) => [[[], isLoginRejected ? 1 : 0]],
-  },
-  stored("drains", "Drains on record that are unfinished, failed or refused.", ["status"], ({ drains }) =>
-    byLabel(["queued", "running", "paused", "failed", "refused"], (status) => drains[status] ?? 0),
+  always("database_up", "Whether the database answered this scrape.", ({ stored }) => stored !== undefined),
+  always("login_rejected", "Whether the server rejects this worker's login.", ({ isLoginRejected }) => isLoginRejected),
+  by(
+    "status",
+    "drains",
+    "Drains on record that are unfinished, failed or refused.",
+    ({ drains }, status) => drains[status] ?? 0,
   ),
-  stored(
+  by(
+    "reason",
     "waiting",
     "Unpaused drains and retention jobs that are standing still, by cause.",
-    ["reason"],
-    ({ waiting }) => byLabel(WAIT_REASONS, (reason) => waiting[reason] ?? 0),
+    ({ waiting }, reason) => waiting[reason] ?? 0,
   ),
-  stored("backlog", "Drains that are due, and the jobs that are left of retention runs.", ["kind"], ({ due }) =>
-    byLabel(["drain", "retention"], (kind) => due[kind]),
+  by("kind", "backlog", "Drains that are due, and the jobs that are left of retention runs.", (stored, kind) =>
+    kind === "drain" ? stored.dueDrains : stored.runJobs,
   ),
-  forecast(
+  by(
+    "kind",
     "remaining_rows",
     "The estimated rows that running drains and retention runs have yet to change.",
-    ({ rows, estimatedRows }) => (estimatedRows === null ? null : estimatedRows - rows),
-    (one, other) => one + other,
+    remainingRows,
   ),
-  forecast(
-    "eta_seconds",
-    "The longest estimated time left among running drains and retention runs.",
-    ({ etaSeconds }) => etaSeconds,
-    Math.max,
-  ),
-  {
-    name: "replica_lag_seconds",
-    help: "The lag of the furthest replica that the throttle counts; 0 with none.",
-    labels: [],
-    samples: replicaLag,
-  },
+  by("kind", "eta_seconds", "The longest estimated time left among running drains and retention runs.", longestEta),
+  single("replica_lag_seconds", "The lag of the furthest replica that the throttle counts; 0 with none.", replicaLag),
   single(
     "throttle_rows_per_second",
     "The rate that pg-drain throttle has set; 0 with none.",
-    (backlog) => backlog.rowsPerSecond ?? 0,
+    (stored) => stored.rowsPerSecond,
   ),
-  single("archive_bytes", "The disk space of all archives.", (backlog) => backlog.archiveBytes),
-  {
-    name: "oldest_expired_archive_timestamp_seconds",
-    help: "When the oldest archive that has yet to be erased expired; 0 with none.",
-    labels: [],
-    samples: ({ oldestExpiredArchiveAt }) => [[[], oldestExpiredArchiveAt]],
-  },
-  single("partial_drains", "Drains on record that left a row half emptied.", (backlog) => backlog.partialDrains),
-  single("stranded_drains", "Refused requests whose rows are still there.", (backlog) => backlog.strandedDrains),
+  single("archive_bytes", "The disk space of all archives.", (stored) => stored.archiveBytes),
+  single(
+    "oldest_expired_archive_timestamp_seconds",
+    "When the oldest archive that has yet to be erased expired; 0 with none.",
+    (stored) => stored.oldestExpiredArchiveAt,
+  ),
+  single("partial_drains", "Drains on record that left a row half emptied.", (stored) => stored.partialDrains),
+  single("stranded_drains", "Refused requests whose rows are still there.", (stored) => stored.strandedDrains),
   single(
     "oldest_due_drain_timestamp_seconds",
     "When the oldest due, unpaused drain fell due; 0 with none.",
-    (backlog) => backlog.oldestDueAt ?? 0,
+    (stored) => stored.oldestDueAt,
   ),
   single(
     "last_progress_timestamp_seconds",
     "When any drain last committed a batch or completed; 0 if none has.",
-    (backlog) => backlog.lastProgressAt ?? 0,
+    (stored) => stored.lastProgressAt,
   ),
   single(
     "pending_hook_calls",
     "Calls that afterDelete and onFinished hooks are owed.",
-    (backlog) => backlog.pendingHooks,
+    (stored) => stored.pendingHooks,
   ),
   single(
     "oldest_hook_call_timestamp_seconds",
     "Since when the oldest of those calls is owed; 0 with none.",
-    (backlog) => backlog.oldestHookAt ?? 0,
+    (stored) => stored.oldestHookAt,
   ),
-  single("paused", "Whether everything is paused.", ({ paused }) => Number(paused.includes(EVERYTHING))),
+  single("paused", "Whether everything is paused.", ({ paused }) => paused.includes(EVERYTHING)),
   ...RETENTION_GAUGES,
 ];

@@ -58,7 +58,8 @@ export class Metrics {
           this.reset();
           // A reset leaves a gauge without labels at zero, which would be a claim about an unreachable database.
           this.remove({});
-          for (const [values, value] of current) if (typeof value === "number") this.labels(...values).set(value);
+          for (const [values, value] of current)
+            if (value !== undefined && value !== null) this.labels(...values).set(Number(value));
         },
       });
     }

@@ -15,11 +15,25 @@ export interface GaugeReading {
   readonly config: Config;
   /** The policies that did not fit the database when the worker started. */
   readonly invalid?: { readonly policies: readonly string[]; readonly since: Date };
-  readonly isLoginRejected?: boolean;
-  /** Like the next two, undefined while the database does not answer. */
-  readonly backlog?: Backlog;
-  readonly replicas?: readonly Replica[];
-  readonly oldestExpiredArchiveAt?: number;
+  readonly isLoginRejected: boolean;
+  /** undefined while the database does not answer. */
+  readonly stored?: Stored;
+}
+
+export interface Stored extends Backlog {
+  readonly replicas: readonly Replica[];
+  readonly oldestExpiredArchiveAt: number;
+}
+
+/** One that is unknown is left out. */
+export type Value = number | boolean | null | undefined;
+export type Sample = readonly [labelValues: string[], value: Value];
+
+export interface GaugeDefinition {
+  readonly name: string;
+  readonly help: string;
+  readonly labels: readonly string[];
+  samples(reading: GaugeReading): Sample[];
 }
 
 export async function readGauges(
@@ -27,16 +41,14 @@ export async function readGauges(
   { config, throttle }: Engine,
   { invalid, logger }: Pick<GaugeReading, "invalid"> & { logger?: Logger } = {},
 ): Promise<GaugeReading> {
-  const read = boundedReader(store, PROBE_TIMEOUT_MS);
-  const own = { config, isLoginRejected: await isLoginRejected(store.$client) };
+  const own = { config, invalid, isLoginRejected: await isLoginRejected(store.$client) };
+  const read = async (tx: Store): Promise<Stored> => ({
+    ...(await readBacklog(tx, Object.keys(config.retention))),
+    oldestExpiredArchiveAt: await oldestExpiredAt(new Database(tx.$client)),
+    replicas: await throttle.replicas(new Database(tx.$client)),
+  });
   try {
-    return await read(async (tx) => ({
-      ...own,
-      invalid,
-      backlog: await readBacklog(tx, Object.keys(config.retention)),
-      oldestExpiredArchiveAt: await oldestExpiredAt(new Database(tx.$client)),
-      replicas: await throttle.replicas(new Database(tx.$client)),
-    }));
+    return { ...own, stored: await boundedReader(store, PROBE_TIMEOUT_MS)(read) };
   } catch (cause) {
     const { code, message } = toDrainError(cause);
     logger?.warn({ code }, `cannot read the queue's gauges: ${message}`);

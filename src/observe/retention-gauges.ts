@@ -1,123 +1,105 @@
 import { CronExpressionParser } from "cron-parser";
-import type { Config } from "../config/schema.ts";
 import { total } from "../drain/counts.ts";
-import { tallyOf } from "../retention/tally.ts";
-import { type Backlog, unscheduledPolicies } from "../store/backlog.ts";
-import { historyOf } from "../store/runs.ts";
+import { runTally } from "../store/runs.ts";
 import type { RunRecord } from "../store/schema.ts";
-import { byLabel, type GaugeDefinition, type Sample, stored } from "./gauge.ts";
-import type { GaugeReading } from "./reading.ts";
+import type { GaugeDefinition, GaugeReading, Sample, Stored, Value } from "./reading.ts";
 
-/** A gauge for each configured policy, from one of its runs. */
-function perPolicy(
-  name: string,
-  help: string,
-  runs: "latestRuns" | "latestFinishedRuns" | "latestSuccesses",
-  read: (run: RunRecord | undefined) => Sample[1],
-): GaugeDefinition {
-  return stored(`retention_${name}`, help, ["policy"], (backlog, { retention }) =>
-    byLabel(Object.keys(retention), (policy) => read(backlog[runs].find((run) => run.policy === policy))),
-  );
+/** One configured policy, as a scrape finds it. */
+interface PolicyReading extends Partial<Record<"latest" | "lastFinished" | "lastSuccess", RunRecord>> {
+  readonly name: string;
+  readonly stored: Stored;
+  readonly hasSchedule: boolean;
+  /** If it did not fit the database when the worker started: that time. */
+  readonly invalidAt?: Date;
+}
+
+/** None while the database is down. */
+function policiesOf({ config, invalid, stored }: GaugeReading): PolicyReading[] {
+  if (!stored) return [];
+  return Object.entries(config.retention).map(([name, { schedule }]) => {
+    const [latest, lastFinished, lastSuccess] = [
+      stored.latestRuns,
+      stored.latestFinishedRuns,
+      stored.latestSuccesses,
+    ].map((runs) => runs.find(({ policy }) => policy === name));
+    const invalidAt = invalid?.policies.includes(name) ? invalid.since : undefined;
+    return { name, stored, hasSchedule: !!schedule, invalidAt, latest, lastFinished, lastSuccess };
+  });
+}
+
+function perPolicy(name: string, help: string, read: (policy: PolicyReading) => Value): GaugeDefinition {
+  const samples = (reading: GaugeReading): Sample[] =>
+    policiesOf(reading).map((policy) => [[policy.name], read(policy)]);
+  return { name: `retention_${name}`, help, labels: ["policy"], samples };
 }
 
 const seconds = (time: Date | null | undefined): number => (time?.getTime() ?? 0) / 1000;
 
 /** The tick before the latest: a policy with no success since then has missed two runs, or is about to. */
-function previousTicks({ retention }: Config): Sample[] {
-  return Object.entries(retention).flatMap(([name, { schedule, timezone }]): Sample[] => {
+function previousTicks({ config }: GaugeReading): Sample[] {
+  return Object.entries(config.retention).flatMap(([name, { schedule, timezone }]): Sample[] => {
     const tick = schedule && CronExpressionParser.parse(schedule, { tz: timezone }).take(-2).at(-1);
     return tick ? [[[name], tick.getTime() / 1000]] : [];
   });
 }
 
-function skippedRows({ latestFinishedRuns }: Backlog, { retention }: Config): Sample[] {
-  return Object.keys(retention).flatMap((policy) => {
-    const run = latestFinishedRuns.find((each) => each.policy === policy);
-    const skipped = Object.entries(run ? tallyOf(historyOf(run)).skippedByKey : {});
-    return skipped.length > 0 ? skipped.map(([key, rows]): Sample => [[policy, key], rows]) : [[[policy, ""], 0]];
-  });
-}
-
-/** A run that has completed since the start shows that the database has been mended. */
-function invalidPolicies({ config, invalid, backlog }: GaugeReading): Sample[] {
-  if (!backlog) return [];
-  const isMended = (name: string): boolean =>
-    backlog.latestSuccesses.some(
-      ({ policy, startedAt }) => policy === name && seconds(startedAt) > seconds(invalid?.since),
-    );
-  return byLabel(Object.keys(config.retention), (name) =>
-    invalid?.policies.includes(name) && !isMended(name) ? 1 : 0,
-  );
+function skippedRows({ name, lastFinished }: PolicyReading): Sample[] {
+  const skipped = Object.entries(lastFinished ? runTally(lastFinished).skippedByKey : {});
+  return skipped.length > 0 ? skipped.map(([key, rows]) => [[name, key], rows]) : [[[name, ""], 0]];
 }
 
 export const RETENTION_GAUGES: readonly GaugeDefinition[] = [
-  stored("retention_paused", "Whether the policy is paused on its own.", ["policy"], ({ paused }, { retention }) =>
-    byLabel(Object.keys(retention), (policy) => Number(paused.includes(policy))),
+  perPolicy("paused", "Whether the policy is paused on its own.", ({ name, stored }) => stored.paused.includes(name)),
+  perPolicy(
+    "invalid",
+    "Whether the policy did not fit the database when the worker started, and has not completed since.",
+    ({ invalidAt, lastSuccess }) => !!invalidAt && seconds(lastSuccess?.startedAt) <= seconds(invalidAt),
   ),
-  {
-    name: "retention_invalid",
-    help: "Whether the policy did not fit the database when the worker started, and has not completed since.",
-    labels: ["policy"],
-    samples: invalidPolicies,
-  },
-  stored(
-    "retention_schedule_missing",
+  perPolicy(
+    "schedule_missing",
     "Whether the policy's configured schedule is not in the database.",
-    ["policy"],
-    ({ scheduledSince }, config) => {
-      const missing = unscheduledPolicies(config, scheduledSince);
-      return byLabel(Object.keys(config.retention), (policy) => Number(missing.includes(policy)));
-    },
+    ({ name, hasSchedule, stored }) => hasSchedule && !Object.hasOwn(stored.scheduledSince, name),
   ),
-  stored(
-    "retention_vacuuming",
-    "Whether the policy's run is at its VACUUMs.",
-    ["policy"],
-    ({ vacuuming }, { retention }) => byLabel(Object.keys(retention), (policy) => Number(vacuuming.includes(policy))),
+  perPolicy("vacuuming", "Whether the policy's run is at its VACUUMs.", ({ name, stored }) =>
+    stored.vacuuming.includes(name),
   ),
-  perPolicy("running", "Whether the policy has an unfinished run.", "latestRuns", (run) =>
-    Number(run?.finishedAt === null),
-  ),
+  perPolicy("running", "Whether the policy has an unfinished run.", ({ latest }) => latest?.finishedAt === null),
   perPolicy(
     "last_progress_timestamp_seconds",
     "When the latest run last committed a batch, or else was requested; 0 with no run.",
-    "latestRuns",
-    (run) => seconds(run?.progressAt ?? run?.requestedAt),
+    ({ latest }) => seconds(latest?.progressAt ?? latest?.requestedAt),
+  ),
+  perPolicy("last_success_timestamp_seconds", "When the policy last completed; 0 if it never has.", ({ lastSuccess }) =>
+    seconds(lastSuccess?.finishedAt),
   ),
   perPolicy(
-    "last_success_timestamp_seconds",
-    "When the policy last completed; 0 if it never has.",
-    "latestSuccesses",
-    (run) => seconds(run?.finishedAt),
+    "last_run_failed",
+    "Whether the policy's last finished run failed.",
+    ({ lastFinished }) => lastFinished?.status === "failed",
   ),
-  perPolicy("last_run_failed", "Whether the policy's last finished run failed.", "latestFinishedRuns", (run) =>
-    Number(run?.status === "failed"),
+  perPolicy("last_run_deleted_rows", "Rows that the last finished run deleted.", ({ lastFinished }) =>
+    lastFinished ? total(runTally(lastFinished).deletedByTable) : 0,
   ),
-  perPolicy("last_run_deleted_rows", "Rows that the last finished run deleted.", "latestFinishedRuns", (run) =>
-    run ? total(tallyOf(historyOf(run)).deletedByTable) : 0,
-  ),
-  stored(
-    "retention_last_run_skipped_rows",
-    "Expired rows that the last finished run found protected.",
-    ["policy", "protected_by"],
-    skippedRows,
-  ),
+  {
+    name: "retention_last_run_skipped_rows",
+    help: "Expired rows that the last finished run found protected.",
+    labels: ["policy", "protected_by"],
+    samples: (reading) => policiesOf(reading).flatMap(skippedRows),
+  },
   perPolicy(
     "overdue_seconds",
     "How far past the cutoff the oldest row was when the last run ended.",
-    "latestFinishedRuns",
-    (run) => run?.overdueSeconds,
+    ({ lastFinished }) => lastFinished?.overdueSeconds,
   ),
-  stored(
-    "retention_scheduled_since_timestamp_seconds",
+  perPolicy(
+    "scheduled_since_timestamp_seconds",
     "When the policy got its schedule. It cannot have missed an earlier tick.",
-    ["policy"],
-    ({ scheduledSince }, { retention }) => byLabel(Object.keys(retention), (policy) => scheduledSince[policy]),
+    ({ name, stored }) => stored.scheduledSince[name],
   ),
   {
     name: "retention_previous_tick_timestamp_seconds",
     help: "The policy's scheduled time before the latest one.",
     labels: ["policy"],
-    samples: ({ config }) => previousTicks(config),
+    samples: previousTicks,
   },
 ];

@@ -1,53 +1,40 @@
 import { type SQL, sql } from "./drizzle.ts";
 import { deliveries, drains, runs } from "./schema.ts";
-import type { Store } from "./store.ts";
+import { type Store, selectValues } from "./store.ts";
 import { undispatched, WORK, type WorkSource } from "./work.ts";
 
-/** All that a worker could do now. */
-export interface Agenda {
-  /** The tables that have requests which no worker has admitted yet. */
-  readonly newTables: readonly string[];
-  readonly hasEndedDrains: boolean;
-  readonly hasEndedPauses: boolean;
-  /** Queues whose table has a runnable row with no job. */
-  readonly toDispatch: readonly string[];
-  /** Queues with a job that is due. */
-  readonly toFetch: readonly string[];
-}
-
 const NEW_DRAINS = sql`pgdrain.drains WHERE due_at IS NULL AND finished_at IS NULL AND NOT dispatched`;
-const HAS_ENDED_DRAINS = sql`(SELECT min(id) FROM pgdrain.drains WHERE finished_at IS NOT NULL AND NOT announced) IS NOT NULL`;
+const HAS_ENDED_DRAINS = sql<boolean>`(SELECT min(id) FROM pgdrain.drains WHERE finished_at IS NOT NULL AND NOT announced) IS NOT NULL`;
 
-const HAS_ENDED_PAUSES = sql`(EXISTS (SELECT FROM pgdrain.pauses WHERE until <= now())
+const HAS_ENDED_PAUSES = sql<boolean>`(EXISTS (SELECT FROM pgdrain.pauses WHERE until <= now())
   OR (SELECT min(paused_until) FROM pgdrain.drains WHERE status = 'paused') <= now()) IS TRUE`;
 
-function queuesWhere(cases: readonly (readonly [queue: string, condition: SQL])[]): SQL {
+function queuesWhere(cases: readonly (readonly [queue: string, condition: SQL])[]): SQL<string[]> {
   const names = cases.map(([queue, condition]) => sql`CASE WHEN ${condition} THEN ${queue} END`);
   return sql`array_remove(ARRAY[${sql.join(names, sql`, `)}], NULL)`;
 }
 
-/** One statement, which is nearly all that an idle worker sends. */
-export async function readAgenda(store: Store, queues: readonly string[]): Promise<Agenda> {
+/** All that a worker could do now. One statement, which is nearly all that an idle worker sends. */
+export function readAgenda(store: Store, queues: readonly string[]) {
   const hasDueJob = (queue: string): SQL => sql`EXISTS (
     SELECT FROM pgdrain_boss.job WHERE name = ${queue} AND state < 'active' AND NOT blocked AND start_after <= now())`;
-  const { rows } = await store.execute<{ agenda: Agenda }>(sql`
-    SELECT json_build_object(
-      'newTables', ARRAY(SELECT DISTINCT parent_table FROM ${NEW_DRAINS}),
-      'hasEndedDrains', ${HAS_ENDED_DRAINS},
-      'hasEndedPauses', ${HAS_ENDED_PAUSES},
-      'toDispatch', ${queuesWhere(Object.values(WORK).map((source) => [source.queue, sql`(${undispatched(source, 1)}) IS NOT NULL`]))},
-      'toFetch', ${queuesWhere(queues.map((queue) => [queue, hasDueJob(queue)]))}) AS agenda`);
-  return rows[0]?.agenda as Agenda;
+  return selectValues(store, {
+    // Those with requests that no worker has admitted yet.
+    newTables: sql<string[]>`ARRAY(SELECT DISTINCT parent_table FROM ${NEW_DRAINS})`,
+    hasEndedDrains: HAS_ENDED_DRAINS,
+    hasEndedPauses: HAS_ENDED_PAUSES,
+    toDispatch: queuesWhere(
+      Object.values(WORK).map((source) => [source.queue, sql`(${undispatched(source, 1)}) IS NOT NULL`]),
+    ),
+    toFetch: queuesWhere(queues.map((queue) => [queue, hasDueJob(queue)])),
+  });
 }
 
 /** A job that sits out a longer backoff than this is not due. */
 const SOON = sql`now() + interval '5 seconds'`;
 
 function hasDueRow({ queue, table, isRunnable }: WorkSource): SQL {
-  const owner = new Map<unknown, SQL>([
-    [drains, sql`drain_id`],
-    [runs, sql`run_id`],
-  ]).get(table);
+  const owner = (table === drains && sql`drain_id`) || (table === runs && sql`run_id`);
   const postponed = (name: string): SQL => sql`
     SELECT singleton_key FROM pgdrain_boss.job WHERE name = ${name} AND state < 'active' AND start_after > ${SOON}`;
   const stuckOnHooks = sql`

@@ -1,41 +1,12 @@
 import type { Config } from "../config/schema.ts";
 import type { Forecast } from "../drain/forecast/rate.ts";
-import { sql } from "./drizzle.ts";
+import { type SQL, sql } from "./drizzle.ts";
 import { pausedScopes } from "./pauses.ts";
 import { recordViews } from "./record-views.ts";
 import { IS_STRANDED, IS_UNFINISHED } from "./records.ts";
 import { latestRuns } from "./run-views.ts";
 import { drains, type RunRecord } from "./schema.ts";
-import type { Store } from "./store.ts";
-
-/** The state of the whole queue. Times are seconds since 1970. */
-export interface Backlog {
-  /** By status: drains that are unfinished, failed or refused. */
-  readonly drains: Record<string, number>;
-  /** By reason: drains, runs and tasks that stand still without being paused. */
-  readonly waiting: Record<string, number>;
-  /** By kind: drains that are due and unpaused, and what is left of runs. */
-  readonly due: Record<string, number>;
-  /** The rate that `pg-drain throttle` has set. */
-  readonly rowsPerSecond: number | null;
-  /** The policies whose runs have only VACUUMs left in their phase. */
-  readonly vacuuming: readonly string[];
-  readonly partialDrains: number;
-  readonly strandedDrains: number;
-  readonly archiveBytes: number;
-  readonly oldestDueAt: number | null;
-  readonly lastProgressAt: number | null;
-  readonly pendingHooks: number;
-  readonly oldestHookAt: number | null;
-  /** By policy: when a worker first registered its schedule. */
-  readonly scheduledSince: Record<string, number>;
-  readonly paused: readonly string[];
-  /** By kind: of the drains and runs that are running. */
-  readonly forecasts: Record<string, readonly Forecast[]>;
-  readonly latestRuns: readonly RunRecord[];
-  readonly latestFinishedRuns: readonly RunRecord[];
-  readonly latestSuccesses: readonly RunRecord[];
-}
+import { type Selected, type Store, selectValues } from "./store.ts";
 
 /** Foreground work answers to whoever started it. */
 const QUEUED_DRAINS = sql`(SELECT * FROM pgdrain.drains WHERE foreground IS NULL) drains`;
@@ -53,32 +24,52 @@ const WAITS = sql`
 
 const DUE_AT = sql`coalesce(due_at, requested_at + delay, requested_at)`;
 
-const SCHEDULED_SINCE = sql`
-  SELECT coalesce(json_object_agg(key, extract(epoch FROM created_on)), '{}') AS since FROM pgdrain_boss.schedule`;
+const DUE_DRAINS = sql`${QUEUED_DRAINS} WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()`;
 
-const SUMMARY = sql`
-  SELECT json_build_object(
-    'drains', (SELECT coalesce(json_object_agg(status, count), '{}') FROM (
-                 SELECT status, count(*) FROM ${QUEUED_DRAINS}
-                 WHERE status IN ('queued', 'running', 'paused', 'failed', 'refused') GROUP BY 1) statuses),
-    'waiting', (SELECT coalesce(json_object_agg(reason, count), '{}') FROM (${WAITS}) waits),
-    'due', json_build_object(
-             'drain', (SELECT count(*) FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
-             'retention', (SELECT count(*) FROM pgdrain.runs LEFT JOIN pgdrain.tasks ON run_id = runs.id WHERE finished_at IS NULL AND foreground IS NULL)),
-    'archiveBytes', pg_total_relation_size('pgdrain.archive_rows'),
-    'rowsPerSecond', (SELECT rows_per_second FROM pgdrain.throttle),
-    'vacuuming', ARRAY(SELECT policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id
-                       GROUP BY 1 HAVING bool_and(task ? 'vacuum')),
-    'partialDrains', (SELECT count(*) FROM ${QUEUED_DRAINS} WHERE is_half_done OR partial_rows <> '[]'),
-    'strandedDrains', (SELECT count(*) FROM pgdrain.drains WHERE ${IS_STRANDED}),
-    'oldestDueAt', (SELECT extract(epoch FROM min(${DUE_AT})) FROM ${QUEUED_DRAINS}
-                    WHERE status IN ('queued', 'running') AND ${DUE_AT} <= now()),
-    'lastProgressAt', extract(epoch FROM greatest(
-                 (SELECT max(finished_at) FROM ${QUEUED_DRAINS} WHERE status = 'completed'),
-                 (SELECT max(progress_at) FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running', 'paused', 'failed')))),
-    'pendingHooks', (SELECT count(*) FROM pgdrain.deliveries),
-    'oldestHookAt', (SELECT extract(epoch FROM min(created_at)) FROM pgdrain.deliveries),
-    'scheduledSince', (${SCHEDULED_SINCE})) AS summary`;
+type Numbers = Record<string, number>;
+const countOf = (rows: SQL): SQL<number> => sql`(SELECT count(*)::int FROM ${rows})`;
+/** From a query for a name and a number. */
+const byName = (query: SQL): SQL<Numbers> =>
+  sql`(SELECT coalesce(json_object_agg(name, n), '{}') FROM (${query}) found (name, n))`;
+/** Seconds since 1970, and 0 for none. */
+const timestampOf = (time: SQL): SQL<number> => sql`coalesce(extract(epoch FROM (${time})), 0)::float8`;
+
+/** By policy: when a worker first registered its schedule. */
+const SCHEDULED_SINCE = byName(sql`SELECT key, extract(epoch FROM created_on) FROM pgdrain_boss.schedule`);
+
+const SUMMARY = {
+  drains: byName(sql`
+    SELECT status, count(*) FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running', 'paused', 'failed', 'refused') GROUP BY 1`),
+  waiting: byName(WAITS),
+  dueDrains: countOf(DUE_DRAINS),
+  runJobs: countOf(
+    sql`pgdrain.runs LEFT JOIN pgdrain.tasks ON run_id = runs.id WHERE finished_at IS NULL AND foreground IS NULL`,
+  ),
+  archiveBytes: sql<number>`pg_total_relation_size('pgdrain.archive_rows')::float8`,
+  rowsPerSecond: sql<number>`coalesce((SELECT rows_per_second FROM pgdrain.throttle), 0)`,
+  /** The policies whose runs have only VACUUMs left in their phase. */
+  vacuuming: sql<string[]>`ARRAY(
+    SELECT policy FROM pgdrain.tasks JOIN pgdrain.runs ON runs.id = run_id GROUP BY 1 HAVING bool_and(task ? 'vacuum'))`,
+  partialDrains: countOf(sql`${QUEUED_DRAINS} WHERE is_half_done OR partial_rows <> '[]'`),
+  strandedDrains: countOf(sql`pgdrain.drains WHERE ${IS_STRANDED}`),
+  oldestDueAt: timestampOf(sql`SELECT min(${DUE_AT}) FROM ${DUE_DRAINS}`),
+  lastProgressAt: timestampOf(sql`greatest(
+    (SELECT max(finished_at) FROM ${QUEUED_DRAINS} WHERE status = 'completed'),
+    (SELECT max(progress_at) FROM ${QUEUED_DRAINS} WHERE status IN ('queued', 'running', 'paused', 'failed')))`),
+  pendingHooks: countOf(sql`pgdrain.deliveries`),
+  oldestHookAt: timestampOf(sql`SELECT min(created_at) FROM pgdrain.deliveries`),
+  scheduledSince: SCHEDULED_SINCE,
+};
+
+/** The state of the whole queue. */
+export interface Backlog extends Selected<typeof SUMMARY> {
+  readonly paused: readonly string[];
+  /** By kind: of the drains and runs that are running. */
+  readonly forecasts: Record<string, readonly Forecast[]>;
+  readonly latestRuns: readonly RunRecord[];
+  readonly latestFinishedRuns: readonly RunRecord[];
+  readonly latestSuccesses: readonly RunRecord[];
+}
 
 const MOST_FORECASTS = 1_000;
 
@@ -92,10 +83,9 @@ async function runningForecasts(store: Store, latest: readonly RunRecord[]): Pro
 
 /** A fixed number of queries, whatever the queue holds. */
 export async function readBacklog(store: Store, policies: readonly string[]): Promise<Backlog> {
-  const { rows } = await store.execute<{ summary: Backlog }>(SUMMARY);
   const latest = await latestRuns(store, policies, sql`(foreground IS NULL OR NOT ${IS_UNFINISHED})`);
   return {
-    ...(rows[0]?.summary as Backlog),
+    ...(await selectValues(store, SUMMARY)),
     paused: await pausedScopes(store),
     forecasts: await runningForecasts(store, latest),
     latestRuns: latest,
@@ -104,11 +94,11 @@ export async function readBacklog(store: Store, policies: readonly string[]): Pr
   };
 }
 
-export async function scheduledSince(store: Store): Promise<Backlog["scheduledSince"]> {
-  return (await store.execute<{ since: Backlog["scheduledSince"] }>(SCHEDULED_SINCE)).rows[0]?.since ?? {};
+export async function scheduledSince(store: Store): Promise<Numbers> {
+  return (await selectValues(store, { since: SCHEDULED_SINCE })).since;
 }
 
 /** The policies that have a schedule in the configuration, and none in the database. */
-export function unscheduledPolicies({ retention }: Config, scheduled: Backlog["scheduledSince"]): string[] {
+export function unscheduledPolicies({ retention }: Config, scheduled: Numbers): string[] {
   return Object.keys(retention).filter((name) => retention[name]?.schedule && !Object.hasOwn(scheduled, name));
 }

@@ -12,11 +12,10 @@ import type { DrainView, RecordView } from "./types.ts";
 export type { DrainView };
 
 export function describeKey(key: DrainView["key"]): string {
-  return typeof key === "string"
-    ? key
-    : Object.entries(key)
-        .map(([column, value]) => `${column}=${value}`)
-        .join(" ");
+  if (typeof key === "string") return key;
+  return Object.entries(key)
+    .map(([column, value]) => `${column}=${value}`)
+    .join(" ");
 }
 
 function drainView(drain: DrainRecord, common: RecordView): DrainView {
@@ -26,41 +25,23 @@ function drainView(drain: DrainRecord, common: RecordView): DrainView {
   const inHand = drain.halfEmptied ?? `${table} ${describeKey(key)}`;
   const progress = progressOf(drain, [...drain.partialRows, ...(drain.isHalfDone ? [inHand] : [])]);
   const { columns: _columns, where: _where, ...chosen } = bulk ?? {};
-  const waiting = common.waiting?.reason === "paused" ? common.waiting : (ownWait(drain) ?? common.waiting);
-  return {
-    ...common,
-    table,
-    key,
-    ...(bulk && { ...chosen, skippedByKey }),
-    slices,
-    ...progress,
-    waiting,
-    dueAt,
-    progressAt,
-  };
+  return { ...common, table, key, ...(bulk && { ...chosen, skippedByKey }), slices, ...progress, dueAt, progressAt };
 }
 
-function ownWait({
-  status,
-  delay,
-  dueAt,
-  foreground,
-  pauseReason: reason,
-  pausedUntil: until,
-}: DrainRecord): StoredWait | undefined {
+function ownWait(drain: DrainRecord): StoredWait | undefined {
+  const { status, delay, dueAt, foreground, pauseReason: reason, pausedUntil: until } = drain;
   if (foreground && status === "paused")
     return { reason: "paused", detail: "drain() has not been called again with its state" };
   if (status === "paused" && (reason || until))
     return { reason: "paused", detail: `it is paused${describeTerms({ reason, until })}` };
   if (status !== "queued" && status !== "running") return undefined;
   if (!dueAt) return delay ? { reason: "delay", detail: `its grace period lasts at least ${delay}` } : undefined;
-  return dueAt > new Date()
-    ? { reason: "delay", detail: `its grace period ends at ${dueAt.toISOString()}` }
-    : undefined;
+  if (dueAt <= new Date()) return undefined;
+  return { reason: "delay", detail: `its grace period ends at ${dueAt.toISOString()}` };
 }
 
 export async function drainViews(store: Store, records: readonly DrainRecord[]): Promise<DrainView[]> {
-  return (await recordViews(store, records)).map((common, i) => drainView(records[i] as DrainRecord, common));
+  return (await recordViews(store, records, ownWait)).map((common, i) => drainView(records[i] as DrainRecord, common));
 }
 
 export async function showDrain(store: Store, id: bigint): Promise<DrainView> {

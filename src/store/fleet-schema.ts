@@ -1,7 +1,8 @@
+import type { RateSample } from "../drain/forecast/rate.ts";
 import { bigint, boolean, check, doublePrecision, jsonb, sql, text, timestamp } from "./drizzle.ts";
 import { pgdrain } from "./schema.ts";
 
-// What the workers of one database know of each other, and the rate that they share.
+// What the processes of one database know of each other: their shared rate, their configurations and their progress.
 
 const time = (name: string) => timestamp(name, { withTimezone: true }).notNull().defaultNow();
 
@@ -38,4 +39,14 @@ export const workers = pgdrain.table("workers", {
   policies: jsonb("policies").$type<Record<string, KnownPolicy>>().notNull(),
   startedAt: time("started_at"),
   aliveUntil: time("alive_until"),
+});
+
+/** Rates and estimates. They are kept apart from the work's own record, so that no batch waits for their writer. */
+export const progress = pgdrain.table("progress", {
+  /** `drain 17` or `run 3`. */
+  work: text("work").primaryKey(),
+  sample: jsonb("sample").$type<RateSample>().notNull(),
+  sampledAt: time("sampled_at"),
+  estimate: jsonb("estimate").$type<{ rows: number }>(),
+  estimateDueAt: time("estimate_due_at"),
 });

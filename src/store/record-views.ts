@@ -1,9 +1,7 @@
 import { rowsChanged } from "../drain/counts.ts";
-import type { Forecast } from "../drain/forecast/rate.ts";
-import { tallyOf } from "../retention/tally.ts";
+import { type Forecast, forecastOf, roundedRate } from "../drain/forecast/rate.ts";
 import { describeTerms, EVERYTHING, pausesInForce } from "./pauses.ts";
-import { forecastsOf } from "./progress.ts";
-import { historyOf } from "./runs.ts";
+import { type Reading, readProgress, withTotals } from "./progress.ts";
 import type { DrainRecord, Pause, RunRecord } from "./schema.ts";
 import type { Store } from "./store.ts";
 import type { HookView, RecordView, StoredWait } from "./types.ts";
@@ -27,20 +25,28 @@ function pauseOf(record: DrainRecord | RunRecord, paused: readonly Pause[]): Sto
   return pause && { reason: "paused", detail: `${subject} is paused${describeTerms(pause)}` };
 }
 
-/** What drains and runs show alike. Two queries, however many there are. */
-export async function recordViews(store: Store, records: readonly (DrainRecord | RunRecord)[]): Promise<RecordView[]> {
+function forecastFor(record: DrainRecord | RunRecord, { sample, estimate }: Reading, isPaused: boolean): Forecast {
+  const { status, startedAt, finishedAt } = record;
+  if (status !== "completed")
+    return forecastOf(status === "running" && !isPaused ? sample : { ...sample, recentRows: 0 }, estimate);
+  const [rows, seconds] = [rowsChanged(record), (Number(finishedAt) - Number(startedAt ?? finishedAt)) / 1000];
+  return { rows, estimatedRows: rows, rowsPerSecond: roundedRate(rows, seconds), etaSeconds: 0 };
+}
+
+/** What drains and runs show alike. Two queries, however many there are. `ownWait` is what only one kind can wait for. */
+export async function recordViews<Found extends DrainRecord | RunRecord>(
+  store: Store,
+  records: readonly Found[],
+  ownWait?: (record: Found) => StoredWait | null | undefined,
+): Promise<RecordView[]> {
   const paused = await pausesInForce(store);
-  const measured = records.map((record) => ({
-    ...record,
-    work: `${"policy" in record ? "run" : "drain"} ${record.id}`,
-    rows: rowsChanged("policy" in record ? tallyOf(historyOf(record)) : record),
-    isPaused: pauseOf(record, paused) !== undefined,
-  }));
-  const forecasts = await forecastsOf(store, measured);
+  const readings = await readProgress(store, records.map(withTotals));
   return records.map((record, i) => {
     const { id, status, foreground, error, requestedBy, requestedAt, startedAt, finishedAt } = record;
-    const waiting = finishedAt ? null : (pauseOf(record, paused) ?? record.waiting);
-    const course = { progress: forecasts[i] as Forecast, waiting, hooks: hookViews(record.hookRows), error };
+    const pause = pauseOf(record, paused);
+    const progress = forecastFor(withTotals(record), readings[i] as Reading, pause !== undefined);
+    const waiting = finishedAt ? null : (pause ?? ownWait?.(record) ?? record.waiting);
+    const course = { progress, waiting, hooks: hookViews(record.hookRows), error };
     return { id: String(id), status, foreground, ...course, requestedBy, requestedAt, startedAt, finishedAt };
   });
 }

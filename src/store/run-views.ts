@@ -1,12 +1,11 @@
 import type { Config, Policy } from "../config/schema.ts";
-import { tallyOf } from "../retention/tally.ts";
 import type { Phase, RunResult } from "../retention/types.ts";
 import { and, desc, eq, lt, sql } from "./drizzle.ts";
 import { type Page, type PageRequest, readPage } from "./pages.ts";
 import { EVERYTHING, pausedScopes } from "./pauses.ts";
 import { recordViews } from "./record-views.ts";
 import { RUN_COLUMNS } from "./records.ts";
-import { historyOf, IS_OUR_SCHEMAS } from "./runs.ts";
+import { IS_OUR_SCHEMAS, runTally } from "./runs.ts";
 import { type RunRecord, runs, type StoredWait } from "./schema.ts";
 import type { Store } from "./store.ts";
 import type { RecordView } from "./types.ts";
@@ -36,18 +35,17 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
   const { rows: open } = await store.execute<{ id: string; left: number; waiting: StoredWait | null }>(sql`
     SELECT run_id::text AS id, count(*)::int AS left, jsonb_agg(waiting ORDER BY waiting IS NULL) -> 0 AS waiting
     FROM pgdrain.tasks WHERE run_id = ANY (${sql.param(records.map(({ id }) => String(id)))}::bigint[]) GROUP BY run_id`);
-  return (await recordViews(store, records)).map((common, i) => {
+  const tasksOf = (run: RunRecord) => open.find(({ id }) => id === String(run.id));
+  return (await recordViews(store, records, (run) => tasksOf(run)?.waiting)).map((common, i) => {
     const run = records[i] as RunRecord;
-    const tasks = open.find(({ id }) => id === common.id);
     return {
       ...common,
       policy: run.policy,
       cutoff: run.frozen?.cutoff ?? null,
-      ...tallyOf(historyOf(run)),
+      ...runTally(run),
       overdueSeconds: run.overdueSeconds,
       phase: run.finishedAt ? null : (run.phase?.name ?? null),
-      tasksLeft: tasks?.left ?? 0,
-      waiting: common.waiting?.reason === "paused" ? common.waiting : (tasks?.waiting ?? common.waiting),
+      tasksLeft: tasksOf(run)?.left ?? 0,
       findings: run.findings,
     };
   });
@@ -57,10 +55,8 @@ export async function runViews(store: Store, records: readonly RunRecord[]): Pro
 export function listRuns(store: Store, policy: string, request: PageRequest): Promise<Page<RunView>> {
   const read = async (after: string | undefined, limit: number): Promise<RunView[]> => {
     const filter = and(eq(runs.policy, policy), IS_OUR_SCHEMAS, after ? lt(runs.id, BigInt(after)) : undefined);
-    return runViews(
-      store,
-      await store.select(RUN_COLUMNS).from(runs).where(filter).orderBy(desc(runs.id)).limit(limit),
-    );
+    const records = await store.select(RUN_COLUMNS).from(runs).where(filter).orderBy(desc(runs.id)).limit(limit);
+    return runViews(store, records);
   };
   return readPage(store, `runs ${policy}`, request, read, ({ id }) => id);
 }
@@ -83,21 +79,14 @@ export function listPolicies(store: Store, { retention }: Config, request: PageR
     const latest = new Map((await runViews(store, await latestRuns(store, names))).map((run) => [run.policy, run]));
     const paused = await pausedScopes(store);
     return names.map((name) => {
-      const {
-        table,
-        olderThan,
-        keepNewest = null,
-        expiresAt = null,
-        schedule = null,
-        timezone,
-      } = retention[name] as Policy;
+      const { table, olderThan, keepNewest, expiresAt, schedule, timezone } = retention[name] as Policy;
       return {
         name,
         table,
         olderThanSeconds: typeof olderThan === "number" ? olderThan / 1000 : null,
-        keepNewest,
-        expiresAt,
-        schedule,
+        keepNewest: keepNewest ?? null,
+        expiresAt: expiresAt ?? null,
+        schedule: schedule ?? null,
         timezone,
         paused: paused.includes(EVERYTHING) || paused.includes(name),
         latestRun: latest.get(name) ?? null,

@@ -1,9 +1,9 @@
 import type { Config } from "../config/schema.ts";
 import { isRejection } from "../db/errors.ts";
-import { DrainError, type Finding } from "../errors.ts";
+import { DrainError, type Finding, type Progress } from "../errors.ts";
 import { definitionOf, findPolicy } from "../retention/policy.ts";
-import { addUp } from "../retention/tally.ts";
-import type { Lists, Phase, PhaseResult, Run, Task, TaskReport } from "../retention/types.ts";
+import { addUp, tallyOf } from "../retention/tally.ts";
+import type { Lists, Phase, PhaseResult, Run, Tally, Task, TaskReport } from "../retention/types.ts";
 import { and, eq, sql } from "./drizzle.ts";
 import { owesNothing } from "./outbox.ts";
 import {
@@ -80,6 +80,10 @@ export async function requestVersion(store: Store, version: PolicyVersion, reque
 /** The results of all phases, the current one included. */
 export function historyOf(run: RunRecord): PhaseResult[] {
   return run.phase ? [...run.history, { ...addUp(run), phase: run.phase }] : run.history;
+}
+
+export function runTally(run: RunRecord): Tally & Progress {
+  return tallyOf(historyOf(run));
 }
 
 /** To this connection, a run on another schema's table is one of another definition. */

@@ -1,5 +1,5 @@
 import { type DrainView, drainViews } from "./drain-views.ts";
-import { inArray, sql } from "./drizzle.ts";
+import { sql } from "./drizzle.ts";
 import { liveRate } from "./live-rate.ts";
 import { EVERYTHING, pausesInForce } from "./pauses.ts";
 import { DRAIN_COLUMNS, hasStatus, IS_STRANDED, IS_UNFINISHED, RUN_COLUMNS } from "./records.ts";
@@ -7,7 +7,7 @@ import { type RestoreView, unfinishedRestores } from "./restores.ts";
 import { type RunView, runViews } from "./run-views.ts";
 import { IS_OUR_SCHEMAS } from "./runs.ts";
 import { drains, type Pause, runs } from "./schema.ts";
-import type { Store } from "./store.ts";
+import { type Store, selectValues } from "./store.ts";
 
 /** In the order in which they are listed. */
 const OPEN_STATUSES = ["running", "failed", "refused", "paused", "queued"] as const;
@@ -45,10 +45,12 @@ const SHOWN_RUNS = sql`
     OR EXISTS (SELECT FROM pgdrain.workers WHERE alive_until > now() AND policies ? policy))
   UNION SELECT id FROM pgdrain.runs WHERE ${IS_UNFINISHED}`;
 
-const COUNTS = sql`
-  SELECT (SELECT json_object_agg(wanted, (SELECT count(*) FROM pgdrain.drains WHERE ${IS_WANTED})) FROM ${STATUSES}) AS "drainCounts",
-         (SELECT count(*)::int FROM pgdrain.workers WHERE alive_until > now()) AS workers,
-         (SELECT count(*)::int FROM pgdrain.deliveries) AS "pendingHookCalls"`;
+const COUNTS = {
+  drainCounts: sql<Status["drainCounts"]>`(
+    SELECT json_object_agg(wanted, (SELECT count(*) FROM pgdrain.drains WHERE ${IS_WANTED})) FROM ${STATUSES})`,
+  workers: sql<number>`(SELECT count(*)::int FROM pgdrain.workers WHERE alive_until > now())`,
+  pendingHookCalls: sql<number>`(SELECT count(*)::int FROM pgdrain.deliveries)`,
+};
 
 export async function readPauses(store: Store): Promise<Pick<Status, "paused" | "pauses">> {
   const pauses = await pausesInForce(store);
@@ -61,20 +63,19 @@ export async function readStatus(store: Store): Promise<Status> {
   const drainRecords = await store
     .select(DRAIN_COLUMNS)
     .from(drains)
-    .where(inArray(drains.id, sql`(${SHOWN_DRAINS})`))
+    .where(sql`id IN (${SHOWN_DRAINS})`)
     .orderBy(drains.id);
   const runRecords = await store
     .select(RUN_COLUMNS)
     .from(runs)
-    .where(inArray(runs.id, sql`(${SHOWN_RUNS})`))
+    .where(sql`id IN (${SHOWN_RUNS})`)
     .orderBy(runs.policy, runs.id);
   const views = await drainViews(store, drainRecords);
-  type Counts = Pick<Status, "drainCounts" | "workers" | "pendingHookCalls">;
   return {
     drains: OPEN_STATUSES.flatMap((wanted) => views.filter(({ status }) => status === wanted)),
     runs: await runViews(store, runRecords),
     restores: await unfinishedRestores(store),
-    ...((await store.execute<Counts>(COUNTS)).rows[0] as Counts),
+    ...(await selectValues(store, COUNTS)),
     ...(await readPauses(store)),
     throttle: { rowsPerSecond: (await liveRate(store))?.rowsPerSecond ?? null },
   };

@@ -3,7 +3,7 @@ import { Database } from "../db/database.ts";
 import { IDLE_TRANSACTION_MS, NO_TRANSACTION_TIMEOUT } from "../db/transaction.ts";
 import { watched } from "../db/watched.ts";
 import { usageError } from "../errors.ts";
-import { drizzle, type NodePgDatabase, sql } from "./drizzle.ts";
+import { drizzle, type NodePgDatabase, type SQL, sql } from "./drizzle.ts";
 import { queryOwnTables } from "./parsers.ts";
 
 /** Our own tables, on a pool or inside one client's transaction. */
@@ -26,6 +26,17 @@ export function inTransaction<Result>(store: Store, work: (tx: Store) => Promise
     await connection.commit();
     return result;
   });
+}
+
+export type Selected<Fields> = { [Name in keyof Fields]: Fields[Name] extends SQL<infer Value> ? Value : never };
+
+/** The values of several expressions, in one statement. */
+export async function selectValues<Fields extends Record<string, SQL>>(
+  store: Store,
+  fields: Fields,
+): Promise<Selected<Fields>> {
+  const columns = Object.entries(fields).map(([name, value]) => sql`${value} AS ${sql.identifier(name)}`);
+  return (await store.execute(sql`SELECT ${sql.join(columns, sql`, `)}`)).rows[0] as Selected<Fields>;
 }
 
 /** For what may rightly take long, or wait long, whatever the role's own limits are. */

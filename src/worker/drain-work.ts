@@ -6,16 +6,19 @@ import { RowsSkipped } from "../drain/bulk/skipped.ts";
 import { NO_COUNTS, progressOf, rowsChanged } from "../drain/counts.ts";
 import { drainSlice } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
+import type { Workload } from "../drain/forecast/estimate.ts";
+import { bulkWorkload, drainWorkload } from "../drain/forecast/workloads.ts";
 import { hasAfterDelete } from "../drain/hook-calls.ts";
 import type { BatchReport, DrainResult, SliceOptions } from "../drain/types.ts";
 import { DrainError, isStaleSetting, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
+import { Meter } from "../observe/meter.ts";
 import { storedKeys } from "../store/bulk.ts";
 import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
+import { storeOn } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import { drainMeter } from "./forecasts.ts";
 import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** The queue drains only the tables that `parents` lists. */
@@ -51,6 +54,12 @@ function subjectOf({ table, key }: DrainRecord): string {
 /** Since its first slice, waits included. */
 function secondsTaken({ startedAt }: DrainRecord): number {
   return Math.max(0, Date.now() - Number(startedAt)) / 1000;
+}
+
+function workloadOf(schema: Schema, { id, table, key, bulk, isParentGone }: DrainRecord): Workload {
+  if (bulk) return bulkWorkload(schema, (tx) => ({ table, keys: storedKeys(storeOn(tx.client), id, bulk) }));
+  // Whatever row has the key of a parent that has gone is another one.
+  return key && !isParentGone ? drainWorkload(schema, key) : async () => ({});
 }
 
 /** Without a guard of the table's, a key that can pass on names only the row's version that the request saw. */
@@ -104,7 +113,10 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      const meter = drainMeter(engine, schema, drain);
+      const queued = drain.slices > 1 ? "later slice" : "first slice";
+      const meter = new Meter(engine, { table: drain.table, workload: workloadOf(schema, drain), queued }).recordedAs(
+        owner.id,
+      );
       const slice = { ...options, archiveId, observer: { ...observer, afterCommit } };
       const result = await runDrainSlice(context, schema, drain, slice).finally(() => meter.end());
       const completed = (): undefined => {

@@ -1,6 +1,7 @@
 import { openArchive } from "../archive/archives.ts";
 import type { Config } from "../config/schema.ts";
 import { DrainError } from "../errors.ts";
+import { Meter } from "../observe/meter.ts";
 import { refuseOnErrors } from "../retention/check.ts";
 import { limitFindings } from "../retention/limit.ts";
 import { startRun } from "../retention/phases.ts";
@@ -9,6 +10,7 @@ import { nextStep } from "../retention/run.ts";
 import { isFaultOfSchema, withFailure } from "../retention/schemas.ts";
 import { tallyOf } from "../retention/tally.ts";
 import { runTask } from "../retention/task.ts";
+import { runWorkload } from "../retention/workload.ts";
 import { endedBy } from "../store/records.ts";
 import { loadLists } from "../store/run-lists.ts";
 import { abandonPhase, addFinding, claimRun, endRun, historyOf, runOwesNothing, startPhase } from "../store/runs.ts";
@@ -17,7 +19,6 @@ import type { Store } from "../store/store.ts";
 import { type ClaimedTask, claimTask, recordTaskBatch, removeTask } from "../store/tasks.ts";
 import { WORK, type WorkSource } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import { runMeter } from "./forecasts.ts";
 import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** undefined if the configuration has no such policy. */
@@ -114,7 +115,9 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
       const { archive } = findPolicy(engine.config, claimed.run.policy);
       const owner = { kind: "run", id: String(claimed.runId) } as const;
       const archiveId = archive ? await openArchive(engine.db, owner, archive) : undefined;
-      const meter = runMeter(engine, claimed.runId, claimed.run);
+      const { policy, cutoff } = claimed.run;
+      const workload = runWorkload(engine, policy, cutoff);
+      const meter = new Meter(engine, { policy, workload, queued: "later slice" }).recordedAs(owner.id);
       const result = await runTask(engine, claimed.run, claimed.task, { ...options, archiveId }).finally(() =>
         meter.end(),
       );
