@@ -129,3 +129,31 @@ test("a batch locks no more relations than the plain DELETE, and no partitions o
   expect(most(elsewhere)).toBeLessThanOrEqual(DEFAULT_LOCKS);
   expect(Math.max(most(batches), mostEver)).toBeLessThanOrEqual(native + DEFAULT_LOCKS);
 });
+
+test("rows at which many foreign keys point go in several batches, although they would fit in one", async () => {
+  const schema = (keys: number) =>
+    PROJECTS +
+    below("projects", "boards", 1, null) +
+    below("boards", "cards", 1_000) +
+    times(keys, (i) => below("cards", `labels_${i}`, 0));
+  const links = [{ from: "boards.project_id", to: "projects.id" }];
+  expect((await measure(schema(2), { links })).batches).toBe(1);
+  expect((await measure(schema(30), { links })).batches).toBeGreaterThan(2);
+});
+
+test("the preflight lists no rows of a table that cannot stop the drain", async () => {
+  const db = await createDatabase(`${PROJECTS} ${below("projects", "events", 10)} ${below("projects", "issues", 6_000)}
+    ${below("issues", "invoices", 0, "RESTRICT")} INSERT INTO invoices VALUES (1, 6000)`);
+  const texts: string[] = [];
+  const pool = db.openPool().on("connect", (client) => {
+    const send = client.query.bind(client);
+    client.query = (query, ...rest) => {
+      texts.push(...(query.texts ?? []));
+      return send(query, ...rest);
+    };
+  });
+  await expect(drain(pool, PROJECT, { ...ALONE, batchSize: 100 })).rejects.toMatchObject({ code: "protected" });
+  const lists = texts.filter((text) => text.includes("pgdrain_number")).join();
+  expect(lists).toContain("public.issues");
+  expect(lists).not.toContain("public.events");
+});

@@ -140,7 +140,12 @@ export class Batches {
     const conditionReads = guard && (await engine.readsOf(schema, source, guard.condition));
     const draft = { ...partial, conditionReads, guarded: this.#state.guarded };
     const look = (tx: Connection, limit: number): Promise<Walk> => count(tx, this.#graph, draft, limit);
-    const reach = { graph: this.#graph, steps: stepsOf(draft.changes), limit: this.#slice.lightRows };
+    // Below an emptied row, a reader would only go through the same dead index entries as the count.
+    const reach = {
+      graph: this.#graph,
+      steps: draft.isEmptied ? [] : stepsOf(draft.changes),
+      limit: this.#slice.lightRows,
+    };
     return withReadAhead(engine.db, reach, async () => {
       const counted = needsCount ? await lookBelow(this.#slice, draft, care, look) : undefined;
       return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);
