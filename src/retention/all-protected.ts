@@ -3,37 +3,29 @@ import { reach } from "../catalog/order.ts";
 import { blocksOnPurpose } from "../catalog/protect.ts";
 import { overlaps } from "../catalog/tables.ts";
 import { total } from "../drain/counts.ts";
-import type { Engine } from "../drain/engine.ts";
 import { DrainError } from "../errors.ts";
-import { resolveExpiries } from "./policy.ts";
+import type { Expiries } from "./policy.ts";
 import { takenBy, tallyOf } from "./tally.ts";
 import type { PhaseResult, Run } from "./types.ts";
 
 /** No silent success: a run that found expired rows and could delete none of them has failed. */
-export async function failureOf(
-  engine: Engine,
-  run: Run,
-  history: readonly PhaseResult[],
-): Promise<DrainError | undefined> {
+export function failureOf(run: Run, all: Expiries, history: readonly PhaseResult[]): DrainError | undefined {
   const expiring = history.filter(({ phase }) => phase.orphan === undefined && phase.name !== "children");
   const tally = tallyOf(total(tallyOf(expiring).skippedByKey) > 0 ? expiring : history);
   const skipped = tally.skippedByKey;
   if (total(takenBy(run, tally)) > 0 || total(skipped) === 0) return undefined;
 
-  const schemas = (await resolveExpiries(engine, run.policy)).map(({ schema }) => schema);
+  const schemas = all.map(({ schema }) => schema);
+  const foreignKeys = schemas.flatMap(({ graph }) => graph.foreignKeys);
   // Rows that protect keeps, or that wait for an unexpired row below them, stay as the configuration says.
-  const meant = schemas
-    .flatMap(({ graph }) => graph.foreignKeys)
-    .filter((key) => blocksOnPurpose(key) || key.role === "cascade");
+  const meant = foreignKeys.filter((key) => blocksOnPurpose(key) || key.role === "cascade");
   const skippedByKey = Object.fromEntries(
     Object.entries(skipped).filter(([cause]) => !meant.some(({ label }) => label === cause)),
   );
   if (total(skippedByKey) === 0) return undefined;
 
   const followable = Object.keys(skippedByKey).filter((label) => isSafeToFollow(label, schemas));
-  const protecting = schemas
-    .flatMap(({ graph }) => graph.foreignKeys)
-    .filter(({ role, label }) => role === "protect" && label in skippedByKey);
+  const protecting = foreignKeys.filter(({ role, label }) => role === "protect" && label in skippedByKey);
   const remedies = [
     "Delete the protecting rows",
     ...(followable.length > 0 ? [`follow ${followable.join(" and ")}`] : []),

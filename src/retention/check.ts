@@ -1,22 +1,21 @@
-import { otherRowsRead } from "../catalog/conditions.ts";
-import { from } from "../catalog/expressions.ts";
+import { otherRowsRead } from "../catalog/reads.ts";
 import { validateLink, validateWhere } from "../catalog/validate.ts";
-import { isTimeout, messageOf, sqlState } from "../db/errors.ts";
+import { messageOf, sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
-import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { canReadRows } from "../preflight/schema-findings.ts";
 import { unarchivedFindings } from "../preflight/unarchived.ts";
-import { checkChildrenFirst, standBackFindings } from "./children-first.ts";
+import { checkChildrenFirst } from "./children-first.ts";
 import { validateExpiresAt } from "./expires-at.ts";
 import { indexFindings } from "./index-advice.ts";
 import { validateNewest } from "./newest.ts";
 import { partitionFindings, suggestDropping } from "./partitions/find.ts";
-import { expiryRequest, expiryRequests, findPolicy, isExpired, resolveExpiries } from "./policy.ts";
+import { expiryRequests, findPolicy, isExpired, resolveExpiries, roughCutoff } from "./policy.ts";
 import { misdirectedFindings } from "./reference-target.ts";
 import { setFindings } from "./set-check.ts";
+import { canShift } from "./shifting.ts";
 import type { Run } from "./types.ts";
 import { unitFindings } from "./unit.ts";
 
@@ -29,8 +28,7 @@ export async function checkPolicy(engine: Engine, name: string): Promise<Finding
   const policy = findPolicy(engine.config, name);
   if (!policy.set) return [...findings, ...(await engine.db.readAtLength((tx) => suggestDropping(tx, own, policy)))];
   if (errorsAmong(findings).length > 0) return findings;
-  const cutoff = new Date(Date.now() - (typeof policy.olderThan === "number" ? policy.olderThan : 0));
-  return [...findings, ...(await setFindings(engine.db, own.expiry, cutoff.toISOString(), SAMPLE_ROWS))];
+  return [...findings, ...(await setFindings(engine.db, own.expiry, roughCutoff(policy), SAMPLE_ROWS))];
 }
 
 /** Checks a policy against the database. A wrong setting throws; whatever else stands in its way is a finding. */
@@ -57,7 +55,8 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
         return void findings.push(finding("missing_grant", { setting, cause: messageOf(read) }));
       if (!link && policy.childrenFirst) {
         checkChildrenFirst(schema, expiry, read);
-        findings.push(...(await standBackFindings(tx, schema, expiry)));
+        // A row that is not on the run's list must keep its children, so with a list they go together with their parents.
+        if (await canShift(tx, expiry, [{ schema, expiry }])) findings.push(finding("children_not_first", { setting }));
       }
       const order = expiry.time ?? expiry.newest?.order;
       if (order) findings.push(...(await unitFindings(tx, source, order)));
@@ -66,27 +65,6 @@ export async function policyFindings(engine: Engine, name: string): Promise<Find
     });
   }
   return findings;
-}
-
-/** How long the oldest expired row has been past the cutoff: 0 if there is none, null if that is unknown. */
-export async function overdueSeconds(engine: Engine, { policy, cutoff }: Run): Promise<number | null> {
-  const request = expiryRequest(engine.config, policy);
-  const expiry = request.resolve(await engine.schema(request));
-  const { time, newest, source } = expiry;
-  const rows = sql`FROM ${from(source)} WHERE ${isExpired(expiry, cutoff)}`;
-  // Nothing says since when a row has matched a filter, or been surplus.
-  const query =
-    time && !newest
-      ? sql`SELECT extract(epoch FROM ${cutoff}::timestamptz) - ${time.epochOf(sql`oldest`)}
-            FROM (SELECT ${time.value} AS oldest ${rows} ORDER BY 1 LIMIT 1) found`
-      : sql`SELECT NULL ${rows} LIMIT 1`;
-  try {
-    const seconds = await engine.db.valueAtLength(query, { enable_seqscan: String(!time?.column || !!newest) });
-    return seconds === null ? null : Math.ceil(Number(seconds ?? 0));
-  } catch (error) {
-    if (isTimeout(error)) return null;
-    throw error;
-  }
 }
 
 export function refuseOnErrors(run: Pick<Run, "policy">, findings: readonly Finding[]): void {

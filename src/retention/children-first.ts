@@ -3,11 +3,9 @@ import type { Graph } from "../catalog/graph.ts";
 import type { Schema } from "../catalog/load.ts";
 import { deleteTriggers, overlaps } from "../catalog/tables.ts";
 import type { ForeignKey } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
-import { type Finding, usageError } from "../errors.ts";
-import { finding } from "../findings/catalogue.ts";
+import { usageError } from "../errors.ts";
 import type { Expiry } from "./policy.ts";
-import { canShift, reads } from "./shifting.ts";
+import { reads } from "./shifting.ts";
 
 /** The keys whose rows are swept ahead of the expired rows that they point at. */
 export function childForeignKeys({ graph }: Schema): ForeignKey[] {
@@ -28,11 +26,6 @@ export function checkChildrenFirst({ graph }: Schema, expiry: Expiry, read: Read
     "invalid_config",
     `${expiry.setting}.childrenFirst: ${problem}. Change that, or remove childrenFirst.`,
   );
-}
-
-/** A row that is not on the run's list must keep its children, so with a list children go together with their parents. */
-export async function standBackFindings(tx: Connection, { graph }: Schema, expiry: Expiry): Promise<Finding[]> {
-  return (await canShift(tx, expiry, [graph])) ? [finding("children_not_first", { setting: expiry.setting })] : [];
 }
 
 function obstacles(graph: Graph, expiry: Expiry, read: ReadonlySet<string>): string[] {

@@ -6,13 +6,13 @@ import { estimateCounts } from "../drain/forecast/estimate.ts";
 import { tableSizes } from "../drain/forecast/planner.ts";
 import type { Counts } from "../drain/types.ts";
 import { partitionsToDrop } from "./partitions/find.ts";
-import { findPolicy, type Resolved, resolveExpiries } from "./policy.ts";
+import { type Expiries, findPolicy, resolveExpiries, roughCutoff } from "./policy.ts";
 import { runWorkload } from "./workload.ts";
 
 /** A run, as far as its cost goes. `dropped` are the partitions that it drops, with their rows. */
 export function runAsWork(
   { archive, vacuum }: Policy,
-  all: readonly [Resolved, ...Resolved[]],
+  all: Expiries,
   { tables, rows }: { tables: readonly Table[]; rows: number },
 ): Work {
   return {
@@ -28,7 +28,7 @@ export async function foreseeWork(engine: Engine, name: string): Promise<{ work:
   const policy = findPolicy(engine.config, name);
   const all = await resolveExpiries(engine, name);
   const { source } = all[0].expiry;
-  const cutoff = new Date(Date.now() - (typeof policy.olderThan === "number" ? policy.olderThan : 0)).toISOString();
+  const cutoff = roughCutoff(policy);
   const counts = await estimateCounts(engine.db, runWorkload(engine, name, cutoff), source.table);
   const dropped = await engine.db.readAtLength(async (tx) => {
     const partitions = policy.dropPartitions ? await partitionsToDrop(tx, all[0], { cutoff }) : [];

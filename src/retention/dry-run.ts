@@ -12,21 +12,29 @@ import { type Finding, finding } from "../findings/catalogue.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import type { CtidSet } from "../rows/ctid-set.ts";
 import { atCtids, atRows, type Row } from "../rows/row.ts";
-import { overdueSeconds } from "./check.ts";
 import { runAsWork } from "./cost.ts";
 import { foreseenSizeFindings, limitFindings, type PhaseCounts } from "./limit.ts";
 import { listedRows } from "./listing.ts";
+import { overdueSeconds } from "./overdue.ts";
 import { foreseeDrops } from "./partitions/count.ts";
 import { startRun } from "./phases.ts";
-import { type Expiry, findPolicy, isCandidate, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
+import {
+  type Expiries,
+  type Expiry,
+  findPolicy,
+  isCandidate,
+  isExpired,
+  type Resolved,
+  resolveExpiries,
+} from "./policy.ts";
 import { parentQueries } from "./reference.ts";
-import type { DryRun, RunState } from "./types.ts";
+import type { DryRun, Run, RunState } from "./types.ts";
 import { sparingUnexpired } from "./unexpired.ts";
 import { Windows } from "./windows.ts";
 
 /** What a run would do now. It changes nothing, and keeps a note of the rows that would have gone instead. */
-export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
-  const state = await startRun(engine, policy);
+export async function dryRun(engine: Engine, policy: string, begun?: Run): Promise<DryRun> {
+  const state = await startRun(engine, policy, begun);
   const { run, findings } = state;
   const all = await resolveExpiries(engine, policy);
   const [own] = all;
@@ -71,7 +79,7 @@ export async function dryRun(engine: Engine, policy: string): Promise<DryRun> {
     rowsWithoutTime: await engine.db.readAtLength((tx) => countTimeless(tx, own.expiry)),
     unexpiredRows,
     partitionsToDrop: dropping.names,
-    overdueSeconds: await overdueSeconds(engine, run),
+    overdueSeconds: await overdueSeconds(engine.db, own.expiry, run.cutoff),
     findings: [...findings, ...(tooMany.length > 0 ? tooMany : limitFindings(run, phases)), ...costing.findings],
   };
 }
@@ -124,8 +132,8 @@ async function countTimeless(tx: Connection, { source, time, newest, where }: Ex
 }
 
 /** The rows of the policy's table that would go although they have not expired, because a cascade leads back to it. */
-async function countUnexpired(engine: Engine, all: Resolved[], cutoff: string, { gone }: Ledger): Promise<number> {
-  const { expiry } = all[0] as Resolved;
+async function countUnexpired(engine: Engine, all: Expiries, cutoff: string, { gone }: Ledger): Promise<number> {
+  const { expiry } = all[0];
   const cascades = all.flatMap(({ schema }) => schema.graph.foreignKeys.filter(({ role }) => role === "cascade"));
   const reached = new Set(cascades.flatMap(({ child }) => child.physicalTables.map(({ oid }) => oid)));
   let rows = 0;

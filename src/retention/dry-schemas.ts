@@ -11,12 +11,12 @@ import type { DryRun } from "./types.ts";
 export async function dryRunEverywhere(engine: Engine, policy: string): Promise<DryRun> {
   const schemas = await policySchemas(engine, policy);
   if (!schemas) return dryRun(engine, policy);
-  const { cutoff } = await freezeRun(engine, policy);
+  const run = await freezeRun(engine, policy);
   const all: DryRun[] = [];
   const failed: Finding[] = [];
   for (const schema of schemas) {
     const rehearse = async (): Promise<number> =>
-      all.push(await dryRun(await enterSchema(engine, policy, schema), policy));
+      all.push(await dryRun(await enterSchema(engine, policy, schema), policy, run));
     failed.push(...(await failingAlone(`retention.${policy}`, schema, rehearse)));
   }
   const tally = addUp(...all);
@@ -24,7 +24,7 @@ export async function dryRunEverywhere(engine: Engine, policy: string): Promise<
   const first = all.every(({ cost }) => cost) ? all[0]?.cost : undefined;
   return {
     policy,
-    cutoff,
+    cutoff: run.cutoff,
     ...progressOf(tally, []),
     skippedByKey: tally.skippedByKey,
     cost: first && {

@@ -3,15 +3,14 @@ import type { Database } from "../db/database.ts";
 import { type Sql, sql } from "../db/sql.ts";
 import type { Counts } from "../drain/types.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { type Expiry, isCandidate, isExpired, type Resolved } from "./policy.ts";
+import { type Expiries, type Expiry, isCandidate, isExpired, type Resolved } from "./policy.ts";
 import { hasNoParent } from "./reference.ts";
 import { takenBy } from "./tally.ts";
 import type { Phase, Run } from "./types.ts";
 
 export type PhaseCounts = Counts & { readonly phase: Pick<Phase, "orphan"> };
 
-/** `all` has the policy's own table first, and then each entry of `orphans`. */
-export function limitOf(rows: number | undefined, all: readonly Resolved[]): Run["limit"] {
+export function limitOf(rows: number | undefined, all: Expiries): Run["limit"] {
   const [table, ...sweeps] = all.map(({ expiry }) => expiry.source.table.label);
   return rows === undefined ? undefined : { table: table as string, rows, sweeps };
 }

@@ -22,7 +22,7 @@ import { finding } from "../findings/catalogue.ts";
 import { byTable } from "../rows/row.ts";
 import { subjectOf } from "./index-advice.ts";
 import { ranked, ranksTooLow } from "./newest.ts";
-import { type Expiry, isCandidate, isExpired, isStillExpired, type Resolved } from "./policy.ts";
+import { type Expiries, type Expiry, isCandidate, isExpired, isStillExpired, type Resolved } from "./policy.ts";
 import { canShift, hasSideEffects } from "./shifting.ts";
 import type { RunState } from "./types.ts";
 
@@ -30,12 +30,11 @@ import type { RunState } from "./types.ts";
 const MOST_MEGABYTES = 25;
 
 /** Lists, on one snapshot, the rows of each expiry whose filter can shift. An orphan's parent may still be there. */
-export async function listAtStart(engine: Engine, state: RunState, all: readonly Resolved[]): Promise<void> {
-  const graphs = all.map(({ schema }) => schema.graph);
+export async function listAtStart(engine: Engine, state: RunState, all: Expiries): Promise<void> {
   await engine.db.readAtLength(async (tx) => {
     state.lists.clear();
     for (const each of all) {
-      if (await canShift(tx, each.expiry, graphs)) await list(tx, engine, state, each, isCandidate);
+      if (await canShift(tx, each.expiry, all)) await list(tx, engine, state, each, isCandidate);
     }
   });
 }

@@ -1,5 +1,4 @@
 import type { Policy } from "../config/schema.ts";
-import type { Connection } from "../db/connection.ts";
 import { sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { savedTable } from "../drain/lists/key-list.ts";
@@ -8,7 +7,7 @@ import { childForeignKeys } from "./children-first.ts";
 import { foreseenSizeFindings, limitOf, sizeFindings } from "./limit.ts";
 import { listAtStart, listExpired } from "./listing.ts";
 import { partitionsToDrop } from "./partitions/find.ts";
-import { expiryRequests, findPolicy, type Resolved, resolveExpiries } from "./policy.ts";
+import { type Expiries, findPolicy, type Resolved, resolveExpiries } from "./policy.ts";
 import { planRanges } from "./ranges.ts";
 import { referenceFindings } from "./reference-sample.ts";
 import { revisitAfter } from "./revisit.ts";
@@ -36,17 +35,15 @@ function stepsOf({ childrenFirst, dropPartitions, orphans }: Policy): Phase[] {
   return steps.map((phase, step) => ({ ...phase, step }));
 }
 
-async function freezeTime(tx: Connection, { olderThan }: Policy): Promise<Pick<Run, "cutoff" | "firstXid">> {
+export async function freezeRun({ db, config }: Engine, policy: string): Promise<Run> {
+  const { olderThan } = findPolicy(config, policy);
   const age = typeof olderThan === "number" ? olderThan : 0;
   // A snapshot's xmax only follows the last transaction that has ended. age() adds those that have begun since.
-  const [[cutoff, firstXid] = ["", ""]] = await tx.rows<[string, string]>(sql`
+  const query = sql`
     SELECT to_char((now() - ${age}::float8 * interval '1 millisecond') AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
-           xmax::text::bigint + age(xmax::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) xmax`);
-  return { cutoff, firstXid };
-}
-
-export async function freezeRun({ db, config }: Engine, policy: string): Promise<Run> {
-  return { policy, ...(await db.withConnection((connection) => freezeTime(connection, findPolicy(config, policy)))) };
+           xmax::text::bigint + age(xmax::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) xmax`;
+  const [[cutoff = "", firstXid = ""] = []] = await db.withConnection((connection) => connection.rows(query));
+  return { policy, cutoff, firstXid };
 }
 
 /**
@@ -84,16 +81,20 @@ export async function nextPhase(
   state: RunState,
   history: readonly PhaseResult[],
   isShared = true,
+  resolved?: Expiries,
 ): Promise<{ phase: Phase; tasks: Task[] } | undefined> {
+  const { policy, schema } = state.run;
+  const all = resolved ?? (await resolveExpiries(engine, policy));
   const last = history.at(-1);
-  const steps = stepsOf(findPolicy(engine.config, state.run.policy));
-  const { schema } = state.run;
-  const upcoming = steps
+  const upcoming = stepsOf(findPolicy(engine.config, policy))
     .filter(({ step }) => step > (last?.phase.step ?? -1))
     .map((phase) => (schema === undefined ? phase : { ...phase, schema }));
-  const revisit = last && (await revisitAfter(engine, state, last));
+  const revisit = last && (await revisitAfter(engine, state, all, last));
   for (const phase of revisit ? [revisit, ...upcoming] : upcoming) {
-    const tasks = await planTasks(engine, state, phase, history, isShared ? SHARED_RANGES : 1);
+    const tasks =
+      phase.name === "vacuum"
+        ? (await tablesToVacuum(engine, state.run, all, phase, history)).map((vacuum) => ({ phase, vacuum }))
+        : await planTasks(engine, state, all, phase, isShared ? SHARED_RANGES : 1);
     if (tasks.length > 0) return { phase, tasks };
   }
   return undefined;
@@ -102,19 +103,12 @@ export async function nextPhase(
 async function planTasks(
   engine: Engine,
   state: RunState,
+  all: Expiries,
   phase: Phase,
-  history: readonly PhaseResult[],
   ranges: number,
 ): Promise<Task[]> {
   const { db } = engine;
   const { run, lists } = state;
-  if (phase.name === "vacuum") {
-    const tables = findPolicy(engine.config, run.policy).vacuum
-      ? await tablesToVacuum(engine, run, phase, history)
-      : [];
-    return tables.map((vacuum) => ({ phase, vacuum }));
-  }
-  const all = await resolveExpiries(engine, run.policy);
   const { schema, expiry } = all[(phase.orphan ?? -1) + 1] as Resolved;
   if (phase.name === "revisit") {
     const listed = lists.get(expiry.setting);
@@ -135,11 +129,10 @@ async function planTasks(
   }
 
   // A filter that can shift has no list yet if an earlier release began the run, or a trigger has been added since.
-  const graphs = all.map((each) => each.schema.graph);
   const needsList =
     lists.has(expiry.setting) ||
     makesOrphans(expiry, schema.graph) ||
-    (await db.readAtLength((tx) => canShift(tx, expiry, graphs)));
+    (await db.readAtLength((tx) => canShift(tx, expiry, all)));
   if (phase.name === "children") {
     const keys = needsList ? [] : childForeignKeys(schema);
     return keys.flatMap(({ child, label }) =>
@@ -152,21 +145,18 @@ async function planTasks(
 }
 
 async function tablesToVacuum(
-  engine: Engine,
+  { db, config }: Engine,
   run: Run,
+  all: Expiries,
   phase: Phase,
   history: readonly PhaseResult[],
 ): Promise<string[]> {
-  if (phase.step > 0) {
-    const sinceVacuum = history
-      .slice(history.findLastIndex((result) => result.phase.name === "vacuum") + 1)
-      .filter((result) => result.phase.name !== "drop");
-    const partitions = sinceVacuum.flatMap((result) => result.phase.partitions ?? []);
-    return engine.db.read((tx) => tablesLabelled(tx, Object.keys(takenBy(run, tallyOf(sinceVacuum))), partitions));
-  }
-  const oids: string[] = [];
-  for (const request of expiryRequests(engine.config, run.policy)) {
-    oids.push(...[...(await engine.schema(request)).graph.doomed].map(({ oid }) => oid));
-  }
-  return engine.db.read((tx) => cloggedTables(tx, oids));
+  if (!findPolicy(config, run.policy).vacuum) return [];
+  const oids = all.flatMap(({ schema }) => [...schema.graph.doomed].map(({ oid }) => oid));
+  if (phase.step === 0) return db.read((tx) => cloggedTables(tx, oids));
+  const sinceVacuum = history
+    .slice(history.findLastIndex((result) => result.phase.name === "vacuum") + 1)
+    .filter((result) => result.phase.name !== "drop");
+  const partitions = sinceVacuum.flatMap((result) => result.phase.partitions ?? []);
+  return db.read((tx) => tablesLabelled(tx, Object.keys(takenBy(run, tallyOf(sinceVacuum))), partitions));
 }

@@ -129,14 +129,22 @@ export interface Resolved {
   readonly expiry: Expiry;
 }
 
-/** The policy's own table and then each entry of its `orphans`, as the catalog has them now. */
-export async function resolveExpiries(engine: Engine, name: string): Promise<[Resolved, ...Resolved[]]> {
+/** The policy's own table, and then each entry of its `orphans`. */
+export type Expiries = readonly [Resolved, ...Resolved[]];
+
+/** As the catalog has them now. */
+export async function resolveExpiries(engine: Engine, name: string): Promise<Expiries> {
   const all: Resolved[] = [];
   for (const request of expiryRequests(engine.config, name)) {
     const schema = await engine.schema(request);
     all.push({ schema, expiry: request.resolve(schema) });
   }
   return all as [Resolved, ...Resolved[]];
+}
+
+/** By this machine's clock, which is near enough for a sample or an estimate. A run asks the server. */
+export function roughCutoff({ olderThan }: Policy): string {
+  return new Date(Date.now() - (typeof olderThan === "number" ? olderThan : 0)).toISOString();
 }
 
 /** Old enough, within the filter, and not yet as `set` would leave it. For orphans, the reference could be a key. `keepNewest` has no say yet. */

@@ -1,6 +1,6 @@
 import { from } from "../catalog/expressions.ts";
+import { tablesRead } from "../catalog/reads.ts";
 import type { Table } from "../catalog/types.ts";
-import { tablesRead } from "../catalog/validate.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, raw, sql } from "../db/sql.ts";
 import { savedTable } from "../drain/lists/key-list.ts";

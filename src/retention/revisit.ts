@@ -9,7 +9,7 @@ import { failure } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { subjectOf } from "./index-advice.ts";
 import { listExpired } from "./listing.ts";
-import { type Expiry, isExpired, type Resolved, resolveExpiries } from "./policy.ts";
+import { type Expiries, type Expiry, isExpired, type Resolved } from "./policy.ts";
 import { canShift, hasSideEffects } from "./shifting.ts";
 import { takenBy } from "./tally.ts";
 import type { Phase, PhaseResult, RunState } from "./types.ts";
@@ -19,15 +19,18 @@ import type { Phase, PhaseResult, RunState } from "./types.ts";
  * row protected, rows that an update moved behind the cursor, and all rows of a table that was replaced after its
  * ranges were planned. Throws if passes no longer help, and more rows are left than were skipped.
  */
-export async function revisitAfter(engine: Engine, state: RunState, last: PhaseResult): Promise<Phase | undefined> {
+export async function revisitAfter(
+  engine: Engine,
+  state: RunState,
+  all: Expiries,
+  last: PhaseResult,
+): Promise<Phase | undefined> {
   const { phase } = last;
   if (phase.name === "vacuum" || phase.name === "children" || phase.name === "drop") return undefined;
-  const all = await resolveExpiries(engine, state.run.policy);
   const { expiry, schema } = all[(phase.orphan ?? -1) + 1] as Resolved;
   const isListed = state.lists.has(expiry.setting);
   // A run that began without a list cannot tell the rows that matched then from those that match because of it.
-  const graphs = all.map(({ schema }) => schema.graph);
-  if (!isListed && (await engine.db.readAtLength((tx) => canShift(tx, expiry, graphs)))) return undefined;
+  if (!isListed && (await engine.db.readAtLength((tx) => canShift(tx, expiry, all)))) return undefined;
 
   // Where only its own DELETE can take rows from the table, a pass that took as many as were listed has left none.
   const { graph } = schema;

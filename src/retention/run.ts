@@ -1,15 +1,16 @@
 import pLimit from "p-limit";
 import { patternOf } from "../catalog/patterns.ts";
 import { toDrainError } from "../db/errors.ts";
-import { rowsChanged, total } from "../drain/counts.ts";
+import { rowsChanged } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { afterChanges, DrainError, type Finding } from "../errors.ts";
 import { failureOf } from "./all-protected.ts";
-import { overdueSeconds, refuseOnErrors } from "./check.ts";
+import { refuseOnErrors } from "./check.ts";
 import { limitFindings } from "./limit.ts";
+import { overdueAfter } from "./overdue.ts";
 import { nextPhase, startRun } from "./phases.ts";
-import { findPolicy } from "./policy.ts";
+import { findPolicy, resolveExpiries } from "./policy.ts";
 import {
   engineIn,
   enterSchema,
@@ -83,28 +84,11 @@ async function nextStepOfTable(
   history: readonly PhaseResult[],
   isShared: boolean,
 ): Promise<Step> {
-  const next = await nextPhase(engine, state, history, isShared);
+  const all = await resolveExpiries(engine, state.run.policy);
+  const next = await nextPhase(engine, state, history, isShared, all);
   if (next) return next;
-  return {
-    overdueSeconds: await overdueAfter(engine, state, history),
-    error: await failureOf(engine, state.run, history),
-  };
-}
-
-/** Where no index gives the oldest row, the run knows already whether it has left any. */
-async function overdueAfter(
-  engine: Engine,
-  { run, findings, hasLeftNone }: RunState,
-  history: readonly PhaseResult[],
-): Promise<number | null> {
-  if (hasLeftNone) return 0;
-  const { keepNewest, olderThan, expiresAt, where } = findPolicy(engine.config, run.policy);
-  const mayHaveLeft =
-    total(tallyOf(history).skippedByKey) > 0 ||
-    findings.some(({ code }) => code === "list_full" || code === "rows_not_counted");
-  if (keepNewest || olderThan === "any") return mayHaveLeft ? null : 0;
-  if (expiresAt !== undefined && where === undefined && !mayHaveLeft) return 0;
-  return overdueSeconds(engine, run);
+  const overdueSeconds = await overdueAfter(engine.db, all[0].expiry, state, history);
+  return { overdueSeconds, error: failureOf(state.run, all, history) };
 }
 
 export interface RunOptions extends Omit<SliceOptions, "state"> {
@@ -135,23 +119,20 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
 
   // Another range's batch may commit at any moment once it has passed its own check.
   const committing = new Map<Task, PhaseResult>();
+  const partitions = new Set<string>();
   const observerOf = (task: Task): Observer => ({
     ...observer,
     onNotice: notice,
     async beforeCommit(tx, batch): Promise<void> {
       committing.set(task, { ...batch, phase: task.phase });
       refuseOnErrors(state.run, limitFindings(state.run, [...history, ...committing.values()]));
-      const current = history.pop() as PhaseResult;
-      const partitions = [
-        ...new Set([...(current.phase.partitions ?? []), ...((batch as TaskReport).partitions ?? [])]),
-      ];
-      history.push({ ...current, phase: { ...current.phase, partitions } });
+      for (const oid of (batch as TaskReport).partitions ?? []) partitions.add(oid);
       await observer?.beforeCommit?.(tx, batch);
     },
     afterCommit(batch, seconds): void {
       committing.delete(task);
       const current = history.pop() as PhaseResult;
-      history.push({ ...addUp(current, batch), phase: current.phase });
+      history.push({ ...addUp(current, batch), phase: { ...current.phase, partitions: [...partitions] } });
       observer?.afterCommit?.(batch, seconds);
     },
   });
@@ -169,6 +150,7 @@ export async function runPolicy(engine: Engine, policy: string, options: RunOpti
   const limit = pLimit(engine.db.pool ? engine.config.connections : 1);
   const doTasks = async (phase: Phase, tasks: Task[]): Promise<void> => {
     history.push({ ...addUp(), phase });
+    partitions.clear();
     const stop = new AbortController();
     const signal = AbortSignal.any([stop.signal, ...(options.signal ? [options.signal] : [])]);
     await limit.map(tasks, (task) => finish(task, signal).catch((error) => stop.abort(error)));

@@ -1,4 +1,4 @@
-import { cannotFail } from "../catalog/set.ts";
+import { CLOCK, cannotFail } from "../catalog/set.ts";
 import { descendants, findColumn, ownRows } from "../catalog/tables.ts";
 import type { Assignment, Column, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
@@ -15,8 +15,6 @@ import { type Expiry, isCandidate, isExpired } from "./policy.ts";
 type Fault = readonly [holds: Sql, finding: Finding];
 
 const READ_ONLY = "25006";
-const CLOCK =
-  /\b(pg_catalog\.)?((now|(statement|transaction|clock)_timestamp)\s*\(\)|(current_date|current_timestamp|localtimestamp)\b(\(\d\))?)/gi;
 
 /** Looks at all expired rows, or at the first `mostRows` of each table. */
 export async function setFindings(db: Database, expiry: Expiry, cutoff: string, mostRows?: number): Promise<Finding[]> {
@@ -28,7 +26,7 @@ export async function setFindings(db: Database, expiry: Expiry, cutoff: string, 
     // Tomorrow's clock shows a value such as now() for one that changes.
     const tomorrow = set.map((each) => ({
       ...each,
-      stored: each.stored?.replace(CLOCK, "($& + make_interval(days => 1))"),
+      stored: each.stored?.replace(CLOCK, "($& + make_interval(days => 1, mins => 1))"),
     }));
     const repeats: Fault = [isCandidate({ ...expiry, set: tomorrow }, cutoff), finding("set_repeats", { setting })];
     // An expression that fails on a row does so here.

@@ -1,17 +1,17 @@
-import { callsUserFunction } from "../catalog/conditions.ts";
 import { from } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
+import { callsUserFunction } from "../catalog/reads.ts";
 import { deleteTriggers, withPartitionedParents } from "../catalog/tables.ts";
 import type { Column, Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, sql } from "../db/sql.ts";
-import { configuredSql, type Expiry } from "./policy.ts";
+import { configuredSql, type Expiries, type Expiry } from "./policy.ts";
 
 /** The server reads these as it parses a statement, and afterwards takes them for constants. */
 const CLOCK_LITERAL = /['$][^'$]*\b(now|today|tomorrow|yesterday)\b/i;
 
-/** Whether a row can come to match while the application leaves it alone. `graphs`: all that the run deletes from. */
-export async function canShift(tx: Connection, expiry: Expiry, graphs: readonly Graph[]): Promise<boolean> {
+/** Whether a row can come to match while the application leaves it alone. `all` is what the run deletes from. */
+export async function canShift(tx: Connection, expiry: Expiry, all: Expiries): Promise<boolean> {
   // With no cutoff to stop at, or with each new row pushing out an old one, a run could go on for ever.
   if (!expiry.time || expiry.newest) return true;
   // An orphan's time and reference hardly decide anything; what does is in `makesOrphans`.
@@ -21,7 +21,7 @@ export async function canShift(tx: Connection, expiry: Expiry, graphs: readonly 
   const isItsTable = ({ physicalTables }: Source): boolean => physicalTables.some(({ oid }) => oids.has(oid));
   const clearsItsColumn = ({ foreignKeys }: Graph): boolean =>
     foreignKeys.some((key) => isItsTable(key.child) && key.setColumns.some((column) => reads(expiry, column)));
-  if (graphs.some((graph) => hasSideEffects(graph) || clearsItsColumn(graph))) return true;
+  if (all.some(({ schema: { graph } }) => hasSideEffects(graph) || clearsItsColumn(graph))) return true;
   const { source, where, expiresAt } = expiry;
   return !(await isImmutable(tx, source, where)) || !(await isImmutable(tx, source, expiresAt));
 }
