@@ -33,8 +33,10 @@ export function makesOrphans({ link }: Expiry, graph: Graph): boolean {
 
 /** A trigger or a hook can change any row, and so can an update that is more than a plain SET NULL. */
 export function hasSideEffects(graph: Graph): boolean {
+  const tables = [...withPartitionedParents(graph.doomed)];
   return (
-    deleteTriggers(withPartitionedParents(graph.doomed)).length > 0 ||
+    deleteTriggers(tables).length > 0 ||
+    tables.some(({ tombstone, triggers }) => tombstone && triggers.some(({ onUpdate }) => onUpdate)) ||
     graph.hookedTables.some((physical) => graph.doomed.has(physical)) ||
     graph.foreignKeys.some(({ role }) => role === "rewrite")
   );

@@ -54,10 +54,19 @@ test.for<Policy>([
   { set: { ip: "gen_random_uuid()" } },
   { set: { ip: "NULL", blanked: "now()" } },
   { set: { blanked: "current_date" } },
+  { set: { ip: "localtime(0)::text" } },
 ])("a set that would change a row again is refused: %j", async (policy) => {
   const db = await createDatabase(JOBS);
   expect((await expectRefusal(db, () => expire(db, policy))).code).toBe("set_repeats");
   expect(await checkPolicy(engineFor(db, policy), "old")).toMatchObject([{ code: "set_repeats" }]);
+});
+
+test("a row that the policy's own UPDATE trigger makes match keeps its value, as after a plain UPDATE", async () => {
+  const marksNext = "UPDATE jobs SET status = 'closed' WHERE id = OLD.id - 1; RETURN NULL";
+  const db = await createDatabase(`${JOBS} UPDATE jobs SET status = 'closed' WHERE id = 60;
+    ${trigger("close_next", "AFTER UPDATE OF ip ON jobs", marksNext)}`);
+  await expire(db, { set: { ip: "NULL" }, where: "status = 'closed'" }, { allowTriggers: ["*"] });
+  expect(await db.query("SELECT id FROM jobs WHERE ip IS NULL")).toEqual([{ id: 60 }]);
 });
 
 // Job 10 has the last turn.
