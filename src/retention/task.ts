@@ -43,7 +43,7 @@ export function runTask(shared: Engine, run: Run, task: Task, options: SliceOpti
     : { format: 1, window: {}, sweep: startSweep(), leftovers: [] };
   const beforeCommit: Observer["beforeCommit"] = async (tx, batch) => {
     const isWanted = findPolicy(engine.config, run.policy).vacuum && !("drop" in task);
-    const partitions = isWanted ? await partitionsThatLostRows(tx, slice.schema.graph, batch) : [];
+    const partitions = isWanted ? await partitionsThatLostRows(tx, slice.schema.graph, run, batch) : [];
     const report: TaskReport = { ...batch, partitions };
     await options.observer?.beforeCommit?.(tx, report);
   };

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { createDatabase, type TestDatabase, until } from "../support/database.ts";
 import { below, duringBatch } from "../support/twin.ts";
-import { expire, jobs } from "./support.ts";
+import { expire, jobs, partitions } from "./support.ts";
 
 const SCHEMA = `${jobs()} ${below("jobs", "steps", 1)} ${below("jobs", "logs", 0)}
   ALTER TABLE logs SET (autovacuum_enabled = off);`;
@@ -64,6 +64,14 @@ test("only the partitions that lost rows are vacuumed", async () => {
   await expire(db, { vacuum: true });
   await until(async () => (await vacuumed(db)).includes("steps_old"));
   expect(await vacuumed(db)).toBe("jobs,steps_old");
+});
+
+test("only the partitions that a set has changed are vacuumed", async () => {
+  const db = await createDatabase(`CREATE TABLE jobs (ended timestamptz, ip text) PARTITION BY RANGE (ended);
+    ${partitions("jobs", 3)} INSERT INTO jobs SELECT now() - n * interval '1 day', 'x' FROM unnest('{1,7,12}'::int[]) n`);
+  await expire(db, { vacuum: true, set: { ip: "NULL" } });
+  await until(async () => (await vacuumed(db))?.includes("jobs_2"));
+  expect(await vacuumed(db)).toBe("jobs_2");
 });
 
 const SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT";
