@@ -73,7 +73,7 @@ export async function readConstraints(
   });
   // A link on one partition says nothing of its table's other rows.
   const links = configured.filter(({ isLink, child }) => isLink && child.table.partitionOf.length === 0);
-  return [...own, ...links.map(asConstraint)];
+  return [...own, ...links.map((link) => asConstraint(link))];
 }
 
 function clearedBy({ action, placeholder, setColumns, pairs }: ForeignKey): string[] {
@@ -85,7 +85,8 @@ export function rootsOf({ table, physicalTables }: Source): string[] {
   return [...new Set([table, ...physicalTables].map((each) => topOf(each).oid))];
 }
 
-export function asConstraint(link: ForeignKey): Constraint {
+/** `bounds` is that of its child, if that is a partition. */
+export function asConstraint(link: ForeignKey, bounds = "true"): Constraint {
   const { label, child, parent, where } = link;
   const pairs = link.pairs.map((pair) => {
     const { collation } = pair.parent.collation?.isDeterministic === false ? pair.parent : pair.child;
@@ -100,7 +101,7 @@ export function asConstraint(link: ForeignKey): Constraint {
     name: `the link ${label}`,
     kind: "link",
     children: rootsOf(child),
-    bounds: condition(where).toQuery().text,
+    bounds: `${bounds} AND ${condition(where).toQuery().text}`,
     alias: child.table.alias,
     parents: rootsOf(parent),
     parent: parent.table.sqlName,

@@ -1,16 +1,18 @@
+import type { Connection } from "../db/connection.ts";
 import { pointsAtAny } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
-import { reach } from "../catalog/order.ts";
-import { topOf } from "../catalog/tables.ts";
-import type { ForeignKey } from "../catalog/types.ts";
+import { overlaps, ownRows } from "../catalog/tables.ts";
+import type { ForeignKey, Source } from "../catalog/types.ts";
 import { exactValue } from "../db/exact-text.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { describeRow, hasValues } from "../rows/row.ts";
+import { waysTo } from "../preflight/census.ts";
+import { describeRow, hasValues, type RowSet } from "../rows/row.ts";
 import { Walk } from "../rows/walk.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
 import { rootsOf } from "./constraints.ts";
+import { isAmong } from "./marks.ts";
 import type { ArchiveSearch } from "./search.ts";
 
 /** Some archived rows, by `pgdrain_row`. Without `foreignKey` they lie below the erased row. With it they only point there. */
@@ -20,9 +22,9 @@ export interface Match {
   readonly foreignKey?: ForeignKey;
 }
 
-/** Rows that go, live or archived: their table's root, and by column the values that foreign keys point at. */
+/** Rows that go, live or archived: a foreign key to them, and by column the values that it points at. */
 interface Parents {
-  readonly oid: string;
+  readonly foreignKey: ForeignKey;
   readonly values: ReadonlyMap<string, readonly (string | null)[]>;
 }
 
@@ -36,66 +38,97 @@ export async function findMatches(
   key: Record<string, string>,
   own: readonly ArchivedRows[],
 ): Promise<Match[]> {
-  const { tx, all, unsearched } = search;
   const { root } = graph;
-  const foreignKeysTo = leadingTo(graph, all);
-  const isRoot = hasValues(root.table, key);
-  const matches: Match[] = [];
+  const ways = waysDown(graph, search.all);
+  const waysFrom = (oid: string): ForeignKey[] => [...ways].filter(({ parent }) => rootsOf(parent).includes(oid));
+  const live = await liveRows(search.tx, graph, key, ways);
+  const waiting: Parents[] = live.flatMap(({ table, values }) =>
+    graph
+      .foreignKeysTo(table)
+      .filter((foreignKey) => ways.has(foreignKey))
+      .map((foreignKey) => ({ foreignKey, values })),
+  );
+
   const seen = new Set<string>();
-
-  // An archived row can lie below one that is still in its table.
-  const hasHolds = graph.foreignKeys.some(isProtecting);
-  const follows = (foreignKey: ForeignKey): boolean =>
-    foreignKey.role === "cascade"
-      ? hasHolds || rootsOf(foreignKey.child).some((oid) => foreignKeysTo.has(oid))
-      : isProtecting(foreignKey);
-  const walk = new Walk(tx, graph, { limit: Number.POSITIVE_INFINITY, follows });
-  await walk.start([{ rows: { source: root, where: isRoot } }]).toEnd();
-  for (const { foreignKey } of walk.blockers) refuseProtected(graph, key, foreignKey);
-  const waiting: Parents[] = walk.sets.map(({ table, values }) => ({ oid: topOf(table).oid, values }));
-
-  const take = async (rows: ArchivedRows, where: Sql, alias?: string, foreignKey?: ForeignKey): Promise<string[]> => {
-    const below = foreignKey || rows.shape.update ? [] : (foreignKeysTo.get(rows.target.oid) ?? []);
-    const columns = [...new Set(below.flatMap(({ pairs }) => pairs.map(({ parent }) => parent)))];
-    const outputs = columns.map((column) => `, ${exactValue(column)}::text`).join("");
-    const query = sql`SELECT pgdrain_row${raw(outputs)} FROM ${rows.asTable(outputs + where.toQuery().text, alias)} WHERE ${where}`;
-    const fresh = (await search.find(rows, query)).filter(([id = ""]) => foreignKey || seen.size < seen.add(id).size);
-    const values = new Map(columns.map(({ name }, i) => [name, fresh.map((row) => row[i + 1] ?? null)]));
-    if (fresh.length > 0 && columns.length > 0) waiting.push({ oid: rows.target.oid, values });
-    return fresh.map(([id]) => id as string);
+  const take = async (rows: ArchivedRows, source: Source, where: Sql): Promise<Match> => {
+    const ids = (await search.select(rows, source, where)).flat().filter((id) => !seen.has(id));
+    for (const id of ids) seen.add(id);
+    if (ids.length > 0 && !rows.shape.update)
+      waiting.push(...(await asParents(search, rows, waysFrom(rows.target.oid), isAmong(ids))));
+    return { rows, ids };
   };
-  for (const rows of own) if (!rows.shape.update && foreignKeysTo.has(rows.target.oid)) await take(rows, raw("true"));
-  for (const rows of search.rowsOf(root)) matches.push({ rows, ids: await take(rows, isRoot, root.table.alias) });
+  for (const rows of own.filter(({ shape }) => !shape.update))
+    waiting.push(...(await asParents(search, rows, waysFrom(rows.target.oid), "true")));
+  const matches: Match[] = [];
+  for (const rows of search.rowsOf(root)) matches.push(await take(rows, root, hasValues(root.table, key)));
 
   // Of a row that is nowhere any longer, only the key is known.
-  const rootOid = topOf(root.table).oid;
   const byKey = new Map(Object.entries(key).map(([name, value]) => [name, [value]]));
-  const isNowhere = !waiting.some(({ oid }) => oid === rootOid);
-  waiting.push({ oid: rootOid, values: byKey });
+  const isToRoot = ({ parent }: ForeignKey): boolean => overlaps(parent, root);
+  const isNowhere = !waiting.some(({ foreignKey }) => isToRoot(foreignKey));
+  waiting.push(...[...ways].filter(isToRoot).map((foreignKey) => ({ foreignKey, values: byKey })));
 
-  for (const { oid, values } of waiting)
-    for (const foreignKey of foreignKeysTo.get(oid) ?? []) {
-      const { child, role } = foreignKey;
-      // A part of a composite foreign key will do, if that is the whole of the row's key.
-      const pairs = foreignKey.pairs.filter(({ parent }) => values.has(parent.name));
-      const canTell = pairs.length === foreignKey.pairs.length || (values === byKey && pairs.length === byKey.size);
-      const arrays = pairs.map(({ parent }) => sql`${values.get(parent.name)}`);
-      const pointing = role === "cascade" ? undefined : foreignKey;
-      for (const rows of search.rowsOf(child)) {
-        if (!canTell && values === byKey && isNowhere) unsearched.add(rows.shape.label);
-        if (!canTell) continue;
-        const where = pointsAtAny({ ...foreignKey, pairs }, arrays, false);
-        matches.push({ rows, ids: await take(rows, where, child.table.alias, pointing), foreignKey: pointing });
-      }
+  for (const { foreignKey, values } of waiting) {
+    const { child, parent, role } = foreignKey;
+    const pairs = foreignKey.pairs.filter((pair) => values.has(pair.parent.name));
+    // A part of the key, or of a composite foreign key, tells one row from the others only within one table.
+    const [isWhole, hasKey] = [pairs.length === foreignKey.pairs.length, pairs.length === byKey.size];
+    const canTell = values !== byKey || (parent.table === root.table ? isWhole || hasKey : isWhole && hasKey);
+    const arrays = pairs.map((pair) => sql`${values.get(pair.parent.name)}`);
+    for (const rows of search.rowsOf(child)) {
+      if (!canTell && isNowhere) search.unsearched.add(rows.shape.label);
+      if (!canTell) continue;
+      const where = pointsAtAny({ ...foreignKey, pairs }, arrays, false);
+      if (role === "cascade") matches.push(await take(rows, child, where));
+      else matches.push({ rows, ids: (await search.select(rows, child, where)).flat(), foreignKey });
     }
+  }
 
   const changed = new Set(matches.flatMap(({ ids }) => ids));
   for (const hold of graph.foreignKeys.filter(({ origin }) => origin === "hold"))
-    for (const rows of [...all, ...own].filter(({ target }) => rootsOf(hold.child).includes(target.oid))) {
-      const held = await take(rows, condition(hold.where), hold.child.alias, hold);
+    for (const rows of [...search.all, ...own].filter(({ target }) => rootsOf(hold.child).includes(target.oid))) {
+      const held = (await search.select(rows, hold.child, condition(hold.where))).flat();
       if (held.some((id) => changed.has(id) || own.includes(rows))) refuseProtected(graph, key, hold);
     }
   return matches;
+}
+
+/** The row and what lies below it in the tables, as far as archived rows can point there. */
+async function liveRows(
+  tx: Connection,
+  graph: Graph,
+  key: Record<string, string>,
+  ways: Set<ForeignKey>,
+): Promise<RowSet[]> {
+  const { root } = graph;
+  const hasHolds = graph.foreignKeys.some(isProtecting);
+  const above = new Set([...ways].flatMap(({ parent }) => rootsOf(parent)));
+  const follows = (foreignKey: ForeignKey): boolean =>
+    foreignKey.role === "cascade"
+      ? hasHolds || rootsOf(foreignKey.child).some((oid) => above.has(oid))
+      : isProtecting(foreignKey);
+  const walk = new Walk(tx, graph, { limit: Number.POSITIVE_INFINITY, follows });
+  await walk.start([{ rows: { source: root, where: hasValues(root.table, key) } }]).toEnd();
+  for (const { foreignKey } of walk.blockers) refuseProtected(graph, key, foreignKey);
+  return walk.sets;
+}
+
+/** Those of these rows that meet `where`, for each of the foreign keys to their table or to a partition of it. */
+async function asParents(
+  search: ArchiveSearch,
+  rows: ArchivedRows,
+  foreignKeys: ForeignKey[],
+  where: string,
+): Promise<Parents[]> {
+  const all: Parents[] = [];
+  for (const [table, same] of Map.groupBy(foreignKeys, ({ parent }) => parent.table)) {
+    const columns = [...new Set(same.flatMap(({ pairs }) => pairs.map(({ parent }) => parent)))];
+    const outputs = columns.map((column) => `${exactValue(column)}::text`);
+    const found = await search.select(rows, ownRows(table), raw(where), outputs);
+    const values = new Map(columns.map(({ name }, i) => [name, found.map((row) => row[i + 1] ?? null)]));
+    if (found.length > 0) all.push(...same.map((foreignKey) => ({ foreignKey, values })));
+  }
+  return all;
 }
 
 const isProtecting = ({ origin }: ForeignKey): boolean => origin === "protect" || origin === "hold";
@@ -112,21 +145,11 @@ function refuseProtected(
   throw refusal(`erase ${row} from the archives`, [found]);
 }
 
-/** By the oid of the table that they point at, the foreign keys that lead down to some of these rows. */
-function leadingTo(graph: Graph, all: readonly ArchivedRows[]): Map<string, ForeignKey[]> {
-  const byTable = (foreignKeys: readonly ForeignKey[], side: "parent" | "child"): Map<string, ForeignKey[]> => {
-    const groups = new Map<string, ForeignKey[]>();
-    for (const foreignKey of foreignKeys)
-      for (const oid of rootsOf(foreignKey[side])) groups.set(oid, [...(groups.get(oid) ?? []), foreignKey]);
-    return groups;
-  };
-  const from = byTable(
-    graph.foreignKeys.filter(({ origin }) => origin !== "hold"),
-    "child",
+/** The foreign keys that lead down to some of these rows. */
+function waysDown(graph: Graph, all: readonly ArchivedRows[]): Set<ForeignKey> {
+  const archived = new Set(all.map(({ target }) => target.oid));
+  const last = graph.foreignKeys.filter(
+    ({ origin, child }) => origin !== "hold" && rootsOf(child).some((oid) => archived.has(oid)),
   );
-  const above = (oids: string[]): ForeignKey[] => oids.flatMap((oid) => from.get(oid) ?? []);
-  return byTable(
-    [...reach(above(all.map(({ target }) => target.oid)), ({ parent }) => above(rootsOf(parent)))],
-    "parent",
-  );
+  return waysTo(graph, last);
 }

@@ -33,7 +33,7 @@ export async function orphanedRows(
     const { role, set, child, parent } = foreignKey;
     if ((role !== "cascade" && !set) || (overlaps(parent, root) && !isNested)) continue;
     for (const rows of search.rowsOf(child)) {
-      const constraint = asConstraint(foreignKey);
+      const constraint = asConstraint(foreignKey, await search.boundsOf(child.table));
       const parents = [...search.all, ...own].filter(({ target }) => constraint.parents.includes(target.oid));
       const found = await search.find(rows, orphans(constraint, rows, parents.filter(isDeleted)));
       if (found.length > 0) matches.push({ rows, ids: found.flat(), foreignKey });
@@ -57,9 +57,8 @@ export async function detachedUpdates(
     for (const rows of search.rowsOf(child)) {
       if (!set.some(({ column }) => rows.sets(column.name)) || pairs.every((pair) => rows.has(pair.child.name)))
         continue;
-      const table = rows.asTable(`${looksDetached(foreignKey)} ${where ?? ""}`, child.table.alias);
-      const query = sql`SELECT pgdrain_row FROM ${table} WHERE ${isDrained} AND (${raw(looksDetached(foreignKey))}) AND ${condition(where)} IS NOT FALSE`;
-      const found = await search.find(rows, query);
+      const mayBeIts = sql`${isDrained} AND (${raw(looksDetached(foreignKey))}) AND ${condition(where)} IS NOT FALSE`;
+      const found = await search.select(rows, child, mayBeIts);
       if (found.length > 0) matches.push({ rows, ids: found.flat(), foreignKey });
     }
   }

@@ -52,8 +52,7 @@ async function findInArchives(tx: Connection, { graph, key, questions }: Subject
         continue;
       if (needsParent && answer === "remains") search.unsearched.add(shape.label);
       if (needsParent) continue;
-      const table = rows.asTable(where.toQuery().text, source.table.alias);
-      if ((await search.find(rows, sql`SELECT FROM ${table} WHERE ${where} LIMIT 1`)).length === 0) continue;
+      if ((await search.select(rows, source, where)).length === 0) continue;
       if (answer === "remains") tally.archiveIds.add(part.archiveId);
       else doubt(shape.label, cause);
     }

@@ -139,6 +139,25 @@ test("a row that only points at it stays, until a rule says what becomes of it",
   expect(await db.query("SELECT user_id FROM invoices ORDER BY id")).toEqual([{ user_id: 3 }, { user_id: 2 }]);
 });
 
+test.for(["before", "after"])(
+  "a foreign key on or to one partition binds no other's rows, %s the drain",
+  async (when) => {
+    const db = await createMigratedDatabase(`${SCHEMA}
+    CREATE TABLE notes (id int, kind text, about int, body text, PRIMARY KEY (id, kind)) PARTITION BY LIST (kind);
+    CREATE TABLE user_notes PARTITION OF notes (FOREIGN KEY (about) REFERENCES users ON DELETE CASCADE) FOR VALUES IN ('user');
+    CREATE TABLE room_notes PARTITION OF notes (UNIQUE (id), FOREIGN KEY (about) REFERENCES rooms) FOR VALUES IN ('room');
+    ALTER TABLE room_notes ADD FOREIGN KEY (id) REFERENCES users ON DELETE CASCADE;
+    CREATE TABLE stars (note_id int REFERENCES room_notes (id) ON DELETE CASCADE);
+    INSERT INTO notes VALUES (2, 'user', 1, 'private'), (2, 'room', 1, NULL), (1, 'user', 2, NULL); INSERT INTO stars VALUES (2)`);
+    const run = await archiveAll(db, "notes");
+    if (when === "after") await drain(db.pool, { table: "users", key: 1 }, LINKS);
+    const { status, erasedByTable } = await eraseUser(db);
+    expect([status, erasedByTable]).toEqual(["erased", { "public.notes": 1 }]);
+    expect(await privateRecords(db)).toBe(0);
+    expect((await undo(db, LINKS, run)).insertedByTable).toEqual({ "public.notes": 2, "public.stars": 1 });
+  },
+);
+
 test("a renamed table is followed, and one that cannot be searched is named", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   await archiveAll(db, "messages");
