@@ -1,3 +1,4 @@
+import { COLUMN_DEFAULT } from "../catalog/set.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import type { Shape } from "../rows/shape.ts";
@@ -90,8 +91,7 @@ const COLUMNS = sql`
         SELECT (SELECT amopopr FROM pg_opclass JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype) = (opcfamily, opcintype, opcintype)
                 WHERE pg_opclass.oid = indclass[array_position(indkey::int2[], attnum)] AND amopstrategy = 3)
         FROM pg_index WHERE indrelid = c.oid AND indisunique AND attnum = ANY (indkey[:indnkeyatts - 1]) LIMIT 1)), '=') AS equals,
-    coalesce((SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE atthasdef AND (adrelid, adnum) = (attrelid, attnum)),
-             pg_get_expr(typdefaultbin, 0)) AS "filledBy",
+    ${COLUMN_DEFAULT} AS "filledBy",
     attgenerated <> '' AS "isGenerated", attidentity <> '' AS "isIdentity", attnotnull AS "notNull"
   FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum`;
 

@@ -1,12 +1,9 @@
 import { from } from "../catalog/expressions.ts";
-import { isDefault } from "../catalog/set.ts";
+import { CLOCK, isDefault } from "../catalog/set.ts";
 import type { Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { isRejection, sqlState } from "../db/errors.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
-
-const CLOCK =
-  /\b(now|clock_timestamp|statement_timestamp|transaction_timestamp)\s*\(|\b(current_(date|time|timestamp)|localtime(stamp)?)\b/i;
 
 /** `unknown`: the columns whose expression gives another value each time. Only the record of a drain can vouch for those. */
 export async function readBlanking(
@@ -34,11 +31,12 @@ export async function readBlanking(
     );
     const [isEqual, isSteady, isSet] = found instanceof Error ? ["f", "f", "t"] : (found[0] ?? []);
     const code = (isDefault(assignment) ? stored : value).replace(/'(?:[^']|'')*'/g, "");
+    const readsClock = code.search(CLOCK) >= 0;
     const words = code.toLowerCase().split(/[^\p{L}\p{N}_$]+/u);
     const readsBlanked = tombstone.some(({ column }) => words.includes(column.name.toLowerCase()));
     if (isEqual === "t") continue;
-    if (isSet === "t" && CLOCK.test(code) && typeCategory === "D") stamps.push(name);
-    else if (isSet === "t" && (CLOCK.test(code) || isSteady === "f" || readsBlanked)) result.unknown.push(name);
+    if (isSet === "t" && readsClock && typeCategory === "D") stamps.push(name);
+    else if (isSet === "t" && (readsClock || isSteady === "f" || readsBlanked)) result.unknown.push(name);
     else result.isBlanked = false;
   }
   // A time of deletion holds nothing of the row, but it alone shows nothing either.
