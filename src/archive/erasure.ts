@@ -1,8 +1,8 @@
-import type { Connection } from "../db/connection.ts";
 import { pointsAtAny } from "../catalog/expressions.ts";
 import type { Graph } from "../catalog/graph.ts";
 import { overlaps, ownRows } from "../catalog/tables.ts";
 import type { ForeignKey, Source } from "../catalog/types.ts";
+import type { Connection } from "../db/connection.ts";
 import { exactValue } from "../db/exact-text.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { refusal } from "../errors.ts";
