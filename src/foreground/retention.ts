@@ -68,11 +68,17 @@ async function recordPhase(
   doTasks: () => Promise<void>,
 ): Promise<void> {
   const { claim } = record;
+  const standing = async (db: Store) =>
+    (await db.select({ batches: runs.batches, phase: runs.phase }).from(runs).where(eq(runs.id, claim.id)))[0];
+  const begin = async (tx: Store): Promise<number> => {
+    const isInOtherSchema =
+      start.phase.schema !== undefined && start.phase.schema !== (await standing(tx))?.phase?.schema;
+    return record.write(tx, nextPhaseValues(start, isInOtherSchema ? await findRun(tx, claim.id) : undefined));
+  };
   for (;;) {
-    const batchesBefore = await inTransaction(store, (tx) => record.write(tx, nextPhaseValues(start)));
-    if (batchesBefore < claim.batches) break;
+    if ((await inTransaction(store, begin)) < claim.batches) break;
     await doTasks();
-    const { batches, phase } = await findRun(store, claim.id);
+    const { batches = 0, phase } = (await standing(store)) ?? {};
     if (batches >= claim.batches) return;
     if (!isSameStep(phase, start.phase)) break;
     claim.batches = batches;

@@ -47,11 +47,14 @@ function hasDueRow({ queue, table, isRunnable }: WorkSource): SQL {
     ${owner ? stuckOnHooks : sql``})`;
 }
 
-/** Whether a worker that is to end with its work has any left. Outside the window, only hook calls count. */
-export async function hasDueWork(store: Store, isWindowOpen: boolean): Promise<boolean> {
+/**
+ * Whether a worker that is to end with its work has any left. Outside the window, only hook calls count.
+ * Requests for the tables in `held` do not: it has tried to admit them, and failed.
+ */
+export async function hasDueWork(store: Store, isWindowOpen: boolean, held: readonly string[]): Promise<boolean> {
   const sources: WorkSource[] = isWindowOpen ? Object.values(WORK) : [WORK.deliveries];
   const conditions = [
-    sql`EXISTS (SELECT FROM ${NEW_DRAINS})`,
+    sql`EXISTS (SELECT FROM ${NEW_DRAINS} AND (failures = 0 OR parent_table <> ALL (${sql.param(held)}::text[])))`,
     HAS_ENDED_DRAINS,
     HAS_ENDED_PAUSES,
     ...sources.map(hasDueRow),

@@ -35,7 +35,10 @@ function ownWait(drain: DrainRecord): StoredWait | undefined {
   if (status === "paused" && (reason || until))
     return { reason: "paused", detail: `it is paused${describeTerms({ reason, until })}` };
   if (status !== "queued" && status !== "running") return undefined;
-  if (!dueAt) return delay ? { reason: "delay", detail: `its grace period lasts at least ${delay}` } : undefined;
+  if (!dueAt)
+    return delay && !drain.waiting
+      ? { reason: "delay", detail: `its grace period lasts at least ${delay}` }
+      : undefined;
   if (dueAt <= new Date()) return undefined;
   return { reason: "delay", detail: `its grace period ends at ${dueAt.toISOString()}` };
 }

@@ -15,7 +15,7 @@ import {
   type RecordValues,
   STARTED,
 } from "./records.ts";
-import { type DrainRecord, drains } from "./schema.ts";
+import { type DrainRecord, drains, type StoredWait } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { afterBatch, type Claim, claim, hasIdAmong, isHeld, WORK } from "./work.ts";
 
@@ -55,8 +55,14 @@ export async function admitDrains(store: Store, table: string, delayMs: number):
   const next = sql`SELECT id FROM ${drains} WHERE ${isNew} AND parent_table = ${table} ORDER BY id LIMIT 2000 FOR UPDATE SKIP LOCKED`;
   await store
     .update(drains)
-    .set({ dueAt: sql`requested_at + CASE WHEN is_parent_gone THEN '0' ELSE ${grace} END` })
+    .set({ dueAt: sql`requested_at + CASE WHEN is_parent_gone THEN '0' ELSE ${grace} END`, failures: 0, waiting: null })
     .where(sql`id = ANY (ARRAY(${next}))`);
+}
+
+/** Notes why a table's new requests cannot be admitted yet. Says whether that is news for any. */
+export async function holdNewDrains(store: Store, table: string, waiting: StoredWait): Promise<boolean> {
+  const isNews = and(isNew, eq(drains.table, table), sql`waiting IS DISTINCT FROM ${JSON.stringify(waiting)}::jsonb`);
+  return !!(await store.update(drains).set({ waiting, failures: 1 }).where(isNews)).rowCount;
 }
 
 /** The requests that name their row by `key` and have a delay, their own or the configured one. */
@@ -72,10 +78,14 @@ export async function refuseNewDrains(store: Store, table: string, error: DrainE
   return (await store.update(drains).set(endedBy(drains, error)).where(isMeant)).rowCount ?? 0;
 }
 
-export function claimDrain(store: Store, id: bigint): Promise<DrainRecord | undefined> {
+/** With the id of its archive, which saves each small drain a round trip. */
+export type ClaimedDrain = DrainRecord & { readonly archiveId: string | null };
+
+export function claimDrain(store: Store, id: bigint): Promise<ClaimedDrain | undefined> {
   // Looking whether the hooks have returned is no slice of the drain.
   const slices = sql`slices + (waiting ->> 'reason' IS DISTINCT FROM 'hook')::int`;
-  return claim(store, WORK.drains, id, getTableColumns(drains), { ...STARTED, slices });
+  const archiveId = sql`(SELECT archives.id FROM pgdrain.archives WHERE drain_id = ${id})`;
+  return claim(store, WORK.drains, id, { ...getTableColumns(drains), archiveId }, { ...STARTED, slices });
 }
 
 /** The columns in which a drain or a bulk job counts a batch. */

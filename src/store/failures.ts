@@ -18,7 +18,7 @@ export async function failuresSince(store: Store, time: Date): Promise<Failure[]
   const endedBadly = sql`finished_at >= ${time.toISOString()} AND status IN ('refused', 'failed') AND foreground IS NULL`;
   const { rows } = await store.execute<{ failure: Failure }>(sql`
     WITH retrying (drain_id, run_id, waiting) AS (
-      SELECT id, NULL::bigint, waiting FROM pgdrain.drains WHERE failures > 0 AND status = 'running'
+      SELECT id, NULL::bigint, waiting FROM pgdrain.drains WHERE failures > 0 AND status IN ('queued', 'running')
       UNION ALL SELECT NULL, id, waiting FROM pgdrain.runs WHERE failures > 0 AND finished_at IS NULL
       UNION ALL SELECT NULL, run_id, waiting FROM pgdrain.tasks WHERE failures > 0
       UNION ALL SELECT drain_id, run_id, waiting FROM pgdrain.deliveries WHERE failures > 0

@@ -19,7 +19,7 @@ import {
 import { insertTasks, saveLists } from "./run-lists.ts";
 import { type RunRecord, runs, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
-import { type Claim, claim, WORK } from "./work.ts";
+import { claim, WORK } from "./work.ts";
 
 /** What a run is a run of. */
 export type PolicyVersion = Pick<RunRecord, "policy" | "definition" | "bareTable" | "tableSchema">;
@@ -101,32 +101,36 @@ export interface PhaseStart {
   readonly phase: Phase;
 }
 
-/** The columns that move a run's counts into its history, and begin another phase. */
-export function nextPhaseValues({ frozen, findings, phase }: PhaseStart): RecordValues {
+/** Of schemas that are done only the sums matter, and for `maxRows` those of the orphan sweeps apart. */
+function folded(history: readonly PhaseResult[]): PhaseResult[] {
+  const groups = Map.groupBy(history, ({ phase }) => phase.orphan === undefined).values();
+  return [...groups].map((group) => ({ ...addUp(tallyOf(group)), phase: group.at(-1)?.phase as Phase }));
+}
+
+/**
+ * The columns that move a run's counts into its history, and begin another phase. `leaving` is the record as it stands,
+ * if that phase is in another schema: the history is rewritten with each phase, and must not grow by each of thousands.
+ */
+export function nextPhaseValues({ frozen, findings, phase }: PhaseStart, leaving?: RunRecord): RecordValues {
   const result = sql`jsonb_build_object('phase', phase, 'deletedByTable', deleted_by_table, 'updatedByTable', updated_by_table,
     'skippedByKey', skipped_by_key, 'partialRows', partial_rows)`;
-  const history = sql`CASE WHEN phase IS NULL THEN history ELSE history || ${result} END`;
-  return {
-    frozen,
-    findings,
-    phase,
-    history,
-    deletedByTable: {},
-    updatedByTable: {},
-    skippedByKey: {},
-    partialRows: [],
-  };
+  const history = leaving
+    ? folded(historyOf(leaving))
+    : sql`CASE WHEN phase IS NULL THEN history ELSE history || ${result} END`;
+  return { frozen, findings, phase, history, ...addUp(), partialRows: [] };
 }
 
 /** In the queue. `lists` only if they have changed. */
 export async function startPhase(
   tx: Store,
-  { id }: Claim,
+  run: RunRecord,
   start: PhaseStart & { tasks: readonly Task[]; lists?: Lists },
 ): Promise<void> {
+  const { id, phase } = run;
+  const values = nextPhaseValues(start, phase?.schema === start.phase.schema ? undefined : run);
   await tx
     .update(runs)
-    .set({ ...nextPhaseValues(start), failures: 0, waiting: null, dispatched: false })
+    .set({ ...values, failures: 0, waiting: null, dispatched: false })
     .where(eq(runs.id, id));
   if (start.lists) await saveLists(tx, id, start.lists);
   await insertTasks(tx, id, start.tasks);

@@ -1,9 +1,8 @@
 import type { Run, TaskReport } from "../retention/types.ts";
 import { and, eq, getTableColumns, type SQL, sql } from "./drizzle.ts";
 import { addToOutbox } from "./outbox.ts";
-import { RUN_COLUMNS } from "./records.ts";
 import { OWN_DEFINITION, runBatch } from "./runs.ts";
-import { type RunRecord, runs, type TaskRecord, tasks } from "./schema.ts";
+import { runs, type TaskRecord, tasks } from "./schema.ts";
 import type { Store } from "./store.ts";
 import { afterBatch, type Claim, claim, isHeld, type WorkSource } from "./work.ts";
 
@@ -15,13 +14,13 @@ export function claimTask(store: Store, source: WorkSource, id: bigint): Promise
   return claim(store, source, id, { ...getTableColumns(tasks), run, definition });
 }
 
-/** Runs inside the batch. Gives the run with this batch counted, or undefined if the batch may not commit. */
-export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: TaskReport): Promise<RunRecord | undefined> {
+/** Runs inside the batch. Says whether that may commit. */
+export async function recordTaskBatch(tx: Store, task: ClaimedTask, batch: TaskReport): Promise<boolean> {
   const isAllowed = and(isHeld(tasks, task), sql`pgdrain.may_commit(${task.run.policy})`);
-  if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return undefined;
+  if ((await tx.update(tasks).set(afterBatch(batch)).where(isAllowed)).rowCount !== 1) return false;
   await addToOutbox(tx, batch.deliveries, { kind: "run", id: String(task.runId) });
-  const [run] = await tx.update(runs).set(runBatch(batch)).where(eq(runs.id, task.runId)).returning(RUN_COLUMNS);
-  return run;
+  await tx.update(runs).set(runBatch(batch)).where(eq(runs.id, task.runId));
+  return true;
 }
 
 export async function removeTask(tx: Store, task: Claim): Promise<void> {

@@ -1,7 +1,8 @@
+import { isLockConflict, toDrainError } from "../db/errors.ts";
 import { delayRefusal, unguardedKeys } from "../doctor/reusable-keys.ts";
 import { DrainError, isStaleSetting } from "../errors.ts";
 import { readAgenda } from "../store/agenda.ts";
-import { admitDrains, isDelayedBy, refuseNewDrains, supersedeDrains } from "../store/drains.ts";
+import { admitDrains, holdNewDrains, isDelayedBy, refuseNewDrains, supersedeDrains } from "../store/drains.ts";
 import type { SQL } from "../store/drizzle.ts";
 import { announceFinished } from "../store/outbox.ts";
 import { liftEndedPauses } from "../store/pauses.ts";
@@ -24,6 +25,8 @@ const JOBS_A_TICK = 1_000;
 export class Dispatcher {
   /** The ids of pg-boss's workers, by queue. */
   readonly slots = new Map<string, string[]>();
+  /** The tables whose requests it could not admit at its last try, for a cause that does not pass by itself. */
+  readonly held = new Set<string>();
   readonly #context: WorkerContext;
   readonly #unlisted = new Set<string>();
   #nudge = new AbortController();
@@ -54,13 +57,10 @@ export class Dispatcher {
     const agenda = await readAgenda(this.#context.store, [...this.slots.keys()]);
     for (const queue of agenda.toFetch) this.#wake(queue);
     if (agenda.hasEndedPauses) await liftEndedPauses(this.#context.store);
-    // One table that cannot be admitted must not hold up the rest, so its error waits until the end.
-    const admissions: PromiseSettledResult<void>[] = [];
-    for (const table of agenda.newTables) admissions.push(...(await Promise.allSettled([this.#admit(table)])));
+    for (const table of agenda.newTables) await this.#admit(table).catch((error) => this.#hold(table, error));
     if (agenda.hasEndedDrains) await this.#announce();
-    const toDispatch = [...agenda.toDispatch, ...(admissions.length > 0 ? [WORK.drains.queue] : [])];
+    const toDispatch = [...agenda.toDispatch, ...(agenda.newTables.length > 0 ? [WORK.drains.queue] : [])];
     for (const source of Object.values(WORK)) if (toDispatch.includes(source.queue)) await this.#dispatch(source);
-    for (const admission of admissions) if (admission.status === "rejected") throw admission.reason;
   }
 
   async #announce(): Promise<void> {
@@ -79,12 +79,24 @@ export class Dispatcher {
       for (const key of unguardedKeys(schema))
         await this.#refuse(table, delayRefusal(schema, key), isDelayedBy(key, delay));
       await admitDrains(store, table, delay);
+      this.held.delete(table);
     } catch (error) {
       if (!(error instanceof DrainError) || error.kind === "failed" || isStaleSetting(error)) throw error;
+      this.held.delete(table);
       const isUnlisted = error.code === "unlisted_parent";
       if (isUnlisted) this.#warnOfUnlisted(table, error);
       await this.#refuse(table, error, isUnlisted ? isUnwantedByAll(self) : undefined);
     }
+  }
+
+  /** The table's requests wait, as for a grant, and say so. Other tables go on. */
+  async #hold(table: string, cause: unknown): Promise<void> {
+    const { code, message } = toDrainError(cause);
+    if (code === "database_unreachable") throw cause;
+    const reason = isLockConflict(cause) ? "lock" : "retry";
+    if (await holdNewDrains(this.#context.store, table, { reason, detail: message }))
+      this.#context.logger.error({ table, code }, `cannot dispatch: ${message}`);
+    if (reason === "retry") this.held.add(table);
   }
 
   /** The refusal itself comes only after a while, which looks like a hang to someone who has forgotten the entry. */

@@ -14,7 +14,7 @@ import { DrainError, isStaleSetting, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { Meter } from "../observe/meter.ts";
 import { storedKeys } from "../store/bulk.ts";
-import { claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
+import { type ClaimedDrain, claimDrain, completeDrain, failDrain, recordDrainBatch } from "../store/drains.ts";
 import type { DrainRecord } from "../store/schema.ts";
 import { storeOn } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
@@ -86,7 +86,7 @@ async function runDrainSlice(
   }
 }
 
-export function drainWork(context: WorkerContext): Work<DrainRecord> {
+export function drainWork(context: WorkerContext): Work<ClaimedDrain> {
   const { engine, store, metrics } = context;
   // Without hooks to wait for, the parent's DELETE commits together with the drain's completion.
   const completes = (batch: BatchReport): boolean => batch.isLast && !hasAfterDelete(engine.config);
@@ -107,7 +107,8 @@ export function drainWork(context: WorkerContext): Work<DrainRecord> {
       if (drain.slices === 1 && drain.batches === 0) logger.info("drain started");
       const schema = await listedParent(engine, drain.table);
       const owner = { kind: "drain", id: String(drain.id) } as const;
-      const archiveId = await openArchive(engine.db, owner, configuredArchive(schema));
+      const keepMs = configuredArchive(schema);
+      const archiveId = drain.archiveId ?? (keepMs ? await openArchive(engine.db, owner, keepMs) : undefined);
       let isRecorded = false;
       const afterCommit = (batch: BatchReport, seconds: number): void => {
         isRecorded ||= completes(batch);

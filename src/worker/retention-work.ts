@@ -13,7 +13,16 @@ import { runTask } from "../retention/task.ts";
 import { runWorkload } from "../retention/workload.ts";
 import { endedBy } from "../store/records.ts";
 import { loadLists } from "../store/run-lists.ts";
-import { abandonPhase, addFinding, claimRun, endRun, historyOf, runOwesNothing, startPhase } from "../store/runs.ts";
+import {
+  abandonPhase,
+  addFinding,
+  claimRun,
+  endRun,
+  findRun,
+  historyOf,
+  runOwesNothing,
+  startPhase,
+} from "../store/runs.ts";
 import { type RunRecord, runs } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
 import { type ClaimedTask, claimTask, recordTaskBatch, removeTask } from "../store/tasks.ts";
@@ -99,9 +108,10 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
       slice: attempt,
     }),
     async record(tx, claimed, batch) {
-      const counted = await recordTaskBatch(tx, claimed, batch);
-      if (counted) refuseOnErrors(claimed.run, limitFindings(claimed.run, historyOf(counted)));
-      return counted !== undefined;
+      if (!(await recordTaskBatch(tx, claimed, batch))) return false;
+      const { run, runId } = claimed;
+      if (run.limit) refuseOnErrors(run, limitFindings(run, historyOf(await findRun(tx, runId))));
+      return true;
     },
     noticed: ({ runId }, finding) => addFinding(store, runId, finding),
     async giveUp(tx, { runId, run }, error) {
