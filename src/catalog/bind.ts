@@ -1,108 +1,86 @@
-import type { Config, Link } from "../config/schema.ts";
+import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { catalog } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
-import { findTable, splitMember } from "./names.ts";
+import { type Entry, isWildcard, labelOf, type Setting } from "./entries.ts";
+import { findTables, splitMember } from "./names.ts";
 import { inSchema, matches, matchingSchemas, type Pattern, patternOf, requireNoBareTable } from "./patterns.ts";
-import { isWildcard } from "./wildcards.ts";
 
-const LISTS = ["follow", "detach", "links", "protect", "ignore", "allowTriggers"] as const;
-type Lists = Pick<Config, (typeof LISTS)[number]>;
-type Entry = Lists[keyof Lists][number];
+/** If one of their entries lapses, rows go that should not, or not in that way. */
+const KEEPING: readonly Setting[] = ["protect", "detach", "ignore", "hooks"];
 
-/** The entry with each name in it replaced. */
-function renamed(entry: Entry, rename: (name: string, parts: 2 | 3) => string): Entry {
-  if (typeof entry === "string") return rename(entry, 3);
-  if (Array.isArray(entry)) return entry.map((name) => rename(name, 3));
-  if ("table" in entry) return { ...entry, table: rename(entry.table, 2) };
-  const to = "to" in entry && { to: renamed(entry.to, rename) };
-  return { ...entry, from: renamed(entry.from, rename), ...to } as Entry;
+function isTenant(pattern: Pattern | undefined, schema: string): boolean {
+  return !!pattern && schema !== "public" && matches(pattern, schema);
 }
 
-/** One for each name in the entry that has a pattern. */
-function patternsIn(entry: Entry): Pattern[] {
-  const patterns: (Pattern | undefined)[] = [];
-  renamed(entry, (name, parts) => {
-    patterns.push(patternOf(name, parts));
-    return name;
-  });
-  return patterns.filter((pattern) => pattern !== undefined);
-}
-
-/** The patterns of all settings but `parents` and the policies. */
-export function rulePatterns(config: Config): Pattern[] {
-  const entries = [config, ...config.extends].flatMap((file) => LISTS.flatMap((list): Entry[] => file[list]));
-  return [...entries.flatMap(patternsIn), ...Object.keys(config.hooks).flatMap((name) => patternOf(name) ?? [])];
-}
-
-/** Keys repeat from one tenant to the next. So a link stays in its schema, or leads to a table that all of them share. */
-async function requireOneTenant(tx: Connection, link: Link, pattern: Pattern): Promise<void> {
-  const [from, to] = [link.from, link.to].map((names) => [names].flat()) as [string[], string[]];
-  const isOwn = (name: string): boolean => patternOf(name, 3)?.schema === pattern.schema;
-  if ((isWildcard(link) || from.every(isOwn)) && to.every(isOwn)) return;
-  if (from.every(isOwn) && patternsIn(to).length === 0) {
-    const oid = await findTable(tx, splitMember(to[0] as string, "links").table, "links");
-    const home = await tx.value(catalog`
-      SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ${oid}`);
-    if (!isTenant([pattern], home as string)) return;
-  }
-  const problem = `${link.from} to ${link.to} could join the rows of two schemas.`;
-  throw usageError("invalid_config", `links: ${problem} Write the same pattern on both sides.`);
-}
-
-export function isTenant(patterns: readonly Pattern[], schema: string): boolean {
-  return schema !== "public" && patterns.some((pattern) => matches(pattern, schema));
+/** Whether one of these schemas is no tenant's. From there a link or a trigger can lead to any tenant. */
+export function isShared(entries: readonly Entry[], schemas: readonly string[]): boolean {
+  const rules = entries.filter(({ pattern, setting }) => pattern && setting !== "parents");
+  return rules.length > 0 && schemas.some((schema) => !rules.some(({ pattern }) => isTenant(pattern, schema)));
 }
 
 /**
- * The configuration with an entry for each schema in place of a rule's pattern. Work that has `reached` only tenants'
- * schemas gets theirs. From a shared schema a link or a trigger can lead anywhere, so that gets every tenant's.
+ * The entries for work that has `reached` these schemas: one for each schema in place of a rule's pattern, and none for
+ * other tenants. A pattern in `parents` stays, since only the tables that share rows with the work's own matter there.
  */
-export async function bindRules(tx: Connection, written: Config, reached: readonly string[]): Promise<Config> {
-  const patterns = rulePatterns(written);
-  if (patterns.length === 0) return written;
-  const isShared = reached.some((schema) => !isTenant(patterns, schema));
-  const schemasFor = async (pattern: Pattern, setting: string): Promise<string[]> => {
-    // These count even without the table, which may have been renamed: its rule must not lapse unnoticed.
-    const own = reached.filter((schema) => isTenant([pattern], schema));
-    if (own.length > 0 && !isShared) return own;
-    const all = await matchingSchemas(tx, pattern, setting);
-    return isShared ? [...new Set([...all, ...own])] : [];
-  };
-
-  const bindLists = async <File extends Lists>(file: File): Promise<File> => {
-    const lists: Record<string, Entry[]> = {};
-    for (const setting of LISTS) {
-      const bound: Entry[] = [];
-      for (const entry of file[setting]) {
-        const [pattern] = patternsIn(entry);
-        if (!pattern) bound.push(entry);
-        else if (setting === "links") await requireOneTenant(tx, entry as Link, pattern);
-        for (const schema of pattern ? await schemasFor(pattern, setting) : []) {
-          if (typeof entry === "object") await requireNoBareTable(tx, entry, schema, setting);
-          const isOwn = (name: string, parts: 2 | 3): boolean => patternOf(name, parts)?.schema === pattern?.schema;
-          bound.push(renamed(entry, (name, parts) => (isOwn(name, parts) ? inSchema(name, schema) : name)));
-        }
-      }
-      lists[setting] = bound;
+export async function bindEntries(
+  tx: Connection,
+  entries: readonly Entry[],
+  reached: readonly string[],
+): Promise<Entry[]> {
+  const needsAll = isShared(entries, reached);
+  const isForOthers = ({ repeated }: Entry): boolean =>
+    !!repeated && reached.length > 0 && reached.every((each) => each !== repeated.schema && repeated.schemas.has(each));
+  const bound: Entry[] = [];
+  for (const entry of entries.filter((each) => !isForOthers(each))) {
+    const { pattern, setting } = entry;
+    if (!pattern || setting === "parents") {
+      bound.push(entry);
+      continue;
     }
-    return { ...file, ...lists };
-  };
-
-  const files: Config["extends"] = [];
-  for (const file of written.extends) files.push(await bindLists(file));
-  const hooks: Config["hooks"] = {};
-  for (const [name, hook] of Object.entries(written.hooks)) {
-    const pattern = patternOf(name);
-    if (!pattern) addOnce(hooks, name, hook, "hooks");
-    for (const schema of pattern ? await schemasFor(pattern, "hooks") : [])
-      addOnce(hooks, inSchema(name, schema), { ...hook, tenant: { pattern: name, schema } }, "hooks");
+    if (setting === "links") await requireOneTenant(tx, entry, pattern);
+    // These count even without the table, which may have been renamed: its rule must not lapse unnoticed.
+    const own = reached.filter((schema) => isTenant(pattern, schema));
+    const others =
+      needsAll || own.length === 0 ? await matchingSchemas(tx, pattern, labelOf(entry), needsAll ? null : 1) : [];
+    if (own.length + others.length === 0 && KEEPING.includes(setting)) requireNoneMeant(entry, reached);
+    for (const schema of new Set(needsAll ? [...others, ...own] : own)) bound.push(await inTenant(tx, entry, schema));
   }
-  return { ...(await bindLists(written)), extends: files, hooks };
+  return bound;
 }
 
-export function addOnce(entries: Record<string, object>, name: string, entry: object, setting: string): void {
-  if (Object.hasOwn(entries, name))
-    throw usageError("invalid_config", `${setting}: two entries stand for ${name}. Keep one of them.`);
-  entries[name] = entry;
+/** The entry with this schema in place of its pattern. */
+export async function inTenant(tx: Connection, entry: Entry, schema: string): Promise<Entry> {
+  const { from, to, isTable, pattern, options } = entry;
+  await requireNoBareTable(tx, options, schema, isTable ? `${labelOf(entry)}.${from}` : labelOf(entry));
+  const bind = (name: string): string =>
+    patternOf(name, isTable ? 2 : 3)?.schema === pattern?.schema ? inSchema(name, schema) : name;
+  const tenant = { pattern: from[0] as string, schema };
+  return { ...entry, from: from.map(bind), to: to.map(bind), pattern: undefined, tenant };
+}
+
+/** For a pattern that matches nothing. There may be no tenant yet, or it is misspelt and one of these schemas is meant. */
+export function requireNoneMeant(entry: Entry, reached: readonly string[]): void {
+  const schema = reached.find((each) => each !== "public");
+  if (!schema) return;
+  const problem = `no table matches ${entry.from}, and this work is in schema ${schema}, which it may be meant for.`;
+  const remedy = "Check the pattern and the table's name, or leave the entry out until such a schema exists.";
+  throw usageError("invalid_config", `${labelOf(entry)}: ${problem} ${remedy}`);
+}
+
+/** Keys repeat from one tenant to the next. So a link stays in its schema, or leads to a table that all of them share. */
+async function requireOneTenant(tx: Connection, link: Entry, pattern: Pattern): Promise<void> {
+  const { from, to } = link;
+  const isOwn = (name: string): boolean => patternOf(name, 3)?.schema === pattern.schema;
+  if ((isWildcard(link) || from.every(isOwn)) && to.every(isOwn)) return;
+  if (from.every(isOwn) && !to.some((name) => patternOf(name, 3))) {
+    const [target] = await findTables(tx, [{ name: splitMember(to[0] as string, "links").table, setting: "links" }]);
+    if (!isTenant(pattern, target?.schema as string)) return;
+  }
+  const problem = `${from} to ${to} could join the rows of two schemas.`;
+  throw usageError("invalid_config", `${labelOf(link)}: ${problem} Write the same pattern on both sides.`);
+}
+
+/** Superseded by `loadRules`. */
+export async function bindRules(_tx: Connection, config: Config, _reached: string[]): Promise<Config> {
+  return config;
 }

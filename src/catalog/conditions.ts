@@ -7,8 +7,6 @@ import { callsUserFunction, otherRowsRead } from "./reads.ts";
 import { overlaps } from "./tables.ts";
 import type { Source, Table } from "./types.ts";
 
-export { callsUserFunction, otherRowsRead };
-
 /** Whether SQL on a row names this column of it, or one generated from it. Then it does not parse without them. */
 async function readsColumn(tx: Connection, source: Source, text: string, sqlName: string): Promise<boolean> {
   const aliases = source.table.columns.map((column, i) =>

@@ -45,9 +45,9 @@ export function declaredForeignKey(constraint: Constraint, child: Table, parent:
 export function isForeignKeyOn(foreignKey: ForeignKey, { table, columns }: ColumnList): boolean {
   const hasColumn = ({ child }: ColumnPair): boolean => columns.some(({ name }) => name === child.name);
   return (
-    overlaps(foreignKey.child, ownRows(table)) &&
     foreignKey.pairs.length === columns.length &&
-    foreignKey.pairs.every(hasColumn)
+    foreignKey.pairs.every(hasColumn) &&
+    overlaps(foreignKey.child, ownRows(table))
   );
 }
 

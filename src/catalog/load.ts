@@ -1,59 +1,41 @@
 import { isDeepStrictEqual } from "node:util";
 import { digest } from "../config/digest.ts";
-import { type Config, isHeldRows } from "../config/schema.ts";
+import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
-import { catalog } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
-import { usageError } from "../errors.ts";
-import { handsOver, setSetting, validatePlaceholder } from "./detach.ts";
+import { bindEntries, isShared } from "./bind.ts";
+import { setSetting } from "./detach.ts";
+import { entriesOf, isWildcard } from "./entries.ts";
 import { areUnchanged, type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
-import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import { Graph } from "./graph.ts";
-import { findTable, resolutionQuery } from "./names.ts";
-import type { Place } from "./places.ts";
-import { unblankable } from "./protect.ts";
-import { readConstraints } from "./read-foreign-keys.ts";
-import { readTables } from "./read-tables.ts";
-import { resolveRules } from "./rules.ts";
-import { assignmentsOf, cannotFail, validateSet, validateSetOrder, withStoredValues } from "./set.ts";
-import {
-  configuredForeignKeys,
-  configuredHolds,
-  configuredHooks,
-  namedTables,
-  type TableLookup,
-  type TriggerPolicy,
-  triggerPolicy,
-} from "./settings.ts";
+import { applyRules, type LoadedRules } from "./load-rules.ts";
+import { findTables, resolutionQuery, splitName } from "./names.ts";
+import { type Parent, parentsOver } from "./parents.ts";
+import { configuredHolds, unblankable } from "./protect.ts";
+import { type Rules, resolveRules } from "./rules.ts";
+import { assignmentsOf, validateSet, validateSetOrder, withStoredValues } from "./set.ts";
 import { overlaps, wholeTable } from "./tables.ts";
 import { belowTombstone, markTombstone, untilBlanked } from "./tombstone.ts";
-import type { ForeignKey, Source, Table } from "./types.ts";
-import { validateHoldOrder, validateLink, validateLinkOrder, validateWhere } from "./validate.ts";
-import { isWildcard } from "./wildcards.ts";
+import type { Source, Table } from "./types.ts";
+import { validateHoldOrder, validateLinkOrder } from "./validate.ts";
 
 /** The catalog and the configuration, resolved for one table at one moment. */
-export interface Schema {
+export interface Schema extends LoadedRules {
   readonly graph: Graph;
   readonly fingerprints: Fingerprints;
   /** Changes with whatever bears on a preflight: not with a new partition, index or grant. */
   readonly version: string;
-  /** The entries of `parents` that it was loaded with. */
-  readonly parents: Config["parents"];
+  /** The entries of `parents` whose table shares rows with this one. */
+  readonly parents: readonly Parent[];
   /** The entry of `parents` for this table. */
-  readonly parentSettings: Config["parents"][string] | undefined;
+  readonly parentSettings: Parent["settings"] | undefined;
   /** The settings that a preflight needs. */
   readonly batchSize: number;
   readonly isFast: boolean;
-  readonly acceptsTrigger: TriggerPolicy;
-  /** Also the keys beyond the graph, which a longer `follow` would bring in. */
-  readonly allForeignKeys: readonly ForeignKey[];
-  /** The columns of `ignore`. */
-  readonly ignored: readonly Place[];
-  readonly tableOf: TableLookup;
   /**
-   * Whether `tables` and the partitions and heirs of `parents` are as they were, and its names and wildcard links still
-   * stand for the same tables, which no fingerprint shows.
+   * Whether `tables` and the partitions and heirs of `parents` are as they were, and its names, patterns and wildcards
+   * still stand for the same tables, which no fingerprint shows.
    */
   holdsFor(tables: readonly Table[], parents: readonly Table[]): Promise<boolean>;
 }
@@ -66,132 +48,87 @@ export interface SchemaRequest {
   readonly policy?: { readonly set?: Record<string, string> };
 }
 
-export function loadSchema(db: Database, written: Config, request: SchemaRequest): Promise<Schema> {
-  const { table, others = [] } = request;
+type Resolved = LoadedRules & Pick<Schema, "graph" | "parents" | "parentSettings">;
+
+export function loadSchema(db: Database, config: Config, request: SchemaRequest): Promise<Schema> {
+  const written = entriesOf(config);
   const load = async (tx: Connection): Promise<Schema> => {
-    tx.set("enable_seqscan", "on");
-    const { config, ignored } = await resolveRules(tx, written);
-    const oids = new Map<string, string>();
-    for (const [name, setting] of [table, ...others, ...namedTables(config)]) {
-      if (!oids.has(name)) oids.set(name, await findTable(tx, name, setting));
-    }
-    const tables = await readTables(tx, await withReferencedTables(tx, config, oids), config.fastCascade);
-    const byOid = (oid: string | undefined): Table => tables.get(oid ?? "") as Table;
-    const tableOf: TableLookup = (name) => byOid(oids.get(name));
+    const wanted = [request.table, ...(request.others ?? [])].map(([name, setting]) => ({ name, setting }));
+    const found = await findTables(tx, wanted);
+    const oids = new Map(found.map(({ name, oid }) => [name, oid]));
 
-    const constraints = await readConstraints(tx, [...tables.keys()]);
-    const declared = constraints.map((each) => declaredForeignKey(each, byOid(each.childOid), byOid(each.parentOid)));
-    const foreignKeys = configuredForeignKeys(declared, config, tableOf);
-    const allForeignKeys = await withRoles(tx, foreignKeys);
-    const root = wholeTable(tableOf(table[0]));
-    const parentSettings = await checkedParentSettings(tx, config, root, tableOf);
-    const graph = await buildGraph(tx, config, tableOf, { root, allForeignKeys, parentSettings, request });
+    // Only the graph shows which schemas it reaches, and their rules can lead further.
+    let reached = [found[0]?.schema as string];
+    let bound = await bindEntries(tx, written, reached);
+    for (;;) {
+      const rules = await resolveRules(tx, bound);
+      const resolved = await resolve(tx, rules, await applyRules(tx, rules, oids, config.fastCascade), request);
+      const schemas = [...resolved.graph.tables].map(({ sqlName }) => splitName(sqlName)[0] as string);
+      const earlier = { reached, bound };
+      reached = [...new Set([...reached, ...schemas])];
+      if (reached.length > earlier.reached.length) bound = await bindEntries(tx, written, reached);
+      if (bound.length !== earlier.bound.length) continue;
 
-    for (const foreignKey of allForeignKeys) if (foreignKey.isLink) await validateLink(tx, foreignKey, "links");
-    for (const { table: name, where } of config.protect.filter(isHeldRows)) {
-      const source = wholeTable(tableOf(name));
-      await validateWhere(tx, source, where, `protect: the where of ${source.table.label}`);
-      await validateHoldOrder(tx, graph, source, where);
-    }
-    for (const foreignKey of allForeignKeys) if (foreignKey.placeholder) await validatePlaceholder(tx, foreignKey);
-    for (const foreignKey of graph.foreignKeys)
-      if (foreignKey.isLink && foreignKey.where !== undefined && allForeignKeys.includes(foreignKey))
-        await validateLinkOrder(tx, graph, foreignKey);
-    for (const foreignKey of graph.foreignKeys)
-      if (foreignKey.set) await validateSetOrder(tx, graph, foreignKey, setSetting(foreignKey));
-    const namesQuery = resolutionQuery([...oids.keys()]);
-    const [versions, resolved] = await tx.all([fingerprintQuery([...graph.tables]), namesQuery], true);
-    const fingerprints = new Map(versions?.rows as [string, string][]);
-    const names = resolved?.rows[0]?.[0];
-    const hasSameLinks = async (): Promise<boolean> =>
-      ![written, ...written.extends].some(({ links }) => links.some(isWildcard)) ||
-      isDeepStrictEqual(
-        config.links,
-        (await db.read((later) => resolveRules(later, written), undefined, LONG_READ_LIMITS)).config.links,
-      );
-    const version = digest([shapeOf(graph), config.allowTriggers, Object.keys(config.hooks)]);
-    return {
-      graph,
-      fingerprints,
-      version,
-      parents: config.parents,
-      parentSettings,
-      batchSize: config.batchSize,
-      isFast: config.fastCascade,
-      acceptsTrigger: triggerPolicy(config, tableOf),
-      allForeignKeys,
-      ignored,
-      tableOf,
-      async holdsFor(some, parents): Promise<boolean> {
-        const [now, found] = await db.withConnection((later) =>
-          later.all([fingerprintQuery(some, parents), namesQuery]),
+      const canGrow = bound.some(isWildcard) || isShared(written, reached);
+      const hasSameRules = async (later: Connection): Promise<boolean> =>
+        isDeepStrictEqual(
+          (await resolveRules(later, await bindEntries(later, written, reached))).entries,
+          rules.entries,
         );
-        return areUnchanged(fingerprints, some, now?.rows ?? []) && found?.rows[0]?.[0] === names && hasSameLinks();
-      },
-    };
+      const names = [...oids, ...rules.oids].filter(([name, oid]) => resolved.tables.has(oid) || !name.includes("."));
+      const namesQuery = resolutionQuery(names.map(([name]) => name));
+      const [versions, meanings] = await tx.all([fingerprintQuery([...resolved.graph.tables]), namesQuery], true);
+      const fingerprints = new Map(versions?.rows as [string, string][]);
+      return {
+        ...resolved,
+        fingerprints,
+        version: digest([shapeOf(resolved.graph), config.allowTriggers, Object.keys(config.hooks)]),
+        batchSize: config.batchSize,
+        isFast: config.fastCascade,
+        async holdsFor(some, parents): Promise<boolean> {
+          const queries = some.length + parents.length > 0 ? [fingerprintQuery(some, parents)] : [];
+          const [meant, now] = await db.withConnection((later) => later.all([namesQuery, ...queries]));
+          if (!areUnchanged(fingerprints, some, now?.rows ?? [])) return false;
+          return meant?.rows[0]?.[0] === meanings?.rows[0]?.[0] && (!canGrow || db.readAtLength(hasSameRules));
+        },
+      };
+    }
   };
   return db.read(load, undefined, LONG_READ_LIMITS);
 }
 
-/** A `follow`, `detach` or `protect` entry names a key by its child, and can be checked only once its parent is loaded too. */
-async function withReferencedTables(tx: Connection, config: Config, oids: Map<string, string>): Promise<string[]> {
-  const named = [...oids.values()];
-  if (config.follow.length + config.detach.length + config.protect.length === 0) return named;
-  const referenced = await tx.rows(catalog`
-    SELECT DISTINCT confrelid FROM pg_constraint
-    WHERE contype = 'f' AND (conrelid = ANY (${named}::oid[]) OR pg_partition_root(conrelid) = ANY (${named}::oid[]))`);
-  return [...named, ...referenced.flat()];
+/** Builds the graph, and checks that the SQL in the settings finds the rows that it reads still there. */
+async function resolve(tx: Connection, rules: Rules, loaded: LoadedRules, request: SchemaRequest): Promise<Resolved> {
+  const root = wholeTable(loaded.tableOf(request.table[0]));
+  const parents = await parentsOver(tx, rules, loaded.tables.values(), root);
+  const parentSettings = parents.find(({ table }) => table === root.table)?.settings;
+  const graph = await buildGraph(tx, loaded, root, request, parentSettings?.tombstone);
+  for (const { source, where } of loaded.heldRows) await validateHoldOrder(tx, graph, source, where);
+  for (const foreignKey of graph.foreignKeys) {
+    if (foreignKey.isLink && loaded.allForeignKeys.includes(foreignKey)) await validateLinkOrder(tx, graph, foreignKey);
+    if (foreignKey.set) await validateSetOrder(tx, graph, foreignKey, setSetting(foreignKey));
+  }
+  return { ...loaded, graph, parents, parentSettings };
 }
 
-/** No other name for the same rows, such as a partition's, may get around a guard or a tombstone. */
-async function checkedParentSettings(
+async function buildGraph(
   tx: Connection,
-  config: Config,
+  { allForeignKeys, heldRows, hooks }: LoadedRules,
   root: Source,
-  tableOf: TableLookup,
-): Promise<Schema["parentSettings"]> {
-  const entries = Object.entries(config.parents).filter(([name]) => overlaps(wholeTable(tableOf(name)), root));
-  const [own, twin] = entries.filter(([name]) => tableOf(name) === root.table);
-  if (own && twin) {
-    throw usageError("invalid_config", `parents: ${own[0]} and ${twin[0]} are one table. Keep one of the entries.`);
-  }
-  const guarded = entries.find(([, settings]) => settings.where !== undefined || settings.tombstone);
-  if (!own && guarded) {
-    const problem = `${root.table.sqlName} shares rows with ${guarded[0]}, which has a guard or a tombstone.`;
-    throw usageError("guarded_elsewhere", `${problem} Name that table, or list this one in parents too.`);
-  }
-  if (own) await validateWhere(tx, root, own[1].where, `parents.${own[0]}.where`);
-  return own?.[1];
-}
-
-async function withRoles(tx: Connection, foreignKeys: readonly ForeignKey[]): Promise<ForeignKey[]> {
-  const all: ForeignKey[] = [];
-  for (const foreignKey of foreignKeys) {
-    const { child, set } = foreignKey;
-    if (set) await validateSet(tx, child, set, setSetting(foreignKey));
-    const isSetSafe = !set || (!handsOver(foreignKey) && (await cannotFail(tx, child.physicalTables, set)));
-    const stored = set && { set: await withStoredValues(tx, child.table, set) };
-    all.push({ ...foreignKey, ...stored, role: roleAmong(foreignKey, foreignKeys, isSetSafe) });
-  }
-  return all;
-}
-
-type Parts = Pick<Schema, "allForeignKeys" | "parentSettings"> & { root: Source; request: SchemaRequest };
-
-async function buildGraph(tx: Connection, config: Config, tableOf: TableLookup, parts: Parts): Promise<Graph> {
-  const { root, allForeignKeys, parentSettings, request } = parts;
-  const held = configuredHolds(config, tableOf);
+  { table, policy }: SchemaRequest,
+  tombstone: Record<string, string> | undefined,
+): Promise<Graph> {
+  const held = heldRows.flatMap(configuredHolds);
   const references = [...allForeignKeys, ...held, ...unblankable(allForeignKeys, held)];
-  const hooks = configuredHooks(config, tableOf);
-  const written = request.policy ? request.policy.set : parentSettings?.tombstone;
+  const written = policy ? policy.set : tombstone;
   if (!written) return new Graph(root, references, hooks);
 
-  const setting = request.policy ? `${request.table[1]}.set` : `parents.${root.table.settingName}.tombstone`;
+  const setting = policy ? `${table[1]}.set` : `parents.${root.table.settingName}.tombstone`;
   const set = await withStoredValues(tx, root.table, assignmentsOf(root, written, setting, allForeignKeys));
   await validateSet(tx, root, set, setting);
   markTombstone(root, set, setting);
   const othersHooks = hooks.filter(({ source }) => !overlaps(source, root));
-  if (request.policy) return new Graph(root, held, othersHooks);
+  if (policy) return new Graph(root, held, othersHooks);
   const below = belowTombstone(root, references, setting).map((foreignKey) => untilBlanked(root, foreignKey));
   const graph = new Graph(root, below, othersHooks);
   await validateSetOrder(tx, graph, { child: root, parent: root, set }, setting);

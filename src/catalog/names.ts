@@ -76,28 +76,65 @@ async function requireOneSchema(tx: Connection, name: string, setting?: string):
   throw usageError("ambiguous_table", `${setting ? `${setting}: ` : ""}${problem} ${remedy}`);
 }
 
-/** The oid of a table: in the URL's schema if it names one, or else by the search path. `setting` says where the name came from. */
-export async function findTable(tx: Connection, name: string, setting?: string): Promise<string> {
-  const parts = splitName(name);
-  const schema = parts.length === 1 ? urlSchemaOf(tx.client) : undefined;
-  if (schema) await requireSearchedFirst(tx, schema);
-  if (schema) parts.unshift(schema);
-  if (parts.length === 1 && isSchemaUntold(tx.client)) await requireOneSchema(tx, parts[0] as string, setting);
-  const quoted = parts.map(pg.escapeIdentifier).join(".");
-  // The name is looked up on the session's own search path, so all else has its schema.
-  const lookup = sql`
-    SELECT oid, relkind FROM pg_catalog.pg_class WHERE oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass(${quoted})`;
-  const [[oid, kind = ""] = []] = parts.length > 2 ? [] : await tx.rows(lookup);
-  if (oid && ["r", "p"].includes(kind)) return oid;
+/** A table's name, and the setting that it came from. */
+export interface Wanted {
+  readonly name: string;
+  readonly setting?: string;
+  /** A view or a foreign table will do. */
+  readonly isAnyKind?: boolean;
+}
 
+/** Looks each name up: in the URL's schema if it names one, or else by the search path. */
+export async function findTables(
+  tx: Connection,
+  wanted: readonly Wanted[],
+): Promise<{ name: string; oid: string; schema: string }[]> {
+  if (wanted.length === 0) return [];
+  const urlSchema = urlSchemaOf(tx.client);
+  const bare = wanted.filter(({ name }) => splitName(name).length === 1);
+  if (urlSchema && bare.length > 0) await requireSearchedFirst(tx, urlSchema);
+  if (isSchemaUntold(tx.client) && !urlSchema)
+    for (const { name, setting } of bare) await requireOneSchema(tx, splitName(name)[0] as string, setting);
+  const names = wanted
+    .map(({ name }) => splitName(name))
+    .map((parts) => (parts.length === 1 ? [urlSchema, ...parts] : parts.length === 2 ? parts : []));
+  const rows = await tx.rows<[string | null, string, string]>(catalog`
+    SELECT found.* FROM unnest(${names.map(([schema]) => schema)}::name[], ${names.map(([, table]) => table)}::name[])
+      WITH ORDINALITY given (schema, name, position)
+    LEFT JOIN LATERAL (
+      SELECT c.* FROM unnest(CASE WHEN schema IS NULL THEN ${raw(USER_SCHEMAS)} ELSE ARRAY[schema] END)
+        WITH ORDINALITY path (nspname, rank),
+      LATERAL (SELECT oid, relkind, nspname FROM pg_class
+               WHERE relname = name AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = path.nspname) LIMIT 1) c
+      ORDER BY rank LIMIT 1) found ON true
+    ORDER BY position`);
+  const found: { name: string; oid: string; schema: string }[] = [];
+  for (const [i, each] of wanted.entries()) {
+    const [oid, kind = "", schema = ""] = rows[i] ?? [];
+    if (!oid || !(each.isAnyKind || ["r", "p"].includes(kind))) throw await noTable(tx, each, oid ? kind : undefined);
+    found.push({ name: each.name, oid, schema });
+  }
+  return found;
+}
+
+/** The oid of one table. */
+export async function findTable(tx: Connection, name: string, setting?: string): Promise<string> {
+  return (await findTables(tx, [{ name, setting }]))[0]?.oid as string;
+}
+
+/** `kind` is that of the relation which has the name, if one does. */
+async function noTable(tx: Connection, { name, setting }: Wanted, kind: string | undefined): Promise<Error> {
   const wrong = (code: ErrorCode, message: string): Error =>
     setting ? usageError("invalid_config", `${setting}: ${message}`) : usageError(code, message);
-  if (oid)
-    throw wrong("not_a_table", `${name} is ${NOT_TABLES[kind] ?? "not a table"}. Name the table that holds the rows.`);
+  if (kind)
+    return wrong("not_a_table", `${name} is ${NOT_TABLES[kind] ?? "not a table"}. Name the table that holds the rows.`);
+  const parts = splitName(name);
   if (parts.length > 1 && parts[0]?.includes("*"))
-    throw wrong("unknown_table", `There is no table ${name}, and a pattern cannot stand here. Name one schema.`);
-  const hint = (await suggestTable(tx, name)) || " Check the name, its schema and the database.";
-  throw wrong("unknown_table", `There is no table ${name}${schema ? ` in schema ${schema}` : ""}.${hint}`);
+    return wrong("unknown_table", `There is no table ${name}, and a pattern cannot stand here. Name one schema.`);
+  const urlSchema = parts.length === 1 ? urlSchemaOf(tx.client) : undefined;
+  const hint = await suggestTable(tx, name, parts.length > 1 ? parts[0] : urlSchema);
+  const problem = `There is no table ${name}${urlSchema ? ` in schema ${urlSchema}` : ""}.`;
+  return wrong("unknown_table", `${problem}${hint || " Check the name, its schema and the database."}`);
 }
 
 /** Its one value changes when a name would find another table, or a type or function could be another. */
@@ -108,9 +145,11 @@ export function resolutionQuery(names: readonly string[]): Sql {
     FROM pg_catalog.unnest(${quoted}::pg_catalog.text[]) name`;
 }
 
-async function suggestTable(tx: Connection, name: string): Promise<string> {
+/** Only from `schema`, if that exists: another may be another tenant's. */
+async function suggestTable(tx: Connection, name: string, schema: string | undefined): Promise<string> {
   const tables = await tx.rows<[string, string, string]>(catalog`
-    SELECT name, relname, nspname || '.' || relname FROM (${TABLES}) tables`);
+    SELECT name, relname, nspname || '.' || relname FROM (${TABLES}) tables
+    WHERE nspname = ${schema}::name OR NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = ${schema}::name)`);
   const plain = name.replaceAll('"', "");
   const sqlNames = new Map(tables.map(([sqlName, bare, full]) => [plain.includes(".") ? full : bare, sqlName]));
   const hint = suggestion(plain, [...sqlNames.keys()], (match) => sqlNames.get(match) ?? match);

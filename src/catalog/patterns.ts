@@ -1,6 +1,6 @@
 import pg from "pg";
 import type { Connection } from "../db/connection.ts";
-import { catalog, raw } from "../db/sql.ts";
+import { catalog, raw, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { APPLICATION_SCHEMA, SYSTEM_SCHEMA, splitName } from "./names.ts";
 
@@ -28,16 +28,23 @@ export function inSchema(name: string, schema: string): string {
 }
 
 /** The matching schemas that have the table, in order. There may be none yet, but a misspelt pattern throws. */
-export async function matchingSchemas(tx: Connection, pattern: Pattern, setting: string): Promise<string[]> {
-  tx.set("enable_seqscan", "on");
-  const all = await tx.objects<{ name: string; hasTable: boolean }>(catalog`
-    SELECT nspname AS name, oid IN (
-      SELECT relnamespace FROM pg_class WHERE relname = ${pattern.table}::name AND relkind IN ('r', 'p', 'v', 'm', 'f')) AS "hasTable"
-    FROM pg_namespace WHERE ${raw(APPLICATION_SCHEMA)}`);
-  const found = all.filter(({ name, hasTable }) => hasTable && matches(pattern, name));
-  const near = all.find(({ name, hasTable }) => matches(pattern, name) || (hasTable && name !== "public"));
-  if (found.length > 0 || !near) return found.map(({ name }) => name).sort();
-  const hint = near.hasTable ? `Schema ${near.name} has such a table: check the pattern.` : "Check the table's name.";
+export async function matchingSchemas(
+  tx: Connection,
+  pattern: Pattern,
+  setting: string,
+  most: number | null = null,
+): Promise<string[]> {
+  const isMatch = sql`nspname LIKE ${pattern.schema.replace(/[\\%_]/g, "\\$&").replace(/\*+/g, "%")}`;
+  const hasTable = sql`(
+    SELECT relkind FROM pg_class WHERE relname = ${pattern.table}::name AND relnamespace = n.oid) IN ('r', 'p', 'v', 'm', 'f')`;
+  const schemas = sql`FROM pg_namespace n WHERE ${raw(APPLICATION_SCHEMA)}`;
+  const found = await tx.rows(catalog`SELECT nspname ${schemas} AND ${isMatch} AND ${hasTable} LIMIT ${most}`);
+  if (found.length > 0) return found.flat().sort();
+  const [[near, isOtherSchema] = []] = await tx.rows(catalog`
+    SELECT nspname, NOT ${isMatch} ${schemas} AND (${isMatch} OR nspname <> 'public' AND ${hasTable}) LIMIT 1`);
+  if (!near) return [];
+  const hint =
+    isOtherSchema === "t" ? `Schema ${near} has such a table: check the pattern.` : "Check the table's name.";
   throw usageError("invalid_config", `${setting}: no table matches ${pattern.schema}.${pattern.table}. ${hint}`);
 }
 

@@ -37,6 +37,12 @@ export function holds({ table, physicalTables }: Source, where: string, label: s
   });
 }
 
+/** For an entry of `protect`. If its condition fails on a row, the comment tells `messageOf` which setting to name. */
+export function configuredHolds({ source, where }: { source: Source; where: string }): ForeignKey[] {
+  const { label } = source.table;
+  return holds(source, `/* protect ${encodeURIComponent(label)} */ ${where}`, `${label} (protect)`);
+}
+
 /** `set` destroys values, so a held row protects the row that `detach` would blank it for. */
 export function unblankable(foreignKeys: readonly ForeignKey[], held: readonly ForeignKey[]): ForeignKey[] {
   return foreignKeys.flatMap((foreignKey) =>

@@ -1,6 +1,7 @@
 import type { Connection } from "../db/connection.ts";
 import { catalog, raw, type Sql } from "../db/sql.ts";
-import { FIRES } from "./read-tables.ts";
+import type { Place } from "./places.ts";
+import { FIRES, foreignKeysTo } from "./read-tables.ts";
 import type { OnDelete } from "./types.ts";
 
 /** A foreign key as the catalog has it. */
@@ -34,15 +35,11 @@ function operandType(side: string): Sql {
 /** The foreign keys that point at the given tables. The copies that partitions carry are folded into their original. */
 export function readConstraints(tx: Connection, oids: readonly string[]): Promise<Constraint[]> {
   return tx.objects<Constraint>(catalog`
-    WITH RECURSIVE copies (original, oid) AS (
-      SELECT oid, oid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY (${oids}::oid[])
-      UNION ALL SELECT original, k.oid FROM copies JOIN pg_constraint k ON k.conparentid = copies.oid
-    ), actions AS (
-      SELECT original, json_object_agg(tgrelid, tgname) AS names
-      FROM copies JOIN pg_trigger ON tgconstraint = copies.oid AND tgtype & 8 > 0 AND tgenabled ${FIRES}
-      GROUP BY original
-    )
-    SELECT k.oid, k.conrelid AS "childOid", k.confrelid AS "parentOid", coalesce(actions.names, '{}') AS "triggerNames",
+    SELECT k.oid, k.conrelid AS "childOid", k.confrelid AS "parentOid",
+           (WITH RECURSIVE copies (oid) AS (
+              SELECT k.oid UNION ALL SELECT unnest(ARRAY(SELECT oid FROM pg_constraint WHERE conparentid = copies.oid)) FROM copies)
+            SELECT coalesce(json_object_agg(tgrelid, tgname), '{}') FROM pg_trigger
+            WHERE tgconstraint = ANY (ARRAY(TABLE copies)) AND tgtype & 8 > 0 AND tgenabled ${FIRES}) AS "triggerNames",
            CASE k.confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'd' THEN 'SET DEFAULT'
                               WHEN 'r' THEN 'RESTRICT' ELSE 'NO ACTION' END AS action,
            k.condeferred AND k.confdeltype = 'a' AS "isDeferred",
@@ -57,7 +54,19 @@ export function readConstraints(tx: Connection, oids: readonly string[]): Promis
                    ORDER BY pair.position)
             FROM unnest(k.conkey, k.confkey, k.conpfeqop) WITH ORDINALITY pair (child, parent, operator, position)
             JOIN pg_operator o ON o.oid = pair.operator) AS pairs
-    FROM copies JOIN pg_constraint k ON k.oid = copies.oid AND copies.original = copies.oid
-    LEFT JOIN actions USING (original)
-    ORDER BY k.oid`);
+    FROM unnest(${oids}::oid[]) parent (oid), LATERAL (${foreignKeysTo("parent.oid")}) k
+    WHERE k.conparentid = 0 ORDER BY k.oid`);
+}
+
+/** The tables that foreign keys on these columns point at, also those that only a partition has. */
+export async function referencedTables(tx: Connection, places: readonly Place[]): Promise<string[]> {
+  if (places.length === 0) return [];
+  const oids = await tx.rows(catalog`
+    WITH RECURSIVE family (oid, name) AS (
+      SELECT * FROM unnest(${places.map(({ oid }) => oid)}::oid[], ${places.map(({ columns }) => columns[0])}::name[])
+      UNION SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid)), name FROM family)
+    SELECT DISTINCT unnest(ARRAY(
+      SELECT confrelid FROM pg_constraint WHERE conrelid = family.oid AND contype = 'f'
+        AND (SELECT attnum FROM pg_attribute WHERE attrelid = conrelid AND attname = name) = ANY (conkey))) FROM family`);
+  return oids.flat();
 }

@@ -1,6 +1,6 @@
 import type { Connection } from "../db/connection.ts";
 import { setLocal } from "../db/settings.ts";
-import { catalog, raw, sql } from "../db/sql.ts";
+import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import { SETTING_NAME } from "./names.ts";
 import type { Table } from "./types.ts";
 
@@ -88,6 +88,14 @@ const RULES = sql`
   SELECT quote_ident(rulename) AS "sqlName", CASE ev_type WHEN '4' THEN 'DELETE' ELSE 'UPDATE' END AS event
   FROM pg_rewrite WHERE ev_class = c.oid AND ev_type IN ('2', '4') AND ev_enabled ${FIRES}`;
 
+/** A query for the foreign keys that point at a table. pg_constraint has no index for that, and pg_depend has. */
+export function foreignKeysTo(oid: string): Sql {
+  return raw(`
+    SELECT * FROM (SELECT * FROM pg_constraint WHERE oid = ANY (ARRAY(
+      SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = ${oid} AND deptype = 'n')) OFFSET 0) k
+    WHERE confrelid = ${oid}`);
+}
+
 interface TableRecord extends Table {
   label: string;
   canSwitchBack?: boolean;
@@ -108,13 +116,12 @@ export async function readTables(tx: Connection, oids: readonly string[], isFast
   const list = (name: string, query: unknown): unknown =>
     sql`(SELECT coalesce(json_agg(item), '[]') FROM (${query}) item) AS ${raw(name)}`;
   const records = await tx.objects<TableRecord>(catalog`
-    WITH RECURSIVE steps (origin, target) AS MATERIALIZED (
-      SELECT confrelid, conrelid FROM pg_constraint WHERE contype = 'f'
-      UNION SELECT inhparent, inhrelid FROM pg_inherits
-      UNION SELECT inhrelid, inhparent FROM pg_inherits
-    ), reached (oid) AS (
-      SELECT unnest(${oids}::oid[]) UNION SELECT target FROM reached JOIN steps ON origin = reached.oid
-    )
+    WITH RECURSIVE reached (oid) AS (
+      SELECT unnest(${oids}::oid[]) UNION
+      SELECT unnest(ARRAY(
+        SELECT conrelid FROM (${foreignKeysTo("reached.oid")}) k
+        UNION ALL SELECT inhrelid FROM pg_inherits WHERE inhparent = reached.oid
+        UNION ALL SELECT inhparent FROM pg_inherits WHERE inhrelid = reached.oid)) FROM reached)
     SELECT c.oid, relfilenode AS filenode, nspname || '.' || relname AS label, format('%I.%I', nspname, relname) AS "sqlName",
            ${raw(SETTING_NAME)} AS "settingName", quote_ident(relname) AS alias,
            ${ACTS_AS_REPLICA} AS "actsAsReplica",
@@ -123,8 +130,8 @@ export async function readTables(tx: Connection, oids: readonly string[], isFast
            CASE relkind WHEN 'r' THEN 'plain' WHEN 'p' THEN 'partitioned' ELSE 'foreign' END AS kind,
            ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT inhdetachpending) AS "parentOids",
            ${list("columns", COLUMNS)}, ${list("indexes", INDEXES)}, ${list("triggers", TRIGGERS)}, ${list("rules", RULES)}
-    FROM reached JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relpersistence <> 't' ORDER BY c.oid`);
+    FROM pg_class c, LATERAL (SELECT nspname FROM pg_namespace WHERE oid = relnamespace OFFSET 0) n
+    WHERE c.oid = ANY (ARRAY(TABLE reached)) AND relpersistence <> 't' ORDER BY c.oid`);
 
   const tables = new Map(records.map((record) => [record.oid, record]));
   const triggers = records.flatMap((record) => record.triggers).filter(({ onDelete }) => onDelete);

@@ -1,162 +1,99 @@
-import pg from "pg";
-import { type Config, isHeldRows, type Link, type RulesFile } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { catalog, sql } from "../db/sql.ts";
-import { suggestion, usageError } from "../errors.ts";
-import { findTable, type Names, splitMember, splitName } from "./names.ts";
-import { identify, type Place } from "./places.ts";
-import { expandLinks } from "./wildcards.ts";
+import { usageError } from "../errors.ts";
+import { type Entry, isWildcard, labelOf, tableNames } from "./entries.ts";
+import { findTables, splitMember } from "./names.ts";
+import { identify, type Place, requireIgnorable } from "./places.ts";
+import { expandWildcard } from "./wildcards.ts";
 
-const SETTINGS = ["follow", "detach", "links", "protect", "ignore"] as const;
-type Setting = (typeof SETTINGS)[number];
-type Lists = Pick<RulesFile, Setting | "allowTriggers"> & { readonly source?: string };
-
-/** One entry for a column, or for the columns of a composite key. */
-interface Rule {
-  readonly setting: Setting;
-  readonly entry: unknown;
-  readonly names: string[];
-  /** The setting with its file, for errors. */
-  readonly label: string;
-  readonly link?: Link;
+/** Entries whose names have been looked up. */
+export interface Rules {
+  /** One for each column, out of all the files. */
+  readonly entries: readonly Entry[];
+  /** By a table's name as written. */
+  readonly oids: ReadonlyMap<string, string>;
+  /** The columns of `ignore`. */
+  readonly ignored: readonly Place[];
 }
 
-interface Relation {
-  readonly oid: string;
-  readonly columns: string[];
-  /** The columns of each foreign key whose action changes its rows. */
-  readonly actingKeys: string[][];
+export function placeOf(names: readonly string[], oids: Rules["oids"]): Place {
+  const parts = names.map((name) => splitMember(name, "links"));
+  return { oid: oids.get(parts[0]?.table ?? "") ?? "*", columns: parts.map(({ member }) => member) };
 }
 
-/**
- * The configuration with one rule for each column, out of its own lists and those of `extends`, and with its wildcard
- * links expanded. Two names can mean one table, so this takes the catalog.
- */
-export async function resolveRules(tx: Connection, written: Config): Promise<{ config: Config; ignored: Place[] }> {
-  if (written.extends.length + written.protect.length + written.ignore.length === 0)
-    return { config: { ...written, links: await expandLinks(tx, written.links, []) }, ignored: [] };
-
-  for (const file of written.extends) await requireTables(tx, file);
-  const files = [written, ...written.extends].map(rulesOf);
-  const relations = await readRelations(tx, files.flat());
-  const idOf = (names: Names): string => identify(placeOf(names, relations));
-  const byColumn = new Map<string, Rule[]>();
-  for (const file of files) {
-    for (const rule of file) requireFit(rule, relations);
-    for (const [id, rules] of Map.groupBy(file, ({ names }) => idOf(names))) {
+/** Two names can mean one table, so it takes the catalog to tell which entries are for one column. */
+export async function resolveRules(tx: Connection, bound: readonly Entry[]): Promise<Rules> {
+  const oids = await findNamed(tx, bound);
+  const idOf = (names: readonly string[]): string => identify(placeOf(names, oids));
+  const isForColumns = ({ isTable, setting }: Entry): boolean => !isTable && setting !== "allowTriggers";
+  const byColumn = new Map<string, Entry[]>();
+  for (const file of Map.groupBy(bound.filter(isForColumns), ({ source }) => source).values()) {
+    for (const [id, rules] of Map.groupBy(file, ({ from }) => idOf(from))) {
       requireOneRule(rules);
       byColumn.set(id, override(byColumn.get(id) ?? [], rules, idOf));
     }
   }
   const winners = new Set([...byColumn.values()].flat());
-  const rules = files.flat().filter((rule) => winners.has(rule));
-  const list = <Name extends Setting>(name: Name): Config[Name] =>
-    rules.filter(({ setting }) => setting === name).map(({ entry }) => entry) as Config[Name];
+  const entries = bound.filter((entry) => (winners.has(entry) || !isForColumns(entry)) && !isWildcard(entry));
+  const ignoring = entries.filter(({ setting }) => setting === "ignore");
+  const ignored = ignoring.map(({ from }) => placeOf(from, oids));
+  await requireIgnorable(tx, ignoring, ignored);
 
-  const ignored = list("ignore").map((names) => placeOf(names, relations));
-  const links = await expandLinks(tx, list("links"), ignored);
-  const protect = [...list("protect"), ...written.protect.filter(isHeldRows)];
-  const lists = { follow: list("follow"), detach: list("detach"), ignore: list("ignore"), links, protect };
-  return { config: { ...written, ...lists, extends: [] }, ignored };
-}
-
-function labelOf(setting: string, { source }: Lists): string {
-  return source ? `${setting} in ${source}` : setting;
-}
-
-function rulesOf(file: Lists): Rule[] {
-  return SETTINGS.flatMap((setting) =>
-    file[setting].flatMap((entry): Rule[] => {
-      const names = typeof entry === "string" || Array.isArray(entry) ? entry : "from" in entry && entry.from;
-      if (!names) return [];
-      const link = setting === "links" ? (entry as Link) : undefined;
-      return [{ setting, entry, names: [names].flat(), label: labelOf(setting, file), link }];
-    }),
-  );
-}
-
-/** The entries that name no column are checked later too, but by then their file is not known. */
-async function requireTables(tx: Connection, file: RulesFile): Promise<void> {
-  for (const { table } of file.protect.filter(isHeldRows)) await findTable(tx, table, labelOf("protect", file));
-  const setting = labelOf("allowTriggers", file);
-  for (const entry of file.allowTriggers.filter((each) => !each.startsWith("*")))
-    await findTable(tx, splitMember(entry, setting).table, setting);
-}
-
-/** By their names as written. `ignore` may also name a materialized view or a foreign table. */
-async function readRelations(tx: Connection, rules: readonly Rule[]): Promise<Map<string, Relation>> {
-  const labels = new Map(
-    rules.flatMap(({ names, link, label }) =>
-      [names, link?.to ?? []].flat().map((name) => [splitMember(name, label).table, label] as const),
-    ),
-  );
-  labels.delete("*");
-  const names = [...labels.keys()].filter((name) => splitName(name).length <= 2);
-  const quoted = names.map((name) => splitName(name).map(pg.escapeIdentifier).join("."));
-  const oids = await tx.rows(sql`
-    SELECT pg_catalog.to_regclass(name)::pg_catalog.oid FROM pg_catalog.unnest(${quoted}::pg_catalog.text[]) name`);
-  const found = await tx.objects<Relation & { name: string }>(catalog`
-    SELECT name, c.oid,
-           ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns,
-           ARRAY(SELECT to_json(ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (conkey)))
-                 FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f' AND confdeltype NOT IN ('a', 'r')) AS "actingKeys"
-    FROM unnest(${names}::text[], ${oids.flat()}::oid[]) list (name, oid) JOIN pg_class c ON c.oid = list.oid`);
-  const relations = new Map(found.map((relation) => [relation.name, relation]));
-  // It throws, with the nearest name.
-  for (const [name, label] of labels) if (!relations.has(name)) await findTable(tx, name, label);
-  return relations;
-}
-
-function placeOf(names: Names, relations: ReadonlyMap<string, Relation>): Place {
-  const parts = [names].flat().map((name) => splitMember(name, "links"));
-  return { oid: relations.get(parts[0]?.table ?? "")?.oid ?? "*", columns: parts.map(({ member }) => member) };
-}
-
-function requireFit({ setting, names, link, label }: Rule, relations: ReadonlyMap<string, Relation>): void {
-  for (const name of [names, link?.to ?? []].flat()) {
-    const { table, member } = splitMember(name, label);
-    const relation = relations.get(table);
-    if (!relation || (setting === "ignore" && member === "*")) continue;
-    if (!relation.columns.includes(member)) {
-      const remedy = suggestion(member, relation.columns) || ` Its columns are ${relation.columns.join(", ")}.`;
-      throw usageError("unknown_column", `${label}: ${table} has no column ${member}.${remedy}`);
+  // A table's own link for those columns wins over a wildcard.
+  const taken = new Set(entries.filter(isLink).map(({ from }) => idOf(from)));
+  for (const link of [...winners].filter(isWildcard)) {
+    for (const { oid, from } of await expandWildcard(tx, link, placeOf(link.to, oids), ignored)) {
+      oids.set(splitMember(from[0] as string, "links").table, oid);
+      if (!taken.has(idOf(from))) entries.push({ ...link, from });
     }
-    const { oid } = relation;
-    const isKey = (columns: string[]): boolean => identify({ oid, columns }) === identify(placeOf(names, relations));
-    if (setting !== "ignore" || !relation.actingKeys.some(isKey)) continue;
-    const problem = `the server deletes or changes the rows of ${names}, as its foreign key says.`;
-    throw usageError("invalid_config", `${label}: ${problem} To keep them, list it in protect or detach.`);
   }
+  return { entries, oids, ignored };
 }
+
+/** `ignore` may also name a materialized view or a foreign table. */
+async function findNamed(tx: Connection, entries: readonly Entry[]): Promise<Map<string, string>> {
+  // A file's holds and triggers are among the configuration's own too, and an error should name the file.
+  const named = entries
+    .filter(({ pattern }) => !pattern)
+    .toSorted((one, other) => Number(!one.source) - Number(!other.source))
+    .flatMap((entry) => {
+      const mayBeAny = isWildcard(entry) || ["ignore", "allowTriggers"].includes(entry.setting);
+      const names = tableNames(entry).filter((name, i) => name !== "*" || !mayBeAny || i >= entry.from.length);
+      return names.map((name) => ({ name, setting: labelOf(entry), isAnyKind: entry.setting === "ignore" }));
+    });
+  return new Map((await findTables(tx, named)).map(({ name, oid }) => [name, oid]));
+}
+
+const isLink = ({ setting }: Entry): boolean => setting === "links";
 
 /** A link only says what a column refers to, so `detach` or `protect` may go with it, and `ignore` for rows that its `where` leaves. */
-function requireOneRule(rules: readonly Rule[]): void {
-  const isContrary = (one: Rule, other: Rule): boolean => {
-    if (one.link) return other.setting === "ignore" && !one.link.where;
-    return other !== one && !other.link && (one.setting !== other.setting || one.setting === "detach");
+function requireOneRule(rules: readonly Entry[]): void {
+  const isContrary = (one: Entry, other: Entry): boolean => {
+    if (isLink(one)) return other.setting === "ignore" && !one.options.where;
+    return other !== one && !isLink(other) && (one.setting !== other.setting || one.setting === "detach");
   };
   for (const one of rules) {
     const other = rules.find((each) => isContrary(one, each));
-    if (other)
-      throw usageError(
-        "invalid_config",
-        `${one.label}: ${one.names} ${one.setting === other.setting ? "is listed twice" : `is in ${other.setting} too`}. Keep one of the entries.`,
-      );
+    if (other) throw contradiction(one, other);
   }
 }
 
+export function contradiction(one: Entry, other: Entry): Error {
+  const problem = one.setting === other.setting ? "is listed twice" : `is in ${other.setting} too`;
+  return usageError("invalid_config", `${labelOf(one)}: ${one.from} ${problem}. Keep one of the entries.`);
+}
+
 /** The rules for one column, from a stronger file and a weaker one. */
-function override(stronger: Rule[], weaker: Rule[], idOf: (names: Names) => string): Rule[] {
+function override(stronger: Entry[], weaker: Entry[], idOf: (names: readonly string[]) => string): Entry[] {
   if (stronger.length === 0) return weaker;
-  const links = stronger.flatMap(({ link }) => link ?? []);
-  const action = stronger.find(({ link }) => !link)?.setting;
+  const action = stronger.find((entry) => !isLink(entry))?.setting;
   if (action === "follow" || action === "ignore") return stronger;
   // A polymorphic column has a link for each table that it refers to, and each is replaced alone.
-  const isReplaced = (old: Link): boolean =>
-    links.some((link) => !link.where || !old.where || idOf(link.to) === idOf(old.to));
-  const keptLinks = weaker.filter(({ link }) => link && !isReplaced(link));
+  const isReplaced = (old: Entry): boolean =>
+    stronger
+      .filter(isLink)
+      .some(({ to, options }) => !options.where || !old.options.where || idOf(to) === idOf(old.to));
+  const keptLinks = weaker.filter((entry) => isLink(entry) && !isReplaced(entry));
   // Only an entry that names another action lifts a protection.
-  const isKept = ({ link, setting }: Rule): boolean => !link && (keptLinks.length > 0 || setting === "protect");
-  const keptActions = action ? [] : weaker.filter(isKept);
-  return [...stronger, ...keptLinks, ...keptActions];
+  const isKept = (entry: Entry): boolean => !isLink(entry) && (keptLinks.length > 0 || entry.setting === "protect");
+  return [...stronger, ...keptLinks, ...(action ? [] : weaker.filter(isKept))];
 }

@@ -42,7 +42,9 @@ export function withPartitionedParents(physicalTables: Iterable<Table>): Set<Tab
 }
 
 export function overlaps(one: Source, other: Source): boolean {
-  return one.table === other.table || !new Set(one.physicalTables).isDisjointFrom(new Set(other.physicalTables));
+  if (one.table === other.table) return true;
+  if (one.table.heirs.length + other.table.heirs.length === 0) return false;
+  return !new Set(one.physicalTables).isDisjointFrom(new Set(other.physicalTables));
 }
 
 export function findColumn(table: Table, name: string): Column | undefined {

@@ -8,8 +8,6 @@ import { readingOf } from "./reads.ts";
 import { overlaps } from "./tables.ts";
 import type { ForeignKey, Source, Table } from "./types.ts";
 
-export { tablesRead } from "./reads.ts";
-
 /** Has the server parse `query`, which reads no row. A missing grant passes: the preflight names it, with its cure. */
 export async function parse(tx: Connection, query: Sql, complain: (cause: string) => string): Promise<void> {
   const result = await tx.rehearse(() => tx.rows(query));

@@ -1,45 +1,31 @@
-import type { Link } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
-import { catalog, raw, sql } from "../db/sql.ts";
+import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import { suggestion, usageError } from "../errors.ts";
-import { findTable, type Names, splitMember } from "./names.ts";
+import { type Entry, labelOf } from "./entries.ts";
+import { splitMember } from "./names.ts";
 import { identify, isIgnored, type Place } from "./places.ts";
 
-/** Whether a link's `from` is `*.column`, which stands for many tables. */
-export function isWildcard({ from }: Link): boolean {
-  return [from].flat().every((name) => splitMember(name, "links").table === "*");
+/** The columns that a link from `*.column` to `parent` stands for: not those that have a foreign key, or are ignored. */
+export async function expandWildcard(
+  tx: Connection,
+  link: Entry,
+  parent: Place,
+  ignored: readonly Place[],
+): Promise<{ oid: string; from: string[] }[]> {
+  const columns = link.from.map((name) => splitMember(name, "links").member);
+  const tables = await tablesWith(tx, parent.oid, columns);
+  if (tables.length === 0) throw await noSuchColumn(tx, parent.oid, link, columns);
+  return tables.filter(
+    ({ oid, hasForeignKey }) =>
+      !hasForeignKey && !isIgnored(ignored, { oid, columns }) && identify({ oid, columns }) !== identify(parent),
+  );
 }
 
-/** The links, with one entry for each table in place of a wildcard. A table's own entry for those columns wins, and so does `ignore`. */
-export async function expandLinks(tx: Connection, links: readonly Link[], ignored: readonly Place[]): Promise<Link[]> {
-  const written = links.filter((link) => !isWildcard(link));
-  if (written.length === links.length) return written;
-  tx.set("enable_seqscan", "on");
-  const taken = new Set<string>();
-  for (const { from } of written) taken.add(identify(await resolve(tx, from)));
-
-  const expanded: Link[] = [];
-  for (const link of links.filter(isWildcard)) {
-    const parent = await resolve(tx, link.to);
-    const columns = memberNames(link.from);
-    const tables = await tablesWith(tx, parent.oid, columns);
-    if (tables.length === 0) throw await noSuchColumn(tx, parent.oid, link);
-    for (const { oid, from, hasForeignKey } of tables) {
-      const place = { oid, columns };
-      if (hasForeignKey || taken.has(identify(place)) || isIgnored(ignored, place)) continue;
-      if (identify(place) !== identify(parent)) expanded.push({ ...link, from });
-    }
-  }
-  return [...written, ...expanded];
-}
-
-function memberNames(names: Names): string[] {
-  return [names].flat().map((name) => splitMember(name, "links").member);
-}
-
-async function resolve(tx: Connection, names: Names): Promise<Place> {
-  const { table } = splitMember([names].flat()[0] as string, "links");
-  return { oid: await findTable(tx, table, "links"), columns: memberNames(names) };
+/** For table `c`. pg_class has no index by schema, and pg_depend has. */
+function inSchemaOf(oid: string): Sql {
+  return sql`relkind IN ('r', 'p') AND c.oid = ANY (ARRAY(
+    SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_namespace'::regclass
+      AND refobjid = (SELECT relnamespace FROM pg_class WHERE oid = ${oid})))`;
 }
 
 /** A link to a table covers its partitions and heirs, so those are not listed, and their foreign keys count as its own. */
@@ -59,20 +45,18 @@ function tablesWith(
                    SELECT FROM family JOIN pg_constraint k ON k.conrelid = family.oid AND k.contype = 'f'
                    WHERE ${hasColumns("k.conrelid", "attnum = ANY (k.conkey)")}) AS "hasForeignKey"
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = ${parentOid}) AND relkind IN ('r', 'p')
-      AND ${hasColumns("c.oid")} AND NOT ${hasColumns("c.oid", "attinhcount > 0")}
+    WHERE ${inSchemaOf(parentOid)} AND ${hasColumns("c.oid")} AND NOT ${hasColumns("c.oid", "attinhcount > 0")}
     ORDER BY relname`);
 }
 
-async function noSuchColumn(tx: Connection, parentOid: string, { from, to }: Link): Promise<Error> {
+async function noSuchColumn(tx: Connection, parentOid: string, link: Entry, columns: string[]): Promise<Error> {
   const known = new Map(
     await tx.rows<[string, string]>(catalog`
       SELECT DISTINCT attname, quote_ident(attname) FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
-      WHERE relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = ${parentOid}) AND relkind IN ('r', 'p')
-        AND attnum > 0 AND NOT attisdropped`),
+      WHERE ${inSchemaOf(parentOid)} AND attnum > 0 AND NOT attisdropped`),
   );
-  const unknown = memberNames(from).find((name) => !known.has(name));
+  const unknown = columns.find((name) => !known.has(name));
   const hint = unknown && suggestion(unknown, [...known.keys()], (match) => known.get(match) ?? match);
-  const problem = `no table in the schema of ${to} matches ${from}.`;
-  return usageError("invalid_config", `links: ${problem}${hint || " Check the column's name."}`);
+  const problem = `no table in the schema of ${link.to} matches ${link.from}.`;
+  return usageError("invalid_config", `${labelOf(link)}: ${problem}${hint || " Check the column's name."}`);
 }

@@ -1,11 +1,10 @@
 import pg from "pg";
-import { bindRules } from "../catalog/bind.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Schema } from "../catalog/load.ts";
+import { loadRules } from "../catalog/load-rules.ts";
 import { splitName } from "../catalog/names.ts";
 import { inSchema, matchingSchemas, type Pattern, patternOf } from "../catalog/patterns.ts";
-import { resolveRules } from "../catalog/rules.ts";
-import { namedTables, unknownTriggers } from "../catalog/settings.ts";
+import { unknownTriggers } from "../catalog/settings.ts";
 import { withPartitionedParents } from "../catalog/tables.ts";
 import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -105,13 +104,8 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
   };
   const toSearch: Schema[] = [];
 
-  // Loading any table's schema resolves every name in follow, links and hooks, which `run` uses without any parents.
-  await check(async () => {
-    const plain = await db.readAtLength((tx) => bindRules(tx, config, []));
-    const { config: resolved } = await db.readAtLength((tx) => resolveRules(tx, plain));
-    const table = namedTables(resolved).find(([name, setting]) => setting !== "parents" || !patternOf(name));
-    if (table) findings.push(...unknownTriggers(plain, (await engine.freshSchema({ table })).tableOf));
-  });
+  // `run` uses the rules without any parents.
+  await check(async () => void findings.push(...unknownTriggers((await loadRules(db, config, false)).allowedTriggers)));
   for (const [policy, { vacuum }] of Object.entries(config.retention)) {
     const checkIn = async (own: Engine): Promise<void> => {
       findings.push(...(await checkPolicy(own, policy)));

@@ -1,5 +1,12 @@
 import type { Schema } from "../catalog/load.ts";
-import { firedTriggers, readTriggerFacts, summarizeTrigger, type TriggerFacts } from "../catalog/read-triggers.ts";
+import {
+  firedTriggers,
+  readTriggerFacts,
+  summarizeTrigger,
+  type TableTrigger,
+  type TriggerFacts,
+} from "../catalog/read-triggers.ts";
+import { isAccepted } from "../catalog/settings.ts";
 import type { ConfigInput } from "../config/schema.ts";
 import type { Database } from "../db/database.ts";
 import type { BulkJob } from "../drain/bulk/job.ts";
@@ -68,15 +75,14 @@ export async function makePlan(
   };
 }
 
-async function triggersOf(db: Database, { graph, acceptsTrigger }: Schema): Promise<PlanResult["triggers"]> {
+async function triggersOf(db: Database, { graph, allowedTriggers }: Schema): Promise<PlanResult["triggers"]> {
   const fired = firedTriggers(graph);
-  const accepted = fired.map(({ table, trigger, isOnParent }) => acceptsTrigger(table, trigger, isOnParent));
   const facts = await db.readAtLength((tx) => readTriggerFacts(tx, graph, fired));
-  return facts.map((each, i) => ({ ...each, isAccepted: accepted[i] === true }));
+  return facts.map((each, i) => ({ ...each, isAccepted: isAccepted(allowedTriggers, fired[i] as TableTrigger) }));
 }
 
 function acceptTriggers(triggers: PlanResult["triggers"]): Suggestion[] {
   return triggers
-    .filter(({ isAccepted }) => !isAccepted)
+    .filter((facts) => !facts.isAccepted)
     .map((facts) => ({ setting: "allowTriggers", entry: facts.name, reason: summarizeTrigger(facts) }));
 }

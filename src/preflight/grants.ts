@@ -50,7 +50,8 @@ export async function accessFindings(tx: Connection, graph: Graph): Promise<Find
     SELECT need."sqlName", relnamespace::regnamespace AS schema, quote_ident(current_user) AS role,
            ARRAY(SELECT p FROM unnest(privileges) p WHERE NOT has_table_privilege(oid, p)) AS missing,
            has_schema_privilege(relnamespace, 'USAGE') AS "hasUsage", row_security_active(oid) AS "hidesRows"
-    FROM json_to_recordset(${JSON.stringify(needs)}) need (oid oid, "sqlName" text, privileges text[]) JOIN pg_class USING (oid)`);
+    FROM json_to_recordset(${JSON.stringify(needs)}) need (oid oid, "sqlName" text, privileges text[])
+    CROSS JOIN LATERAL (SELECT relnamespace FROM pg_class WHERE oid = need.oid OFFSET 0) c`);
   const role = tables[0]?.role ?? "";
   const names = (some: Access[]): string => some.map(({ sqlName }) => sqlName).join(", ");
 

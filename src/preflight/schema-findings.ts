@@ -2,6 +2,7 @@ import type { Edge, Graph } from "../catalog/graph.ts";
 import { createIndexStatement, isIndexed } from "../catalog/indexes.ts";
 import type { Schema } from "../catalog/load.ts";
 import { firedTriggers, readTriggerFacts, summarizeTrigger, type TableTrigger } from "../catalog/read-triggers.ts";
+import { isAccepted } from "../catalog/settings.ts";
 import { ownRows, withPartitionedParents } from "../catalog/tables.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
@@ -54,8 +55,8 @@ export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]>
   });
 }
 
-async function triggerFindings(tx: Connection, { graph, acceptsTrigger }: Schema): Promise<Finding[]> {
-  const triggers = firedTriggers(graph).filter((each) => !acceptsTrigger(each.table, each.trigger, each.isOnParent));
+async function triggerFindings(tx: Connection, { graph, allowedTriggers }: Schema): Promise<Finding[]> {
+  const triggers = firedTriggers(graph).filter((each) => !isAccepted(allowedTriggers, each));
   return (await readTriggerFacts(tx, graph, triggers)).map((facts, i) => {
     const { table, trigger, isOnParent } = triggers[i] as TableTrigger;
     const names = { table: table.sqlName, name: trigger.sqlName, entry: facts.name };

@@ -60,10 +60,11 @@ test("a rule that does not fit names its file", async () => {
     [{ follow: ["gone.project_id"] }, /follow in .*rules\.json: There is no table gone/],
     [{ ignore: ["gone.project_id"] }, /ignore in .*rules\.json: There is no table gone/],
     [{ protect: [{ table: "gone", where: "true" }] }, /protect in .*rules\.json: There is no table gone/],
-    [{ links: [{ ...AUDIT, to: "projects.di" }] }, /links in .*rules\.json: projects has no column di/],
+    [{ links: [{ ...AUDIT, to: "projects.di" }] }, /links in .*rules\.json: public\.projects has no column di/],
     [{ follow: ["invoices.project_id"], protect: ['public."invoices".project_id'] }, /rules\.json: .* in protect too/],
     [{ links: [AUDIT], ignore: [AUDIT.from] }, /links in .*rules\.json: audit\.project_id is in ignore too/],
     [{ detach: ["invoices.project_id", { from: "invoices.project_id", value: 2 }] }, /rules\.json: .* listed twice/],
+    [{ follow: ["audit.project_id"] }, /follow in .*rules\.json: there is no foreign key on audit/],
     [{ ignore: ["issues.project_id"] }, /ignore in .*rules\.json: the server deletes/],
   ];
   for (const [rules, message] of cases) {

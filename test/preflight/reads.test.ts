@@ -50,3 +50,11 @@ test("a set may call functions that read the parent, or no table", async () => {
   await drain(db.pool, USER, signing(value));
   expect((await db.pool.query("TABLE posts")).rows).toEqual([{ author_id: null, signed: "annuser-1ANN" }]);
 });
+
+test("a hold whose condition fails on a row is named", async () => {
+  const db = await createDatabase(SQL);
+  const config = { detach: ["posts.author_id"], protect: [{ table: "files", where: "1 / (user_id - 1) > 0" }] };
+  const message = /division by zero, while checking the where of public.files in protect\. Make/;
+  await expect(drain(db.pool, USER, config)).rejects.toThrow(message);
+  expect(await db.count("files")).toBe(1);
+});

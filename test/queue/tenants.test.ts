@@ -110,7 +110,14 @@ test("what is in doubt is refused", async () => {
     [{ protect: ["t_*.events.project_id"] }, /events/],
     [{ protect: ["u_*.events.project_id"] }, /no table matches/],
     [{ protect: ['"t_*".events.project_id'] }, /no table/],
-    [{ protect: [{ table: "pg_*.pg_class", where: "true" }], links: [LINK] }, /no table t_a.notes/],
+    [{ protect: [{ table: "pg_*.pg_class", where: "true" }] }, /no table matches pg_/],
+    [{ links: [LINK] }, /no table t_a.notes\. Check the name/],
+    [
+      { protect: [{ table: "u_*.evnts", where: "true" }] },
+      /no table matches u_\*.evnts, and this work is in schema t_a/,
+    ],
+    [{ extends: [{ detach: ["u_*.evnts.project_id"] }] }, /detach in extends.*no table matches/],
+    [{ parents: { "u_*.projcts": { where: "NOT doomed" } } }, /no table matches u_/],
     [{ links: [{ ...LINK, from: "tx.notes.project_id" }] }, /two schemas/],
     [{ links: [{ ...LINK, to: "t_b.projects.id" }] }, /two schemas/],
   ];
@@ -132,4 +139,42 @@ test("follow, detach and a restore stay in the parent's own schema", async () =>
   await expect(drain(db, config, "tx.projects")).rejects.toMatchObject({ code: "protected" });
   expect(await library.restore(db.pool, 1, config)).toMatchObject({ status: "restored" });
   expect(await db.contents()).toEqual(before);
+});
+
+test("patterns hold in ignore and extends, and plan adds to them", async () => {
+  const db = await createDatabase(SQL);
+  const parent = { table: "t_a.projects", key: 1 };
+  const rules = { links: [{ ...LINK, from: "*.project_id" }], protect: [{ table: "t_*.events", where: "held" }] };
+  const { suggestions } = await library.plan(db.pool, parent, { protect: rules.protect });
+  expect(suggestions.map(({ entry }) => entry)).toEqual([{ from: "t_a.notes.project_id", to: "t_a.projects.id" }]);
+  await drain(db, { extends: [rules], ignore: ["t_*.notes.project_id"] }, "t_a.projects");
+  await drain(db, { extends: [rules] }, "t_b.projects");
+  await db.query("UPDATE t_c.events SET held = true");
+  await expect(drain(db, { extends: [rules] }, "t_c.projects")).rejects.toMatchObject({ code: "protected" });
+  expect(await counts(db, "notes")).toEqual([2, 1, 2, 2, 2]);
+  expect(await counts(db, "projects")).toEqual([1, 1, 2, 2, 2]);
+});
+
+test("patterns may wait for the first tenant", async () => {
+  const db = await createDatabase("CREATE TABLE orgs (id int PRIMARY KEY); INSERT INTO orgs VALUES (1)");
+  const config = { parents: { "t_*.projects": { where: "doomed" } }, protect: ["t_*.events.project_id"] };
+  await drain(db, config, "orgs");
+  expect(await db.count("orgs")).toBe(0);
+});
+
+test("of a list that repeats for each tenant, a graph loads only the entries that bear on it", async () => {
+  const names = Array.from({ length: 12 }, (_, i) => `t_${i}`);
+  const db = await createDatabase(`${names.map(tenant).join("")}
+    ALTER TABLE t_2.events ADD shared_id int REFERENCES t_1.projects ON DELETE CASCADE;
+    UPDATE t_2.events SET shared_id = 1, held = true`);
+  const config = {
+    parents: Object.fromEntries(names.map((name) => [`${name}.projects`, {}])),
+    links: names.map((name) => ({ from: `${name}.notes.project_id`, to: `${name}.projects.id` })),
+    protect: names.map((name) => ({ table: `${name}.events`, where: "held" })),
+  };
+  const { tables } = await engineOn(db, config).schema({ table: ["t_0.projects"] });
+  expect([...tables.values()].map(({ label }) => label)).toEqual(["t_0.projects", "t_0.events", "t_0.notes"]);
+  await expect(drain(db, config, "t_1.projects")).rejects.toMatchObject({ code: "protected" });
+  config.protect[0].table = "t_O.events";
+  await expect(drain(db, config, "t_0.projects")).rejects.toThrow("no table t_O.events");
 });
