@@ -36,7 +36,9 @@ export function hasSideEffects(graph: Graph): boolean {
   const tables = [...withPartitionedParents(graph.doomed)];
   return (
     deleteTriggers(tables).length > 0 ||
-    tables.some(({ tombstone, triggers }) => tombstone && triggers.some(({ onUpdate }) => onUpdate)) ||
+    tables.some(
+      ({ tombstone, triggers, rules }) => tombstone && (rules.length > 0 || triggers.some(({ onUpdate }) => onUpdate)),
+    ) ||
     graph.hookedTables.some((physical) => graph.doomed.has(physical)) ||
     graph.foreignKeys.some(({ role }) => role === "rewrite")
   );

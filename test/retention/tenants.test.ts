@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { foreseeWork } from "../../src/retention/cost.ts";
 import { dryRunEverywhere } from "../../src/retention/dry-schemas.ts";
 import { runPolicy } from "../../src/retention/run.ts";
 import { createDatabase } from "../support/database.ts";
@@ -40,6 +41,13 @@ test("an orphan is judged by the parents of its own schema, and each table that 
   const query = "SELECT schemaname || '.' || relname AS label FROM pg_stat_user_tables WHERE vacuum_count > 0";
   const vacuumed = async () => (await db.query(query)).map(({ label }) => label).sort();
   await expect.poll(vacuumed, { timeout: 10_000 }).toEqual(Object.keys(result.deletedByTable).sort());
+});
+
+test("the question before a run sums up the schemas that fit", async () => {
+  const db = await createDatabase(`${SQL} ${tenant("t_misfit", 6)} ALTER TABLE t_misfit.jobs DROP ended`);
+  const { work, counts } = await foreseeWork(engineWith(db, {}, { orphans: [] }), "old");
+  expect(counts.deletedByTable).toMatchObject({ "t_a.jobs": 1, "t_B.c%.jobs": 4 });
+  expect(work.graphs.map(({ root }) => root.table.label)).toEqual(["t_B.c%.jobs", "t_a.jobs", "t_d.jobs"]);
 });
 
 test("a tenant without the orphans' table, or with too many of them, fails alone and loses no row", async () => {
