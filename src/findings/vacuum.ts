@@ -17,7 +17,7 @@ export const VACUUM_FINDINGS = {
     ({ table, share, bytes, bytesAfter, walBytes }: Shrinkage) => {
       const after = roughSize(bytesAfter);
       const repack = `After pg_repack or VACUUM FULL it would take about ${after}, and either needs that much free disk.`;
-      const copy = ` If writes can pause, copying the rows that stay to a new table is the better method: about ${after} of WAL in place of ${roughSize(walBytes)}, and the space comes back at once.`;
+      const copy = ` If writes can pause, copying the rows that stay to a new table is the better method: about ${after} of WAL in place of ${roughSize(walBytes)}, and the space comes back at once. A copy runs no cascade, trigger, hook or archive, and foreign keys to the table must be made again.`;
       return {
         problem: `About ${Math.round(100 * share)}% of ${table} would go, but its files will not shrink from ${roughSize(bytes)}.`,
         remedy: repack + (bytesAfter < walBytes ? copy : ""),
