@@ -67,7 +67,8 @@ export async function revisitAfter(
 async function countExpired(engine: Engine, { run, findings }: RunState, expiry: Expiry): Promise<number | undefined> {
   const query = sql`SELECT count(*) FROM ${from(expiry.source)} WHERE ${isExpired(expiry, run.cutoff)}`;
   try {
-    return Number(await engine.db.valueAtLength(query));
+    // It visits every page that an orphan sweep has emptied, and a bitmap scan reads those many at a time.
+    return Number(await engine.db.valueAtLength(query, expiry.link && { enable_indexscan: "off" }));
   } catch (error) {
     if (!isTimeout(error)) throw error;
     findings.push(finding("rows_not_counted", { setting: expiry.setting, toIndex: subjectOf(expiry) }));

@@ -111,7 +111,7 @@ export class Sweep implements Stepper {
 
   async #take(chunk: Chunk, care: Care): Promise<Applied | Rollback> {
     const { graph } = this.#slice.schema;
-    const { source, ranges, guard } = this.#target;
+    const { source, ranges, guard, skipsLock } = this.#target;
     const { physical } = ranges;
     const { guarded } = this.#state;
     const draftFor = (rows: PhysicalSelection): Draft => ({ changes: [{ rows, action: "delete" }], guarded });
@@ -149,7 +149,8 @@ export class Sweep implements Stepper {
       witness?.note({ before: rest as string[][][], staying, skippedByKey });
       return { skippedByKey };
     };
-    const conditionReads = await this.#slice.engine.readsOf(this.#slice.schema, source, guard.condition);
+    const { engine, schema } = this.#slice;
+    const conditionReads = skipsLock ? undefined : await engine.readsOf(schema, source, guard.condition);
     return attempt(this.#slice, { ...draftFor(rows), mustGo, reads, conditionReads }, care, verdict?.going, next);
   }
 
