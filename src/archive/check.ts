@@ -12,17 +12,18 @@ import { finding } from "../findings/catalogue.ts";
 import { resolveExpiries } from "../retention/policy.ts";
 import { engineIn, policySchemas } from "../retention/schemas.ts";
 import { useExactText } from "../rows/shape.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { type Archive, lockArchives, nameOf, type Owner, requireWhole, WHOLE_READ_LIMITS } from "./archives.ts";
-import { readConstraints, turnsOf } from "./constraints.ts";
-import { columnFindings, type Placement, placementOf, type Using } from "./conversions.ts";
-import { decideFates } from "./fates.ts";
-import { hooksThatRan } from "./hooks.ts";
-import { resetMarks } from "./marks.ts";
-import { tableFindings, triggerFindings, writeFindings } from "./obstacles.ts";
-import { readParts } from "./parts.ts";
-import { readTargets } from "./target.ts";
-import { threats } from "./threats.ts";
+import { lockArchives, requireWhole } from "./access.ts";
+import { type Archive, nameOf, type Owner, WHOLE_READ_LIMITS } from "./archives.ts";
+import { columnFindings, type Placement, placementOf, type Using } from "./check/conversions.ts";
+import { markRows } from "./check/marking.ts";
+import { tableFindings, triggerFindings, writeFindings } from "./check/obstacles.ts";
+import { threats } from "./check/threats.ts";
+import { hooksThatRan } from "./restore/hooks.ts";
+import type { ArchivedRows } from "./rows/archived-rows.ts";
+import { readConstraints, turnsOf } from "./rows/constraints.ts";
+import { resetMarks } from "./rows/marks.ts";
+import { readParts } from "./rows/parts.ts";
+import { readTargets } from "./rows/target.ts";
 
 export interface RestoreChoices {
   readonly using?: Using;
@@ -113,14 +114,14 @@ export async function checkRestore(
 
     const tables = [...new Set(all.map(({ target }) => target))];
     const constraints = await readConstraints(tx, tables, configured);
-    tx.queue(raw("SAVEPOINT pgdrain_fates"));
-    const fates = await decideFates(tx, { archives, all, constraints, skipMissing }).catch(async (error) => {
+    tx.queue(raw("SAVEPOINT pgdrain_marking"));
+    const marked = await markRows(tx, { archives, all, constraints, skipMissing }).catch(async (error) => {
       if (!isRejection(error)) throw error;
-      tx.queue(raw("ROLLBACK TO pgdrain_fates"));
+      tx.queue(raw("ROLLBACK TO pgdrain_marking"));
       note(await misfits(tx, all));
       throw error;
     });
-    note([...fates, ...(await triggerFindings(tx, engine.config, all)), ...(await hooksThatRan(tx, archives))]);
+    note([...marked, ...(await triggerFindings(tx, engine.config, all)), ...(await hooksThatRan(tx, archives))]);
     await tx.commit();
     const batches = new Map(locked.map(({ id, batches }) => [id, batches]));
     return { archives, batches, all, placement, turns: turnsOf(tables, constraints) };

@@ -9,25 +9,15 @@ import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { asText, ROWS_A_RECORD, storedAt, storedNames, useExactText } from "../rows/shape.ts";
-import { ArchivedRows } from "./archived-rows.ts";
-import {
-  type Archive,
-  asArguments,
-  dropArchive,
-  lockArchives,
-  nameOf,
-  type Owner,
-  readArchives,
-  readWhole,
-  requireFinished,
-  requireIdle,
-} from "./archives.ts";
-import { findMatches, type Match } from "./erasure.ts";
-import { isAmong } from "./marks.ts";
-import { storeAgain } from "./parts.ts";
-import { type Patience, withBackoff } from "./retrying.ts";
-import { ArchiveSearch, archivesOfRow } from "./search.ts";
-import { detachedUpdates, orphanedRows, strayUpdates } from "./untied.ts";
+import { lockArchives, requireFinished, requireIdle } from "./access.ts";
+import { type Archive, asArguments, dropArchive, nameOf, type Owner, readArchives, readWhole } from "./archives.ts";
+import { findMatches, type Match } from "./erase/matches.ts";
+import { detachedUpdates, orphanedRows, strayUpdates } from "./erase/untied.ts";
+import { type Waiting, withBackoff } from "./retrying.ts";
+import { ArchivedRows } from "./rows/archived-rows.ts";
+import { isAmong } from "./rows/marks.ts";
+import { storeAgain } from "./rows/parts.ts";
+import { ArchiveSearch, archivesOfRow } from "./rows/search.ts";
 
 /** What erasing one row from the archives comes to. */
 export interface ErasurePlan {
@@ -162,13 +152,8 @@ async function rewriteRecord(tx: Connection, id: string, matches: readonly Match
 }
 
 /** Rewrites each record in a transaction of its own, but all those of a cycle of tables in one. */
-export async function erase(
-  engine: Engine,
-  schema: Schema,
-  plan: ErasurePlan,
-  patience: Patience = {},
-): Promise<Erased> {
-  const retrying = withBackoff(engine, patience);
+export async function erase(engine: Engine, schema: Schema, plan: ErasurePlan, waiting: Waiting = {}): Promise<Erased> {
+  const retrying = withBackoff(engine, waiting);
   const cyclic = new Set(
     [...schema.graph.doomed].filter((table) => schema.graph.isInCycle(table)).map((table) => topOf(table).oid),
   );

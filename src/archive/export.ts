@@ -3,9 +3,10 @@ import { sql } from "../db/sql.ts";
 import { addTallies } from "../drain/counts.ts";
 import { DrainError } from "../errors.ts";
 import { COMMIT_TIME, type Shape, storedRows } from "../rows/shape.ts";
-import { type Archive, nameOf, type Owner, requireIdle, requireWhole } from "./archives.ts";
-import { type Append, writeFolder } from "./folder.ts";
-import { type Contents, lineFor, manifestFields } from "./manifest.ts";
+import { requireIdle, requireWhole } from "./access.ts";
+import { type Archive, nameOf, type Owner } from "./archives.ts";
+import { type Append, writeFolder } from "./files/folder.ts";
+import { type Contents, lineFor, manifestFields } from "./files/manifest.ts";
 
 /** A string in this process cannot be much longer. */
 const LARGEST_RECORD = 400_000_000;

@@ -5,8 +5,8 @@ import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError } from "../errors.ts";
 import { type Archive, dropArchive, requireArchive } from "./archives.ts";
-import { badFile, type Contents, DAMAGED, readManifest, valuesIn } from "./manifest.ts";
-import { type Patience, withBackoff } from "./retrying.ts";
+import { badFile, type Contents, DAMAGED, readManifest, valuesIn } from "./files/manifest.ts";
+import { type Waiting, withBackoff } from "./retrying.ts";
 
 /** Whoever imports an archive needs the time to restore it. */
 const SHORTEST_KEEP_SECONDS = 86_400;
@@ -89,9 +89,9 @@ async function* recordsIn(folder: string, { shapes, batches, records }: Contents
 }
 
 /** Makes an export an archive again, a record at a time. If it fails, it leaves none. */
-export async function importArchive(engine: Engine, folder: string, patience: Patience = {}): Promise<Archive> {
+export async function importArchive(engine: Engine, folder: string, waiting: Waiting = {}): Promise<Archive> {
   const { archive: contents } = await readManifest(folder);
-  const retrying = withBackoff(engine, patience);
+  const retrying = withBackoff(engine, waiting);
   await engine.db.readAtLength((tx) => requireTables(tx, folder, contents));
   const { id, archiveId } = await retrying((tx) => openImport(tx, contents));
   try {

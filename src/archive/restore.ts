@@ -1,23 +1,23 @@
-import type { ClientBase, DatabaseError } from "pg";
+import type { ClientBase } from "pg";
 import type { Connection } from "../db/connection.ts";
-import { sqlState } from "../db/errors.ts";
 import { type Sql, sql } from "../db/sql.ts";
 import { total } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { COMMIT_TIME, useExactText } from "../rows/shape.ts";
-import { lockArchives, nameOf } from "./archives.ts";
+import { lockArchives } from "./access.ts";
+import { nameOf } from "./archives.ts";
 import { type RestorePlan, refuseOnErrors } from "./check.ts";
-import { withdrawHookCalls } from "./hooks.ts";
-import { failedTriggers, insertersOf } from "./obstacles.ts";
-import { addToRecord, endRestore, type RestoreResult } from "./outcome.ts";
-import { readParts } from "./parts.ts";
-import { rehearseBatch } from "./rehearse.ts";
-import { replayBatch } from "./replay.ts";
-import { type Patience, type Retrying, withBackoff } from "./retrying.ts";
+import { explained } from "./restore/failure.ts";
+import { withdrawHookCalls } from "./restore/hooks.ts";
+import { addToRecord, endRestore, type RestoreResult } from "./restore/outcome.ts";
+import { rehearseBatch } from "./restore/rehearse.ts";
+import { replayBatch } from "./restore/replay.ts";
+import { type Retrying, type Waiting, withBackoff } from "./retrying.ts";
+import { readParts } from "./rows/parts.ts";
 
-export interface RestoreOptions extends Patience, Pick<Observer, "onNotice"> {
+export interface RestoreOptions extends Waiting, Pick<Observer, "onNotice"> {
   /** Runs inside each batch's transaction. */
   beforeCommit?(tx: ClientBase): void | Promise<void>;
   /** `rows` are those of the batch, whether or not they came back. */
@@ -30,8 +30,9 @@ export interface RestoreOptions extends Patience, Pick<Observer, "onNotice"> {
  * failover has lost changes no count.
  */
 export async function restore(engine: Engine, plan: RestorePlan, options: RestoreOptions = {}): Promise<RestoreResult> {
-  const patiently = withBackoff(engine, options);
-  const retrying: Retrying = (work) => patiently(work).catch((error) => Promise.reject(explained(error, plan)));
+  const withRetries = withBackoff(engine, options);
+  const retrying: Retrying = (work) =>
+    withRetries(work).catch((error) => Promise.reject(explained(error, plan.archives, plan.all)));
   const findings = [...plan.findings, ...(await rehearse(retrying, plan, options))];
   for (;;) {
     let startedAt = 0;
@@ -112,25 +113,4 @@ async function restoreLatestBatch(
   await beforeCommit?.(tx.client);
   const rows = parts.reduce((sum, part) => sum + part.rows, 0);
   return { rows, written: total(replayed.insertedByTable) + total(replayed.updatedByTable) };
-}
-
-/** The server's message for a bad value quotes it, and a trigger's may. Class 57 is a timeout or a shutdown. */
-function explained(error: unknown, { archives, all }: RestorePlan): unknown {
-  const state = sqlState(error);
-  if (!state || state.startsWith("57")) return error;
-  const { message, where: context } = error as DatabaseError;
-  const triggers = failedTriggers(error, all);
-  let cause = message;
-  if (context) {
-    const culprit = triggers.length > 0 ? `trigger ${triggers.join(" or ")}` : "a trigger or function";
-    cause = `${culprit} failed (SQLSTATE ${state}), as the server's log explains`;
-  } else if (state.startsWith("22")) cause = `a value no longer fits its column (SQLSTATE ${state})`;
-  else if (state === "23505") cause += insertersOf(error as DatabaseError, all);
-  else if (!state.startsWith("23")) return error;
-  const remedy = "Its batch was rolled back, and is still in the archive. Remove the cause, and restore again.";
-  return new DrainError(
-    "failed",
-    "restore_rejected",
-    `The restore of ${nameOf(archives)} stopped: ${cause}. ${remedy}`,
-  );
 }

@@ -6,7 +6,7 @@ import type { Engine } from "../drain/engine.ts";
 import type { Observer } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
 
-export interface Patience extends Pick<Observer, "onWait"> {
+export interface Waiting extends Pick<Observer, "onWait"> {
   readonly signal?: AbortSignal;
 }
 
@@ -16,7 +16,7 @@ export interface Patience extends Pick<Observer, "onWait"> {
  */
 export type Retrying = <Result>(work: (tx: Connection) => Promise<Result>) => Promise<Result>;
 
-export function withBackoff({ db, throttle }: Engine, { signal, onWait }: Patience): Retrying {
+export function withBackoff({ db, throttle }: Engine, { signal, onWait }: Waiting): Retrying {
   const backoff = new Backoff({ onWait }, signal);
   const once: Retrying = (work) =>
     db.withConnection(async (tx) => {

@@ -1,4 +1,4 @@
-import { type Append, type WrittenFile, writeFolder } from "../archive/folder.ts";
+import { type Append, type WrittenFile, writeFolder } from "../archive/files/folder.ts";
 import type { Schema } from "../catalog/load.ts";
 import { topOf } from "../catalog/tables.ts";
 import type { Connection } from "../db/connection.ts";

@@ -1,5 +1,5 @@
 import type { RestorePlan } from "../archive/check.ts";
-import type { RestoreResult } from "../archive/outcome.ts";
+import type { RestoreResult } from "../archive/restore/outcome.ts";
 import { type RestoreOptions, restore } from "../archive/restore.ts";
 import { toDrainError } from "../db/errors.ts";
 import { labelled } from "../db/label.ts";

@@ -1,7 +1,7 @@
 import type { ClientBase, Pool } from "pg";
 import type { Owner } from "../archive/archives.ts";
 import type { RestoreChoices } from "../archive/check.ts";
-import type { RestoreResult } from "../archive/outcome.ts";
+import type { RestoreResult } from "../archive/restore/outcome.ts";
 import type { ConfigInput } from "../config/schema.ts";
 import { toDrainError } from "../db/errors.ts";
 import { rejectUnknownKeys, usageError } from "../errors.ts";

@@ -46,7 +46,7 @@ export const archiveRows = pgdrain.table(
     batch: integer("batch"),
     /** As its batch ended, which orders those of several archives. null from 0.2. */
     writtenAt: timestamp("written_at", { withTimezone: true }),
-    /** For each row, what the check before a restore has found: see `archive/marks.ts`. */
+    /** For each row, what the check before a restore has found: see `archive/rows/marks.ts`. */
     marks: text("marks").array(),
     shape: jsonb("shape").$type<Shape>().notNull(),
     rowCount: integer("row_count").notNull(),

@@ -1,6 +1,6 @@
 import { readWhole } from "../archive/archives.ts";
-import { ArchiveSearch, archivesOfRow, drainsOfRow } from "../archive/search.ts";
-import { orphanedRows } from "../archive/untied.ts";
+import { orphanedRows } from "../archive/erase/untied.ts";
+import { ArchiveSearch, archivesOfRow, drainsOfRow } from "../archive/rows/search.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";

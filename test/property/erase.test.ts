@@ -2,7 +2,7 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { readWhole } from "../../src/archive/archives.ts";
 import { erase, planErasure } from "../../src/archive/erase.ts";
-import { ArchiveSearch } from "../../src/archive/search.ts";
+import { ArchiveSearch } from "../../src/archive/rows/search.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { raw, sql } from "../../src/db/sql.ts";
 import { Engine } from "../../src/drain/engine.ts";

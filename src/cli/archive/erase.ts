@@ -7,7 +7,7 @@ import { parseKey } from "../drain/keys.ts";
 import { EXIT_CODES } from "../exit.ts";
 import { counted, findingsText, printable, sections, table } from "../output/format.ts";
 import type { Session } from "../session.ts";
-import { logWait } from "./manage.ts";
+import { waitingIn } from "./manage.ts";
 
 export async function eraseRow(
   session: Session,
@@ -28,7 +28,7 @@ export async function eraseRow(
   const row = printable(describeRow(parent, key));
   const what = `${counted(total(erasedByTable), "row")} of ${row} from the archive of ${nameOf(archives)}`;
   if (archives.length > 0) await session.confirm(yes, () => `Erase ${what}, for good?`);
-  await erase(engine, schema, plan, { signal: session.interruption(), onWait: logWait(session) });
+  await erase(engine, schema, plan, waitingIn(session));
 
   const labels = Object.keys(addTallies(erasedByTable, blankedByTable)).sort();
   const counts = labels.map((label) => [label, erasedByTable[label] ?? 0, blankedByTable[label] ?? 0]);

@@ -1,16 +1,11 @@
-import {
-  dropArchive,
-  listArchives,
-  type Owner,
-  requireArchive,
-  requireFinished,
-  requireIdle,
-} from "../../archive/archives.ts";
+import { requireFinished, requireIdle } from "../../archive/access.ts";
+import { dropArchive, listArchives, type Owner, requireArchive } from "../../archive/archives.ts";
 import { exportArchive } from "../../archive/export.ts";
 import { importArchive } from "../../archive/import.ts";
-import type { Patience } from "../../archive/retrying.ts";
+import type { Waiting } from "../../archive/retrying.ts";
 import { Database } from "../../db/database.ts";
 import { usageError } from "../../errors.ts";
+import { logWait } from "../../observe/log.ts";
 import { findDrain, parseId } from "../../store/drains.ts";
 import { counted, sections, table } from "../output/format.ts";
 import type { Session } from "../session.ts";
@@ -66,16 +61,15 @@ export async function exportRows(
 export async function importRows(session: Session, folder: string): Promise<void> {
   const engine = await session.engine();
   await session.store();
-  const patience = { signal: session.interruption(), onWait: logWait(session) };
-  const { id, rows, expiresAt } = await importArchive(engine, folder, patience);
+  const { id, rows, expiresAt } = await importArchive(engine, folder, waitingIn(session));
   session.print(
     { status: "imported", kind: "drain", id, rows, expiresAt },
     `Imported ${counted(rows, "row")}, which are kept until ${expiresAt}. Put them back with: pg-drain restore ${id}`,
   );
 }
 
-export function logWait({ logger }: Session): Patience["onWait"] {
-  return (wait) => void (wait && logger.info({ reason: wait.reason }, `Waiting: ${wait.detail}`));
+export function waitingIn(session: Session): Waiting {
+  return { signal: session.interruption(), onWait: (wait) => logWait(session.logger, wait) };
 }
 
 export async function drop(session: Session, id: string | undefined, options: ArchiveOptions): Promise<void> {

@@ -1,6 +1,6 @@
 import { nameOf } from "../../archive/archives.ts";
+import type { Using } from "../../archive/check/conversions.ts";
 import { checkRestore } from "../../archive/check.ts";
-import type { Using } from "../../archive/conversions.ts";
 import { NO_COUNTS, rowsChanged } from "../../drain/counts.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
 import { usageError } from "../../errors.ts";

@@ -1,5 +1,5 @@
 import { type Archive, asArguments, nameOf, type Owner } from "../../archive/archives.ts";
-import type { RestoreResult } from "../../archive/outcome.ts";
+import type { RestoreResult } from "../../archive/restore/outcome.ts";
 import { addTallies, total } from "../../drain/counts.ts";
 import type { Finding } from "../../errors.ts";
 import { counted, findingsText, printable, sections, table } from "./format.ts";

@@ -1,9 +1,9 @@
-import { from } from "../catalog/expressions.ts";
-import { childrenFirst } from "../catalog/order.ts";
-import { topOf } from "../catalog/tables.ts";
-import type { ForeignKey, Source } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
-import { catalog, condition, raw, type Sql, sql } from "../db/sql.ts";
+import { from } from "../../catalog/expressions.ts";
+import { childrenFirst } from "../../catalog/order.ts";
+import { topOf } from "../../catalog/tables.ts";
+import type { ForeignKey, Source } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { catalog, condition, raw, type Sql, sql } from "../../db/sql.ts";
 import { collateOf, ownRowsOf, type Target } from "./target.ts";
 
 // Foreign keys, links and deferrable unique keys. The server checks them as a statement ends or not at all, so a

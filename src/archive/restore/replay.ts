@@ -1,11 +1,11 @@
-import type { Connection } from "../db/connection.ts";
-import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
-import { DrainError } from "../errors.ts";
-import { storedRows } from "../rows/shape.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { IS_LEFT_OUT } from "./marks.ts";
-import { storeAgain } from "./parts.ts";
-import { familyOf, VERSION } from "./target.ts";
+import type { Connection } from "../../db/connection.ts";
+import { catalog, join, raw, type Sql, sql } from "../../db/sql.ts";
+import { DrainError } from "../../errors.ts";
+import { storedRows } from "../../rows/shape.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import { IS_LEFT_OUT } from "../rows/marks.ts";
+import { storeAgain } from "../rows/parts.ts";
+import { familyOf, VERSION } from "../rows/target.ts";
 import { resetRows, writeBack } from "./write-back.ts";
 
 /** What one batch has put back. */

@@ -1,17 +1,17 @@
-import { handsOver } from "../catalog/detach.ts";
-import { from } from "../catalog/expressions.ts";
-import type { Graph } from "../catalog/graph.ts";
-import { wouldChange } from "../catalog/set.ts";
-import { overlaps } from "../catalog/tables.ts";
-import type { ForeignKey } from "../catalog/types.ts";
-import { condition, raw, sql } from "../db/sql.ts";
-import { hasValues } from "../rows/row.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { asConstraint } from "./constraints.ts";
-import type { Match } from "./erasure.ts";
-import { isAmong } from "./marks.ts";
-import { orphans } from "./orphans.ts";
-import { type ArchiveSearch, drainsOfRow } from "./search.ts";
+import { handsOver } from "../../catalog/detach.ts";
+import { from } from "../../catalog/expressions.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { wouldChange } from "../../catalog/set.ts";
+import { overlaps } from "../../catalog/tables.ts";
+import type { ForeignKey } from "../../catalog/types.ts";
+import { condition, raw, sql } from "../../db/sql.ts";
+import { hasValues } from "../../rows/row.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import { asConstraint } from "../rows/constraints.ts";
+import { isAmong } from "../rows/marks.ts";
+import { orphans } from "../rows/orphans.ts";
+import { type ArchiveSearch, drainsOfRow } from "../rows/search.ts";
+import type { Match } from "./matches.ts";
 
 // Archived rows of which nothing says any longer whose they were.
 

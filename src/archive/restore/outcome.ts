@@ -1,10 +1,10 @@
-import type { Connection } from "../db/connection.ts";
-import { raw, type Sql, sql } from "../db/sql.ts";
-import { addTallies } from "../drain/counts.ts";
-import { type Finding, finding } from "../findings/catalogue.ts";
-import type { Archive, Owner, Restore, Restored } from "./archives.ts";
+import type { Connection } from "../../db/connection.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
+import { addTallies } from "../../drain/counts.ts";
+import { type Finding, finding } from "../../findings/catalogue.ts";
+import type { Archive, Owner, Restore, Restored } from "../archives.ts";
+import { hasMark } from "../rows/marks.ts";
 import { hooksThatRan } from "./hooks.ts";
-import { hasMark } from "./marks.ts";
 
 export interface RestoreResult extends Owner, Restored {
   /** `incomplete`: rows or references that the work took are not back, and `findings` says which. */

@@ -1,14 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
 import type { DatabaseError } from "pg";
-import type { Connection } from "../db/connection.ts";
-import { sqlState } from "../db/errors.ts";
-import { raw, sql } from "../db/sql.ts";
-import { asWarning, type Finding, finding } from "../findings/catalogue.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { movesIn } from "./duplicates.ts";
-import { failedTriggers } from "./obstacles.ts";
+import type { Connection } from "../../db/connection.ts";
+import { sqlState } from "../../db/errors.ts";
+import { raw, sql } from "../../db/sql.ts";
+import { asWarning, type Finding, finding } from "../../findings/catalogue.ts";
+import { movesIn } from "../check/duplicates.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import { readsOtherRows } from "../rows/target.ts";
+import { failedTriggers } from "./failure.ts";
 import { inStatements, writesOf } from "./replay.ts";
-import { readsOtherRows } from "./target.ts";
 
 // The server is the judge of whether rows fit: each batch is written and rolled back. Its parents are not back yet, so
 // the statement ends in an error of our own. That comes after all the checks on a row, and before any foreign key's.

@@ -1,5 +1,5 @@
-import { raw, type Sql, sql } from "../db/sql.ts";
-import { ROWS_A_RECORD } from "../rows/shape.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
+import { ROWS_A_RECORD } from "../../rows/shape.ts";
 
 // The check before a restore notes on each archived row what is to become of it. A row's marks are one text.
 

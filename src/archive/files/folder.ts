@@ -1,9 +1,9 @@
 import { createHash, type Hash, hash } from "node:crypto";
 import { appendFile, mkdir, open, readdir, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { Table } from "../catalog/types.ts";
-import { messageOf } from "../db/errors.ts";
-import { DrainError, usageError } from "../errors.ts";
+import type { Table } from "../../catalog/types.ts";
+import { messageOf } from "../../db/errors.ts";
+import { DrainError, usageError } from "../../errors.ts";
 
 export const MANIFEST = "manifest.json";
 

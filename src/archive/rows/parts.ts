@@ -1,7 +1,7 @@
-import type { Connection } from "../db/connection.ts";
-import { raw, type Sql, sql } from "../db/sql.ts";
-import { asRecords, RECORD_COLUMNS } from "../rows/records.ts";
-import { COMMIT_TIME, type Records, storedAt, storedNames } from "../rows/shape.ts";
+import type { Connection } from "../../db/connection.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
+import { asRecords, RECORD_COLUMNS } from "../../rows/records.ts";
+import { COMMIT_TIME, type Records, storedAt, storedNames } from "../../rows/shape.ts";
 import { hasMark, IS_LEFT_OUT } from "./marks.ts";
 
 /** Archived rows that have one shape. */

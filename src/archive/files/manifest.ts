@@ -4,9 +4,9 @@ import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { z } from "zod";
-import { messageOf } from "../db/errors.ts";
-import { type DrainError, usageError } from "../errors.ts";
-import { FORMAT, ROWS_A_RECORD, type Shape } from "../rows/shape.ts";
+import { messageOf } from "../../db/errors.ts";
+import { type DrainError, usageError } from "../../errors.ts";
+import { FORMAT, ROWS_A_RECORD, type Shape } from "../../rows/shape.ts";
 import { MANIFEST } from "./folder.ts";
 
 const KIND = "pg-drain archive";

@@ -1,7 +1,7 @@
-import { COLUMN_DEFAULT } from "../catalog/set.ts";
-import type { Connection } from "../db/connection.ts";
-import { catalog, raw, type Sql, sql } from "../db/sql.ts";
-import type { Shape } from "../rows/shape.ts";
+import { COLUMN_DEFAULT } from "../../catalog/set.ts";
+import type { Connection } from "../../db/connection.ts";
+import { catalog, raw, type Sql, sql } from "../../db/sql.ts";
+import type { Shape } from "../../rows/shape.ts";
 
 export interface TargetColumn {
   readonly name: string;
@@ -143,6 +143,9 @@ export async function readTargets(tx: Connection, parts: readonly { shape: Shape
     JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p')`);
   return new Map(targets.flatMap((target) => target.names.map((name): [string, Target] => [name, target])));
 }
+
+/** The index that tells a table's rows apart. */
+export const keyIndexOf = ({ uniqueIndexes }: Target): UniqueIndex | undefined => uniqueIndexes.find(({ key }) => key);
 
 /** Without the tables that inherit from it. */
 export function ownRowsOf({ table, isPartitioned }: Pick<Target, "table" | "isPartitioned">): Sql {

@@ -1,13 +1,13 @@
-import { findTable, splitMember } from "../catalog/names.ts";
-import type { Connection } from "../db/connection.ts";
-import { messageOf } from "../db/errors.ts";
-import { catalog, raw, sql } from "../db/sql.ts";
-import { suggestion, usageError } from "../errors.ts";
-import { type Finding, finding } from "../findings/catalogue.ts";
-import { quoted } from "../rows/shape.ts";
-import { ArchivedRows, storedColumns } from "./archived-rows.ts";
-import type { Part } from "./parts.ts";
-import type { Target, TargetColumn } from "./target.ts";
+import { findTable, splitMember } from "../../catalog/names.ts";
+import type { Connection } from "../../db/connection.ts";
+import { messageOf } from "../../db/errors.ts";
+import { catalog, raw, sql } from "../../db/sql.ts";
+import { suggestion, usageError } from "../../errors.ts";
+import { type Finding, finding } from "../../findings/catalogue.ts";
+import { quoted } from "../../rows/shape.ts";
+import { ArchivedRows, storedColumns } from "../rows/archived-rows.ts";
+import type { Part } from "../rows/parts.ts";
+import type { Target, TargetColumn } from "../rows/target.ts";
 
 /** By `table.column` as it is today: SQL over the archived row as it was, or `DEFAULT`. */
 export type Using = Readonly<Record<string, string>>;

@@ -1,21 +1,18 @@
-import type { Connection } from "../db/connection.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { quoted } from "../rows/shape.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { addMarks } from "./marks.ts";
-import { mentions, type Target, type UniqueIndex } from "./target.ts";
+import type { Connection } from "../../db/connection.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
+import { quoted } from "../../rows/shape.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import { addMarks } from "../rows/marks.ts";
+import { keyIndexOf, mentions, type UniqueIndex } from "../rows/target.ts";
 
 // An application can insert a row again after a batch has deleted it, and a later batch then archives its key a second
 // time. The row as it was first archived wins.
 
 /** The deleted rows of one table that are from several batches, and a unique index in which two of them could meet. */
-export interface Meeting {
+export interface Overlap {
   readonly index: UniqueIndex;
   readonly all: readonly ArchivedRows[];
 }
-
-/** The index that tells a table's rows apart. */
-export const keyIndexOf = ({ uniqueIndexes }: Target): UniqueIndex | undefined => uniqueIndexes.find(({ key }) => key);
 
 const textOf = ({ expressions, predicate }: UniqueIndex): string => [...expressions, predicate].join(" ");
 
@@ -24,7 +21,7 @@ export function movesIn(rows: ArchivedRows, index: UniqueIndex): boolean {
   return rows.target.columns.some((column) => rows.sets(column.name) && mentions(textOf(index), column));
 }
 
-export function meetingsOf(every: readonly ArchivedRows[]): Meeting[] {
+export function overlapsOf(every: readonly ArchivedRows[]): Overlap[] {
   return [...Map.groupBy(every, ({ target }) => target)].flatMap(([target, own]) => {
     const all = own.filter(({ shape }) => !shape.update);
     if (all.reduce((sum, { part }) => sum + part.batches, 0) < 2) return [];
@@ -40,7 +37,7 @@ export function meetingsOf(every: readonly ArchivedRows[]): Meeting[] {
 }
 
 /** A query for the rows in the index, with `pgdrain_key` for their table's key and `pgdrain_0` and so on for its values. */
-function entriesOf({ index, all }: Meeting): Sql {
+function entriesOf({ index, all }: Overlap): Sql {
   const { expressions, predicate, hasDistinctNulls } = index;
   const key = keyIndexOf((all[0] as ArchivedRows).target)?.key;
   const identity = key ? `ROW(${key.map(quoted)})` : "pgdrain_row";
@@ -51,30 +48,30 @@ function entriesOf({ index, all }: Meeting): Sql {
   return join(all.map(each), " UNION ALL ");
 }
 
-const valuesOf = ({ index }: Meeting): Sql => raw(index.expressions.map((_, i) => `pgdrain_${i}`).join());
+const valuesOf = ({ index }: Overlap): Sql => raw(index.expressions.map((_, i) => `pgdrain_${i}`).join());
 
 /** Those in which rows of two batches do meet, in one round trip. Rows of one batch are for the rehearsal to judge. */
-export async function withDuplicates(tx: Connection, meetings: readonly Meeting[]): Promise<Meeting[]> {
-  const exists = (meeting: Meeting): Sql => sql`
-    SELECT FROM (${entriesOf(meeting)}) entries GROUP BY ${valuesOf(meeting)} HAVING min(pgdrain_time) < max(pgdrain_time) LIMIT 1`;
-  const results = await tx.all(meetings.map(exists));
-  return meetings.filter((_, i) => results[i]?.rowCount);
+export async function withDuplicates(tx: Connection, overlaps: readonly Overlap[]): Promise<Overlap[]> {
+  const exists = (overlap: Overlap): Sql => sql`
+    SELECT FROM (${entriesOf(overlap)}) entries GROUP BY ${valuesOf(overlap)} HAVING min(pgdrain_time) < max(pgdrain_time) LIMIT 1`;
+  const results = await tx.all(overlaps.map(exists));
+  return overlaps.filter((_, i) => results[i]?.rowCount);
 }
 
 /** Leaves out the later rows that are not versions of the first. */
-export function markLaterRows(meeting: Meeting): Sql {
+export function markLaterRows(overlap: Overlap): Sql {
   const later = sql`
     SELECT pgdrain_row FROM (
       SELECT pgdrain_row, pgdrain_time > first_value(pgdrain_time) OVER same AND pgdrain_key <> first_value(pgdrain_key) OVER same AS is_later
-      FROM (${entriesOf(meeting)}) entries WINDOW same AS (PARTITION BY ${valuesOf(meeting)} ORDER BY pgdrain_time)) ranked WHERE is_later`;
+      FROM (${entriesOf(overlap)}) entries WINDOW same AS (PARTITION BY ${valuesOf(overlap)} ORDER BY pgdrain_time)) ranked WHERE is_later`;
   return addMarks(later, ["duplicate"]);
 }
 
 /** For the table's key. The last version comes back first, for the rows that point at it, and each earlier one replaces it. */
-export function markEarlierVersions(meeting: Meeting): Sql {
+export function markEarlierVersions(overlap: Overlap): Sql {
   const earlier = sql`
     SELECT pgdrain_row FROM (
-      SELECT pgdrain_row, pgdrain_time < max(pgdrain_time) OVER (PARTITION BY ${valuesOf(meeting)}) AS is_earlier
-      FROM (${entriesOf(meeting)}) entries) ranked WHERE is_earlier`;
+      SELECT pgdrain_row, pgdrain_time < max(pgdrain_time) OVER (PARTITION BY ${valuesOf(overlap)}) AS is_earlier
+      FROM (${entriesOf(overlap)}) entries) ranked WHERE is_earlier`;
   return addMarks(earlier, ["replaces"]);
 }

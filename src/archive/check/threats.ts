@@ -1,15 +1,15 @@
-import { findTable, splitName } from "../catalog/names.ts";
-import type { Connection } from "../db/connection.ts";
-import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
-import type { Engine } from "../drain/engine.ts";
-import { asWarning, type Finding, finding } from "../findings/catalogue.ts";
-import { definitionOf, type Expiry, findPolicy, isCandidate, resolveExpiries } from "../retention/policy.ts";
-import { engineIn, policySchemas } from "../retention/schemas.ts";
-import type { Run } from "../retention/types.ts";
-import { quoted, useExactText } from "../rows/shape.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { type Archive, readWhole } from "./archives.ts";
-import { rootsOf } from "./constraints.ts";
+import { findTable, splitName } from "../../catalog/names.ts";
+import type { Connection } from "../../db/connection.ts";
+import { catalog, join, raw, type Sql, sql } from "../../db/sql.ts";
+import type { Engine } from "../../drain/engine.ts";
+import { asWarning, type Finding, finding } from "../../findings/catalogue.ts";
+import { definitionOf, type Expiry, findPolicy, isCandidate, resolveExpiries } from "../../retention/policy.ts";
+import { engineIn, policySchemas } from "../../retention/schemas.ts";
+import type { Run } from "../../retention/types.ts";
+import { quoted, useExactText } from "../../rows/shape.ts";
+import { type Archive, readWhole } from "../archives.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import { rootsOf } from "../rows/constraints.ts";
 
 type Who = { drain: string } | { policy: string; isPaused: boolean; blanks: boolean };
 

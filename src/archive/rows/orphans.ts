@@ -1,5 +1,5 @@
-import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { quoted } from "../rows/shape.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
+import { quoted } from "../../rows/shape.ts";
 import type { ArchivedRows } from "./archived-rows.ts";
 import type { Constraint, Operand } from "./constraints.ts";
 import { hasMark } from "./marks.ts";

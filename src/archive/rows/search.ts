@@ -1,9 +1,9 @@
-import { findColumn } from "../catalog/tables.ts";
-import type { Column, Source, Table } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
-import { sqlState } from "../db/errors.ts";
-import { catalog, join, raw, type Sql, sql } from "../db/sql.ts";
-import { FORMAT, useExactText } from "../rows/shape.ts";
+import { findColumn } from "../../catalog/tables.ts";
+import type { Column, Source, Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { sqlState } from "../../db/errors.ts";
+import { catalog, join, raw, type Sql, sql } from "../../db/sql.ts";
+import { FORMAT, useExactText } from "../../rows/shape.ts";
 import { ArchivedRows, storedColumns } from "./archived-rows.ts";
 import { rootsOf } from "./constraints.ts";
 import { type Part, readParts } from "./parts.ts";

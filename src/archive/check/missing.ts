@@ -1,10 +1,10 @@
-import type { Connection } from "../db/connection.ts";
-import { type Sql, sql } from "../db/sql.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import type { Constraint } from "./constraints.ts";
-import { addMarks, type Mark } from "./marks.ts";
-import { orphans, takenKeys } from "./orphans.ts";
-import { ArchiveSearch } from "./search.ts";
+import type { Connection } from "../../db/connection.ts";
+import { type Sql, sql } from "../../db/sql.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import type { Constraint } from "../rows/constraints.ts";
+import { addMarks, type Mark } from "../rows/marks.ts";
+import { orphans, takenKeys } from "../rows/orphans.ts";
+import { ArchiveSearch } from "../rows/search.ts";
 
 /** Archived rows, a constraint that binds them, and the archived rows that they may point at. */
 export interface Binding {

@@ -1,10 +1,10 @@
-import type { Connection } from "../db/connection.ts";
-import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { type Finding, finding } from "../findings/catalogue.ts";
-import { storedAt, storedRows } from "../rows/shape.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import type { Archive, Owner, Restored } from "./archives.ts";
-import { hasMark } from "./marks.ts";
+import type { Connection } from "../../db/connection.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
+import { type Finding, finding } from "../../findings/catalogue.ts";
+import { storedAt, storedRows } from "../../rows/shape.ts";
+import type { Archive, Owner, Restored } from "../archives.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import { hasMark } from "../rows/marks.ts";
 
 /** The hooks that have returned for the work's rows, as its record has them. */
 export async function hooksThatRan(tx: Connection, owners: readonly Owner[]): Promise<Finding[]> {

@@ -1,19 +1,19 @@
-import { pointsAtAny } from "../catalog/expressions.ts";
-import type { Graph } from "../catalog/graph.ts";
-import { overlaps, ownRows } from "../catalog/tables.ts";
-import type { ForeignKey, Source } from "../catalog/types.ts";
-import type { Connection } from "../db/connection.ts";
-import { exactValue } from "../db/exact-text.ts";
-import { condition, raw, type Sql, sql } from "../db/sql.ts";
-import { refusal } from "../errors.ts";
-import { finding } from "../findings/catalogue.ts";
-import { waysTo } from "../preflight/census.ts";
-import { describeRow, hasValues, type RowSet } from "../rows/row.ts";
-import { Walk } from "../rows/walk.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { rootsOf } from "./constraints.ts";
-import { isAmong } from "./marks.ts";
-import type { ArchiveSearch } from "./search.ts";
+import { pointsAtAny } from "../../catalog/expressions.ts";
+import type { Graph } from "../../catalog/graph.ts";
+import { overlaps, ownRows } from "../../catalog/tables.ts";
+import type { ForeignKey, Source } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { exactValue } from "../../db/exact-text.ts";
+import { condition, raw, type Sql, sql } from "../../db/sql.ts";
+import { refusal } from "../../errors.ts";
+import { finding } from "../../findings/catalogue.ts";
+import { waysTo } from "../../preflight/census.ts";
+import { describeRow, hasValues, type RowSet } from "../../rows/row.ts";
+import { Walk } from "../../rows/walk.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import { rootsOf } from "../rows/constraints.ts";
+import { isAmong } from "../rows/marks.ts";
+import type { ArchiveSearch } from "../rows/search.ts";
 
 /** Some archived rows, by `pgdrain_row`. Without `foreignKey` they lie below the erased row. With it they only point there. */
 export interface Match {

@@ -1,5 +1,5 @@
-import { raw, type Sql, sql } from "../db/sql.ts";
-import { fromText, quoted, type Shape, storedAt, storedRows } from "../rows/shape.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
+import { fromText, quoted, type Shape, storedAt, storedRows } from "../../rows/shape.ts";
 import { hasMark, IS_LEFT_OUT } from "./marks.ts";
 import type { Part } from "./parts.ts";
 import { mentions, ownRowsOf, type Target, type TargetColumn } from "./target.ts";

@@ -1,9 +1,8 @@
-import { join, raw, type Sql, sql } from "../db/sql.ts";
-import { asText, quoted, type Shape, storedAt } from "../rows/shape.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { keyIndexOf } from "./duplicates.ts";
-import { hasMark } from "./marks.ts";
-import { ownRowsOf, type TargetColumn } from "./target.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
+import { asText, quoted, type Shape, storedAt } from "../../rows/shape.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import { hasMark } from "../rows/marks.ts";
+import { keyIndexOf, ownRowsOf, type TargetColumn } from "../rows/target.ts";
 
 // The statements that undo a DELETE or an UPDATE.
 

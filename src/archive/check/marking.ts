@@ -1,17 +1,11 @@
-import type { Connection } from "../db/connection.ts";
-import { sql } from "../db/sql.ts";
-import { asWarning, errorsAmong, type Finding, finding } from "../findings/catalogue.ts";
-import type { ArchivedRows } from "./archived-rows.ts";
-import { type Archive, archivesWhere, asArguments } from "./archives.ts";
-import type { Constraint } from "./constraints.ts";
-import {
-  keyIndexOf,
-  type Meeting,
-  markEarlierVersions,
-  markLaterRows,
-  meetingsOf,
-  withDuplicates,
-} from "./duplicates.ts";
+import type { Connection } from "../../db/connection.ts";
+import { sql } from "../../db/sql.ts";
+import { asWarning, errorsAmong, type Finding, finding } from "../../findings/catalogue.ts";
+import { type Archive, archivesWhere, asArguments } from "../archives.ts";
+import type { ArchivedRows } from "../rows/archived-rows.ts";
+import type { Constraint } from "../rows/constraints.ts";
+import { keyIndexOf } from "../rows/target.ts";
+import { markEarlierVersions, markLaterRows, type Overlap, overlapsOf, withDuplicates } from "./duplicates.ts";
 import {
   archivesWithParents,
   type Binding,
@@ -62,7 +56,7 @@ function findingFor(binding: Binding, command: string | undefined): Finding {
 }
 
 /** Marks the rows that are not to come back as they are, and gives what there is to say of them. */
-export async function decideFates(tx: Connection, contents: Contents): Promise<Finding[]> {
+export async function markRows(tx: Connection, contents: Contents): Promise<Finding[]> {
   const { archives, all, constraints, skipMissing } = contents;
   const bindings = bindingsOf(all, constraints);
   const clearing = new Set(bindings.filter(clearingMarks));
@@ -93,19 +87,19 @@ export async function decideFates(tx: Connection, contents: Contents): Promise<F
 }
 
 async function markDuplicates(tx: Connection, all: readonly ArchivedRows[], needing: Binding[]): Promise<Finding[]> {
-  const meetings = await withDuplicates(tx, meetingsOf(all));
-  const first = (meeting: Meeting): ArchivedRows => meeting.all[0] as ArchivedRows;
-  const isKey = (meeting: Meeting): boolean => meeting.index === keyIndexOf(first(meeting).target);
+  const overlaps = await withDuplicates(tx, overlapsOf(all));
+  const first = (overlap: Overlap): ArchivedRows => overlap.all[0] as ArchivedRows;
+  const isKey = (overlap: Overlap): boolean => overlap.index === keyIndexOf(first(overlap).target);
   // Rows that meet in an index from after the drain were both there before it.
-  const isNew = ({ index, all: own }: Meeting): boolean =>
+  const isNew = ({ index, all: own }: Overlap): boolean =>
     own.some(({ shape }) => shape.uniqueIndexes?.includes(index.name) === false);
-  const others = meetings.filter((meeting) => !isKey(meeting));
-  for (const meeting of others) tx.queue(markLaterRows(meeting));
-  const bereft = await brokenAmong(tx, below(needing, new Set(others.flatMap((meeting) => meeting.all))));
-  await markWithAllBelow(tx, needing, bereft, "duplicate");
-  for (const meeting of meetings.filter(isKey)) tx.queue(markEarlierVersions(meeting));
-  return meetings.map((meeting) => {
-    const facts = { table: first(meeting).shape.label, constraint: meeting.index.name };
-    return isNew(meeting) ? finding("check_fails", facts) : finding("archived_twice", facts);
+  const others = overlaps.filter((overlap) => !isKey(overlap));
+  for (const overlap of others) tx.queue(markLaterRows(overlap));
+  const orphaned = await brokenAmong(tx, below(needing, new Set(others.flatMap((overlap) => overlap.all))));
+  await markWithAllBelow(tx, needing, orphaned, "duplicate");
+  for (const overlap of overlaps.filter(isKey)) tx.queue(markEarlierVersions(overlap));
+  return overlaps.map((overlap) => {
+    const facts = { table: first(overlap).shape.label, constraint: overlap.index.name };
+    return isNew(overlap) ? finding("check_fails", facts) : finding("archived_twice", facts);
   });
 }
