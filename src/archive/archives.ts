@@ -1,5 +1,4 @@
 import type { Schema } from "../catalog/load.ts";
-import { parentsOver } from "../catalog/load-bound.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
@@ -137,7 +136,7 @@ export function readWhole<Result>(db: Database, work: (tx: Connection) => Promis
 
 /** How long to keep the rows of this table's drains. A partition's name for the same rows does not get around it. */
 export function configuredArchive(schema: Schema): number | undefined {
-  const times = parentsOver(schema).flatMap(([, { archive }]) => archive ?? []);
+  const times = schema.parents.flatMap(({ settings }) => settings.archive ?? []);
   return times.length > 0 ? Math.max(...times) : undefined;
 }
 

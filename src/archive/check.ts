@@ -1,6 +1,4 @@
-import { bindRules } from "../catalog/bind.ts";
-import { loadSchema } from "../catalog/load.ts";
-import { namedTables } from "../catalog/settings.ts";
+import { loadRules } from "../catalog/load-rules.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { isRejection, sqlState } from "../db/errors.ts";
@@ -54,17 +52,15 @@ export function refuseOnErrors(archives: readonly Owner[], findings: readonly Fi
 
 /** The links, and the foreign keys that `detach` names. A sweep of orphans took rows that had no parent even then. */
 async function configuredReferences(engine: Engine, archives: readonly Archive[]): Promise<ForeignKey[]> {
-  const bound = await engine.db.readAtLength((tx) => bindRules(tx, engine.config, ["public"]));
-  const config = { ...bound, parents: {} };
-  const [table] = namedTables(config);
-  if (!table || config.links.length + config.detach.length === 0) return [];
+  const { db, config } = engine;
+  if ([config, ...config.extends].every(({ links, detach }) => links.length + detach.length === 0)) return [];
   const swept = new Set<string>();
   for (const { policy } of archives)
     if (policy !== null && config.retention[policy]?.orphans.length)
       for (const schema of (await policySchemas(engine, policy)) ?? [undefined])
         for (const { expiry } of await resolveExpiries(engineIn(engine, { policy, schema }), policy))
           if (expiry.link) swept.add(expiry.link.label);
-  const { allForeignKeys } = await outwaitLocks(() => loadSchema(engine.db, config, { table }));
+  const { allForeignKeys } = await loadRules(db, { ...config, parents: {} }, true);
   return allForeignKeys.filter(({ origin, label }) => origin !== "server" && !swept.has(label));
 }
 

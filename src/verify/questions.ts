@@ -5,7 +5,6 @@ import { isIgnored } from "../catalog/places.ts";
 import { readTables } from "../catalog/read-tables.ts";
 import { findColumn, isText, overlaps, ownRows, topOf, wholeTable } from "../catalog/tables.ts";
 import type { Column, ColumnPair, ForeignKey, Source, Table } from "../catalog/types.ts";
-import { type Config, isHeldRows } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { catalog, condition, join, raw, type Sql, sql } from "../db/sql.ts";
 import { type Names, stemOf } from "../plan/search/names.ts";
@@ -69,9 +68,9 @@ export async function questionsAbout(tx: Connection, schema: Schema, key: Key): 
 }
 
 /** Rows under a hold are kept on purpose. The parent's own row is left all the same. */
-export function withHolds(questions: readonly Question[], { graph, tableOf }: Schema, { protect }: Config): Question[] {
+export function withHolds(questions: readonly Question[], { graph, heldRows }: Schema): Question[] {
   const split = (question: Question): Question[] => {
-    const holds = protect.filter(isHeldRows).filter(({ table }) => tableOf(table).oid === question.source.table.oid);
+    const holds = heldRows.filter(({ source }) => source.table.oid === question.source.table.oid);
     if (holds.length === 0 || question.answer !== "remains" || question.source === graph.root) return [question];
     const isHeld = anyOf(holds.map(({ where }) => condition(where)));
     return [

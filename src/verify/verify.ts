@@ -69,7 +69,7 @@ export async function verifyRow(
 
   const questions = await db.readAtLength((tx) => questionsAbout(tx, schema, key));
   const subject = { graph: schema.graph, key, questions, ownTables };
-  const inTables = withHolds(await withTombstone(db, subject, tally), schema, engine.config);
+  const inTables = withHolds(await withTombstone(db, subject, tally), schema);
   for (const own of Map.groupBy(inTables, ({ source }) => source.table.oid).values()) {
     signal?.throwIfAborted();
     await askTable(db, own, tally);

@@ -151,6 +151,7 @@ test("rows whose parent has gone refuse a restore, or stay in the archive until 
   await db.query(erase);
   const refusal = await refusalOf(undo(db, OWNERS));
   expect(refusal.findings.map(({ code }) => code)).toEqual(["parent_gone", "parent_gone"]);
+  expect((await refusalOf(undo(db, { extends: [OWNERS] }))).findings).toEqual(refusal.findings);
   expect(await db.count("projects")).toBe(2);
 
   const result = await undo(db, { ...OWNERS, skipMissing: true });

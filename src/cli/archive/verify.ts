@@ -1,7 +1,7 @@
 import { total } from "../../drain/counts.ts";
 import { type VerifyResult, verifyWith } from "../../library/verify.ts";
+import { logWait } from "../../observe/log.ts";
 import { describeRow } from "../../rows/row.ts";
-import type { Wait } from "../../throttle/wait.ts";
 import { parseKey } from "../drain/keys.ts";
 import { EXIT_CODES } from "../exit.ts";
 import { counted, findingsText, printable, sections, table } from "../output/format.ts";
@@ -15,8 +15,10 @@ export async function verify(
 ): Promise<void> {
   const { engine, schema } = await session.open(tableName, "no link would be searched");
   const key = parseKey(schema.graph.root.table, words);
-  const onWait = (wait: Wait | undefined): void => wait && session.logger.info(`The search waits: ${wait.detail}.`);
-  const result = await verifyWith(engine, schema, key, { values: options.value, onWait });
+  const result = await verifyWith(engine, schema, key, {
+    values: options.value,
+    onWait: (wait) => logWait(session.logger, wait),
+  });
   session.print(result, verifyText(result, printable(describeRow(schema.graph.root.table, key))));
   if (result.status !== "erased") process.exitCode = EXIT_CODES.failed;
 }
