@@ -56,6 +56,13 @@ export const TABLES = sql`
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   WHERE relkind IN ('r', 'p') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}`;
 
+/** An array of the oids in the schemas that a query gives. pg_class has no index for that, and pg_depend has. */
+export function relationsIn(schemas: Sql): Sql {
+  return sql`ARRAY(
+    SELECT objid FROM pg_depend
+    WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (ARRAY(${schemas})) AND classid = 'pg_class'::regclass)`;
+}
+
 /** Conditions, hooks and triggers go by the search path, and must mean the same tables as we do. */
 async function requireSearchedFirst(tx: Connection, schema: string): Promise<void> {
   if ((await tx.value(raw("SELECT pg_catalog.current_schema()"))) === schema) return;

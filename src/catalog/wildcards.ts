@@ -2,7 +2,7 @@ import type { Connection } from "../db/connection.ts";
 import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import { suggestion, usageError } from "../errors.ts";
 import { type Entry, labelOf } from "./entries.ts";
-import { splitMember } from "./names.ts";
+import { relationsIn, splitMember } from "./names.ts";
 import { identify, isIgnored, type Place } from "./places.ts";
 
 /** The columns that a link from `*.column` to `parent` stands for: not those that have a foreign key, or are ignored. */
@@ -21,11 +21,9 @@ export async function expandWildcard(
   );
 }
 
-/** For table `c`. pg_class has no index by schema, and pg_depend has. */
+/** For table `c`. */
 function inSchemaOf(oid: string): Sql {
-  return sql`relkind IN ('r', 'p') AND c.oid = ANY (ARRAY(
-    SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_namespace'::regclass
-      AND refobjid = (SELECT relnamespace FROM pg_class WHERE oid = ${oid})))`;
+  return sql`relkind IN ('r', 'p') AND c.oid = ANY (${relationsIn(sql`SELECT relnamespace FROM pg_class WHERE oid = ${oid}`)})`;
 }
 
 /** A link to a table covers its partitions and heirs, so those are not listed, and their foreign keys count as its own. */

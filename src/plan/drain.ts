@@ -2,16 +2,17 @@ import { assignmentsBy } from "../catalog/expressions.ts";
 import type { Schema } from "../catalog/load.ts";
 import type { Assignment } from "../catalog/types.ts";
 import type { Database } from "../db/database.ts";
-import { outwaitLocks } from "../db/locks.ts";
-import { type Cost, type Costing, estimateCost } from "../drain/forecast/cost.ts";
+import { type BulkJob, listedBy } from "../drain/bulk/job.ts";
+import { type Cost, estimateCost } from "../drain/forecast/cost.ts";
+import { dryListedSweep } from "../drain/lists/dry-passes.ts";
 import { DrainError, errorsAmong, type Finding } from "../errors.ts";
+import { skipFindings } from "../findings/skipped.ts";
+import { type KeyQueries, keyQueries } from "../preflight/fast-cascade.ts";
 import { Ledger } from "../preflight/ledger.ts";
 import { preflightFindings } from "../preflight/preflight.ts";
-import { canReadRows, schemaFindings } from "../preflight/schema-findings.ts";
-import { unarchivedFindings } from "../preflight/unarchived.ts";
+import { canReadRows, tableFindings } from "../preflight/schema-findings.ts";
 import { checkKey, keyValues, type ParentKey } from "../rows/parent.ts";
 import { findRoot, parentRoot, type Root, requireRoot } from "../rows/root.ts";
-import { heldBackFindings, type KeyQueries, keyQueries } from "./fast-cascade.ts";
 import { stayingKeys, undecidedFindings } from "./undecided.ts";
 
 /** One key of the graph. */
@@ -38,6 +39,8 @@ export interface Plan {
   readonly rowsByTable?: Record<string, number>;
   /** With a key: the rows that would be set to NULL, to a default or to a placeholder. */
   readonly updatedByTable?: Record<string, number>;
+  /** For a bulk job: the chosen rows that would stay, by cause. */
+  readonly skippedByKey?: Record<string, number>;
   /** With a key. */
   readonly foreignKeyQueries?: KeyQueries;
   /** With a key, unless the tables' sizes could not be read. */
@@ -45,28 +48,30 @@ export interface Plan {
   readonly findings: readonly Finding[];
 }
 
-/** What the catalog alone says against draining from a table. */
-export async function tableFindings(db: Database, schema: Schema): Promise<Finding[]> {
-  return [
-    ...(await outwaitLocks(() => schemaFindings(db, schema))),
-    ...(schema.parentSettings?.archive ? await unarchivedFindings(db, schema.graph) : []),
-    ...(schema.isFast ? heldBackFindings(schema.graph) : []),
-  ];
-}
-
-/** What a drain would do. Changes nothing, and works on a read-only connection. */
-export async function planDrain(db: Database, schema: Schema, parentKey?: ParentKey): Promise<Plan> {
+/** What a drain of one row, or a bulk job, would do. Changes nothing, and works on a read-only connection. */
+export async function planDrain(db: Database, schema: Schema, key?: ParentKey, job?: BulkJob): Promise<Plan> {
   const { graph } = schema;
   const { table } = graph.root;
-  const root = parentKey === undefined ? undefined : parentRoot(schema, keyValues(table, parentKey));
+  const root = key === undefined || job ? undefined : parentRoot(schema, keyValues(table, key));
   if (root) await checkKey(db, table, root.values);
-  const fromCatalog = await tableFindings(db, schema);
-  const readable = canReadRows(fromCatalog) ? root : undefined;
-  const undecided = await db.readAtLength((tx) => undecidedFindings(tx, schema));
-  const findings = [...(readable ? await rowFindings(db, schema, readable) : []), ...fromCatalog, ...undecided];
-  const counted = readable && new Ledger();
-  if (readable) await counted?.enterAll(db, graph, readable);
-  const costing = counted && (await drainCost(db, schema, counted));
+  const findings = await tableFindings(db, schema);
+  const canRead = canReadRows(findings);
+  findings.push(...(await db.readAtLength((tx) => undecidedFindings(tx, schema))));
+
+  let counted: Ledger | undefined;
+  let skippedByKey = job && {};
+  if (canRead && job) {
+    counted = new Ledger((physical) => graph.root.physicalTables.includes(physical));
+    skippedByKey = await dryListedSweep(db, schema, counted, listedBy(schema, job));
+    findings.unshift(...skipFindings(skippedByKey, "warning"));
+  } else if (canRead && root) {
+    findings.unshift(...(await rowFindings(db, schema, root)));
+    counted = new Ledger();
+    await counted.enterAll(db, graph, root);
+  }
+  const work = { graphs: [graph], isArchived: !!schema.parentSettings?.archive };
+  const counts = counted && { deletedByTable: counted.deletedByTable, updatedByTable: counted.updatedByTable };
+  const costing = counted && counts && (await estimateCost(db, work, counts, counted.spread));
   findings.push(...(costing?.findings ?? []));
 
   const edges = graph.foreignKeys.map(
@@ -80,29 +85,19 @@ export async function planDrain(db: Database, schema: Schema, parentKey?: Parent
       rows: counted && (counted.byKey.get(foreignKey) ?? 0),
     }),
   );
-  const status = errorsAmong(findings).length > 0 ? "refused" : "ready";
-  const rowsByTable = counted?.deletedByTable;
-  const foreignKeyQueries = rowsByTable && keyQueries(graph, rowsByTable);
-  const updatedByTable = counted?.updatedByTable;
   const staying = stayingKeys(schema).map(({ label }) => label);
-  const tombstone = table.tombstone && { set: asWritten(table.tombstone), staying };
   return {
     table: table.label,
-    status,
-    edges,
-    tombstone,
-    rowsByTable,
-    updatedByTable,
-    foreignKeyQueries,
+    status: errorsAmong(findings).length > 0 ? "refused" : "ready",
+    edges: edges.filter(({ action }) => action !== "hold"),
+    tombstone: table.tombstone && { set: asWritten(table.tombstone), staying },
+    rowsByTable: counts?.deletedByTable,
+    updatedByTable: counts?.updatedByTable,
+    skippedByKey,
+    foreignKeyQueries: root && counts && keyQueries(graph, counts.deletedByTable),
     cost: costing?.cost,
     findings,
   };
-}
-
-export function drainCost(db: Database, { graph, parentSettings }: Schema, ledger: Ledger): Promise<Costing> {
-  const { deletedByTable, updatedByTable, spread } = ledger;
-  const work = { graphs: [graph], isArchived: !!parentSettings?.archive };
-  return estimateCost(db, work, { deletedByTable, updatedByTable }, spread);
 }
 
 const asWritten = (set: readonly Assignment[]): Record<string, string> =>

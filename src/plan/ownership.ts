@@ -7,15 +7,16 @@ import type { Database } from "../db/database.ts";
 import { stepToEnd } from "../db/locks.ts";
 import { total } from "../drain/counts.ts";
 import { Census, type CensusPlan } from "../preflight/census.ts";
+import { distinctParents } from "../preflight/parents-of.ts";
 import { CtidSet } from "../rows/ctid-set.ts";
-import { findParents } from "../rows/references.ts";
+import type { Lookup } from "../rows/references.ts";
 import type { Root } from "../rows/root.ts";
 import { byTable, describeRow, type Row, rowsOf } from "../rows/row.ts";
 import { keyOfRow } from "../rows/select.ts";
 
 // The test for a suggestion: nothing that it would delete may also point at another row of the parent's table.
 
-const ROWS_A_STEP = 5_000;
+const ROWS_A_STEP = 25_000;
 /** An entry that has failed the test can lead to the whole database. */
 const MOST_ROWS_IN_VAIN = 100_000;
 
@@ -70,12 +71,21 @@ export function doubtAbout(trial: Trial, key: ForeignKey, effect: Effect | undef
   return isUnproven && !isDirect(key) ? "another of their keys may say whose they are" : undefined;
 }
 
-export async function testOwnership(db: Database, trial: Trial, root: Root, entry: ForeignKey): Promise<Effect> {
+/** By foreign key, the rows from which it leads up to no other row of the parent's table. That holds for every entry. */
+export type Cleared = Map<ForeignKey, CtidSet>;
+
+export async function testOwnership(
+  db: Database,
+  trial: Trial,
+  root: Root,
+  entry: ForeignKey,
+  cleared: Cleared,
+): Promise<Effect> {
   const { graph } = trial;
   const below = keysBelow(trial, entry);
   const ways = reach([entry], ({ parent }) => keysFrom(graph, parent).filter(trial.follows));
   const effect: Effect = { rowsByTable: {} };
-  const [seen, cleared] = [new CtidSet(), new CtidSet()];
+  const seen = new CtidSet();
   const read = (keys: ReadonlySet<ForeignKey>, visit: CensusPlan["visit"]): Promise<void> => {
     const follows = (key: ForeignKey): boolean => keys.has(key) && !effect.isCutOff;
     const manner: CensusPlan["manner"] = () => ({ lists: true });
@@ -88,11 +98,11 @@ export async function testOwnership(db: Database, trial: Trial, root: Root, entr
     });
   }
   await read(ways.union(below), async (tx, found, roots) => {
-    for (const row of roots) for (const set of [seen, cleared]) set.add(row);
+    for (const row of roots) seen.add(row);
     for (const { foreignKey, sets } of found) {
       if (!foreignKey || !below.has(foreignKey)) continue;
       const rows = sets.flatMap(rowsOf).filter((row) => !seen.has(row));
-      effect.otherParent ??= await findOtherParent(tx, graph, rows, foreignKey, cleared);
+      effect.otherParent ??= await findOtherParent(tx, graph, { rows, arrival: foreignKey, roots }, cleared);
       for (const { table } of rows.filter((row) => seen.add(row)))
         effect.rowsByTable[table.label] = (effect.rowsByTable[table.label] ?? 0) + 1;
     }
@@ -111,11 +121,11 @@ function ownerKeys(keys: readonly ForeignKey[]): ForeignKey[] {
 async function findOtherParent(
   tx: Connection,
   graph: Graph,
-  rows: Row[],
-  arrival: ForeignKey,
-  cleared: CtidSet,
+  { rows, arrival, roots }: { rows: Row[]; arrival: ForeignKey; roots: readonly Row[] },
+  cleared: Cleared,
 ): Promise<string | undefined> {
-  const above = new Map<string, Row>();
+  const above = new Set(roots.map(({ id }) => id));
+  const asked: Lookup[] = [];
   for (let level = rows; level.length > 0; ) {
     const other = level.find(({ table }) => graph.root.physicalTables.includes(table));
     if (other) return describeRow(other.table, (await keyOfRow(tx, other))?.values ?? {});
@@ -125,12 +135,19 @@ async function findOtherParent(
       return [...new Set([...keys.filter(({ parent }) => overlaps(parent, graph.root)), ...ownerKeys(keys)])];
     };
     const lookups = [...byTable(level)].flatMap(([table, own]) =>
-      keysUp(table).map((foreignKey) => ({ foreignKey, rows: own })),
+      keysUp(table).map((foreignKey) => ({
+        foreignKey,
+        rows: own.filter((row) => !cleared.get(foreignKey)?.has(row)),
+      })),
     );
-    const parents = (await findParents(tx, lookups)).map(({ parent }) => parent);
-    level = parents.filter((row) => !cleared.has(row) && !above.has(row.id) && above.set(row.id, row));
+    asked.push(...lookups);
+    level = (await distinctParents(tx, lookups)).filter(({ id }) => !above.has(id) && above.add(id));
   }
   // Only now, since a step that fails is repeated.
-  for (const row of above.values()) cleared.add(row);
+  for (const { foreignKey, rows: own } of asked) {
+    const known = cleared.get(foreignKey) ?? new CtidSet();
+    for (const row of own) known.add(row);
+    cleared.set(foreignKey, known);
+  }
   return undefined;
 }

@@ -16,12 +16,11 @@ import { tableSizes } from "../drain/forecast/planner.ts";
 import { errorsAmong } from "../findings/catalogue.ts";
 import { describeFindings } from "../findings/summary.ts";
 import type { ParentKey } from "../rows/parent.ts";
-import { type BulkPlan, planBulk } from "./bulk.ts";
 import { type Plan, planDrain } from "./drain.ts";
 import { type Suggestion, withEntries } from "./entries.ts";
 import { advise } from "./suggest.ts";
 
-export interface PlanResult extends Plan, Partial<Pick<BulkPlan, "skippedByKey">> {
+export interface PlanResult extends Plan {
   /** Without a key: roughly how many rows each of the tables has in all. */
   readonly tableSizes?: Record<string, number>;
   /** The DELETE triggers that would fire, with the suggested configuration. */
@@ -45,10 +44,9 @@ export async function makePlan(
   written: ConfigInput,
 ): Promise<PlanResult> {
   const { db } = engine;
-  const assess = (each: Schema): Promise<Plan> => (job ? planBulk(db, each, job) : planDrain(db, each, key));
-  const plan = await assess(schema);
+  const plan = await planDrain(db, schema, key, job);
   const advice = await advise(engine, schema, plan, key);
-  const then = advice.schema === schema ? plan : await assess(advice.schema);
+  const then = advice.schema === schema ? plan : await planDrain(db, advice.schema, key, job);
 
   const triggers = await triggersOf(db, advice.schema);
   const suggestions = [...advice.suggestions, ...acceptTriggers(triggers)];
@@ -64,7 +62,6 @@ export async function makePlan(
     key === undefined && !job ? await db.readAtLength((tx) => tableSizes(tx, [...schema.graph.doomed])) : undefined;
   return {
     ...plan,
-    edges: plan.edges.filter(({ action }) => action !== "hold"),
     tableSizes: sizes && addTallies(...[...sizes].map(([{ label }, rows]) => ({ [label]: rows }))),
     triggers,
     suggestedConfig: withEntries(settings, suggestions),

@@ -8,7 +8,7 @@ import { parentRoot } from "../rows/root.ts";
 import type { Plan } from "./drain.ts";
 import type { Suggestion } from "./entries.ts";
 import { findOptions, loadWith, type Option, type Options, TOO_LARGE, tablesReached } from "./options.ts";
-import { doubtAbout, type Effect, isCrossReference, testOwnership } from "./ownership.ts";
+import { type Cleared, doubtAbout, type Effect, isCrossReference, testOwnership } from "./ownership.ts";
 
 /** The entries that a drain calls for. `schema` has those that can be suggested, and `widest` the choices too. */
 export interface Advice {
@@ -57,6 +57,7 @@ async function judge({ db }: Engine, widest: Schema, options: Options, rowKey?: 
   const crossing = new Set([...options.keys()].filter((key) => isCrossReference(graph, key)));
   const links = [...options.keys()].filter(({ origin }) => origin === "link");
   const verdicts: Verdicts = new Map();
+  const cleared: Cleared = new Map();
   /** An entry is tested with the keys that would block it, and with each link and cross-reference that has passed or may yet. */
   const follows = (key: ForeignKey): boolean => {
     if (!crossing.has(key) && !links.includes(key)) return key.role === "cascade";
@@ -66,7 +67,9 @@ async function judge({ db }: Engine, widest: Schema, options: Options, rowKey?: 
   for (const key of new Set([...crossing, ...links.toReversed(), ...options.keys()])) {
     const { setting, entry, doubt: known } = options.get(key) as Option;
     const isReadable = root && known !== TOO_LARGE && startsIn(tablesReached(widest, follows), key);
-    const effect = isReadable ? await testOwnership(db, { graph, follows }, root, key).catch(unreadable) : undefined;
+    const effect = isReadable
+      ? await testOwnership(db, { graph, follows }, root, key, cleared).catch(unreadable)
+      : undefined;
     const untested = root ? "they were not read" : "it takes one named row to test that";
     const doubt = known ?? doubtAbout({ graph, follows }, key, effect) ?? (effect ? undefined : untested);
     const deleting = `deletes ${amount(effect)}${doubt ? `, but ${doubt}` : ""}`;

@@ -8,15 +8,18 @@ import type { ForeignKey, Table } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
+import { outwaitLocks } from "../db/locks.ts";
 import { catalog, raw, sql } from "../db/sql.ts";
 import { type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
 import { inTable } from "../rows/select.ts";
 import { deleteOrBlank, updateStatement } from "../rows/write.ts";
 import { detachedFindings } from "./detached.ts";
 import { extensionFindings } from "./extensions.ts";
+import { heldBackFindings } from "./fast-cascade.ts";
 import { accessFindings } from "./grants.ts";
 import { placeholderFindings } from "./placeholders.ts";
 import { roleFindings } from "./replication-role.ts";
+import { unarchivedFindings } from "./unarchived.ts";
 
 const OBSTACLES: readonly FindingCode[] = [
   "missing_grant",
@@ -53,6 +56,15 @@ export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]>
     ];
     return canReadRows(findings) ? [...findings, ...(await placeholderFindings(tx, graph, []))] : findings;
   });
+}
+
+/** The same with the advice that `plan` and `doctor` add. It waits for a locked table. */
+export async function tableFindings(db: Database, schema: Schema): Promise<Finding[]> {
+  return [
+    ...(await outwaitLocks(() => schemaFindings(db, schema))),
+    ...(schema.parentSettings?.archive ? await unarchivedFindings(db, schema.graph) : []),
+    ...(schema.isFast ? heldBackFindings(schema.graph) : []),
+  ];
 }
 
 async function triggerFindings(tx: Connection, { graph, allowedTriggers }: Schema): Promise<Finding[]> {

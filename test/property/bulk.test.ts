@@ -8,7 +8,7 @@ import { total } from "../../src/drain/counts.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { entryOf, ListWriter } from "../../src/drain/lists/key-list.ts";
 import { keysInMemory } from "../../src/drain/lists/keys.ts";
-import { planBulk } from "../../src/plan/bulk.ts";
+import { planDrain } from "../../src/plan/drain.ts";
 import { keyWith } from "../../src/rows/parent.ts";
 import { configFor, deletedByTable, detachByHand, goneRows, openArena } from "./arena.ts";
 import { detachedIn, expectDetachedForTheRest, expectWholeOrGone, orderFree } from "./many-roots.ts";
@@ -70,7 +70,7 @@ async function jobOutcomes(worlds: typeof worldShape, selectors: string[]) {
     const chosen = await chooseRows(engine.db, root, selector === "where" ? { where: WHERE } : byKeys);
     expect(chosen).toMatchObject({ matchedRows: world.roots.length, missingKeys: selector === "keys" ? 1 : 0 });
     const job = { table: "ours.t0", keys: keysInMemory(chosen.lists), where: selector === "where" ? WHERE : undefined };
-    const plan = await planBulk(engine.db, schema, job);
+    const plan = await planDrain(engine.db, schema, undefined, job);
     expect(await arena.contents(world, "ours")).toEqual(before);
 
     const { observer, seen } = referee(arena, world, before, crashAt);

@@ -1,7 +1,7 @@
-import { APPLICATION_SCHEMA, SETTING_NAME } from "../../catalog/names.ts";
+import { APPLICATION_SCHEMA, relationsIn, SETTING_NAME } from "../../catalog/names.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { catalog, raw } from "../../db/sql.ts";
+import { catalog, raw, sql } from "../../db/sql.ts";
 
 /** A table with its partitions, a materialized view (`m`) or a foreign table (`f`). */
 export interface Relation extends Pick<Table, "oid" | "label" | "sqlName" | "settingName"> {
@@ -33,30 +33,45 @@ export interface Candidate extends Pick<Column, "name" | "sqlName" | "type" | "t
   readonly isOwnKey: boolean;
 }
 
-export function readRelations(tx: Connection): Promise<Relation[]> {
+/** A few other tenants show that a name has several meanings, and thousands show no more. */
+const MOST_TENANTS = 10;
+
+/** Those of all schemas, but for most that have their own table of the parent's name. The parent comes first in `targets`. */
+export function readRelations(tx: Connection, targets: readonly Table[]): Promise<Relation[]> {
+  const schemas = sql`
+    SELECT oid FROM pg_namespace WHERE ${raw(APPLICATION_SCHEMA)} EXCEPT (
+      SELECT relnamespace FROM pg_class WHERE relname = (SELECT relname FROM pg_class WHERE oid = ${targets[0]?.oid})
+      EXCEPT SELECT oid FROM pg_namespace WHERE nspname = 'public'
+      EXCEPT SELECT relnamespace FROM pg_class WHERE oid = ANY (${targets.map(({ oid }) => oid)}::oid[])
+      ORDER BY 1 OFFSET ${MOST_TENANTS})`;
   return tx.objects(catalog`
     SELECT c.oid, relname AS name, nspname AS schema, relkind AS kind, nspname || '.' || relname AS label,
            format('%I.%I', nspname, relname) AS "sqlName", ${raw(SETTING_NAME)} AS "settingName",
            ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) AS inherits
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p', 'm', 'f') AND relispopulated AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}
+    WHERE relkind IN ('r', 'p', 'm', 'f') AND relispopulated AND NOT relispartition AND c.oid = ANY (${relationsIn(schemas)})
     ORDER BY nspname, relname`);
 }
 
-export async function readKeyedColumns(tx: Connection, configured: readonly ForeignKey[]): Promise<KeyedColumn[]> {
+export async function readKeyedColumns(
+  tx: Connection,
+  configured: readonly ForeignKey[],
+  oids?: readonly string[],
+): Promise<KeyedColumn[]> {
   const declared = await tx.objects<KeyedColumn>(catalog`
-    WITH sizes AS (
-      SELECT pg_partition_root(oid)::oid AS top, count(*) AS partitions FROM pg_class
-      WHERE relispartition AND relkind IN ('r', 'f') GROUP BY 1)
+    WITH RECURSIVE family (home, oid, kind) AS (
+      SELECT oid, oid, relkind FROM pg_class WHERE ${oids ? sql`oid = ANY (${oids}::oid[])` : raw("NOT relispartition")} UNION ALL
+      SELECT home, c.oid, relkind FROM family JOIN pg_inherits ON inhparent = family.oid AND kind = 'p' JOIN pg_class c ON c.oid = inhrelid)
     SELECT home AS oid, a.attname AS name, coalesce(pg_partition_root(confrelid), confrelid)::oid AS "parentOid",
            p.attname AS "parentColumn", bool_or(conrelid = home) OR count(DISTINCT conrelid) >= min(partitions) AS "isEverywhere",
            bool_and(cardinality(conkey) > 1 AND a.attname = p.attname) AS "isCarried",
            bool_and(confdeltype = 'c' OR confdeltype = 'a' AND a.attnotnull) AS "isDependent"
-    FROM pg_constraint CROSS JOIN unnest(conkey, confkey) pair (own, theirs)
-    CROSS JOIN LATERAL (SELECT coalesce(pg_partition_root(conrelid), conrelid)::oid AS home) family
-    JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, own)
-    JOIN pg_attribute p ON (p.attrelid, p.attnum) = (confrelid, theirs) LEFT JOIN sizes ON top = home
-    WHERE contype = 'f' AND conparentid = 0 GROUP BY 1, 2, 3, 4`);
+    FROM (SELECT *, count(*) FILTER (WHERE kind <> 'p') OVER (PARTITION BY home) AS partitions FROM family) tables,
+      LATERAL (SELECT * FROM pg_constraint WHERE conrelid = tables.oid AND contype = 'f' AND conparentid = 0 OFFSET 0) k,
+      unnest(conkey, confkey) pair (own, theirs),
+      LATERAL (SELECT attname, attnotnull FROM pg_attribute WHERE (attrelid, attnum) = (conrelid, own) OFFSET 0) a,
+      LATERAL (SELECT attname FROM pg_attribute WHERE (attrelid, attnum) = (confrelid, theirs) OFFSET 0) p
+    GROUP BY 1, 2, 3, 4`);
   const links = configured.filter(({ isLink, pairs, where }) => isLink && pairs.length === 1 && !where);
   const linked = links.flatMap(({ child, parent, pairs }) => {
     const tables = { oid: child.table.oid, parentOid: parent.table.oid, isLink: true };
@@ -66,22 +81,25 @@ export async function readKeyedColumns(tx: Connection, configured: readonly Fore
 }
 
 /** The columns whose name, in lower case and without separators, has one of these endings. */
-export function readCandidates(tx: Connection, endings: readonly string[]): Promise<Candidate[]> {
+export function readCandidates(
+  tx: Connection,
+  oids: readonly string[],
+  endings: readonly string[],
+): Promise<Candidate[]> {
   return tx.objects(catalog`
-    SELECT c.oid, attname AS name, quote_ident(attname) AS "sqlName", typcategory AS "typeCategory",
+    SELECT attrelid AS oid, attname AS name, quote_ident(attname) AS "sqlName", typcategory AS "typeCategory",
            format_type(coalesce(nullif(typbasetype, 0), t.oid), -1) AS type,
            EXISTS (SELECT FROM pg_index JOIN pg_opclass k ON k.oid = indclass[0] JOIN pg_am m ON m.oid = opcmethod
-                   WHERE indrelid = c.oid AND indkey[0] = attnum AND indisvalid AND indpred IS NULL
+                   WHERE indrelid = attrelid AND indkey[0] = attnum AND indisvalid AND indpred IS NULL
                      AND amname = 'btree' AND opcdefault AND indcollation[0] = attcollation) AS "leadsIndex",
            (atthasdef OR attidentity <> '')
-             AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND attnum = ANY (indkey))
+             AND EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND attnum = ANY (indkey))
              AND (EXISTS (SELECT FROM pg_depend JOIN pg_sequence ON seqrelid = objid
-                          WHERE (classid, refclassid, refobjid, refobjsubid) = (c.tableoid, c.tableoid, c.oid, attnum))
-               OR EXISTS (SELECT FROM pg_attrdef WHERE (adrelid, adnum) = (c.oid, attnum)
+                          WHERE (classid, refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, 'pg_class'::regclass, attrelid, attnum))
+               OR EXISTS (SELECT FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)
                             AND CASE attgenerated WHEN '' THEN pg_get_expr(adbin, 0) END ~* '(uuid|ulid|random|nanoid)[a-z0-9_]*[(]')) AS "isOwnKey"
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped JOIN pg_type t ON t.oid = atttypid
-    WHERE relkind IN ('r', 'p', 'm', 'f') AND NOT relispartition AND ${raw(APPLICATION_SCHEMA)}
-      AND (lower(translate(attname, '_- ', '')) LIKE ANY (${endings.map((ending) => `%${ending}`)}::text[]) OR attname ~ '[^ A-Za-z0-9_-]')
+    FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid, LATERAL (SELECT lower(translate(attname, '_- ', '')) OFFSET 0) own (plain)
+    WHERE attrelid = ANY (${oids}::oid[]) AND attnum > 0 AND NOT attisdropped AND (attname ~ '[^ A-Za-z0-9_-]' OR EXISTS (
+      SELECT FROM generate_series(1, length(plain)) n WHERE right(plain, n) = ANY (${endings}::text[])))
     ORDER BY attname`);
 }

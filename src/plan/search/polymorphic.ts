@@ -46,6 +46,7 @@ export async function readTypes(tx: Connection, table: Relation, type: TypeColum
     : sql`SELECT DISTINCT ${name} FROM (SELECT ${name} FROM ${from} LIMIT ${MOST_ROWS_READ}) sample`;
   const query = sql`SELECT ${raw(expression)} FROM (${values} LIMIT ${MOST_TYPES}) types ORDER BY 1`;
   const isUnreadable = (error: unknown): boolean => isRejection(error) || isLockConflict(error) || isTimeout(error);
+  tx.set("enable_seqscan", "on");
   const types = await tx.rehearse(() => tx.rows(query), isUnreadable);
   return types instanceof Error ? undefined : types.flat().filter(Boolean);
 }

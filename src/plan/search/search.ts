@@ -3,7 +3,14 @@ import type { Schema } from "../../catalog/load.ts";
 import { isText, topOf } from "../../catalog/tables.ts";
 import type { Column, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { type Candidate, type Relation, readCandidates, readKeyedColumns, readRelations } from "./inventory.ts";
+import {
+  type Candidate,
+  type KeyedColumn,
+  type Relation,
+  readCandidates,
+  readKeyedColumns,
+  readRelations,
+} from "./inventory.ts";
 import { type Certainty, ID_ENDING, idColumn, type Meaning, Names, plain, stemOf } from "./names.ts";
 import { readTypes, TYPE_ENDINGS, type TypeColumn, typeColumnOf } from "./polymorphic.ts";
 
@@ -27,6 +34,7 @@ export interface Lookalike extends LooseColumn {
 
 export interface Search {
   readonly names: Names;
+  readonly keyed: readonly KeyedColumn[];
   readonly lookalikes: Lookalike[];
   readonly polymorphic: LooseColumn[];
   /** The ORM that keeps this database's delete rules in its models. */
@@ -38,20 +46,20 @@ const weakest = (...all: Certainty[]): Certainty => CERTAINTIES.findLast((each) 
 
 /** The references that no foreign key declares, to the parent's table and to those `below` it. */
 export async function searchReferences(tx: Connection, schema: Schema, below = schema.graph.doomed): Promise<Search> {
-  tx.set("enable_seqscan", "on");
-  const relations = new Map((await readRelations(tx)).map((relation) => [relation.oid, relation]));
-  const targets = [...new Set([schema.graph.root.table, ...below].map(topOf))].filter(({ oid }) => relations.has(oid));
-  const keyed = await readKeyedColumns(tx, schema.allForeignKeys);
+  const tops = [...new Set([schema.graph.root.table, ...below].map(topOf))];
+  const relations = new Map((await readRelations(tx, tops)).map((relation) => [relation.oid, relation]));
+  const targets = tops.filter(({ oid }) => relations.has(oid));
+  const keyed = await readKeyedColumns(tx, schema.allForeignKeys, [...relations.keys()]);
   const names = new Names(relations, keyed, targets);
   const keyColumns = targets.flatMap(uniqueKeys).flatMap((key) => key.map(({ name }) => plain(name)));
   const endings = [...names.all.map(({ name }) => name), ...keyColumns].filter((name) => !name.endsWith("id"));
-  const candidates = await readCandidates(tx, [...new Set(["id", "ids", "pk", ...TYPE_ENDINGS, ...endings])]);
+  const candidates = await readCandidates(tx, [...relations.keys()], ["id", "ids", "pk", ...TYPE_ENDINGS, ...endings]);
 
   const table = (wanted: string): Relation | undefined => [...relations.values()].find(({ name }) => name === wanted);
   const contentTypes = table("django_content_type");
   const orm = contentTypes || table("django_migrations") ? "django" : table("ar_internal_metadata") && "rails";
-  const search: Search = { names, lookalikes: [], polymorphic: [], orm };
   const declared = keyed.filter(({ isLink }) => !isLink);
+  const search: Search = { names, keyed, lookalikes: [], polymorphic: [], orm };
   const keys = Map.groupBy(declared, ({ oid, name }) => `${oid}.${name}`);
   const byTable = Map.groupBy(candidates, ({ oid }) => oid);
   // Another tenant's schema has its own table of the parent's name, and none of this drain's.
