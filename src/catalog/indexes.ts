@@ -28,9 +28,13 @@ export function isIndexed(key: ForeignKey, physical: Table): boolean {
   return physical.indexes.some((index) => coversEveryValue(index, columns) && serves(index));
 }
 
+const knownKeys = new WeakMap<Table, Column[][]>();
+
 /** The columns of each unique index that holds for every row; the primary key comes first. */
 export function uniqueKeys(table: Table): Column[][] {
-  return table.indexes
+  const known = knownKeys.get(table);
+  if (known) return known;
+  const keys = table.indexes
     .filter((index) => index.isUnique && index.predicate === null && !index.columns.includes(null))
     .map((index) =>
       index.columns.map((name, i) => ({
@@ -38,6 +42,8 @@ export function uniqueKeys(table: Table): Column[][] {
         equality: index.equalities[i],
       })),
     );
+  knownKeys.set(table, keys);
+  return keys;
 }
 
 /** The keys that can name a row: the primary key, or else each unique one, whose order a restore or REINDEX changes. */

@@ -11,15 +11,14 @@ const BASE_TYPE = raw(`
       SELECT b.oid, b.typbasetype FROM base JOIN pg_type b ON b.oid = base.typbasetype)
     SELECT oid FROM base WHERE typbasetype = 0) END`);
 
-// Attribute 0 stands for an expression or the whole row. An unvalidated CHECK can fail any update of an old row.
-const IS_CONSTRAINED = raw(`
-  a.attnotnull OR t.typtype = 'd'
-  OR EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype IN ('c', 'x', 'n')
-             AND (k.conkey && ARRAY[a.attnum, 0::int2] OR NOT k.convalidated))
-  OR EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = c.oid AND g.attgenerated <> '')
-  OR EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique
-             AND (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL OR to_jsonb(i) ->> 'indnullsnotdistinct' = 'true'))
-  OR EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.confmatchtype = 'f' AND a.attnum = ANY (k.conkey))`);
+// The numbers of the columns to whose change something could object, where 0 stands for all: for an expression, the
+// whole row, or an unvalidated CHECK, which can fail any update of an old row.
+const CONSTRAINED = raw(`ARRAY(
+  SELECT unnest(CASE WHEN convalidated OR contype = 'f' THEN conkey ELSE '{0}' END) FROM pg_constraint
+  WHERE conrelid = c.oid AND (contype IN ('c', 'x', 'n') OR confmatchtype = 'f')
+  UNION ALL SELECT 0::int2 FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''
+  UNION ALL SELECT 0::int2 FROM pg_index i WHERE indrelid = c.oid AND indisunique
+    AND (indexprs IS NOT NULL OR indpred IS NOT NULL OR to_jsonb(i) ->> 'indnullsnotdistinct' = 'true'))`);
 
 // A virtual column is indexed by its expression, which the server prints with other parentheses and may cast.
 const VIRTUAL_KEY = raw(`
@@ -32,13 +31,12 @@ const VIRTUAL_KEY = raw(`
 const COLUMNS = sql`
   SELECT a.attname AS name, quote_ident(a.attname) AS "sqlName", format_type(${BASE_TYPE}, -1) AS type,
          t.typcategory AS "typeCategory", a.attnotnull AS "notNull", a.attgenerated = 'v' AS "isVirtual",
-         ${IS_CONSTRAINED} AS "isConstrained",
+         a.attnotnull OR t.typtype = 'd' OR ${CONSTRAINED} && ARRAY[a.attnum, 0::int2] AS "isConstrained",
          (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
           WHERE a.attgenerated <> '' AND adrelid = c.oid AND adnum = a.attnum) AS "generatedAs",
          (SELECT json_build_object('sqlName', oid::regcollation::text, 'isDeterministic', collisdeterministic)
           FROM pg_collation WHERE oid = a.attcollation) AS collation,
-         EXISTS (SELECT FROM pg_partitioned_table
-                 WHERE partrelid = c.oid AND partattrs::int2[] && ARRAY[a.attnum, 0::int2]) AS "isPartitionKey"
+         ARRAY(SELECT unnest(partattrs) FROM pg_partitioned_table WHERE partrelid = c.oid) && ARRAY[a.attnum, 0::int2] AS "isPartitionKey"
   FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
   WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`;
 

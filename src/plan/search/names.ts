@@ -20,7 +20,8 @@ const COMMON_STEM =
   /^(.?|pk|name|code|slug|version|number|token|hash|path|type|date|day|ul|row|external|public|parent)$/;
 
 /** Names are compared in lower case and without separators. */
-export const plain = (name: string): string => name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
+export const plain = (name: string): string =>
+  name.toLowerCase().replace(/^\w*$/.test(name) ? /_/g : /[^\p{L}\p{N}]/gu, "");
 export const stemOf = (name: string): string => plain(name).replace(ID_ENDING, "");
 
 /** The column by which others would refer to a key: the rest of a composite one says whose it is. */

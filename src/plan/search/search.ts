@@ -61,6 +61,7 @@ export async function searchReferences(tx: Connection, schema: Schema, below = s
   const declared = keyed.filter(({ isLink }) => !isLink);
   const search: Search = { names, keyed, lookalikes: [], polymorphic: [], orm };
   const keys = Map.groupBy(declared, ({ oid, name }) => `${oid}.${name}`);
+  const targetsByOid = new Map(targets.map((target) => [target.oid, target]));
   const byTable = Map.groupBy(candidates, ({ oid }) => oid);
   // Another tenant's schema has its own table of the parent's name, and none of this drain's.
   const homes = targets.map(({ oid }) => relations.get(oid));
@@ -80,17 +81,17 @@ export async function searchReferences(tx: Connection, schema: Schema, below = s
       const pair = typeColumnOf(column, beside, contentTypes);
       if (pair && tenants.has(relation.schema)) continue;
       const type = pair && { ...pair, values: await readTypes(tx, relation, pair) };
-      addColumn(search, { relation, column, beside, certainty, type }, targets);
+      addColumn(search, { relation, column, beside, certainty, type }, targetsByOid);
     }
   }
   return search;
 }
 
-function addColumn({ names, lookalikes, polymorphic }: Search, loose: LooseColumn, targets: readonly Table[]): void {
+function addColumn({ names, lookalikes, polymorphic }: Search, loose: LooseColumn, targets: Map<string, Table>): void {
   const { relation, column, type } = loose;
   const add = (found: LooseColumn, meanings: readonly Meaning[]): void => {
-    for (const [oid, own] of Map.groupBy(meanings, (meaning) => meaning.relation.oid))
-      for (const target of targets) if (target.oid === oid) lookalikes.push(...lookalikeOf(found, target, own));
+    for (const [target, own] of Map.groupBy(meanings, (meaning) => targets.get(meaning.relation.oid)))
+      if (target) lookalikes.push(...lookalikeOf(found, target, own));
   };
   const name = column.typeCategory === "A" ? column.name.replace(/s$/, "") : column.name;
   const itself: Meaning = { name, relation, column: "id", certainty: "possible" };
