@@ -1,7 +1,7 @@
 import { namingKeys } from "../catalog/indexes.ts";
 import { progressOf } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
-import type { BatchReport, Observer, SavedState } from "../drain/types.ts";
+import type { BatchReport, SavedState } from "../drain/types.ts";
 import type { DrainError, Progress } from "../errors.ts";
 import { soleKeyColumn } from "../rows/parent.ts";
 import { drainBatch, findDrain, parseId, supersedeDrains } from "../store/drains.ts";
@@ -18,7 +18,7 @@ export interface DrainRequest extends Partial<Pick<DrainRecord, "bulk" | "reques
 }
 
 /** What a state says of its record, so that the next call goes on with it. */
-interface Reference {
+export interface Reference {
   readonly id: string;
   /** The request, so that another drain's state cannot touch this record. */
   readonly of: string;
@@ -38,59 +38,35 @@ export class DrainRecorder extends ForegroundRecord {
     this.#opened = opened;
   }
 
-  static async open(
-    engine: Engine,
-    request: DrainRequest,
-    keepMs?: number,
-    state?: SavedState,
-  ): Promise<DrainRecorder> {
+  static async open(engine: Engine, request: DrainRequest, earlier?: Reference): Promise<DrainRecorder> {
     // The drain itself waits for a locked table, and reports a missing one.
     if (!engine.knownSchema({ table: [request.table] }))
       await engine.tryLoadSchema({ table: [request.table] }).catch(() => {});
     const store = storeOn(engine.db.source);
-    const earlier = state?.record as Reference | undefined;
     const resumed = earlier?.of === nameOf(request) ? await resume(engine, store, earlier.id) : undefined;
-    const values = {
-      ...underWay(engine),
-      ...REQUESTED,
-      ...request,
-      ...subjectOf(engine, request),
-      slices: 1,
-      announced: true,
-    };
-    const opened = resumed ?? (await store.insert(drains).values(values).returning())[0];
-    const recorder = new DrainRecorder(engine, request, opened as DrainRecord, resumed && earlier?.batches);
-    if (keepMs || earlier?.isArchived) await recorder.openArchive(keepMs);
-    return recorder;
+    if (resumed) return new DrainRecorder(engine, request, resumed, earlier?.batches);
+    const values = { ...underWay(engine), ...REQUESTED, ...request, ...subjectOf(engine, request) };
+    const [opened] = await store
+      .insert(drains)
+      .values({ ...values, slices: 1, announced: true })
+      .returning();
+    return new DrainRecorder(engine, request, opened as DrainRecord);
   }
 
   withReference(state: SavedState): SavedState {
-    const { owner, archiveId, claim } = this;
-    const record: Reference = {
-      id: owner.id,
-      of: nameOf(this.#request),
-      isArchived: !!archiveId,
-      batches: claim.batches,
-    };
+    const [{ id }, { batches }] = [this.owner, this.claim];
+    const record: Reference = { id, of: nameOf(this.#request), isArchived: !!this.archiveId, batches };
     return { ...state, record };
   }
 
-  /** A batch throws `commits_lost` if the record has fewer than are known to have committed. */
-  counting(observer: Observer | undefined): Observer {
-    const marked = (batch: BatchReport): BatchReport => ({ ...batch, state: this.withReference(batch.state) });
-    const marking: Observer = {
-      ...observer,
-      beforeCommit: async (client, batch) => observer?.beforeCommit?.(client, marked(batch)),
-      afterCommit: (batch, seconds) => observer?.afterCommit?.(marked(batch), seconds),
-    };
-    return this.observing(marking, async (tx, batch) => {
-      const values = {
-        ...drainBatch(batch, !!this.#request.bulk),
-        ...subjectOf(this.engine, this.#request),
-        mayBeGone: true,
-      };
-      if ((await this.write(tx, values)) <= this.claim.batches) throw commitsLost();
-    });
+  override reported(batch: BatchReport): BatchReport {
+    return { ...batch, state: this.withReference(batch.state) };
+  }
+
+  /** Throws `commits_lost` if the record has fewer batches than are known to have committed. */
+  async count(tx: Store, batch: BatchReport): Promise<void> {
+    const values = { ...drainBatch(batch, !!this.#request.bulk), ...subjectOf(this.engine, this.#request) };
+    if ((await this.write(tx, { ...values, mayBeGone: true })) <= this.claim.batches) throw commitsLost();
   }
 
   /** After `commits_lost`: where to go on from, and what is left of this call's work. */

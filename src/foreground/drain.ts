@@ -11,7 +11,7 @@ import { callOnFinished } from "../drain/hook-calls.ts";
 import type { DrainResult, DrainSliceOptions, SavedState } from "../drain/types.ts";
 import { DrainError, type Progress } from "../errors.ts";
 import { keyAsText, type Parent } from "../rows/parent.ts";
-import type { DrainRecorder, DrainRequest } from "./drain-record.ts";
+import type { DrainRecorder, DrainRequest, Reference } from "./drain-record.ts";
 import { needsSchema, openForeground } from "./open.ts";
 import type { ForegroundStore } from "./store.ts";
 
@@ -42,12 +42,8 @@ export async function drainInForeground(
   options: ForegroundOptions,
 ): Promise<ForegroundResult> {
   const slice: Subject["slice"] = (each) => drainSlice(engine, parent, each);
-  const request = { keepParent: !!options.keepParent };
-  return inForeground(
-    engine,
-    { table: parent.table, key: keyAsText(parent.key), request, slice, halfEmptied },
-    options,
-  );
+  const [key, request] = [keyAsText(parent.key), { keepParent: !!options.keepParent }];
+  return inForeground(engine, { table: parent.table, key, request, slice, halfEmptied }, options);
 }
 
 /** The same for many rows. */
@@ -72,8 +68,7 @@ async function inForeground(engine: Engine, subject: Subject, options: Foregroun
   let result: DrainResult | undefined;
   let error: DrainError | undefined;
   try {
-    const recorded = recorder?.counting(options.observer) ?? options.observer;
-    const observer = store?.observing(recorded, recorder?.owner) ?? recorded;
+    const observer = store?.observing(options.observer, recorder) ?? options.observer;
     result = await runSlices(store, recorder, subject, { ...options, observer, archiveId: recorder?.archiveId });
     if (result.status === "completed") await announce("completed", result);
     else if (options.goOn) error = new DrainError("failed", "interrupted", "It was stopped after a batch.");
@@ -103,12 +98,14 @@ async function open(
   const mayArchive = Object.values(engine.config.parents).some(({ archive }) => archive);
   const keepMs =
     archiveMs ?? (mayArchive ? configuredArchive(await engine.schema({ table: [subject.table] })) : undefined);
-  if (store?.keepsRecords) {
-    const { DrainRecorder } = await import("./drain-record.ts");
-    return { store, recorder: await DrainRecorder.open(engine, subject, keepMs, state) };
-  }
-  if (keepMs || Object(state?.record).isArchived) throw needsSchema("An archive needs pg-drain's tables.");
-  return { store };
+  const earlier = state?.record as Reference | undefined;
+  const isArchived = keepMs || earlier?.isArchived;
+  if (isArchived && !store?.keepsRecords) throw needsSchema("An archive needs pg-drain's tables.");
+  if (!store?.keepsRecords) return { store };
+  const recorder = await (await import("./drain-record.ts")).DrainRecorder.open(engine, subject, earlier);
+  if (isArchived)
+    await recorder.openArchive(keepMs).catch((error) => recorder.forget().then(() => Promise.reject(error)));
+  return { store, recorder };
 }
 
 async function runSlices(

@@ -30,7 +30,7 @@ export async function installation(engine: Engine): Promise<"absent" | "closed" 
 export async function openForeground(engine: Engine, policy: string | null): Promise<ForegroundStore | undefined> {
   await engine.db.requireUsable();
   const { schema, keepsRecords } = await readAccess(engine);
-  if (schema === "open") return (await import("./store.ts")).ForegroundStore.open(engine, policy, keepsRecords);
+  if (schema === "open") return new (await import("./store.ts")).ForegroundStore(engine, policy, keepsRecords).open();
   if (!hasAfterDelete(engine.config)) return undefined;
   throw needsSchema("afterDelete hooks need pg-drain's tables, so that a crash loses no call.");
 }

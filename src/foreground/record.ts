@@ -1,6 +1,6 @@
 import { type Owner, openArchive } from "../archive/archives.ts";
 import type { Engine } from "../drain/engine.ts";
-import type { BatchReport, Observer } from "../drain/types.ts";
+import type { BatchReport } from "../drain/types.ts";
 import { DrainError } from "../errors.ts";
 import { and, eq, type SQL, sql } from "../store/drizzle.ts";
 import { endRecords, type RecordTable, type RecordValues } from "../store/records.ts";
@@ -26,15 +26,15 @@ export const REQUESTED = { requestedBy: sql`session_user`, startedAt: sql`now()`
 const WAITS_ITS_TURN = sql`set_config('lock_timeout', '2s', true) IS NOT NULL`;
 
 /** The record of a drain or a run, for as long as this process works on it. */
-export class ForegroundRecord {
+export abstract class ForegroundRecord {
   readonly owner: Owner;
   readonly claim: Claim;
+  readonly lease: Lease;
   archiveId: string | undefined;
   protected readonly engine: Engine;
   protected readonly store: Store;
   readonly #table: RecordTable;
   readonly #isOurs: SQL;
-  readonly #lease: Lease;
 
   constructor(engine: Engine, table: RecordTable, { id, attempt, batches }: Claim) {
     this.owner = { kind: table === drains ? "drain" : "run", id: String(id) };
@@ -43,41 +43,24 @@ export class ForegroundRecord {
     this.store = storeOn(engine.db.source);
     this.#table = table;
     this.#isOurs = and(eq(table.id, id), eq(table.attempt, attempt)) as SQL;
-    this.#lease = new Lease(engine, table, this.#isOurs);
+    this.lease = new Lease(engine, table, this.#isOurs);
   }
 
-  async openArchive(keepMs: number | undefined): Promise<void> {
-    try {
-      this.archiveId = await openArchive(this.engine.db, this.owner, keepMs);
-    } catch (error) {
-      await this.forget();
-      throw error;
-    }
+  /** Runs inside each batch's transaction. */
+  abstract count(tx: Store, batch: BatchReport): Promise<void>;
+
+  /** A batch as the caller's observer gets it. */
+  reported(batch: BatchReport): BatchReport {
+    return batch;
   }
 
-  /** `count` runs inside each batch's transaction, and writes to the record. */
-  observing(observer: Observer | undefined, count: (tx: Store, batch: BatchReport) => Promise<unknown>): Observer {
-    observer?.onRecord?.(this.owner.id);
-    return {
-      ...observer,
-      onWait: (wait) => {
-        this.#lease.waits(wait);
-        return observer?.onWait?.(wait);
-      },
-      beforeCommit: async (client, batch) => {
-        // The observer goes first: the update lengthens the lock timeout, and locks the heartbeat out.
-        await observer?.beforeCommit?.(client, batch);
-        await count(storeOn(client), batch);
-      },
-      afterCommit: (batch, seconds) => {
-        this.claim.batches++;
-        observer?.afterCommit?.(batch, seconds);
-      },
-    };
+  async openArchive(keepMs: number | undefined): Promise<string | undefined> {
+    this.archiveId = await openArchive(this.engine.db, this.owner, keepMs);
+    return this.archiveId;
   }
 
   /** Gives the number of batches that it then has. Throws if the record is no longer ours. */
-  async write(tx: Store, values: RecordValues): Promise<number> {
+  protected async write(tx: Store, values: RecordValues): Promise<number> {
     const [written] = await tx
       .update(this.#table)
       .set({ ...underWay(this.engine), ...values })
@@ -88,15 +71,15 @@ export class ForegroundRecord {
   }
 
   /** If this cannot be written, the record says that its process was lost. The work's own outcome matters more. */
-  async end(values: RecordValues): Promise<void> {
-    await this.#lease.end();
+  protected async end(values: RecordValues): Promise<void> {
+    await this.lease.end();
     // Another call of drain() with the same state may still be at work on it.
     await endRecords(this.store, this.#table, this.#isOurs, { ...values, attempt: undefined }).catch(() => {});
   }
 
   /** For work that could not begin, which leaves no record. */
   async forget(): Promise<void> {
-    await this.#lease.end();
+    await this.lease.end();
     const isEmpty = and(this.#isOurs, eq(this.#table.batches, 0));
     await endRecords(this.store, this.#table, isEmpty, { status: "refused", finishedAt: sql`now()` })
       .then(() => this.store.delete(this.#table).where(isEmpty))
@@ -105,11 +88,8 @@ export class ForegroundRecord {
 }
 
 export function commitsLost(): DrainError {
-  return new DrainError(
-    "failed",
-    "commits_lost",
-    "The server has lost commits of this work, as in a failover. Run it again.",
-  );
+  const message = "The server has lost commits of this work, as in a failover. Run it again.";
+  return new DrainError("failed", "commits_lost", message);
 }
 
 export function cancelled({ kind, id }: Owner): DrainError {

@@ -1,5 +1,4 @@
 import pLimit from "p-limit";
-import type { Owner } from "../archive/archives.ts";
 import type { Engine } from "../drain/engine.ts";
 import { afterDeleteHooks, callAfterDelete, hasAfterDelete } from "../drain/hook-calls.ts";
 import type { Observer } from "../drain/types.ts";
@@ -8,6 +7,7 @@ import { rateLedger } from "../store/live-rate.ts";
 import { addToOutbox, nextForegroundCall, releaseHookCalls, removeHookCall } from "../store/outbox.ts";
 import { mayCommit } from "../store/pauses.ts";
 import { inTransaction, type Store, storeOn } from "../store/store.ts";
+import type { ForegroundRecord } from "./record.ts";
 
 /** What foreground work does in our schema. It calls its own afterDelete hooks; a worker takes over those it misses. */
 export class ForegroundStore {
@@ -18,29 +18,40 @@ export class ForegroundStore {
   readonly #owed = new Set<bigint>();
   readonly #inTurn = pLimit(1);
 
-  private constructor(engine: Engine, policy: string | null, keepsRecords: boolean) {
+  constructor(engine: Engine, policy: string | null, keepsRecords: boolean) {
     this.keepsRecords = keepsRecords;
     this.store = storeOn(engine.db.source);
     this.#engine = engine;
     this.#policy = policy;
   }
 
-  static async open(engine: Engine, policy: string | null, keepsRecords: boolean): Promise<ForegroundStore> {
-    const foreground = new ForegroundStore(engine, policy, keepsRecords);
-    await foreground.#requireUnpaused(foreground.store, "refused");
-    engine.throttle.heed(rateLedger(foreground.store));
-    await foreground.deliver();
-    return foreground;
+  async open(): Promise<this> {
+    await this.#requireUnpaused(this.store, "refused");
+    this.#engine.throttle.heed(rateLedger(this.store));
+    await this.deliver();
+    return this;
   }
 
-  observing(observer: Observer | undefined, owner?: Owner): Observer {
+  /** Has each batch heed the pauses, owe its hook calls, and count in the record. */
+  observing(observer: Observer | undefined, record?: ForegroundRecord): Observer {
+    if (record) observer?.onRecord?.(record.owner.id);
     return {
       ...observer,
+      onWait: (wait) => {
+        record?.lease.waits(wait);
+        return observer?.onWait?.(wait);
+      },
       beforeCommit: async (client, batch) => {
         const tx = storeOn(client);
         await this.#requireUnpaused(tx, "failed");
-        for (const id of await addToOutbox(tx, batch.deliveries, owner, true)) this.#owed.add(id);
-        await observer?.beforeCommit?.(client, batch);
+        for (const id of await addToOutbox(tx, batch.deliveries, record?.owner, true)) this.#owed.add(id);
+        // The observer goes before the record, whose update lengthens the lock timeout and locks the heartbeat out.
+        await observer?.beforeCommit?.(client, record?.reported(batch) ?? batch);
+        await record?.count(tx, batch);
+      },
+      afterCommit: (batch, seconds) => {
+        if (record) record.claim.batches++;
+        observer?.afterCommit?.(record?.reported(batch) ?? batch, seconds);
       },
     };
   }
@@ -60,11 +71,9 @@ export class ForegroundStore {
         await callAfterDelete(config, { hook: next.hook as string, rows: next.rows });
       } catch (error) {
         await releaseHookCalls(this.store, [...this.#owed]);
-        throw new DrainError(
-          "failed",
-          "hook_failed",
-          `${(error as Error).message} The call stays owed: a worker makes it again, or the next run, with --if-exists if the row has gone.`,
-        );
+        const remedy =
+          "The call stays owed: a worker makes it again, or the next run, with --if-exists if the row has gone.";
+        throw new DrainError("failed", "hook_failed", `${(error as Error).message} ${remedy}`);
       }
       // Batches and the heartbeat write the record too, which a stricter default isolation would not wait out.
       await inTransaction(this.store, (tx) => removeHookCall(tx, next));
@@ -74,11 +83,7 @@ export class ForegroundStore {
 
   async #requireUnpaused(store: Store, kind: ErrorKind): Promise<void> {
     if (await mayCommit(store, this.#policy)) return;
-    const options = this.#policy ? `--all or --policy ${this.#policy}` : "--all";
-    throw new DrainError(
-      kind,
-      "paused",
-      `Deleting is paused in this database. Lift that with pg-drain resume ${options}.`,
-    );
+    const remedy = `Lift that with pg-drain resume --all${this.#policy ? ` or --policy ${this.#policy}` : ""}.`;
+    throw new DrainError(kind, "paused", `Deleting is paused in this database. ${remedy}`);
   }
 }

@@ -1,5 +1,6 @@
 import type { ClientBase, Pool } from "pg";
 import { type Config, configSchema, parseConfig } from "../config/schema.ts";
+import { isConnectionLoss, sqlState, toDrainError } from "../db/errors.ts";
 import type { Engine } from "../drain/engine.ts";
 import { rejectUnknownKeys } from "../errors.ts";
 
@@ -18,5 +19,10 @@ export async function withEngine<Result>(
   work: (engine: Engine) => Promise<Result>,
 ): Promise<Result> {
   const engine = new (await import("../drain/engine.ts")).Engine(db, config);
-  return engine.db.reserve(() => engine.db.requireUsable().then(() => work(engine)));
+  try {
+    return await engine.db.reserve(() => engine.db.requireUsable().then(() => work(engine)));
+  } catch (error) {
+    // The reason of the caller's signal, and what its callbacks throw, pass through unchanged.
+    throw sqlState(error) || isConnectionLoss(error) ? toDrainError(error) : error;
+  }
 }

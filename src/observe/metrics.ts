@@ -68,13 +68,9 @@ export class Metrics {
     this.#startAtZero();
   }
 
-  /** The tables of all schemas that match a pattern share their series. Call it before `expectTables`. */
-  groupSchemas(patterns: readonly Pattern[]): void {
+  /** A series that appears with its first rows hides them from rate(). The schemas that match a pattern share theirs. */
+  expectTables(tables: Iterable<string>, patterns: readonly Pattern[]): void {
     this.#patterns = patterns;
-  }
-
-  /** A series that appears with its first rows hides them from rate(). */
-  expectTables(tables: Iterable<string>): void {
     for (const table of tables) this.#rowsDeleted.inc({ table: this.#label(table) }, 0);
   }
 

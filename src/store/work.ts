@@ -2,7 +2,7 @@ import type { BatchReport, SavedState } from "../drain/types.ts";
 import { eq, type SelectedFieldsFlat, type SQL, sql } from "./drizzle.ts";
 import { IS_UNFINISHED } from "./records.ts";
 import { deliveries, drains, runs, type StoredWait, tasks } from "./schema.ts";
-import { type Store, takeLock } from "./store.ts";
+import type { Store } from "./store.ts";
 
 type WorkTable = typeof drains | typeof runs | typeof tasks | typeof deliveries;
 
@@ -113,11 +113,6 @@ export async function forgetLostJobs(store: Store): Promise<void> {
 
 export async function markUndispatched(tx: Store, { table }: WorkSource, id: bigint): Promise<void> {
   await tx.update(table).set({ dispatched: false }).where(eq(table.id, id));
-}
-
-/** Giving up locks the rows of other slices, so two failures recorded at once would deadlock. */
-export async function takeTurnToFail(tx: Store): Promise<void> {
-  await takeLock(tx, "endRun");
 }
 
 /** Says whether the claim still holds. */

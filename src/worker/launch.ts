@@ -103,8 +103,8 @@ export async function launch(
   const self = await registerWorker(store, { parents: [...parents], policies: await knownPolicies(store, config) });
   const invalid = { policies: [...invalidPolicies.keys()], since: self.startedAt };
   const metrics = new Metrics(registry, () => readGauges(store, engine, { invalid, logger }));
-  metrics.groupSchemas(patterns);
-  metrics.expectTables(graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label)));
+  const tables = graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label));
+  metrics.expectTables(tables, patterns);
   const context: WorkerContext = { engine, store, boss, self, invalidPolicies, logger, metrics, stopping };
 
   let closeHttp: (() => void) | undefined;

@@ -7,11 +7,10 @@ import { logFinding, logWait } from "../observe/log.ts";
 import type { SliceOutcome } from "../observe/metrics.ts";
 import { sql } from "../store/drizzle.ts";
 import type { StoredWait } from "../store/schema.ts";
-import { inTransaction, type Store, storeOn } from "../store/store.ts";
-import { markUndispatched, takeTurnToFail, updateWork } from "../store/work.ts";
+import { inTransaction, type Store, storeOn, takeLock } from "../store/store.ts";
+import { markUndispatched, updateWork } from "../store/work.ts";
 import { isForAnotherWorker } from "../store/workers.ts";
-import type { Wait } from "../throttle/wait.ts";
-import { hidesLock } from "../throttle/wait.ts";
+import { hidesLock, type Wait } from "../throttle/wait.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { afterFailures, forAnotherWorker, whileWaiting } from "./delays.ts";
@@ -149,7 +148,8 @@ export class SliceJob<Item extends WorkRecord> {
       return this.#passOn(item);
     const isFinal = error.kind !== "failed" || error.findings.length > 0;
     await this.#handOver(async (tx) => {
-      await takeTurnToFail(tx);
+      // Giving up locks the rows of other slices, so two failures recorded at once would deadlock.
+      await takeLock(tx, "endRun");
       const waiting: StoredWait = { reason: "retry", detail: error.message };
       const held = await updateWork(tx, this.#work.source, item, { waiting, failures: sql`failures + 1` });
       if (!held) return undefined;
