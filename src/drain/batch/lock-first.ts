@@ -47,6 +47,8 @@ export async function lockFirst(
     if (path?.takesRoot || !own.some(({ rows }) => rows === change.rows)) return change;
     const locked = walk.levels[0]?.find(({ rows }) => rows === change.rows)?.sets ?? [];
     const place = atCtids(locked.flatMap(({ ctids }) => ctids));
-    return { ...change, rows: narrowed(change.rows as PhysicalSelection, place) };
+    // A list of keys would be searched from its start for each row.
+    const rows = { ...(change.rows as PhysicalSelection), where: change.recheck ?? change.rows.where };
+    return { ...change, rows: narrowed(rows, place) };
   });
 }

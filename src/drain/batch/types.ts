@@ -46,6 +46,8 @@ export interface Change {
   readonly rows: Selection;
   /** A foreign key's action is for rows that point through it at the anchor's last row, or at one that has gone. */
   readonly action: "delete" | ForeignKey;
+  /** The part of its condition that can still change once its rows are locked. All of it, unless given. */
+  readonly recheck?: Sql;
 }
 
 /** The rows through which a batch's own descend from the parent. */

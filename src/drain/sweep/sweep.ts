@@ -114,7 +114,10 @@ export class Sweep implements Stepper {
     const { source, ranges, guard, skipsLock } = this.#target;
     const { physical } = ranges;
     const { guarded } = this.#state;
-    const draftFor = (rows: PhysicalSelection): Draft => ({ changes: [{ rows, action: "delete" }], guarded });
+    const draftFor = (rows: PhysicalSelection): Draft => ({
+      changes: [{ rows, action: "delete", recheck: guard.condition }],
+      guarded,
+    });
     const listedAt = (place: Sql): PhysicalSelection => rootsAt(this.#target, among(ranges, place));
     const candidates = rootsAt(this.#target, chunk.parts[0]?.place as Sql);
     const needsCount =
