@@ -89,6 +89,12 @@ function kinds(rows: number, share: number): Record<string, Kind> {
       columns: "at, '192.0.2.' || g % 250 AS ip",
       plain: `UPDATE events SET ip = NULL WHERE at < ${CUTOFF} AND ip IS NOT NULL`,
     },
+    "blank-any": {
+      ...byAge("by blanking what a `where` matches", String),
+      policy: { olderThan: "any", where: `at < ${CUTOFF}`, set: { ip: "NULL" } },
+      columns: "at, '192.0.2.' || g % 250 AS ip",
+      plain: `UPDATE events SET ip = NULL WHERE at < ${CUTOFF} AND ip IS NOT NULL`,
+    },
     partitions: {
       ...byAge("by `dropPartitions`", String, { dropPartitions: true }),
       partitionBy: "RANGE (at)",
