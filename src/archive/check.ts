@@ -1,4 +1,4 @@
-import { loadRules } from "../catalog/load-rules.ts";
+import { type LoadedRules, loadRules } from "../catalog/load-rules.ts";
 import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { isRejection, sqlState } from "../db/errors.ts";
@@ -51,16 +51,17 @@ export function refuseOnErrors(archives: readonly Owner[], findings: readonly Fi
 }
 
 /** The links, and the foreign keys that `detach` names. A sweep of orphans took rows that had no parent even then. */
-async function configuredReferences(engine: Engine, archives: readonly Archive[]): Promise<ForeignKey[]> {
-  const { db, config } = engine;
-  if ([config, ...config.extends].every(({ links, detach }) => links.length + detach.length === 0)) return [];
+async function configuredReferences(
+  engine: Engine,
+  archives: readonly Archive[],
+  { allForeignKeys }: LoadedRules,
+): Promise<ForeignKey[]> {
   const swept = new Set<string>();
   for (const { policy } of archives)
-    if (policy !== null && config.retention[policy]?.orphans.length)
+    if (policy !== null && engine.config.retention[policy]?.orphans.length)
       for (const schema of (await policySchemas(engine, policy)) ?? [undefined])
         for (const { expiry } of await resolveExpiries(engineIn(engine, { policy, schema }), policy))
           if (expiry.link) swept.add(expiry.link.label);
-  const { allForeignKeys } = await loadRules(db, { ...config, parents: {} }, true);
   return allForeignKeys.filter(({ origin, label }) => origin !== "server" && !swept.has(label));
 }
 
@@ -86,7 +87,8 @@ export async function checkRestore(
   { using = {}, skipMissing = false }: RestoreChoices = {},
 ): Promise<RestorePlan> {
   const archives = await requireWhole(engine.db, owners);
-  const configured = await configuredReferences(engine, archives);
+  const rules = await loadRules(engine.db, { ...engine.config, parents: {}, hooks: {} }, true);
+  const configured = await configuredReferences(engine, archives, rules);
   const findings: Finding[] = [];
   // Each step relies on those before it.
   const note = (found: readonly Finding[]): void => {
@@ -117,7 +119,7 @@ export async function checkRestore(
       note(await misfits(tx, all));
       throw error;
     });
-    note([...marked, ...(await triggerFindings(tx, engine.config, all)), ...(await hooksThatRan(tx, archives))]);
+    note([...marked, ...triggerFindings(rules.allowedTriggers, all), ...(await hooksThatRan(tx, archives))]);
     await tx.commit();
     const batches = new Map(locked.map(({ id, batches }) => [id, batches]));
     return { archives, batches, all, placement, turns: turnsOf(tables, constraints) };

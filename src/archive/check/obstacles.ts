@@ -1,8 +1,4 @@
-import { findTable } from "../../catalog/names.ts";
-import { expandMembers } from "../../catalog/patterns.ts";
-import { triggerEntry } from "../../catalog/settings.ts";
-import type { Config } from "../../config/schema.ts";
-import type { Connection } from "../../db/connection.ts";
+import type { AllowedTrigger } from "../../catalog/settings.ts";
 import { type Finding, finding } from "../../findings/catalogue.ts";
 import { FORMAT } from "../../rows/shape.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
@@ -27,22 +23,12 @@ export function writeFindings({ shape, target }: ArchivedRows): Finding[] {
 }
 
 /** One finding for all, with one setting to paste. */
-export async function triggerFindings(
-  tx: Connection,
-  config: Config,
-  all: readonly ArchivedRows[],
-): Promise<Finding[]> {
+export function triggerFindings(allowed: readonly AllowedTrigger[], all: readonly ArchivedRows[]): Finding[] {
   const targets = new Set(all.filter(({ shape }) => !shape.update).map(({ target }) => target));
   const triggers = [...targets].flatMap((target) => target.triggers.filter(({ onInsert }) => onInsert));
-  const accepted: { tableOid: string; name: string }[] = [];
   // A wildcard for the trigger's name was written with DELETE triggers in mind, and matches none here.
-  for (const { table, member: name } of (await expandMembers(tx, config.allowTriggers, "allowTriggers")).map(
-    triggerEntry,
-  ))
-    if (triggers.some((trigger) => trigger.name === name))
-      accepted.push({ name, tableOid: table === "*" ? table : await findTable(tx, table, "allowTriggers") });
   const isAccepted = (trigger: TargetTrigger): boolean =>
-    accepted.some(({ tableOid, name }) => name === trigger.name && ["*", trigger.tableOid].includes(tableOid));
+    allowed.some(({ table, name }) => name === trigger.name && (!table || table.oid === trigger.tableOid));
   const entries = triggers.filter((trigger) => !isAccepted(trigger)).map(({ entry }) => entry);
   return entries.length > 0 ? [finding("insert_trigger", { entries: entries.sort() })] : [];
 }
