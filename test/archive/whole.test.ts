@@ -145,6 +145,18 @@ const AUTHORS = `INSERT INTO users VALUES (2), (3);
   CREATE TABLE stars (id int PRIMARY KEY, issue_id int REFERENCES issues ON DELETE SET NULL); INSERT INTO stars VALUES (1, 2), (2, 12);`;
 const OWNERS = { links: [{ from: "issues.owner_id", to: "users.id", where: "owner_type = 'User'" }] };
 
+test("a link from one partition keeps that partition's rows of an erased parent out, and no other's", async () => {
+  const { db } = await drained(`INSERT INTO users VALUES (2);
+    CREATE TABLE notes (project_id int REFERENCES projects ON DELETE CASCADE, kind text, about int) PARTITION BY LIST (kind);
+    CREATE TABLE user_notes PARTITION OF notes FOR VALUES IN ('user'); CREATE TABLE other_notes PARTITION OF notes DEFAULT;
+    INSERT INTO notes VALUES (1, 'user', 1), (1, 'user', 2), (1, 'room', 2)`);
+  await db.query("DELETE FROM users WHERE id = 2");
+  expect(await undo(db, { links: [{ from: "user_notes.about", to: "users.id" }], skipMissing: true })).toMatchObject({
+    insertedByTable: { "public.notes": 2 },
+    missingByTable: { "public.notes": 1 },
+  });
+});
+
 test("rows whose parent has gone refuse a restore, or stay in the archive until it is back", async () => {
   const { db } = await drained(AUTHORS);
   const erase = "DELETE FROM issues WHERE owner_type = 'User'; DELETE FROM users WHERE id = 2";

@@ -33,7 +33,7 @@ export async function orphanedRows(
     const { role, set, child, parent } = foreignKey;
     if ((role !== "cascade" && !set) || (overlaps(parent, root) && !isNested)) continue;
     for (const rows of search.rowsOf(child)) {
-      const constraint = asConstraint(foreignKey, await search.boundsOf(child.table));
+      const constraint = await asConstraint(search.tx, foreignKey);
       const parents = [...search.all, ...own].filter(({ target }) => constraint.parents.includes(target.oid));
       const found = await search.find(rows, orphans(constraint, rows, parents.filter(isDeleted)));
       if (found.length > 0) matches.push({ rows, ids: found.flat(), foreignKey });

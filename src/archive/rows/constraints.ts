@@ -1,7 +1,7 @@
 import { from } from "../../catalog/expressions.ts";
 import { childrenFirst } from "../../catalog/order.ts";
 import { topOf } from "../../catalog/tables.ts";
-import type { ForeignKey, Source } from "../../catalog/types.ts";
+import type { ForeignKey, Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { catalog, condition, raw, type Sql, sql } from "../../db/sql.ts";
 import { collateOf, ownRowsOf, type Target } from "./target.ts";
@@ -66,14 +66,13 @@ export async function readConstraints(
       AND ${root("conrelid")} = ANY (${targets.map(({ oid }) => oid)}::oid[]) AND (fields -> 'conenforced' = 'false') IS NOT TRUE
       AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgconstraint = k.oid AND tgtype & 4 <> 0 AND tgenabled IN ('D', 'R'))`);
   const detached = new Map(configured.filter(({ action }) => action === "detach").map((each) => [each.id, each]));
-  const own = declared.map((each): Constraint => {
+  const all = declared.map((each): Constraint => {
     const liveRows = ownRowsOf({ table: each.parent, isPartitioned: each.isPartitioned });
     const detach = detached.get(each.oid);
     return { ...each, liveRows, cleared: detach ? clearedBy(detach) : each.cleared };
   });
-  // A link on one partition says nothing of its table's other rows.
-  const links = configured.filter(({ isLink, child }) => isLink && child.table.partitionOf.length === 0);
-  return [...own, ...links.map((link) => asConstraint(link))];
+  for (const link of configured.filter(({ isLink }) => isLink)) all.push(await asConstraint(tx, link));
+  return all;
 }
 
 function clearedBy({ action, placeholder, setColumns, pairs }: ForeignKey): string[] {
@@ -85,8 +84,13 @@ export function rootsOf({ table, physicalTables }: Source): string[] {
   return [...new Set([table, ...physicalTables].map((each) => topOf(each).oid))];
 }
 
-/** `bounds` is that of its child, if that is a partition. */
-export function asConstraint(link: ForeignKey, bounds = "true"): Constraint {
+/** SQL over an archived row: it would lie in this table. A partition's rows are archived under their root. */
+export async function boundsOf(tx: Connection, { oid, partitionOf }: Table): Promise<string> {
+  if (partitionOf.length === 0) return "true";
+  return `(${(await tx.value(catalog`SELECT pg_get_partition_constraintdef(${oid})`)) ?? "true"})`;
+}
+
+export async function asConstraint(tx: Connection, link: ForeignKey): Promise<Constraint> {
   const { label, child, parent, where } = link;
   const pairs = link.pairs.map((pair) => {
     const { collation } = pair.parent.collation?.isDeterministic === false ? pair.parent : pair.child;
@@ -101,7 +105,7 @@ export function asConstraint(link: ForeignKey, bounds = "true"): Constraint {
     name: `the link ${label}`,
     kind: "link",
     children: rootsOf(child),
-    bounds: `${bounds} AND ${condition(where).toQuery().text}`,
+    bounds: `${await boundsOf(tx, child.table)} AND ${condition(where).toQuery().text}`,
     alias: child.table.alias,
     parents: rootsOf(parent),
     parent: parent.table.sqlName,

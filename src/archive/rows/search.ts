@@ -2,10 +2,10 @@ import { findColumn } from "../../catalog/tables.ts";
 import type { Column, Source, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { sqlState } from "../../db/errors.ts";
-import { catalog, join, raw, type Sql, sql } from "../../db/sql.ts";
+import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { FORMAT, useExactText } from "../../rows/shape.ts";
 import { ArchivedRows, storedColumns } from "./archived-rows.ts";
-import { rootsOf } from "./constraints.ts";
+import { boundsOf, rootsOf } from "./constraints.ts";
 import { type Part, readParts } from "./parts.ts";
 import { readTargets, type Target } from "./target.ts";
 
@@ -52,15 +52,9 @@ export class ArchiveSearch {
     return this.all.filter(({ target }) => oids.includes(target.oid));
   }
 
-  /** SQL over an archived row: it would lie in this table. A partition's rows are archived under their root. */
-  async boundsOf({ oid, partitionOf }: Table): Promise<string> {
-    if (partitionOf.length === 0) return "true";
-    return `(${(await this.tx.value(catalog`SELECT pg_get_partition_constraintdef(${oid})`)) ?? "true"})`;
-  }
-
   /** `pgdrain_row` and then `outputs`, of those of these rows that lie in `source` and meet `where`. */
   async select(rows: ArchivedRows, source: Source, where: Sql, outputs: readonly string[] = []): Promise<string[][]> {
-    const isWanted = sql`${raw(await this.boundsOf(source.table))} AND (${where})`;
+    const isWanted = sql`${raw(await boundsOf(this.tx, source.table))} AND (${where})`;
     const table = rows.asTable(`${outputs} ${isWanted.toQuery().text}`, source.alias ?? source.table.alias);
     return this.find(rows, sql`SELECT ${raw(["pgdrain_row", ...outputs].join())} FROM ${table} WHERE ${isWanted}`);
   }
