@@ -1,6 +1,6 @@
 import type { FindingCode } from "./findings/catalogue.ts";
 
-/** Every `code` of a `DrainError`: that of the finding which caused it, or one of these. */
+/** Every `code` of a `DrainError` or of a record's `error`: that of the finding which caused it, or one of these. */
 export type ErrorCode =
   | FindingCode
   | "all_protected"
@@ -44,8 +44,10 @@ export type ErrorCode =
   | "paused"
   | "policy_changed"
   | "policy_failed"
+  | "process_lost"
   | "refused"
   | "restore_rejected"
+  | "retry"
   | "row_too_large"
   | "rows_skipped"
   | "schema_changed"

@@ -25,25 +25,27 @@ export async function resetLiveRate(store: Store): Promise<void> {
   await store.delete(throttle);
 }
 
-// Until `migrate` has run, the table has no lead, and the shares take turns as they come.
+type Reading = Record<"rowsPerSecond" | "owedMs" | "retentionLeadMs", number>;
 const READING = sql`rows_per_second AS "rowsPerSecond", 1000 * extract(epoch FROM paid_at - clock_timestamp())::float8 AS "owedMs",
   1000 * coalesce((to_jsonb(throttle) ->> 'retention_lead')::float8, 0) AS "retentionLeadMs"`;
 
+const charge = (set: SQL): SQL => sql`UPDATE pgdrain.throttle SET ${set} RETURNING ${READING}`;
+
 /** Goes by the server's clock alone, so that the processes' own may differ. */
 export function rateLedger(store: Store): RateLedger {
+  const read = async (query: SQL): Promise<Reading | undefined> => (await store.execute<Reading>(query)).rows[0];
   return async ({ drains, retention }, elapsedMs) => {
     const startedAt = sql`clock_timestamp() - make_interval(secs => ${elapsedMs / 1000})`;
     const owed = sql`greatest(0, extract(epoch FROM paid_at - (${startedAt})))`;
     const paid = sql`paid_at = greatest(paid_at, ${startedAt}) + make_interval(secs => ${drains + retention} / rows_per_second)`;
     const lead = sql`retention_lead = greatest(-${owed}, least(${owed}, retention_lead)) + ${retention - drains} / rows_per_second`;
 
-    const send = (query: SQL) => store.execute<Record<"rowsPerSecond" | "owedMs" | "retentionLeadMs", number>>(query);
-    const charge = (set: SQL) => send(sql`UPDATE pgdrain.throttle SET ${set} RETURNING ${READING}`);
-    const { rows } = await (drains + retention === 0
-      ? send(sql`SELECT ${READING} FROM pgdrain.throttle`)
-      : charge(sql`${paid}, ${lead}`).catch((error) =>
-          sqlState(error) === "42703" ? charge(paid) : Promise.reject(error),
-        ));
-    return rows[0] && { ...rows[0], paidAt: performance.now() + rows[0].owedMs };
+    const query = drains + retention > 0 ? charge(sql`${paid}, ${lead}`) : sql`SELECT ${READING} FROM pgdrain.throttle`;
+    // Foreground work does not wait for `migrate`. The table of 0.2 has no lead, and 0.1 has no such table.
+    const found = await read(query).catch((error) => {
+      if (sqlState(error) === "42703") return read(charge(paid));
+      return sqlState(error) === "42P01" ? undefined : Promise.reject(error);
+    });
+    return found && { ...found, paidAt: performance.now() + found.owedMs };
   };
 }

@@ -83,6 +83,18 @@ overlapping("a live rate holds foreground work before the schema is upgraded", a
   expect(await db.count("pgdrain.throttle", "paid_at >= set_at + '0.4 s'")).toBe(1);
 });
 
+overlapping("foreground work runs beside the schema of 0.1, which has no live rate", async () => {
+  const db = await createDatabase(PROJECTS + EVENTS);
+  await installRelease(db.pool, { migrations: 3 });
+  expect((await drain(db.pool, { table: "projects", key: 1 })).status).toBe("completed");
+  const engine = new Engine(db.pool, parseConfig({ retention: { old: POLICY } }));
+  expect(await runInForeground(engine, "old", {})).toMatchObject({
+    error: undefined,
+    result: { cutoff: expect.any(String) },
+  });
+  expect(await db.count("events")).toBe(100);
+});
+
 overlapping("a drain whose parent is locked goes on saying so while other work uses up the rate", async () => {
   const queue = await createQueue();
   await setLiveRate(queue.store, 2_000);

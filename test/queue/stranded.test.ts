@@ -3,6 +3,7 @@ import { expect } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { cancelDrain, drain } from "../../src/index.ts";
 import { readBacklog } from "../../src/store/backlog.ts";
+import { resetLiveRate, setLiveRate } from "../../src/store/live-rate.ts";
 import { EVERYTHING, pauseDrain, pauseScope, pausesInForce } from "../../src/store/pauses.ts";
 import { readStatus } from "../../src/store/status.ts";
 import { runOnce, startWorker } from "../../src/worker/index.ts";
@@ -34,6 +35,28 @@ overlapping("a request that lacks a grant waits, says for what, and goes on afte
   expect((await readStatus(store)).drains).toMatchObject([{ status: "running", waiting }]);
   expect(await db.count("pgdrain_boss.job", "start_after > now() + '1 minute'")).toBe(0);
   await db.query(`GRANT ALL ON pins TO ${name}`);
+  await skipBackoff();
+  await expectDrained(queue, id);
+});
+
+overlapping("so does a drain whose grant is revoked halfway", async () => {
+  const queue = await createQueue();
+  const { db, request, underWay, drainWhen, skipBackoff } = queue;
+  const { name, pool } = await db.createRole();
+  await db.query(`
+    GRANT USAGE ON SCHEMA pgdrain, pgdrain_boss TO ${name}; GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgdrain TO ${name};
+    GRANT ALL ON ALL TABLES IN SCHEMA public, pgdrain, pgdrain_boss TO ${name}`);
+  await setLiveRate(queue.store, 20);
+  afterTest((await startWorker({ pool, config: { ...SETTINGS, batchSize: 10 }, logger })).stop);
+  const id = await request(1);
+  await underWay(id);
+  await db.query(`REVOKE ALL ON issues, comments FROM ${name}`);
+  await drainWhen(id, ({ waiting }) => waiting?.reason === "retry");
+  await db.query("UPDATE pgdrain.drains SET failures = 50");
+  await skipBackoff();
+  await eventually(() => db.count("pgdrain.drains", "failures > 50 AND status = 'running'"));
+  await db.query(`GRANT ALL ON issues, comments TO ${name}`);
+  await resetLiveRate(queue.store);
   await skipBackoff();
   await expectDrained(queue, id);
 });
