@@ -4,6 +4,7 @@ import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
+import type { ErrorCode } from "../error-codes.ts";
 import { DrainError } from "../errors.ts";
 import type { Wait } from "../throttle/wait.ts";
 
@@ -16,7 +17,7 @@ export interface Owner {
 export const PROCESS_LOST = {
   code: "process_lost",
   message: "Its process was killed or cut off before the end. Run the same command again to finish.",
-};
+} as const;
 
 /** What a restore has done with an archive's rows, in all its attempts. */
 export interface Restored {
@@ -44,7 +45,7 @@ export interface Restore extends Partial<Restored> {
   /** Those that it had to put back. */
   readonly rows: number;
   readonly waiting: Omit<Wait, "retryInMs"> | null;
-  readonly error: { readonly code: string; readonly message: string } | null;
+  readonly error: { readonly code: ErrorCode; readonly message: string } | null;
 }
 
 /** An archive as the commands show it. It holds no value of any row. */

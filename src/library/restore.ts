@@ -3,7 +3,6 @@ import type { Owner } from "../archive/archives.ts";
 import type { RestoreChoices } from "../archive/check.ts";
 import type { RestoreResult } from "../archive/restore/outcome.ts";
 import type { ConfigInput } from "../config/schema.ts";
-import { toDrainError } from "../db/errors.ts";
 import { rejectUnknownKeys, usageError } from "../errors.ts";
 import { configIn, withEngine } from "./engine.ts";
 import type { DrainId } from "./types.ts";
@@ -49,5 +48,5 @@ export async function restore(
     const { checkRestore } = await import("../archive/check.ts");
     const { restoreInForeground } = await import("../foreground/restore.ts");
     return restoreInForeground(engine, await checkRestore(engine, owners, { using, skipMissing }), { signal });
-  }).catch((error) => Promise.reject(toDrainError(error)));
+  });
 }
