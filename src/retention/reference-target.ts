@@ -5,7 +5,6 @@ import type { ForeignKey } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
 import { condition, raw, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
-import { readKeyedColumns } from "../plan/search/inventory.ts";
 import { idColumn, type Meaning } from "../plan/search/names.ts";
 import { searchReferences } from "../plan/search/search.ts";
 
@@ -29,10 +28,8 @@ async function signOfOtherTable(tx: Connection, schema: Schema, link: ForeignKey
   const [child, parent] = [topOf(link.child.table), topOf(link.parent.table)];
   const id = idColumn(link.pairs.map((pair) => pair.parent));
   const name = link.pairs.find((pair) => pair.parent === id)?.child.name ?? "";
-  const { names, polymorphic } = await searchReferences(tx, schema, new Set([parent]));
-  const declared = (await readKeyedColumns(tx, schema.allForeignKeys)).filter(
-    (each) => each.oid === child.oid && each.name === name && !each.isCarried,
-  );
+  const { names, polymorphic, keyed } = await searchReferences(tx, schema, new Set([parent]));
+  const declared = keyed.filter((each) => each.oid === child.oid && each.name === name && !each.isCarried);
   if (declared.some(({ parentOid }) => parentOid === parent.oid)) return undefined;
   const relationOf = (oid: string | undefined): Meaning["relation"] | undefined =>
     names.all.find(({ relation }) => relation.oid === oid)?.relation;

@@ -1,9 +1,10 @@
 import pg from "pg";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Database } from "../../src/db/database.ts";
-import { raw } from "../../src/db/sql.ts";
+import { raw, sql } from "../../src/db/sql.ts";
+import { isStillExpired, resolveExpiries } from "../../src/retention/policy.ts";
 import { createDatabase } from "../support/database.ts";
-import { expire, jobs, partitions } from "./support.ts";
+import { engineFor, expire, jobs, partitions } from "./support.ts";
 
 /** The text of each round trip that `work` takes. */
 async function tripsOf(work: () => Promise<unknown>): Promise<string[]> {
@@ -35,4 +36,20 @@ test("a run that has counted no expired row does not look for the oldest", async
   const db = await createDatabase(jobs());
   const trips = await tripsOf(async () => expect((await expire(db)).overdueSeconds).toBe(0));
   expect(trips.at(-1)).toContain("SELECT count(*) FROM public.jobs");
+});
+
+test.for([
+  ["CREATE UNIQUE INDEX ON jobs (id)", false],
+  ["", true],
+])("a batch of orphans reads all the parents only if they have no index: %s", async ([index, isHashed]) => {
+  const db = await createDatabase(`
+    CREATE TABLE jobs AS SELECT n AS id, now() AS ended FROM generate_series(1, 20000) n; ${index};
+    CREATE TABLE steps AS SELECT id AS job_id, ended FROM jobs; ANALYZE`);
+  const engine = engineFor(db, { orphans: [{ from: "steps.job_id", to: "jobs.id", column: "ended" }] });
+  const [, { expiry }] = await resolveExpiries(engine, "old");
+  const plan = await engine.db.read(async (tx) => {
+    const isOrphan = await isStillExpired(tx, expiry, new Date().toISOString());
+    return tx.rows(sql`EXPLAIN SELECT FROM steps WHERE (${isOrphan}) IS TRUE`);
+  });
+  expect(plan.join().includes("hashed")).toBe(isHashed);
 });
