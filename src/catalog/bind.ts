@@ -1,4 +1,3 @@
-import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { usageError } from "../errors.ts";
 import { type Entry, isWildcard, labelOf, type Setting } from "./entries.ts";
@@ -78,9 +77,4 @@ async function requireOneTenant(tx: Connection, link: Entry, pattern: Pattern): 
   }
   const problem = `${from} to ${to} could join the rows of two schemas.`;
   throw usageError("invalid_config", `${labelOf(link)}: ${problem} Write the same pattern on both sides.`);
-}
-
-/** Superseded by `loadRules`. */
-export async function bindRules(_tx: Connection, config: Config, _reached: string[]): Promise<Config> {
-  return config;
 }

@@ -27,7 +27,7 @@ export interface Entry extends Pick<Hook, "tenant"> {
 }
 
 /** In fewer schemas, tables of one name need not be tenants'. */
-const FEWEST_TENANTS = 10;
+export const FEWEST_TENANTS = 10;
 
 /** A list can have an entry for each of thousands of tenants, and each of their graphs needs it. */
 const knownLists = new WeakMap<object, Entry[]>();

@@ -91,11 +91,16 @@ export interface Wanted {
   readonly isAnyKind?: boolean;
 }
 
+export interface FoundTable {
+  /** As it was asked for. */
+  readonly name: string;
+  readonly oid: string;
+  readonly schema: string;
+  readonly sqlName: string;
+}
+
 /** Looks each name up: in the URL's schema if it names one, or else by the search path. */
-export async function findTables(
-  tx: Connection,
-  wanted: readonly Wanted[],
-): Promise<{ name: string; oid: string; schema: string }[]> {
+export async function findTables(tx: Connection, wanted: readonly Wanted[]): Promise<FoundTable[]> {
   if (wanted.length === 0) return [];
   const urlSchema = urlSchemaOf(tx.client);
   const bare = wanted.filter(({ name }) => splitName(name).length === 1);
@@ -105,21 +110,21 @@ export async function findTables(
   const names = wanted
     .map(({ name }) => splitName(name))
     .map((parts) => (parts.length === 1 ? [urlSchema, ...parts] : parts.length === 2 ? parts : []));
-  const rows = await tx.rows<[string | null, string, string]>(catalog`
+  const rows = await tx.rows(catalog`
     SELECT found.* FROM unnest(${names.map(([schema]) => schema)}::name[], ${names.map(([, table]) => table)}::name[])
       WITH ORDINALITY given (schema, name, position)
     LEFT JOIN LATERAL (
       SELECT c.* FROM unnest(CASE WHEN schema IS NULL THEN ${raw(USER_SCHEMAS)} ELSE ARRAY[schema] END)
         WITH ORDINALITY path (nspname, rank),
-      LATERAL (SELECT oid, relkind, nspname FROM pg_class
+      LATERAL (SELECT oid, relkind, nspname, format('%I.%I', nspname, relname) FROM pg_class
                WHERE relname = name AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = path.nspname) LIMIT 1) c
       ORDER BY rank LIMIT 1) found ON true
     ORDER BY position`);
-  const found: { name: string; oid: string; schema: string }[] = [];
+  const found: FoundTable[] = [];
   for (const [i, each] of wanted.entries()) {
-    const [oid, kind = "", schema = ""] = rows[i] ?? [];
+    const [oid, kind = "", schema = "", sqlName = ""] = rows[i] ?? [];
     if (!oid || !(each.isAnyKind || ["r", "p"].includes(kind))) throw await noTable(tx, each, oid ? kind : undefined);
-    found.push({ name: each.name, oid, schema });
+    found.push({ name: each.name, oid, schema, sqlName });
   }
   return found;
 }

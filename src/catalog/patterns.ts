@@ -54,6 +54,9 @@ export async function expandMembers(tx: Connection, names: readonly string[], se
   for (const name of names) {
     const pattern = patternOf(name, 3);
     const schemas = pattern && (await matchingSchemas(tx, pattern, setting));
+    // What is to be left out must not lapse by a misspelling.
+    if (schemas?.length === 0 && setting === "export.omit")
+      throw usageError("invalid_config", `${setting}: no table matches ${name}. Check it, or leave the entry out.`);
     expanded.push(...(schemas?.map((schema) => inSchema(name, schema)) ?? [name]));
   }
   return expanded;

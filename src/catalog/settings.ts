@@ -147,8 +147,3 @@ export function unknownTriggers(allowed: readonly AllowedTrigger[]): Finding[] {
 export function triggerEntry(entry: string): { table: string; member: string } {
   return splitMember(entry === "*" ? "*.*" : entry, "allowTriggers");
 }
-
-/** Superseded by `loadRules`. Work on a shared table gets the rules of every tenant. */
-export function namedTables(_config: object): [name: string][] {
-  return [["pg_catalog.pg_am"]];
-}

@@ -1,14 +1,17 @@
 import pg from "pg";
+import { entriesOf, labelOf } from "../catalog/entries.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Schema } from "../catalog/load.ts";
 import { loadRules } from "../catalog/load-rules.ts";
-import { splitName } from "../catalog/names.ts";
+import { findTables, splitName } from "../catalog/names.ts";
 import { inSchema, matchingSchemas, type Pattern, patternOf } from "../catalog/patterns.ts";
+import { isDefault } from "../catalog/set.ts";
 import { unknownTriggers } from "../catalog/settings.ts";
 import { withPartitionedParents } from "../catalog/tables.ts";
 import type { ForeignKey, Source, Table } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding, usageError } from "../errors.ts";
+import { finding } from "../findings/catalogue.ts";
 import { undecidedFindings } from "../plan/undecided.ts";
 import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
 import { firesTriggers } from "../preflight/rehearse-delete.ts";
@@ -46,7 +49,7 @@ const MOST_GRAPHS = 200;
 
 /**
  * `isStrict` makes an error of each reference that has no rule, also below a policy's table.
- * Unless it `checksEverySchema`, one schema that fits is enough for a pattern: the work in any other checks that itself.
+ * Unless it `checksEverySchema`, one tenant that fits is enough: the work in any other checks that itself.
  */
 export async function diagnose(engine: Engine, isStrict = false, checksEverySchema = false): Promise<Diagnosis> {
   const { config, db } = engine;
@@ -91,7 +94,7 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
     filters.push(...all.filter((filter): filter is Filter => filter.where !== undefined));
   };
 
-  // The search reads the whole catalog, so of the schemas that are alike only the first is searched.
+  // The search is slow, so of the schemas that are alike only the first is searched.
   const layouts = isStrict ? undefined : await db.readAtLength(readLayouts);
   const searched = new Set<string>();
   const undecided = async (schema: Schema): Promise<Finding[]> => {
@@ -105,8 +108,13 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
   const toSearch: Schema[] = [];
 
   // `run` uses the rules without any parents.
-  await check(async () => void findings.push(...unknownTriggers((await loadRules(db, config, false)).allowedTriggers)));
-  for (const [policy, { vacuum }] of Object.entries(config.retention)) {
+  await check(async () => {
+    findings.push(...unknownTriggers((await loadRules(db, config, false)).allowedTriggers));
+    for (const { pattern, ...entry } of entriesOf(config))
+      if (pattern && (await db.readAtLength((tx) => matchingSchemas(tx, pattern, entry.setting, 1))).length === 0)
+        findings.push(finding("unmatched_pattern", { setting: labelOf(entry), pattern: entry.from.join() }));
+  });
+  for (const [policy, { table: pattern, vacuum }] of Object.entries(config.retention)) {
     const checkIn = async (own: Engine): Promise<void> => {
       findings.push(...(await checkPolicy(own, policy)));
       for (const { schema, expiry } of await resolveExpiries(own, policy)) {
@@ -122,26 +130,37 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
     await check(async () => {
       const schemas = await policySchemas(engine, policy);
       if (!schemas) return checkIn(engine);
+      if (schemas.length === 0)
+        findings.push(finding("unmatched_pattern", { setting: `retention.${policy}`, pattern }));
       await checkEach(`retention.${policy}`, schemas, async (schema) =>
         checkIn(await enterSchema(engine, policy, schema)),
       );
     }, policy);
   }
-  const checkParent = async (table: string): Promise<Schema> => {
+  const checkParent = async (table: string): Promise<void> => {
     const schema = await engine.freshSchema({ table: [table, "parents"] });
     requireKeys(schema.graph.root.table);
-    findings.push(...delayFindings(schema));
     keep(schema.graph, schema.parentSettings?.where);
-    findings.push(...(await tableFindings(db, schema)), ...(await undecided(schema)));
-    return schema;
+    findings.push(...delayFindings(schema), ...(await tableFindings(db, schema)), ...(await undecided(schema)));
   };
-  for (const table of Object.keys(config.parents)) {
+  const entries = entriesOf(config).filter(({ setting }) => setting === "parents");
+  for (const alike of Map.groupBy(entries, (entry) => entry.repeated?.schemas ?? entry).values()) {
+    const [names, pattern] = [alike.flatMap(({ from }) => from), alike[0]?.pattern];
     await check(async () => {
-      const pattern = patternOf(table);
-      if (!pattern) return void parents.push((await checkParent(table)).graph.root.table.sqlName);
+      if (!pattern) {
+        const found = await db.readAtLength((tx) =>
+          findTables(
+            tx,
+            names.map((name) => ({ name, setting: "parents" })),
+          ),
+        );
+        parents.push(...found.map(({ sqlName }) => sqlName));
+        for (const name of checksEverySchema ? names : names.slice(0, 1)) await check(() => checkParent(name));
+        return;
+      }
       parents.push([pattern.schema, pattern.table].map(pg.escapeIdentifier).join("."));
       const schemas = await db.readAtLength((tx) => matchingSchemas(tx, pattern, "parents"));
-      await checkEach(`parents.${table}`, schemas, async (schema) => void (await checkParent(inSchema(table, schema))));
+      await checkEach(`parents.${names}`, schemas, (schema) => checkParent(inSchema(names.join(), schema)));
     });
   }
   for (const schema of toSearch) findings.push(...(await undecided(schema)));
@@ -164,7 +183,7 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
 function filtersOf({ root, foreignKeys }: Graph): { source: Source; where?: string }[] {
   const sets = [{ child: root, set: root.table.tombstone }, ...foreignKeys].flatMap(({ child, set = [] }) =>
     set
-      .filter(({ value }) => !/^default$/i.test(value))
+      .filter((assignment) => !isDefault(assignment))
       .map(({ value }) => ({ source: child, where: `(${value}\n) IS NULL` })),
   );
   return [...foreignKeys.map(({ child, where }) => ({ source: child, where })), ...sets];

@@ -40,6 +40,13 @@ export const SCHEMA_FINDINGS = {
       remedy: hint || "Remove the entry.",
     }),
   ),
+  unmatched_pattern: warning(
+    "Patterns that match no table",
+    "Check its spelling, unless no such schema has been created yet.",
+    ({ setting, pattern }: { setting: string; pattern: string }) => ({
+      problem: `${setting}: no table matches ${pattern}, so the entry does nothing.`,
+    }),
+  ),
   rule: error(
     "Rules that rewrite a DELETE or UPDATE",
     "Replace the rule with a trigger, or disable it.",

@@ -158,6 +158,8 @@ test("patterns hold in ignore and extends, and plan adds to them", async () => {
 test("patterns may wait for the first tenant", async () => {
   const db = await createDatabase("CREATE TABLE orgs (id int PRIMARY KEY); INSERT INTO orgs VALUES (1)");
   const config = { parents: { "t_*.projects": { where: "doomed" } }, protect: ["t_*.events.project_id"] };
+  const { findings, mistakes } = await diagnose(engineOn(db, { ...config, retention: { old } }));
+  expect([mistakes, findings.filter(({ code }) => code === "unmatched_pattern").length]).toEqual([[], 3]);
   await drain(db, config, "orgs");
   expect(await db.count("orgs")).toBe(0);
 });
@@ -175,6 +177,7 @@ test("of a list that repeats for each tenant, a graph loads only the entries tha
   const { tables } = await engineOn(db, config).schema({ table: ["t_0.projects"] });
   expect([...tables.values()].map(({ label }) => label)).toEqual(["t_0.projects", "t_0.events", "t_0.notes"]);
   await expect(drain(db, config, "t_1.projects")).rejects.toMatchObject({ code: "protected" });
+  expect((await diagnose(engineOn(db, config))).parents).toEqual(Object.keys(config.parents));
   config.protect[0].table = "t_O.events";
   await expect(drain(db, config, "t_0.projects")).rejects.toThrow("no table t_O.events");
 });

@@ -1,3 +1,4 @@
+import { FEWEST_TENANTS } from "../../catalog/entries.ts";
 import { APPLICATION_SCHEMA, relationsIn, SETTING_NAME } from "../../catalog/names.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -33,17 +34,15 @@ export interface Candidate extends Pick<Column, "name" | "sqlName" | "type" | "t
   readonly isOwnKey: boolean;
 }
 
-/** A few other tenants show that a name has several meanings, and thousands show no more. */
-const MOST_TENANTS = 10;
-
-/** Those of all schemas, but for most that have their own table of the parent's name. The parent comes first in `targets`. */
+/** The parent comes first in `targets`. Of many other tenants one is enough, to show that a name has several meanings. */
 export function readRelations(tx: Connection, targets: readonly Table[]): Promise<Relation[]> {
   const schemas = sql`
-    SELECT oid FROM pg_namespace WHERE ${raw(APPLICATION_SCHEMA)} EXCEPT (
+    WITH tenants AS (
       SELECT relnamespace FROM pg_class WHERE relname = (SELECT relname FROM pg_class WHERE oid = ${targets[0]?.oid})
       EXCEPT SELECT oid FROM pg_namespace WHERE nspname = 'public'
-      EXCEPT SELECT relnamespace FROM pg_class WHERE oid = ANY (${targets.map(({ oid }) => oid)}::oid[])
-      ORDER BY 1 OFFSET ${MOST_TENANTS})`;
+      EXCEPT SELECT relnamespace FROM pg_class WHERE oid = ANY (${targets.map(({ oid }) => oid)}::oid[]))
+    SELECT oid FROM pg_namespace WHERE ${raw(APPLICATION_SCHEMA)}
+    EXCEPT (SELECT * FROM tenants WHERE (SELECT count(*) FROM tenants) >= ${FEWEST_TENANTS} ORDER BY 1 OFFSET 1)`;
   return tx.objects(catalog`
     SELECT c.oid, relname AS name, nspname AS schema, relkind AS kind, nspname || '.' || relname AS label,
            format('%I.%I', nspname, relname) AS "sqlName", ${raw(SETTING_NAME)} AS "settingName",
