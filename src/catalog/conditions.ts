@@ -3,7 +3,7 @@ import { sqlState } from "../db/errors.ts";
 import { condition, raw, type Sql, sql } from "../db/sql.ts";
 import { from } from "./expressions.ts";
 import type { Graph } from "./graph.ts";
-import { callsUserFunction, otherRowsRead } from "./reads.ts";
+import { besidesOwnRow, callsUserFunction, explain, otherRowsRead } from "./reads.ts";
 import { overlaps } from "./tables.ts";
 import type { Source, Table } from "./types.ts";
 
@@ -74,8 +74,13 @@ export function mayReadOtherRows(text: string): boolean {
 
 /** undefined for a condition that depends on its row alone. One that cannot be looked into may read anything. */
 export async function readsOf(tx: Connection, source: Source, where: Sql): Promise<Reads | undefined> {
-  if (await callsUserFunction(tx, withoutOurs(where.toQuery().text))) return () => true;
-  const read = await tx.rehearse(() => otherRowsRead(tx, source, sql`(${where})::int = 1`));
-  if (read instanceof Error) return () => true;
+  const plan = await tx.rehearse(() => explain(tx, sql`SELECT FROM ${from(source)} WHERE (${where})::int = 1`));
+  // Only the plan shows a call inside a view.
+  if (
+    plan instanceof Error ||
+    (await callsUserFunction(tx, withoutOurs(`${where.toQuery().text} ${plan.expressions}`)))
+  )
+    return () => true;
+  const read = besidesOwnRow(source, plan.tables);
   return read.size > 0 ? ({ sqlName }) => read.has(sqlName) : undefined;
 }

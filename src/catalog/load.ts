@@ -5,7 +5,6 @@ import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { bindEntries, isShared } from "./bind.ts";
-import { setSetting } from "./detach.ts";
 import { entriesOf, isWildcard } from "./entries.ts";
 import { areUnchanged, type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
 import { Graph } from "./graph.ts";
@@ -13,12 +12,12 @@ import { applyRules, type LoadedRules } from "./load-rules.ts";
 import { findTables, resolutionQuery, splitName } from "./names.ts";
 import { type Parent, parentsOver } from "./parents.ts";
 import { configuredHolds, unblankable } from "./protect.ts";
+import { requireReadsInTime } from "./read-order.ts";
 import { type Rules, resolveRules } from "./rules.ts";
-import { assignmentsOf, validateSet, validateSetOrder, withStoredValues } from "./set.ts";
+import { assignmentsOf, validateSet, withStoredValues } from "./set.ts";
 import { overlaps, wholeTable } from "./tables.ts";
 import { belowTombstone, markTombstone, untilBlanked } from "./tombstone.ts";
-import type { Source, Table } from "./types.ts";
-import { validateHoldOrder, validateLinkOrder } from "./validate.ts";
+import type { Table } from "./types.ts";
 
 /** The catalog and the configuration, resolved for one table at one moment. */
 export interface Schema extends LoadedRules {
@@ -97,40 +96,24 @@ export function loadSchema(db: Database, config: Config, request: SchemaRequest)
   return db.read(load, undefined, LONG_READ_LIMITS);
 }
 
-/** Builds the graph, and checks that the SQL in the settings finds the rows that it reads still there. */
 async function resolve(tx: Connection, rules: Rules, loaded: LoadedRules, request: SchemaRequest): Promise<Resolved> {
-  const root = wholeTable(loaded.tableOf(request.table[0]));
+  const { allForeignKeys, heldRows, hooks } = loaded;
+  const { table, policy } = request;
+  const root = wholeTable(loaded.tableOf(table[0]));
   const parents = await parentsOver(tx, rules, loaded.tables.values(), root);
-  const parentSettings = parents.find(({ table }) => table === root.table)?.settings;
-  const graph = await buildGraph(tx, loaded, root, request, parentSettings?.tombstone);
-  for (const { source, where } of loaded.heldRows) await validateHoldOrder(tx, graph, source, where);
-  for (const foreignKey of graph.foreignKeys) {
-    if (foreignKey.isLink && loaded.allForeignKeys.includes(foreignKey)) await validateLinkOrder(tx, graph, foreignKey);
-    if (foreignKey.set) await validateSetOrder(tx, graph, foreignKey, setSetting(foreignKey));
-  }
-  return { ...loaded, graph, parents, parentSettings };
-}
-
-async function buildGraph(
-  tx: Connection,
-  { allForeignKeys, heldRows, hooks }: LoadedRules,
-  root: Source,
-  { table, policy }: SchemaRequest,
-  tombstone: Record<string, string> | undefined,
-): Promise<Graph> {
+  const parentSettings = parents.find((parent) => parent.table === root.table)?.settings;
   const held = heldRows.flatMap(configuredHolds);
-  const references = [...allForeignKeys, ...held, ...unblankable(allForeignKeys, held)];
-  const written = policy ? policy.set : tombstone;
-  if (!written) return new Graph(root, references, hooks);
+  let references = [...allForeignKeys, ...held, ...unblankable(allForeignKeys, held)];
 
+  const written = policy ? policy.set : parentSettings?.tombstone;
   const setting = policy ? `${table[1]}.set` : `parents.${root.table.settingName}.tombstone`;
-  const set = await withStoredValues(tx, root.table, assignmentsOf(root, written, setting, allForeignKeys));
-  await validateSet(tx, root, set, setting);
-  markTombstone(root, set, setting);
-  const othersHooks = hooks.filter(({ source }) => !overlaps(source, root));
-  if (policy) return new Graph(root, held, othersHooks);
-  const below = belowTombstone(root, references, setting).map((foreignKey) => untilBlanked(root, foreignKey));
-  const graph = new Graph(root, below, othersHooks);
-  await validateSetOrder(tx, graph, { child: root, parent: root, set }, setting);
-  return graph;
+  if (written) {
+    const set = await withStoredValues(tx, root.table, assignmentsOf(root, written, setting, allForeignKeys));
+    await validateSet(tx, root, set, setting);
+    markTombstone(root, set, setting);
+    references = policy ? held : belowTombstone(root, references, setting).map((key) => untilBlanked(root, key));
+  }
+  const graph = new Graph(root, references, written ? hooks.filter(({ source }) => !overlaps(source, root)) : hooks);
+  await requireReadsInTime(tx, graph, loaded, setting);
+  return { ...loaded, graph, parents, parentSettings };
 }

@@ -29,12 +29,12 @@ export interface TableTrigger {
   readonly isOnParent: boolean;
 }
 
-/** The DELETE triggers that a drain can fire, without the copies on partitions. */
-export function firedTriggers(graph: Graph): TableTrigger[] {
+/** The triggers that a drain can fire, or with `onInsert` its restore, without the copies on partitions. */
+export function firedTriggers(graph: Graph, event: "onDelete" | "onInsert" = "onDelete"): TableTrigger[] {
   const parentTables = withPartitionedParents(graph.root.physicalTables);
   return [...withPartitionedParents(graph.doomed)].flatMap((table) =>
     table.triggers
-      .filter(({ onDelete, isCopy }) => onDelete && !isCopy)
+      .filter((trigger) => trigger[event] && !trigger.isCopy && !table.tombstone)
       .map((trigger) => ({ table, trigger, isOnParent: parentTables.has(table) })),
   );
 }
@@ -124,16 +124,9 @@ export function summarizeTrigger({ timing, function: name, isOnParent, mentions,
 
 const TABLE_NAME = String.raw`(?:(?:"[^"]+"|[^\s."(]+)\.)?(?:"([^"]+)"|([^\s.;"(]+))`;
 
-/**
- * The tables that the code of a drain's triggers inserts into, in lower case and without their schema. One that it also
- * deletes from is a copy, and no log.
- */
-export async function tablesLoggedTo(tx: Connection, graph: Graph): Promise<Set<string>> {
-  const code = await readCode(tx, firedTriggers(graph));
-  const text = code.flatMap(({ functions }) => functions.map(({ body }) => body.toLowerCase())).join("\n");
-  const tablesAfter = (words: string): Set<string> => {
-    const matches = text.matchAll(new RegExp(String.raw`\b${words.replace(" ", "\\s+")}\s+${TABLE_NAME}`, "g"));
-    return new Set([...matches].map(([, quoted, bare]) => String(quoted ?? bare)));
-  };
-  return tablesAfter("insert into").difference(tablesAfter("delete from"));
+/** Whether this code has such a statement on the table, whatever its schema. */
+export function writesTo(code: string, statement: "insert into" | "delete from", { alias }: Table): boolean {
+  const pattern = new RegExp(String.raw`\b${statement.replace(" ", "\\s+")}\s+${TABLE_NAME}`, "gi");
+  const name = alias.replace(/^"|"$/g, "").toLowerCase();
+  return [...code.matchAll(pattern)].some(([, quoted, bare]) => (quoted ?? bare)?.toLowerCase() === name);
 }

@@ -49,7 +49,7 @@ async function wordsBehind(tx: Connection, text: string): Promise<Set<string>> {
 }
 
 /** `tables` are those that the plan reads, as SQL, each as often as it does. Fails if the role may not read one. */
-async function explain(tx: Connection, query: Sql): Promise<{ tables: string[]; expressions: string }> {
+export async function explain(tx: Connection, query: Sql): Promise<{ tables: string[]; expressions: string }> {
   const plan = await tx.value(sql`EXPLAIN (VERBOSE, FORMAT JSON) ${query}`);
   const [found] = await tx.objects<{ tables: string[]; expressions: string }>(catalog`
     WITH parts (part) AS (SELECT jsonb_path_query(${plan}::jsonb, 'strict $.**'))
@@ -64,7 +64,7 @@ export async function tablesRead(tx: Connection, query: Sql): Promise<string[]> 
 }
 
 /** One scan of each physical table is for the row itself. */
-function besidesOwnRow({ physicalTables }: Source, scans: readonly string[]): Set<string> {
+export function besidesOwnRow({ physicalTables }: Source, scans: readonly string[]): Set<string> {
   const own = new Set(physicalTables.map(({ sqlName }) => sqlName));
   return new Set(scans.filter((table) => !own.delete(table)));
 }

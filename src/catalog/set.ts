@@ -4,12 +4,10 @@ import { catalog, condition, raw, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { namedColumn } from "./columns.ts";
 import { from, setList } from "./expressions.ts";
-import type { Graph } from "./graph.ts";
-import { readingOf } from "./reads.ts";
 import { overlaps } from "./tables.ts";
 import type { Assignment, ForeignKey, Source, Table } from "./types.ts";
 
-const CONSTANT = /^(null|true|false|-?\d+(\.\d+)?|'([^']|'')*')$/i;
+export const CONSTANT = /^(null|true|false|-?\d+(\.\d+)?|'([^']|'')*')$/i;
 
 /** Each reading of the clock in an expression. */
 export const CLOCK =
@@ -66,29 +64,6 @@ export async function validateSet(
     if (!(error instanceof Error) || ["42501", "55000", "42P10"].includes(sqlState(error) ?? "")) continue;
     const remedy = `Write one SQL expression of type ${column.type}, as in UPDATE … SET; text goes in single quotes.`;
     throw usageError("invalid_config", `${setting}.${column.name}: ${messageAboutInput(error)}. ${remedy}`);
-  }
-}
-
-/** A value is worked out when its row has its turn. Only `parent` and the rows above it are sure to be as they were. */
-export async function validateSetOrder(
-  tx: Connection,
-  graph: Graph,
-  { child, parent, set = [] }: Pick<ForeignKey, "child" | "parent" | "set">,
-  setting: string,
-): Promise<void> {
-  const reaches = (upper: Table, lower: Table): boolean => graph.below(upper).doomed.has(lower);
-  const comesLater = (table: Table): boolean =>
-    parent.physicalTables.some((own) => own === table || (reaches(table, own) && !reaches(own, table)));
-  for (const { column, value, stored = value } of set.filter((each) => !CONSTANT.test(each.value))) {
-    const { tables, mayReadColumn, describe } = await readingOf(tx, graph, child, stored);
-    const changes = (table: Table): boolean =>
-      graph.doomed.has(table) ||
-      graph.foreignKeysFrom(table).some(({ setColumns }) => setColumns.some(({ name }) => mayReadColumn(name)));
-    const early = tables.find((table) => changes(table) && !comesLater(table));
-    if (!early) continue;
-    const problem = `it ${describe(early)}, whose rows may be gone or detached by then`;
-    const remedy = `Copy the value to a column of ${parent.table.label} first, and read it there.`;
-    throw usageError("invalid_config", `${setting}.${column.name}: ${problem}. ${remedy}`);
   }
 }
 

@@ -1,7 +1,7 @@
 import { isIndexed } from "../catalog/indexes.ts";
 import { loadSchema, type Schema, type SchemaRequest } from "../catalog/load.ts";
 import { reach } from "../catalog/order.ts";
-import { tablesLoggedTo } from "../catalog/read-triggers.ts";
+import { firedTriggers, readTriggerFacts, writesTo } from "../catalog/read-triggers.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import type { Engine } from "../drain/engine.ts";
@@ -58,11 +58,14 @@ export async function findOptions(engine: Engine, given: Schema): Promise<{ wide
   if (options.size === 0) return { widest, options };
 
   const sizes = await engine.db.readAtLength((tx) => tableSizes(tx, [...graph.doomed]));
-  const logs = await engine.db.readAtLength((tx) => tablesLoggedTo(tx, graph));
+  const triggers = await engine.db.readAtLength((tx) => readTriggerFacts(tx, graph, firedTriggers(graph)));
+  const code = triggers.map(({ source }) => source).join("\n");
   for (const [key, option] of [...options].filter(([{ origin }]) => origin === "link")) {
     const scanned = key.child.physicalTables.filter((physical) => !isIndexed(key, physical));
     const rows = scanned.reduce((sum, table) => sum + (sizes.get(table) ?? 0), 0);
-    if (logs.has(key.child.table.alias.replaceAll('"', "").toLowerCase())) option.doubt = "a trigger logs there";
+    // A table that a trigger also deletes from is a copy, and no log.
+    if (writesTo(code, "insert into", key.child.table) && !writesTo(code, "delete from", key.child.table))
+      option.doubt = "a trigger logs there";
     if (rows > MOST_ROWS_SCANNED) option.doubt = TOO_LARGE;
   }
   return { widest, options };

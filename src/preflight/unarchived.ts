@@ -1,5 +1,5 @@
 import type { Graph } from "../catalog/graph.ts";
-import { firedTriggers, readTriggerFacts, type TableTrigger } from "../catalog/read-triggers.ts";
+import { firedTriggers, readTriggerFacts, writesTo } from "../catalog/read-triggers.ts";
 import { withPartitionedParents } from "../catalog/tables.ts";
 import type { Database } from "../db/database.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
@@ -21,29 +21,10 @@ function keylessFindings(graph: Graph): Finding[] {
   return [...causes].map(([table, cause]) => finding("archive_needs_key", { table, cause }));
 }
 
-function insertTriggers(graph: Graph): TableTrigger[] {
-  return [...withPartitionedParents(graph.doomed)]
-    .filter(({ tombstone }) => !tombstone)
-    .flatMap((table) =>
-      table.triggers
-        .filter(({ onInsert, isCopy }) => onInsert && !isCopy)
-        .map((trigger) => ({ table, trigger, isOnParent: false })),
-    );
-}
-
-/** The table of the drain that this code inserts into. */
-function insertsInto(source: string, graph: Graph): string | undefined {
-  const names = [...source.matchAll(/\binsert\s+into\s+(?:(?:"[^"]+"|\w+)\.)?("[^"]+"|\w+)/gi)].map(([, name = ""]) =>
-    name.startsWith('"') ? name.slice(1, -1) : name.toLowerCase(),
-  );
-  return [...withPartitionedParents(graph.doomed)].find(({ alias }) => names.includes(alias.replace(/^"|"$/g, "")))
-    ?.label;
-}
-
 /** For work with an archive: what the archive will lack, and what its restore will need. */
 export async function unarchivedFindings(db: Database, graph: Graph): Promise<Finding[]> {
   const onDelete = firedTriggers(graph);
-  const triggers = [...onDelete, ...insertTriggers(graph)];
+  const triggers = [...onDelete, ...firedTriggers(graph, "onInsert")];
   const facts = triggers.length > 0 ? await db.read((tx) => readTriggerFacts(tx, graph, triggers)) : [];
   const findings = keylessFindings(graph);
   for (const { name: trigger, source } of facts.slice(0, onDelete.length)) {
@@ -53,7 +34,9 @@ export async function unarchivedFindings(db: Database, graph: Graph): Promise<Fi
     if (empties || /\b(delete\s+from|then\s+delete)\b/i.test(source))
       findings.push(finding("not_archived", { trigger, empties }));
   }
-  for (const { name: trigger, source } of facts.slice(onDelete.length))
-    findings.push(finding("restore_needs", { trigger, clashesIn: insertsInto(source, graph) }));
+  for (const { name: trigger, source } of facts.slice(onDelete.length)) {
+    const written = [...withPartitionedParents(graph.doomed)].find((table) => writesTo(source, "insert into", table));
+    findings.push(finding("restore_needs", { trigger, clashesIn: written?.label }));
+  }
   return findings;
 }
