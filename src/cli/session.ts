@@ -85,7 +85,8 @@ export class Session {
   #findPassword(): Promise<Config["password"]> {
     const find = async (): Promise<Config["password"]> => {
       const file = this.configFile;
-      return file && !file.endsWith(".json") ? (await this.writtenConfig()).password : undefined;
+      const password = file && !file.endsWith(".json") ? (await this.writtenConfig()).password : undefined;
+      return typeof password === "function" ? password : undefined;
     };
     return withTimeout(find, CONFIG_MS, () => new Error()).catch(() => undefined);
   }

@@ -28,7 +28,7 @@ export function parseDuration(text: unknown, source: string): number {
 
 /** For a flag that nobody would set to months, so that `9m` is clear. */
 export function parseShortDuration(text: string | undefined, source: string): number | undefined {
-  return text === undefined ? undefined : parseDuration(text.replace(/(?<=\d ?)m$/, "min"), source);
+  return text === undefined ? undefined : parseDuration(text.replace(/(?<=^[\d.]+ ?)m$/, "min"), source);
 }
 
 function complaint(text: string, milliseconds: number | undefined): string | undefined {

@@ -103,13 +103,14 @@ const REMEDIES: Record<string, string> = {
 /** Any error as a `DrainError`, which is safe to log and to store. */
 export function toDrainError(error: unknown): DrainError {
   if (error instanceof DrainError) return error;
-  if (isConnectionLoss(error) || /^(28|3D000)/.test(sqlState(error) ?? "")) {
-    const remedy = "Check DATABASE_URL or the PG* variables, and that the server is up.";
-    return new DrainError(
-      "failed",
-      "database_unreachable",
-      `Cannot reach the database: ${messageOf(error)}. ${remedy}`,
-    );
+  const unreachable = (cause: string, remedy: string): DrainError =>
+    new DrainError("failed", "database_unreachable", `Cannot reach the database: ${cause}. ${remedy}`);
+  if (isConnectionLoss(error) || /^(28|3D000)/.test(sqlState(error) ?? ""))
+    return unreachable(messageOf(error), "Check DATABASE_URL or the PG* variables, and that the server is up.");
+  if (/^SASL: .*client password must be/.test(messageOf(error))) {
+    const remedy =
+      "Give it in DATABASE_URL or PGPASSWORD. If the configuration has it, check that with pg-drain doctor.";
+    return unreachable("the server asks for a password", remedy);
   }
   const state = sqlState(error);
   const remedy = REMEDIES[state ?? ""];

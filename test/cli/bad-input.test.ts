@@ -92,3 +92,9 @@ test("a wrong DATABASE_URL is named, and its password is not printed", async () 
   ]);
   expect(printed.join("")).not.toContain("unter2");
 });
+
+test("with no password at all, the error says where to give one", async () => {
+  const url = Object.assign(new URL((await projectsDatabase()).url), { password: "" }).href;
+  const config = "import 'absent'; export default { password: () => 'unread' }";
+  await expectOneLine("status", { url, config }, 1, /asks for a password.*PGPASSWORD.*doctor/);
+});

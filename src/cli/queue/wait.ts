@@ -1,4 +1,4 @@
-import { parseDuration } from "../../config/duration.ts";
+import { parseShortDuration } from "../../config/duration.ts";
 import { isConnectionLoss, isTimeout } from "../../db/errors.ts";
 import type { ErrorCode } from "../../error-codes.ts";
 import { DrainError } from "../../errors.ts";
@@ -11,7 +11,7 @@ import type { Session } from "../session.ts";
 
 export async function wait(session: Session, idText: string, { timeout }: { timeout?: string }): Promise<void> {
   const id = parseId(idText);
-  const timeoutMs = timeout === undefined ? undefined : parseDuration(timeout, "--timeout");
+  const timeoutMs = parseShortDuration(timeout, "--timeout");
   const store = await session.store();
   const drain = await watchDrain(id, {
     read: () =>

@@ -86,9 +86,8 @@ async function addUp(
     cost.walBytes += Math.round(walBytes);
     cost.reusableBytes += Math.round(share * usedBytes);
     if (share <= 0.5 || bytes < SMALL_TABLE_BYTES) continue;
-    findings.push(
-      finding("space_not_returned", { table, share, bytes, bytesAfter: (1 - share) * usedBytes, walBytes }),
-    );
+    const bytesAfter = Math.max(pageBytes, (1 - share) * usedBytes);
+    findings.push(finding("space_not_returned", { table, share, bytes, bytesAfter, walBytes }));
   }
   return { cost, findings };
 }
