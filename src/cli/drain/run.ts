@@ -1,6 +1,5 @@
 import { configuredArchive, findArchive } from "../../archive/archives.ts";
 import type { Schema } from "../../catalog/load.ts";
-import { parentsOver } from "../../catalog/load-bound.ts";
 import { parseDuration } from "../../config/duration.ts";
 import { RowsSkipped } from "../../drain/bulk/skipped.ts";
 import { halfEmptiedInBulk, unmatchedInBulk } from "../../drain/bulk/state.ts";
@@ -45,7 +44,8 @@ function archiveTime(schema: Schema, flag: string | undefined): number | undefin
 
 /** A partition's name for the same rows must not get around a delay. */
 function refuseDelayed(schema: Schema, subject: string): void {
-  for (const [name, { delay }] of parentsOver(schema)) {
+  for (const { name, settings } of schema.parents) {
+    const { delay } = settings;
     if (!delay) continue;
     throw refusal(`drain ${subject}`, [finding("has_delay", { parent: name, delay: duration(delay / 1000) })]);
   }

@@ -17,6 +17,8 @@ export interface Storage {
   readonly shuffledIndexPages: number;
   /** The share of its pages that no VACUUM has marked as visible to all. */
   readonly unvacuumed: number;
+  /** From 0, where the rows lie in the order of one of the given columns, to 1. */
+  readonly disorder: number;
   readonly isLogged: boolean;
 }
 
@@ -42,30 +44,50 @@ export async function readWalSettings(tx: Connection): Promise<WalSettings> {
   return JSON.parse(settings as string);
 }
 
-/** For physical tables that share a label. Those that were never analyzed are sampled. */
-export async function readStorage(tx: Connection, tables: readonly Table[], pageBytes: number): Promise<Storage> {
-  const oids = tables.map(({ oid }) => oid);
-  const found = await tx.value(catalog`
-    SELECT json_build_object('heapPages', sum(pages), 'toastPages', sum(toast), 'isLogged', bool_or(relpersistence = 'p'),
+interface Wanted {
+  /** The physical tables that share a label. */
+  readonly tables: readonly Table[];
+  /** For `disorder`. */
+  readonly columns: readonly string[];
+}
+
+/** Gives each its `storage`. Tables that were never analyzed are counted or sampled. */
+export async function withStorage<Each extends Wanted>(
+  tx: Connection,
+  all: readonly Each[],
+  pageBytes: number,
+): Promise<(Each & { storage: Storage })[]> {
+  const wanted = all.flatMap(({ tables, columns }, part) => tables.map(({ oid }) => ({ part, relid: oid, columns })));
+  const found = await tx.rows<[string, string]>(catalog`
+    SELECT part, json_build_object('heapPages', sum(pages), 'toastPages', sum(toast), 'isLogged', bool_or(relpersistence = 'p'),
       'indexes', max(indexes), 'indexPages', coalesce(sum(index_pages), 0), 'shuffledIndexPages', coalesce(sum(shuffled), 0),
       'rows', sum(greatest(reltuples, 0) / greatest(relpages, 1) * pages),
       'unanalyzed', array_agg(c.oid::text) FILTER (WHERE pages > 0 AND reltuples <= 0),
       'unvacuumed', greatest(0, 1 - sum(relallvisible) / greatest(sum(pages), 1)),
+      'disorder', coalesce(1 - avg(best_order), 0),
       'rowBytes', sum(width * pages) / nullif(sum(pages) FILTER (WHERE width IS NOT NULL), 0))
-    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
+    FROM json_to_recordset(${JSON.stringify(wanted)}::json) wanted (part int, relid oid, columns text[])
+      JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace,
       LATERAL (SELECT pg_relation_size(c.oid) / ${pageBytes}::int,
         coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0) / ${pageBytes}::int OFFSET 0) sizes (pages, toast),
-      LATERAL (SELECT sum(avg_width * (1 - null_frac)) + ${ROW_OVERHEAD}::int FROM pg_stats
-        WHERE schemaname = nspname AND tablename = relname AND NOT inherited) widths (width),
+      LATERAL (SELECT sum(avg_width * (1 - null_frac)) + ${ROW_OVERHEAD}::int,
+          max(correlation ^ 2) FILTER (WHERE attname = ANY (wanted.columns)) FROM pg_stats
+        WHERE schemaname = nspname AND tablename = relname AND NOT inherited) stats (width, best_order),
       LATERAL (SELECT count(*), sum(size), sum(size * (1 - coalesce((
           SELECT correlation ^ 2 FROM pg_stats WHERE schemaname = nspname AND tablename = relname AND NOT inherited
             AND attname = (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = indkey[0])), 1)))
         FROM pg_index, LATERAL (SELECT pg_relation_size(indexrelid) / ${pageBytes}::int) sizes (size)
         WHERE indrelid = c.oid) all_indexes (indexes, index_pages, shuffled)
-    WHERE c.oid = ANY (${oids}::oid[])`);
-  const { unanalyzed, ...known } = JSON.parse(found as string);
-  for (const table of tables.filter(({ oid }) => unanalyzed?.includes(oid)))
-    known.rows += (await survey(tx, inTable(table, raw("true")), false, async () => 0)).size;
-  const [heapPages, rows] = [Math.max(1, known.heapPages), Math.max(1, known.rows)];
-  return { ...known, heapPages, rows, rowBytes: known.rowBytes ?? (heapPages * pageBytes) / rows };
+    GROUP BY part ORDER BY part`);
+  const stored = [];
+  for (const [part, facts] of found) {
+    const each = all[Number(part)] as Each;
+    const { unanalyzed, ...known } = JSON.parse(facts);
+    for (const table of each.tables.filter(({ oid }) => unanalyzed?.includes(oid)))
+      known.rows += (await survey(tx, inTable(table, raw("true")), false, async () => 0)).size;
+    const [heapPages, rows] = [Math.max(1, known.heapPages), Math.max(1, known.rows)];
+    const rowBytes = known.rowBytes ?? (heapPages * pageBytes) / rows;
+    stored.push({ ...each, storage: { ...known, heapPages, rows, rowBytes } });
+  }
+  return stored;
 }
