@@ -1,46 +1,24 @@
 import type { Policy } from "../../config/schema.ts";
-import { addCounts, addTallies } from "../../drain/counts.ts";
 import type { Engine } from "../../drain/engine.ts";
 import { policyFindings } from "../../retention/check.ts";
 import { foreseeWork } from "../../retention/cost.ts";
 import { findPolicy } from "../../retention/policy.ts";
-import { engineIn, inAnySchema, policySchemas } from "../../retention/schemas.ts";
+import { inAnySchema } from "../../retention/schemas.ts";
 import { archiveCaveats } from "../output/archive-text.ts";
 import { costAhead } from "../output/cost-text.ts";
 import { counted, duration, sections } from "../output/format.ts";
-
-/** A question stops sampling a pattern's schemas after this long. */
-const SAMPLING_MS = 4_000;
 
 /** For `retention run` and `retention enqueue`. */
 export async function runQuestion(engine: Engine, name: string): Promise<string> {
   const policy = findPolicy(engine.config, name);
   const caveats =
     policy.archive && archiveCaveats((await inAnySchema(engine, name, (own) => policyFindings(own, name))) ?? []);
-  return sections(await runCost(engine, name), !!caveats && `It writes an archive${caveats}.`, policyQuestion(policy));
-}
-
-async function runCost(engine: Engine, policy: string): Promise<string> {
-  const schemas = (await policySchemas(engine, policy)) ?? [undefined];
-  const endsAt = performance.now() + SAMPLING_MS;
-  const sampled = [];
-  for (const schema of schemas) {
-    if (performance.now() > endsAt) break;
-    // Whatever keeps the cost from being told is for the run itself to report.
-    sampled.push(await foreseeWork(engineIn(engine, { policy, schema }), policy).catch(() => undefined));
-  }
-  const parts = sampled.filter((part) => part !== undefined);
-  if (!parts[0]) return "";
-  const dropped = {
-    tables: parts.flatMap(({ work }) => work.dropped?.tables ?? []),
-    rowsByTable: addTallies(...parts.map(({ work }) => work.dropped?.rowsByTable ?? {})),
-  };
-  const work = { ...parts[0].work, graphs: parts.flatMap(({ work }) => work.graphs), dropped };
-  return sections(
-    await costAhead(engine.db, work, addCounts(...parts.map(({ counts }) => counts))),
-    parts.length < schemas.length &&
-      `The cost was estimated in only ${parts.length} of ${counted(schemas.length, "schema")}: --dry-run has all of it.`,
-  );
+  // Whatever keeps the cost from being told is for the run itself to report.
+  const ahead = await foreseeWork(engine, name).catch(() => undefined);
+  const cost = ahead
+    ? await costAhead(engine.db, ahead.work, ahead.counts)
+    : `For the WAL and disk that this takes, see: pg-drain retention run ${name} --dry-run`;
+  return sections(cost, !!caveats && `It writes an archive${caveats}.`, policyQuestion(policy));
 }
 
 export function policyQuestion(policy: Policy): string {

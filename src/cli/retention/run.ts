@@ -5,7 +5,7 @@ import type { Engine } from "../../drain/engine.ts";
 import { DrainError, errorsAmong, refusal, usageError } from "../../errors.ts";
 import { runPolicies } from "../../foreground/policies.ts";
 import { dryRunEverywhere } from "../../retention/dry-schemas.ts";
-import { findPolicy } from "../../retention/policy.ts";
+import { findPolicy, roughCutoff } from "../../retention/policy.ts";
 import type { RunResult } from "../../retention/types.ts";
 import { runWorkload } from "../../retention/workload.ts";
 import { archiveText } from "../output/archive-text.ts";
@@ -76,9 +76,7 @@ async function run(
   const signal = session.interruption();
   const observe = (policy: string): ProgressReport => {
     const settings = findPolicy(engine.config, policy);
-    // The run takes its own cutoff from the server in a moment. This one is near enough for an estimate.
-    const cutoff = new Date(Date.now() - (typeof settings.olderThan === "number" ? settings.olderThan : 0));
-    const workload = runWorkload(engine, policy, cutoff.toISOString());
+    const workload = runWorkload(engine, policy, roughCutoff(settings));
     return reportProgress(session.logger.child({ policy }), engine, { policy, table: settings.table, workload });
   };
   const outcomes = await runPolicies(engine, policies, { signal, maxTimeMs, observe });

@@ -11,7 +11,7 @@ export interface Survey {
 
 export const SAMPLE_ROWS = 2_000;
 const MOST_COUNTED = 50_000;
-const SAMPLE_BLOCKS = 2_000;
+const SAMPLE_BLOCKS = { fewest: 500, most: 2_000 };
 /** Fewer rows than this may all lie in a block or two. */
 const FEWEST_SAMPLED = 500;
 
@@ -44,7 +44,9 @@ export async function survey(
   const blocks = await tx.value(catalog`
     SELECT sum(pg_relation_size(oid)) / current_setting('block_size')::int
     FROM unnest(${rows.source.physicalTables.map(({ oid }) => oid)}::oid[]) oid`);
-  const share = Math.min(1, SAMPLE_BLOCKS / Number(blocks));
+  // A count alone needs less, and must not cost as much as the work on a table that is not very large.
+  const wanted = needsSample ? SAMPLE_BLOCKS.most : Math.max(SAMPLE_BLOCKS.fewest, Number(blocks) / 4);
+  const share = Math.min(1, Math.min(wanted, SAMPLE_BLOCKS.most) / Number(blocks));
   const { size, sample } = await read(sql`TABLESAMPLE SYSTEM (${100 * share}) REPEATABLE (0)`, null);
   if (size < FEWEST_SAMPLED) return { ...first, size: Math.max(first.size, await planned()) };
   return { sample, size: Math.max(first.size, size / share) };
