@@ -33,19 +33,20 @@ export async function callsUserFunction(tx: Connection, text: string): Promise<b
 
 /** The words in the functions and operators that SQL calls, and in the functions, views and partitions that those name in turn. */
 async function wordsBehind(tx: Connection, text: string): Promise<Set<string>> {
-  const words = new Set(namesIn(text, true).filter((name) => DYNAMIC.test(name)));
-  for (let names = [...namesIn(text, true), ...(text.match(OPERATOR) ?? [])]; names.length > 0; ) {
+  const callsIn = (code: string): string[] => [...namesIn(code, true), ...(code.match(OPERATOR) ?? [])];
+  const sources = new Set<string>();
+  for (let unread = [text], names: string[] = []; unread.length > 0; names = unread.flatMap((code) => namesIn(code))) {
+    const called = sql`${unread.flatMap(callsIn)}::name[]`;
     const found = await tx.rows<[string]>(catalog`
-      WITH named AS (SELECT oid, relkind FROM pg_class WHERE relname = ANY (${names.filter((name) => words.has(name))}::name[]))
-      SELECT body FROM (${USER_FUNCTIONS}) own WHERE proname = ANY (${names}::name[])
-      UNION SELECT body FROM (${USER_FUNCTIONS}) own JOIN pg_operator ON oprcode = own.oid WHERE oprname = ANY (${names}::name[])
+      WITH named AS (SELECT oid, relkind FROM pg_class WHERE relname = ANY (${names}::name[]))
+      SELECT body FROM (${USER_FUNCTIONS}) own WHERE proname = ANY (${called})
+      UNION SELECT body FROM (${USER_FUNCTIONS}) own JOIN pg_operator ON oprcode = own.oid WHERE oprname = ANY (${called})
       UNION SELECT pg_get_viewdef(oid) FROM named WHERE relkind = 'v'
       UNION SELECT inhrelid::regclass::text FROM named JOIN pg_inherits ON inhparent = named.oid`);
-    const all = found.flatMap(([code]) => [...namesIn(code), ...(code.match(OPERATOR) ?? [])]);
-    names = [...new Set(all).difference(words)];
-    for (const name of names) words.add(name);
+    unread = found.flat().filter((code) => !sources.has(code) && sources.add(code));
   }
-  return words;
+  const builtIn = namesIn(text, true).filter((name) => DYNAMIC.test(name));
+  return new Set([...builtIn, ...[...sources].flatMap((code) => namesIn(code))]);
 }
 
 /** `tables` are those that the plan reads, as SQL, each as often as it does. Fails if the role may not read one. */

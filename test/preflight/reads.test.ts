@@ -18,6 +18,7 @@ const SQL = `
   ${plpgsql("built", "EXECUTE 'SELECT alias FROM pro' || 'files' INTO got")}
   ${plpgsql("name_of", "SELECT name INTO got FROM users WHERE id = wanted")}
   ${plpgsql("masked", "got := 'user-' || wanted")}
+  ${plpgsql("got", "EXECUTE 'SELECT 1'")}
   CREATE OPERATOR @@@ (RIGHTARG = int, FUNCTION = alias_of);
   CREATE VIEW calling AS SELECT id, alias_of(id) AS alias FROM users;
   CREATE TABLE posts (author_id int REFERENCES users, signed text DEFAULT alias_of(1)); INSERT INTO posts VALUES (1, 'x');`;

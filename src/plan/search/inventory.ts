@@ -55,11 +55,11 @@ export function readRelations(tx: Connection, targets: readonly Table[]): Promis
 export async function readKeyedColumns(
   tx: Connection,
   configured: readonly ForeignKey[],
-  oids?: readonly string[],
+  oids: readonly string[],
 ): Promise<KeyedColumn[]> {
   const declared = await tx.objects<KeyedColumn>(catalog`
     WITH RECURSIVE family (home, oid, kind) AS (
-      SELECT oid, oid, relkind FROM pg_class WHERE ${oids ? sql`oid = ANY (${oids}::oid[])` : raw("NOT relispartition")} UNION ALL
+      SELECT oid, oid, relkind FROM pg_class WHERE oid = ANY (${oids}::oid[]) UNION ALL
       SELECT home, c.oid, relkind FROM family JOIN pg_inherits ON inhparent = family.oid AND kind = 'p' JOIN pg_class c ON c.oid = inhrelid)
     SELECT home AS oid, a.attname AS name, coalesce(pg_partition_root(confrelid), confrelid)::oid AS "parentOid",
            p.attname AS "parentColumn", bool_or(conrelid = home) OR count(DISTINCT conrelid) >= min(partitions) AS "isEverywhere",
