@@ -1,8 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ClientBase, Pool } from "pg";
 import { mayReadOtherRows, type Reads, readsOf } from "../catalog/conditions.ts";
-import type { Schema, SchemaRequest } from "../catalog/load.ts";
-import { loadBoundSchema } from "../catalog/load-bound.ts";
+import { loadSchema, type Schema, type SchemaRequest } from "../catalog/load.ts";
 import type { Source } from "../catalog/types.ts";
 import type { Config, Policy } from "../config/schema.ts";
 import { Database } from "../db/database.ts";
@@ -96,7 +95,7 @@ export class Engine {
   /** Throws at once if a table is locked, for a caller with a budget to keep. */
   async tryLoadSchema(request: SchemaRequest): Promise<Schema> {
     this.#schemas.delete(JSON.stringify(request));
-    const schema = await loadBoundSchema(this.db, this.config, request);
+    const schema = await loadSchema(this.db, this.config, request);
     this.#schemas.set(JSON.stringify(request), schema);
     if (this.#schemas.size > MOST_SCHEMAS) this.#schemas.delete(this.#schemas.keys().next().value as string);
     this.hasConnected = true;

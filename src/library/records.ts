@@ -7,6 +7,7 @@ import { DrainError } from "../errors.ts";
 import { showDrain } from "../store/drain-views.ts";
 import { queryOwnTables } from "../store/parsers.ts";
 import type { Store } from "../store/store.ts";
+import type { StoredError } from "../store/types.ts";
 import { pause } from "../timers.ts";
 import type { ShownDrain } from "./types.ts";
 
@@ -53,8 +54,8 @@ export async function watchDrain(id: bigint, watch: Watch): Promise<ShownDrain> 
 
   if (!drain) throw new DrainError("failed", "timeout", `The database did not show drain ${id} within the timeout.`);
   if (drain.status === "completed" || drain.error) return drain;
-  const error = drain.finishedAt
-    ? { code: drain.status, message: `Drain ${id} is ${drain.status}.` }
+  const error: StoredError = drain.finishedAt
+    ? { code: "cancelled", message: `Drain ${id} is ${drain.status}.` }
     : { code: "timeout", message: `Drain ${id} is ${drain.status} at the end of the timeout.` };
   return { ...drain, error };
 }

@@ -82,9 +82,9 @@ export class Metrics {
       this.#rowsUpdated.inc({ table: this.#label(table) }, rows);
   }
 
-  drainCompleted(startedAt: Date): void {
+  drainCompleted(seconds: number): void {
     this.#drainsEnded.inc({ status: "completed" });
-    this.#drainSeconds.observe(Math.max(0, Date.now() - startedAt.getTime()) / 1000);
+    this.#drainSeconds.observe(seconds);
   }
 
   drainsStopped(status: string, count = 1): void {

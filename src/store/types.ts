@@ -1,4 +1,5 @@
 import type { Forecast } from "../drain/forecast/rate.ts";
+import type { ErrorCode } from "../error-codes.ts";
 import type { Progress } from "../errors.ts";
 import type { Wait } from "../throttle/wait.ts";
 
@@ -8,7 +9,7 @@ export const DRAIN_STATUSES = ["queued", "running", "paused", "completed", "refu
 export type DrainStatus = (typeof DRAIN_STATUSES)[number];
 
 export interface StoredError {
-  readonly code: string;
+  readonly code: ErrorCode;
   readonly message: string;
 }
 

@@ -114,27 +114,18 @@ export function drainWork(context: WorkerContext): Work<ClaimedDrain> {
         isRecorded ||= completes(batch);
         observer?.afterCommit?.(batch, seconds);
       };
-      const queued = drain.slices > 1 ? "later slice" : "first slice";
-      const meter = new Meter(engine, { table: drain.table, workload: workloadOf(schema, drain), queued }).recordedAs(
-        owner.id,
-      );
+      const [workload, queued] = [workloadOf(schema, drain), drain.slices > 1 ? "later slice" : "first slice"] as const;
+      const meter = new Meter(engine, { table: drain.table, workload, queued }).recordedAs(owner.id);
       const slice = { ...options, archiveId, observer: { ...observer, afterCommit } };
       const result = await runDrainSlice(context, schema, drain, slice).finally(() => meter.end());
       const completed = (): undefined => {
-        metrics.drainCompleted(drain.startedAt as Date);
-        const rows = rowsChanged(drain) + rowsChanged(result);
-        logger.info({ rows, partial: result.partial, seconds: secondsTaken(drain) }, "drain completed");
+        const [rows, seconds] = [rowsChanged(drain) + rowsChanged(result), secondsTaken(drain)];
+        metrics.drainCompleted(seconds);
+        logger.info({ rows, partial: result.partial, seconds }, "drain completed");
       };
-      if (isRecorded) {
-        completed();
-        return { status: "recorded" };
-      }
-      if (result.status === "completed") {
-        return {
-          status: "completed",
-          finish: async (tx) => ((await completeDrain(tx, drain)) ? completed() : WAITING_FOR_HOOKS),
-        };
-      }
+      if (isRecorded) return completed();
+      if (result.status === "completed")
+        return async (tx) => ((await completeDrain(tx, drain)) ? completed() : WAITING_FOR_HOOKS);
       logger.info({ rows: rowsChanged(result) }, "slice ended over budget");
       return result;
     },

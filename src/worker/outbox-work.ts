@@ -39,7 +39,7 @@ export function outboxWork({ engine: { config }, store, metrics, self }: WorkerC
         // One that has been retried since will be announced again when it ends.
         if (drain.finishedAt) await callOnFinished(config, drain as FinishedDrain);
       }
-      return { status: "completed", finish: (tx) => removeHookCall(tx, call).then(() => undefined) };
+      return (tx) => removeHookCall(tx, call).then(() => undefined);
     },
 
     /** The rows are gone, so the call is owed for good. After a day its drain or run stops, so that no more pile up. */

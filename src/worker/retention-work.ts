@@ -28,16 +28,11 @@ import type { Store } from "../store/store.ts";
 import { type ClaimedTask, claimTask, recordTaskBatch, removeTask } from "../store/tasks.ts";
 import { WORK, type WorkSource } from "../store/work.ts";
 import type { WorkerContext } from "./context.ts";
-import { WAITING_FOR_HOOKS, type Work } from "./work.ts";
-
-/** undefined if the configuration has no such policy. */
-function definitionIn(config: Config, name: string): string | undefined {
-  return Object.hasOwn(config.retention, name) ? definitionOf(findPolicy(config, name)) : undefined;
-}
+import { type Finish, WAITING_FOR_HOOKS, type Work } from "./work.ts";
 
 /** A run was requested for one definition of its policy, and has no permission to delete by another. */
 function requireUnchanged(config: Config, name: string, definition: string): void {
-  const own = definitionIn(config, name);
+  const own = Object.hasOwn(config.retention, name) && definitionOf(findPolicy(config, name));
   if (own === definition) return;
   const problem = `A worker's configuration ${own ? "has another version of, or finds another table for," : "has no"} policy ${name}.`;
   const remedy = "After a change, restart every worker and request the run again.";
@@ -60,7 +55,7 @@ export function runWork({ engine, store }: WorkerContext): Work<RunRecord> {
 
     async run(record, _options, logger) {
       requireUnchanged(engine.config, record.policy, record.definition);
-      const waitForHooks = { status: "completed", finish: async () => WAITING_FOR_HOOKS } as const;
+      const waitForHooks: Finish = async () => WAITING_FOR_HOOKS;
       // Planning counts the rows that are left, which is too much to repeat every second.
       if (record.waiting?.reason === "hook" && !(await runOwesNothing(store, record.id))) return waitForHooks;
 
@@ -71,26 +66,21 @@ export function runWork({ engine, store }: WorkerContext): Work<RunRecord> {
       const history = historyOf(record);
       const step = await nextStep(engine, state, history, true);
       const { run, findings } = state;
-      if (!("phase" in step) && !(await runOwesNothing(store, record.id))) return waitForHooks;
-      const finish = async (tx: Store): Promise<undefined> => {
-        if ("phase" in step) {
-          const hasNewLists =
-            state.lists.size !== stored.size || [...state.lists].some(([setting, now]) => now !== stored.get(setting));
-          await startPhase(tx, record, {
-            ...step,
-            frozen: run,
-            findings,
-            lists: hasNewLists ? state.lists : undefined,
-          });
+      if ("phase" in step) {
+        const isSame =
+          state.lists.size === stored.size && [...state.lists].every(([key, now]) => now === stored.get(key));
+        return async (tx) => {
+          await startPhase(tx, record, { ...step, frozen: run, findings, lists: isSame ? undefined : state.lists });
           logger.info({ phase: step.phase.name, tasks: step.tasks.length, cutoff: run.cutoff }, "phase started");
-          return;
-        }
-        const { error, overdueSeconds } = step;
+        };
+      }
+      if (!(await runOwesNothing(store, record.id))) return waitForHooks;
+      const { error, overdueSeconds } = step;
+      return async (tx) => {
         await endRun(tx, record.id, { ...endedBy(runs, error), frozen: run, findings, overdueSeconds });
         const { deletedByTable, skippedByKey } = tallyOf(history);
         logger[error ? "error" : "info"]({ deletedByTable, skippedByKey }, error?.message ?? "run completed");
       };
-      return { status: "completed", finish };
     },
   };
 }
@@ -121,18 +111,16 @@ export function taskWork({ engine, store }: WorkerContext, source: WorkSource): 
     },
 
     async run(claimed, options) {
-      requireUnchanged(engine.config, claimed.run.policy, claimed.definition);
-      const { archive } = findPolicy(engine.config, claimed.run.policy);
-      const owner = { kind: "run", id: String(claimed.runId) } as const;
+      const { run, runId, task, definition } = claimed;
+      const { policy, cutoff } = run;
+      requireUnchanged(engine.config, policy, definition);
+      const { archive } = findPolicy(engine.config, policy);
+      const owner = { kind: "run", id: String(runId) } as const;
       const archiveId = archive ? await openArchive(engine.db, owner, archive) : undefined;
-      const { policy, cutoff } = claimed.run;
       const workload = runWorkload(engine, policy, cutoff);
       const meter = new Meter(engine, { policy, workload, queued: "later slice" }).recordedAs(owner.id);
-      const result = await runTask(engine, claimed.run, claimed.task, { ...options, archiveId }).finally(() =>
-        meter.end(),
-      );
-      if (result.status === "over_budget") return result;
-      return { status: "completed", finish: (tx) => removeTask(tx, claimed).then(() => undefined) };
+      const result = await runTask(engine, run, task, { ...options, archiveId }).finally(() => meter.end());
+      return result.status === "over_budget" ? result : (tx) => removeTask(tx, claimed).then(() => undefined);
     },
   };
 }

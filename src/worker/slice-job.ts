@@ -14,7 +14,7 @@ import { hidesLock, type Wait } from "../throttle/wait.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { afterFailures, forAnotherWorker, whileWaiting } from "./delays.ts";
-import type { Ending, Work, WorkRecord } from "./work.ts";
+import type { Ending, Finish, Work, WorkRecord } from "./work.ts";
 
 export interface JobData {
   readonly id: string;
@@ -64,8 +64,9 @@ export class SliceJob<Item extends WorkRecord> {
     let outcome: SliceOutcome = "error";
     try {
       const ending = await labelled(label, () => this.#slice(item, logger));
-      await this.#follow(item, ending);
-      outcome = ending.status === "over_budget" ? "over_budget" : "completed";
+      if (typeof ending === "function") await this.#finish(item, ending);
+      else if (ending) await this.#goOn(item, ending.state, ending.waiting);
+      outcome = typeof ending === "object" ? "over_budget" : "completed";
     } catch (error) {
       if (error instanceof Vetoed) outcome = "stopped";
       await (error instanceof Vetoed ? this.#letGo() : this.#afterError(item, error, logger));
@@ -83,7 +84,7 @@ export class SliceJob<Item extends WorkRecord> {
     const batchesBefore = item.batches;
     // The note is a courtesy, and fails for the very cause that it reports if the database is away.
     const note = (wait: Wait | undefined): Promise<unknown> =>
-      updateWork(store, work.source, item, { waiting: storedWait(wait) }).catch(() => {});
+      updateWork(store, work.source, item, { waiting: wait ? storedWait(wait) : null }).catch(() => {});
 
     const observer: Observer = {
       beforeCommit: async (tx, batch) => {
@@ -109,33 +110,29 @@ export class SliceJob<Item extends WorkRecord> {
     };
     const { data } = this.#job;
     const state = (data.batches === item.batches ? data.state : item.state) ?? undefined;
+    const signal = AbortSignal.any([stopping, yielding.signal, this.#job.signal]);
     try {
-      return await work.run(
-        item,
-        { state, observer, signal: AbortSignal.any([stopping, yielding.signal, this.#job.signal]) },
-        logger,
-      );
+      return await work.run(item, { state, observer, signal }, logger);
     } finally {
       clearTimeout(waitTimer);
       await Promise.all([...writes, engine.throttle.settle()]);
     }
   }
 
-  async #follow(item: Item, ending: Ending): Promise<void> {
-    if (ending.status === "recorded") return;
-    await this.#handOver(async (tx) => {
-      const wait = storedWait(ending.status === "over_budget" ? ending.waiting : undefined);
-      const waiting = wait && { ...wait, isBetweenSlices: true };
+  #goOn(item: Item, state: SavedState, wait: Wait | undefined): Promise<void> {
+    const waiting = wait ? { ...storedWait(wait), isBetweenSlices: true } : null;
+    return this.#handOver(async (tx) => {
       if (!(await updateWork(tx, this.#work.source, item, { waiting }))) throw new Vetoed();
-      if (ending.status === "over_budget") {
-        return {
-          data: { state: ending.state, batches: item.batches },
-          delaySeconds: waiting?.reason === "lock" ? 1 : 0,
-        };
-      }
-      const stillWaiting = await ending.finish(tx);
-      if (stillWaiting) await updateWork(tx, this.#work.source, item, { waiting: stillWaiting });
-      return stillWaiting && { delaySeconds: whileWaiting(item.progressAt) };
+      return { data: { state, batches: item.batches }, delaySeconds: wait?.reason === "lock" ? 1 : 0 };
+    });
+  }
+
+  #finish(item: Item, finish: Finish): Promise<void> {
+    return this.#handOver(async (tx) => {
+      if (!(await updateWork(tx, this.#work.source, item, { waiting: null }))) throw new Vetoed();
+      const waiting = await finish(tx);
+      if (waiting) await updateWork(tx, this.#work.source, item, { waiting });
+      return waiting && { delaySeconds: whileWaiting(item.progressAt) };
     });
   }
 
@@ -195,6 +192,6 @@ export class SliceJob<Item extends WorkRecord> {
   }
 }
 
-function storedWait(wait: Wait | undefined): StoredWait | null {
-  return wait ? { reason: wait.reason, detail: wait.detail, blockingPid: wait.blockingPid } : null;
+function storedWait({ reason, detail, blockingPid }: Wait): StoredWait {
+  return { reason, detail, blockingPid };
 }

@@ -1,12 +1,11 @@
 import type { Logger } from "pino";
-import type { BatchReport, SavedState, SliceOptions } from "../drain/types.ts";
+import type { BatchReport, SavedState, SliceEnd, SliceOptions } from "../drain/types.ts";
 import type { DrainError, Finding } from "../errors.ts";
 import type { WorkKind } from "../observe/metrics.ts";
 import type { StoredWait } from "../store/schema.ts";
 import type { Store } from "../store/store.ts";
 import type { Claim, WorkSource } from "../store/work.ts";
 import type { WorkOwner } from "../store/workers.ts";
-import type { Wait } from "../throttle/wait.ts";
 
 export interface WorkRecord extends Claim {
   readonly state: SavedState | null;
@@ -14,13 +13,11 @@ export interface WorkRecord extends Claim {
   readonly progressAt?: Date | null;
 }
 
-/** How a slice ended. */
-export type Ending =
-  /** Its last batch has recorded the end already. */
-  | { readonly status: "recorded" }
-  /** `finish` runs in the transaction that completes the job, and may give a reason to come back. */
-  | { readonly status: "completed"; finish(tx: Store): Promise<StoredWait | undefined> }
-  | { readonly status: "over_budget"; readonly state: SavedState; readonly waiting?: Wait };
+/** Runs in the transaction that completes the job, and may give a reason to come back. */
+export type Finish = (tx: Store) => Promise<StoredWait | undefined>;
+
+/** How a slice ended: over budget, or done. With no `Finish`, its last batch has recorded the end already. */
+export type Ending = Extract<SliceEnd, { status: "over_budget" }> | Finish | undefined;
 
 /** One kind of work that the queue runs slice by slice. */
 export interface Work<Item extends WorkRecord> {
