@@ -30,7 +30,7 @@ import {
 import { parentQueries } from "./reference.ts";
 import type { DryRun, Run, RunState } from "./types.ts";
 import { sparingUnexpired } from "./unexpired.ts";
-import { Windows } from "./windows.ts";
+import { windows } from "./windows.ts";
 
 /** What a run would do now. It changes nothing, and keeps a note of the rows that would have gone instead. */
 export async function dryRun(engine: Engine, policy: string, begun?: Run): Promise<DryRun> {
@@ -102,7 +102,7 @@ async function dryPasses(
   for (const count = { pass: 0, idlePasses: 0 }; ; ) {
     const sweep = new DrySweep(db, schema, ledger);
     for (const physical of source.physicalTables) {
-      const ranges = new Windows(db, { expiry, physical, cutoff, newestFirst: count.pass > 0 }, {});
+      const ranges = windows(db, { expiry, physical, cutoff, newestFirst: count.pass > 0 }, {});
       await sweep.sweep({ source, ranges, guard, narrow });
     }
     const skipped = total(sweep.skippedByKey);

@@ -16,14 +16,14 @@ import type { DrainResult, Observer, SliceOptions } from "../drain/types.ts";
 import { refuseOnErrors } from "./check.ts";
 import { childForeignKeys } from "./children-first.ts";
 import { listedRows } from "./listing.ts";
-import { dropStateSchema, PartitionDropper } from "./partitions/drop.ts";
+import { dropPartitions, dropStateSchema } from "./partitions/drop.ts";
 import { partitionsThatLostRows } from "./partitions/lost-rows.ts";
 import { type Expiry, expiryRequest, findPolicy, isExpired, isStillExpired } from "./policy.ts";
 import { engineIn } from "./schemas.ts";
 import type { ListTask, RangeTask, Run, Task, TaskReport, VacuumTask } from "./types.ts";
 import { sparingUnexpired } from "./unexpired.ts";
 import { horizonFindings, vacuum } from "./vacuum.ts";
-import { Windows, windowStateSchema } from "./windows.ts";
+import { windowStateSchema, windows } from "./windows.ts";
 
 const stateSchema = listedStateSchema.partial({ passes: true }).extend({
   format: z.literal(1),
@@ -58,7 +58,7 @@ export function runTask(shared: Engine, run: Run, task: Task, options: SliceOpti
     const expiry = request.resolve(slice.schema);
     if ("drop" in task) {
       state.drop ??= { passed: [], waitedMs: 0 };
-      return new PartitionDropper(slice, { schema: slice.schema, expiry }, run, state.drop);
+      return dropPartitions(slice, { schema: slice.schema, expiry }, run, state.drop);
     }
     const { schema } = slice;
     slice.schema = await sparingUnexpired(engine, run, { schema, expiry });
@@ -101,7 +101,7 @@ async function rangeSweep(
   if (!physical) return undefined;
   // Rows point at older rows, so going newest first removes the blocking rows before those that they protect.
   const range = { ...task, expiry, physical, cutoff: run.cutoff, newestFirst: task.phase.name === "revisit" };
-  const ranges = new Windows(engine.db, range, state.window);
+  const ranges = windows(engine.db, range, state.window);
   const unchecked = ranges.includes ? { ...expiry, time: undefined } : expiry;
   const expired = await engine.db.readAtLength((tx) => isStillExpired(tx, unchecked, run.cutoff));
   const target = { source: expiry.source, ranges, guard: { condition: expired, text: expiry.setting } };

@@ -8,7 +8,6 @@ import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import type { RowRange, RowRanges } from "../drain/sweep/ranges.ts";
 import { accessByTime } from "./access.ts";
 import { type Expiry, isCandidate } from "./policy.ts";
-import type { TimeColumn } from "./time-column.ts";
 
 export const windowStateSchema = z.object({
   /** Every row up to this time, and all its ties, has been offered. */
@@ -33,52 +32,28 @@ const FEWEST_WINDOW_ROWS = 1_000;
 
 /**
  * Cuts a range of time into windows of a bounded number of rows, spared ones included, each starting where the last
- * one ended. Ties stay in one window, however many they are.
+ * one ended. Ties stay in one window, however many they are. Moves `state` on in place.
  */
-export class Windows implements RowRanges {
-  readonly physical: Table;
-  readonly includes: Sql | undefined;
-  readonly #db: Database;
-  readonly #range: Range & { readonly time: TimeColumn };
-  readonly #state: WindowState;
+export function windows(db: Database, range: Range, state: WindowState): RowRanges {
+  const { expiry, physical, cutoff, after, upTo, newestFirst } = range;
+  const { time } = expiry;
+  if (!time) throw new Error(`${expiry.setting} has no time, so its rows must be listed.`);
 
-  /** Moves `state` on in place. */
-  constructor(db: Database, range: Range, state: WindowState) {
-    const { time, setting } = range.expiry;
-    if (!time) throw new Error(`${setting} has no time, so its rows must be listed.`);
-    this.physical = range.physical;
-    // An index answers a window's bounds, where a guard would work out the expression again, twice for each row.
-    this.includes = time.column ? undefined : isCandidate(range.expiry, range.cutoff);
-    this.#db = db;
-    this.#range = { ...range, time };
-    this.#state = state;
-  }
-
-  async range(chunkRows: number): Promise<RowRange | undefined> {
-    if (this.#state.isDone) return undefined;
-    const { expiry, time, physical, newestFirst } = this.#range;
-    const access = await this.#db.read((tx) => accessByTime(tx, expiry, time, physical));
-    let rows: number | undefined;
-    if (this.#state.end === undefined) {
-      // Within a window the order is physical, so going newest first takes a window for each chunk.
-      const most = newestFirst ? chunkRows : Math.max(chunkRows, FEWEST_WINDOW_ROWS);
-      [this.#state.end, rows] = access?.isOrdered ? await this.#findEnd(access.filter, most) : [null, undefined];
-    }
-    // An expression can fail on the rows that the filter leaves out.
-    const filter = access?.filter ?? condition(time.column ? undefined : expiry.where);
-    return { where: sql`${filter} AND ${this.#bounds(this.#state.end)}`, hasIndex: access !== undefined, rows };
-  }
-
-  nextRange(): void {
-    const { end } = this.#state;
-    Object.assign(this.#state, { passed: end ?? undefined, end: undefined, isDone: end === null });
-  }
+  /** Only the nearest bound on each side, since for one at the index's end the planner reads past every dead row there. */
+  const bounds = (end: string | null): Sql => {
+    const bound = (operator: string, value: string | null | undefined): Sql | undefined =>
+      typeof value === "string" ? sql`${raw(operator)} ${value}::${raw(time.type)}` : undefined;
+    const { passed } = state;
+    const lower = (newestFirst ? bound(">=", end) : bound(">", passed)) ?? bound(">", after) ?? sql`>= ${time.first}`;
+    const upper =
+      (newestFirst ? bound("<", passed) : bound("<=", end)) ?? bound("<=", upTo) ?? sql`< ${time.valueAt(cutoff)}`;
+    return sql`${time.value} ${lower} AND ${time.value} ${upper}`;
+  };
 
   /** Ends before the time of the first row too many. If all before it tie with that row, the number of rows is unknown. */
-  async #findEnd(filter: Sql, most: number): Promise<[end: string | null, rows: number | undefined]> {
-    const { expiry, time, physical, newestFirst } = this.#range;
+  const findEnd = async (filter: Sql, most: number): Promise<[end: string | null, rows: number | undefined]> => {
     const [onward, back, before] = (newestFirst ? ["DESC", "ASC", ">"] : ["ASC", "DESC", "<"]).map(raw);
-    const times = sql`SELECT ${time.value} FROM ${fromPhysical(physical, expiry.source)} WHERE ${this.#bounds(null)} AND ${filter}`;
+    const times = sql`SELECT ${time.value} FROM ${fromPhysical(physical, expiry.source)} WHERE ${bounds(null)} AND ${filter}`;
     const query = sql`
       SELECT ${raw(exactText("coalesce(pgdrain_last, pgdrain_next)"))}, CASE
         WHEN pgdrain_next IS NULL THEN (SELECT count(*) FROM (${times} ORDER BY 1 ${onward}) rest)
@@ -86,20 +61,30 @@ export class Windows implements RowRanges {
       FROM (SELECT (${times} ORDER BY 1 ${onward} OFFSET ${most} LIMIT 1) OFFSET 0) next (pgdrain_next), LATERAL (
         SELECT (${times} AND ${time.value} ${before} pgdrain_next ORDER BY 1 ${back} LIMIT 1) OFFSET 0) last (pgdrain_last)`;
     const statements = [raw("SET LOCAL enable_sort = off"), query];
-    const results = await this.#db.read((tx) => tx.all(statements, true), undefined, LONG_READ_LIMITS);
+    const results = await db.read((tx) => tx.all(statements, true), undefined, LONG_READ_LIMITS);
     const [end = null, rows] = results.at(-1)?.rows[0] ?? [];
     return [end, rows ? Number(rows) : undefined];
-  }
+  };
 
-  /** Only the nearest bound on each side, since for one at the index's end the planner reads past every dead row there. */
-  #bounds(end: string | null): Sql {
-    const { time, cutoff, after, upTo, newestFirst } = this.#range;
-    const bound = (operator: string, value: string | null | undefined): Sql | undefined =>
-      typeof value === "string" ? sql`${raw(operator)} ${value}::${raw(time.type)}` : undefined;
-    const { passed } = this.#state;
-    const lower = (newestFirst ? bound(">=", end) : bound(">", passed)) ?? bound(">", after) ?? sql`>= ${time.first}`;
-    const upper =
-      (newestFirst ? bound("<", passed) : bound("<=", end)) ?? bound("<=", upTo) ?? sql`< ${time.valueAt(cutoff)}`;
-    return sql`${time.value} ${lower} AND ${time.value} ${upper}`;
-  }
+  return {
+    physical,
+    // An index answers a window's bounds, where a guard would work out the expression again, twice for each row.
+    includes: time.column ? undefined : isCandidate(expiry, cutoff),
+    async range(chunkRows): Promise<RowRange | undefined> {
+      if (state.isDone) return undefined;
+      const access = await db.read((tx) => accessByTime(tx, expiry, time, physical));
+      let rows: number | undefined;
+      if (state.end === undefined) {
+        // Within a window the order is physical, so going newest first takes a window for each chunk.
+        const most = newestFirst ? chunkRows : Math.max(chunkRows, FEWEST_WINDOW_ROWS);
+        [state.end, rows] = access?.isOrdered ? await findEnd(access.filter, most) : [null, undefined];
+      }
+      // An expression can fail on the rows that the filter leaves out.
+      const filter = access?.filter ?? condition(time.column ? undefined : expiry.where);
+      return { where: sql`${filter} AND ${bounds(state.end)}`, hasIndex: access !== undefined, rows };
+    },
+    nextRange(): void {
+      Object.assign(state, { passed: state.end ?? undefined, end: undefined, isDone: state.end === null });
+    },
+  };
 }

@@ -1,7 +1,10 @@
+import type { Table } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
+import { raw, type Sql, sql } from "../../db/sql.ts";
 import type { CtidSet } from "../../rows/ctid-set.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
 import { byTable } from "../../rows/row.ts";
+import type { Selection } from "../../rows/select.ts";
 import { addTallies } from "../counts.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
@@ -11,7 +14,7 @@ import { startSweep } from "../sweep/state.ts";
 import { latestPaces, Sweep, type Witness } from "../sweep/sweep.ts";
 import { USUAL_LIST_ROWS } from "./key-list.ts";
 import { type KeyRange, KeyRanges, type Listed } from "./key-range.ts";
-import { closeKeys, isWide, type ListedState } from "./passes.ts";
+import { closeKeys, isWide, type ListedState, type Passes } from "./passes.ts";
 
 const ALL = Number.POSITIVE_INFINITY;
 
@@ -70,16 +73,6 @@ export function listedSweep(slice: Slice, listed: Listed, state: ListedState, lo
   const rangeSize = (): number => chunkSize(state.sweep.pace ?? START_PACE, slice.chunkRows);
   const turns = passOver(slice.engine.db, listed, state, rangeSize);
   const links = linkWitness(slice.schema.graph, state);
-  const closing = (range: KeyRange): Witness => ({
-    ...links,
-    rows: range.onlyTable && range.size,
-    staying: (where) => range.rowsQuery(where),
-    note(seen): void {
-      links.note(seen);
-      if (seen.staying) range.keepFound(state.passes, seen.staying);
-      state.passes.skippedByKey = addTallies(state.passes.skippedByKey, seen.skippedByKey ?? {});
-    },
-  });
 
   let inHand: { range: KeyRange; sweep: Stepper } | undefined;
   return withLinks(slice, state, {
@@ -88,7 +81,8 @@ export function listedSweep(slice: Slice, listed: Listed, state: ListedState, lo
         const { done, value } = await turns.next();
         if (done || !value) return !!done;
         const { range, target } = value;
-        inHand = { range, sweep: new Sweep(slice, target, state.sweep, looksAgain ? links : closing(range)) };
+        const witness = looksAgain ? links : closingKeys(range, target.ranges.physical, state.passes, links);
+        inHand = { range, sweep: new Sweep(slice, target, state.sweep, witness) };
       }
       if (!(await inHand.sweep.step())) return false;
       if (looksAgain && inHand.range.onlyTable) inHand.range.keepFound(state.passes, []);
@@ -96,4 +90,23 @@ export function listedSweep(slice: Slice, listed: Listed, state: ListedState, lo
       return false;
     },
   });
+}
+
+/** Adds to `links` a query for the keys whose rows stay, so that each batch closes the others. */
+function closingKeys(range: KeyRange, physical: Table, passes: Passes, links: Witness): Witness {
+  const staying = (going: Selection): Sql =>
+    range.rowsQuery(sql`(tableoid = ${physical.oid}::oid AND ${going.where}) IS NOT TRUE`);
+  // A row with a tombstone is still there afterwards, so it must be told beforehand which rows go.
+  const locksFirst = !!physical.tombstone;
+  return {
+    locksFirst,
+    before: (rows, isExact) => [...links.before(rows, isExact), ...(isExact ? [staying(rows)] : [])],
+    after: locksFirst ? [] : [range.rowsQuery(raw("true"))],
+    unlessPicked: range.onlyTable && range.size,
+    note(reads, isExact, skippedByKey): void {
+      links.note(reads, isExact, skippedByKey);
+      if (reads) range.keepFound(passes, (isExact ? reads.before.at(-1) : reads.after[0]) ?? []);
+      passes.skippedByKey = addTallies(passes.skippedByKey, skippedByKey);
+    },
+  };
 }

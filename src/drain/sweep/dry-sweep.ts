@@ -19,7 +19,7 @@ import { inTable, keyOfRow, selectRows } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { asRollback, Rollback } from "../batch/rollback.ts";
 import { addTallies, total } from "../counts.ts";
-import { among, RangeScanner, rootsAt, type SweepTarget } from "./ranges.ts";
+import { among, chunkTaker, rootsAt, type SweepTarget } from "./ranges.ts";
 import { judge, type Verdict } from "./verdict.ts";
 
 export interface DryTarget extends SweepTarget {
@@ -60,9 +60,9 @@ export class DrySweep {
         .read((tx) => this.#enterChunk(tx, target, chunk), "REPEATABLE READ")
         .catch((error) => asRollback(error, graph));
     const work = { rows: ROWS_A_STEP, connections: 1, onlyCounts: true, take };
-    const scanner = new RangeScanner(db, graph, target);
+    const takeChunk = chunkTaker(db, graph, target);
     for (;;) {
-      const outcome = await outwaitLocks(() => scanner.takeChunk(position, work));
+      const outcome = await outwaitLocks(() => takeChunk(position, work));
       if (outcome === "end") return;
       if (outcome === "more") continue;
       outcome.shrink();

@@ -133,8 +133,9 @@ const GRACE_MS = 1_000;
 export function linkWitness(graph: Graph, state: LinkedState): Witness {
   return {
     before: (roots) => leftoverQueries(graph, roots),
-    note({ before = [] }): void {
-      state.leftovers = planLeftovers(graph, before, state.leftovers);
+    after: [],
+    note(reads): void {
+      state.leftovers = planLeftovers(graph, reads?.before ?? [], state.leftovers);
     },
   };
 }

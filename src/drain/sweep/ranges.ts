@@ -3,10 +3,10 @@ import type { Source, Table } from "../../catalog/types.ts";
 import type { Database } from "../../db/database.ts";
 import { type Sql, sql } from "../../db/sql.ts";
 import { type ChunkWork, firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
-import { type Cursor, startCursor, type Target } from "../../rows/cursor.ts";
+import { startCursor, type Target } from "../../rows/cursor.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
 import { withReadAhead } from "../../rows/read-ahead.ts";
-import { type Chunk, Scanner } from "../../rows/scanner.ts";
+import { type Chunk, Scanner, type Selector } from "../../rows/scanner.ts";
 import { narrowed, type PhysicalSelection } from "../../rows/select.ts";
 import type { Rollback } from "../batch/rollback.ts";
 
@@ -53,77 +53,63 @@ export function among({ includes }: RowRanges, place: Sql): Sql {
   return includes ? sql`${place} AND (${includes}) IS TRUE` : place;
 }
 
-type InHand = { readonly range: RowRange; readonly target: Target; readonly scanner: Scanner<Target> };
-
 /** The cursor behind a range that went as one chunk. */
 const WHOLE = "whole";
 
+export type ChunkTaker = (
+  position: Position,
+  work: ChunkWork<Target, Rollback>,
+) => Promise<"more" | "end" | Stuck<Target, Rollback>>;
+
 /** Takes chunks from one range after another, for a sweep or its dry run. */
-export class RangeScanner {
-  readonly #db: Database;
-  readonly #graph: Graph;
-  readonly #source: Source;
-  readonly #ranges: RowRanges;
-  #inHand: InHand | undefined;
-
-  constructor(db: Database, graph: Graph, { source, ranges }: SweepTarget) {
-    this.#db = db;
-    this.#graph = graph;
-    this.#source = source;
-    this.#ranges = ranges;
-  }
-
-  async takeChunk(
-    position: Position,
-    work: ChunkWork<Target, Rollback>,
-  ): Promise<"more" | "end" | Stuck<Target, Rollback>> {
-    const { physical } = this.#ranges;
-    if (!this.#inHand) {
-      const range = await this.#ranges.range(chunkSize(position.pace ?? START_PACE, work.rows));
+export function chunkTaker(db: Database, graph: Graph, { source, ranges }: SweepTarget): ChunkTaker {
+  const { physical } = ranges;
+  let inHand: Selector | undefined;
+  return async (position, work) => {
+    if (!inHand) {
+      const range = await ranges.range(chunkSize(position.pace ?? START_PACE, work.rows));
       if (!range) return "end";
       // With nothing below the rows, the pace's own start is small enough.
-      const isUntried = !position.pace && this.#graph.foreignKeysTo(physical).length > 0;
-      const target = {
+      const isUntried = !position.pace && graph.foreignKeysTo(physical).length > 0;
+      inHand = chunksOf(db, ranges, range.rows, {
         name: "",
-        rows: { source: this.#source, physical, where: range.where },
+        rows: { source, physical, where: range.where },
         hasIndex: range.hasIndex,
         allowsRanges: range.rows === undefined,
-        firstRows: isUntried ? firstRows(this.#graph, physical) : undefined,
-      };
-      this.#inHand = { range, target, scanner: new Scanner(this.#db, [target]) };
+        firstRows: isUntried ? firstRows(graph, physical) : undefined,
+      });
     }
-    const inHand = this.#inHand;
     const take: typeof work.take = (chunk, care) => {
-      const reach = { graph: this.#graph, steps: chunk.parts, limit: work.rows, onlyCounts: work.onlyCounts };
-      return withReadAhead(this.#db, reach, () => work.take(chunk, care));
+      const reach = { graph, steps: chunk.parts, limit: work.rows, onlyCounts: work.onlyCounts };
+      return withReadAhead(db, reach, () => work.take(chunk, care));
     };
-    const outcome = await takeChunk({ next: (cursor, size) => this.#next(inHand, cursor, size) }, position, {
-      ...work,
-      take,
-    });
+    const outcome = await takeChunk(inHand, position, { ...work, take });
     if (outcome !== "end") return outcome;
-    this.#inHand = undefined;
+    inHand = undefined;
     position.cursor = startCursor();
-    this.#ranges.nextRange();
+    ranges.nextRange();
     return "more";
-  }
+  };
+}
 
-  /**
-   * Reading ctids and sending them back costs more than the DELETE, so a range that fits a chunk goes by its own
-   * condition. If that is rolled back it fits no longer, and only ctids can single out one row.
-   */
-  async #next({ range, target, scanner }: InHand, cursor: Cursor, size: number): Promise<Chunk | undefined> {
-    const { where, rows = 0 } = range;
-    if (cursor.target === WHOLE) return undefined;
-    if (cursor.target === undefined && !target.firstRows && rows > 1 && rows <= size) {
-      const [parts, end] = [[{ target, place: where, rows: target.rows }], startCursor(WHOLE)];
-      return { parts, size: rows, isNew: false, after: () => end, afterTable: end };
-    }
-    const chunk = await scanner.next(cursor, size);
-    // A range of blocks holds the rows of other ranges too.
-    const placeOf = ({ place, rows }: Chunk["parts"][number]): Sql =>
-      chunk?.size === undefined ? rows.where : among(this.#ranges, place);
-    const parts = chunk?.parts.map((part) => ({ ...part, place: placeOf(part) })) ?? [];
-    return chunk && { ...chunk, parts };
-  }
+/**
+ * Reading ctids and sending them back costs more than the DELETE, so a range that fits a chunk goes by its own
+ * condition. If that is rolled back it fits no longer, and only ctids can single out one row.
+ */
+function chunksOf(db: Database, ranges: RowRanges, rows: number | undefined, target: Target): Selector {
+  const scanner = new Scanner(db, [target]);
+  return {
+    async next(cursor, size): Promise<Chunk | undefined> {
+      if (cursor.target === WHOLE) return undefined;
+      if (cursor.target === undefined && !target.firstRows && rows && rows > 1 && rows <= size) {
+        const [parts, end] = [[{ target, place: target.rows.where, rows: target.rows }], startCursor(WHOLE)];
+        return { parts, size: rows, isNew: false, after: () => end, afterTable: end };
+      }
+      const chunk = await scanner.next(cursor, size);
+      // A range of blocks holds the rows of other ranges too.
+      const placeOf = (part: Chunk["parts"][number]): Sql =>
+        chunk?.size === undefined ? part.rows.where : among(ranges, part.place);
+      return chunk && { ...chunk, parts: chunk.parts.map((part) => ({ ...part, place: placeOf(part) })) };
+    },
+  };
 }

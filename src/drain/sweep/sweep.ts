@@ -1,7 +1,7 @@
 import { canKeepRows } from "../../catalog/tables.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
-import { raw, type Sql, sql } from "../../db/sql.ts";
+import type { Sql } from "../../db/sql.ts";
 import { DrainError, errorsAmong, type Finding } from "../../errors.ts";
 import { asWarning } from "../../findings/catalogue.ts";
 import { protectionBy } from "../../preflight/blocking.ts";
@@ -15,33 +15,23 @@ import { inTable, type PhysicalSelection, type Selection, selectKey, selectRows 
 import { attempt, type Draft, lookBelow, report } from "../attempt.ts";
 import { Rollback } from "../batch/rollback.ts";
 import type { Next } from "../batch/run.ts";
-import type { Applied } from "../batch/types.ts";
+import type { Applied, Reading } from "../batch/types.ts";
 import { total } from "../counts.ts";
 import { decide } from "../decide.ts";
 import { Descent } from "../descent/descent.ts";
 import { startDescent } from "../descent/state.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
-import { among, RangeScanner, rootsAt, type SweepTarget } from "./ranges.ts";
+import { among, type ChunkTaker, chunkTaker, rootsAt, type SweepTarget } from "./ranges.ts";
 import type { SweepState } from "./state.ts";
 import { judge, type Verdict } from "./verdict.ts";
 
 /** How a sweep's owner takes part in its batches, to keep its own part of the state in step with them. */
-export interface Witness {
-  /** The most rows that the owner has. After a batch that takes so many, it takes no query to know that none stays. */
-  readonly rows?: number;
-  /** Queries to run while the rows that are about to go are still there. */
-  before(rows: Selection): Sql[];
-  /** A query for which of the owner's rows stay: those that are there and meet `where`. */
-  staying?(where: Sql): Sql;
-  note(seen: Seen): void;
-}
-
-/** The results of a witness's queries are absent if the batch deleted nothing. */
-export interface Seen {
-  readonly before?: string[][][];
-  readonly staying?: string[][];
-  readonly skippedByKey?: Record<string, number>;
+export interface Witness extends Omit<Reading, "before"> {
+  /** Queries to run while the rows are still there. `isExact`: all of them will go, and no query follows. */
+  before(rows: Selection, isExact: boolean): Sql[];
+  /** `reads` is absent if the batch deleted nothing. */
+  note(reads: Applied["reads"] | undefined, isExact: boolean, skippedByKey: Record<string, number>): void;
 }
 
 /** For an owner that may skip no row: gives the error to end with, for the first that must stay. */
@@ -71,7 +61,7 @@ export class Sweep implements Stepper {
   readonly #slice: Slice;
   readonly #target: SweepTarget;
   readonly #state: SweepState;
-  readonly #scanner: RangeScanner;
+  readonly #takeChunk: ChunkTaker;
   readonly #witness: Witness | undefined;
   readonly #stop: Stop | undefined;
   #descent: Stepper | undefined;
@@ -85,14 +75,14 @@ export class Sweep implements Stepper {
     this.#target = target;
     this.#state = state;
     state.pace ??= latestPaces.get(target.source.table);
-    this.#scanner = new RangeScanner(slice.engine.db, slice.schema.graph, target);
+    this.#takeChunk = chunkTaker(slice.engine.db, slice.schema.graph, target);
   }
 
   async step(): Promise<boolean> {
     const [slice, state] = [this.#slice, this.#state];
     if (state.single) return this.#drainSingle(state.single).then(() => false);
     this.#descent = undefined;
-    const outcome = await this.#scanner.takeChunk(state, {
+    const outcome = await this.#takeChunk(state, {
       rows: slice.chunkRows,
       // Each batch records its cursor and the rows that it skipped, so they go in order.
       connections: 1,
@@ -138,18 +128,11 @@ export class Sweep implements Stepper {
     const mustGo = canKeepRows(physical) ? inTable(physical, free) : undefined;
     const skippedByKey = verdict?.skippedByKey ?? {};
     const witness = this.#witness;
-    // A row with a tombstone is still there afterwards, so the witness must be told beforehand which rows go.
-    const asksFirst = !!physical.tombstone && !!witness?.staying;
-    const reads = witness && {
-      before: (taken: Selection) => (asksFirst ? this.#readsBefore(taken) : witness.before(taken)),
-      locksFirst: asksFirst,
-      after: witness.staying && !asksFirst ? [witness.staying(raw("true"))] : [],
-      unlessPicked: witness.rows,
-    };
-    const next: Next = ({ reads: { before, after } }) => {
+    const isExact = !!witness?.locksFirst;
+    const reads = witness && { ...witness, before: (taken: Selection) => witness.before(taken, isExact) };
+    const next: Next = (applied) => {
       this.#state.cursor = chunk.after();
-      const [staying = [], ...rest] = asksFirst ? before : [after[0], ...before];
-      witness?.note({ before: rest as string[][][], staying, skippedByKey });
+      witness?.note(applied.reads, isExact, skippedByKey);
       return { skippedByKey };
     };
     const { engine, schema } = this.#slice;
@@ -173,26 +156,18 @@ export class Sweep implements Stepper {
     else state.single = { values: name.values, descent: startDescent() };
   }
 
-  /** The witness's queries, to run before `taken` go. The first is for the rows that stay. */
-  #readsBefore(taken: Selection): Sql[] {
-    const stays = sql`(tableoid = ${this.#target.ranges.physical.oid}::oid AND ${taken.where}) IS NOT TRUE`;
-    return this.#witness ? [this.#witness.staying?.(stays) ?? raw("SELECT"), ...this.#witness.before(taken)] : [];
-  }
-
   async #drainSingle({ values, descent }: NonNullable<SweepState["single"]>): Promise<void> {
     const { source, ranges, guard } = this.#target;
     const { physical } = ranges;
     const root = rowRoot(source, physical, values, { ...guard, condition: among(ranges, guard.condition) });
     const state = this.#state;
-    const end = (seen: Seen): undefined => {
+    const end = (before: string[][][] | undefined, skippedByKey = {}): undefined => {
       state.guarded = [...new Set([...(state.guarded ?? []), ...(descent.guarded ?? [])])];
       state.single = undefined;
-      this.#witness?.note(seen);
+      this.#witness?.note(before && { before, after: [] }, true, skippedByKey);
     };
-    this.#descent ??= new Descent(this.#slice, root, descent, {
-      reads: this.#readsBefore(root),
-      apply: (results) => end({ staying: results?.[0], before: results?.slice(1) }),
-    });
+    const reads = this.#witness?.before(root, true) ?? [];
+    this.#descent ??= new Descent(this.#slice, root, descent, { reads, apply: (results) => end(results) });
     try {
       await this.#descent.step();
     } catch (error) {
@@ -203,7 +178,7 @@ export class Sweep implements Stepper {
       if (isSpared && !finding.key) this.#slice.notice(asWarning(finding));
       const skippedByKey = isSpared ? { [finding.key ?? finding.code]: 1 } : {};
       await report(this.#slice, () => {
-        end({ skippedByKey });
+        end(undefined, skippedByKey);
         return { skippedByKey, partialRows: descent.commits > 0 ? [root.description] : [] };
       });
     }

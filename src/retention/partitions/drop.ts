@@ -28,119 +28,111 @@ const LOCKED_MS = 750;
 
 const lockParent = ({ parent }: Partition): Sql => raw(`LOCK TABLE ONLY ${parent.sqlName} IN ACCESS EXCLUSIVE MODE`);
 
-/** Each step drops one partition, in one transaction. Nothing is detached first, so a failure leaves it as it was. */
-export class PartitionDropper implements Stepper {
-  readonly #slice: Slice;
-  readonly #resolved: Resolved;
-  readonly #run: Run;
-  readonly #state: DropState;
+/**
+ * Each step drops one partition, in one transaction. Nothing is detached first, so a failure leaves it as it was.
+ * Moves `state` on in place.
+ */
+export function dropPartitions(slice: Slice, resolved: Resolved, run: Run, state: DropState): Stepper {
+  const { db, config } = slice.engine;
   /** What is left of the last list. To list all the partitions at each step would take the square of their number. */
-  #upcoming: Partition[] = [];
+  let upcoming: Partition[] = [];
+  return {
+    async step(): Promise<boolean> {
+      if (upcoming.length === 0) {
+        await slice.requireCurrentSchema();
+        const all = await db.read((tx) => partitionsToDrop(tx, resolved, run));
+        upcoming = all.filter(({ oid }) => !state.passed.includes(oid));
+      }
+      const [partition] = upcoming;
+      if (!partition) return true;
+      slice.activity = `it is dropping ${partition.sqlName}`;
+      let objection: string | undefined;
+      try {
+        // Another count would be wasted while a reader still keeps the table.
+        if (state.waitedMs > 0) await db.read((tx) => tx.all([lockParent(partition)], true), "READ COMMITTED", LIMITS);
+        objection = await dropAndRecord(slice, resolved, partition, run.cutoff);
+      } catch (error) {
+        if (isRejection(error)) await slice.requireCurrentSchema();
+        else if (!isLockConflict(error) && !isTimeout(error)) throw error;
+        else if (state.waitedMs <= config.budget.time) {
+          const startedAt = performance.now();
+          await slice.waitForLock();
+          state.waitedMs += LIMITS.lockMs + performance.now() - startedAt;
+          return false;
+        }
+        objection = messageOf(error);
+      }
+      upcoming.shift();
+      if (objection === undefined) return false;
+      state.passed.push(partition.oid);
+      const cause = `${partition.sqlName} was not dropped: ${objection}`;
+      slice.notice(finding("partition_not_dropped", { setting: resolved.expiry.setting, cause }));
+      return false;
+    },
+  };
+}
 
-  /** Moves `state` on in place. */
-  constructor(slice: Slice, resolved: Resolved, run: Run, state: DropState) {
-    this.#slice = slice;
-    this.#resolved = resolved;
-    this.#run = run;
-    this.#state = state;
-  }
-
-  async step(): Promise<boolean> {
-    const [slice, state] = [this.#slice, this.#state];
-    const { db, config } = slice.engine;
-    if (this.#upcoming.length === 0) {
-      await slice.requireCurrentSchema();
-      const all = await db.read((tx) => partitionsToDrop(tx, this.#resolved, this.#run));
-      this.#upcoming = all.filter(({ oid }) => !state.passed.includes(oid));
-    }
-    const [partition] = this.#upcoming;
-    if (!partition) return true;
-    slice.activity = `it is dropping ${partition.sqlName}`;
-    try {
-      // Another count would be wasted while a reader still keeps the table.
-      if (state.waitedMs > 0) await db.read((tx) => tx.all([lockParent(partition)], true), "READ COMMITTED", LIMITS);
-      await this.#dropAndRecord(partition);
-    } catch (error) {
-      if (isRejection(error)) await slice.requireCurrentSchema();
-      else if (!isLockConflict(error) && !isTimeout(error)) throw error;
-      else if (state.waitedMs <= config.budget.time) return this.#waitForLock().then(() => false);
-      this.#giveUp(partition, messageOf(error));
-    }
-    this.#upcoming.shift();
-    return false;
-  }
-
-  async #waitForLock(): Promise<void> {
-    const startedAt = performance.now();
-    await this.#slice.waitForLock();
-    this.#state.waitedMs += LIMITS.lockMs + performance.now() - startedAt;
-  }
-
-  /** Records the drop as a batch, so that a pause, a cancelled run or `maxRows` stops it. */
-  async #dropAndRecord(partition: Partition): Promise<void> {
-    const slice = this.#slice;
-    const { source, setting } = this.#resolved.expiry;
-    const { label: table } = source.table;
-    const startedAt = performance.now();
-    const report = { ...NO_COUNTS, table, state: slice.state, isLast: false };
-    const batch = { ...report, deliveries: [], skippedByKey: {}, partialRows: [] };
-    let count: Count | undefined;
-    let sentId: string | undefined;
-    const transaction = async (tx: Connection): Promise<void> => {
-      tx.begin("READ COMMITTED", LIMITS);
-      await slice.backoff.watchForBlocker(tx, slice.engine.db.pool);
-      count = await this.#drop(tx, partition);
-      if (!count) return;
-      if (count.rows > 0) batch.deletedByTable = { [table]: count.rows };
-      const transactionId = await tx.value(raw("SELECT pg_current_xact_id()"));
-      await slice.observer.beforeCommit?.(tx.client, batch);
-      sentId = transactionId;
-      await tx.commit();
-    };
-    await slice.engine.db.withConnection(transaction).catch(async (error) => {
-      if (!sentId || !isConnectionLoss(error) || !(await slice.didCommit(sentId))) throw error;
-    });
-    if (!count) return;
-    // Rows that are dropped cost the server nothing each, so they count against no budget or rate.
-    slice.observer.afterCommit?.(batch, (performance.now() - startedAt) / 1000);
-    if (!count.isExact) slice.notice(finding("partition_rows_estimated", { setting, table: partition.sqlName }));
-    await slice.backoff.end();
-  }
-
-  /** Gives the rows that went, or nothing if the partition stays. */
-  async #drop(tx: Connection, partition: Partition): Promise<Count | undefined> {
-    const [resolved, { cutoff }] = [this.#resolved, this.#run];
-    const ahead = await countAhead(tx, resolved, partition, cutoff, () => this.#slice.isAborted);
-    if (!ahead) return undefined;
-    const [now] = await examine(tx, resolved, [partition]);
-    if (!now) throw new SchemaChanged();
-    const objection = ahead.objection ?? now.obstacle;
-    if (objection) return this.#giveUp(partition, objection);
-
-    tx.limitTime(LOCKED_MS);
-    tx.queue(lockParent(partition));
-    tx.queue(raw(`LOCK TABLE ${partition.sqlName} IN ACCESS EXCLUSIVE MODE`));
-    await this.#requireUnchanged(tx, partition);
-    const count = ahead.isExact ? ahead : await confirmCount(tx, resolved, partition, cutoff, ahead);
-    if (count.objection) return this.#giveUp(partition, count.objection);
+/** Records the drop as a batch, so that a pause, a cancelled run or `maxRows` stops it. Gives any reason why the partition stays. */
+async function dropAndRecord(
+  slice: Slice,
+  resolved: Resolved,
+  partition: Partition,
+  cutoff: string,
+): Promise<string | undefined> {
+  const { source, setting } = resolved.expiry;
+  const { label: table } = source.table;
+  const startedAt = performance.now();
+  const report = { ...NO_COUNTS, table, state: slice.state, isLast: false };
+  const batch = { ...report, deliveries: [], skippedByKey: {}, partialRows: [] };
+  let count: Count | undefined;
+  let sentId: string | undefined;
+  const transaction = async (tx: Connection): Promise<void> => {
+    tx.begin("READ COMMITTED", LIMITS);
+    await slice.backoff.watchForBlocker(tx, slice.engine.db.pool);
+    count = await countAhead(tx, resolved, partition, cutoff, () => slice.isAborted);
+    if (count && !count.objection) count = await lockAndConfirm(tx, resolved, partition, cutoff, count);
+    if (!count || count.objection) return;
     // Never with CASCADE: whatever depends on the table keeps it.
     await tx.rows(raw(`DROP TABLE ${partition.sqlName}`));
-    return count;
-  }
+    if (count.rows > 0) batch.deletedByTable = { [table]: count.rows };
+    const transactionId = await tx.value(raw("SELECT pg_current_xact_id()"));
+    await slice.observer.beforeCommit?.(tx.client, batch);
+    sentId = transactionId;
+    await tx.commit();
+  };
+  await slice.engine.db.withConnection(transaction).catch(async (error) => {
+    if (!sentId || !isConnectionLoss(error) || !(await slice.didCommit(sentId))) throw error;
+  });
+  if (!count || count.objection) return count?.objection;
+  // Rows that are dropped cost the server nothing each, so they count against no budget or rate.
+  slice.observer.afterCommit?.(batch, (performance.now() - startedAt) / 1000);
+  if (!count.isExact) slice.notice(finding("partition_rows_estimated", { setting, table: partition.sqlName }));
+  await slice.backoff.end();
+  return undefined;
+}
 
-  /** Each drop changes the schema. To check all of it again for each would take the square of the partitions. */
-  async #requireUnchanged(tx: Connection, { oid, sqlName, parent, table }: Partition): Promise<void> {
-    const { fingerprints } = this.#resolved.schema;
-    const own = (table ? descendants(table) : []).filter((each) => fingerprints.has(each.oid));
-    const tables = [parent, ...parent.partitionOf, ...own].filter((each) => fingerprints.has(each.oid));
-    const [versions, locked] = await tx.all([fingerprintQuery(tables, own), catalog`SELECT ${sqlName}::regclass::oid`]);
-    if (locked?.rows[0]?.[0] !== oid || !areUnchanged(fingerprints, tables, versions?.rows ?? []))
-      throw new SchemaChanged();
-  }
+/** Locks the partition and its parent, and checks that it may still go. */
+async function lockAndConfirm(
+  tx: Connection,
+  resolved: Resolved,
+  partition: Partition,
+  cutoff: string,
+  ahead: Count,
+): Promise<Count> {
+  const { oid, sqlName, parent, table } = partition;
+  const [now] = await examine(tx, resolved, [partition]);
+  if (!now) throw new SchemaChanged();
+  if (now.obstacle) return { ...ahead, objection: now.obstacle };
 
-  #giveUp({ oid, sqlName }: Partition, cause: string): undefined {
-    const { setting } = this.#resolved.expiry;
-    this.#state.passed.push(oid);
-    this.#slice.notice(finding("partition_not_dropped", { setting, cause: `${sqlName} was not dropped: ${cause}` }));
-  }
+  tx.limitTime(LOCKED_MS);
+  tx.queue(lockParent(partition));
+  tx.queue(raw(`LOCK TABLE ${sqlName} IN ACCESS EXCLUSIVE MODE`));
+  // Each drop changes the schema. To check all of it again for each would take the square of the partitions.
+  const { fingerprints } = resolved.schema;
+  const own = (table ? descendants(table) : []).filter((each) => fingerprints.has(each.oid));
+  const tables = [parent, ...parent.partitionOf, ...own].filter((each) => fingerprints.has(each.oid));
+  const [versions, locked] = await tx.all([fingerprintQuery(tables, own), catalog`SELECT ${sqlName}::regclass::oid`]);
+  if (locked?.rows[0]?.[0] !== oid || !areUnchanged(fingerprints, tables, versions?.rows ?? []))
+    throw new SchemaChanged();
+  return ahead.isExact ? ahead : confirmCount(tx, resolved, partition, cutoff, ahead);
 }
