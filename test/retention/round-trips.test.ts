@@ -2,8 +2,13 @@ import pg from "pg";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Database } from "../../src/db/database.ts";
 import { raw, sql } from "../../src/db/sql.ts";
+import { bulkSlice } from "../../src/drain/bulk/bulk.ts";
+import { chooseRows } from "../../src/drain/bulk/choose.ts";
+import { keysInMemory } from "../../src/drain/lists/keys.ts";
+import { Slice } from "../../src/drain/slice.ts";
 import { isStillExpired, resolveExpiries } from "../../src/retention/policy.ts";
 import { createDatabase } from "../support/database.ts";
+import { engineOn } from "../support/twin.ts";
 import { engineFor, expire, jobs, partitions } from "./support.ts";
 
 /** The text of each round trip that `work` takes. */
@@ -52,4 +57,18 @@ test.for([
     return tx.rows(sql`EXPLAIN SELECT FROM steps WHERE (${isOrphan}) IS TRUE`);
   });
   expect(plan.join().includes("hashed")).toBe(isHashed);
+});
+
+test("a list with a blocked row in every chunk is not rolled back for each", async () => {
+  const db = await createDatabase(`${jobs(3000)}
+    CREATE TABLE holds (job_id int PRIMARY KEY REFERENCES jobs); INSERT INTO holds SELECT generate_series(10, 3000, 10)`);
+  const engine = engineOn(db, { batchSize: 100, budget: { rows: 10_000, time: "1 minute" } });
+  const { root } = (await engine.schema({ table: ["jobs"] })).graph;
+  const { lists } = await chooseRows(engine.db, root, { where: "true" });
+  const rolledBack = vi.spyOn(Slice.prototype, "rolledBack");
+  onTestFinished(() => rolledBack.mockRestore());
+  const job = bulkSlice(engine, { table: "jobs", keys: keysInMemory(lists) });
+  await expect(job).rejects.toMatchObject({ code: "rows_skipped" });
+  expect(await db.count("jobs")).toBe(300);
+  expect(rolledBack.mock.calls.filter(([, rollback]) => rollback.is("wrong_order")).length).toBeLessThan(3);
 });

@@ -87,11 +87,13 @@ export class Sweep implements Stepper {
       // Each batch records its cursor and the rows that it skipped, so they go in order.
       connections: 1,
       // Only a count can show that a trigger has quietly kept a row.
-      mustCount: this.#hasBlockers || canKeepRows(this.#target.ranges.physical),
+      mustCount: canKeepRows(this.#target.ranges.physical),
       take: (chunk, care) => this.#take(chunk, care),
       notice: (finding) => slice.notice(finding),
     });
     if (typeof outcome === "object") await this.#afterRollback(outcome);
+    // It goes in the pace, which outlasts this sweep: a list has one for each range of keys.
+    if (this.#hasBlockers && state.pace) state.pace.doubt ||= 1;
     latestPaces.set(this.#target.source.table, state.pace);
     if (outcome !== "end") return false;
     const values = state.postponed.pop();
@@ -121,7 +123,9 @@ export class Sweep implements Stepper {
     const obstacle = verdict?.obstacle;
     if (obstacle && this.#stop)
       throw this.#stop(await this.#slice.engine.db.read((tx) => protectionBy(tx, obstacle, this.#slice.schema)));
-    this.#hasBlockers = !!verdict && total(verdict.skippedByKey) + verdict.going.blockers.length > 0;
+    // The one row that measures a fixed cost is too few to show that no more are blocked.
+    const isMeasuring = chunk.size === 1 && !!this.#state.pace?.baseline;
+    this.#hasBlockers = !!verdict && (isMeasuring || total(verdict.skippedByKey) + verdict.going.blockers.length > 0);
 
     const free = isInSets(physical, verdict?.going.levels[0]?.flatMap(({ sets }) => sets) ?? []);
     const rows = verdict ? listedAt(free) : candidates;
