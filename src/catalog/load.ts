@@ -5,7 +5,7 @@ import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { bindEntries, isShared } from "./bind.ts";
-import { entriesOf, isWildcard } from "./entries.ts";
+import { type Entry, entriesOf, isWildcard } from "./entries.ts";
 import { areUnchanged, type Fingerprints, fingerprintQuery, shapeOf } from "./fingerprint.ts";
 import { Graph } from "./graph.ts";
 import { applyRules, type LoadedRules } from "./load-rules.ts";
@@ -50,7 +50,7 @@ export interface SchemaRequest {
 type Resolved = LoadedRules & Pick<Schema, "graph" | "parents" | "parentSettings">;
 
 export function loadSchema(db: Database, config: Config, request: SchemaRequest): Promise<Schema> {
-  const written = entriesOf(config);
+  const bind = (tx: Connection, schemas: string[]): Promise<Entry[]> => bindEntries(tx, entriesOf(config), schemas);
   const load = async (tx: Connection): Promise<Schema> => {
     const wanted = [request.table, ...(request.others ?? [])].map(([name, setting]) => ({ name, setting }));
     const found = await findTables(tx, wanted);
@@ -58,22 +58,19 @@ export function loadSchema(db: Database, config: Config, request: SchemaRequest)
 
     // Only the graph shows which schemas it reaches, and their rules can lead further.
     let reached = [found[0]?.schema as string];
-    let bound = await bindEntries(tx, written, reached);
+    let bound = await bind(tx, reached);
     for (;;) {
       const rules = await resolveRules(tx, bound);
       const resolved = await resolve(tx, rules, await applyRules(tx, rules, oids, config.fastCascade), request);
       const schemas = [...resolved.graph.tables].map(({ sqlName }) => splitName(sqlName)[0] as string);
       const earlier = { reached, bound };
       reached = [...new Set([...reached, ...schemas])];
-      if (reached.length > earlier.reached.length) bound = await bindEntries(tx, written, reached);
+      if (reached.length > earlier.reached.length) bound = await bind(tx, reached);
       if (bound.length !== earlier.bound.length) continue;
 
-      const canGrow = bound.some(isWildcard) || isShared(written, reached);
+      const canGrow = bound.some(isWildcard) || isShared(entriesOf(config), reached);
       const hasSameRules = async (later: Connection): Promise<boolean> =>
-        isDeepStrictEqual(
-          (await resolveRules(later, await bindEntries(later, written, reached))).entries,
-          rules.entries,
-        );
+        isDeepStrictEqual((await resolveRules(later, await bind(later, reached))).entries, rules.entries);
       const names = [...oids, ...rules.oids].filter(([name, oid]) => resolved.tables.has(oid) || !name.includes("."));
       const namesQuery = resolutionQuery(names.map(([name]) => name));
       const [versions, meanings] = await tx.all([fingerprintQuery([...resolved.graph.tables]), namesQuery], true);
