@@ -7,7 +7,8 @@ import { program } from "./commands.ts";
 import { EXIT_CODES, reportError } from "./exit.ts";
 
 function report(error: unknown): void {
-  const asJson = process.argv.includes("--json");
+  // After --, it is a key.
+  const asJson = process.argv.find((word) => word === "--json" || word === "--") === "--json";
   if (!(error instanceof CommanderError)) {
     reportError(toDrainError(error), asJson);
   } else if (error.exitCode !== 0) {
@@ -23,6 +24,15 @@ function report(error: unknown): void {
 // V8 sizes its young generation by the machine, and under steady work lets it fill with over 100 MB of garbage.
 setFlagsFromString("--semi-space-growth-factor=1");
 
+// A reader that has left, as head does, stops no work. But a result that could not be written is no success.
+process.stderr.on("error", () => {});
+process.stdout.on("error", (error) => {
+  if (error.code === "EPIPE") return;
+  console.error(`pg-drain: Cannot write the output: ${error.message}. What the command did stays done.`);
+  process.exitCode ||= EXIT_CODES.failed;
+});
+
 await program.parseAsync().catch(report);
 // A hook that never returned, or a client that the configuration opened, must not keep the process alive.
-process.stdout.write("", () => process.stderr.write("", () => process.exit()));
+for (const stream of [process.stdout, process.stderr]) await new Promise((done) => stream.write("", done));
+process.exit();

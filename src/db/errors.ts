@@ -92,6 +92,13 @@ export function messageAboutInput(thrown: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+function isTlsFailure(error: unknown): boolean {
+  const { code, message } = Object(unwrapped(error));
+  return (
+    /CERT|^ERR_(TLS|SSL)|^UNABLE_TO_VERIFY/.test(code) || message === "The server does not support SSL connections"
+  );
+}
+
 const REMEDIES: Record<string, string> = {
   "25006": "Connect to the primary, as a role that may write.",
   "25P04":
@@ -107,6 +114,8 @@ export function toDrainError(error: unknown): DrainError {
     new DrainError("failed", "database_unreachable", `Cannot reach the database: ${cause}. ${remedy}`);
   if (isConnectionLoss(error) || /^(28|3D000)/.test(sqlState(error) ?? ""))
     return unreachable(messageOf(error), "Check DATABASE_URL or the PG* variables, and that the server is up.");
+  if (isTlsFailure(error))
+    return unreachable(messageOf(error), "Check sslmode and sslrootcert, in DATABASE_URL or the PG* variables.");
   if (/^SASL: .*client password must be/.test(messageOf(error))) {
     const remedy =
       "Give it in DATABASE_URL or PGPASSWORD. If the configuration has it, check that with pg-drain doctor.";

@@ -14,10 +14,6 @@ export function labelled<Result>(label: Label, work: () => Result): Result {
   return labels.run({ ...label, ...labels.getStore() }, work);
 }
 
-export function currentLabel(): Label | undefined {
-  return labels.getStore();
-}
-
 /** As in a URL, so that no name can end the comment, open another, or pass for a quote or a parameter. */
 function encoded(value: unknown): string {
   const asBytes = (text: string): string => Buffer.from(text).toString("hex").toUpperCase().replace(/../g, "%$&");
@@ -28,7 +24,7 @@ function encoded(value: unknown): string {
 
 /** What goes before each statement here. At its end, the server would cut it off. */
 export function currentComment(): string {
-  const label = currentLabel();
+  const label = labels.getStore();
   if (!label) return "";
   const fields = FIELDS.flatMap((name) => (label[name] === undefined ? [] : `${name}=${encoded(label[name])}`));
   return `/* ${["pg-drain", ...fields].join(" ")} */ `;

@@ -1,9 +1,10 @@
-import { writeFileSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { expect, test } from "vitest";
-import { temporaryFolder } from "../package/consumer.ts";
+import { checkout, startShell, temporaryFolder } from "../package/consumer.ts";
 import { type CommandOptions, freePort, runCommand } from "../support/command.ts";
+import { createMigratedDatabase } from "../support/database.ts";
 import { CONFIG, projectsDatabase } from "./fixture.ts";
 
 async function expectOneLine(command: string, options: CommandOptions, code: number, message: RegExp) {
@@ -97,4 +98,16 @@ test("with no password at all, the error says where to give one", async () => {
   const url = Object.assign(new URL((await projectsDatabase()).url), { password: "" }).href;
   const config = "import 'absent'; export default { password: () => 'unread' }";
   await expectOneLine("status", { url, config }, 1, /asks for a password.*PGPASSWORD.*doctor/);
+});
+
+test("output that nobody reads ends quietly, and output that cannot be written fails the command", async () => {
+  const { url } = await createMigratedDatabase();
+  const command = `node "${checkout}/dist/cli/main.js" status --json`;
+  const shell = (script: string) => startShell(script, temporaryFolder(), { DATABASE_URL: url }).done;
+  expect(await shell(`${command} --watch | head -1`)).toMatchObject({ code: 0, stderr: "" });
+  if (existsSync("/dev/full"))
+    expect(await shell(`${command} > /dev/full`)).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining("Cannot write the output"),
+    });
 });

@@ -13,6 +13,7 @@ export async function status(session: Session, { watch }: { watch?: boolean }): 
   const read = boundedReader(await session.store(), READ_TIMEOUT_MS);
   if (!watch) return read(readStatus).then((now) => session.print(now, statusText(now)));
 
+  process.stdout.on("error", () => process.exit());
   const show = (value: object, text: string): void => {
     if (!session.wantsJson) console.clear();
     session.print(value, `${new Date().toISOString().slice(0, 19).replace("T", " ")}Z  ${text}\n`);

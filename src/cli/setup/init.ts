@@ -29,7 +29,9 @@ export async function init(session: Session, table: string | undefined): Promise
   const parent = schema?.graph.root.table.settingName;
   const entries = plan ? [...plan.suggestions, ...plan.choices] : [];
   const text = await engine.db.readAtLength((tx) => startingConfig(tx, parent, entries));
-  await writeFile(file, text, { flag: "wx" });
+  await writeFile(file, text, { flag: "wx" }).catch((error) => {
+    throw usageError("invalid_usage", `Cannot write ${file}: ${error.message}. Name another file with --config.`);
+  });
   session.print(
     { file, suggestedConfig: plan?.suggestedConfig },
     `Wrote ${file}. It deletes nothing until you uncomment an entry; then check it with: pg-drain doctor`,
