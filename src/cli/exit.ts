@@ -20,15 +20,15 @@ function errorText({ message, findings }: DrainError): string {
     .trim();
 }
 
-/** The cause and the remedy, and never a stack trace. `result` is what a command has to show all the same. */
-export function reportError(error: DrainError, asJson: boolean, result: object | undefined = error.progress): void {
+/** The cause and the remedy, and never a stack trace. `result` is what a command has to show all the same, in place of the counts. */
+export function reportError(error: DrainError, asJson: boolean, result?: object): void {
   const { kind, code, message, findings, progress } = error;
   process.exitCode = EXIT_CODES[kind];
   if (asJson) {
-    const status = result && kind !== "usage" ? { status: kind, ...result } : {};
+    const status = (result ?? progress) && kind !== "usage" ? { status: kind, ...(result ?? progress) } : {};
     console.log(JSON.stringify({ ...status, error: { code, message, ...(findings.length > 0 && { findings }) } }));
     return;
   }
-  if (progress && rowsChanged(progress) > 0) console.log(progressText(progress));
+  if (!result && progress && rowsChanged(progress) > 0) console.log(progressText(progress));
   console.error(`${styleText("red", "pg-drain:", { stream: process.stderr })} ${errorText(error)}`);
 }

@@ -154,7 +154,7 @@ export function parseConfig(input: unknown, source = "the configuration"): Confi
 }
 
 /** Tells the form of `protect` that names rows from the one that names a reference. */
-export function isHeldRows(entry: Config["protect"][number]): entry is z.output<typeof heldRows> {
+function isHeldRows(entry: Config["protect"][number]): entry is z.output<typeof heldRows> {
   return typeof entry !== "string" && !Array.isArray(entry);
 }
 

@@ -14,8 +14,6 @@ export interface ProgressReport extends Pick<Observer, "onWait" | "onNotice" | "
   end(): Promise<void>;
 }
 
-type Display = Pick<ProgressReport, "afterCommit" | "onWait"> & { end(): void };
-
 const LOG_EVERY_MS = 10_000;
 const REDRAW_MS = 1_000;
 const BAR_WIDTH = 16;
@@ -64,25 +62,32 @@ export function reportProgress(
   event = "batch committed",
 ): ProgressReport {
   const meter = new Meter(engine, subject);
-  const display = process.stderr.isTTY ? progressBar(meter) : progressLog(logger, meter, event);
+  const bar = process.stderr.isTTY ? progressBar(meter) : undefined;
   const warnings = notices(logger);
+  let loggedAt = performance.now();
+  const log = (facts: object): void => {
+    const isDue = performance.now() - loggedAt > LOG_EVERY_MS;
+    if (isDue) loggedAt = performance.now();
+    logger[isDue ? "info" : "debug"](facts, event);
+  };
   return {
     onNotice: warnings.add,
     afterCommit(batch, seconds): void {
       meter.committed(batch);
-      display.afterCommit(batch, seconds);
+      if (bar) bar.show(batch.table ?? "");
+      else log({ batchTable: batch.table, ...meter.forecast, seconds });
     },
-    onWait: display.onWait,
+    onWait: (wait) => (bar ? bar.show(wait ? `waiting: ${wait.detail}` : "") : logWait(logger, wait)),
     onRecord: (id) => meter.recordedAs(id),
     end(): Promise<void> {
       warnings.end();
-      display.end();
+      bar?.end();
       return meter.end();
     },
   };
 }
 
-function progressBar(meter: Meter): Display {
+function progressBar(meter: Meter): { show(note: string): void; end(): void } {
   const bar = new SingleBar({
     format: (_options, _values, { line }) => line,
     clearOnComplete: true,
@@ -103,24 +108,10 @@ function progressBar(meter: Meter): Display {
   bar.start(1, 0, { line: line() });
   const timer = setInterval(show, REDRAW_MS);
   return {
-    afterCommit: (batch) => show(batch.table ?? ""),
-    onWait: (wait) => show(wait ? `waiting: ${wait.detail}` : ""),
+    show,
     end(): void {
       clearInterval(timer);
       bar.stop();
     },
-  };
-}
-
-function progressLog(logger: Logger, meter: Meter, event: string): Display {
-  let loggedAt = performance.now();
-  return {
-    afterCommit(batch, seconds): void {
-      const isDue = performance.now() - loggedAt > LOG_EVERY_MS;
-      if (isDue) loggedAt = performance.now();
-      logger[isDue ? "info" : "debug"]({ batchTable: batch.table, ...meter.forecast, seconds }, event);
-    },
-    onWait: (wait) => logWait(logger, wait),
-    end: () => logger.flush(),
   };
 }

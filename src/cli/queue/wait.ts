@@ -1,6 +1,5 @@
 import { parseShortDuration } from "../../config/duration.ts";
 import { isConnectionLoss, isTimeout } from "../../db/errors.ts";
-import type { ErrorCode } from "../../error-codes.ts";
 import { DrainError } from "../../errors.ts";
 import { READING_MS, readDrain, watchDrain } from "../../library/records.ts";
 import { parseId } from "../../store/drains.ts";
@@ -26,9 +25,5 @@ export async function wait(session: Session, idText: string, { timeout }: { time
 
   const { status, error } = drain;
   const kind = status === "refused" ? "refused" : "failed";
-  session.print(
-    drain,
-    drainText(drain),
-    error ? new DrainError(kind, error.code as ErrorCode, error.message) : undefined,
-  );
+  session.print(drain, drainText(drain), error ? new DrainError(kind, error.code, error.message) : undefined);
 }

@@ -17,9 +17,7 @@ export function concludeOne(session: Session, { fields, text, error, isOverBudge
   const problem = isOverBudget ? undefined : error;
   if (problem && !fields) throw problem;
   const status = problem?.kind ?? (isOverBudget ? "over_budget" : "completed");
-  // Without its progress, which the text has already.
-  const plain = problem && new DrainError(problem.kind, problem.code, problem.message, problem.findings);
-  session.print({ status, ...fields }, sections(text, isOverBudget && OUT_OF_TIME), plain);
+  session.print({ status, ...fields }, sections(text, isOverBudget && OUT_OF_TIME), problem);
 }
 
 function statusOf({ error, isOverBudget }: Report): string {

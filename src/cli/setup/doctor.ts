@@ -6,7 +6,7 @@ import { grantStatements } from "../../doctor/grants.ts";
 import { DrainError, errorsAmong, type Finding, refusal, usageError } from "../../errors.ts";
 import { finding } from "../../findings/catalogue.ts";
 import { scheduledSince, unscheduledPolicies } from "../../store/backlog.ts";
-import { EXIT_CODES, reportError } from "../exit.ts";
+import { EXIT_CODES } from "../exit.ts";
 import { counted, findingsText, sections } from "../output/format.ts";
 import type { Session } from "../session.ts";
 
@@ -51,7 +51,7 @@ export async function doctor(session: Session, { grants, role, all, strict }: Do
   ];
   const verdict = `Checked ${checked.join(" and ")}: ${counted(errors, "error")}, ${counted(findings.length - errors, "warning")}.`;
   if (errors > 0 && session.wantsJson)
-    return reportError(refusal("work with this configuration", findings), true, { findings });
+    return session.print({ findings }, "", refusal("work with this configuration", findings));
   session.print(
     { status: "ready", findings },
     sections(

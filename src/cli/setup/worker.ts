@@ -5,7 +5,6 @@ import { DrainError } from "../../errors.ts";
 import type { Failure } from "../../store/failures.ts";
 import type { RunOnceResult } from "../../worker/once.ts";
 import { connectionsFor, launchWorker, workOnce } from "../../worker/worker.ts";
-import { reportError } from "../exit.ts";
 import type { Session } from "../session.ts";
 
 export async function worker(session: Session, options: { once?: boolean }): Promise<void> {
@@ -37,10 +36,9 @@ export async function worker(session: Session, options: { once?: boolean }): Pro
 function report(session: Session, result: RunOnceResult): void {
   const [first, ...others] = result.failures;
   for (const failure of others) session.logger.error({ code: failure.error.code }, describe(failure));
-  if (first) {
-    const more = others.length > 0 ? ` The log has ${others.length} more.` : "";
-    reportError(new DrainError("failed", "work_failed", describe(first) + more), session.wantsJson, result);
-  } else session.print(result, result.status === "completed" ? "Nothing more is due." : "Stopped with work left.");
+  const more = others.length > 0 ? ` The log has ${others.length} more.` : "";
+  const text = result.status === "completed" ? "Nothing more is due." : "Stopped with work left.";
+  session.print(result, first ? "" : text, first && new DrainError("failed", "work_failed", describe(first) + more));
 }
 
 function describe({ drainId, policy, status, error }: Failure): string {
