@@ -42,6 +42,9 @@ export async function blockingFinding(
 ): Promise<Finding | undefined> {
   const { graph } = schema;
   if (blocksOnPurpose(foreignKey)) return rows[0] && protectionBy(tx, { foreignKey, row: rows[0] });
+  // None of these rows goes, so each is updated whichever doomed row it points at.
+  if (foreignKey.role === "rewrite" && !graph.canBeDoomed(foreignKey))
+    return rehearseUpdate({ tx, graph, roots, foreignKey }, uniqueRows(rows));
   const late = await lingering(tx, graph, roots, foreignKey, await findParents(tx, [{ foreignKey, rows }]), depth);
   if (!late[0]) return undefined;
   if (foreignKey.role === "protect")

@@ -9,7 +9,10 @@ import { rowReader } from "../rows/select.ts";
 export async function distinctParents(tx: Connection, lookups: readonly Lookup[]): Promise<Row[]> {
   const parents: Row[][] = [];
   for (const { foreignKey, rows: all } of lookups) {
-    const columns = foreignKey.pairs.map(({ child }, i) => raw(`${child.sqlName} AS pgdrain_${i}`));
+    // The key can tell apart what the column holds equal, as from citext to text.
+    const columns = foreignKey.pairs.map(({ child: { sqlName } }, i) =>
+      raw(`${sqlName} AS pgdrain_${i}, ${sqlName}::text COLLATE "C" AS pgdrain_text_${i}`),
+    );
     const match = matches(foreignKey, { child: (_, i) => raw(`pgdrain_child.pgdrain_${i}`), parent: bare });
     for (const [physical, rows] of byTable(all)) {
       // OFFSET 0 keeps the join a loop of index lookups. A link from text may have no index, and is better hashed.

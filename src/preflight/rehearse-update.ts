@@ -7,12 +7,13 @@ import { messageOf } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
-import { findParents, type Reference } from "../rows/references.ts";
+import { findParents, type Lookup, type Reference } from "../rows/references.ts";
 import { atRows, byTable, type Row } from "../rows/row.ts";
 import { inTable, rowReader, type Selection, tablesOf } from "../rows/select.ts";
 import { missingSuccessors, noSuccessor, successorOf } from "../rows/successors.ts";
 import { canKeepValues, deleteOrBlank, keepsValue, keptValue, updateStatement } from "../rows/write.ts";
 import { followAdvice } from "./follow.ts";
+import { distinctParents } from "./parents-of.ts";
 
 interface Rehearsal {
   readonly tx: Connection;
@@ -67,7 +68,7 @@ async function tryUpdate(
   foreignKeys: readonly ForeignKey[],
   rows: readonly Row[],
 ): Promise<boolean | Error> {
-  const { tx, graph, foreignKey } = rehearsal;
+  const { tx, graph, roots, foreignKey } = rehearsal;
   const selection = inTable(physical, atRows(rows));
   const update = updateStatement(selection, foreignKeys);
   const kept = keptValue(selection, foreignKeys.length === 1 ? foreignKey.set : []);
@@ -79,12 +80,17 @@ async function tryUpdate(
     return new Error(noSuccessor(foreignKey));
   const read = rowReader(foreignKey.child);
   const changed = graph.foreignKeysFrom(physical).filter((other) => other === foreignKey || cuts(foreignKey, other));
-  const stillPointing = await referencesToDoomed(
-    rehearsal,
-    changed,
-    updated.map((row) => read(row.slice(2))),
-  );
-  return updated.length < rows.length || stillPointing.length > 0;
+  const after = updated.map((row) => read(row.slice(2)));
+  const parents = await distinctParents(tx, lookupsOf(graph, changed, after));
+  const ancestry = await traceAncestry(tx, graph, roots, parents);
+  return updated.length < rows.length || parents.some((parent) => ancestry.isDoomed(parent));
+}
+
+function lookupsOf(graph: Graph, foreignKeys: readonly ForeignKey[], rows: readonly Row[]): Lookup[] {
+  return foreignKeys.map((foreignKey) => ({
+    foreignKey,
+    rows: rows.filter(({ table }) => graph.foreignKeysFrom(table).includes(foreignKey)),
+  }));
 }
 
 async function referencesToDoomed(
@@ -92,11 +98,7 @@ async function referencesToDoomed(
   foreignKeys: readonly ForeignKey[],
   rows: readonly Row[],
 ): Promise<Reference[]> {
-  const lookups = foreignKeys.map((foreignKey) => ({
-    foreignKey,
-    rows: rows.filter(({ table }) => graph.foreignKeysFrom(table).includes(foreignKey)),
-  }));
-  const references = await findParents(tx, lookups);
+  const references = await findParents(tx, lookupsOf(graph, foreignKeys, rows));
   const ancestry = await traceAncestry(
     tx,
     graph,
