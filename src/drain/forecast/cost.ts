@@ -22,6 +22,8 @@ export interface Work {
   readonly graphs: readonly Graph[];
   readonly isArchived: boolean;
   readonly isVacuumed?: boolean;
+  /** A policy's. With an index on it, the rows are taken in its order. */
+  readonly timeColumn?: string;
   /** The partitions that go whole, and how many of the counted rows go with them. */
   readonly dropped?: { readonly tables: readonly Table[]; readonly rowsByTable: Record<string, number> };
 }
@@ -77,8 +79,12 @@ function changesOf(work: Work, { deletedByTable, updatedByTable }: Counts, densi
     keys.filter((key) => key.role !== "protect" && parentsOf(key) > 1),
     ({ child }) => child.table.label,
   );
+  const roots = new Set(work.graphs.map(({ root }) => root.table.label));
   const changes = [...tablesOf(work)].map(([table, tables]): Change => {
     const ways = waysInto.get(table) ?? [];
+    const timeColumns = tables
+      .flatMap(({ indexes }) => indexes.flatMap(({ columns }) => columns))
+      .filter((name): name is string => name === work.timeColumn && roots.has(table));
     return {
       table,
       tables,
@@ -86,8 +92,8 @@ function changesOf(work: Work, { deletedByTable, updatedByTable }: Counts, densi
       updated: updatedByTable[table] ?? 0,
       pagesPerRow: density.pagesPerRow(table),
       isLocked: work.graphs.some((graph) => tables.some((each) => graph.foreignKeysTo(each).length > 0)),
-      columns: ways.flatMap(({ pairs }) => pairs.map(({ child }) => child.name)),
-      parents: Math.max(1, ...ways.map(parentsOf)),
+      columns: [...timeColumns.slice(0, 1), ...ways.flatMap(({ pairs }) => pairs.map(({ child }) => child.name))],
+      parents: timeColumns.length > 0 ? Number.POSITIVE_INFINITY : Math.max(1, ...ways.map(parentsOf)),
     };
   });
   return changes.filter(({ deleted, updated }) => deleted + updated > 0);

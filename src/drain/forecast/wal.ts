@@ -10,7 +10,7 @@ export interface Change {
   readonly pagesPerRow: number;
   /** Its rows are locked before they go, which is a record too. */
   readonly isLocked: boolean;
-  /** Those by which the work comes to it from many parents, and how many these are. */
+  /** Those in whose order its rows are taken, and how many parents these lead to. One parent's rows come in physical order. */
   readonly columns: readonly string[];
   readonly parents: number;
 }
@@ -68,7 +68,7 @@ export function walOf(
   return writing + vacuum + (index + again + marked) * imageBytes;
 }
 
-/** Rows that do not lie in their parents' order bring one batch after another back to the same pages. */
+/** Rows that do not lie in the order in which they are taken bring one batch after another back to the same pages. */
 export function revisitsOf({ heapPages, disorder, isLogged }: Storage, change: Change): number {
   const rows = change.deleted + change.updated;
   const batches = Math.min(change.parents, Math.ceil(rows / USUAL_BATCH_ROWS));
