@@ -26,6 +26,7 @@ export function runAsWork(
     graphs: all.map(({ schema }) => schema.graph),
     isArchived: archive !== undefined,
     isVacuumed: vacuum,
+    timeColumn: all[0].expiry.time?.column?.name,
     dropped: { tables, rowsByTable: { [all[0].expiry.source.table.label]: rows } },
   };
 }
