@@ -157,11 +157,11 @@ export function resolutionQuery(names: readonly string[]): Sql {
     FROM pg_catalog.unnest(${quoted}::pg_catalog.text[]) name`;
 }
 
-/** Only from `schema`, if that exists: another may be another tenant's. */
+/** Only from `schema` and public, if that exists: another may be another tenant's. */
 async function suggestTable(tx: Connection, name: string, schema: string | undefined): Promise<string> {
   const tables = await tx.rows<[string, string, string]>(catalog`
     SELECT name, relname, nspname || '.' || relname FROM (${TABLES}) tables
-    WHERE nspname = ${schema}::name OR NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = ${schema}::name)`);
+    WHERE nspname IN (${schema}::name, 'public') OR NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = ${schema}::name)`);
   const plain = name.replaceAll('"', "");
   const sqlNames = new Map(tables.map(([sqlName, bare, full]) => [plain.includes(".") ? full : bare, sqlName]));
   const hint = suggestion(plain, [...sqlNames.keys()], (match) => sqlNames.get(match) ?? match);

@@ -55,7 +55,7 @@ export async function expandMembers(tx: Connection, names: readonly string[], se
     const pattern = patternOf(name, 3);
     const schemas = pattern && (await matchingSchemas(tx, pattern, setting));
     // What is to be left out must not lapse by a misspelling.
-    if (schemas?.length === 0 && setting === "export.omit")
+    if (schemas?.length === 0)
       throw usageError("invalid_config", `${setting}: no table matches ${name}. Check it, or leave the entry out.`);
     expanded.push(...(schemas?.map((schema) => inSchema(name, schema)) ?? [name]));
   }

@@ -112,7 +112,7 @@ export interface AllowedTrigger {
 export function allowedTriggers(entries: readonly Entry[], tableOf: TableLookup): AllowedTrigger[] {
   return entries
     .filter(({ setting }) => setting === "allowTriggers")
-    .map(({ from }) => triggerEntry(from[0] as string))
+    .map(({ from }) => splitMember(from[0] as string, "allowTriggers"))
     .map(({ table, member }) => ({
       table: table === "*" ? undefined : tableOf(table),
       name: member === "*" ? undefined : member,
@@ -142,8 +142,4 @@ export function unknownTriggers(allowed: readonly AllowedTrigger[]): Finding[] {
     if (known.includes(name)) return [];
     return [finding("unknown_trigger", { table: table.label, name, hint: suggestion(name, known).trim() })];
   });
-}
-
-export function triggerEntry(entry: string): { table: string; member: string } {
-  return splitMember(entry === "*" ? "*.*" : entry, "allowTriggers");
 }

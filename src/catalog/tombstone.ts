@@ -52,7 +52,7 @@ export function belowTombstone(root: Source, foreignKeys: readonly ForeignKey[],
 }
 
 /** The columns that `detach` blanks, where its `set` gives the reference its own value. */
-export function blankedInPlace({ set = [], pairs }: ForeignKey): Assignment[] | undefined {
+function blankedInPlace({ set = [], pairs }: ForeignKey): Assignment[] | undefined {
   const isKept = ({ column, value }: Assignment): boolean =>
     value === column.sqlName && pairs.some(({ child }) => child === column);
   const others = set.filter((each) => !isKept(each));

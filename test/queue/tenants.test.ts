@@ -5,6 +5,7 @@ import { diagnose } from "../../src/doctor/diagnosis.ts";
 import { grantStatements } from "../../src/doctor/grants.ts";
 import { drainSlice } from "../../src/drain/drain.ts";
 import { Engine } from "../../src/drain/engine.ts";
+import { omittedColumns } from "../../src/export/omit.ts";
 import * as library from "../../src/index.ts";
 import { Registry } from "../../src/observe/metrics.ts";
 import { dryRunEverywhere } from "../../src/retention/dry-schemas.ts";
@@ -160,6 +161,8 @@ test("patterns may wait for the first tenant", async () => {
   const config = { parents: { "t_*.projects": { where: "doomed" } }, protect: ["t_*.events.project_id"] };
   const { findings, mistakes } = await diagnose(engineOn(db, { ...config, retention: { old } }));
   expect([mistakes, findings.filter(({ code }) => code === "unmatched_pattern").length]).toEqual([[], 3]);
+  const omitting = engineOn(db, {}).db.read((tx) => omittedColumns(tx, ["t_*.users.secret"]));
+  await expect(omitting).rejects.toThrow("export.omit: no table matches");
   await drain(db, config, "orgs");
   expect(await db.count("orgs")).toBe(0);
 });
