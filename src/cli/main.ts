@@ -23,6 +23,8 @@ function report(error: unknown): void {
 
 // V8 sizes its young generation by the machine, and under steady work lets it fill with over 100 MB of garbage.
 setFlagsFromString("--semi-space-growth-factor=1");
+// Listed rows and keys pass through, and it would let the heap grow to four times what is in use before it frees any.
+setFlagsFromString("--heap-growing-percent=100");
 
 // A reader that has left, as head does, stops no work. But a result that could not be written is no success.
 process.stderr.on("error", () => {});

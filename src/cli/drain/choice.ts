@@ -1,4 +1,3 @@
-import { setFlagsFromString } from "node:v8";
 import { cheapestForm, ownChangeRead } from "../../catalog/conditions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import type { Schema } from "../../catalog/load.ts";
@@ -29,8 +28,6 @@ export function choosesMany(words: readonly string[], { where, keysFrom }: Choic
 }
 
 export async function readChoice(db: Database, table: Table, { where, keysFrom = "" }: ChoiceOptions): Promise<Choice> {
-  // Keys pass through as large strings, and V8 would let the heap grow to four times what is in use before it frees any.
-  setFlagsFromString("--heap-growing-percent=100");
   return where === undefined ? (await import("./key-file.ts")).readKeyFile(db, table, keysFrom) : { where };
 }
 
