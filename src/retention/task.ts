@@ -128,6 +128,5 @@ function childSweep(slice: Slice<TaskState>, expiry: Expiry, { cutoff }: Run, ta
   const where = sql`(${join(tests, " OR ")})`;
   const ranges = onlyRange(physical, { where, hasIndex: false }, slice.state);
   const target = { source: keys[0].child, ranges, guard: { condition: where, text: expiry.setting } };
-  // Nothing holds the parent, and to revive it takes no lock on its children.
-  return new Sweep(slice, { ...target, skipsLock: true }, slice.state.sweep);
+  return new Sweep(slice, target, slice.state.sweep);
 }

@@ -51,3 +51,12 @@ test("an orphan that is given a new parent while its batch waits stays", async (
   );
   expect(await db.query("SELECT id FROM logs WHERE id < 10")).toEqual([{ id: 1 }]);
 });
+
+test("with childrenFirst, a child stays whose parent is revived while its batch waits", async () => {
+  const db = await createDatabase(jobs(15) + PINS);
+  const revive = "SELECT FROM pins FOR SHARE; UPDATE jobs SET ended = now() WHERE id = 12";
+  await committedDuringWait(db, revive, () => expire(db, { childrenFirst: true }));
+  expect(await db.query("SELECT id, is_active FROM jobs LEFT JOIN pins ON job_id = id WHERE id >= 10")).toEqual([
+    { id: 12, is_active: false },
+  ]);
+});

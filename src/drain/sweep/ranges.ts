@@ -33,8 +33,6 @@ export interface SweepTarget {
   readonly ranges: RowRanges;
   /** Which rows go. It is checked in the transaction that deletes them. */
   readonly guard: { readonly condition: Sql; readonly text: string };
-  /** What the guard reads of other rows may change at any moment, so locking these first would buy nothing. */
-  readonly skipsLock?: boolean;
 }
 
 /** The rows in some place that are to go. */

@@ -103,7 +103,7 @@ export class Sweep implements Stepper {
 
   async #take(chunk: Chunk, care: Care): Promise<Applied | Rollback> {
     const { graph } = this.#slice.schema;
-    const { source, ranges, guard, skipsLock } = this.#target;
+    const { source, ranges, guard } = this.#target;
     const { physical } = ranges;
     const { guarded } = this.#state;
     const draftFor = (rows: PhysicalSelection): Draft => ({
@@ -140,7 +140,7 @@ export class Sweep implements Stepper {
       return { skippedByKey };
     };
     const { engine, schema } = this.#slice;
-    const conditionReads = skipsLock ? undefined : await engine.readsOf(schema, source, guard.condition);
+    const conditionReads = await engine.readsOf(schema, source, guard.condition);
     return attempt(this.#slice, { ...draftFor(rows), mustGo, reads, conditionReads }, care, verdict?.going, next);
   }
 
