@@ -83,7 +83,7 @@ export function withHolds(questions: readonly Question[], { graph, heldRows }: S
 
 async function bySearch(tx: Connection, schema: Schema, key: Key): Promise<Question[]> {
   const top = topOf(schema.graph.root.table);
-  const search = await searchReferences(tx, schema);
+  const search = await searchReferences(tx, schema, schema.graph.doomed, true);
   const links = schema.allForeignKeys.filter(({ isLink }) => isLink);
   const named = search.lookalikes.filter(
     (found) => found.target === top && !found.type && linksOn(found, links).length === 0,

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { drain } from "../../src/index.ts";
+import { drain, plan } from "../../src/index.ts";
 import { verify } from "../../src/library/verify.ts";
 import { createDatabase, createMigratedDatabase } from "../support/database.ts";
 
@@ -166,4 +166,22 @@ test("the archive of a table that has been renamed is searched, by key and by va
   await db.query("ALTER TABLE notes RENAME TO memos");
   expect((await verify(db.pool, USER)).archives).toEqual([{ kind: "drain", id: "1" }]);
   expect((await verify(db.pool, { ...USER, key: 3 }, { values: ['"ann" b'] })).archives).toHaveLength(1);
+});
+
+const inElevenSchemas = (create: (schema: string) => string) =>
+  Array.from({ length: 11 }, (_, i) => `CREATE SCHEMA app_${i}; ${create(`app_${i}`)};`).join("");
+
+test("every schema is searched, however many have a table of the parent's name", async () => {
+  const twins = inElevenSchemas((schema) => `CREATE TABLE ${schema}.users (id int PRIMARY KEY)`);
+  const db = await createDatabase(`${USERS} CREATE TABLE seats (actor_id int REFERENCES users); ${twins}
+    CREATE TABLE app_10.visits AS SELECT 1 AS actor_id`);
+  const result = await verify(db.pool, { table: "public.users", key: 1 });
+  expect(result).toMatchObject({ status: "remains", rowsByTable: { "app_10.visits": 1 } });
+});
+
+test("a view of the parent's name hides no schema from the search, nor from a plan", async () => {
+  const views = inElevenSchemas((schema) => `CREATE VIEW ${schema}.users AS TABLE public.users`);
+  const db = await createDatabase(`${USERS} ${views} CREATE TABLE app_10.visits AS SELECT 1 AS user_id`);
+  expect(await verify(db.pool, USER)).toMatchObject({ status: "remains", rowsByTable: { "app_10.visits": 1 } });
+  expect(JSON.stringify((await plan(db.pool, { table: "users", key: 2 })).findings)).toContain("app_10.visits");
 });

@@ -34,15 +34,18 @@ export interface Candidate extends Pick<Column, "name" | "sqlName" | "type" | "t
   readonly isOwnKey: boolean;
 }
 
-/** The parent comes first in `targets`. Of many other tenants one is enough, to show that a name has several meanings. */
-export function readRelations(tx: Connection, targets: readonly Table[]): Promise<Relation[]> {
+/**
+ * The parent comes first in `targets`. Of many other tenants one is enough to show that a name has several meanings.
+ * A proof needs them all: any may refer to this schema's table, by a name that it has no table for.
+ */
+export function readRelations(tx: Connection, targets: readonly Table[], isProof: boolean): Promise<Relation[]> {
   const schemas = sql`
     WITH tenants AS (
-      SELECT relnamespace FROM pg_class WHERE relname = (SELECT relname FROM pg_class WHERE oid = ${targets[0]?.oid})
+      SELECT relnamespace FROM pg_class WHERE relkind IN ('r', 'p') AND relname = (SELECT relname FROM pg_class WHERE oid = ${targets[0]?.oid})
       EXCEPT SELECT oid FROM pg_namespace WHERE nspname = 'public'
       EXCEPT SELECT relnamespace FROM pg_class WHERE oid = ANY (${targets.map(({ oid }) => oid)}::oid[]))
     SELECT oid FROM pg_namespace WHERE ${raw(APPLICATION_SCHEMA)}
-    EXCEPT (SELECT * FROM tenants WHERE (SELECT count(*) FROM tenants) >= ${FEWEST_TENANTS} ORDER BY 1 OFFSET 1)`;
+    EXCEPT (SELECT * FROM tenants WHERE NOT ${isProof}::bool AND (SELECT count(*) FROM tenants) >= ${FEWEST_TENANTS} ORDER BY 1 OFFSET 1)`;
   return tx.objects(catalog`
     SELECT c.oid, relname AS name, nspname AS schema, relkind AS kind, nspname || '.' || relname AS label,
            format('%I.%I', nspname, relname) AS "sqlName", ${raw(SETTING_NAME)} AS "settingName",

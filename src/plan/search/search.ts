@@ -45,9 +45,14 @@ const CERTAINTIES: readonly Certainty[] = ["likely", "possible", "remote"];
 const weakest = (...all: Certainty[]): Certainty => CERTAINTIES.findLast((each) => all.includes(each)) ?? "likely";
 
 /** The references that no foreign key declares, to the parent's table and to those `below` it. */
-export async function searchReferences(tx: Connection, schema: Schema, below = schema.graph.doomed): Promise<Search> {
+export async function searchReferences(
+  tx: Connection,
+  schema: Schema,
+  below = schema.graph.doomed,
+  isProof = false,
+): Promise<Search> {
   const tops = [...new Set([schema.graph.root.table, ...below].map(topOf))];
-  const relations = new Map((await readRelations(tx, tops)).map((relation) => [relation.oid, relation]));
+  const relations = new Map((await readRelations(tx, tops, isProof)).map((relation) => [relation.oid, relation]));
   const targets = tops.filter(({ oid }) => relations.has(oid));
   const keyed = await readKeyedColumns(tx, schema.allForeignKeys, [...relations.keys()]);
   const names = new Names(relations, keyed, targets);
