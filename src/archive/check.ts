@@ -1,5 +1,7 @@
+import { type Entry, entriesOf } from "../catalog/entries.ts";
 import { type LoadedRules, loadRules } from "../catalog/load-rules.ts";
 import type { ForeignKey } from "../catalog/types.ts";
+import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { isRejection, sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
@@ -50,6 +52,16 @@ export function refuseOnErrors(archives: readonly Owner[], findings: readonly Fi
   if (errorsAmong(findings).length > 0) throw refusal(`restore ${nameOf(archives)}`, distinct(findings));
 }
 
+/**
+ * An entry that has gone stale must not stop an undo that it has no bearing on. Rules for columns bear on it only as far
+ * as they make or override a link or a `detach`.
+ */
+function entriesForRestore(config: Config): Entry[] {
+  const entries = entriesOf(config).filter(({ isTable }) => !isTable);
+  const hasReferences = entries.some(({ setting }) => setting === "links" || setting === "detach");
+  return entries.filter(({ setting }) => hasReferences || setting === "allowTriggers");
+}
+
 /** The links, and the foreign keys that `detach` names. A sweep of orphans took rows that had no parent even then. */
 async function configuredReferences(
   engine: Engine,
@@ -87,7 +99,7 @@ export async function checkRestore(
   { using = {}, skipMissing = false }: RestoreChoices = {},
 ): Promise<RestorePlan> {
   const archives = await requireWhole(engine.db, owners);
-  const rules = await loadRules(engine.db, { ...engine.config, parents: {}, hooks: {} }, true);
+  const rules = await loadRules(engine.db, entriesForRestore(engine.config), true);
   const configured = await configuredReferences(engine, archives, rules);
   const findings: Finding[] = [];
   // Each step relies on those before it.

@@ -1,10 +1,9 @@
-import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import { bindEntries } from "./bind.ts";
 import { handsOver, setSetting, validatePlaceholder } from "./detach.ts";
-import { entriesOf, labelOf, tableNames } from "./entries.ts";
+import { type Entry, labelOf, tableNames } from "./entries.ts";
 import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
 import type { Place } from "./places.ts";
 import { readConstraints, referencedTables } from "./read-foreign-keys.ts";
@@ -39,10 +38,10 @@ export interface LoadedRules {
 }
 
 /** For checks that have no table of their own. A pattern stands for every tenant, or else is only checked. */
-export function loadRules(db: Database, config: Config, bindsPatterns: boolean): Promise<LoadedRules> {
+export function loadRules(db: Database, entries: readonly Entry[], bindsPatterns: boolean): Promise<LoadedRules> {
   const load = async (tx: Connection): Promise<LoadedRules> => {
-    const bound = await bindEntries(tx, entriesOf(config), bindsPatterns ? ["public"] : []);
-    return applyRules(tx, await resolveRules(tx, bound), new Map(), config.fastCascade);
+    const bound = await bindEntries(tx, entries, bindsPatterns ? ["public"] : []);
+    return applyRules(tx, await resolveRules(tx, bound), new Map(), false);
   };
   return outwaitLocks(() => db.readAtLength(load));
 }

@@ -109,7 +109,7 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
 
   // `run` uses the rules without any parents.
   await check(async () => {
-    findings.push(...unknownTriggers((await loadRules(db, config, false)).allowedTriggers));
+    findings.push(...unknownTriggers((await loadRules(db, entriesOf(config), false)).allowedTriggers));
     for (const { pattern, ...entry } of entriesOf(config))
       if (pattern && (await db.readAtLength((tx) => matchingSchemas(tx, pattern, entry.setting, 1))).length === 0)
         findings.push(finding("unmatched_pattern", { setting: labelOf(entry), pattern: entry.from.join() }));

@@ -242,3 +242,16 @@ test("a column that changes during a restore stops it before a value is misread"
   await expect(restore(engine, plan)).rejects.toMatchObject({ code: "restore_rejected" });
   expect(await db.count("issues")).toBe(20);
 });
+
+test.for<[string, object]>([
+  ["follow", { follow: ["gone.project_id"] }],
+  ["protect", { protect: ["gone.project_id"] }],
+  [
+    "a hold, beside a link",
+    { protect: [{ table: "gone", where: "held" }], links: [{ from: "notes.project", to: "projects.id" }] },
+  ],
+])("an entry of %s for a table that has gone does not stop a restore", async ([, rules]) => {
+  const { db, before } = await drained("CREATE TABLE notes (project int);");
+  expect((await undo(db, rules)).status).toBe("restored");
+  expect(await contents(db)).toEqual(before);
+});
