@@ -22,6 +22,7 @@ import { hooksThatRan } from "./restore/hooks.ts";
 import type { ArchivedRows } from "./rows/archived-rows.ts";
 import { readConstraints, turnsOf } from "./rows/constraints.ts";
 import { resetMarks } from "./rows/marks.ts";
+import { mergeAlike } from "./rows/merged-rows.ts";
 import { readParts } from "./rows/parts.ts";
 import { readTargets } from "./rows/target.ts";
 
@@ -125,7 +126,8 @@ export async function checkRestore(
     const tables = [...new Set(all.map(({ target }) => target))];
     const constraints = await readConstraints(tx, tables, configured);
     tx.queue(raw("SAVEPOINT pgdrain_marking"));
-    const marked = await markRows(tx, { archives, all, constraints, skipMissing }).catch(async (error) => {
+    const contents = { archives, all: mergeAlike(all), constraints, skipMissing };
+    const marked = await markRows(tx, contents).catch(async (error) => {
       if (!isRejection(error)) throw error;
       tx.queue(raw("ROLLBACK TO pgdrain_marking"));
       note(await misfits(tx, all));

@@ -8,16 +8,23 @@ import { addTallies } from "../drain/counts.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { asText, ROWS_A_RECORD, storedAt, storedNames, useExactText } from "../rows/shape.ts";
+import { asText, storedAt, storedNames, useExactText } from "../rows/shape.ts";
 import { lockArchives, requireFinished, requireIdle } from "./access.ts";
 import { type Archive, asArguments, dropArchive, nameOf, type Owner, readArchives, readWhole } from "./archives.ts";
-import { findMatches, type Match } from "./erase/matches.ts";
+import { findMatches, type Match as MergedMatch } from "./erase/matches.ts";
 import { detachedUpdates, orphanedRows, strayUpdates } from "./erase/untied.ts";
 import { type Waiting, withBackoff } from "./retrying.ts";
 import { ArchivedRows } from "./rows/archived-rows.ts";
 import { isAmong } from "./rows/marks.ts";
+import { recordOf } from "./rows/merged-rows.ts";
 import { storeAgain } from "./rows/parts.ts";
 import { ArchiveSearch, archivesOfRow } from "./rows/search.ts";
+
+/** In one archive. */
+type Match = MergedMatch<ArchivedRows>;
+
+const byArchive = (match: MergedMatch): Match[] =>
+  [...match.rows.split(match.ids)].map(([rows, ids]) => ({ ...match, rows, ids }));
 
 /** What erasing one row from the archives comes to. */
 export interface ErasurePlan {
@@ -57,10 +64,10 @@ function tally(matches: readonly Match[], without: ReadonlySet<string> = new Set
 
 /** One for each archive and table, without the rows that go anyway. */
 async function untiedFindings({ db }: Engine, untied: readonly Match[], gone: Set<string>): Promise<Finding[]> {
-  const byArchive = Map.groupBy(untied, ({ rows }) => rows.part.archiveId);
-  const archives = await readArchives(db, sql`a.id = ANY (${[...byArchive.keys()]}::int8[])`);
+  const matchesIn = Map.groupBy(untied, ({ rows }) => rows.part.archiveId);
+  const archives = await readArchives(db, sql`a.id = ANY (${[...matchesIn.keys()]}::int8[])`);
   return archives.flatMap((archive) =>
-    Object.entries(tally(byArchive.get(archive.archiveId) ?? [], gone)).map(([table, rows]) =>
+    Object.entries(tally(matchesIn.get(archive.archiveId) ?? [], gone)).map(([table, rows]) =>
       finding("not_erased", { table, rows, archive: nameOf([archive]), named: asArguments([archive]) }),
     ),
   );
@@ -83,7 +90,13 @@ export async function planErasure(
     for (const rows of search.all.filter(({ shape, target }) => shape.update?.hasKey && turns.has(target.oid)))
       found.push(await strayUpdates(search, rows, gone));
     const untied = [...(await orphanedRows(search, graph, own)), ...(await detachedUpdates(search, graph, key))];
-    return { ownIds, own, matches: found.filter(({ ids }) => ids.length > 0), untied, unsearched: search.unsearched };
+    return {
+      ownIds,
+      own,
+      matches: found.flatMap(byArchive),
+      untied: untied.flatMap(byArchive),
+      unsearched: search.unsearched,
+    };
   });
 
   const removed = matches.filter(isRemoved);
@@ -119,8 +132,6 @@ export async function planErasure(
   };
   return { archives, own: ownArchives, changes: [...changes.values()], result };
 }
-
-const recordOf = (id: string): string => String(BigInt(id) / BigInt(ROWS_A_RECORD));
 
 /** Stores one record again, without the rows that go, and with the references of those that stay set. */
 async function rewriteRecord(tx: Connection, id: string, matches: readonly Match[]): Promise<void> {

@@ -87,7 +87,7 @@ export async function archivesWithParents(
   const found = new Set<string>();
   for (const binding of broken) {
     const lacking = await count(binding);
-    for (const rows of all) {
+    for (const rows of all.flatMap(({ members }) => members)) {
       if (found.has(rows.part.archiveId) || !binding.constraint.parents.includes(rows.target.oid)) continue;
       if ((await count({ ...binding, parents: [...binding.parents, rows] })) < lacking) found.add(rows.part.archiveId);
     }

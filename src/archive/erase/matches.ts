@@ -13,11 +13,12 @@ import { Walk } from "../../rows/walk.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
 import { rootsOf } from "../rows/constraints.ts";
 import { isAmong } from "../rows/marks.ts";
+import type { MergedRows } from "../rows/merged-rows.ts";
 import type { ArchiveSearch } from "../rows/search.ts";
 
 /** Some archived rows, by `pgdrain_row`. Without `foreignKey` they lie below the erased row. With it they only point there. */
-export interface Match {
-  readonly rows: ArchivedRows;
+export interface Match<Rows = MergedRows> {
+  readonly rows: Rows;
   readonly ids: readonly string[];
   readonly foreignKey?: ForeignKey;
 }
@@ -36,7 +37,7 @@ export async function findMatches(
   search: ArchiveSearch,
   graph: Graph,
   key: Record<string, string>,
-  own: readonly ArchivedRows[],
+  own: readonly MergedRows[],
 ): Promise<Match[]> {
   const { root } = graph;
   const ways = waysDown(graph, search.all);
@@ -50,7 +51,7 @@ export async function findMatches(
   );
 
   const seen = new Set<string>();
-  const take = async (rows: ArchivedRows, source: Source, where: Sql): Promise<Match> => {
+  const take = async (rows: MergedRows, source: Source, where: Sql): Promise<Match> => {
     const ids = (await search.select(rows, source, where)).flat().filter((id) => !seen.has(id));
     for (const id of ids) seen.add(id);
     if (ids.length > 0 && !rows.shape.update)
@@ -116,7 +117,7 @@ async function liveRows(
 /** Those of these rows that meet `where`, for each of the foreign keys to their table or to a partition of it. */
 async function asParents(
   search: ArchiveSearch,
-  rows: ArchivedRows,
+  rows: MergedRows,
   foreignKeys: ForeignKey[],
   where: string,
 ): Promise<Parents[]> {

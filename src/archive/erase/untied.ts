@@ -9,6 +9,7 @@ import { hasValues } from "../../rows/row.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
 import { asConstraint } from "../rows/constraints.ts";
 import { isAmong } from "../rows/marks.ts";
+import type { MergedRows } from "../rows/merged-rows.ts";
 import { orphans } from "../rows/orphans.ts";
 import { type ArchiveSearch, drainsOfRow } from "../rows/search.ts";
 import type { Match } from "./matches.ts";
@@ -35,7 +36,7 @@ export async function orphanedRows(
     for (const rows of search.rowsOf(child)) {
       const constraint = await asConstraint(search.tx, foreignKey);
       const parents = [...search.all, ...own].filter(({ target }) => constraint.parents.includes(target.oid));
-      const found = await search.find(rows, orphans(constraint, rows, parents.filter(isDeleted)));
+      const found = await search.find(rows, (some) => orphans(constraint, some, parents.filter(isDeleted)));
       if (found.length > 0) matches.push({ rows, ids: found.flat(), foreignKey });
     }
   }
@@ -74,12 +75,15 @@ function looksDetached(foreignKey: ForeignKey): string {
 }
 
 /** Old values of rows that are in no table, and in no archive once those in `gone` have left it. No restore could use them. */
-export async function strayUpdates(search: ArchiveSearch, rows: ArchivedRows, gone: Set<string>): Promise<Match> {
+export async function strayUpdates(search: ArchiveSearch, rows: MergedRows, gone: Set<string>): Promise<Match> {
   const pairs = rows.ownColumns.map(({ name, equals }) => {
     const column = { name, suffix: "" };
     return { own: column, theirs: column, operator: equals };
   });
   const itself = { pairs, bounds: "true", alias: "own", liveRows: raw(rows.target.table), hasPeriod: false };
   const deleted = search.all.filter((each) => each.target.oid === rows.target.oid && isDeleted(each));
-  return { rows, ids: (await search.find(rows, orphans(itself, rows, deleted, `NOT ${isAmong(gone)}`))).flat() };
+  return {
+    rows,
+    ids: (await search.find(rows, (some) => orphans(itself, some, deleted, `NOT ${isAmong(gone)}`))).flat(),
+  };
 }
