@@ -9,6 +9,9 @@ import type { Expiry } from "./policy.ts";
 import type { TimeColumn } from "./time-column.ts";
 import type { Phase, RangeTask } from "./types.ts";
 
+/** A range is a job, and a policy with a pattern can have thousands of small tables. */
+const LEAST_ROWS_A_RANGE = 1_000;
+
 /** Splits the rows before the cutoff into about `ranges` of equal size, by the planner's histogram. Reads no row. */
 export async function planRanges(
   tx: Connection,
@@ -20,8 +23,12 @@ export async function planRanges(
   const tasks: RangeTask[] = [];
   const { time } = expiry;
   const tables = await unpruned(tx, expiry, cutoff);
-  const rangesEach = Math.ceil(ranges / tables.length);
+  const share = Math.ceil(ranges / tables.length);
   for (const physical of tables) {
+    const size = catalog`SELECT reltuples FROM pg_class WHERE oid = ${physical.oid}`;
+    const isTenant = share > 1 && phase.schema !== undefined;
+    const worthwhile = isTenant ? Math.floor(Number(await tx.value(size)) / LEAST_ROWS_A_RANGE) : share;
+    const rangesEach = Math.max(1, Math.min(share, worthwhile));
     const access = time && rangesEach > 1 && (await accessByTime(tx, expiry, time, physical));
     const bounds = access ? await histogram(tx, time, physical, access, cutoff) : [];
     const stride = Math.ceil((bounds.length + 1) / rangesEach);
