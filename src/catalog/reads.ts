@@ -8,13 +8,15 @@ import type { Source, Table } from "./types.ts";
 // Which tables a user's SQL reads. A plan shows those of its subqueries and views, and nothing of what a function does.
 
 const NAME = /(?="([^"]+)"(\s*\()?)|([\p{L}\p{N}_$]+)("?\s*\()?/gu;
+/** Some ORMs give tables these names. */
+const CLAUSE = /\b(order|group)\s+by\b/gi;
 const OPERATOR = /[-+*/<>=~!@#%^&|`?]+/g;
 /** These run SQL that is put together on the way. */
 const DYNAMIC = /^(execute|spi_\w+|dblink\w*|\w+_to_xml\w*)$/;
 
 /** Every word that could be a name, as written and as SQL folds it. */
 function namesIn(text: string, onlyCalls = false): string[] {
-  return [...text.matchAll(NAME)].flatMap(([, quoted, isQuotedCall, bare = "", isCall]) => {
+  return [...text.replace(CLAUSE, " ").matchAll(NAME)].flatMap(([, quoted, isQuotedCall, bare = "", isCall]) => {
     if (onlyCalls && !isQuotedCall && !isCall) return [];
     return quoted ? [quoted] : [bare, bare.toLowerCase()];
   });

@@ -52,6 +52,16 @@ test("a set may call functions that read the parent, or no table", async () => {
   expect((await db.pool.query("TABLE posts")).rows).toEqual([{ author_id: null, signed: "annuser-1ANN" }]);
 });
 
+test("ORDER BY and GROUP BY in a function name no table", async () => {
+  const below = (name) => `CREATE TABLE "${name}" (user_id int REFERENCES users ON DELETE CASCADE);`;
+  const db = await createDatabase(`${SQL} ${below("order")} ${below("group")}
+    ${plpgsql("other", "SELECT name INTO got FROM users WHERE id <> wanted GROUP BY name order\n by name")}
+    ${plpgsql("ordered", "SELECT count(*) INTO got FROM public.order ORDER BY 1")}`);
+  await expect(drain(db.pool, USER, signing("ordered(author_id)"))).rejects.toThrow(/names public.order/);
+  await drain(db.pool, USER, signing("other(author_id)"));
+  expect((await db.pool.query("TABLE posts")).rows).toEqual([{ author_id: null, signed: "bob" }]);
+});
+
 test("a hold whose condition fails on a row is named", async () => {
   const db = await createDatabase(SQL);
   const config = { detach: ["posts.author_id"], protect: [{ table: "files", where: "1 / (user_id - 1) > 0" }] };
