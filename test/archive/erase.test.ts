@@ -67,6 +67,32 @@ test.for([
   expect(await contents(db)).toEqual(await withoutUser());
 });
 
+test("archives of one shape are told apart by verify and erase, and restore as one", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  // Message 1 has nothing of the user's. 3 and 6 are theirs, they have edited 4, and 33 replies to 4.
+  for (const key of [1, 33, 3, 4, 6])
+    await drain(db.pool, { table: "messages", key }, { parents: { messages: { archive: "1 day" } } });
+  const shared = "SELECT count(DISTINCT archive_id)::int AS n FROM pgdrain.archive_rows GROUP BY shape ORDER BY 1 DESC";
+  expect((await db.query(shared))[0].n).toBeGreaterThan(2);
+  const idsOf = ({ archives }) => archives.map(({ id }) => id).sort();
+  const user = { table: "users", key: 1 };
+
+  expect(idsOf(await verify(db.pool, user, LINKS))).toEqual(["3", "4", "5"]);
+  const erased = await eraseUser(db);
+  expect(erased).toMatchObject({
+    status: "erased",
+    erasedByTable: { "public.messages": 4, "public.reactions": 4 },
+    blankedByTable: { "public.messages": 1 },
+  });
+  expect(idsOf(erased)).toEqual(["3", "4", "5"]);
+  await drain(db.pool, user, LINKS);
+  expect((await verify(db.pool, user, { ...LINKS, values: ["private"] })).status).toBe("erased");
+
+  await expect(undo(db, LINKS, [1, 2])).rejects.toThrow(/pg-drain restore( [124]){3}\b/);
+  expect(await undo(db, LINKS, [1, 2, 3, 4, 5])).toMatchObject({ status: "restored", findings: [] });
+  expect(await contents(db)).toEqual(await withoutUser());
+});
+
 test("rows whose middle parent has gone without an archive stay, and neither erase nor verify says erased", async () => {
   const db = await createMigratedDatabase(SCHEMA);
   await archiveAll(db, "reactions");
