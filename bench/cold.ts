@@ -39,8 +39,8 @@ function scattered(reactions: number): Dataset {
 }
 
 export function coldScenarios(million: number): { usual: Scenario[]; extra: Scenario[] } {
-  const cold = { dataset: scattered(million), slowDisk: NETWORK_DISK };
-  const title = "Cold: 11k rows, 1% of three levels";
+  const cold = { dataset: scattered(2 * million), slowDisk: NETWORK_DISK };
+  const title = "Cold: 22k rows, 1% of three levels";
   return {
     usual: [
       { ...cold, name: "cold", title, methods: ["native", "drain", "fast", "no-read-ahead", "django"] },

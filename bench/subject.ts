@@ -17,6 +17,7 @@ export interface Timing {
 
 // As the pg-drain command does.
 setFlagsFromString("--semi-space-growth-factor=1");
+setFlagsFromString("--heap-growing-percent=100");
 
 const [method, dataset, timingFile] = process.argv.slice(2) as [MethodName, string, string];
 const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL });
