@@ -30,7 +30,7 @@ test("a schema in the URL holds for tables, guards, the queue and policies, and 
 
   expect((await cli("run projects 1 -y")).deletedByTable).toEqual({ "Stage 2.projects": 1 });
   expect((await cli("run projects 3 -y")).error.code).toBe("guard_fails");
-  expect((await cli("run users 1 -y")).error.message).toMatch(/no table users in schema Stage 2\. Check the name/);
+  expect((await cli("run users 1 -y")).error.message).toMatch(/no table users in schema Stage 2.*public\.users/);
   expect((await cli("run users 1 -y", { url: `${db.url}?schema=typo` })).error.message).toContain("schema typo");
   expect((await cli("retention run old -y")).deletedByTable).toEqual({ "Stage 2.events": 1 });
   const { id } = await cli("enqueue projects 2 -y");
