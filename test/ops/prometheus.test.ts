@@ -76,6 +76,8 @@ test.skipIf(lacks("prometheus") || lacks("promtool"))(
     await requestRun(storeOn(db.pool), parseConfig({ retention: { visits: VISITS } }), "visits", "test");
     await allFinished(db);
     await until(async () => (await query("count(pgdrain_retention_last_run_deleted_rows == 39)"))[0] === 2);
+    // A scrape reads the running work first, so one that the end falls into shows both.
+    await until(async () => (await query("sum(pgdrain_remaining_rows)"))[0] === 0);
     await until(async () => (await query("sum(pgdrain_drain_duration_seconds_count)"))[0] === 2);
     await until(async () => (await query('count(pgdrain_drains{status="refused"} == 1)'))[0] === 2);
 
