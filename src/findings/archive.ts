@@ -232,7 +232,7 @@ export const ARCHIVE_FINDINGS = {
       if (archive)
         return {
           problem: `In the archive of ${archive}, ${rows} of the rows of ${table} stay and may be this row's: what tied them to their owner has gone.`,
-          remedy: `Read them with pg-drain archive export ${named}, or erase all of it with pg-drain archive drop ${named}. To avoid this, run archive erase before a row's drain.`,
+          remedy: `Read them with pg-drain archive export ${named}, or erase all of it with pg-drain archive drop ${named}. To avoid this, run archive erase before any drain of the row, or of one below it.`,
         };
       return {
         problem: `${rows} of the archived rows of ${table} point at it through a key that deletes nothing, and stay.`,

@@ -60,7 +60,7 @@ async function findInArchives(tx: Connection, { graph, key, questions }: Subject
   for (const { rows, foreignKey } of await orphanedRows(search, graph))
     doubt(
       rows.shape.label,
-      `some point at rows of ${foreignKey.parent.table.label} that have gone, and may have been below this one`,
+      `some point at rows of ${foreignKey.parent.table.label} that have gone, and may have been below this one (pg-drain archive erase names their archive)`,
     );
   for (const label of search.unsearched) doubt(label, "the table has changed since, or this key alone cannot tell");
 }
