@@ -12,6 +12,10 @@ const SLOW = [
   "test/**/*manual.test.ts",
   "test/property/*.test.ts",
   "test/orm/*.test.ts",
+  "test/drain/headway.test.ts",
+  "test/queue/{rollout,recovery}.test.ts",
+  "test/db/silence.test.ts",
+  "test/cli/cost.test.ts",
 ];
 const hasPath = parseCLI(["vitest", ...process.argv.slice(2)]).filter.length > 0;
 
