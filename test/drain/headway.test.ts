@@ -119,13 +119,16 @@ test("a drain with a long preflight finishes although new partitions keep coming
   const relay = await openRelay(db);
   const stop = new AbortController();
   let days = 0;
+  let tries = 0;
   let dueAt = 0;
   relay.before = async () => {
     if (relay.roundTrips > 1_500) stop.abort();
     if (relay.roundTrips < dueAt) return;
+    // A reader's round trip can come at the same time as the drain's.
+    const day = ++tries;
     try {
       await db.query(
-        `SET LOCAL lock_timeout = 1; CREATE TABLE events_${days + 1} PARTITION OF events FOR VALUES IN (${days + 1})`,
+        `SET LOCAL lock_timeout = 1; CREATE TABLE events_${day} PARTITION OF events FOR VALUES IN (${day})`,
       );
       days++;
       dueAt = relay.roundTrips + 60;
