@@ -15,14 +15,25 @@ export interface Read {
 
 /** What the readers have learnt of one pool's database. */
 export class Disk {
-  isCold = false;
+  /** Since it last seemed cached. */
+  coldReads = 0;
   #warmReads = 0;
   #warmMs = 0;
   #restsUntil = 0;
   /** The least that a block has taken, with few readers. */
   #quietBlockMs: number | undefined;
-  #hasSpareReads = false;
+  /** Unknown until blocks have been timed with few readers and with several. */
+  #hasSpareReads: boolean | undefined;
   #isPrefetching = false;
+
+  /** Reads queue for it, the application's too. One reader fewer then costs no speed. */
+  get isBusy(): boolean {
+    return this.#hasSpareReads === false;
+  }
+
+  get isCold(): boolean {
+    return this.coldReads > 0;
+  }
 
   get isResting(): boolean {
     return performance.now() < this.#restsUntil;
@@ -34,7 +45,7 @@ export class Disk {
 
   /** One read at most prefetches, as one cascade would: the server's I/O workers are few, and serve the application too. */
   begin(readers: number): Read {
-    const prefetches = this.#hasSpareReads && !this.#isPrefetching;
+    const prefetches = !!this.#hasSpareReads && !this.#isPrefetching;
     this.#isPrefetching ||= prefetches;
     return { prefetches, readers };
   }
@@ -46,15 +57,15 @@ export class Disk {
   learn({ prefetches, readers }: Read, blocks: number, milliseconds: number): void {
     const blockMs = milliseconds / blocks;
     if (blocks >= COLD.blocks && blockMs >= COLD.blockMs) {
-      [this.isCold, this.#warmReads, this.#warmMs] = [true, 0, 0];
+      [this.coldReads, this.#warmReads, this.#warmMs] = [this.coldReads + 1, 0, 0];
       if (prefetches || blocks < SPARE.blocks) return;
       if (readers < SPARE.readers) this.#quietBlockMs = Math.min(this.#quietBlockMs ?? blockMs, blockMs);
-      else this.#hasSpareReads = blockMs < SPARE.slowdown * (this.#quietBlockMs ?? 0);
+      else if (this.#quietBlockMs) this.#hasSpareReads = blockMs < SPARE.slowdown * this.#quietBlockMs;
       return;
     }
     this.#warmMs += milliseconds;
     if (++this.#warmReads < (this.isCold ? WARM_READS.afterCold : WARM_READS.atFirst)) return;
     if (!this.isCold) this.rest(Math.min(REST.mostMs, Math.max(REST.leastMs, REST.timesTheReading * this.#warmMs)));
-    [this.isCold, this.#warmReads, this.#warmMs] = [false, 0, 0];
+    [this.coldReads, this.#warmReads, this.#warmMs] = [0, 0, 0];
   }
 }

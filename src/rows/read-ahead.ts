@@ -28,8 +28,9 @@ export interface Reach {
 const SUSPICIOUS_MS = 30;
 const LONGEST_WAIT_MS = 5_000;
 const READ_LIMITS = { statementMs: 1_000, lockMs: 50 };
-/** The first reads are short, since the other readers wait to hear whether the disk is slow. */
-const PARENTS_A_READ = { atFirst: 4, whenCold: 32 };
+/** So many cold reads are short, since they show whether the disk is slow, and then whether it is busy. */
+const FIRST_READS = 8;
+const PARENTS_A_READ = { atFirst: 4, later: 32 };
 /** A read locks each of its tables, partitions and indexes, and the server has room for only so many locks. */
 const LOCKS_A_READ = 128;
 /** One for the work itself, and one for whoever else uses the pool. */
@@ -144,7 +145,7 @@ class Reading {
     const { pool, most, disk } = this.#readers;
     if (this.#isOver || disk.isResting || (!disk.isCold && this.#running.size > 0)) return false;
     const free = pool.options.max - pool.totalCount + pool.idleCount - pool.waitingCount;
-    return free > SPARED_CONNECTIONS && connections.reading < most + connections.lent;
+    return free > SPARED_CONNECTIONS && connections.reading < most + connections.lent - Number(disk.isBusy);
   }
 
   /** Few open rows are shared out among the readers. */
@@ -152,7 +153,10 @@ class Reading {
     const last = this.#open.at(-1) as { set: RowSet; left: number };
     const share = Math.ceil(this.#open.reduce((rows, { left }) => rows + left, 0) / (this.#readers.most + 1));
     const end = last.left;
-    last.left = Math.max(0, end - Math.min(share, PARENTS_A_READ[this.#readers.disk.isCold ? "whenCold" : "atFirst"]));
+    last.left = Math.max(
+      0,
+      end - Math.min(share, PARENTS_A_READ[this.#readers.disk.coldReads < FIRST_READS ? "atFirst" : "later"]),
+    );
     if (last.left === 0) this.#open.pop();
     return keysTo(this.#reach, last.set.table).flatMap((foreignKey) => {
       const columns = foreignKey.pairs.map(({ parent }) => last.set.values.get(parent.name)?.slice(last.left, end));

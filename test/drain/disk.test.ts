@@ -18,9 +18,12 @@ test("one reader prefetches, once several have not slowed the disk", () => {
   expect(disk.begin(5).prefetches).toBe(true);
 });
 
-test("none prefetches on a disk whose reads queue", () => {
+test("a disk whose reads queue is busy, and none prefetches on it", () => {
   const disk = new Disk();
   expect([read(disk, 1, 0.5), read(disk, 4, 1.3), read(disk, 5, 1.6), read(disk, 5, 1.6)]).not.toContain(true);
+  expect(disk.isBusy).toBe(true);
+  read(disk, 4, 0.6);
+  expect(disk.isBusy).toBe(false);
 });
 
 test("prefetching stops when the disk becomes busy", () => {
