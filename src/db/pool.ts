@@ -1,11 +1,14 @@
 import pg, { type ClientConfig, type PoolClient, type PoolConfig } from "pg";
-import { sqlState } from "./errors.ts";
+import { withTimeout } from "../timers.ts";
+import { connectionError, sqlState } from "./errors.ts";
 import { clientAsking, type FindPassword } from "./password.ts";
 import { secureConfig } from "./security.ts";
 import { sessionCheck } from "./session-attrs.ts";
 import { useIsoDates } from "./settings.ts";
 import { urlParameters } from "./url.ts";
 import { heedUrlSchema, searchFirst } from "./url-schema.ts";
+
+const CONNECT_MS = 10_000;
 
 type Connected = (error: Error | undefined, client: PoolClient | undefined, done: PoolClient["release"]) => void;
 
@@ -55,18 +58,21 @@ export function createPool(
   const parameters = urlParameters(url);
   const schema = parameters.get("schema");
   const checkSession = sessionCheck(parameters);
+  const setUp = async (client: pg.ClientBase): Promise<void> => {
+    await checkSession(client);
+    await useIsoDates(client);
+    if (schema) await searchFirst(client, schema);
+  };
+  const isSilent = (): Error => connectionError("a new connection is silent");
   const settings: PoolConfig = {
     ...config,
     max,
     Client: findPassword && clientAsking(findPassword),
     fallback_application_name: "pg-drain",
-    connectionTimeoutMillis: 10_000,
+    connectionTimeoutMillis: CONNECT_MS,
     keepAlive: true,
-    async onConnect(client): Promise<void> {
-      await checkSession(client);
-      await useIsoDates(client);
-      if (schema) await searchFirst(client, schema);
-    },
+    // No other deadline covers this, and the pool could never end with a connection that fell silent here.
+    onConnect: (client) => withTimeout(() => setUp(client), CONNECT_MS, isSilent),
   };
   const pool = otherSsl === undefined ? new pg.Pool(settings) : new EitherWayPool(settings, otherSsl);
   heedUrlSchema(pool);

@@ -158,3 +158,9 @@ overlapping("a command whose connection falls silent goes on if it drains, and o
   expect(drained).toMatchObject({ code: 0, json: { status: "completed" }, silenceAfter: undefined });
   expect(listed).toMatchObject({ code: 1, stdout: expect.stringContaining("database_unreachable") });
 });
+
+overlapping("a command ends although a connection falls silent while it is being set up", async () => {
+  const relay = Object.assign(await openRelay(await createMigratedDatabase(TREE)), { silenceAfter: "SHOW datestyle" });
+  const listed = await runCommand(["list", "--json", "--no-config"], { url: relay.url });
+  expect(listed).toMatchObject({ code: 1, stdout: expect.stringContaining("database_unreachable") });
+});
