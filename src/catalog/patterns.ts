@@ -1,6 +1,6 @@
 import pg from "pg";
 import type { Connection } from "../db/connection.ts";
-import { catalog, raw, sql } from "../db/sql.ts";
+import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { APPLICATION_SCHEMA, SYSTEM_SCHEMA, splitName } from "./names.ts";
 
@@ -27,6 +27,15 @@ export function inSchema(name: string, schema: string): string {
   return (/^[a-z_][a-z\d_]*$/.test(schema) ? schema : pg.escapeIdentifier(schema)) + name.slice(name.indexOf("."));
 }
 
+/** The FROM and WHERE for the application's schemas, and the two tests of one against a pattern. */
+export function schemaSearch(pattern: Pattern): { schemas: Sql; isMatch: Sql; hasTable: Sql } {
+  const isMatch = sql`nspname LIKE ${pattern.schema.replace(/[\\%_]/g, "\\$&").replace(/\*+/g, "%")}`;
+  const hasTable = sql`(
+    SELECT relkind FROM pg_class WHERE relname = ${pattern.table}::name AND relnamespace = n.oid) IN ('r', 'p', 'v', 'm', 'f')`;
+  const schemas = sql`FROM pg_namespace n WHERE ${raw(APPLICATION_SCHEMA)}`;
+  return { schemas, isMatch, hasTable };
+}
+
 /** The matching schemas that have the table, in order. There may be none yet, but a misspelt pattern throws. */
 export async function matchingSchemas(
   tx: Connection,
@@ -34,10 +43,7 @@ export async function matchingSchemas(
   setting: string,
   most: number | null = null,
 ): Promise<string[]> {
-  const isMatch = sql`nspname LIKE ${pattern.schema.replace(/[\\%_]/g, "\\$&").replace(/\*+/g, "%")}`;
-  const hasTable = sql`(
-    SELECT relkind FROM pg_class WHERE relname = ${pattern.table}::name AND relnamespace = n.oid) IN ('r', 'p', 'v', 'm', 'f')`;
-  const schemas = sql`FROM pg_namespace n WHERE ${raw(APPLICATION_SCHEMA)}`;
+  const { schemas, isMatch, hasTable } = schemaSearch(pattern);
   const found = await tx.rows(catalog`SELECT nspname ${schemas} AND ${isMatch} AND ${hasTable} LIMIT ${most}`);
   if (found.length > 0) return found.flat().sort();
   const [[near, isOtherSchema] = []] = await tx.rows(catalog`

@@ -1,7 +1,13 @@
-import { APPLICATION_SCHEMA } from "../catalog/names.ts";
-import { inSchema, matchingSchemas, type Pattern, patternOf, requireNoBareTable } from "../catalog/patterns.ts";
+import {
+  inSchema,
+  matchingSchemas,
+  type Pattern,
+  patternOf,
+  requireNoBareTable,
+  schemaSearch,
+} from "../catalog/patterns.ts";
 import { toDrainError } from "../db/errors.ts";
-import { catalog, raw } from "../db/sql.ts";
+import { catalog } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding, usageError } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
@@ -41,12 +47,9 @@ export async function policySchemas({ config, db }: Engine, name: string): Promi
 /** The next of those schemas. To list them all at each step of a run would take the square of their number. */
 export async function schemaAfter({ config, db }: Engine, { policy, schema = "" }: Run): Promise<string | undefined> {
   const pattern = patternOf(findPolicy(config, policy).table) as Pattern;
-  const like = pattern.schema.replace(/[\\%_]/g, "\\$&").replaceAll("*", "%");
+  const { schemas, isMatch, hasTable } = schemaSearch(pattern);
   const next = await db.valueAtLength(catalog`
-    SELECT nspname FROM pg_namespace n
-    WHERE nspname > ${schema}::name AND nspname LIKE ${like} AND ${raw(APPLICATION_SCHEMA)} AND EXISTS (
-      SELECT FROM pg_class WHERE (relname, relnamespace) = (${pattern.table}::name, n.oid) AND relkind IN ('r', 'p', 'v', 'm', 'f') OFFSET 0)
-    ORDER BY 1 LIMIT 1`);
+    SELECT nspname ${schemas} AND nspname > ${schema}::name AND ${isMatch} AND ${hasTable} ORDER BY 1 LIMIT 1`);
   return next ?? undefined;
 }
 
