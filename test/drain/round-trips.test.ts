@@ -4,6 +4,7 @@ import { type Config, type DrainOptions, drain, type Observer } from "../../src/
 import { stopClock } from "../support/clock.ts";
 import { createDatabase } from "../support/database.ts";
 import { openRelay } from "../support/relay.ts";
+import { recordingPool } from "../support/statements.ts";
 import { below, DELETE_PROJECT, PROJECT, PROJECTS } from "../support/twin.ts";
 
 beforeEach(stopClock);
@@ -144,16 +145,9 @@ test("rows at which many foreign keys point go in several batches, although they
 test("the preflight lists no rows of a table that cannot stop the drain", async () => {
   const db = await createDatabase(`${PROJECTS} ${below("projects", "events", 10)} ${below("projects", "issues", 6_000)}
     ${below("issues", "invoices", 0, "RESTRICT")} INSERT INTO invoices VALUES (1, 6000)`);
-  const texts: string[] = [];
-  const pool = db.openPool().on("connect", (client) => {
-    const send = client.query.bind(client);
-    client.query = (query, ...rest) => {
-      texts.push(...(query.texts ?? []));
-      return send(query, ...rest);
-    };
-  });
+  const { pool, sent } = recordingPool(db);
   await expect(drain(pool, PROJECT, { ...ALONE, batchSize: 100 })).rejects.toMatchObject({ code: "protected" });
-  const lists = texts.filter((text) => text.includes("pgdrain_number")).join();
+  const lists = sent.filter((text) => text.includes("pgdrain_number")).join();
   expect(lists).toContain("public.issues");
   expect(lists).not.toContain("public.events");
 });

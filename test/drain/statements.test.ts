@@ -3,6 +3,7 @@ import { describeStatements } from "../../src/drain/statements.ts";
 import { type Config, drain } from "../../src/index.ts";
 import { createMigratedDatabase } from "../support/database.ts";
 import { inBothModes } from "../support/modes.ts";
+import { recordingPool } from "../support/statements.ts";
 import { below, engineOn, PROJECT, PROJECTS } from "../support/twin.ts";
 
 const tree = (likes: string | null) =>
@@ -30,14 +31,7 @@ inBothModes((mode) => {
     const db = await createMigratedDatabase(tree(likes));
     const config = { batchSize: 1_000, ...settings, ...mode };
     const shown = await describeStatements(await engineOn(db, config).schema({ table: ["projects"] }));
-    const sent: string[] = [];
-    const pool = db.openPool().on("connect", (client) => {
-      const query = client.query.bind(client);
-      client.query = (statement, ...rest) => {
-        sent.push(...(statement.texts ?? []));
-        return query(statement, ...rest);
-      };
-    });
+    const { pool, sent } = recordingPool(db);
 
     expect(await drain(pool, PROJECT, config)).toMatchObject({ status: "completed" });
     const writes = sent.filter((text) => /(DELETE FROM|UPDATE) (ONLY )?public\./.test(text));
