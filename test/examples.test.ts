@@ -2,12 +2,13 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { checkout, shell, temporaryFolder } from "./package/consumer.ts";
 import { freePort, runCommand } from "./support/command.ts";
 import { createDatabase, createMigratedDatabase, until } from "./support/database.ts";
 import { followBlocks } from "./support/manual.ts";
+import { afterTest } from "./support/overlap.ts";
 
 const GENERATED_CLIENT = `
   import { readFileSync } from "node:fs";
@@ -144,7 +145,7 @@ test("the Deployment's worker answers its probes, drains a request, and ends on 
   const options = { cwd, env: { [env[0].name]: db.url }, stdio: "ignore" } as const;
   const worker = spawn(process.execPath, [join(checkout, "dist/cli/main.js"), ...args], options);
   const closed = once(worker, "close");
-  onTestFinished(() => void worker.kill("SIGKILL"));
+  afterTest(() => void worker.kill("SIGKILL"));
   for (const { httpGet } of [startupProbe, livenessProbe, readinessProbe]) {
     expect(httpGet.port).toBe(ports[0].name);
     await until(async () => (await fetch(`http://127.0.0.1:${port}${httpGet.path}`).catch(() => {}))?.ok);

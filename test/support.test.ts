@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
 import pg from "pg";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { startLocalServer, startStandby } from "../scripts/postgres/index.ts";
 import { createDatabase, until } from "./support/database.ts";
+import { afterTest } from "./support/overlap.ts";
 
 // The other tests trust these measurements, so each is shown to notice what it should.
 describe("a test database", () => {
@@ -69,9 +70,9 @@ describe("a test database", () => {
 // Where the tests run on Docker or TEST_DATABASE_URL there may be no binaries, so this is asked for by PG_MAJOR.
 test.runIf(process.env.PG_MAJOR)("a local server survives a crash, feeds a standby and leaves no files", async () => {
   const primary = await startLocalServer({ settings: { fsync: "off" } });
-  onTestFinished(primary.stop);
+  afterTest(primary.stop);
   const standby = await startStandby(primary, { name: "replica" });
-  onTestFinished(standby.stop);
+  afterTest(standby.stop);
 
   await primary.crash();
   await expect(queryOnce(primary.url, "SELECT")).rejects.toThrow("ECONNREFUSED");

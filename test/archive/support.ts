@@ -1,11 +1,12 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, onTestFinished } from "vitest";
+import { expect } from "vitest";
 import type { ConfigInput } from "../../src/config/schema.ts";
 import { drain } from "../../src/index.ts";
 import { type ArchiveId, type RestoreOptions, restore } from "../../src/library/restore.ts";
 import { createDatabase, createMigratedDatabase, type TestDatabase } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 
 export const SCHEMA = `
   CREATE TABLE users (id int PRIMARY KEY);
@@ -56,6 +57,6 @@ export async function skipUnless(condition: string, skip: () => never) {
 
 export function newFolder() {
   const folder = mkdtempSync(join(tmpdir(), "export-"));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  afterTest(() => rmSync(folder, { recursive: true }));
   return folder;
 }

@@ -1,13 +1,14 @@
 import { execFileSync } from "node:child_process";
 import { chmodSync, chownSync, cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished, test, vi } from "vitest";
+import { expect, test, vi } from "vitest";
 import { serverAccount } from "../../scripts/postgres/account.ts";
 import { startLocalServer } from "../../scripts/postgres/index.ts";
 import { createPool } from "../../src/db/pool.ts";
 import { temporaryFolder } from "../package/consumer.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 
 function selfSigned(folder: string, name: string) {
   const [key, certificate] = [join(folder, `${name}.key`), join(folder, `${name}.crt`)];
@@ -22,7 +23,7 @@ const IS_ENCRYPTED = "SELECT ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_p
 
 test("each sslmode, in the URL or the environment, connects as psql does", async () => {
   const server = await startLocalServer({ settings: { fsync: "off" } });
-  onTestFinished(() => server.stop());
+  afterTest(() => server.stop());
   const [own, other] = [selfSigned(server.dataDirectory, "server"), selfSigned(temporaryFolder(), "other")];
   const [home, homeWithRoot] = [temporaryFolder(), temporaryFolder()];
   mkdirSync(join(homeWithRoot, ".postgresql"));
@@ -60,7 +61,7 @@ test("each sslmode, in the URL or the environment, connects as psql does", async
 
   await expectEachMode();
   const admin = createPool(1, server.url);
-  onTestFinished(() => admin.end());
+  afterTest(() => admin.end());
   await admin.query("ALTER SYSTEM SET ssl = on");
   await admin.query("SELECT pg_reload_conf()");
   await until(() => psql(`${server.url}?sslmode=require`) === "true");

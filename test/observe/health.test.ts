@@ -1,6 +1,6 @@
 import { Writable } from "node:stream";
 import { pino } from "pino";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { PGBOUNCER, withPgBouncer } from "../../scripts/faults/pgbouncer.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { httpApp } from "../../src/observe/http.ts";
@@ -9,6 +9,7 @@ import { storeOn } from "../../src/store/store.ts";
 import { startWorker } from "../../src/worker/index.ts";
 import { freePort } from "../support/command.ts";
 import { createDatabase, createMigratedDatabase, until } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 import { openRelay } from "../support/relay.ts";
 import { endpoints } from "./support.ts";
 
@@ -73,8 +74,8 @@ test("a warning of pg-boss's is logged", async () => {
   const log = new Writable({ write: (line, _, done) => void (lines.push(String(line)) && done()) });
   const blocker = await db.hold("SELECT FROM pgdrain_boss.job FOR UPDATE");
   const worker = await startWorker({ pool: db.pool, config: {}, logger: pino(log) });
-  onTestFinished(worker.stop);
-  onTestFinished(blocker.rollback);
+  afterTest(worker.stop);
+  afterTest(blocker.rollback);
   const warning = await until(() => lines.find((line) => line.includes("queue_warning")));
   expect(JSON.parse(warning)).toMatchObject({ level: 40, msg: expect.stringContaining("large queue backlog") });
   expect(lines.join()).not.toContain("private");

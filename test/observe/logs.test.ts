@@ -1,9 +1,10 @@
 import { pino } from "pino";
-import { expect, onTestFinished, test, vi } from "vitest";
+import { expect, test, vi } from "vitest";
 import { storeOn } from "../../src/store/store.ts";
 import { runOnce } from "../../src/worker/index.ts";
 import { newerSchemaCheck } from "../../src/worker/upkeep.ts";
 import { createMigratedDatabase } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 import { MAIL } from "./support.ts";
 
 const LATER_MIGRATION = `INSERT INTO pgdrain.migrations (hash, created_at)
@@ -50,7 +51,7 @@ test("a worker says once that the schema is newer, whether that happens before i
 test("an embedded worker honours LOG_LEVEL, and starts in spite of a level that it lacks", async () => {
   const db = await createMigratedDatabase();
   const write = vi.spyOn(process.stderr, "write").mockReturnValue(true);
-  onTestFinished(() => {
+  afterTest(() => {
     write.mockRestore();
     vi.unstubAllEnvs();
   });

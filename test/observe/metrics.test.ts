@@ -1,5 +1,5 @@
 import { pino } from "pino";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { startLocalServer } from "../../scripts/postgres/index.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { createPool } from "../../src/db/pool.ts";
@@ -7,6 +7,7 @@ import { requestRun } from "../../src/store/runs.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { migrate, runOnce } from "../../src/worker/index.ts";
 import { createMigratedDatabase, until } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 import { allFinished, DAILY, endpoints, liveWorker, MAIL, VISITS } from "./support.ts";
 
 const DAY = 86_400;
@@ -152,7 +153,7 @@ test("table labels are bounded, and the rest still add up", async () => {
 
 test("through a database crash a scrape answers and claims nothing, and only readiness fails", async () => {
   const server = await startLocalServer({ settings: { fsync: "off" } });
-  onTestFinished(server.stop);
+  afterTest(server.stop);
   const pool = createPool(3, server.url);
   await migrate(pool).finally(() => pool.end());
   const { request, scrape, stop } = endpoints(server.url, { retention: { visits: VISITS } });

@@ -2,7 +2,6 @@ import { once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
 import pg from "pg";
 import { pino } from "pino";
-import { onTestFinished } from "vitest";
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { httpApp } from "../../src/observe/http.ts";
@@ -12,6 +11,7 @@ import { storeOn } from "../../src/store/store.ts";
 import { startWorker } from "../../src/worker/index.ts";
 import { freePort } from "../support/command.ts";
 import { type TestDatabase, until } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 
 const logger = pino({ level: "silent" });
 
@@ -40,7 +40,7 @@ export const DAILY = `0 ${(new Date().getUTCHours() + 12) % 24} * * *`;
 export async function droppingServer(): Promise<string> {
   const server = createServer((socket) => socket.destroy()).listen(0, "127.0.0.1");
   await once(server, "listening");
-  onTestFinished(() => void server.close());
+  afterTest(() => void server.close());
   return `postgres://nobody@127.0.0.1:${(server.address() as AddressInfo).port}/none`;
 }
 
@@ -56,7 +56,7 @@ export function endpoints(url: string, input: ConfigInput = {}) {
     };
     Object.assign(client, { query: recorded });
   });
-  onTestFinished(() => void pool.end());
+  afterTest(() => void pool.end());
 
   const config = parseConfig(input);
   const store = storeOn(pool);
@@ -84,7 +84,7 @@ export function endpoints(url: string, input: ConfigInput = {}) {
 export async function liveWorker(db: TestDatabase, config: ConfigInput) {
   const port = await freePort();
   const worker = await startWorker({ pool: db.pool, config: { ...config, http: { port } }, http: true, logger });
-  onTestFinished(worker.stop);
+  afterTest(worker.stop);
   const address = `127.0.0.1:${port}`;
   const request = (path: string) => fetch(`http://${address}${path}`);
   const scrape = async () => samplesOf(await (await request("/metrics")).text());

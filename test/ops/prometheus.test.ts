@@ -3,13 +3,14 @@ import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { requestRun } from "../../src/store/runs.ts";
 import { storeOn } from "../../src/store/store.ts";
 import { allFinished, DAILY, liveWorker, MAIL, VISITS } from "../observe/support.ts";
 import { freePort } from "../support/command.ts";
 import { createMigratedDatabase, until } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 import { captures, lacks, promtool, read } from "./support.ts";
 
 interface Panel {
@@ -36,7 +37,7 @@ async function startPrometheus(targets: string[]) {
   const child = spawn("prometheus", flags, { stdio: "ignore" });
   await once(child, "spawn");
   const closed = once(child, "close");
-  onTestFinished(async () => {
+  afterTest(async () => {
     child.kill("SIGKILL");
     await closed;
     rmSync(directory, { recursive: true });

@@ -3,7 +3,8 @@ import { once } from "node:events";
 import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
-import { expect, onTestFinished } from "vitest";
+import { expect } from "vitest";
+import { afterTest } from "../support/overlap.ts";
 
 export const checkout = resolve(import.meta.dirname, "../..");
 
@@ -36,7 +37,7 @@ const PSQL = `psql() {
 
 export function temporaryFolder(): string {
   const folder = mkdtempSync(join(tmpdir(), "pg-drain-user-"));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  afterTest(() => rmSync(folder, { recursive: true, force: true }));
   return folder;
 }
 
@@ -55,7 +56,7 @@ export function startShell(script: string, cwd: string, env: NodeJS.ProcessEnv =
     return { code, ...output };
   });
   const signal = (name: NodeJS.Signals) => isRunning && process.kill(-(child.pid as number), name);
-  onTestFinished(async () => {
+  afterTest(async () => {
     signal("SIGKILL");
     await done;
   });

@@ -1,11 +1,12 @@
 import { drizzle } from "drizzle-orm/node-postgres";
 import knex from "knex";
 import { CamelCasePlugin, Kysely, PostgresDialect } from "kysely";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { cancelDrain, type Drain, enqueue, enqueueBulk, getDrain, waitForDrain } from "../../src/index.ts";
 import { createQueue, SLOW, WHOLE_PROJECT } from "../queue/queue.ts";
 import { runCommand } from "../support/command.ts";
 import { createDatabase, until } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 import { LIBRARIES, openPrisma } from "./libraries.ts";
 
 const TRANSACTIONS: typeof LIBRARIES = {
@@ -34,7 +35,7 @@ test("each function gives what its command prints, on every library's pool", asy
   expect((await waitForDrain(db.pool, cancelled)).error?.code).toBe("cancelled");
 
   const builder = knex({ client: "pg", connection: db.url });
-  onTestFinished(() => builder.destroy());
+  afterTest(() => builder.destroy());
   for (const pool of [
     await db.connect(),
     db.openPool({ options: "-c datestyle=German", types: { getTypeParser: () => String } as never }),

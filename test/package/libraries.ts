@@ -2,9 +2,9 @@ import { PrismaPg } from "@prisma/adapter-pg";
 import { drizzle } from "drizzle-orm/node-postgres";
 import knex from "knex";
 import { Kysely, PostgresDialect } from "kysely";
-import { onTestFinished } from "vitest";
 import type { Executor } from "../../src/index.ts";
 import type { TestDatabase } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 import { generateClient } from "./prisma-client.ts";
 
 export type Login = Pick<TestDatabase, "url" | "pool">;
@@ -31,6 +31,6 @@ const PrismaClient = generateClient();
 
 export function openPrisma(url: string) {
   const prisma = new PrismaClient({ adapter: new PrismaPg({ connectionString: url }) });
-  onTestFinished(() => prisma.$disconnect());
+  afterTest(() => prisma.$disconnect());
   return prisma;
 }

@@ -1,10 +1,11 @@
 import * as fc from "fast-check";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { parseConfig } from "../../src/config/schema.ts";
 import { total } from "../../src/drain/counts.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import type { DrainError } from "../../src/errors.ts";
 import { runPolicy } from "../../src/retention/run.ts";
+import { afterTest } from "../support/overlap.ts";
 import { configFor, deletedByTable, detachByHand, goneRows, openArena } from "./arena.ts";
 import { detachedIn, expectDetachedForTheRest, expectWholeOrGone, orderFree } from "./many-roots.ts";
 import { ENDLESS_MS, outcomesOf, referee, settingsShape } from "./referee.ts";
@@ -83,7 +84,7 @@ test("so it does with detach, against an UPDATE and then the DELETE", { timeout:
 async function runOutcomes(worlds: typeof worldShape, runs: number, ways = [BY_AGE]) {
   const arena = await openArena();
   const client = await arena.database.connect();
-  onTestFinished(() => client.end());
+  afterTest(() => client.end());
   const cases = fc.tuple(
     worlds.map(orderFree),
     settingsShape,

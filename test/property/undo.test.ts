@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import * as fc from "fast-check";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { dropArchive, listArchives, type Owner } from "../../src/archive/archives.ts";
 import { checkRestore } from "../../src/archive/check.ts";
 import { exportArchive } from "../../src/archive/export.ts";
@@ -17,6 +17,7 @@ import { drainInForeground } from "../../src/foreground/drain.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
 import { migrateStore } from "../../src/store/migrations.ts";
 import { storeOn } from "../../src/store/store.ts";
+import { afterTest } from "../support/overlap.ts";
 import { configFor, openArena } from "./arena.ts";
 import { Crash, outcomesOf, settingsShape } from "./referee.ts";
 import { buildWorld, detachingWorldShape, guardedWorldShape, type ValueOf, worldShape } from "./world.ts";
@@ -78,7 +79,7 @@ test("a restore undoes work that overlapped, crashed, was repeated or was export
   await migrateStore(storeOn(arena.pool));
   const oddPool = arena.database.openPool({ options: ODD_SETTINGS });
   const shelf = mkdtempSync(join(tmpdir(), "undo-"));
-  onTestFinished(() => rmSync(shelf, { recursive: true }));
+  afterTest(() => rmSync(shelf, { recursive: true }));
   const cases = fc.tuple(fc.oneof(worldShape, detachingWorldShape, guardedWorldShape), settingsShape, storyShape);
 
   const outcomes = await outcomesOf(cases, 40, async ([shape, settings, story]) => {

@@ -1,5 +1,5 @@
 import pg from "pg";
-import { expect, onTestFinished, test, vi } from "vitest";
+import { expect, test, vi } from "vitest";
 import { Database } from "../../src/db/database.ts";
 import { raw, sql } from "../../src/db/sql.ts";
 import { bulkSlice } from "../../src/drain/bulk/bulk.ts";
@@ -8,13 +8,14 @@ import { keysInMemory } from "../../src/drain/lists/keys.ts";
 import { Slice } from "../../src/drain/slice.ts";
 import { isStillExpired, resolveExpiries } from "../../src/retention/policy.ts";
 import { createDatabase } from "../support/database.ts";
+import { afterTest } from "../support/overlap.ts";
 import { engineOn } from "../support/twin.ts";
 import { engineFor, expire, jobs, partitions } from "./support.ts";
 
 /** The text of each round trip that `work` takes. */
 async function tripsOf(work: () => Promise<unknown>): Promise<string[]> {
   const query = vi.spyOn(pg.Client.prototype, "query");
-  onTestFinished(() => query.mockRestore());
+  afterTest(() => query.mockRestore());
   query.mockClear();
   await work();
   return query.mock.calls.map(([sent]) => (sent as { text?: string }).text ?? String(sent));
@@ -66,7 +67,7 @@ test("a list with a blocked row in every chunk is not rolled back for each", asy
   const { root } = (await engine.schema({ table: ["jobs"] })).graph;
   const { lists } = await chooseRows(engine.db, root, { where: "true" });
   const rolledBack = vi.spyOn(Slice.prototype, "rolledBack");
-  onTestFinished(() => rolledBack.mockRestore());
+  afterTest(() => rolledBack.mockRestore());
   const job = bulkSlice(engine, { table: "jobs", keys: keysInMemory(lists) });
   await expect(job).rejects.toMatchObject({ code: "rows_skipped" });
   expect(await db.count("jobs")).toBe(300);

@@ -1,4 +1,5 @@
-import { onTestFinished, vi } from "vitest";
+import { vi } from "vitest";
+import { afterTest } from "./overlap.ts";
 
 /**
  * Stops the clock that sizes batches, for a test that counts batches or round trips: a busy machine would take more.
@@ -6,5 +7,5 @@ import { onTestFinished, vi } from "vitest";
  */
 export function stopClock() {
   const stopped = vi.spyOn(performance, "now").mockReturnValue(performance.now());
-  onTestFinished(() => stopped.mockRestore());
+  afterTest(() => stopped.mockRestore());
 }
