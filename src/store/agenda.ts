@@ -62,6 +62,14 @@ export async function hasDueWork(store: Store, isWindowOpen: boolean, held: read
   return (await store.execute(sql`SELECT WHERE ${sql.join(conditions, sql` OR `)}`)).rows.length > 0;
 }
 
+/** For a worker that starts, which is often just after someone has given a grant or mended a setting. */
+export async function retryDrainsNow(store: Store): Promise<void> {
+  await store.execute(sql`
+    UPDATE pgdrain_boss.job SET start_after = now() WHERE name = ${WORK.drains.queue} AND id = ANY (ARRAY(
+      SELECT id FROM pgdrain_boss.job WHERE name = ${WORK.drains.queue} AND state < 'active' AND start_after > ${SOON}
+      FOR UPDATE SKIP LOCKED))`);
+}
+
 /** Whether some job's worker has missed its heartbeat. */
 export async function hasAbandonedJobs(store: Store): Promise<boolean> {
   const { rows } = await store.execute(sql`

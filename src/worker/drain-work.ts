@@ -42,9 +42,15 @@ function withoutRow(drain: DrainRecord): DrainResult {
   throw refusal(subjectOf(drain), [finding("not_found", { when: "requested" })]);
 }
 
-/** That is no fault of the request, which waits for the grant. */
-function lacksGrant(error: DrainError): boolean {
-  return [error, ...error.findings].some(({ code }) => code === "missing_grant" || code === "fast_cascade_denied");
+const OF_THE_ROLE = ["missing_grant", "fast_cascade_denied", "row_security"];
+
+/**
+ * That is no fault of the request, which waits for the grant. Where a trigger, a hook, a `set` or the archive lacks one,
+ * the code is that of a rejection, and only the server's words tell the two apart.
+ */
+function lacksGrant({ code, message, findings }: DrainError): boolean {
+  const codes = [code, ...findings.map((each) => each.code)];
+  return codes.some((each) => OF_THE_ROLE.includes(each)) || message.includes("permission denied for ");
 }
 
 function subjectOf({ table, key }: DrainRecord): string {
@@ -104,7 +110,7 @@ export function drainWork(context: WorkerContext): Work<ClaimedDrain> {
     record: (tx, drain, batch) => recordDrainBatch(tx, drain, batch, completes(batch)),
 
     async run(drain, { observer, ...options }, logger) {
-      if (drain.slices === 1 && drain.batches === 0) logger.info("drain started");
+      if (drain.slices === 1 && drain.waiting?.reason !== "hook") logger.info("drain started");
       const schema = await listedParent(engine, drain.table);
       const owner = { kind: "drain", id: String(drain.id) } as const;
       const keepMs = configuredArchive(schema);

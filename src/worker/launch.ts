@@ -9,6 +9,7 @@ import { serveHttp } from "../observe/http.ts";
 import { LOG_LEVELS, logFinding, logLevel, queueWarningLogger } from "../observe/log.ts";
 import { Metrics, Registry } from "../observe/metrics.ts";
 import { readGauges } from "../observe/reading.ts";
+import { retryDrainsNow } from "../store/agenda.ts";
 import type { KnownPolicy } from "../store/fleet-schema.ts";
 import { rateLedger } from "../store/live-rate.ts";
 import { requireMigrated } from "../store/migrations.ts";
@@ -121,6 +122,7 @@ export async function launch(
   try {
     await boss.start();
     await syncSchedules(context);
+    await retryDrainsNow(store);
     if (options.http) closeHttp = await serveHttp({ ...context, config, registry });
     const dispatcher = await startSlots(context);
     if (stays) await serveTicks(context, dispatcher.slots);

@@ -1,5 +1,6 @@
 import { pino } from "pino";
 import { expect } from "vitest";
+import { statusText } from "../../src/cli/output/status-text.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { cancelDrain, drain } from "../../src/index.ts";
 import { readBacklog } from "../../src/store/backlog.ts";
@@ -38,6 +39,44 @@ overlapping("a request that lacks a grant waits, says for what, and goes on afte
   await skipBackoff();
   await expectDrained(queue, id);
 });
+
+overlapping(
+  "so does one whose trigger, tombstone, archive or row security needs a grant, until the next start",
+  async () => {
+    const parents = {
+      audited: {},
+      blanked: { tombstone: { name: "locked.blank()" } },
+      archived: { archive: "1 day" },
+      hidden: {},
+    };
+    const tables = Object.keys(parents);
+    const { db, store, request } = await createQueue(`
+    ${tables.map((name) => `CREATE TABLE ${name} (id int PRIMARY KEY, name text); INSERT INTO ${name} VALUES (1, 'a');`).join("")}
+    CREATE SCHEMA locked; CREATE TABLE locked.log (id int); ALTER TABLE hidden ENABLE ROW LEVEL SECURITY;
+    CREATE FUNCTION locked.blank() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+    REVOKE ALL ON FUNCTION locked.blank FROM PUBLIC;
+    CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO locked.log VALUES (1); RETURN OLD; END';
+    CREATE TRIGGER log BEFORE DELETE ON audited FOR EACH ROW EXECUTE FUNCTION log()`);
+    const { name, pool } = await db.createRole();
+    const grant = (schemas: string) => `GRANT USAGE ON SCHEMA locked, ${schemas} TO ${name};
+    GRANT ALL ON ALL TABLES IN SCHEMA ${schemas} TO ${name}; GRANT ALL ON ALL FUNCTIONS IN SCHEMA ${schemas} TO ${name};`;
+    await db.query(`${grant("public, pgdrain, pgdrain_boss")} REVOKE INSERT ON pgdrain.archive_rows FROM ${name}`);
+    for (const table of tables) await request(1, { table });
+    const config = { parents, allowTriggers: ["audited.log"] };
+    const worker = await startWorker({ pool, config, logger });
+    afterTest(worker.stop);
+    await eventually(async () => (await db.count("pgdrain.drains", "failures > 0")) === tables.length);
+    await worker.stop();
+    await db.query("UPDATE pgdrain_boss.job SET start_after = now() + '1 hour' WHERE state < 'active'");
+    const text = statusText(await readStatus(store)).replace(/\s+/g, " ");
+    for (const cause of ["for table log", "for function blank", "for table archive_rows", "BYPASSRLS;"])
+      expect(text).toContain(cause);
+
+    await db.query(`${grant("locked, pgdrain")} ALTER ROLE ${name} BYPASSRLS`);
+    expect(await runOnce({ pool, config, logger })).toEqual({ status: "completed", failures: [] });
+    expect(await db.count("pgdrain.drains", "status = 'completed'")).toBe(tables.length);
+  },
+);
 
 overlapping("so does a drain whose grant is revoked halfway", async () => {
   const queue = await createQueue();

@@ -1,29 +1,56 @@
+import { clip } from "../../findings/summary.ts";
 import { describeTerms, EVERYTHING } from "../../store/pauses.ts";
 import type { Status } from "../../store/status.ts";
 import type { RecordView } from "../../store/types.ts";
+import { wrap } from "./findings-text.ts";
 import { counted, duration, number, printable, sections, table } from "./format.ts";
 import { processText, subjectOf } from "./record-text.ts";
 
 /** Of each status, so that it stays one screen. */
 const MOST_DRAINS = 8;
 const LONGEST_NOTE = 100;
+const MOST_CAUSES = 4;
+const LONGEST_CAUSE = 400;
 
-type Work = Pick<RecordView, "progress" | "foreground" | "waiting" | "error">;
+interface Work extends Pick<RecordView, "progress" | "foreground" | "waiting" | "error"> {
+  readonly name: string;
+  readonly subject: string;
+  readonly status: string;
+}
 
-function figures({ progress, waiting, error, foreground }: Work): (string | number | null)[] {
-  const { rows, estimatedRows, rowsPerSecond, etaSeconds } = progress;
-  const note = error
-    ? `${error.code}: ${error.message}`
-    : waiting
-      ? `waiting: ${waiting.detail}`
-      : (processText(foreground) ?? "");
+function allWork({ runs, restores, drains }: Status): Work[] {
+  const shown = [...Map.groupBy(drains, (drain) => drain.status).values()].flatMap((all) => all.slice(0, MOST_DRAINS));
   return [
-    rows,
-    estimatedRows,
-    Math.ceil(rowsPerSecond),
-    etaSeconds === null ? null : duration(etaSeconds),
-    note.length > LONGEST_NOTE ? `${note.slice(0, LONGEST_NOTE)}…` : note,
+    ...runs.map((run) => {
+      const status = run.phase ? `${run.status}: ${run.phase}` : run.status;
+      return { ...run, name: `run ${run.id}`, subject: `policy ${run.policy}`, status };
+    }),
+    ...restores.map((restore) => ({ ...restore, name: `restore of ${restore.kind} ${restore.id}`, subject: "" })),
+    ...shown.map((drain) => ({ ...drain, name: `drain ${drain.id}`, subject: `${drain.table} ${subjectOf(drain)}` })),
   ];
+}
+
+/** The other columns name the work already. */
+function noteOf({ error, waiting, foreground }: Work): string {
+  const cause = (error?.message ?? waiting?.detail)?.replace(/^Cannot drain .*?: /, "");
+  return cause ? `${error?.code ?? "waiting"}: ${cause}` : (processText(foreground) ?? "");
+}
+
+function rowOf(work: Work): (string | number | null)[] {
+  const { rows, estimatedRows, rowsPerSecond, etaSeconds } = work.progress;
+  const figures = [rows, estimatedRows, Math.ceil(rowsPerSecond), etaSeconds === null ? null : duration(etaSeconds)];
+  return [work.name, work.subject, work.status, ...figures, clip(noteOf(work), LONGEST_NOTE)];
+}
+
+/** The table cuts a long note short of its remedy, such as the grant that a request waits for. */
+function causesText(all: readonly Work[]): string {
+  const long = [...Map.groupBy(all, noteOf)].filter(([note]) => note.length > LONGEST_NOTE);
+  return long
+    .slice(0, MOST_CAUSES)
+    .flatMap(([note, some]) =>
+      wrap(`${some.map(({ name }) => name).join(", ")}: ${clip(note, LONGEST_CAUSE)}`, "", "  "),
+    )
+    .join("\n");
 }
 
 function headline({ workers, pauses, throttle, pendingHookCalls }: Status): string {
@@ -41,37 +68,16 @@ function headline({ workers, pauses, throttle, pendingHookCalls }: Status): stri
 }
 
 export function statusText(status: Status): string {
-  const shown = [...Map.groupBy(status.drains, (drain) => drain.status).values()].flatMap((all) =>
-    all.slice(0, MOST_DRAINS),
-  );
-  const rows = [
-    ...status.runs.map((run) => [
-      `run ${run.id}`,
-      `policy ${run.policy}`,
-      [run.status, run.phase].filter(Boolean).join(": "),
-      ...figures(run),
-    ]),
-    ...status.restores.map((restore) => [
-      `restore of ${restore.kind} ${restore.id}`,
-      "",
-      restore.status,
-      ...figures(restore),
-    ]),
-    ...shown.map((drain) => [
-      `drain ${drain.id}`,
-      `${drain.table} ${subjectOf(drain)}`,
-      drain.status,
-      ...figures(drain),
-    ]),
-  ];
+  const all = allWork(status);
   const more = Object.entries(status.drainCounts)
     .filter(([, count]) => count > MOST_DRAINS)
     .map(([name, count]) => `${number(count - MOST_DRAINS)} more ${name}: pg-drain list --status ${name}`);
   return sections(
     headline(status),
-    rows.length > 0
-      ? table(["Work", "On", "Status", "Rows", "Of about", "Rows/s", "Left", "Note"], rows)
+    all.length > 0
+      ? table(["Work", "On", "Status", "Rows", "Of about", "Rows/s", "Left", "Note"], all.map(rowOf))
       : "Nothing is running, waiting or failed.",
+    causesText(all),
     more.join("\n"),
   );
 }
