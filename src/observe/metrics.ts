@@ -50,6 +50,9 @@ export class Metrics {
       });
       return reading;
     };
+    // A key's label ends in a table and its columns, and a hold's in a table.
+    const bounded = (label: string | undefined, value: string): string =>
+      label === "protected_by" && value ? this.#label(value, value.endsWith("(protect)") ? 1 : 2) : value;
     for (const { name, help, labels, samples } of GAUGES) {
       new Gauge({
         ...this.#named(name, help, ...labels),
@@ -59,7 +62,8 @@ export class Metrics {
           // A reset leaves a gauge without labels at zero, which would be a claim about an unreachable database.
           this.remove({});
           for (const [values, value] of current)
-            if (value !== undefined && value !== null) this.labels(...values).set(Number(value));
+            if (value !== undefined && value !== null)
+              this.labels(...values.map((each, i) => bounded(labels[i], each))).inc(Number(value));
         },
       });
     }
@@ -113,9 +117,10 @@ export class Metrics {
     return { name: `pgdrain_${name}`, help, labelNames, registers: [this.#own] };
   }
 
-  #label(own: string): string {
-    const [schema = ""] = own.split(".");
-    const pattern = this.#patterns.find((each) => matches(each, schema));
+  /** A schema's name may hold dots, so it is found by the number of names that follow it. */
+  #label(own: string, following = 1): string {
+    const schema = own.split(".").slice(0, -following).join(".");
+    const pattern = schema && this.#patterns.find((each) => matches(each, schema));
     const table = pattern ? pattern.schema + own.slice(schema.length) : own;
     if (this.#tables.size < MOST_TABLE_LABELS) this.#tables.add(table);
     return this.#tables.has(table) ? table : OTHER_TABLES;

@@ -54,3 +54,17 @@ test("a request in a schema that the worker may not use waits visibly, alone, an
   expect(await work()).toMatchObject({ status: "completed" });
   expect([await db.count("t_a.projects"), await db.count("t_b.projects")]).toEqual([0, 0]);
 });
+
+test("schemas share their series, also of protected rows and with a dot in their names", async () => {
+  const tenant = (schema: string) => `CREATE SCHEMA ${schema};
+    CREATE TABLE ${schema}.events (id int PRIMARY KEY, at timestamptz); CREATE TABLE ${schema}.pins (event_id int REFERENCES ${schema}.events);
+    INSERT INTO ${schema}.events SELECT generate_series(1, 3), '2020-01-01'; INSERT INTO ${schema}.pins VALUES (1);`;
+  const { worker, requestRun, runFinished } = await createQueue(["tenant_a", '"tenant_b.org"'].map(tenant).join(""));
+  const old = { table: "tenant_*.events", column: "at", olderThan: "7 days" };
+  const { registry } = await worker({ parents: {}, retention: { old } });
+  await runFinished(await requestRun("old", old));
+  expect((await registry.metrics()).match(/^.*tenant_.*$/gm)).toEqual([
+    'pgdrain_rows_deleted_total{table="tenant_*.events"} 4',
+    'pgdrain_retention_last_run_skipped_rows{policy="old",protected_by="tenant_*.pins.event_id"} 2',
+  ]);
+});

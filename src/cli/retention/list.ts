@@ -14,6 +14,16 @@ export async function retentionList(session: Session, request: PageRequest): Pro
   );
 }
 
+const MOST_PROTECTORS = 10;
+
+/** With a pattern, each schema has keys of its own. */
+function protectorNotes(skippedByKey: Record<string, number> = {}): string[] {
+  const keys = Object.entries(skippedByKey).sort(([, one], [, other]) => other - one);
+  const notes = keys.map(([key, skipped]) => `${key} protects ${counted(skipped, "expired row")}.`);
+  const rest = notes.splice(MOST_PROTECTORS);
+  return rest.length > 0 ? [...notes, `--json lists ${counted(rest.length, "more such key")}.`] : notes;
+}
+
 function policiesText(policies: readonly PolicyView[]): string {
   const rows = policies.map(({ name, table: tableName, schedule, paused, latestRun: run }) => [
     name,
@@ -31,9 +41,7 @@ function policiesText(policies: readonly PolicyView[]): string {
       run?.error?.message,
       run?.status === "running" && forecastText(run.progress),
       run?.waiting && `waiting: ${run.waiting.detail}`,
-      ...Object.entries(run?.skippedByKey ?? {}).map(
-        ([key, skipped]) => `${key} protects ${counted(skipped, "expired row")}.`,
-      ),
+      ...protectorNotes(run?.skippedByKey),
       ...(run?.findings ?? []).map(describeFinding),
     ].flatMap((note) => (note ? [printable(`${name}: ${note}`)] : [])),
   );
