@@ -48,6 +48,8 @@ spec:
                 runAsNonRoot: true
                 allowPrivilegeEscalation: false
                 readOnlyRootFilesystem: true
+                capabilities: { drop: [ALL] }
+                seccompProfile: { type: RuntimeDefault }
           volumes:
             - name: config
               configMap: { name: pg-drain }
