@@ -92,6 +92,7 @@ test.skipIf(lacks("prometheus") || lacks("promtool"))(
     expect(shown).toMatchObject({
       Workers: [2],
       "Failing policies": [0],
+      "Refused requests": [0],
       Backlog: [0, 0],
       "Rows left": [0, 0],
       ETA: [0, 0],
