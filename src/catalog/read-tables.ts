@@ -40,25 +40,24 @@ const COLUMNS = sql`
   FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
   WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`;
 
-// Strategy 3 is a B-tree's equality.
-const EQUALITIES = raw(`
-  SELECT json_build_object('operator', format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname),
-           'collation', nullif(i.indcollation[n], coalesce(a.attcollation, i.indcollation[n]))::regcollation::text)
-  FROM generate_series(0, i.indnkeyatts - 1) n JOIN pg_opclass k ON k.oid = i.indclass[n]
-  JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype AND amopstrategy = 3
-  JOIN pg_operator o ON o.oid = amopopr
-  LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[n]
-  WHERE i.indisunique ORDER BY n`);
+// Strategy 3 is a B-tree's equality. Subqueries are quicker to plan than joins, which counts with thousands of tenants.
+const EQUALITY = raw(`json_build_object(
+  'operator', (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator WHERE oid = (
+    SELECT (SELECT amopopr FROM pg_amop
+            WHERE (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3))
+    FROM pg_opclass WHERE oid = indclass[n])),
+  'collation', nullif(indcollation[n], coalesce(attcollation, indcollation[n]))::regcollation::text)`);
 
 const INDEXES = sql`
-  SELECT ARRAY(SELECT coalesce((SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[n]),
-                               (${VIRTUAL_KEY} LIMIT 1))
-               FROM generate_series(0, i.indnkeyatts - 1) n) AS columns,
-         ARRAY(${EQUALITIES}) AS equalities, i.indisunique AS "isUnique", i.indisprimary AS "isPrimary",
-         pg_get_expr(i.indpred, c.oid) AS predicate
-  FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am m ON m.oid = x.relam
-  WHERE i.indrelid = c.oid AND i.indisvalid AND m.amname IN ('btree', 'hash')
-  ORDER BY i.indisprimary DESC, i.indexrelid`;
+  SELECT key.*, indisunique AS "isUnique", indisprimary AS "isPrimary", pg_get_expr(indpred, c.oid) AS predicate
+  FROM pg_index i, LATERAL (
+    SELECT json_agg(coalesce(attname, (${VIRTUAL_KEY} LIMIT 1)) ORDER BY n) AS columns,
+           coalesce(json_agg(${EQUALITY} ORDER BY n) FILTER (WHERE indisunique), '[]') AS equalities
+    FROM (SELECT generate_series(0, indnkeyatts - 1)) places (n)
+    LEFT JOIN LATERAL (SELECT attname, attcollation FROM pg_attribute WHERE (attrelid, attnum) = (c.oid, indkey[n]) OFFSET 0) a ON true) key
+  WHERE indrelid = c.oid AND indisvalid
+    AND (SELECT relam FROM pg_class WHERE oid = indexrelid) IN (SELECT oid FROM pg_am WHERE amname IN ('btree', 'hash'))
+  ORDER BY indisprimary DESC, indexrelid`;
 
 /** For a trigger's or rule's `enabled` flag: whether it fires as `origin`, which is how our transactions start. */
 export const FIRES = raw("IN ('O', 'A')");

@@ -102,6 +102,6 @@ export function readCandidates(
                             AND CASE attgenerated WHEN '' THEN pg_get_expr(adbin, 0) END ~* '(uuid|ulid|random|nanoid)[a-z0-9_]*[(]')) AS "isOwnKey"
     FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid, LATERAL (SELECT lower(translate(attname, '_- ', '')) OFFSET 0) own (plain)
     WHERE attrelid = ANY (${oids}::oid[]) AND attnum > 0 AND NOT attisdropped AND (attname ~ '[^ A-Za-z0-9_-]' OR EXISTS (
-      SELECT FROM generate_series(1, length(plain)) n WHERE right(plain, n) = ANY (${endings}::text[])))
+      SELECT FROM (SELECT right(plain, generate_series(1, length(plain)))) own (ending) WHERE ending = ANY (${endings}::text[])))
     ORDER BY attname`);
 }
