@@ -5,23 +5,19 @@ import type { Schema } from "../catalog/load.ts";
 import { loadRules } from "../catalog/load-rules.ts";
 import { findTables, splitName } from "../catalog/names.ts";
 import { inSchema, matchingSchemas, type Pattern, patternOf } from "../catalog/patterns.ts";
-import { isDefault } from "../catalog/set.ts";
 import { unknownTriggers } from "../catalog/settings.ts";
 import { withPartitionedParents } from "../catalog/tables.ts";
-import type { ForeignKey, Source, Table } from "../catalog/types.ts";
+import type { ForeignKey } from "../catalog/types.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, type Finding, usageError } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { undecidedFindings } from "../plan/undecided.ts";
-import { neededPrivileges, type Privilege } from "../preflight/grants.ts";
-import { firesTriggers } from "../preflight/rehearse-delete.ts";
 import { tableFindings } from "../preflight/schema-findings.ts";
 import { checkPolicy } from "../retention/check.ts";
-import { configuredSql, resolveExpiries } from "../retention/policy.ts";
+import { configuredSql, type Expiries, resolveExpiries } from "../retention/policy.ts";
 import { enterSchema, failingAlone, policySchemas } from "../retention/schemas.ts";
-import { canGrantVacuum } from "../retention/vacuum.ts";
 import { requireKeys } from "../rows/parent.ts";
-import type { Filter } from "./filter-reads.ts";
+import { Needs } from "./grants.ts";
 import { readLayouts } from "./layouts.ts";
 import { delayFindings } from "./reusable-keys.ts";
 
@@ -38,14 +34,23 @@ export interface Diagnosis {
   readonly graphs: readonly Graph[];
   /** The patterns in `parents` and the policies. */
   readonly patterns: readonly Pattern[];
-  /** What a worker's role needs on each table. */
-  readonly privileges: readonly [Pick<Table, "sqlName" | "alias">, Privilege[]][];
-  readonly needsTemp: boolean;
-  /** Every `where`: of a parent, a link, a policy or an entry of its orphans. A policy's includes its `expiresAt`. */
-  readonly filters: readonly Filter[];
+  readonly needs: Needs;
 }
 
 const MOST_GRAPHS = 200;
+
+/** Runs `check` for some names at a time. Gives the outcomes in order, so that no result depends on which was quicker. */
+async function* sideBySide<Result>(
+  names: readonly string[],
+  atOnce: number,
+  check: (name: string) => Promise<Result>,
+): AsyncGenerator<[string, Promise<Result>]> {
+  for (let i = 0; i < names.length; i += atOnce) {
+    const outcomes = new Map(names.slice(i, i + atOnce).map((name) => [name, check(name)]));
+    await Promise.allSettled(outcomes.values());
+    yield* outcomes;
+  }
+}
 
 /**
  * `isStrict` makes an error of each reference that has no rule, also below a policy's table.
@@ -56,13 +61,11 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
   const mistakes: DrainError[] = [];
   const findings: Finding[] = [];
   const graphs: Graph[] = [];
+  const needs = new Needs();
   const orphanLinks: ForeignKey[] = [];
-  const filters: Filter[] = [];
-  const privileges: Diagnosis["privileges"][number][] = [];
   const invalidPolicies = new Map<string, DrainError>();
   const parents: string[] = [];
-  let needsTemp = false;
-  const canMaintain = await db.read(canGrantVacuum);
+  const atOnce = checksEverySchema && db.pool ? Math.max(1, config.readAhead) : 1;
   const check = (work: () => Promise<void>, policy?: string): Promise<void> =>
     work().catch((error) => {
       if (!(error instanceof DrainError && error.kind === "usage")) throw error;
@@ -70,28 +73,24 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
       else invalidPolicies.set(policy, error);
     });
   /** If no schema fits, it is the setting that is wrong. */
-  const checkEach = async (
+  const checkEach = async <Result>(
     setting: string,
     schemas: string[],
-    work: (schema: string) => Promise<void>,
+    examine: (schema: string) => Promise<Result>,
+    note: (result: Result) => Promise<void> | void,
   ): Promise<void> => {
     const failed: Finding[] = [];
-    for (const schema of schemas) {
-      const found = await failingAlone(setting, schema, () => work(schema));
+    for await (const [schema, outcome] of sideBySide(schemas, atOnce, examine)) {
+      const found = await failingAlone(setting, schema, () => outcome.then(note));
       failed.push(...found);
       if (found.length === 0 && !checksEverySchema) break;
     }
     if (failed[0] && failed.length === schemas.length) throw usageError("invalid_config", failed[0].problem);
     findings.push(...failed);
   };
-  const need = ({ sqlName, alias }: Table, ...needed: Privilege[]): void =>
-    void privileges.push([{ sqlName, alias }, needed]);
   const keep = (graph: Graph, where: string | undefined): void => {
     if (graphs.length < MOST_GRAPHS) graphs.push(graph);
-    for (const [table, needed] of neededPrivileges(graph)) need(table, ...needed);
-    needsTemp ||= graph.foreignKeys.some(firesTriggers);
-    const all = [{ source: graph.root, where }, ...filtersOf(graph)];
-    filters.push(...all.filter((filter): filter is Filter => filter.where !== undefined));
+    needs.addGraph(graph, where);
   };
 
   // The search is slow, so of the schemas that are alike only the first is searched.
@@ -115,52 +114,61 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
         findings.push(finding("unmatched_pattern", { setting: labelOf(entry), pattern: entry.from.join() }));
   });
   for (const [policy, { table: pattern, vacuum }] of Object.entries(config.retention)) {
-    const checkIn = async (own: Engine): Promise<void> => {
-      findings.push(...(await checkPolicy(own, policy)));
-      for (const { schema, expiry } of await resolveExpiries(own, policy)) {
+    const examine = async (own: Engine): Promise<[Finding[], Expiries]> => [
+      await checkPolicy(own, policy),
+      await resolveExpiries(own, policy),
+    ];
+    const note = ([found, expiries]: [Finding[], Expiries]): void => {
+      findings.push(...found);
+      for (const { schema, expiry } of expiries) {
         keep(schema.graph, configuredSql(expiry));
         if (expiry.link) orphanLinks.push(expiry.link);
-        if (expiry.link) need(expiry.link.parent.table, "SELECT");
+        if (expiry.link) needs.add(expiry.link.parent.table, "SELECT");
         if (isStrict) toSearch.push(schema);
-        // Before PostgreSQL 17 no grant allows a VACUUM.
-        if (vacuum && canMaintain)
-          for (const table of withPartitionedParents(schema.graph.doomed)) need(table, "MAINTAIN");
+        if (vacuum) for (const table of withPartitionedParents(schema.graph.doomed)) needs.add(table, "MAINTAIN");
       }
     };
     await check(async () => {
       const schemas = await policySchemas(engine, policy);
-      if (!schemas) return checkIn(engine);
+      if (!schemas) return note(await examine(engine));
       if (schemas.length === 0)
         findings.push(finding("unmatched_pattern", { setting: `retention.${policy}`, pattern }));
-      await checkEach(`retention.${policy}`, schemas, async (schema) =>
-        checkIn(await enterSchema(engine, policy, schema)),
-      );
+      await checkEach(`retention.${policy}`, schemas, (each) => enterSchema(engine, policy, each).then(examine), note);
     }, policy);
   }
-  const checkParent = async (table: string): Promise<void> => {
+  const examineParent = async (table: string): Promise<[Finding[], Schema]> => {
     const schema = await engine.freshSchema({ table: [table, "parents"] });
     requireKeys(schema.graph.root.table);
+    return [[...delayFindings(schema), ...(await tableFindings(db, schema))], schema];
+  };
+  const noteParent = async ([found, schema]: [Finding[], Schema]): Promise<void> => {
     keep(schema.graph, schema.parentSettings?.where);
-    findings.push(...delayFindings(schema), ...(await tableFindings(db, schema)), ...(await undecided(schema)));
+    findings.push(...found, ...(await undecided(schema)));
   };
   const entries = entriesOf(config).filter(({ setting }) => setting === "parents");
   for (const alike of Map.groupBy(entries, (entry) => entry.repeated?.schemas ?? entry).values()) {
     const [names, pattern] = [alike.flatMap(({ from }) => from), alike[0]?.pattern];
     await check(async () => {
       if (!pattern) {
-        const found = await db.readAtLength((tx) =>
-          findTables(
-            tx,
-            names.map((name) => ({ name, setting: "parents" })),
-          ),
-        );
+        const wanted = names.map((name) => ({ name, setting: "parents" }));
+        const found = await db.readAtLength((tx) => findTables(tx, wanted));
         parents.push(...found.map(({ sqlName }) => sqlName));
-        for (const name of checksEverySchema ? names : names.slice(0, 1)) await check(() => checkParent(name));
+        for await (const [, outcome] of sideBySide(
+          checksEverySchema ? names : names.slice(0, 1),
+          atOnce,
+          examineParent,
+        ))
+          await check(() => outcome.then(noteParent));
         return;
       }
       parents.push([pattern.schema, pattern.table].map(pg.escapeIdentifier).join("."));
       const schemas = await db.readAtLength((tx) => matchingSchemas(tx, pattern, "parents"));
-      await checkEach(`parents.${names}`, schemas, (schema) => checkParent(inSchema(names.join(), schema)));
+      await checkEach(
+        `parents.${names}`,
+        schemas,
+        (schema) => examineParent(inSchema(names.join(), schema)),
+        noteParent,
+      );
     });
   }
   for (const schema of toSearch) findings.push(...(await undecided(schema)));
@@ -173,20 +181,8 @@ export async function diagnose(engine: Engine, isStrict = false, checksEverySche
     findings: [...new Map(findings.map((finding) => [finding.problem, finding])).values()],
     graphs,
     patterns: tables.flatMap((table) => patternOf(table) ?? []),
-    privileges,
-    needsTemp,
-    filters,
+    needs,
   };
-}
-
-/** The conditions of links and holds, and each value of a `set` as a condition. */
-function filtersOf({ root, foreignKeys }: Graph): { source: Source; where?: string }[] {
-  const sets = [{ child: root, set: root.table.tombstone }, ...foreignKeys].flatMap(({ child, set = [] }) =>
-    set
-      .filter((assignment) => !isDefault(assignment))
-      .map(({ value }) => ({ source: child, where: `(${value}\n) IS NULL` })),
-  );
-  return [...foreignKeys.map(({ child, where }) => ({ source: child, where })), ...sets];
 }
 
 /** Throws all of the configuration's mistakes at once, those in policies too. */

@@ -21,6 +21,7 @@ export interface Used {
   readonly oid: string;
   /** With its argument types, for a function. */
   readonly sqlName: string;
+  readonly alias: string;
   readonly schema: string;
   /** Every role may call a function unless that was revoked. */
   readonly isPublic: boolean;
@@ -37,7 +38,7 @@ function describe(objects: Sql): Sql {
   return catalog`
     WITH used (catalog, oid) AS (${objects})
     SELECT 'relation' AS kind, c.oid::text, format('%s.%I', relnamespace::regnamespace, relname) AS "sqlName",
-           relnamespace::regnamespace::text AS schema, false AS "isPublic",
+           quote_ident(relname) AS alias, relnamespace::regnamespace::text AS schema, false AS "isPublic",
            EXISTS (SELECT FROM pg_options_to_table(reloptions)
                    WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END) AS "isInvoker",
            relkind = 'v' AS "isView", NULL AS source, NULL AS "searchPath"
@@ -45,7 +46,7 @@ function describe(objects: Sql): Sql {
       AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
     UNION ALL
     SELECT 'function', p.oid::text, format('%s.%I(%s)', pronamespace::regnamespace, proname, oidvectortypes(proargtypes)),
-           pronamespace::regnamespace::text, has_function_privilege('public', p.oid, 'EXECUTE'), NOT prosecdef, false,
+           quote_ident(proname), pronamespace::regnamespace::text, has_function_privilege('public', p.oid, 'EXECUTE'), NOT prosecdef, false,
            CASE WHEN lanname NOT IN ('c', 'internal') THEN prosrc END,
            (SELECT option_value FROM pg_options_to_table(proconfig) WHERE option_name = 'search_path')
     FROM pg_proc p JOIN pg_language l ON l.oid = prolang

@@ -9,16 +9,15 @@ import type { Connection } from "../db/connection.ts";
 import type { Database } from "../db/database.ts";
 import { messageOf, sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
-import { catalog, raw, sql } from "../db/sql.ts";
+import { raw, sql } from "../db/sql.ts";
 import { type Finding, type FindingCode, finding } from "../findings/catalogue.ts";
 import { inTable } from "../rows/select.ts";
 import { deleteOrBlank, updateStatement } from "../rows/write.ts";
 import { detachedFindings } from "./detached.ts";
-import { extensionFindings } from "./extensions.ts";
 import { heldBackFindings } from "./fast-cascade.ts";
 import { accessFindings } from "./grants.ts";
 import { placeholderFindings } from "./placeholders.ts";
-import { roleFindings } from "./replication-role.ts";
+import { extensionFindings, readServer, roleFindings } from "./server.ts";
 import { unarchivedFindings } from "./unarchived.ts";
 
 const OBSTACLES: readonly FindingCode[] = [
@@ -41,16 +40,17 @@ export function canReadRows(schemaFindings: readonly Finding[]): boolean {
 export function schemaFindings(db: Database, schema: Schema): Promise<Finding[]> {
   const { graph } = schema;
   return db.read(async (tx) => {
+    const server = await readServer(tx);
     const findings = [
-      ...((await tx.value(raw("SHOW track_counts"))) === "on" ? [] : [finding("track_counts_off")]),
-      ...(await roleFindings(tx, schema)),
-      ...(await extensionFindings(tx, graph)),
+      ...(server.tracksCounts ? [] : [finding("track_counts_off")]),
+      ...(await roleFindings(tx, schema, server)),
+      ...(await extensionFindings(tx, schema, server)),
       ...(await triggerFindings(tx, schema)),
       ...ruleFindings(graph),
       ...foreignTableFindings(graph),
       ...(await detachedFindings(tx, graph)),
       ...(await accessFindings(tx, graph)),
-      ...(await replicaIdentityFindings(tx, graph)),
+      ...(server.publishes ? await replicaIdentityFindings(tx, graph) : []),
       ...(await largeObjectFindings(tx, graph)),
       ...indexFindings(graph.foreignKeys),
     ];
@@ -126,7 +126,6 @@ const TABLES_AT_ONCE = 100;
 
 /** EXPLAIN makes the server check a published table's replica identity, and changes nothing. */
 async function replicaIdentityFindings(tx: Connection, graph: Graph): Promise<Finding[]> {
-  if (!(await tx.value(catalog`SELECT 1 FROM pg_publication LIMIT 1`))) return [];
   const none = raw("ctid = '(0,0)'");
   const writes = [
     ...[...graph.doomed].map((physical) => ({
