@@ -1,7 +1,8 @@
 import type { Connection } from "../db/connection.ts";
-import { USER_SCHEMAS } from "../db/settings.ts";
-import { catalog, raw } from "../db/sql.ts";
+import { catalog } from "../db/sql.ts";
+import { readCalled, wordsIn } from "./code.ts";
 import type { Graph } from "./graph.ts";
+import { splitName } from "./names.ts";
 import { reach } from "./order.ts";
 import { topOf, withPartitionedParents } from "./tables.ts";
 import type { Table, Trigger } from "./types.ts";
@@ -39,33 +40,6 @@ export function firedTriggers(graph: Graph, event: "onDelete" | "onInsert" = "on
   );
 }
 
-interface Code {
-  readonly definition: string;
-  readonly functions: { name: string; body: string; isCompiled: boolean }[];
-}
-
-const BODY = raw("coalesce(pg_get_function_sqlbody(p.oid), prosrc)");
-const FUNCTION_NAME = raw(`
-  CASE WHEN (SELECT nspname FROM pg_namespace WHERE oid = pronamespace) = ANY (${USER_SCHEMAS})
-  THEN quote_ident(proname) ELSE p.oid::regproc::text END`);
-const BEFORE_PARENTHESIS = String.raw`([[:alnum:]_$]+)"?\s*\(`;
-
-/** A function is taken to call every one of the application's whose name stands in it before a parenthesis. */
-function readCode(tx: Connection, triggers: readonly TableTrigger[]): Promise<Code[]> {
-  return tx.objects(catalog`
-    SELECT coalesce(pg_get_triggerdef(t.oid), '') AS definition, ARRAY(
-      WITH RECURSIVE called (oid) AS (
-        SELECT tgfoid UNION
-        SELECT callee.oid FROM called JOIN pg_proc p USING (oid), regexp_matches(${BODY}, ${BEFORE_PARENTHESIS}, 'g') word, pg_proc callee
-        WHERE callee.proname IN (word[1]::name, lower(word[1])::name) AND callee.pronamespace <> 'pg_catalog'::regnamespace
-          AND callee.prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal')))
-      SELECT json_build_object('name', ${FUNCTION_NAME}, 'body', ${BODY}, 'isCompiled', lanname IN ('c', 'internal'))
-      FROM called JOIN pg_proc p USING (oid) JOIN pg_language l ON l.oid = prolang ORDER BY p.oid <> tgfoid, proname) AS functions
-    FROM unnest(${triggers.map(({ table }) => table.oid)}::oid[], ${triggers.map(({ trigger }) => trigger.name)}::name[])
-         WITH ORDINALITY wanted (relid, name, position)
-    LEFT JOIN pg_trigger t ON (tgrelid, tgname) = (relid, name) ORDER BY position`);
-}
-
 /** The tables that a trigger finds otherwise in a batch than in one DELETE. */
 function tablesThatDiffer(graph: Graph, { table, isOnParent }: TableTrigger): Table[] {
   const parentsOf = (physical: Table): Table[] =>
@@ -77,35 +51,38 @@ function tablesThatDiffer(graph: Graph, { table, isOnParent }: TableTrigger): Ta
   return [...withPartitionedParents(others)];
 }
 
-function isNamedIn(lowerCaseText: string, { alias }: Table): boolean {
-  const name = alias.replace(/^"|"$/g, "").toLowerCase();
-  const word = String.raw`(?<![\p{L}\p{N}_])${name.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&")}(?![\p{L}\p{N}_])`;
-  return lowerCaseText.includes(name) && new RegExp(word, "u").test(lowerCaseText);
-}
-
 export async function readTriggerFacts(
   tx: Connection,
   graph: Graph,
   triggers: readonly TableTrigger[],
 ): Promise<TriggerFacts[]> {
-  const code = triggers.length > 0 ? await readCode(tx, triggers) : [];
+  if (triggers.length === 0) return [];
+  const definitions = await tx.rows<[string, string]>(catalog`
+    SELECT coalesce(pg_get_triggerdef(t.oid), ''), tgfoid
+    FROM unnest(${triggers.map(({ table }) => table.oid)}::oid[], ${triggers.map(({ trigger }) => trigger.name)}::name[])
+         WITH ORDINALITY wanted (relid, name, position)
+    LEFT JOIN pg_trigger t ON (tgrelid, tgname) = (relid, name) ORDER BY position`);
+  // What follows the timing: the WHEN condition, the function and its arguments.
+  const actions = definitions.map(([definition]) => definition.replace(/^.*? FOR EACH /s, ""));
+  const called = await readCalled(tx, actions);
   return triggers.map((each, i): TriggerFacts => {
     const { table, trigger, isOnParent } = each;
-    const { definition, functions } = code[i] as Code;
-    const readable = functions.filter(({ isCompiled }) => !isCompiled);
-    const bodies = readable.map(({ body }) => body).join("\n");
-    // What follows the timing: the WHEN condition and the arguments.
-    const text = `${definition.replace(/^.*? FOR EACH /s, "")}\n${bodies}`.toLowerCase();
-    const mentioned = tablesThatDiffer(graph, each).filter((other) => isNamedIn(text, other));
+    const [[definition, functionOid] = [], functions = []] = [definitions[i], called[i]];
+    const own = functions.find(({ oid }) => oid === functionOid);
+    const bodies = functions.map(({ body }) => body).join("\n");
+    const words = new Set(wordsIn(`${actions[i]}\n${bodies}`));
+    const mentioned = tablesThatDiffer(graph, each).filter(({ alias }) => words.has(splitName(alias)[0] as string));
     return {
       name: `${table.settingName}.${trigger.sqlName}`,
       table: table.label,
       timing: `${trigger.isBefore ? "BEFORE" : "AFTER"} ${trigger.perRow ? "ROW" : "STATEMENT"}`,
-      function: functions[0]?.name ?? trigger.functionName,
+      function: own?.shownName ?? trigger.functionName,
       isOnParent,
       mentions: [...new Set(mentioned.map((other) => topOf(other).settingName))],
-      opaque: functions[0]?.isCompiled ? "compiled" : /\bexecute\b/i.test(bodies) ? "dynamic" : undefined,
-      source: [`${definition};`, ...readable.map(({ name, body }) => `-- ${name}()\n${body.trim()}`)].join("\n"),
+      opaque: !own ? "compiled" : /\bexecute\b/i.test(bodies) ? "dynamic" : undefined,
+      source: [`${definition};`, ...functions.map(({ shownName, body }) => `-- ${shownName}()\n${body.trim()}`)].join(
+        "\n",
+      ),
     };
   });
 }
@@ -120,13 +97,4 @@ export function summarizeTrigger({ timing, function: name, isOnParent, mentions,
   const reading = mentions.length > 0 ? `mentions ${some}` : opaque !== "compiled" && `mentions ${none}`;
   const doubt = opaque && { dynamic: "runs dynamic SQL", compiled: "has no source to read" }[opaque];
   return [timing, `${name}()`, reading, doubt].filter(Boolean).join(", ");
-}
-
-const TABLE_NAME = String.raw`(?:(?:"[^"]+"|[^\s."(]+)\.)?(?:"([^"]+)"|([^\s.;"(]+))`;
-
-/** Whether this code has such a statement on the table, whatever its schema. */
-export function writesTo(code: string, statement: "insert into" | "delete from", { alias }: Table): boolean {
-  const pattern = new RegExp(String.raw`\b${statement.replace(" ", "\\s+")}\s+${TABLE_NAME}`, "gi");
-  const name = alias.replace(/^"|"$/g, "").toLowerCase();
-  return [...code.matchAll(pattern)].some(([, quoted, bare]) => (quoted ?? bare)?.toLowerCase() === name);
 }

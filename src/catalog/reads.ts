@@ -1,5 +1,6 @@
 import type { Connection } from "../db/connection.ts";
 import { catalog, condition, type Sql, sql } from "../db/sql.ts";
+import { callsIn, readCalled, wordsIn } from "./code.ts";
 import { from } from "./expressions.ts";
 import type { Graph } from "./graph.ts";
 import { splitName } from "./names.ts";
@@ -7,48 +8,31 @@ import type { Source, Table } from "./types.ts";
 
 // Which tables a user's SQL reads. A plan shows those of its subqueries and views, and nothing of what a function does.
 
-const NAME = /(?="([^"]+)"(\s*\()?)|([\p{L}\p{N}_$]+)("?\s*\()?/gu;
-/** Some ORMs give tables these names. */
-const CLAUSE = /\b(order|group)\s+by\b/gi;
 const OPERATOR = /[-+*/<>=~!@#%^&|`?]+/g;
 /** These run SQL that is put together on the way. */
 const DYNAMIC = /^(execute|spi_\w+|dblink\w*|\w+_to_xml\w*)$/;
 
-/** Every word that could be a name, as written and as SQL folds it. */
-function namesIn(text: string, onlyCalls = false): string[] {
-  return [...text.replace(CLAUSE, " ").matchAll(NAME)].flatMap(([, quoted, isQuotedCall, bare = "", isCall]) => {
-    if (onlyCalls && !isQuotedCall && !isCall) return [];
-    return quoted ? [quoted] : [bare, bare.toLowerCase()];
-  });
-}
-
-const USER_FUNCTIONS = sql`
-  SELECT p.oid, proname, coalesce(pg_get_function_sqlbody(p.oid), prosrc) AS body FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-  WHERE pronamespace <> 'pg_catalog'::regnamespace AND lanname NOT IN ('c', 'internal')`;
-
 /** Whether SQL names a function that was written in the database. */
 export async function callsUserFunction(tx: Connection, text: string): Promise<boolean> {
-  const called = namesIn(text, true);
-  if (called.length === 0) return false;
-  return !!(await tx.value(catalog`SELECT 1 FROM (${USER_FUNCTIONS}) own WHERE proname = ANY (${called}::name[])`));
+  return (await readCalled(tx, [text])).flat().length > 0;
 }
 
 /** The words in the functions and operators that SQL calls, and in the functions, views and partitions that those name in turn. */
 async function wordsBehind(tx: Connection, text: string): Promise<Set<string>> {
-  const callsIn = (code: string): string[] => [...namesIn(code, true), ...(code.match(OPERATOR) ?? [])];
   const sources = new Set<string>();
-  for (let unread = [text], names: string[] = []; unread.length > 0; names = unread.flatMap((code) => namesIn(code))) {
-    const called = sql`${unread.flatMap(callsIn)}::name[]`;
-    const found = await tx.rows<[string]>(catalog`
-      WITH named AS (SELECT oid, relkind FROM pg_class WHERE relname = ANY (${names}::name[]))
-      SELECT body FROM (${USER_FUNCTIONS}) own WHERE proname = ANY (${called})
-      UNION SELECT body FROM (${USER_FUNCTIONS}) own JOIN pg_operator ON oprcode = own.oid WHERE oprname = ANY (${called})
+  for (let [code, known] = [text, -1]; sources.size > known; code = [...sources].join(";")) {
+    known = sources.size;
+    for (const { body } of (await readCalled(tx, [code])).flat()) sources.add(body);
+    const found = await tx.rows(catalog`
+      WITH named AS (SELECT oid, relkind FROM pg_class WHERE relname = ANY (${[...sources].flatMap(wordsIn)}::name[]))
+      SELECT oprcode || '()' FROM pg_operator
+      WHERE oprname = ANY (${code.match(OPERATOR)}::name[]) AND oprnamespace <> 'pg_catalog'::regnamespace
       UNION SELECT pg_get_viewdef(oid) FROM named WHERE relkind = 'v'
       UNION SELECT inhrelid::regclass::text FROM named JOIN pg_inherits ON inhparent = named.oid`);
-    unread = found.flat().filter((code) => !sources.has(code) && sources.add(code));
+    for (const source of found.flat()) sources.add(source);
   }
-  const builtIn = namesIn(text, true).filter((name) => DYNAMIC.test(name));
-  return new Set([...builtIn, ...[...sources].flatMap((code) => namesIn(code))]);
+  const builtIn = callsIn(text).flatMap(({ name }) => (DYNAMIC.test(name) ? name : []));
+  return new Set([...builtIn, ...[...sources].flatMap(wordsIn)]);
 }
 
 /** `tables` are those that the plan reads, as SQL, each as often as it does. Fails if the role may not read one. */

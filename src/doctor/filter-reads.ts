@@ -1,3 +1,4 @@
+import { callsIn, tablesIn } from "../catalog/code.ts";
 import { from } from "../catalog/expressions.ts";
 import type { Source } from "../catalog/types.ts";
 import type { Connection } from "../db/connection.ts";
@@ -7,7 +8,6 @@ import { USER_SCHEMAS } from "../db/settings.ts";
 import { catalog, condition, raw, type Sql, sql } from "../db/sql.ts";
 import { LONG_READ_LIMITS } from "../db/transaction.ts";
 import { usageError } from "../errors.ts";
-import { namesIn } from "./function-source.ts";
 
 /** A configured `where`, with the table whose rows it picks. */
 export interface Filter {
@@ -63,15 +63,21 @@ function usedByView(tx: Connection, view: string): Promise<Used[]> {
   );
 }
 
+const COMMENT = /('(?:[^']|'')*')|--.*|\/\*[\s\S]*?\*\//g;
+const FROM_CLAUSE =
+  /(?<!\bdistinct\s+)\b(?:from|join)\b(?:(?!\b(?:select|from|where|group|order|into|loop|then)\b)[^;])*/gi;
+
+/** A grant too many is a fault too, so only the names count that stand where a table or a function would. */
 async function usedByFunction(tx: Connection, { oid, source, searchPath }: Used): Promise<Used[]> {
-  const names = JSON.stringify(namesIn(source ?? ""));
+  const code = source?.replace(COMMENT, (_, literal) => literal ?? " ") ?? "";
+  const named = (names: object[]): Sql => sql`
+    json_to_recordset(${JSON.stringify(names)}) AS (schema text, name text)
+    JOIN pg_namespace n ON coalesce(nspname = schema, nspname = ANY (${raw(USER_SCHEMAS)}))`;
   const query = describe(sql`
-    WITH named AS (SELECT * FROM json_to_recordset(${names}) AS (kind text, schema text, name text))
     SELECT refclassid, refobjid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = ${oid}
-    UNION SELECT c.tableoid, c.oid FROM named JOIN pg_class c ON kind = 'relation' AND relname = name
-      JOIN pg_namespace n ON n.oid = relnamespace WHERE coalesce(nspname = schema, nspname = ANY (${raw(USER_SCHEMAS)}))
-    UNION SELECT p.tableoid, p.oid FROM named JOIN pg_proc p ON kind = 'function' AND proname = name
-      JOIN pg_namespace n ON n.oid = pronamespace WHERE coalesce(nspname = schema, nspname = ANY (${raw(USER_SCHEMAS)}))`);
+    UNION SELECT c.tableoid, c.oid FROM ${named(code.match(FROM_CLAUSE)?.flatMap(tablesIn) ?? [])}
+      JOIN pg_class c ON (relnamespace, relname) = (n.oid, name)
+    UNION SELECT p.tableoid, p.oid FROM ${named(callsIn(code))} JOIN pg_proc p ON (pronamespace, proname) = (n.oid, name)`);
   const used = await tx.rehearse(async () => {
     if (searchPath !== null) await tx.rows(sql`SELECT set_config('search_path', ${searchPath}, true)`);
     return tx.objects<Used>(query);

@@ -1,7 +1,8 @@
+import { writesTo } from "../catalog/code.ts";
 import { isIndexed } from "../catalog/indexes.ts";
 import { loadSchema, type Schema, type SchemaRequest } from "../catalog/load.ts";
 import { reach } from "../catalog/order.ts";
-import { firedTriggers, readTriggerFacts, writesTo } from "../catalog/read-triggers.ts";
+import { firedTriggers, readTriggerFacts } from "../catalog/read-triggers.ts";
 import type { ForeignKey, Table } from "../catalog/types.ts";
 import { outwaitLocks } from "../db/locks.ts";
 import type { Engine } from "../drain/engine.ts";

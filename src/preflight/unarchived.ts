@@ -1,5 +1,6 @@
+import { writesTo } from "../catalog/code.ts";
 import type { Graph } from "../catalog/graph.ts";
-import { firedTriggers, readTriggerFacts, writesTo } from "../catalog/read-triggers.ts";
+import { firedTriggers, readTriggerFacts } from "../catalog/read-triggers.ts";
 import { withPartitionedParents } from "../catalog/tables.ts";
 import type { Database } from "../db/database.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
