@@ -1,10 +1,9 @@
 import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { usageError } from "../errors.ts";
-import { inTenant, requireNoneMeant } from "./bind.ts";
-import type { Entry } from "./entries.ts";
+import { inTenant } from "./bind.ts";
 import { splitName } from "./names.ts";
-import { matches, matchingSchemas } from "./patterns.ts";
+import { matches } from "./patterns.ts";
 import type { Rules } from "./rules.ts";
 import { overlaps, wholeTable } from "./tables.ts";
 import type { Source, Table } from "./types.ts";
@@ -27,18 +26,14 @@ export async function parentsOver(
 ): Promise<Parent[]> {
   const family = [...tables].filter((table) => overlaps(wholeTable(table), root));
   const parents: Parent[] = [];
-  const unmatched: Entry[] = [];
   for (const entry of entries.filter(({ setting }) => setting === "parents")) {
     const { pattern, from, options: settings } = entry;
-    const before = parents.length;
     for (const table of family) {
       if (table.oid === oids.get(from[0] as string)) parents.push({ name: from[0] as string, table, settings });
       const [schema = "", name] = pattern ? splitName(table.sqlName) : [];
       if (pattern && name === pattern.table && matches(pattern, schema))
         parents.push({ name: (await inTenant(tx, entry, schema)).from[0] as string, table, settings });
     }
-    if (pattern && parents.length === before && (await matchingSchemas(tx, pattern, "parents", 1)).length === 0)
-      unmatched.push(entry);
   }
 
   const [own, twin] = parents.filter(({ table }) => table === root.table);
@@ -56,7 +51,5 @@ export async function parentsOver(
     const problem = `${root.table.sqlName} shares rows with ${guarded.name}, which has a guard or a tombstone.`;
     throw usageError("guarded_elsewhere", `${problem} Name that table, or list this one in parents too.`);
   }
-  for (const entry of unmatched.filter(({ options }) => Object.keys(options).length > 0))
-    requireNoneMeant(entry, splitName(root.table.sqlName).slice(0, 1));
   return parents;
 }

@@ -1,8 +1,10 @@
+import { distance } from "fastest-levenshtein";
 import pg from "pg";
 import type { Connection } from "../db/connection.ts";
 import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
-import { APPLICATION_SCHEMA, SYSTEM_SCHEMA, splitName } from "./names.ts";
+import { tablesIn } from "./code.ts";
+import { APPLICATION_SCHEMA, relationsIn, SYSTEM_SCHEMA, splitName } from "./names.ts";
 
 /** A table in each schema that matches, such as `tenant_*.events`. */
 export interface Pattern {
@@ -20,6 +22,14 @@ export function patternOf(name: string, parts: 2 | 3 = 2): Pattern | undefined {
 export function matches(pattern: Pattern, schema: string): boolean {
   const pieces = pattern.schema.split(/\*+/).map((piece) => piece.replace(/[\\^$+?()[\]{}|]/g, "\\$&"));
   return !SYSTEM_SCHEMA.test(schema) && new RegExp(`^${pieces.join(".*")}$`, "s").test(schema);
+}
+
+/** Whether a slip of the pen keeps the pattern from matching this schema. */
+function nearlyMatches(pattern: Pattern, schema: string): boolean {
+  const [start = "", ...rest] = pattern.schema.split("*");
+  const end = rest.at(-1) ?? "";
+  const ends = schema.slice(0, start.length) + schema.slice(Math.max(start.length, schema.length - end.length));
+  return distance(start + end, ends.toLowerCase()) <= Math.ceil((start + end).length / 3);
 }
 
 /** The name with this schema in place of its pattern. */
@@ -46,12 +56,29 @@ export async function matchingSchemas(
   const { schemas, isMatch, hasTable } = schemaSearch(pattern);
   const found = await tx.rows(catalog`SELECT nspname ${schemas} AND ${isMatch} AND ${hasTable} LIMIT ${most}`);
   if (found.length > 0) return found.flat().sort();
-  const [[near, isOtherSchema] = []] = await tx.rows(catalog`
-    SELECT nspname, NOT ${isMatch} ${schemas} AND (${isMatch} OR nspname <> 'public' AND ${hasTable}) LIMIT 1`);
-  if (!near) return [];
-  const hint =
-    isOtherSchema === "t" ? `Schema ${near} has such a table: check the pattern.` : "Check the table's name.";
-  throw usageError("invalid_config", `${setting}: no table matches ${pattern.schema}.${pattern.table}. ${hint}`);
+  const wrong = (hint: string): Error =>
+    usageError("invalid_config", `${setting}: no table matches ${pattern.schema}.${pattern.table}. ${hint}`);
+  if (await tx.value(catalog`SELECT nspname ${schemas} AND ${isMatch} LIMIT 1`)) throw wrong("Check the table's name.");
+  // One schema of quite another name may be a template, or have a shared table.
+  const [one, another] = (
+    await tx.rows(catalog`SELECT nspname ${schemas} AND nspname <> 'public' AND ${hasTable} LIMIT 2`)
+  ).flat();
+  if (one && (another || nearlyMatches(pattern, one)))
+    throw wrong(`Schema ${one} has such a table: check the pattern.`);
+  return [];
+}
+
+/** For a pattern that matches nothing: why it may be misspelt and meant for this schema, if anything suggests so. */
+export async function whyMeantFor(tx: Connection, pattern: Pattern, schema: string): Promise<string | undefined> {
+  if (nearlyMatches(pattern, schema)) return "whose name is much like it";
+  const [[hasTable, isTenant] = []] = await tx.rows(catalog`
+    SELECT bool_or(relname = ${pattern.table}::name), avg(EXISTS (
+      SELECT FROM pg_class twin JOIN pg_namespace n ON n.oid = twin.relnamespace
+      WHERE twin.relname = c.relname AND twin.oid <> c.oid AND nspname <> 'public' AND ${raw(APPLICATION_SCHEMA)})::int) > 0.5
+    FROM pg_class c WHERE relkind IN ('r', 'p') AND NOT relispartition
+      AND oid = ANY (${relationsIn(sql`SELECT oid FROM pg_namespace WHERE nspname = ${schema}`)})`);
+  if (hasTable === "t") return "which has such a table";
+  return isTenant === "t" ? "whose tables other schemas have too" : undefined;
 }
 
 /** Names of columns or triggers, with one for each matching schema in place of a pattern. */
@@ -78,11 +105,11 @@ export async function requireNoBareTable(
   const { where, expiresAt, set, tombstone } = entry as Record<string, string | object | undefined>;
   const texts = [where, expiresAt, ...Object.values({ ...(set as object), ...(tombstone as object) })];
   const queries = texts.filter((text) => /\b(select|table)\b/i.test(String(text))).join(" ");
-  const bare = [...queries.matchAll(/(?:\b(?:from|join|only|table)\b|,)\s*("[^"]+"|\w+\b)(?!\s*[.(])/gi)];
+  const bare = tablesIn(queries).flatMap((each) => (each.schema ? [] : each.name));
   if (bare.length === 0) return;
   const name = await tx.value(catalog`
     SELECT quote_ident(relname) FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE nspname = ${schema} AND relname = ANY (${bare.flatMap(([, each]) => splitName(each as string))}::name[]) LIMIT 1`);
+    WHERE nspname = ${schema} AND relname = ANY (${bare}::name[]) LIMIT 1`);
   if (!name) return;
   const problem = `its SQL names ${name} without a schema, which would not find the table of schema ${schema}.`;
   throw usageError("invalid_config", `${setting}: ${problem} Write the table's schema, or use the row's own columns.`);
