@@ -7,9 +7,8 @@ import type { Database } from "../db/database.ts";
 import { stepToEnd } from "../db/locks.ts";
 import { total } from "../drain/counts.ts";
 import { Census, type CensusPlan } from "../preflight/census.ts";
-import { distinctParents } from "../preflight/parents-of.ts";
 import { CtidSet } from "../rows/ctid-set.ts";
-import type { Lookup } from "../rows/references.ts";
+import { findParents, type Lookup } from "../rows/references.ts";
 import type { Root } from "../rows/root.ts";
 import { byTable, describeRow, type Row, rowsOf } from "../rows/row.ts";
 import { keyOfRow } from "../rows/select.ts";
@@ -137,11 +136,13 @@ async function findOtherParent(
     const lookups = [...byTable(level)].flatMap(([table, own]) =>
       keysUp(table).map((foreignKey) => ({
         foreignKey,
+        onlyParents: true,
         rows: own.filter((row) => !cleared.get(foreignKey)?.has(row)),
       })),
     );
     asked.push(...lookups);
-    level = (await distinctParents(tx, lookups)).filter(({ id }) => !above.has(id) && above.add(id));
+    const parents = (await findParents(tx, lookups)).map(({ parent }) => parent);
+    level = parents.filter(({ id }) => !above.has(id) && above.add(id));
   }
   // Only now, since a step that fails is repeated.
   for (const { foreignKey, rows: own } of asked) {

@@ -16,7 +16,7 @@ import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { withReadAhead } from "../rows/read-ahead.ts";
 import { findRoot, type Root, rootKeys } from "../rows/root.ts";
 import { keyInSet, makeRow, type Row, rowKeySchema } from "../rows/row.ts";
-import { type Chunk, Scanner } from "../rows/scanner.ts";
+import { type Chunk, Scanner, standsIn } from "../rows/scanner.ts";
 import { rowByKey, tableOf, tablesOf } from "../rows/select.ts";
 import { Walk, type WalkRules } from "../rows/walk.ts";
 
@@ -124,16 +124,17 @@ export class Census {
   }
 
   /** Rows that are only counted can go by ranges of blocks. For the others, an update must not hide one. */
-  #targets({ name }: Frame, { target: inHand }: Cursor): ChildTarget[] {
+  #targets({ name }: Frame, cursor: Cursor): ChildTarget[] {
     const { graph, follows } = this.#plan;
-    const edges = graph
-      .edgesTo(tableOf(graph, name.tableOid))
-      .filter(({ foreignKey }) => follows(foreignKey) || inHand?.startsWith(`${foreignKey.id} `));
-    return childTargets(graph, edges, name).map((target) => {
-      const { foreignKey, physical } = target.edge;
-      const byKey = canBlock(foreignKey) || (foreignKey.role === "cascade" && graph.foreignKeysTo(physical).length > 0);
-      return { ...target, byKey, allowsRanges: !byKey };
-    });
+    const all = childTargets(graph, graph.edgesTo(tableOf(graph, name.tableOid)), name);
+    return all
+      .filter((target) => follows(target.edge.foreignKey) || standsIn(cursor, target))
+      .map((target) => {
+        const { foreignKey, physical } = target.edge;
+        const byKey =
+          canBlock(foreignKey) || (foreignKey.role === "cascade" && graph.foreignKeysTo(physical).length > 0);
+        return { ...target, byKey, allowsRanges: !byKey };
+      });
   }
 
   /**

@@ -13,7 +13,6 @@ import { inTable, rowReader, type Selection, tablesOf } from "../rows/select.ts"
 import { missingSuccessors, noSuccessor, successorOf } from "../rows/successors.ts";
 import { canKeepValues, deleteOrBlank, keepsValue, keptValue, updateStatement } from "../rows/write.ts";
 import { followAdvice } from "./follow.ts";
-import { distinctParents } from "./parents-of.ts";
 
 interface Rehearsal {
   readonly tx: Connection;
@@ -81,14 +80,20 @@ async function tryUpdate(
   const read = rowReader(foreignKey.child);
   const changed = graph.foreignKeysFrom(physical).filter((other) => other === foreignKey || cuts(foreignKey, other));
   const after = updated.map((row) => read(row.slice(2)));
-  const parents = await distinctParents(tx, lookupsOf(graph, changed, after));
+  const parents = (await findParents(tx, lookupsOf(graph, changed, after, true))).map(({ parent }) => parent);
   const ancestry = await traceAncestry(tx, graph, roots, parents);
   return updated.length < rows.length || parents.some((parent) => ancestry.isDoomed(parent));
 }
 
-function lookupsOf(graph: Graph, foreignKeys: readonly ForeignKey[], rows: readonly Row[]): Lookup[] {
+function lookupsOf(
+  graph: Graph,
+  foreignKeys: readonly ForeignKey[],
+  rows: readonly Row[],
+  onlyParents = false,
+): Lookup[] {
   return foreignKeys.map((foreignKey) => ({
     foreignKey,
+    onlyParents,
     rows: rows.filter(({ table }) => graph.foreignKeysFrom(table).includes(foreignKey)),
   }));
 }

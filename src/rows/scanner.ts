@@ -37,6 +37,13 @@ const END = "end";
 const MOST_TABLES = 64;
 const FEWEST_RANGE_BLOCKS = 4;
 
+const idOf = ({ name, rows: { physical } }: Target): string => `${name} ${physical.oid} ${physical.filenode}`;
+
+/** A scanner that lacks this target would start again from its first. */
+export function standsIn(cursor: Cursor, target: Target): boolean {
+  return cursor.target === idOf(target);
+}
+
 /** Offers the rows of its targets chunk by chunk, each table in physical order, and never starts again from the top. */
 export class Scanner<Of extends Target> implements Selector<Of> {
   readonly #db: Database;
@@ -50,7 +57,7 @@ export class Scanner<Of extends Target> implements Selector<Of> {
   constructor(db: Database, targets: readonly Of[]) {
     this.#db = db;
     this.#targets = targets;
-    this.#ids = targets.map(({ name, rows: { physical } }) => `${name} ${physical.oid} ${physical.filenode}`);
+    this.#ids = targets.map(idOf);
   }
 
   async next(saved: Cursor, size: number): Promise<Chunk<Of> | undefined> {
