@@ -112,6 +112,7 @@ test("what is in doubt is refused", async () => {
     [{ protect: ["u_*.events.project_id"] }, /no table matches/],
     [{ protect: ['"t_*".events.project_id'] }, /no table/],
     [{ protect: [{ table: "pg_*.pg_class", where: "true" }] }, /no table matches pg_/],
+    [{ parents: { "t_*.projects": { where: "NOT EXISTS (SELECT FROM ONLY events)" } } }, /without a schema/],
     [{ links: [LINK] }, /no table t_a.notes\. Check the name/],
     [
       { protect: [{ table: "u_*.evnts", where: "true" }] },
@@ -165,6 +166,30 @@ test("patterns may wait for the first tenant", async () => {
   await expect(omitting).rejects.toThrow("export.omit: no table matches");
   await drain(db, config, "orgs");
   expect(await db.count("orgs")).toBe(0);
+});
+
+test("before the first tenant, a pattern refuses only the work that it may be meant for", async () => {
+  const db = await createDatabase(
+    `${tenant("app")} CREATE SCHEMA template; CREATE TABLE template.contacts (held bool)`,
+  );
+  const holding = (table) => ({ protect: [{ table, where: "held" }] });
+  const cases = [
+    [holding("ap_*.evnts"), /schema app, whose name is much like it/],
+    [holding("client_*.events"), /schema app, which has such a table/],
+    [{ links: [{ from: "client_*.notes.project_id", to: "client_*.projects.id" }] }, /which has such a table/],
+    [{ ...holding("client_*.visits"), parents: { "a*.projects": {} } }, /which another pattern matches/],
+    [holding("tenplate*.contacts"), /Schema template has such a table/],
+  ];
+  for (const [config, message] of cases) await expect(drain(db, config, "app.projects")).rejects.toThrow(message);
+  expect(await db.count("app.projects")).toBe(2);
+
+  const config = { ...holding("tenant_*.contacts"), parents: { "tenant_*.deals": { where: "closed" } } };
+  expect((await diagnose(engineOn(db, config))).mistakes).toEqual([]);
+  await drain(db, config, "app.projects");
+  expect(await db.count("app.projects")).toBe(1);
+
+  await db.query(tenant("acme"));
+  await expect(drain(db, config, "acme.projects")).rejects.toThrow(/whose tables other schemas have too/);
 });
 
 test("of a list that repeats for each tenant, a graph loads only the entries that bear on it", async () => {
