@@ -38,6 +38,13 @@ function scattered(reactions: number): Dataset {
   };
 }
 
+/** Project 1 has a hundredth of each of some tables, which have nothing below them. */
+function flat(rows: number, tables: number): Dataset {
+  const names = Array.from({ length: tables }, (_, i) => `events_${i}`);
+  const children = names.map((name) => child(name, "projects", part(rows, 1 / tables), scatter(PROJECTS)));
+  return { sql: [projects(PROJECTS), ...children].join(""), path: [] };
+}
+
 export function coldScenarios(million: number): { usual: Scenario[]; extra: Scenario[] } {
   const cold = { dataset: scattered(2 * million), slowDisk: NETWORK_DISK };
   const title = "Cold: 22k rows, 1% of three levels";
@@ -57,6 +64,13 @@ export function coldScenarios(million: number): { usual: Scenario[]; extra: Scen
         methods: ["native", "drain", "no-read-ahead"],
         slowDisk: { ...NETWORK_DISK, readsPerSecond: 3_000 },
         hasReader: true,
+      },
+      {
+        ...cold,
+        name: "cold-flat",
+        title: "Cold: 20k direct children, 1% of 12 tables",
+        dataset: flat(2 * million, 12),
+        methods: ["native", "drain"],
       },
     ],
     extra: [{ ...cold, name: "cold-reads", title, methods: ["native", "plan", "export"] }],

@@ -4,7 +4,6 @@ import { DEFAULT_LIMITS } from "../db/transaction.ts";
 import { finding } from "../findings/catalogue.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { type Care, careOf, START_PACE, TIME_LIMITS } from "../rows/pace.ts";
-import { waitForReaders } from "../rows/read-ahead.ts";
 import { Walk } from "../rows/walk.ts";
 import { asRollback, Rollback } from "./batch/rollback.ts";
 import { type Next, runBatch } from "./batch/run.ts";
@@ -93,7 +92,6 @@ export async function attempt(
     hasBlockers: hasBlockers ?? draft.isUnbounded,
     limits: limitsFor(slice, draft, care),
   };
-  await waitForReaders();
   const outcome = await runBatch(slice, batch, next);
   if (outcome instanceof Rollback) return slice.rolledBack(draft, refined(outcome, graph, batch, counted));
 

@@ -4,6 +4,7 @@ import { isTimeout } from "../db/errors.ts";
 import { exactValue } from "../db/exact-text.ts";
 import { join, raw, type Sql, sql } from "../db/sql.ts";
 import type { Cursor, Target } from "./cursor.ts";
+import { withReadAhead } from "./read-ahead.ts";
 import { CTID, identityOf } from "./row.ts";
 import { fromSelection, narrowed } from "./select.ts";
 
@@ -54,11 +55,14 @@ function readList([blocks, ctids, ...keys]: readonly string[] = []): { blocks: n
 
 /** Reads several targets from their starts in one round trip, and gives all before the first that is not small. */
 export async function readSmall(db: Database, targets: readonly Target[], starts: Cursor[]): Promise<CtidBuffer[]> {
-  const queries = targets.map((target) => {
-    const { where } = target.hasIndex ? target.rows : narrowed(target.rows, between("(0,0)", startOf(SMALL.blocks)));
-    return listQuery(target, where, SMALL.rows + 1);
-  });
-  const results = await db.readAll(queries).catch((error) => (isTimeout(error) ? [] : Promise.reject(error)));
+  const steps = targets.map(({ rows, hasIndex }) => ({
+    rows: hasIndex ? rows : narrowed(rows, between("(0,0)", startOf(SMALL.blocks))),
+  }));
+  const limit = SMALL.rows + 1;
+  const queries = steps.map(({ rows }, i) => listQuery(targets[i] as Target, rows.where, limit));
+  const results = await withReadAhead(db, { steps, limit }, () => db.readAll(queries)).catch((error) =>
+    isTimeout(error) ? [] : Promise.reject(error),
+  );
   const lists = results.map(({ rows }, i) => ({ ...readList(rows[0]), start: starts[i] as Cursor }));
   const large = lists.findIndex(
     ({ ctids, blocks }, i) => ctids.length > SMALL.rows || (!targets[i]?.hasIndex && blocks > SMALL.blocks),
@@ -86,7 +90,9 @@ export async function readLarge(db: Database, target: Target, cursor: Cursor): P
   const statements = [...settings.map((setting) => raw(`SET LOCAL ${setting}`)), listQuery(target, where, limit)];
 
   try {
-    const list = readList((await db.readAll(statements)).at(-1)?.rows[0]);
+    // Neighbouring blocks gain nothing from readers.
+    const reach = { steps: byIndex ? [{ rows: { ...target.rows, where } }] : [], limit };
+    const list = readList((await withReadAhead(db, reach, () => db.readAll(statements))).at(-1)?.rows[0]);
     // The LIMIT can cut a block short, so a full buffer leaves its last block to the next.
     const cutAt = list.ctids.length < limit ? undefined : blockOf(list.ctids.at(-1) as string);
     const ctids = cutAt === undefined ? list.ctids : list.ctids.filter((ctid) => blockOf(ctid) < cutAt);

@@ -1,22 +1,24 @@
 /** A read is cold if it fetches some blocks, and each takes longer than the operating system's cache would. */
 const COLD = { blocks: 4, blockMs: 0.1 };
-/** So many cached reads in a row end the reading. Cold data has cached parts too, such as what a count has been through. */
-const WARM_READS = { atFirst: 8, afterCold: 128 };
-const REST = { leastMs: 1_000, mostMs: 10_000, timesTheReading: 30 };
+/** Cold data has cached parts too, such as a table that is reached in two ways. So it counts as cold through this much of them. */
+const MOST_WASTED_MS = 500;
+/** So many samples that find their rows cached are followed by a rest. */
+const WARM_SAMPLES = 8;
+const REST = { leastMs: 200, mostMs: 10_000, timesTheReading: 50 };
 /** A disk is taken to have reads to spare while several readers make each block less than this much slower. */
-const SPARE = { readers: 3, slowdown: 1.5, blocks: 16 };
+const SPARE = { readers: 3, slowdown: 1.5, blocks: 8 };
 
 export interface Read {
-  /** It goes by a bitmap scan, for which the server fetches several blocks at once. */
+  /** The server may fetch several of its blocks at once. */
   readonly prefetches: boolean;
   /** How many were running when it began, itself included. */
   readonly readers: number;
+  readonly startedAt: number;
 }
 
 /** What the readers have learnt of one pool's database. */
 export class Disk {
-  /** Since it last seemed cached. */
-  coldReads = 0;
+  isCold = false;
   #warmReads = 0;
   #warmMs = 0;
   #restsUntil = 0;
@@ -31,10 +33,6 @@ export class Disk {
     return this.#hasSpareReads === false;
   }
 
-  get isCold(): boolean {
-    return this.coldReads > 0;
-  }
-
   get isResting(): boolean {
     return performance.now() < this.#restsUntil;
   }
@@ -43,29 +41,33 @@ export class Disk {
     this.#restsUntil = performance.now() + milliseconds;
   }
 
-  /** One read at most prefetches, as one cascade would: the server's I/O workers are few, and serve the application too. */
-  begin(readers: number): Read {
-    const prefetches = !!this.#hasSpareReads && !this.#isPrefetching;
+  /**
+   * One read at most prefetches, as one cascade would: the server's I/O workers are few, and serve the application too.
+   * Beside other readers, the disk must have reads to spare.
+   */
+  begin(readers: number, isAlone: boolean): Read {
+    const prefetches = this.isCold && !this.#isPrefetching && (isAlone || !!this.#hasSpareReads);
     this.#isPrefetching ||= prefetches;
-    return { prefetches, readers };
+    return { prefetches, readers, startedAt: performance.now() };
   }
 
   end({ prefetches }: Read): void {
     if (prefetches) this.#isPrefetching = false;
   }
 
-  learn({ prefetches, readers }: Read, blocks: number, milliseconds: number): void {
-    const blockMs = milliseconds / blocks;
-    if (blocks >= COLD.blocks && blockMs >= COLD.blockMs) {
-      [this.coldReads, this.#warmReads, this.#warmMs] = [this.coldReads + 1, 0, 0];
+  learn({ prefetches, readers, startedAt }: Read, blocks: number, waitedMs: number): void {
+    const blockMs = waitedMs / blocks;
+    // A read that prefetches waits for several blocks at once.
+    if (blocks >= COLD.blocks && blockMs >= COLD.blockMs / (prefetches ? 4 : 1)) {
+      [this.isCold, this.#warmReads, this.#warmMs] = [true, 0, 0];
       if (prefetches || blocks < SPARE.blocks) return;
       if (readers < SPARE.readers) this.#quietBlockMs = Math.min(this.#quietBlockMs ?? blockMs, blockMs);
       else if (this.#quietBlockMs) this.#hasSpareReads = blockMs < SPARE.slowdown * this.#quietBlockMs;
       return;
     }
-    this.#warmMs += milliseconds;
-    if (++this.#warmReads < (this.isCold ? WARM_READS.afterCold : WARM_READS.atFirst)) return;
+    this.#warmMs += performance.now() - startedAt;
+    if (this.isCold ? this.#warmMs < MOST_WASTED_MS : ++this.#warmReads < WARM_SAMPLES) return;
     if (!this.isCold) this.rest(Math.min(REST.mostMs, Math.max(REST.leastMs, REST.timesTheReading * this.#warmMs)));
-    [this.coldReads, this.#warmReads, this.#warmMs] = [0, 0, 0];
+    [this.isCold, this.#warmReads, this.#warmMs] = [false, 0, 0];
   }
 }

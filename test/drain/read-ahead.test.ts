@@ -56,6 +56,46 @@ test("cold rows are read side by side, by readers that lock and change nothing",
   }
 });
 
+/** Drains a project with only direct children. `reads` are the first that are no samples. */
+async function drainColdTables(names: string[]) {
+  stopClock();
+  const tables = names.map(
+    (name) => `${below("projects", name, 40, null)}
+      ALTER TABLE ${name} ADD body text, SET (fillfactor = 10); UPDATE ${name} SET body = repeat('x', 900);`,
+  );
+  const db = await (await createDatabase(PROJECTS + tables.join(""))).twin();
+  const links = names.map((name) => ({ ...SLOW.links[0], from: `${name}.project_id`, to: "projects.id" }));
+  const seen = watchReaders(db);
+  const { deletedByTable } = await drainAll(seen, { links });
+  expect(Object.values(deletedByTable).toSorted()).toEqual([1, ...names.map(() => 40)]);
+  const inFull = seen.reads.filter((text) => text.includes("enable_indexscan = off") && text.includes("project_id"));
+  return { ...seen, reads: inFull.slice(0, names.length) };
+}
+
+test("the tables below one row are shared out among the readers", async () => {
+  const names = ["events", "labels", "members", "todos"];
+  const { reads, mostRunning } = await drainColdTables(names);
+  const tablesOfEach = reads.map((text) => names.filter((name) => text.includes(`public.${name}`)));
+  expect(tablesOfEach.toSorted()).toEqual(names.map((name) => [name]));
+  expect(mostRunning).toBeGreaterThan(1);
+});
+
+test("a single table gets a parallel scan, with no more processes than readAhead", async () => {
+  const { reads } = await drainColdTables(["events"]);
+  expect(reads).toEqual([expect.stringContaining("max_parallel_workers_per_gather = 3")]);
+});
+
+test("rows that cascade into each other are read once", async () => {
+  stopClock();
+  const db = await coldDatabase(`
+    ALTER TABLE notes ADD next_id bigint REFERENCES notes ON DELETE CASCADE; CREATE INDEX ON notes (next_id);
+    UPDATE notes SET next_id = id`);
+  const seen = watchReaders(db);
+  await drainCold(db, seen, { batchSize: 25_000 });
+  expect(seen.reads.length).toBeGreaterThan(5);
+  expect(seen.reads.length).toBeLessThan(150);
+});
+
 test("a plan reads ahead too", async () => {
   const db = await coldDatabase();
   const seen = watchReaders(db);
