@@ -177,21 +177,9 @@ export async function retryDrain(
   }
 }
 
-/** Newest first, since only one drain of a row can be unfinished. Gives how many were retried, and how many could not be. */
-export async function retryAll(
-  store: Store,
-  statuses: readonly ("failed" | "refused")[],
-): Promise<{ retried: number; skipped: number }> {
-  const isWanted = and(
-    inArray(drains.status, statuses),
-    sql`foreground IS NULL AND (status = 'failed' OR ${IS_STRANDED})`,
-  );
+/** Newest first, since only one drain of a row can be unfinished. */
+export async function drainsToRetry(store: Store, statuses: readonly ("failed" | "refused")[]): Promise<bigint[]> {
+  const isWanted = sql`${inArray(drains.status, statuses)} AND foreground IS NULL AND (status = 'failed' OR ${IS_STRANDED})`;
   const wanted = await store.select({ id: drains.id }).from(drains).where(isWanted).orderBy(desc(drains.id));
-  let skipped = 0;
-  for (const { id } of wanted) {
-    await retryDrain(store, id, statuses).catch((error) =>
-      error instanceof DrainError && error.kind === "refused" ? skipped++ : Promise.reject(error),
-    );
-  }
-  return { retried: wanted.length - skipped, skipped };
+  return wanted.map(({ id }) => id);
 }

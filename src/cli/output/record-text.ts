@@ -1,6 +1,7 @@
 import { total } from "../../drain/counts.ts";
 import type { Progress } from "../../errors.ts";
 import { type DrainView, describeKey } from "../../store/drain-views.ts";
+import type { Page } from "../../store/pages.ts";
 import type { RunView } from "../../store/run-views.ts";
 import type { ForegroundProcess, RecordView } from "../../store/types.ts";
 import { counted, forecastText, number, progressText, sections, table } from "./format.ts";
@@ -68,5 +69,13 @@ export function drainsText(drains: readonly DrainView[]): string {
       drain.requestedAt,
       note(drain),
     ]),
+  );
+}
+
+/** Empty for a page with no items. */
+export function pageText<Item>({ items, nextPageToken }: Page<Item>, text: (items: Item[]) => string): string {
+  return sections(
+    items.length > 0 && text(items),
+    nextPageToken && `There are more. Add: --page-token ${nextPageToken}`,
   );
 }

@@ -7,7 +7,7 @@ program
   .description("Show all that runs, waits, is paused or has failed")
   .option("--watch", "show it again every 2 seconds, until Ctrl-C")
   .addHelpText("after", examples("status", "status --watch"))
-  .action(handledBy(async () => (await import("./status.ts")).status));
+  .action(handledBy(async () => (await import("./show.ts")).status));
 
 program
   .command("list")
@@ -16,7 +16,7 @@ program
   .option("--max-results <number>", PAGE_SIZE)
   .option("--page-token <token>", "go on from an earlier page")
   .addHelpText("after", examples("list --status failed"))
-  .action(handledBy(async () => (await import("./list.ts")).list));
+  .action(handledBy(async () => (await import("./show.ts")).list));
 
 program
   .command("show")
@@ -32,7 +32,7 @@ program
   .argument("<id>", "the drain")
   .option("--timeout <duration>", "give up after this long, such as '10 minutes'")
   .addHelpText("after", examples("wait 17 --timeout '10 minutes'"))
-  .action(handledBy(async () => (await import("./wait.ts")).wait));
+  .action(handledBy(async () => (await import("./show.ts")).wait));
 
 for (const [verb, description] of [
   ["pause", "Stop a drain, a policy or everything; no later batch commits"],
@@ -45,7 +45,7 @@ for (const [verb, description] of [
     .option("--all", "every drain, policy and hook")
     .option("--policy <name>", "one retention policy")
     .addHelpText("after", examples(`${verb} 17`, `${verb} --policy succeeded`, `${verb} --all`))
-    .action(handledBy(async () => (await import("./pause.ts"))[verb]));
+    .action(handledBy(async () => (await import("./steer.ts"))[verb]));
   if (verb === "pause")
     command
       .option("--reason <text>", "why, for whoever reads status")
@@ -67,7 +67,7 @@ program
   .option("--force", "also if the drain has changed rows, which stay changed")
   .option("--policy <name>", "end this policy's unfinished run instead")
   .addHelpText("after", examples("cancel 17", "cancel --policy succeeded"))
-  .action(handledBy(async () => (await import("./cancel.ts")).cancel));
+  .action(handledBy(async () => (await import("./steer.ts")).cancel));
 
 program
   .command("retry")
@@ -76,4 +76,4 @@ program
   .option("--all-failed", "every failed drain")
   .option("--all-refused", "every refused request whose row is still there")
   .addHelpText("after", examples("retry 17 18", "retry --all-failed"))
-  .action(handledBy(async () => (await import("./retry.ts")).retry));
+  .action(handledBy(async () => (await import("./steer.ts")).retry));

@@ -3,15 +3,12 @@ import { describeFinding } from "../../errors.ts";
 import { type PageRequest, pageBody } from "../../store/pages.ts";
 import { listPolicies, type PolicyView } from "../../store/run-views.ts";
 import { counted, duration, forecastText, printable, sections, table } from "../output/format.ts";
+import { pageText } from "../output/record-text.ts";
 import type { Session } from "../session.ts";
 
 export async function retentionList(session: Session, request: PageRequest): Promise<void> {
   const page = await listPolicies(await session.store(), await session.config(), request);
-  const more = page.nextPageToken && `There are more. Add: --page-token ${page.nextPageToken}`;
-  session.print(
-    pageBody("policies", page),
-    page.items.length > 0 ? sections(policiesText(page.items), more) : "The configuration has no policies.",
-  );
+  session.print(pageBody("policies", page), pageText(page, policiesText) || "The configuration has no policies.");
 }
 
 const MOST_PROTECTORS = 10;
