@@ -52,10 +52,15 @@ export function isConnectionLoss(thrown: unknown): boolean {
   );
 }
 
-/** PgBouncer reports a wrong password as a protocol violation. */
+/** For an error in connecting. 42501 is a role without CONNECT, and PgBouncer reports a wrong password as 08P01. */
 export function rejectsLogin(error: unknown): boolean {
   const state = sqlState(error) ?? "";
-  return state.startsWith("28") || (state === "08P01" && /authentication failed/.test(messageOf(error)));
+  if (state.startsWith("28") || state === "42501" || lacksPassword(error)) return true;
+  return state === "08P01" && /authentication failed/.test(messageOf(error));
+}
+
+function lacksPassword(error: unknown): boolean {
+  return /^SASL: .*client password must be/.test(messageOf(error));
 }
 
 /** The server ended the session, because its transaction outlasted `transaction_timeout`. */
@@ -116,7 +121,7 @@ export function toDrainError(error: unknown): DrainError {
     return unreachable(messageOf(error), "Check DATABASE_URL or the PG* variables, and that the server is up.");
   if (isTlsFailure(error))
     return unreachable(messageOf(error), "Check sslmode and sslrootcert, in DATABASE_URL or the PG* variables.");
-  if (/^SASL: .*client password must be/.test(messageOf(error))) {
+  if (lacksPassword(error)) {
     const remedy =
       "Give it in DATABASE_URL or PGPASSWORD. If the configuration has it, check that with pg-drain doctor.";
     return unreachable("the server asks for a password", remedy);

@@ -58,6 +58,16 @@ test("/healthz fails while the server rejects the login, although an older conne
   }
 });
 
+test("so it does when the role may not connect, or has no password to give", async () => {
+  const db = await createDatabase();
+  const { url } = await db.createRole();
+  await db.query(`REVOKE CONNECT ON DATABASE ${new URL(db.url).pathname.slice(1)} FROM PUBLIC`);
+  for (const each of [url, Object.assign(new URL(url), { password: "" }).href]) {
+    const { request } = endpoints(each);
+    expect([(await request("/readyz")).status, (await request("/healthz")).status]).toEqual([503, 503]);
+  }
+});
+
 test.skipIf(!PGBOUNCER)("/healthz fails when PgBouncer rejects the password (needs pgbouncer)", async () => {
   const db = await createDatabase();
   await withPgBouncer(db.url, async (url) => {
