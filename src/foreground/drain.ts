@@ -8,7 +8,7 @@ import { addCounts, NO_COUNTS, progressOf } from "../drain/counts.ts";
 import { drainSlice, halfEmptied } from "../drain/drain.ts";
 import type { Engine } from "../drain/engine.ts";
 import { callOnFinished } from "../drain/hook-calls.ts";
-import type { DrainResult, DrainSliceOptions, SavedState } from "../drain/types.ts";
+import type { DrainResult, DrainSliceOptions } from "../drain/types.ts";
 import { DrainError, type Progress } from "../errors.ts";
 import { keyAsText, type Parent } from "../rows/parent.ts";
 import type { DrainRecorder, DrainRequest, Reference } from "./drain-record.ts";
@@ -17,13 +17,9 @@ import type { ForegroundStore } from "./store.ts";
 
 export interface ForegroundOptions extends DrainSliceOptions {
   /** Says whether to go on with another slice. Without it there is one. */
-  goOn?(sofar: DrainResult): boolean;
+  goOn?(): boolean;
   /** How long to archive the rows, in place of the parent's `archive`. */
   readonly archiveMs?: number;
-  /** A digest of how a bulk job's rows were chosen, by which it supersedes earlier tries. */
-  readonly choice?: string;
-  /** What the choice of a bulk job's rows found, for its record. */
-  readonly counts?: { readonly matchedRows: number; readonly missingKeys: number };
 }
 
 /** `id` is there if the work has a record. */
@@ -32,7 +28,6 @@ export type ForegroundResult = DrainResult & { readonly id?: string };
 /** One row, or a bulk job. */
 interface Subject extends DrainRequest {
   slice(options: DrainSliceOptions): Promise<DrainResult>;
-  halfEmptied(state: SavedState): string[];
 }
 
 /** Drains in this process. The result, or an error's `progress`, adds up all the slices. */
@@ -43,15 +38,18 @@ export async function drainInForeground(
 ): Promise<ForegroundResult> {
   const slice: Subject["slice"] = (each) => drainSlice(engine, parent, each);
   const [key, request] = [keyAsText(parent.key), { keepParent: !!options.keepParent }];
-  return inForeground(engine, { table: parent.table, key, request, slice, halfEmptied }, options);
+  return inForeground(engine, { table: parent.table, key, request, slice }, options);
 }
 
-/** The same for many rows. */
-export function bulkInForeground(engine: Engine, job: BulkJob, options: ForegroundOptions): Promise<ForegroundResult> {
+/** The same for many rows. By `choice`, a digest of how they were chosen, it supersedes earlier tries. */
+export function bulkInForeground(
+  engine: Engine,
+  { job, missingKeys, choice }: { job: BulkJob; missingKeys: number; choice: string },
+  options: ForegroundOptions,
+): Promise<ForegroundResult> {
   const slice: Subject["slice"] = (each) => bulkSlice(engine, job, each);
-  const bulk = { columns: [], matchedRows: job.keys.count, missingKeys: 0, ...options.counts };
-  const request = options.choice ? { choice: options.choice } : undefined;
-  return inForeground(engine, { table: job.table, bulk, request, slice, halfEmptied: halfEmptiedInBulk }, options);
+  const bulk = { columns: [], matchedRows: job.keys.count, missingKeys };
+  return inForeground(engine, { table: job.table, bulk, request: { choice }, slice }, options);
 }
 
 async function inForeground(engine: Engine, subject: Subject, options: ForegroundOptions): Promise<ForegroundResult> {
@@ -114,18 +112,22 @@ async function runSlices(
   subject: Subject,
   options: ForegroundOptions,
 ): Promise<DrainResult> {
+  const halfEmptiedIn = subject.bulk ? halfEmptiedInBulk : halfEmptied;
   let { state } = options;
   let progress = progressOf(NO_COUNTS, []);
   const plus = (more: Progress): Progress =>
     progressOf(addCounts(progress, more), [...progress.partialRows, ...more.partialRows]);
   let result: DrainResult | undefined;
+  const inHand = (): Progress =>
+    progressOf(NO_COUNTS, result?.status === "over_budget" ? halfEmptiedIn(result.state) : []);
   for (;;) {
     try {
       const slice = await subject.slice({ ...options, state });
       progress = plus(slice);
       result = { ...slice, ...progress };
       await store?.deliver();
-      if (result.status === "completed" || !options.goOn?.(result)) return result;
+      if (result.status === "completed" || !options.goOn) return result;
+      if (!options.goOn()) return { ...result, ...plus(inHand()) };
       state = result.state;
     } catch (cause) {
       if (!(cause instanceof DrainError)) throw cause;
@@ -135,8 +137,7 @@ async function runSlices(
         continue;
       }
       // A hook's error comes between two slices, and knows nothing of either.
-      const inHand = result?.status === "over_budget" ? subject.halfEmptied(result.state) : [];
-      cause.progress = plus(cause.progress ?? progressOf(NO_COUNTS, inHand));
+      cause.progress = plus(cause.progress ?? inHand());
       // The first error is the one to report; calls that fail here stay owed.
       if (cause.code !== "hook_failed") await store?.deliver().catch(() => {});
       throw cause;

@@ -7,7 +7,7 @@ import { findingsText } from "../output/findings-text.ts";
 import { mermaid, tree } from "../output/graph-text.ts";
 import { planText, wholePlanText } from "../output/plan-text.ts";
 import type { EngineFlags, Session } from "../session.ts";
-import { bulkJob, type ChoiceOptions, choosesMany } from "./choice.ts";
+import { type ChoiceOptions, choosesMany, listChoice, readChoice } from "./choice.ts";
 import { parseKey } from "./keys.ts";
 
 interface PlanOptions extends ChoiceOptions, EngineFlags {
@@ -21,10 +21,11 @@ export async function plan(session: Session, table: string, words: string[], opt
   const engine = await session.engine(options);
   const schema = await engine.schema({ table: [table] });
   const key = words.length > 0 ? parseKey(schema.graph.root.table, words) : undefined;
-  const bulk = isBulk ? await bulkJob(engine, schema, table, options) : undefined;
+  const choice = isBulk ? await readChoice(engine.db, schema.graph.root.table, options) : undefined;
+  const bulk = choice && (await listChoice(engine.db, schema, table, choice));
   const found = {
     ...(await makePlan(engine, schema, { key, job: bulk?.job }, await session.writtenConfig())),
-    ...bulk?.counts,
+    ...(bulk && { matchedRows: bulk.matchedRows, missingKeys: bulk.missingKeys }),
   };
 
   const subject = key ? parentRoot(schema, key).description : `${bulk ? "the chosen rows of " : ""}${found.table}`;

@@ -2,10 +2,12 @@ import type { Schema } from "../../catalog/load.ts";
 import type { Database } from "../../db/database.ts";
 import { total } from "../../drain/counts.ts";
 import { estimateCounts, type Workload } from "../../drain/forecast/estimate.ts";
+import { drainWorkload } from "../../drain/forecast/workloads.ts";
 import { unarchivedFindings } from "../../preflight/unarchived.ts";
+import { parentRoot } from "../../rows/root.ts";
 import { archiveCaveats } from "../output/archive-text.ts";
 import { costAhead } from "../output/cost-text.ts";
-import { counted, duration, sections } from "../output/format.ts";
+import { counted, duration, printable, sections } from "../output/format.ts";
 
 /** One row or many, as a question names them. */
 export interface Asked {
@@ -14,6 +16,14 @@ export interface Asked {
   readonly workload: Workload;
   /** What there is to say of how they were chosen. */
   readonly preface?: string;
+}
+
+export function askedOfKeys(schema: Schema, keys: readonly Record<string, string>[]): Asked {
+  const [first = {}, second] = keys;
+  const name = second
+    ? `${keys.length} rows of ${schema.graph.root.table.label}`
+    : parentRoot(schema, first).description;
+  return { name: printable(name), parents: keys.length, workload: drainWorkload(schema, ...keys) };
 }
 
 /** For `run` and `enqueue`: what it costs, what goes, and whether that can be had back. */
