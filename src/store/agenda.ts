@@ -49,12 +49,12 @@ function hasDueRow({ queue, table, isRunnable }: WorkSource): SQL {
 
 /**
  * Whether a worker that is to end with its work has any left. Outside the window, only hook calls count.
- * Requests for the tables in `held` do not: it has tried to admit them, and failed.
+ * Requests that it has tried to admit do not, unless only a lock kept it from that.
  */
-export async function hasDueWork(store: Store, isWindowOpen: boolean, held: readonly string[]): Promise<boolean> {
+export async function hasDueWork(store: Store, isWindowOpen: boolean): Promise<boolean> {
   const sources: WorkSource[] = isWindowOpen ? Object.values(WORK) : [WORK.deliveries];
   const conditions = [
-    sql`EXISTS (SELECT FROM ${NEW_DRAINS} AND (failures = 0 OR parent_table <> ALL (${sql.param(held)}::text[])))`,
+    sql`EXISTS (SELECT FROM ${NEW_DRAINS} AND waiting ->> 'reason' IS DISTINCT FROM 'retry')`,
     HAS_ENDED_DRAINS,
     HAS_ENDED_PAUSES,
     ...sources.map(hasDueRow),
@@ -65,6 +65,9 @@ export async function hasDueWork(store: Store, isWindowOpen: boolean, held: read
 /** For a worker that starts, which is often just after someone has given a grant or mended a setting. */
 export async function retryDrainsNow(store: Store): Promise<void> {
   await store.execute(sql`
+    WITH admit_again AS (
+      UPDATE pgdrain.drains SET waiting = NULL
+      WHERE id = ANY (ARRAY(SELECT id FROM ${NEW_DRAINS} AND failures > 0 FOR UPDATE SKIP LOCKED)))
     UPDATE pgdrain_boss.job SET start_after = now() WHERE name = ${WORK.drains.queue} AND id = ANY (ARRAY(
       SELECT id FROM pgdrain_boss.job WHERE name = ${WORK.drains.queue} AND state < 'active' AND start_after > ${SOON}
       FOR UPDATE SKIP LOCKED))`);

@@ -25,8 +25,6 @@ const JOBS_A_TICK = 1_000;
 export class Dispatcher {
   /** The ids of pg-boss's workers, by queue. */
   readonly slots = new Map<string, string[]>();
-  /** The tables whose requests it could not admit at its last try, for a cause that does not pass by itself. */
-  readonly held = new Set<string>();
   readonly #context: WorkerContext;
   readonly #unlisted = new Set<string>();
   #nudge = new AbortController();
@@ -79,10 +77,8 @@ export class Dispatcher {
       for (const key of unguardedKeys(schema))
         await this.#refuse(table, delayRefusal(schema, key), isDelayedBy(key, delay));
       await admitDrains(store, table, delay);
-      this.held.delete(table);
     } catch (error) {
       if (!(error instanceof DrainError) || error.kind === "failed" || isStaleSetting(error)) throw error;
-      this.held.delete(table);
       const isUnlisted = error.code === "unlisted_parent";
       if (isUnlisted) this.#warnOfUnlisted(table, error);
       await this.#refuse(table, error, isUnlisted ? isUnwantedByAll(self) : undefined);
@@ -96,7 +92,6 @@ export class Dispatcher {
     const reason = isLockConflict(cause) ? "lock" : "retry";
     if (await holdNewDrains(this.#context.store, table, { reason, detail: message }))
       this.#context.logger.error({ table, code }, `cannot dispatch: ${message}`);
-    if (reason === "retry") this.held.add(table);
   }
 
   /** The refusal itself comes only after a while, which looks like a hang to someone who has forgotten the entry. */

@@ -23,8 +23,7 @@ const LONGEST_LOOK_MS = 500;
 export async function finishDueWork(context: WorkerContext, dispatcher: Dispatcher): Promise<boolean> {
   const { store, engine, stopping } = context;
   const { window } = engine.config.throttle;
-  const isBusy = (): Promise<boolean> =>
-    hasDueWork(store, !window || untilWindow(window, new Date()) === 0, [...dispatcher.held]);
+  const isBusy = (): Promise<boolean> => hasDueWork(store, !window || untilWindow(window, new Date()) === 0);
   await requestDueRuns(context);
   let lookMs = FIRST_LOOK_MS;
   do {
