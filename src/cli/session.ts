@@ -7,7 +7,7 @@ import { type Config, type ConfigInput, parseConfig } from "../config/schema.ts"
 import { createPool } from "../db/pool.ts";
 import { Engine } from "../drain/engine.ts";
 import { DrainError, usageError } from "../errors.ts";
-import { installation } from "../foreground/open.ts";
+import { readAccess } from "../foreground/open.ts";
 import { LOG_LEVELS, logLevel } from "../observe/log.ts";
 import type { Store } from "../store/store.ts";
 import { withTimeout } from "../timers.ts";
@@ -99,7 +99,7 @@ export class Session {
   /** For a command on the rows of a table. `loss` is what would be amiss without the database's configuration. */
   async open(table: string, loss: string, flags?: EngineFlags): Promise<{ engine: Engine; schema: Schema }> {
     const engine = await this.engine(flags);
-    if ((await installation(engine)) !== "absent")
+    if ((await readAccess(engine)).schema !== "absent")
       this.requireConfigChoice(`This database uses pg-drain, and without its configuration ${loss}.`);
     return { engine, schema: await engine.schema({ table: [table] }) };
   }

@@ -13,14 +13,12 @@ const INSTALLATION = catalog`
          AND EXISTS (SELECT FROM pg_proc f WHERE f.pronamespace = n.oid AND f.proname = 'add_tallies' AND has_function_privilege(f.oid, 'EXECUTE'))
   FROM pg_namespace n LEFT JOIN pg_proc p ON pronamespace = n.oid AND proname = 'may_commit' WHERE nspname = 'pgdrain'`;
 
-async function readAccess({ db }: Engine): Promise<{ schema: "absent" | "closed" | "open"; keepsRecords: boolean }> {
+/** Whether our schema is in this database, and how far it is open to this role. */
+export async function readAccess({
+  db,
+}: Engine): Promise<{ schema: "absent" | "closed" | "open"; keepsRecords: boolean }> {
   const [[isOpen, keepsRecords] = []] = await db.withConnection((connection) => connection.rows(INSTALLATION));
   return { schema: isOpen === "t" ? "open" : isOpen ? "closed" : "absent", keepsRecords: keepsRecords === "t" };
-}
-
-/** Whether our schema is in this database, and open to this role. */
-export async function installation(engine: Engine): Promise<"absent" | "closed" | "open"> {
-  return (await readAccess(engine)).schema;
 }
 
 /**

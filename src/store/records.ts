@@ -1,7 +1,6 @@
-import { PROCESS_LOST } from "../archive/archives.ts";
+import { type Owner, PROCESS_LOST } from "../archive/archives.ts";
 import type { BatchReport } from "../drain/types.ts";
 import type { DrainError } from "../errors.ts";
-import { forgetEmptyArchive } from "./archives.ts";
 import { and, getTableColumns, type PgUpdateSetSource, type SQL, sql } from "./drizzle.ts";
 import { drains, runs } from "./schema.ts";
 import type { Store } from "./store.ts";
@@ -121,4 +120,11 @@ export async function closeLost(store: Store, table: RecordTable, which: SQL): P
     and(sql`finished_at IS NULL AND foreground IS NOT NULL AND alive_until <= statement_timestamp()`, which),
     lost,
   );
+}
+
+/** For work that has stopped before its first batch. An archive that is locked is getting one. */
+async function forgetEmptyArchive(store: Store, { kind, id }: Owner): Promise<void> {
+  await store.execute(sql`
+    DELETE FROM pgdrain.archives WHERE id = (
+      SELECT id FROM pgdrain.archives WHERE ${sql.identifier(`${kind}_id`)} = ${id} AND batches = 0 FOR UPDATE SKIP LOCKED)`);
 }

@@ -34,6 +34,18 @@ export interface LaunchOptions {
 
 const STOP_TIMEOUT_MS = 70_000;
 
+/** A VACUUM, a run's planning, the dispatcher, pg-boss, a scrape, and an estimate or a look at who holds a lock. */
+const SPARE_CONNECTIONS = 6;
+
+/** With this many connections nothing in a worker waits for one. */
+export function connectionsFor({
+  concurrency,
+  connections,
+  readAhead = 4,
+}: Pick<Config, "concurrency" | "connections"> & { readAhead?: number }): number {
+  return concurrency * connections + readAhead + SPARE_CONNECTIONS;
+}
+
 /** An application's LOG_LEVEL may be meant for another logger, so a level that we lack stops nothing. */
 function defaultLogger(): Logger {
   const level = logLevel();

@@ -1,3 +1,4 @@
+import type { Engine } from "../drain/engine.ts";
 import { hasDueWork } from "../store/agenda.ts";
 import { type Failure, failuresSince } from "../store/failures.ts";
 import { storedError } from "../store/records.ts";
@@ -5,6 +6,7 @@ import { untilWindow } from "../throttle/window.ts";
 import { pause } from "../timers.ts";
 import type { WorkerContext } from "./context.ts";
 import type { Dispatcher } from "./dispatcher.ts";
+import { type LaunchOptions, launch } from "./launch.ts";
 import { prune } from "./prune.ts";
 import { requestDueRuns } from "./schedules.ts";
 import { followRollout } from "./upkeep.ts";
@@ -20,7 +22,7 @@ const FIRST_LOOK_MS = 20;
 const LONGEST_LOOK_MS = 500;
 
 /** Resolves once the running worker has nothing left that is due, or with false once it is told to stop. */
-export async function finishDueWork(context: WorkerContext, dispatcher: Dispatcher): Promise<boolean> {
+async function finishDueWork(context: WorkerContext, dispatcher: Dispatcher): Promise<boolean> {
   const { store, engine, stopping } = context;
   const { window } = engine.config.throttle;
   const isBusy = (): Promise<boolean> => hasDueWork(store, !window || untilWindow(window, new Date()) === 0);
@@ -40,8 +42,9 @@ export async function finishDueWork(context: WorkerContext, dispatcher: Dispatch
   return true;
 }
 
-/** For a worker that has stopped. */
-export async function outcomeOf(context: WorkerContext, isDone: boolean): Promise<RunOnceResult> {
+export async function workOnce(engine: Engine, options: LaunchOptions): Promise<RunOnceResult> {
+  const { context, dispatcher, stop } = await launch(engine, options, false);
+  const isDone = await finishDueWork(context, dispatcher).finally(stop);
   const { store, self, invalidPolicies } = context;
   const recorded = await failuresSince(store, self.startedAt);
   const invalid = [...invalidPolicies]

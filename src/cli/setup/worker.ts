@@ -3,8 +3,8 @@ import { setFlagsFromString } from "node:v8";
 import { Engine } from "../../drain/engine.ts";
 import { DrainError } from "../../errors.ts";
 import type { Failure } from "../../store/failures.ts";
-import type { RunOnceResult } from "../../worker/once.ts";
-import { connectionsFor, launchWorker, workOnce } from "../../worker/worker.ts";
+import { connectionsFor, launch } from "../../worker/launch.ts";
+import { type RunOnceResult, workOnce } from "../../worker/once.ts";
 import type { Session } from "../session.ts";
 
 export async function worker(session: Session, options: { once?: boolean }): Promise<void> {
@@ -25,7 +25,7 @@ export async function worker(session: Session, options: { once?: boolean }): Pro
   const { logger } = session;
   const engine = new Engine(session.pool(connectionsFor(config)), config);
   if (options.once) return report(session, await workOnce(engine, { logger, signal }));
-  const running = await launchWorker(engine, { logger, http: true });
+  const running = await launch(engine, { logger, http: true }, true);
   await stopped;
   logger.info("stopping after the current batches");
   await running.stop();
