@@ -41,7 +41,7 @@ export interface ExportResult {
   readonly files: readonly WrittenFile[];
 }
 
-/** The walk holds a string or two for each. */
+/** That the walk lists. It holds a string or two for each. */
 const ROWS_A_STEP = 20_000;
 
 const SOURCE = catalog`SELECT current_database(), to_char(now() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')`;

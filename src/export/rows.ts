@@ -11,6 +11,9 @@ import { inTable, type Selection, tablesOf } from "../rows/select.ts";
 /** It must not throw a timeout or a lock conflict, after which the walk would offer the rows again. */
 export type Take = (tx: Connection, rows: Selection) => Promise<void>;
 
+/** A larger step comes back to each block less often, but a stop waits for its end. */
+const MOST_GROWTH = 5;
+
 /** Gives `take` each row that a drain would delete or update, once. `snapshot` must show the same rows throughout. */
 export async function takeEachRow(
   snapshot: Database,
@@ -34,10 +37,14 @@ export async function takeEachRow(
     const [own, other] = goes(found) ? [doomed, updated] : [updated, doomed];
     return ctids.filter((ctid) => own.add({ id: table.oid + ctid }) && !other.has({ id: table.oid + ctid }));
   };
+  // Only the rows that the walk lists take memory, so a step is as much larger as their share of the last one allows.
+  let growth = 1;
   const plan: CensusPlan = {
     graph,
     root,
-    limit,
+    get limit() {
+      return limit * growth;
+    },
     readsRows: true,
     follows: ({ role }) => role !== "protect",
     isGone: (id) => doomed.has({ id }),
@@ -46,13 +53,17 @@ export async function takeEachRow(
       omitsKeys: tablesOf(rows).every((physical) => graph.foreignKeysTo(physical).length === 0),
     }),
     async visit(tx, all): Promise<void> {
+      let [rows, listed] = [0, 0];
       for (const found of all) {
+        rows += found.count;
         if (found.sets.length === 0) await take(tx, found.rows);
         for (const set of found.sets) {
+          listed += set.ctids.length;
           const ctids = unseen(found, set);
           if (ctids.length > 0) await take(tx, inTable(set.table, atCtids(ctids)));
         }
       }
+      growth = Math.min(MOST_GROWTH, Math.round(rows / listed) || 1);
     },
   };
 
