@@ -157,10 +157,20 @@ export function openArchive(
   });
 }
 
+const OWNER = raw(
+  "CASE WHEN a.run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(a.drain_id, a.run_id)::text AS id",
+);
+
+/** By archive id, oldest first. It needs no grant on the work's records. */
+export async function ownersOf(tx: Connection, ids: Iterable<string>): Promise<Map<string, Owner>> {
+  const rows = await tx.rows<[string, Owner["kind"], string]>(sql`
+    SELECT a.id, ${OWNER} FROM pgdrain.archives a WHERE a.id = ANY (${[...ids]}::int8[]) ORDER BY 1`);
+  return new Map(rows.map(([archiveId, kind, id]) => [archiveId, { kind, id }]));
+}
+
 export function archivesWhere(where: Sql): Sql {
   return sql`
-      SELECT CASE WHEN a.run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(a.drain_id, a.run_id)::text AS id,
-             a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, a.imported ->> 'subject', '') AS subject, a.status, size.*,
+      SELECT ${OWNER}, a.id::text AS "archiveId", coalesce(d.parent_table, r.policy, a.imported ->> 'subject', '') AS subject, a.status, size.*,
              a.unarchived_by_table AS "unarchivedByTable", ${IS_FINISHED} AS "isFinished", ${inJson(EXPIRY)} AS "expiresAt",
              a.emptied_tables AS "emptiedTables", attempts.*, coalesce(r.policy, a.imported ->> 'policy') AS policy,
              a.imported ->> 'of' AS "importOf", ${RESTORE} AS restore

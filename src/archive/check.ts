@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { type Entry, entriesOf } from "../catalog/entries.ts";
 import { type LoadedRules, loadRules } from "../catalog/load-rules.ts";
 import type { ForeignKey } from "../catalog/types.ts";
@@ -15,7 +16,7 @@ import { useExactText } from "../rows/shape.ts";
 import { lockArchives, requireWhole } from "./access.ts";
 import { type Archive, nameOf, type Owner, WHOLE_READ_LIMITS } from "./archives.ts";
 import { columnFindings, type Placement, placementOf, type Using } from "./check/conversions.ts";
-import { markRows } from "./check/marking.ts";
+import { type Inspection, inspectRows, markRows } from "./check/marking.ts";
 import { tableFindings, triggerFindings, writeFindings } from "./check/obstacles.ts";
 import { threats } from "./check/threats.ts";
 import { hooksThatRan } from "./restore/hooks.ts";
@@ -23,7 +24,7 @@ import type { ArchivedRows } from "./rows/archived-rows.ts";
 import { readConstraints, turnsOf } from "./rows/constraints.ts";
 import { resetMarks } from "./rows/marks.ts";
 import { mergeAlike } from "./rows/merged-rows.ts";
-import { readParts } from "./rows/parts.ts";
+import { type Part, readParts } from "./rows/parts.ts";
 import { readTargets } from "./rows/target.ts";
 
 export interface RestoreChoices {
@@ -78,10 +79,19 @@ async function configuredReferences(
   return allForeignKeys.filter(({ origin, label }) => origin !== "server" && !swept.has(label));
 }
 
+/** Ends the transaction, if there is one, and with it its locks on the application's tables. It costs no round trip. */
+function beginAnew(tx: Connection): void {
+  if (tx.inTransaction) tx.queue(raw("ROLLBACK"));
+  tx.begin("READ COMMITTED", WHOLE_READ_LIMITS);
+  tx.set("enable_seqscan", "on");
+  useExactText(tx);
+}
+
 /** The server's message for a value that no longer fits names no table. */
 async function misfits(tx: Connection, all: readonly ArchivedRows[]): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const rows of all) {
+    beginAnew(tx);
     const values = rows.target.columns.filter(({ name }) => rows.has(name)).map((column) => rows.value(column));
     const read = sql`SELECT count(ROW(${raw(values.join())})) FROM ${rows.returning}`;
     const state = sqlState(await tx.rehearse(() => tx.rows(read)));
@@ -109,36 +119,44 @@ export async function checkRestore(
     refuseOnErrors(archives, findings);
   };
 
-  const check = async (tx: Connection): Promise<Omit<RestorePlan, "findings">> => {
-    findings.length = 0;
-    tx.begin("READ COMMITTED", WHOLE_READ_LIMITS);
-    tx.set("enable_seqscan", "on");
-    useExactText(tx);
-    const locked = await lockArchives(tx, archives);
-    for (const { id, status } of locked) tx.queue(resetMarks(id, status));
-    const parts = await readParts(tx, sql`archive_id = ANY (${locked.map(({ id }) => id)}::int8[])`);
+  const isOwn = sql`archive_id = ANY (${archives.map(({ archiveId }) => archiveId)}::int8[])`;
+  let all: ArchivedRows[] = [];
+
+  type Reading = Inspection & Pick<RestorePlan, "placement" | "turns">;
+  const read = async (tx: Connection, parts: readonly Part[], before?: () => void): Promise<Reading> => {
     const targets = await readTargets(tx, parts);
     note(parts.flatMap((part) => tableFindings(part, targets)));
     const placement = await placementOf(tx, parts, targets, using);
-    const all = parts.map((part) => placement({ ...part, hasMarks: true }));
+    all = parts.map((part) => placement({ ...part, hasMarks: true }));
     note([...all.flatMap(columnFindings), ...all.flatMap(writeFindings)]);
-
     const tables = [...new Set(all.map(({ target }) => target))];
     const constraints = await readConstraints(tx, tables, configured);
-    tx.queue(raw("SAVEPOINT pgdrain_marking"));
-    const contents = { archives, all: mergeAlike(all), constraints, skipMissing };
-    const marked = await markRows(tx, contents).catch(async (error) => {
-      if (!isRejection(error)) throw error;
-      tx.queue(raw("ROLLBACK TO pgdrain_marking"));
-      note(await misfits(tx, all));
-      throw error;
-    });
+    const inspection = await inspectRows(tx, archives, mergeAlike(all), constraints, before);
+    return { ...inspection, placement, turns: turnsOf(tables, constraints) };
+  };
+
+  // The rows are read before the archives are locked, with a transaction for each statement. Marks change all at once,
+  // since another restore may be going by them. So rows that have some, or have changed meanwhile, are read under the lock.
+  const check = async (tx: Connection): Promise<Omit<RestorePlan, "findings">> => {
+    findings.length = 0;
+    beginAnew(tx);
+    const unlocked = await readParts(tx, isOwn);
+    const early = unlocked.some(({ hasMarks }) => hasMarks) ? undefined : await read(tx, unlocked, () => beginAnew(tx));
+    beginAnew(tx);
+    const locked = await lockArchives(tx, archives);
+    for (const { id, status } of locked) tx.queue(resetMarks(id, status));
+    const parts = await readParts(tx, isOwn);
+    const reading = early && isDeepStrictEqual(parts, unlocked) ? early : await read(tx, parts);
+    const marked = await markRows(tx, reading, skipMissing);
     note([...marked, ...triggerFindings(rules.allowedTriggers, all), ...(await hooksThatRan(tx, archives))]);
     await tx.commit();
     const batches = new Map(locked.map(({ id, batches }) => [id, batches]));
-    return { archives, batches, all, placement, turns: turnsOf(tables, constraints) };
+    return { archives, batches, all, placement: reading.placement, turns: reading.turns };
   };
-  const plan = await outwaitLocks(() => engine.db.withConnection(check));
+  const plan = await outwaitLocks(() => engine.db.withConnection(check)).catch(async (error) => {
+    if (isRejection(error)) note(await engine.db.withConnection((tx) => misfits(tx, all)));
+    throw error;
+  });
   note([...(await threats(engine, archives, plan.all)), ...archives.flatMap(gapsOf)]);
   return { ...plan, findings: distinct(findings) };
 }

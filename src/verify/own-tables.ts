@@ -1,4 +1,4 @@
-import { readWhole } from "../archive/archives.ts";
+import { ownersOf, readWhole } from "../archive/archives.ts";
 import { orphanedRows } from "../archive/erase/untied.ts";
 import type { ArchivedRows } from "../archive/rows/archived-rows.ts";
 import { ArchiveSearch, archivesOfRow, drainsOfRow } from "../archive/rows/search.ts";
@@ -32,11 +32,7 @@ export async function askOwnTables(db: Database, subject: Subject, tally: Tally,
     await readWhole(db, (tx) => findInArchives(tx, subject, tally));
     const text = "concat(short_values, long_values)";
     if (search) await searchRecords(search, "archive_rows", text, "archive_id", tally.archiveIds);
-    tally.archives = await readWhole(db, (tx) =>
-      tx.objects(sql`
-        SELECT CASE WHEN run_id IS NULL THEN 'drain' ELSE 'run' END AS kind, coalesce(drain_id, run_id)::text AS id
-        FROM pgdrain.archives a WHERE a.id = ANY (${[...tally.archiveIds]}::int8[]) ORDER BY a.id`),
-    );
+    tally.archives = [...(await readWhole(db, (tx) => ownersOf(tx, tally.archiveIds))).values()];
   });
 }
 

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { checkRestore } from "../../src/archive/check.ts";
 import { erase, planErasure } from "../../src/archive/erase.ts";
 import { type ConfigInput, parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
@@ -6,7 +7,8 @@ import { runInForeground } from "../../src/foreground/retention.ts";
 import { drain, verify } from "../../src/index.ts";
 import { runCommand } from "../support/command.ts";
 import { createMigratedDatabase, type TestDatabase } from "../support/database.ts";
-import { contents, undo } from "./support.ts";
+import { recordingPool } from "../support/statements.ts";
+import { contents, DRAIN, undo } from "./support.ts";
 
 /** Whatever is user 1's has the text "private". */
 const SCHEMA = `
@@ -277,4 +279,36 @@ test("a hold on other rows does not stand in an erasure's way", async () => {
   ];
   expect(await eraseUser(db, { ...LINKS, protect })).toMatchObject({ status: "erased" });
   expect(await privateRecords(db)).toBe(0);
+});
+
+/** Revision 2 and all after it lie below user 1, every other one by way of a review. */
+const chain = (length: number) => `${SCHEMA}
+  CREATE TABLE revisions (id int PRIMARY KEY, room_id int REFERENCES rooms ON DELETE CASCADE,
+    user_id int REFERENCES users ON DELETE CASCADE, previous int REFERENCES revisions ON DELETE CASCADE, review_id int);
+  CREATE TABLE reviews (id int PRIMARY KEY, revision_id int REFERENCES revisions ON DELETE CASCADE);
+  INSERT INTO revisions SELECT n, 1, CASE n WHEN 2 THEN 1 END, CASE WHEN n % 2 = 0 THEN n - 1 END,
+    CASE WHEN n % 2 = 1 THEN nullif(n - 1, 0) END FROM generate_series(1, ${length}) n;
+  INSERT INTO reviews SELECT n, n FROM generate_series(2, ${length}, 2) n;
+  ALTER TABLE revisions ADD FOREIGN KEY (review_id) REFERENCES reviews ON DELETE CASCADE;`;
+
+test.for(["erase", "restore"])("%s reads the archive no more often for a longer chain", async (command) => {
+  const reads: number[] = [];
+  for (const length of [6, 40]) {
+    const db = await createMigratedDatabase(chain(length));
+    await drain(db.pool, { table: "rooms", key: 1 }, { parents: { rooms: { archive: "1 day" } } });
+    await db.query("DELETE FROM users WHERE id = 1");
+    const { pool, sent } = recordingPool(db);
+    const engine = new Engine(pool, parseConfig({}));
+    if (command === "erase") await planErasure(engine, await engine.schema({ table: ["users"] }), { id: "1" });
+    else await checkRestore(engine, [DRAIN], { skipMissing: true });
+    reads.push(sent.filter((text) => text.includes("pgdrain_values")).length);
+
+    const rows =
+      command === "erase"
+        ? (await eraseUser(db)).erasedByTable
+        : (await undo(db, { skipMissing: true })).missingByTable;
+    expect(rows).toMatchObject({ "public.revisions": length - 1, "public.reviews": length / 2 });
+  }
+  expect(reads[0]).toBeGreaterThan(0);
+  expect(reads[1]).toBe(reads[0]);
 });

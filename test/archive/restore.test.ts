@@ -4,8 +4,9 @@ import { restore } from "../../src/archive/restore.ts";
 import { parseConfig } from "../../src/config/schema.ts";
 import { Engine } from "../../src/drain/engine.ts";
 import { drain, getDrain } from "../../src/index.ts";
-import { createMigratedDatabase } from "../support/database.ts";
+import { createMigratedDatabase, until } from "../support/database.ts";
 import { openRelay } from "../support/relay.ts";
+import { recordingPool } from "../support/statements.ts";
 import { ARCHIVED, contents, DRAIN, drained, HAS_ICU, IS_18, SCHEMA, skipUnless, trigger, undo } from "./support.ts";
 
 test("a restore's record ends as any other does, and a later try takes it up", async () => {
@@ -254,4 +255,39 @@ test.for<[string, object]>([
   const { db, before } = await drained("CREATE TABLE notes (project int);");
   expect((await undo(db, rules)).status).toBe("restored");
   expect(await contents(db)).toEqual(before);
+});
+
+test("a check reads the archived rows before it locks the archive, in a transaction for each statement", async () => {
+  const { db } = await drained();
+  const { pool, sent } = recordingPool(db);
+  await checkRestore(new Engine(pool, parseConfig({})), [DRAIN]);
+  const transactions = sent.join("\n").split("BEGIN ISOLATION");
+  const reading = transactions.filter((text) => text.includes("pgdrain_values"));
+  expect(reading.length).toBeGreaterThan(3);
+  for (const text of reading) expect(text.match(/SELECT WHERE EXISTS|FOR UPDATE/g)).toEqual(["SELECT WHERE EXISTS"]);
+});
+
+test("a check reads the rows again if they were stored anew before it had its lock", async () => {
+  const { db } = await drained();
+  await db.query(`DELETE FROM users;
+    CREATE TABLE pgdrain.moved AS SELECT * FROM pgdrain.archive_rows WHERE shape ->> 'label' = 'public.projects';
+    DELETE FROM pgdrain.archive_rows WHERE id IN (SELECT id FROM pgdrain.moved)`);
+  const other = await db.hold(`UPDATE pgdrain.archives SET status = status;
+    INSERT INTO pgdrain.archive_rows OVERRIDING SYSTEM VALUE TABLE pgdrain.moved`);
+  const refusal = undo(db).catch((error) => error);
+  await until(() => db.count("pg_stat_activity", `${other.pid} = ANY (pg_blocking_pids(pid))`));
+  await other.commit();
+  expect((await refusal).findings).toMatchObject([
+    { code: "parent_gone", problem: expect.stringContaining("public.users") },
+  ]);
+});
+
+test("a row of another partition is no parent for a foreign key to one partition", async () => {
+  const { db } = await drained(`
+    CREATE TABLE notes (id int, kind text, project_id int REFERENCES projects ON DELETE CASCADE) PARTITION BY LIST (kind);
+    CREATE TABLE a PARTITION OF notes (UNIQUE (id)) FOR VALUES IN ('a'); CREATE TABLE b PARTITION OF notes DEFAULT;
+    CREATE TABLE stars (note_id int REFERENCES a (id), project_id int REFERENCES projects ON DELETE CASCADE);
+    INSERT INTO notes VALUES (1, 'a', 2), (1, 'b', 1); INSERT INTO stars VALUES (1, 1)`);
+  await db.query("DELETE FROM a");
+  await expect(undo(db)).rejects.toMatchObject({ kind: "refused", code: "parent_gone" });
 });

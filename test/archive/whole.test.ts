@@ -355,3 +355,13 @@ test("a second try at a repeated drain takes up what the first left of every att
   expect((await undo(db, {}, 2)).status).toBe("restored");
   expect(await contents(db)).toEqual(before);
 });
+
+test("a chain of rows is left out only down to one whose parent is live again", async () => {
+  const { db } = await drained(`INSERT INTO users VALUES (2);
+    CREATE TABLE notes (id int PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE, author int REFERENCES users,
+      reply_to int REFERENCES notes ON DELETE CASCADE);
+    INSERT INTO notes SELECT n, 1, CASE n WHEN 1 THEN 2 END, nullif(n - 1, 0) FROM generate_series(1, 6) n`);
+  await db.query("DELETE FROM users WHERE id = 2; INSERT INTO notes VALUES (3, 2)");
+  expect((await undo(db, { skipMissing: true })).missingByTable).toEqual({ "public.notes": 3 });
+  expect(await db.count("notes", "id >= 3")).toBe(4);
+});

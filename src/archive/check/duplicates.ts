@@ -1,4 +1,3 @@
-import type { Connection } from "../../db/connection.ts";
 import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { quoted } from "../../rows/shape.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
@@ -50,12 +49,9 @@ function entriesOf({ index, all }: Overlap): Sql {
 
 const valuesOf = ({ index }: Overlap): Sql => raw(index.expressions.map((_, i) => `pgdrain_${i}`).join());
 
-/** Those in which rows of two batches do meet, in one round trip. Rows of one batch are for the rehearsal to judge. */
-export async function withDuplicates(tx: Connection, overlaps: readonly Overlap[]): Promise<Overlap[]> {
-  const exists = (overlap: Overlap): Sql => sql`
-    SELECT FROM (${entriesOf(overlap)}) entries GROUP BY ${valuesOf(overlap)} HAVING min(pgdrain_time) < max(pgdrain_time) LIMIT 1`;
-  const results = await tx.all(overlaps.map(exists));
-  return overlaps.filter((_, i) => results[i]?.rowCount);
+/** A query for the values that rows of two batches have. Rows of one batch are for the rehearsal to judge. */
+export function duplicates(overlap: Overlap): Sql {
+  return sql`SELECT FROM (${entriesOf(overlap)}) entries GROUP BY ${valuesOf(overlap)} HAVING min(pgdrain_time) < max(pgdrain_time)`;
 }
 
 /** Leaves out the later rows that are not versions of the first. */

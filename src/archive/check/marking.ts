@@ -1,28 +1,26 @@
 import type { Connection } from "../../db/connection.ts";
-import { sql } from "../../db/sql.ts";
 import { asWarning, errorsAmong, type Finding, finding } from "../../findings/catalogue.ts";
-import { type Archive, archivesWhere, asArguments } from "../archives.ts";
+import { type Archive, asArguments } from "../archives.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
 import type { Constraint } from "../rows/constraints.ts";
+import { addMarks } from "../rows/marks.ts";
+import { type Binding, bindingsOf, orphans } from "../rows/orphans.ts";
 import { keyIndexOf } from "../rows/target.ts";
-import { markEarlierVersions, markLaterRows, type Overlap, overlapsOf, withDuplicates } from "./duplicates.ts";
-import {
-  archivesWithParents,
-  type Binding,
-  below,
-  bindingsOf,
-  brokenAmong,
-  clearingMarks,
-  markOrphans,
-  markWithAllBelow,
-} from "./missing.ts";
+import { duplicates, markEarlierVersions, markLaterRows, type Overlap, overlapsOf } from "./duplicates.ts";
+import { archivesWithParents, below, clearingMarks, havingRows, markWithAllBelow, violations } from "./missing.ts";
 
-interface Contents {
-  readonly archives: readonly Archive[];
-  readonly all: readonly ArchivedRows[];
-  readonly constraints: readonly Constraint[];
-  readonly skipMissing: boolean;
+/** What reading the archived rows has shown. */
+export interface Inspection {
+  readonly bindings: readonly Binding[];
+  /** Those that some row breaks. */
+  readonly broken: readonly Binding[];
+  /** Those in which rows do meet. */
+  readonly overlaps: readonly Overlap[];
+  /** It restores these archives together with those that have the parents, if any do. */
+  readonly command: string | undefined;
 }
+
+const isReference = ({ constraint }: Binding): boolean => constraint.kind !== "unique";
 
 /** A column that has been added since, and whose default the constraint would judge. */
 function addedColumn({ constraint, rows }: Binding): string | undefined {
@@ -34,17 +32,21 @@ function addedColumn({ constraint, rows }: Binding): string | undefined {
 const isInDoubt = (binding: Binding): boolean =>
   !!addedColumn(binding) && binding.rows.target.triggers.some(({ isBefore }) => isBefore);
 
-/** The command that restores these archives together with those that have the parents, if any do. */
-async function widerRestore(
+/** Reads all the rows, and writes nothing. `before` comes before each statement that reads a table's. */
+export async function inspectRows(
   tx: Connection,
   archives: readonly Archive[],
-  broken: Binding[],
-): Promise<string | undefined> {
+  all: readonly ArchivedRows[],
+  constraints: readonly Constraint[],
+  before?: () => void,
+): Promise<Inspection> {
+  const bindings = bindingsOf(all, constraints);
+  const broken = await havingRows(tx, bindings, violations, before);
+  const overlaps = await havingRows(tx, overlapsOf(all), duplicates, before);
   const own = archives.map(({ archiveId }) => archiveId);
-  const ids = await archivesWithParents(tx, broken, own);
-  if (ids.length === 0) return undefined;
-  const others = await tx.objects<Archive>(archivesWhere(sql`a.id = ANY (${ids}::int8[])`));
-  return `pg-drain restore ${asArguments([...archives, ...others])}`;
+  const others = await archivesWithParents(tx, broken.filter(isReference), own);
+  const command = others.length > 0 ? `pg-drain restore ${asArguments([...archives, ...others])}` : undefined;
+  return { bindings, broken, overlaps, command };
 }
 
 function findingFor(binding: Binding, command: string | undefined): Finding {
@@ -56,14 +58,10 @@ function findingFor(binding: Binding, command: string | undefined): Finding {
 }
 
 /** Marks the rows that are not to come back as they are, and gives what there is to say of them. */
-export async function markRows(tx: Connection, contents: Contents): Promise<Finding[]> {
-  const { archives, all, constraints, skipMissing } = contents;
-  const bindings = bindingsOf(all, constraints);
+export async function markRows(tx: Connection, inspection: Inspection, skipMissing: boolean): Promise<Finding[]> {
+  const { bindings, broken, overlaps, command } = inspection;
   const clearing = new Set(bindings.filter(clearingMarks));
-  const broken = await brokenAmong(tx, bindings);
   const blocking = broken.filter((binding) => !clearing.has(binding));
-  const isReference = ({ constraint }: Binding): boolean => constraint.kind !== "unique";
-  const command = await widerRestore(tx, archives, broken.filter(isReference));
   const findings = blocking.map((binding) => {
     const found = findingFor(binding, command);
     return isInDoubt(binding) || (skipMissing && isReference(binding)) ? asWarning(found) : found;
@@ -74,20 +72,20 @@ export async function markRows(tx: Connection, contents: Contents): Promise<Find
     isReference(binding) && !clearing.has(binding) && !isInDoubt(binding);
   const needing = bindings.filter(needsParent);
   await markWithAllBelow(tx, needing, blocking.filter(needsParent), "missing");
-  const duplicates = await markDuplicates(tx, all, needing);
+  const twice = await markDuplicates(tx, await havingRows(tx, overlaps, duplicates), needing);
 
   // A row that is left out is a parent that has gone, too.
-  const mayBeBroken = blocking.length + duplicates.length > 0 ? [...clearing] : broken;
-  for (const binding of await brokenAmong(tx, mayBeBroken)) {
+  const mayBeBroken = blocking.length + twice.length > 0 ? [...clearing] : broken;
+  for (const binding of await havingRows(tx, mayBeBroken, orphans)) {
     const { constraint, rows } = binding;
-    const count = await markOrphans(tx, binding, clearingMarks(binding) ?? []);
+    const marked = await tx.rows(addMarks(orphans(binding), clearingMarks(binding) ?? []));
+    const count = marked.reduce((sum, [each]) => sum + Number(each), 0);
     findings.push(finding("reference_cleared", { table: rows.shape.label, parent: constraint.parent, count, command }));
   }
-  return [...findings, ...duplicates];
+  return [...findings, ...twice];
 }
 
-async function markDuplicates(tx: Connection, all: readonly ArchivedRows[], needing: Binding[]): Promise<Finding[]> {
-  const overlaps = await withDuplicates(tx, overlapsOf(all));
+async function markDuplicates(tx: Connection, overlaps: readonly Overlap[], needing: Binding[]): Promise<Finding[]> {
   const first = (overlap: Overlap): ArchivedRows => overlap.all[0] as ArchivedRows;
   const isKey = (overlap: Overlap): boolean => overlap.index === keyIndexOf(first(overlap).target);
   // Rows that meet in an index from after the drain were both there before it.
@@ -95,7 +93,7 @@ async function markDuplicates(tx: Connection, all: readonly ArchivedRows[], need
     own.some(({ shape }) => shape.uniqueIndexes?.includes(index.name) === false);
   const others = overlaps.filter((overlap) => !isKey(overlap));
   for (const overlap of others) tx.queue(markLaterRows(overlap));
-  const orphaned = await brokenAmong(tx, below(needing, new Set(others.flatMap((overlap) => overlap.all))));
+  const orphaned = await havingRows(tx, below(needing, new Set(others.flatMap((overlap) => overlap.all))), orphans);
   await markWithAllBelow(tx, needing, orphaned, "duplicate");
   for (const overlap of overlaps.filter(isKey)) tx.queue(markEarlierVersions(overlap));
   return overlaps.map((overlap) => {

@@ -1,33 +1,10 @@
 import type { Connection } from "../../db/connection.ts";
 import { type Sql, sql } from "../../db/sql.ts";
+import { type Owner, ownersOf } from "../archives.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
-import type { Constraint } from "../rows/constraints.ts";
 import { addMarks, type Mark } from "../rows/marks.ts";
-import { orphans, takenKeys } from "../rows/orphans.ts";
+import { type Binding, cyclesOf, orphans, takenKeys, withChains } from "../rows/orphans.ts";
 import { ArchiveSearch } from "../rows/search.ts";
-
-/** Archived rows, a constraint that binds them, and the archived rows that they may point at. */
-export interface Binding {
-  readonly constraint: Constraint;
-  readonly rows: ArchivedRows;
-  readonly parents: readonly ArchivedRows[];
-}
-
-export function bindingsOf(all: readonly ArchivedRows[], constraints: readonly Constraint[]): Binding[] {
-  const byOid = Map.groupBy(all, ({ target }) => target.oid);
-  const rowsOf = (oids: readonly string[]): ArchivedRows[] => oids.flatMap((oid) => byOid.get(oid) ?? []);
-  return constraints.flatMap((constraint) => {
-    const { kind, pairs } = constraint;
-    const above = rowsOf(constraint.parents);
-    // A key that the drain itself has changed comes back in its turn, which only the replay can follow.
-    if (kind !== "unique" && above.some((rows) => pairs.some(({ theirs }) => rows.sets(theirs.name)))) return [];
-    const parents = above.filter(({ shape }) => !shape.update);
-    // An update leaves its other columns as they are.
-    return rowsOf(constraint.children)
-      .filter((rows) => !rows.shape.update || pairs.some(({ own }) => rows.sets(own.name)))
-      .map((rows) => ({ constraint, rows, parents }));
-  });
-}
 
 /** The marks for a row whose parent has gone, if the server would only have set its reference to NULL. */
 export function clearingMarks({ constraint: { cleared }, rows }: Binding): Mark[] | undefined {
@@ -36,20 +13,23 @@ export function clearingMarks({ constraint: { cleared }, rows }: Binding): Mark[
   return clears ? columns.map(({ number }): Mark => `null ${number}`) : undefined;
 }
 
-function violations({ constraint, rows, parents }: Binding): Sql {
-  return constraint.kind === "unique" ? takenKeys(constraint, rows) : orphans(constraint, rows, parents);
-}
+export const violations = (binding: Binding): Sql =>
+  (binding.constraint.kind === "unique" ? takenKeys : orphans)(binding);
 
-/** Those that some row breaks, in one round trip. */
-export async function brokenAmong(tx: Connection, bindings: readonly Binding[]): Promise<Binding[]> {
-  const results = await tx.all(bindings.map((binding) => sql`SELECT EXISTS (${violations(binding)})`));
-  return bindings.filter((_, i) => results[i]?.rows[0]?.[0] === "t");
-}
-
-/** Gives how many rows it has marked. */
-export async function markOrphans(tx: Connection, binding: Binding, marks: readonly Mark[]): Promise<number> {
-  const marked = await tx.rows(addMarks(violations(binding), marks));
-  return marked.reduce((sum, [rows]) => sum + Number(rows), 0);
+/** The items whose query gives a row, in one round trip. `before` may queue something before each. */
+export async function havingRows<Item>(
+  tx: Connection,
+  items: readonly Item[],
+  queryFor: (item: Item) => Sql,
+  before?: () => void,
+): Promise<Item[]> {
+  const found: Item[] = [];
+  for (const item of items) {
+    before?.();
+    tx.queue(sql`SELECT WHERE EXISTS (${queryFor(item)})`, ({ rowCount }) => rowCount && found.push(item));
+  }
+  await tx.flush();
+  return found;
 }
 
 /** Marks the rows of `broken` that have no parent, and then those that are left without one by that, to the end. */
@@ -59,10 +39,12 @@ export async function markWithAllBelow(
   broken: readonly Binding[],
   mark: Mark,
 ): Promise<void> {
+  const cycles = cyclesOf(bindings);
   for (let next = broken; next.length > 0; ) {
-    for (const binding of next) await markOrphans(tx, binding, [mark]);
-    const marked = new Set(next.map(({ rows }) => rows));
-    next = await brokenAmong(tx, below(bindings, marked));
+    for (const binding of next)
+      tx.queue(addMarks(withChains(orphans(binding), cycles.get(binding.rows), true), [mark]));
+    const marked = next.flatMap((binding) => cycles.get(binding.rows) ?? binding).map(({ rows }) => rows);
+    next = await havingRows(tx, below(bindings, new Set(marked)), orphans);
   }
 }
 
@@ -75,7 +57,7 @@ export async function archivesWithParents(
   tx: Connection,
   broken: readonly Binding[],
   own: readonly string[],
-): Promise<string[]> {
+): Promise<Owner[]> {
   if (broken.length === 0) return [];
   const { all } = await ArchiveSearch.open(
     tx,
@@ -92,5 +74,5 @@ export async function archivesWithParents(
       if ((await count({ ...binding, parents: [...binding.parents, rows] })) < lacking) found.add(rows.part.archiveId);
     }
   }
-  return [...found];
+  return [...(await ownersOf(tx, found)).values()].reverse();
 }

@@ -11,9 +11,10 @@ import { waysTo } from "../../preflight/census.ts";
 import { describeRow, hasValues, type RowSet } from "../../rows/row.ts";
 import { Walk } from "../../rows/walk.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
-import { rootsOf } from "../rows/constraints.ts";
+import { asConstraint, type Constraint, rootsOf } from "../rows/constraints.ts";
 import { isAmong } from "../rows/marks.ts";
 import type { MergedRows } from "../rows/merged-rows.ts";
+import { bindingsOf, cyclesOf, withChains } from "../rows/orphans.ts";
 import type { ArchiveSearch } from "../rows/search.ts";
 
 /** Some archived rows, by `pgdrain_row`. Without `foreignKey` they lie below the erased row. With it they only point there. */
@@ -50,40 +51,61 @@ export async function findMatches(
       .map((foreignKey) => ({ foreignKey, values })),
   );
 
-  const seen = new Set<string>();
-  const take = async (rows: MergedRows, source: Source, where: Sql): Promise<Match> => {
-    const ids = (await search.select(rows, source, where)).flat().filter((id) => !seen.has(id));
-    for (const id of ids) seen.add(id);
-    if (ids.length > 0 && !rows.shape.update)
-      waiting.push(...(await asParents(search, rows, waysFrom(rows.target.oid), isAmong(ids))));
-    return { rows, ids };
-  };
-  for (const rows of own.filter(({ shape }) => !shape.update))
-    waiting.push(...(await asParents(search, rows, waysFrom(rows.target.oid), "true")));
+  const constraints: Constraint[] = [];
+  for (const way of ways) if (way.role === "cascade") constraints.push(await asConstraint(search.tx, way));
+  const cycles = cyclesOf(bindingsOf(search.all, constraints));
+
   const matches: Match[] = [];
-  for (const rows of search.rowsOf(root)) matches.push(await take(rows, root, hasValues(root.table, key)));
-
-  // Of a row that is nowhere any longer, only the key is known.
-  const byKey = new Map(Object.entries(key).map(([name, value]) => [name, [value]]));
-  const isToRoot = ({ parent }: ForeignKey): boolean => overlaps(parent, root);
-  const isNowhere = !waiting.some(({ foreignKey }) => isToRoot(foreignKey));
-  waiting.push(...[...ways].filter(isToRoot).map((foreignKey) => ({ foreignKey, values: byKey })));
-
-  for (const { foreignKey, values } of waiting) {
-    const { child, parent, role } = foreignKey;
-    const pairs = foreignKey.pairs.filter((pair) => values.has(pair.parent.name));
-    // A part of the key, or of a composite foreign key, tells one row from the others only within one table.
-    const [isWhole, hasKey] = [pairs.length === foreignKey.pairs.length, pairs.length === byKey.size];
-    const canTell = values !== byKey || (parent.table === root.table ? isWhole || hasKey : isWhole && hasKey);
-    const arrays = pairs.map((pair) => sql`${values.get(pair.parent.name)}`);
+  const seen = new Set<string>();
+  const goOnFrom = async (rows: MergedRows, where: string): Promise<void> => {
+    if (!rows.shape.update) waiting.push(...(await asParents(search, rows, waysFrom(rows.target.oid), where)));
+  };
+  const take = async (rows: MergedRows, source: Source, where: Sql): Promise<void> => {
+    let found = (await search.select(rows, source, where)).flat().filter((id) => !seen.has(id));
+    if (found.length === 0) return;
+    const cycle = cycles.get(rows);
+    if (cycle) {
+      // Where some values no longer fit, the chains are followed level by level.
+      const chains = await search.tx.rehearse(() =>
+        search.tx.rows(withChains(sql`SELECT unnest(${found}::int8[])`, cycle)),
+      );
+      if (!(chains instanceof Error)) found = chains.flat().filter((id) => !seen.has(id));
+    }
+    for (const id of found) seen.add(id);
+    for (const each of search.all.filter((other) => other === rows || (cycle && cycles.get(other) === cycle))) {
+      const ids = found.filter((id) => each.includes(id));
+      matches.push({ rows: each, ids });
+      if (ids.length > 0) await goOnFrom(each, isAmong(ids));
+    }
+  };
+  const follow = async (foreignKey: ForeignKey, where: Sql): Promise<void> => {
+    const { child, role } = foreignKey;
     for (const rows of search.rowsOf(child)) {
-      if (!canTell && isNowhere) search.unsearched.add(rows.shape.label);
-      if (!canTell) continue;
-      const where = pointsAtAny({ ...foreignKey, pairs }, arrays, false);
-      if (role === "cascade") matches.push(await take(rows, child, where));
+      if (role === "cascade") await take(rows, child, where);
       else matches.push({ rows, ids: (await search.select(rows, child, where)).flat(), foreignKey });
     }
+  };
+  for (const rows of own) await goOnFrom(rows, "true");
+  for (const rows of search.rowsOf(root)) await take(rows, root, hasValues(root.table, key));
+
+  // Of a row that is nowhere any longer, only the key is known.
+  const isToRoot = ({ parent }: ForeignKey): boolean => overlaps(parent, root);
+  const isNowhere = !waiting.some(({ foreignKey }) => isToRoot(foreignKey));
+  for (const foreignKey of [...ways].filter(isToRoot)) {
+    const pairs = foreignKey.pairs.filter(({ parent }) => Object.hasOwn(key, parent.name));
+    const arrays = pairs.map(({ parent }) => sql`${[key[parent.name]]}`);
+    // A part of the key, or of a composite foreign key, tells one row from the others only within one table.
+    const [isWhole, hasKey] = [pairs.length === foreignKey.pairs.length, pairs.length === Object.keys(key).length];
+    const canTell = foreignKey.parent.table === root.table ? isWhole || hasKey : isWhole && hasKey;
+    if (canTell) await follow(foreignKey, pointsAtAny({ ...foreignKey, pairs }, arrays, false));
+    else if (isNowhere) for (const { shape } of search.rowsOf(foreignKey.child)) search.unsearched.add(shape.label);
   }
+
+  while (waiting.length > 0)
+    for (const [foreignKey, all] of Map.groupBy(waiting.splice(0), (parents) => parents.foreignKey)) {
+      const arrays = foreignKey.pairs.map(({ parent }) => sql`${all.flatMap(({ values }) => values.get(parent.name))}`);
+      await follow(foreignKey, pointsAtAny(foreignKey, arrays, false));
+    }
 
   const changed = new Set(matches.flatMap(({ ids }) => ids));
   for (const hold of graph.foreignKeys.filter(({ origin }) => origin === "hold"))
@@ -108,7 +130,11 @@ async function liveRows(
     foreignKey.role === "cascade"
       ? hasHolds || rootsOf(foreignKey.child).some((oid) => above.has(oid))
       : isProtecting(foreignKey);
-  const walk = new Walk(tx, graph, { limit: Number.POSITIVE_INFINITY, follows });
+  const walk = new Walk(tx, graph, {
+    limit: Number.POSITIVE_INFINITY,
+    follows,
+    repeats: ({ role }) => role === "cascade",
+  });
   await walk.start([{ rows: { source: root, where: hasValues(root.table, key) } }]).toEnd();
   for (const { foreignKey } of walk.blockers) refuseProtected(graph, key, foreignKey);
   return walk.sets;

@@ -36,7 +36,9 @@ export async function orphanedRows(
     for (const rows of search.rowsOf(child)) {
       const constraint = await asConstraint(search.tx, foreignKey);
       const parents = [...search.all, ...own].filter(({ target }) => constraint.parents.includes(target.oid));
-      const found = await search.find(rows, (some) => orphans(constraint, some, parents.filter(isDeleted)));
+      const found = await search.find(rows, (some) =>
+        orphans({ constraint, rows: some, parents: parents.filter(isDeleted) }),
+      );
       if (found.length > 0) matches.push({ rows, ids: found.flat(), foreignKey });
     }
   }
@@ -80,10 +82,21 @@ export async function strayUpdates(search: ArchiveSearch, rows: MergedRows, gone
     const column = { name, suffix: "" };
     return { own: column, theirs: column, operator: equals };
   });
-  const itself = { pairs, bounds: "true", alias: "own", liveRows: raw(rows.target.table), hasPeriod: false };
+  const itself = {
+    pairs,
+    bounds: "true",
+    parentBounds: "true",
+    alias: "own",
+    liveRows: raw(rows.target.table),
+    hasPeriod: false,
+  };
   const deleted = search.all.filter((each) => each.target.oid === rows.target.oid && isDeleted(each));
   return {
     rows,
-    ids: (await search.find(rows, (some) => orphans(itself, some, deleted, `NOT ${isAmong(gone)}`))).flat(),
+    ids: (
+      await search.find(rows, (some) =>
+        orphans({ constraint: itself, rows: some, parents: deleted }, `NOT ${isAmong(gone)}`),
+      )
+    ).flat(),
   };
 }

@@ -23,8 +23,9 @@ export interface Constraint {
   readonly bounds: string;
   /** What `bounds` calls the row. */
   readonly alias: string;
-  /** What a reference points at, or else the constraint's own table: the same oids, a name, and a FROM item. */
+  /** What a reference points at, or else the constraint's own table: the same oids and bounds, a name, and a FROM item. */
   readonly parents: readonly string[];
+  readonly parentBounds: string;
   readonly parent: string;
   readonly liveRows: Sql;
   readonly pairs: readonly { readonly own: Operand; readonly theirs: Operand; readonly operator: string }[];
@@ -51,7 +52,8 @@ export async function readConstraints(
   const declared = await tx.objects<Constraint & { oid: string; isPartitioned: boolean }>(catalog`
     SELECT k.oid::text, conname AS name, CASE contype WHEN 'f' THEN 'foreign key' ELSE 'unique' END AS kind,
       ARRAY[${root("conrelid")}::text] AS children, coalesce(pg_get_partition_constraintdef(conrelid), 'true') AS bounds, 'own' AS alias,
-      ARRAY[${root("c.oid")}::text] AS parents, c.oid::regclass::text AS parent, relkind = 'p' AS "isPartitioned", ARRAY(
+      ARRAY[${root("c.oid")}::text] AS parents, coalesce(pg_get_partition_constraintdef(c.oid), 'true') AS "parentBounds",
+      c.oid::regclass::text AS parent, relkind = 'p' AS "isPartitioned", ARRAY(
         SELECT json_build_object('own', ${operand("own", "oprright")}, 'theirs', ${operand("theirs", "oprleft")},
                  'operator', 'OPERATOR(' || oprnamespace::regnamespace || '.' || oprname || ')')
         FROM unnest(conkey, coalesce(confkey, conkey), conpfeqop) WITH ORDINALITY pair (child, parent, operator, position)
@@ -108,6 +110,7 @@ export async function asConstraint(tx: Connection, link: ForeignKey): Promise<Co
     bounds: `${await boundsOf(tx, child.table)} AND ${condition(where).toQuery().text}`,
     alias: child.table.alias,
     parents: rootsOf(parent),
+    parentBounds: await boundsOf(tx, parent.table),
     parent: parent.table.sqlName,
     liveRows: sql`(SELECT * FROM ${from(parent)})`,
     pairs,

@@ -23,6 +23,10 @@ export class MergedRows extends ArchivedRows {
     this.#byRecord = new Map(members.flatMap((rows) => rows.part.ids.map((id) => [id, rows])));
   }
 
+  includes(id: string): boolean {
+    return this.#byRecord.has(recordOf(id));
+  }
+
   /** Sorts values of `pgdrain_row` by their archive. */
   split(ids: readonly string[]): Map<ArchivedRows, string[]> {
     return Map.groupBy(ids, (id) => this.#byRecord.get(recordOf(id)) as ArchivedRows);

@@ -20,7 +20,7 @@ export interface Part extends Records {
 /** `where` picks records of `pgdrain.archive_rows`. */
 export function readParts(tx: Connection, where: Sql): Promise<Part[]> {
   return tx.objects(sql`
-    SELECT shape, array_agg(id::text ORDER BY id) AS ids, sum(row_count) AS rows, count(marks) > 0 AS "hasMarks",
+    SELECT shape, array_agg(id::text ORDER BY id) AS ids, sum(row_count) AS rows, bool_or(array_to_string(marks, '') <> '') IS TRUE AS "hasMarks",
            sum((SELECT count(*) FROM unnest(marks) pgdrain_marks WHERE ${raw(IS_LEFT_OUT)})) AS "leftOut",
            bool_or(EXISTS (SELECT FROM unnest(marks) pgdrain_marks WHERE ${raw(hasMark("replaces"))})) AS "hasVersions",
            archive_id::text AS "archiveId", count(DISTINCT batch) AS batches
