@@ -2,8 +2,7 @@ import type { Connection } from "../db/connection.ts";
 import { usageError } from "../errors.ts";
 import { type Entry, isWildcard, labelOf, tableNames } from "./entries.ts";
 import { findTables, splitMember } from "./names.ts";
-import { identify, type Place, requireIgnorable } from "./places.ts";
-import { expandWildcard } from "./wildcards.ts";
+import { identify, isIgnored, type Place, requireIgnorable, wildcardTables } from "./places.ts";
 
 /** Entries whose names have been looked up. */
 export interface Rules {
@@ -35,15 +34,20 @@ export async function resolveRules(tx: Connection, bound: readonly Entry[]): Pro
   const winners = new Set([...byColumn.values()].flat());
   const entries = bound.filter((entry) => (winners.has(entry) || !isForColumns(entry)) && !isWildcard(entry));
   const ignoring = entries.filter(({ setting }) => setting === "ignore");
-  const ignored = ignoring.map(({ from }) => placeOf(from, oids));
-  await requireIgnorable(tx, ignoring, ignored);
+  const places = new Map(ignoring.map((entry) => [entry, placeOf(entry.from, oids)]));
+  await requireIgnorable(tx, places);
+  const ignored = [...places.values()];
 
   // A table's own link for those columns wins over a wildcard.
   const taken = new Set(entries.filter(isLink).map(({ from }) => idOf(from)));
   for (const link of [...winners].filter(isWildcard)) {
-    for (const { oid, from } of await expandWildcard(tx, link, placeOf(link.to, oids), ignored)) {
+    const own = placeOf(link.from, oids);
+    for (const { oid, sqlName } of await wildcardTables(tx, link, own, placeOf(link.to, oids))) {
+      const place = { ...own, oid };
+      if (taken.has(identify(place)) || isIgnored(ignored, place) || identify(place) === idOf(link.to)) continue;
+      const from = link.from.map((name) => sqlName + name.slice(name.indexOf(".")));
       oids.set(splitMember(from[0] as string, "links").table, oid);
-      if (!taken.has(idOf(from))) entries.push({ ...link, from });
+      entries.push({ ...link, from });
     }
   }
   return { entries, oids, ignored };
