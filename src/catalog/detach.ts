@@ -46,7 +46,7 @@ export function handsOver({ set = [], pairs }: ForeignKey): boolean {
 }
 
 /** For errors. */
-export function setSetting({ label }: ForeignKey): string {
+export function setSetting({ label }: Pick<ForeignKey, "label">): string {
   return `detach: ${label}: set`;
 }
 

@@ -1,7 +1,6 @@
 import { digest } from "../config/digest.ts";
 import { blocksOnPurpose } from "./protect.ts";
-import type { Constraint } from "./read-foreign-keys.ts";
-import { canKeepRows, findColumn, isText, overlaps, ownRows, wholeTable, withPartitionedParents } from "./tables.ts";
+import { canKeepRows, isText, overlaps, ownRows, wholeTable, withPartitionedParents } from "./tables.ts";
 import type { Column, ColumnPair, ForeignKey, ForeignKeyRole, Table } from "./types.ts";
 
 /** Columns of one table, as a setting names them. */
@@ -10,36 +9,8 @@ export interface ColumnList {
   readonly columns: readonly Column[];
 }
 
-function labelOf(table: Table, pairs: readonly ColumnPair[]): string {
+export function keyLabel(table: Table, pairs: readonly ColumnPair[]): string {
   return `${table.label}.${pairs.map((pair) => pair.child.name).join(",")}`;
-}
-
-export function declaredForeignKey(constraint: Constraint, child: Table, parent: Table): ForeignKey {
-  const column = (table: Table, name: string): Column => findColumn(table, name) as Column;
-  const pairs = constraint.pairs.map((pair): ColumnPair => {
-    const columns = { child: column(child, pair.child), parent: column(parent, pair.parent) };
-    const childType = pair.childType ?? columns.child.type;
-    return { ...columns, childType, parentType: pair.parentType ?? columns.parent.type, operator: pair.operator };
-  });
-  const triggerNames = new Map(Object.entries(constraint.triggerNames));
-  const referenced = ownRows(parent);
-  const { action, isDeferred } = constraint;
-  return {
-    label: labelOf(child, pairs),
-    id: constraint.oid,
-    child: ownRows(child),
-    parent: {
-      ...referenced,
-      physicalTables: referenced.physicalTables.filter((physical) => triggerNames.has(physical.oid)),
-    },
-    pairs,
-    origin: "server",
-    action,
-    role: action === "CASCADE" ? "cascade" : action.startsWith("SET") ? "clear" : "protect",
-    isDeferred,
-    setColumns: constraint.setColumns.map((name) => column(child, name)),
-    triggerNames,
-  };
 }
 
 export function isForeignKeyOn(foreignKey: ForeignKey, { table, columns }: ColumnList): boolean {
@@ -66,8 +37,8 @@ export function link(from: ColumnList, to: ColumnList, where: string | undefined
     return { child, parent, childType: child.type, parentType, operator: "=" };
   });
   return {
-    label: labelOf(from.table, pairs),
-    id: digest([labelOf(from.table, pairs), to.table.oid, to.columns.map(({ name }) => name), where]),
+    label: keyLabel(from.table, pairs),
+    id: digest([keyLabel(from.table, pairs), to.table.oid, to.columns.map(({ name }) => name), where]),
     child: wholeTable(from.table),
     parent: wholeTable(to.table),
     pairs,

@@ -4,9 +4,9 @@ import { outwaitLocks } from "../db/locks.ts";
 import { bindEntries } from "./bind.ts";
 import { handsOver, setSetting, validatePlaceholder } from "./detach.ts";
 import { type Entry, labelOf, tableNames } from "./entries.ts";
-import { declaredForeignKey, roleAmong } from "./foreign-keys.ts";
+import { roleAmong } from "./foreign-keys.ts";
 import type { Place } from "./places.ts";
-import { readConstraints, referencedTables } from "./read-foreign-keys.ts";
+import { readForeignKeys, referencedTables } from "./read-foreign-keys.ts";
 import { readTables } from "./read-tables.ts";
 import { placeOf, type Rules, resolveRules } from "./rules.ts";
 import { cannotFail, validateSet, withStoredValues } from "./set.ts";
@@ -59,11 +59,9 @@ export async function applyRules(
   const keys = entries.filter(isKeyRule).map(({ from }) => placeOf(from, oids));
   const wanted = [...others.values(), ...named.map(oidOf).filter(Boolean), ...(await referencedTables(tx, keys))];
   const tables = await readTables(tx, wanted, isFast);
-  const byOid = (oid: string): Table => tables.get(oid) as Table;
-  const tableOf: TableLookup = (name) => byOid(oidOf(name));
+  const tableOf: TableLookup = (name) => tables.get(oidOf(name)) as Table;
 
-  const constraints = await readConstraints(tx, [...tables.keys()]);
-  const declared = constraints.map((each) => declaredForeignKey(each, byOid(each.childOid), byOid(each.parentOid)));
+  const declared = await readForeignKeys(tx, tables);
   const allForeignKeys = await withRoles(tx, configuredForeignKeys(declared, entries, tableOf));
   for (const foreignKey of allForeignKeys) {
     if (foreignKey.isLink) await validateLink(tx, foreignKey, "links");

@@ -1,25 +1,18 @@
 import type { Connection } from "../db/connection.ts";
 import { catalog, raw, type Sql } from "../db/sql.ts";
+import { keyLabel } from "./foreign-keys.ts";
 import type { Place } from "./places.ts";
 import { FIRES, foreignKeysTo } from "./read-tables.ts";
-import type { OnDelete } from "./types.ts";
+import { findColumn, ownRows } from "./tables.ts";
+import type { Column, ColumnPair, ForeignKey, Table } from "./types.ts";
 
 /** A foreign key as the catalog has it. */
-export interface Constraint {
-  readonly oid: string;
+interface Constraint extends Pick<ForeignKey, "id" | "action" | "isDeferred"> {
   readonly childOid: string;
   readonly parentOid: string;
-  readonly action: OnDelete;
-  readonly isDeferred: boolean;
   readonly setColumns: readonly string[];
-  readonly pairs: readonly {
-    readonly child: string;
-    readonly parent: string;
-    readonly operator: string;
-    /** null where the operator takes a family of types, such as any array. */
-    readonly childType: string | null;
-    readonly parentType: string | null;
-  }[];
+  /** A type is null where the operator takes a family of them, such as any array. */
+  readonly pairs: readonly Record<keyof ColumnPair, string>[];
   /** By the oid of the parent's physical table. A physical table without one does not enforce the foreign key. */
   readonly triggerNames: Record<string, string>;
 }
@@ -33,9 +26,9 @@ function operandType(side: string): Sql {
 }
 
 /** The foreign keys that point at the given tables. The copies that partitions carry are folded into their original. */
-export function readConstraints(tx: Connection, oids: readonly string[]): Promise<Constraint[]> {
-  return tx.objects<Constraint>(catalog`
-    SELECT k.oid, k.conrelid AS "childOid", k.confrelid AS "parentOid",
+export async function readForeignKeys(tx: Connection, tables: ReadonlyMap<string, Table>): Promise<ForeignKey[]> {
+  const constraints = await tx.objects<Constraint>(catalog`
+    SELECT k.oid AS id, k.conrelid AS "childOid", k.confrelid AS "parentOid",
            (WITH RECURSIVE copies (oid) AS (
               SELECT k.oid UNION ALL SELECT unnest(ARRAY(SELECT oid FROM pg_constraint WHERE conparentid = copies.oid)) FROM copies)
             SELECT coalesce(json_object_agg(tgrelid, tgname), '{}') FROM pg_trigger
@@ -54,8 +47,34 @@ export function readConstraints(tx: Connection, oids: readonly string[]): Promis
                    ORDER BY pair.position)
             FROM unnest(k.conkey, k.confkey, k.conpfeqop) WITH ORDINALITY pair (child, parent, operator, position)
             JOIN pg_operator o ON o.oid = pair.operator) AS pairs
-    FROM unnest(${oids}::oid[]) parent (oid), LATERAL (${foreignKeysTo("parent.oid")}) k
+    FROM unnest(${[...tables.keys()]}::oid[]) parent (oid), LATERAL (${foreignKeysTo("parent.oid")}) k
     WHERE k.conparentid = 0 ORDER BY k.oid`);
+  return constraints.map((each) =>
+    resolved(each, tables.get(each.childOid) as Table, tables.get(each.parentOid) as Table),
+  );
+}
+
+function resolved({ id, action, isDeferred, ...constraint }: Constraint, child: Table, parent: Table): ForeignKey {
+  const column = (table: Table, name: string): Column => findColumn(table, name) as Column;
+  const pairs = constraint.pairs.map((pair): ColumnPair => {
+    const own = { ...pair, child: column(child, pair.child), parent: column(parent, pair.parent) };
+    return { ...own, childType: pair.childType ?? own.child.type, parentType: pair.parentType ?? own.parent.type };
+  });
+  const triggerNames = new Map(Object.entries(constraint.triggerNames));
+  const physicalTables = ownRows(parent).physicalTables.filter(({ oid }) => triggerNames.has(oid));
+  return {
+    label: keyLabel(child, pairs),
+    id,
+    child: ownRows(child),
+    parent: { ...ownRows(parent), physicalTables },
+    pairs,
+    origin: "server",
+    action,
+    role: action === "CASCADE" ? "cascade" : action.startsWith("SET") ? "clear" : "protect",
+    isDeferred,
+    setColumns: constraint.setColumns.map((name) => column(child, name)),
+    triggerNames,
+  };
 }
 
 /** The tables that foreign keys on these columns point at, also those that only a partition has. */
