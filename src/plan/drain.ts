@@ -70,8 +70,7 @@ export async function planDrain(db: Database, schema: Schema, key?: ParentKey, j
     await counted.enterAll(db, graph, root);
   }
   const work = { graphs: [graph], isArchived: !!schema.parentSettings?.archive };
-  const counts = counted && { deletedByTable: counted.deletedByTable, updatedByTable: counted.updatedByTable };
-  const costing = counted && counts && (await estimateCost(db, work, counts, counted.spread));
+  const costing = counted && (await estimateCost(db, work, counted, counted.spread));
   findings.push(...(costing?.findings ?? []));
 
   const edges = graph.foreignKeys.map(
@@ -91,10 +90,10 @@ export async function planDrain(db: Database, schema: Schema, key?: ParentKey, j
     status: errorsAmong(findings).length > 0 ? "refused" : "ready",
     edges: edges.filter(({ action }) => action !== "hold"),
     tombstone: table.tombstone && { set: asWritten(table.tombstone), staying },
-    rowsByTable: counts?.deletedByTable,
-    updatedByTable: counts?.updatedByTable,
+    rowsByTable: counted?.deletedByTable,
+    updatedByTable: counted?.updatedByTable,
     skippedByKey,
-    foreignKeyQueries: root && counts && keyQueries(graph, counts.deletedByTable),
+    foreignKeyQueries: root && counted && keyQueries(graph, counted.deletedByTable),
     cost: costing?.cost,
     findings,
   };

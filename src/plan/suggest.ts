@@ -67,9 +67,8 @@ async function judge({ db }: Engine, widest: Schema, options: Options, rowKey?: 
   for (const key of new Set([...crossing, ...links.toReversed(), ...options.keys()])) {
     const { setting, entry, doubt: known } = options.get(key) as Option;
     const isReadable = root && known !== TOO_LARGE && startsIn(tablesReached(widest, follows), key);
-    const effect = isReadable
-      ? await testOwnership(db, { graph, follows }, root, key, cleared).catch(unreadable)
-      : undefined;
+    const test = isReadable ? testOwnership(db, { graph, follows }, root, key, cleared) : undefined;
+    const effect = await test?.catch((error) => (isRejection(error) ? undefined : Promise.reject(error)));
     const untested = root ? "they were not read" : "it takes one named row to test that";
     const doubt = known ?? doubtAbout({ graph, follows }, key, effect) ?? (effect ? undefined : untested);
     const deleting = `deletes ${amount(effect)}${doubt ? `, but ${doubt}` : ""}`;
@@ -81,9 +80,6 @@ async function judge({ db }: Engine, widest: Schema, options: Options, rowKey?: 
   }
   return verdicts;
 }
-
-const unreadable = (error: unknown): Promise<never> | undefined =>
-  isRejection(error) ? undefined : Promise.reject(error);
 
 function amount(effect: Effect | undefined): string {
   if (!effect) return "rows";

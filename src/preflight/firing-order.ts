@@ -26,20 +26,14 @@ export async function lingering(
   if (isDetached && foreignKey.child.physicalTables.some(hasDeleteTriggers)) return references;
   const sparesDoomed = foreignKey.isDeferred || isDetached;
   const holders = references.map(({ child }) => child);
-  const ancestry = await traceAncestry(tx, graph, roots, holders, {
-    exactUpTo: sparesDoomed ? undefined : depth + 1,
-  });
+  const exactUpTo = sparesDoomed ? undefined : depth + 1;
+  const ancestry = await traceAncestry(tx, graph, roots, holders, { exactUpTo });
   if (sparesDoomed) return references.filter(({ child }) => !ancestry.isDoomed(child));
 
   const late = references.filter(({ child }) => ancestry.depthOf(child) > depth);
   if (!late.some(({ child }) => ancestry.depthOf(child) === depth + 1)) return late;
-  const both = await traceAncestry(
-    tx,
-    graph,
-    roots,
-    late.flatMap(({ child, parent }) => [child, parent]),
-    { exactUpTo: depth + 1 },
-  );
+  const ends = late.flatMap(({ child, parent }) => [child, parent]);
+  const both = await traceAncestry(tx, graph, roots, ends, { exactUpTo: depth + 1 });
   const goesFirst = (blocking: Reference): boolean =>
     both.depthOf(blocking.child) === depth + 1 &&
     both.lastReferences(blocking.child).some((removal) => firesBefore(both, removal, blocking, MOST_LEVELS_COMPARED));

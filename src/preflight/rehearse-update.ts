@@ -7,7 +7,7 @@ import { messageOf } from "../db/errors.ts";
 import { raw, sql } from "../db/sql.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { traceAncestry } from "../rows/ancestry.ts";
-import { findParents, type Lookup, type Reference } from "../rows/references.ts";
+import { findParents, type Reference } from "../rows/references.ts";
 import { atRows, byTable, type Row } from "../rows/row.ts";
 import { inTable, rowReader, type Selection, tablesOf } from "../rows/select.ts";
 import { missingSuccessors, noSuccessor, successorOf } from "../rows/successors.ts";
@@ -67,7 +67,7 @@ async function tryUpdate(
   foreignKeys: readonly ForeignKey[],
   rows: readonly Row[],
 ): Promise<boolean | Error> {
-  const { tx, graph, roots, foreignKey } = rehearsal;
+  const { tx, graph, foreignKey } = rehearsal;
   const selection = inTable(physical, atRows(rows));
   const update = updateStatement(selection, foreignKeys);
   const kept = keptValue(selection, foreignKeys.length === 1 ? foreignKey.set : []);
@@ -80,36 +80,22 @@ async function tryUpdate(
   const read = rowReader(foreignKey.child);
   const changed = graph.foreignKeysFrom(physical).filter((other) => other === foreignKey || cuts(foreignKey, other));
   const after = updated.map((row) => read(row.slice(2)));
-  const parents = (await findParents(tx, lookupsOf(graph, changed, after, true))).map(({ parent }) => parent);
-  const ancestry = await traceAncestry(tx, graph, roots, parents);
-  return updated.length < rows.length || parents.some((parent) => ancestry.isDoomed(parent));
-}
-
-function lookupsOf(
-  graph: Graph,
-  foreignKeys: readonly ForeignKey[],
-  rows: readonly Row[],
-  onlyParents = false,
-): Lookup[] {
-  return foreignKeys.map((foreignKey) => ({
-    foreignKey,
-    onlyParents,
-    rows: rows.filter(({ table }) => graph.foreignKeysFrom(table).includes(foreignKey)),
-  }));
+  return updated.length < rows.length || (await referencesToDoomed(rehearsal, changed, after, true)).length > 0;
 }
 
 async function referencesToDoomed(
   { tx, graph, roots }: Rehearsal,
   foreignKeys: readonly ForeignKey[],
-  rows: readonly Row[],
+  all: readonly Row[],
+  onlyParents = false,
 ): Promise<Reference[]> {
-  const references = await findParents(tx, lookupsOf(graph, foreignKeys, rows));
-  const ancestry = await traceAncestry(
-    tx,
-    graph,
-    roots,
-    references.map(({ parent }) => parent),
-  );
+  const lookups = foreignKeys.map((foreignKey) => {
+    const rows = all.filter(({ table }) => graph.foreignKeysFrom(table).includes(foreignKey));
+    return { foreignKey, rows, onlyParents };
+  });
+  const references = await findParents(tx, lookups);
+  const parents = references.map(({ parent }) => parent);
+  const ancestry = await traceAncestry(tx, graph, roots, parents);
   return references.filter(({ parent }) => ancestry.isDoomed(parent));
 }
 

@@ -1,7 +1,7 @@
 import { singularize } from "inflection";
 import { uniqueKeys } from "../../catalog/indexes.ts";
 import type { Column, Table } from "../../catalog/types.ts";
-import type { Candidate, KeyedColumn, Relation } from "./inventory.ts";
+import type { KeyedColumn, Relation } from "./inventory.ts";
 
 /** Only `likely` can be suggested, `possible` gets a warning, and `remote` is for `verify`, which must miss nothing. */
 export type Certainty = "likely" | "possible" | "remote";
@@ -23,14 +23,6 @@ const COMMON_STEM =
 export const plain = (name: string): string =>
   name.toLowerCase().replace(/^\w*$/.test(name) ? /_/g : /[^\p{L}\p{N}]/gu, "");
 export const stemOf = (name: string): string => plain(name).replace(ID_ENDING, "");
-
-/** A table's columns, by their plain names. */
-export type Beside = ReadonlyMap<string, readonly Candidate[]>;
-
-/** Another column of the same table, by the first of these plain names that one has. */
-export function columnBeside(column: Candidate, beside: Beside, names: readonly string[]): Candidate | undefined {
-  return names.flatMap((name) => beside.get(name) ?? []).find((other) => other !== column);
-}
 
 /** The column by which others would refer to a key: the rest of a composite one says whose it is. */
 export const idColumn = (key: readonly Column[]): Column =>
@@ -85,9 +77,7 @@ export class Names {
       uniqueKeys(table).filter((key) => !references.has(`${table.oid}.${idColumn(key).name}`));
     const keys = new Map(targets.map((table) => [table.oid, ownKeys(table)]));
     // Hundreds of tables can teach one name.
-    const lessons = new Map(
-      teaching.map((each) => [[each.parentOid, each.parentColumn, each.isDependent, each.name].join(), each]),
-    );
+    const lessons = new Map(teaching.map((each) => [JSON.stringify({ ...each, oid: null }), each]));
     const learned = [...lessons.values()].flatMap(({ name, parentOid, parentColumn, isDependent }): Meaning[] => {
       const relation = relations.get(parentOid);
       if (!relation || COMMON_STEM.test(stemOf(name)) || references.has(`${parentOid}.${parentColumn}`)) return [];

@@ -3,7 +3,7 @@ import type { Connection } from "../../db/connection.ts";
 import { isLockConflict, isRejection, isTimeout } from "../../db/errors.ts";
 import { raw, sql } from "../../db/sql.ts";
 import type { Candidate, Relation } from "./inventory.ts";
-import { type Beside, columnBeside, plain } from "./names.ts";
+import { plain } from "./names.ts";
 
 export const TYPE_ENDINGS = ["type", "class", "model", "table", "tablename", "kind"];
 const MOST_ROWS_READ = 100_000;
@@ -17,10 +17,11 @@ export interface TypeColumn {
 }
 
 /** `source_type` for `source_id`, `table_name` for `record_id`, and Django's `content_type_id` for `object_id`. */
-export function typeColumnOf(id: Candidate, beside: Beside, contentTypes?: Relation): TypeColumn | undefined {
+export function typeColumnOf(id: Candidate, beside: Candidate[], contentTypes?: Relation): TypeColumn | undefined {
   const stem = /^(.+?)(uuid|id|pk)$/.exec(plain(id.name))?.[1];
   if (!stem) return undefined;
-  const find = (names: string[]): Candidate | undefined => columnBeside(id, beside, names);
+  const find = (names: string[]): Candidate | undefined =>
+    beside.find((other) => other !== id && names.includes(plain(other.name)));
   const owner = stem.replace(/object$/, "");
   const contentType = find([`${owner}contenttypeid`, `${owner}ctid`, `${owner}typeid`]);
   if (contentTypes && contentType) {

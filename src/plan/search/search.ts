@@ -11,24 +11,14 @@ import {
   readKeyedColumns,
   readRelations,
 } from "./inventory.ts";
-import {
-  type Beside,
-  type Certainty,
-  columnBeside,
-  ID_ENDING,
-  idColumn,
-  type Meaning,
-  Names,
-  plain,
-  stemOf,
-} from "./names.ts";
+import { type Certainty, ID_ENDING, idColumn, type Meaning, Names, plain, stemOf } from "./names.ts";
 import { readTypes, TYPE_ENDINGS, type TypeColumn, typeColumnOf } from "./polymorphic.ts";
 
 /** A column that has no foreign key. Its `certainty` is the most that its place allows. */
 export interface LooseColumn {
   readonly relation: Relation;
   readonly column: Candidate;
-  readonly beside: Beside;
+  readonly beside: readonly Candidate[];
   readonly certainty: Certainty;
   /** Where it is half of a polymorphic pair: the values of the other half, if they could be read. */
   readonly type?: TypeColumn & { readonly values: readonly string[] | undefined };
@@ -83,9 +73,8 @@ export async function searchReferences(
   const twins = [...relations.values()].filter(({ name }) => name === homes[0]?.name);
   const tenants = new Set(twins.map((twin) => twin.schema)).difference(new Set(homes.map((home) => home?.schema)));
   for (const relation of relations.values()) {
-    const columns = byTable.get(relation.oid) ?? [];
-    const beside = Map.groupBy(columns, ({ name }) => plain(name));
-    for (const column of columns) {
+    const beside = byTable.get(relation.oid) ?? [];
+    for (const column of beside) {
       const own = keys.get(`${relation.oid}.${column.name}`) ?? [];
       if (column.isOwnKey || own.some(({ isEverywhere, isCarried }) => isEverywhere && !isCarried)) continue;
       // A statement on a table covers those that inherit from it, but its foreign key does not.
@@ -150,7 +139,7 @@ export function lookalikeOf(
     if (parent === idColumn(key)) return [{ child, parent }];
     // `source_board_id` goes with `source_tenant`, or else with `tenant`.
     const names = [child.name.replace(/[^_]+_id$/, "") + parent.name, parent.name].map(plain);
-    const partner = columnBeside(child, beside, names);
+    const [partner] = names.flatMap((name) => beside.filter((other) => other !== child && plain(other.name) === name));
     return partner && hasTypeOf(partner, parent) ? [{ child: partner, parent }] : [];
   });
   const isWhole = pairs.length === key.length;
