@@ -59,7 +59,7 @@ export interface Assignment {
   readonly column: Column;
   /** SQL over the row, or DEFAULT. */
   readonly value: string;
-  /** For a policy's `set`: SQL for what the column would then hold. */
+  /** SQL for what the column would then hold. */
   readonly stored?: string;
 }
 
@@ -112,8 +112,6 @@ export interface ColumnPair {
   readonly operator: string;
 }
 
-export type OnDelete = "CASCADE" | "SET NULL" | "SET DEFAULT" | "RESTRICT" | "NO ACTION";
-
 /**
  * What a foreign key means for the row that holds it, when the row that it points at goes.
  * `cascade`: it goes too. `protect`: it must go first. `clear`: it is updated, and nothing can object.
@@ -135,7 +133,7 @@ export interface ForeignKey {
   /** The server knows nothing of it, whichever rule it has. */
   readonly isLink?: boolean;
   /** `detach`: pg-drain updates the rows that stay, before the row that they point at goes. */
-  readonly action: OnDelete | "detach";
+  readonly action: "CASCADE" | "SET NULL" | "SET DEFAULT" | "RESTRICT" | "NO ACTION" | "detach";
   readonly role: ForeignKeyRole;
   readonly isDeferred: boolean;
   /** The columns that SET NULL, SET DEFAULT or `detach` changes. */

@@ -52,6 +52,26 @@ test("a set may call functions that read the parent, or no table", async () => {
   expect((await db.pool.query("TABLE posts")).rows).toEqual([{ author_id: null, signed: "annuser-1ANN" }]);
 });
 
+test("a call that names its schema is not taken for another schema's function", async () => {
+  const db = await createDatabase(`${SQL} CREATE SCHEMA other;
+    ${plpgsql("other.alias_of", "got := 'own'")} ${plpgsql("by_schema", "got := other . alias_of (wanted)")}
+    ${plpgsql("by_path", 'got := \'a " b\' || alias_of(wanted) || "name_of"(wanted)')}`);
+  await expect(drain(db.pool, USER, signing("by_path(author_id)"))).rejects.toThrow(/names public.profiles/);
+  await drain(db.pool, USER, signing("by_schema(author_id)"));
+  expect((await db.pool.query("TABLE posts")).rows).toEqual([{ author_id: null, signed: "own" }]);
+});
+
+test("the where of a link is checked where its rows are blanked beside a tombstone", async () => {
+  const db = await createDatabase(`${SQL} ALTER TABLE logins ADD ip text; INSERT INTO logins VALUES (1, 'x')`);
+  const config = {
+    parents: { users: { tombstone: { name: "NULL" } } },
+    links: [{ from: "logins.user_id", to: "users.id", where: "alias_of(user_id) = 'a'" }],
+    detach: [{ from: "logins.user_id", set: { user_id: "user_id", ip: "NULL" } }],
+  };
+  await expect(drain(db.pool, USER, config)).rejects.toThrow(/links: .* names public.profiles/);
+  expect(await db.count("profiles")).toBe(1);
+});
+
 test("ORDER BY and GROUP BY in a function name no table", async () => {
   const below = (name) => `CREATE TABLE "${name}" (user_id int REFERENCES users ON DELETE CASCADE);`;
   const db = await createDatabase(`${SQL} ${below("order")} ${below("group")}
