@@ -1,8 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import { type Entry, entriesOf } from "../catalog/entries.ts";
-import { type LoadedRules, loadRules } from "../catalog/load-rules.ts";
-import type { ForeignKey } from "../catalog/types.ts";
-import type { Config } from "../config/schema.ts";
 import type { Connection } from "../db/connection.ts";
 import { isRejection, sqlState } from "../db/errors.ts";
 import { outwaitLocks } from "../db/locks.ts";
@@ -10,11 +6,10 @@ import { raw, sql } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { errorsAmong, type Finding, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
-import { resolveExpiries } from "../retention/policy.ts";
-import { engineIn, policySchemas } from "../retention/schemas.ts";
 import { useExactText } from "../rows/shape.ts";
 import { lockArchives, requireWhole } from "./access.ts";
 import { type Archive, nameOf, type Owner, WHOLE_READ_LIMITS } from "./archives.ts";
+import { configuredFor } from "./check/configured.ts";
 import { columnFindings, type Placement, placementOf, type Using } from "./check/conversions.ts";
 import { type Inspection, inspectRows, markRows } from "./check/marking.ts";
 import { tableFindings, triggerFindings, writeFindings } from "./check/obstacles.ts";
@@ -54,31 +49,6 @@ export function refuseOnErrors(archives: readonly Owner[], findings: readonly Fi
   if (errorsAmong(findings).length > 0) throw refusal(`restore ${nameOf(archives)}`, distinct(findings));
 }
 
-/**
- * An entry that has gone stale must not stop an undo that it has no bearing on. Rules for columns bear on it only as far
- * as they make or override a link or a `detach`.
- */
-function entriesForRestore(config: Config): Entry[] {
-  const entries = entriesOf(config).filter(({ isTable }) => !isTable);
-  const hasReferences = entries.some(({ setting }) => setting === "links" || setting === "detach");
-  return entries.filter(({ setting }) => hasReferences || setting === "allowTriggers");
-}
-
-/** The links, and the foreign keys that `detach` names. A sweep of orphans took rows that had no parent even then. */
-async function configuredReferences(
-  engine: Engine,
-  archives: readonly Archive[],
-  { allForeignKeys }: LoadedRules,
-): Promise<ForeignKey[]> {
-  const swept = new Set<string>();
-  for (const { policy } of archives)
-    if (policy !== null && engine.config.retention[policy]?.orphans.length)
-      for (const schema of (await policySchemas(engine, policy)) ?? [undefined])
-        for (const { expiry } of await resolveExpiries(engineIn(engine, { policy, schema }), policy))
-          if (expiry.link) swept.add(expiry.link.label);
-  return allForeignKeys.filter(({ origin, label }) => origin !== "server" && !swept.has(label));
-}
-
 /** Ends the transaction, if there is one, and with it its locks on the application's tables. It costs no round trip. */
 function beginAnew(tx: Connection): void {
   if (tx.inTransaction) tx.queue(raw("ROLLBACK"));
@@ -110,8 +80,7 @@ export async function checkRestore(
   { using = {}, skipMissing = false }: RestoreChoices = {},
 ): Promise<RestorePlan> {
   const archives = await requireWhole(engine.db, owners);
-  const rules = await loadRules(engine.db, entriesForRestore(engine.config), true);
-  const configured = await configuredReferences(engine, archives, rules);
+  const { references, allowedTriggers } = await configuredFor(engine, archives);
   const findings: Finding[] = [];
   // Each step relies on those before it.
   const note = (found: readonly Finding[]): void => {
@@ -130,7 +99,7 @@ export async function checkRestore(
     all = parts.map((part) => placement({ ...part, hasMarks: true }));
     note([...all.flatMap(columnFindings), ...all.flatMap(writeFindings)]);
     const tables = [...new Set(all.map(({ target }) => target))];
-    const constraints = await readConstraints(tx, tables, configured);
+    const constraints = await readConstraints(tx, tables, references);
     const inspection = await inspectRows(tx, archives, mergeAlike(all), constraints, before);
     return { ...inspection, placement, turns: turnsOf(tables, constraints) };
   };
@@ -148,7 +117,7 @@ export async function checkRestore(
     const parts = await readParts(tx, isOwn);
     const reading = early && isDeepStrictEqual(parts, unlocked) ? early : await read(tx, parts);
     const marked = await markRows(tx, reading, skipMissing);
-    note([...marked, ...triggerFindings(rules.allowedTriggers, all), ...(await hooksThatRan(tx, archives))]);
+    note([...marked, ...triggerFindings(allowedTriggers, all), ...(await hooksThatRan(tx, archives))]);
     await tx.commit();
     const batches = new Map(locked.map(({ id, batches }) => [id, batches]));
     return { archives, batches, all, placement: reading.placement, turns: reading.turns };

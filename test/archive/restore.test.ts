@@ -247,6 +247,9 @@ test("a column that changes during a restore stops it before a value is misread"
 test.for<[string, object]>([
   ["follow", { follow: ["gone.project_id"] }],
   ["protect", { protect: ["gone.project_id"] }],
+  ["allowTriggers", { allowTriggers: ["gone.act", "old.issues.act", "tenant_*.gone.act", "*"] }],
+  ["detach", { detach: ["gone.project_id"] }],
+  ["follow, beside a link", { follow: ["gone.project_id"], links: [{ from: "notes.project", to: "projects.id" }] }],
   [
     "a hold, beside a link",
     { protect: [{ table: "gone", where: "held" }], links: [{ from: "notes.project", to: "projects.id" }] },
@@ -290,4 +293,12 @@ test("a row of another partition is no parent for a foreign key to one partition
     INSERT INTO notes VALUES (1, 'a', 2), (1, 'b', 1); INSERT INTO stars VALUES (1, 1)`);
   await db.query("DELETE FROM a");
   await expect(undo(db)).rejects.toMatchObject({ kind: "refused", code: "parent_gone" });
+});
+
+test("a link from no table stops a restore, and a stale entry accepts no other table's trigger", async () => {
+  const { db } = await drained(trigger("AFTER INSERT", "issues", "RETURN NULL"));
+  const links = [{ from: "isues.id", to: "users.id" }];
+  await expect(undo(db, { links })).rejects.toMatchObject({ code: "invalid_config" });
+  await expect(undo(db, { allowTriggers: ["gone.act"] })).rejects.toMatchObject({ code: "insert_trigger" });
+  expect((await undo(db, { allowTriggers: ["gone.act", "public.issues.act"] })).status).toBe("restored");
 });
