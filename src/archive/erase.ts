@@ -10,9 +10,9 @@ import { DrainError, type Finding } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { asText, storedAt, storedNames, useExactText } from "../rows/shape.ts";
 import { lockArchives, requireFinished, requireIdle } from "./access.ts";
-import { type Archive, asArguments, dropArchive, nameOf, type Owner, readArchives, readWhole } from "./archives.ts";
+import { type Archive, dropArchive, type Owner, readArchives, readWhole } from "./archives.ts";
 import { findMatches, type Match as MergedMatch } from "./erase/matches.ts";
-import { detachedUpdates, orphanedRows, strayUpdates } from "./erase/untied.ts";
+import { detachedUpdates, orphanedRows, strayUpdates, untiedFindings } from "./erase/untied.ts";
 import { type Waiting, withBackoff } from "./retrying.ts";
 import { ArchivedRows } from "./rows/archived-rows.ts";
 import { isAmong } from "./rows/marks.ts";
@@ -62,17 +62,6 @@ function tally(matches: readonly Match[], without: ReadonlySet<string> = new Set
   return Object.fromEntries(counts.filter(([, rows]) => rows));
 }
 
-/** One for each archive and table, without the rows that go anyway. */
-async function untiedFindings({ db }: Engine, untied: readonly Match[], gone: Set<string>): Promise<Finding[]> {
-  const matchesIn = Map.groupBy(untied, ({ rows }) => rows.part.archiveId);
-  const archives = await readArchives(db, sql`a.id = ANY (${[...matchesIn.keys()]}::int8[])`);
-  return archives.flatMap((archive) =>
-    Object.entries(tally(matchesIn.get(archive.archiveId) ?? [], gone)).map(([table, rows]) =>
-      finding("not_erased", { table, rows, archive: nameOf([archive]), named: asArguments([archive]) }),
-    ),
-  );
-}
-
 /** Finds what the archives have of this row and of all below it. It changes nothing. */
 export async function planErasure(
   engine: Engine,
@@ -89,12 +78,13 @@ export async function planErasure(
     const gone = new Set(found.filter(isRemoved).flatMap(({ ids }) => ids));
     for (const rows of search.all.filter(({ shape, target }) => shape.update?.hasKey && turns.has(target.oid)))
       found.push(await strayUpdates(search, rows, gone));
-    const untied = [...(await orphanedRows(search, graph, own)), ...(await detachedUpdates(search, graph, key))];
+    for (const id of found.filter(isRemoved).flatMap(({ ids }) => ids)) gone.add(id);
+    const untied = [...(await orphanedRows(search, graph, key, own)), ...(await detachedUpdates(search, graph, key))];
     return {
       ownIds,
       own,
       matches: found.flatMap(byArchive),
-      untied: untied.flatMap(byArchive),
+      untied: await untiedFindings(tx, untied, gone),
       unsearched: search.unsearched,
     };
   });
@@ -109,7 +99,7 @@ export async function planErasure(
   const findings = [
     ...Object.entries(tally(kept, gone)).map(([table, rows]) => finding("not_erased", { table, rows })),
     ...[...unsearched].map((table) => finding("not_erased", { table })),
-    ...(await untiedFindings(engine, untied, gone)),
+    ...untied,
   ];
   const changed = [...removed, ...blanked];
   const ids = [...ownIds, ...changed.map(({ rows }) => rows.part.archiveId)];

@@ -224,7 +224,13 @@ export const ARCHIVE_FINDINGS = {
   not_erased: warning(
     "Archived rows that archive erase has left",
     "Read them with pg-drain archive export, or erase their archive with pg-drain archive drop.",
-    ({ table, rows, archive, named }: OfTable & { rows?: number; archive?: string; named?: string }) => {
+    ({
+      table,
+      rows,
+      archive,
+      named,
+      owner,
+    }: OfTable & { rows?: number; archive?: string; named?: string; owner?: string }) => {
       if (rows === undefined)
         return {
           problem: `Archived rows of ${table} were not fully searched: the table has changed since, or this key alone cannot tell.`,
@@ -232,7 +238,7 @@ export const ARCHIVE_FINDINGS = {
       if (archive)
         return {
           problem: `In the archive of ${archive}, ${rows} of the rows of ${table} stay and may be this row's: what tied them to their owner has gone.`,
-          remedy: `Read them with pg-drain archive export ${named}, or erase all of it with pg-drain archive drop ${named}. To avoid this, run archive erase before any drain of the row, or of one below it.`,
+          remedy: `Read them with pg-drain archive export ${named} --to <folder>. To erase only those, run pg-drain archive erase ${owner} <key> for each row of ${owner} that they belong to. pg-drain archive drop ${named} erases the whole archive.`,
         };
       return {
         problem: `${rows} of the archived rows of ${table} point at it through a key that deletes nothing, and stay.`,

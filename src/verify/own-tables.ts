@@ -1,5 +1,5 @@
 import { ownersOf, readWhole } from "../archive/archives.ts";
-import { orphanedRows } from "../archive/erase/untied.ts";
+import { orphanedRows, untiedFindings } from "../archive/erase/untied.ts";
 import type { ArchivedRows } from "../archive/rows/archived-rows.ts";
 import { ArchiveSearch, archivesOfRow, drainsOfRow } from "../archive/rows/search.ts";
 import type { Graph } from "../catalog/graph.ts";
@@ -53,11 +53,8 @@ async function findInArchives(tx: Connection, { graph, key, questions }: Subject
       if (answer === "remains") for (const { part } of found) tally.archiveIds.add(part.archiveId);
       else if (!found.every(isKnown)) doubt(shape.label, cause);
     }
-  for (const { rows, foreignKey } of await orphanedRows(search, graph))
-    doubt(
-      rows.shape.label,
-      `some point at rows of ${foreignKey.parent.table.label} that have gone, and may have been below this one (pg-drain archive erase names their archive)`,
-    );
+  for (const found of await untiedFindings(tx, await orphanedRows(search, graph, key)))
+    tally.findings.push({ ...found, code: "not_verified" });
   for (const label of search.unsearched) doubt(label, "the table has changed since, or this key alone cannot tell");
 }
 

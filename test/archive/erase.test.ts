@@ -312,3 +312,43 @@ test.for(["erase", "restore"])("%s reads the archive no more often for a longer 
   expect(reads[0]).toBeGreaterThan(0);
   expect(reads[1]).toBe(reads[0]);
 });
+
+test("rows whose middle parent has gone can be erased by that parent's key, as the finding says", async () => {
+  const db = await createMigratedDatabase(SCHEMA);
+  const run = await archiveAll(db, "reactions");
+  await db.query("DELETE FROM messages WHERE id = 1");
+  const remedy = expect.stringContaining("pg-drain archive erase messages <key>");
+  expect(await eraseUser(db)).toMatchObject({ status: "incomplete", findings: [{ remedy }] });
+  await drain(db.pool, { table: "users", key: 1 }, LINKS);
+  expect(await verify(db.pool, { table: "users", key: 1 }, LINKS)).toMatchObject({
+    status: "unverified",
+    findings: [{ code: "not_verified", problem: expect.stringContaining("run 1, 1 of the rows"), remedy }],
+  });
+
+  const engine = new Engine(db.pool, parseConfig(LINKS));
+  const schema = await engine.schema({ table: ["messages"] });
+  await erase(engine, schema, await planErasure(engine, schema, { id: "1" }));
+  expect((await eraseUser(db)).status).toBe("erased");
+  expect((await verify(db.pool, { table: "users", key: 1 }, LINKS)).status).toBe("erased");
+  expect((await undo(db, LINKS, run)).insertedByTable).toEqual({ "public.reactions": 20 });
+});
+
+test.for([
+  ["another user's", 2, "", "erased"],
+  ["this user's", 1, "", "incomplete"],
+  ["another user's, but a second cascade leads there", 2, "ON DELETE CASCADE", "incomplete"],
+] as const)("where the key to a parent that has gone is %s", async ([, user, action, status]) => {
+  const db = await createMigratedDatabase(`${SCHEMA}
+    CREATE TABLE boards (owner int REFERENCES users ON DELETE CASCADE, id int, guest int REFERENCES users ${action}, PRIMARY KEY (owner, id));
+    CREATE TABLE cards (owner int, id int, board int, above int, PRIMARY KEY (owner, id),
+      FOREIGN KEY (owner, board) REFERENCES boards ON DELETE CASCADE, FOREIGN KEY (owner, above) REFERENCES cards ON DELETE CASCADE);
+    CREATE TABLE votes (user_id int, card int, FOREIGN KEY (user_id, card) REFERENCES cards ON DELETE CASCADE);
+    INSERT INTO boards VALUES (${user}, 7); INSERT INTO cards VALUES (${user}, 8, 7); INSERT INTO votes VALUES (${user}, 8)`);
+  await archiveAll(db, "votes");
+  await db.query("DELETE FROM boards");
+  expect(await eraseUser(db)).toMatchObject({ status, erasedByTable: {} });
+  await drain(db.pool, { table: "users", key: 1 }, LINKS);
+  expect((await verify(db.pool, { table: "users", key: 1 }, LINKS)).status).toBe(
+    status === "erased" ? status : "unverified",
+  );
+});

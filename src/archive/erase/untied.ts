@@ -1,11 +1,14 @@
 import { handsOver } from "../../catalog/detach.ts";
-import { from } from "../../catalog/expressions.ts";
+import { bare, from, matches } from "../../catalog/expressions.ts";
 import type { Graph } from "../../catalog/graph.ts";
 import { wouldChange } from "../../catalog/set.ts";
 import { overlaps } from "../../catalog/tables.ts";
-import type { ForeignKey } from "../../catalog/types.ts";
-import { condition, raw, sql } from "../../db/sql.ts";
+import type { ColumnPair, ForeignKey, Source, Table } from "../../catalog/types.ts";
+import type { Connection } from "../../db/connection.ts";
+import { condition, join, raw, type Sql, sql } from "../../db/sql.ts";
+import { type Finding, finding } from "../../findings/catalogue.ts";
 import { hasValues } from "../../rows/row.ts";
+import { asArguments, nameOf, type Owner, ownersOf } from "../archives.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
 import { asConstraint } from "../rows/constraints.ts";
 import { isAmong } from "../rows/marks.ts";
@@ -18,31 +21,90 @@ import type { Match } from "./matches.ts";
 
 const isDeleted = ({ shape }: ArchivedRows): boolean => !shape.update;
 
+/** An erasure of the right rows of `owner` takes these. */
+interface Untied extends Match {
+  readonly owner: Table;
+}
+
+/** One for each archive and table, without the rows that are `gone` anyway. */
+export async function untiedFindings(
+  tx: Connection,
+  untied: readonly Untied[],
+  gone: ReadonlySet<string> = new Set(),
+): Promise<Finding[]> {
+  const left = untied.flatMap(({ rows, ids, owner }) =>
+    [...rows.split(ids.filter((id) => !gone.has(id)))].map(([{ part, shape }, ids]) => ({
+      facts: { archiveId: part.archiveId, table: shape.label, owner: owner.settingName },
+      ids,
+    })),
+  );
+  const archives = await ownersOf(tx, new Set(left.map(({ facts }) => facts.archiveId)));
+  return [...Map.groupBy(left, ({ facts }) => JSON.stringify(facts)).values()].map((alike) => {
+    const { facts } = alike[0] as (typeof left)[number];
+    const archive = [archives.get(facts.archiveId) as Owner];
+    const rows = new Set(alike.flatMap(({ ids }) => ids)).size;
+    return finding("not_erased", { ...facts, rows, archive: nameOf(archive), named: asArguments(archive) });
+  });
+}
+
+/** Values that are equal in one column are equal in the other. */
+const isAlike = ({ child, parent }: ColumnPair): boolean =>
+  child.type === parent.type && [child, parent].every(({ collation }) => collation?.isDeterministic !== false);
+
+/** Whether every cascade hands the root's column `key` down into this one, as composite keys do with a tenant's id. */
+function inheritsKey(graph: Graph, source: Source, column: string, key: string, seen = new Set<string>()): boolean {
+  return source.physicalTables.every((physical) => {
+    if (seen.has(`${physical.oid} ${column}`)) return true;
+    seen.add(`${physical.oid} ${column}`);
+    if (graph.root.physicalTables.includes(physical) && column !== key) return false;
+    return graph.foreignKeysFrom(physical).every(({ role, pairs, parent }) => {
+      const pair = pairs.find((each) => each.child.name === column && isAlike(each));
+      return role !== "cascade" || (!!pair && inheritsKey(graph, parent, pair.parent.name, key, seen));
+    });
+  });
+}
+
+/** What a reference must hold if its parent was below the row with this key. Most say nothing of that. */
+function signsOfKey(graph: Graph, foreignKey: ForeignKey, key: Record<string, string>): Sql[] {
+  return Object.entries(key).flatMap(([name, value]) =>
+    foreignKey.pairs
+      .filter((pair) => isAlike(pair) && inheritsKey(graph, foreignKey.parent, pair.parent.name, name))
+      .map((pair) =>
+        matches({ ...foreignKey, pairs: [pair] }, { child: bare, parent: ({ type }) => sql`${value}::${raw(type)}` }),
+      ),
+  );
+}
+
 /**
- * Those whose parent could have been below a row of the graph's root, and is now in no table and no archive.
+ * Those whose parent could have been below the row with this key, and is now in no table and no archive.
  * `own` has more rows that count as parents.
  */
 export async function orphanedRows(
   search: ArchiveSearch,
-  { root, foreignKeys }: Graph,
+  graph: Graph,
+  key: Record<string, string>,
   own: readonly ArchivedRows[] = [],
-): Promise<Required<Match>[]> {
+): Promise<Untied[]> {
+  const { root, foreignKeys } = graph;
   // A reference to the root says whose the row is, unless one row of the root can lie below another.
   const isNested = foreignKeys.some(({ role, child }) => role === "cascade" && overlaps(child, root));
-  const matches: Required<Match>[] = [];
+  const untied: Untied[] = [];
   for (const foreignKey of foreignKeys) {
     const { role, set, child, parent } = foreignKey;
     if ((role !== "cascade" && !set) || (overlaps(parent, root) && !isNested)) continue;
     for (const rows of search.rowsOf(child)) {
       const constraint = await asConstraint(search.tx, foreignKey);
-      const parents = [...search.all, ...own].filter(({ target }) => constraint.parents.includes(target.oid));
-      const found = await search.find(rows, (some) =>
-        orphans({ constraint, rows: some, parents: parents.filter(isDeleted) }),
+      const parents = [...search.all, ...own].filter(
+        (each) => isDeleted(each) && constraint.parents.includes(each.target.oid),
       );
-      if (found.length > 0) matches.push({ rows, ids: found.flat(), foreignKey });
+      let found = await search.find(rows, (some) => orphans({ constraint, rows: some, parents }));
+      const signs = found.length > 0 ? signsOfKey(graph, foreignKey, key) : [];
+      if (signs.length > 0)
+        found = await search.select(rows, child, join([raw(isAmong(found.flat())), ...signs], " AND "));
+      untied.push({ rows, ids: found.flat(), owner: parent.table });
     }
   }
-  return matches;
+  return untied;
 }
 
 /** Old values of columns that `detach` blanks, in rows that a drain of this one may have detached since. */
@@ -50,22 +112,21 @@ export async function detachedUpdates(
   search: ArchiveSearch,
   { root, foreignKeys }: Graph,
   key: Record<string, string>,
-): Promise<Required<Match>[]> {
+): Promise<Untied[]> {
   const { tombstone } = root.table;
   const isIntact = sql`${hasValues(root.table, key)} AND ${raw(tombstone ? wouldChange(tombstone) : "true")}`;
   const isDrained = sql`(NOT EXISTS (SELECT FROM ${from(root)} WHERE ${isIntact}) OR EXISTS (${drainsOfRow(root.table, key)}))`;
-  const matches: Required<Match>[] = [];
+  const untied: Untied[] = [];
   for (const foreignKey of foreignKeys) {
     const { set = [], child, pairs, where } = foreignKey;
     for (const rows of search.rowsOf(child)) {
       if (!set.some(({ column }) => rows.sets(column.name)) || pairs.every((pair) => rows.has(pair.child.name)))
         continue;
       const mayBeIts = sql`${isDrained} AND (${raw(looksDetached(foreignKey))}) AND ${condition(where)} IS NOT FALSE`;
-      const found = await search.select(rows, child, mayBeIts);
-      if (found.length > 0) matches.push({ rows, ids: found.flat(), foreignKey });
+      untied.push({ rows, ids: (await search.select(rows, child, mayBeIts)).flat(), owner: child.table });
     }
   }
-  return matches;
+  return untied;
 }
 
 /** SQL over a row. One that was handed to a successor looks like any other. */
