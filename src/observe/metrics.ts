@@ -1,6 +1,8 @@
 // The only module that knows prom-client.
 import { Counter, type CounterConfiguration, Gauge, Histogram, type Metric, Registry } from "prom-client";
-import { matches, type Pattern } from "../catalog/patterns.ts";
+import { entriesOf } from "../catalog/entries.ts";
+import { matches, type Pattern, patternOf } from "../catalog/patterns.ts";
+import type { Config } from "../config/schema.ts";
 import type { BatchReport } from "../drain/types.ts";
 import { VERSION } from "../version.ts";
 import { GAUGES } from "./gauges.ts";
@@ -20,6 +22,8 @@ export class Metrics {
   readonly registry: Registry;
   readonly #tables = new Set<string>();
   #patterns: readonly Pattern[] = [];
+  /** Those for which `parents` repeats an entry, as a pattern would. */
+  #listedSchemas: ReadonlySet<string | undefined> = new Set();
   /** Ours alone, so that they can be taken out of an application's registry again. */
   readonly #own = new Registry();
   readonly #rowsDeleted = new Counter(this.#named("rows_deleted_total", "Rows deleted, cascades included.", "table"));
@@ -72,9 +76,12 @@ export class Metrics {
     this.#startAtZero();
   }
 
-  /** A series that appears with its first rows hides them from rate(). The schemas that match a pattern share theirs. */
-  expectTables(tables: Iterable<string>, patterns: readonly Pattern[]): void {
-    this.#patterns = patterns;
+  /** A series that appears with its first rows hides them from rate(). The schemas of tenants share theirs. */
+  expectTables(tables: Iterable<string>, config: Config): void {
+    const parents = entriesOf(config).filter(({ setting }) => setting === "parents");
+    const names = [...Object.keys(config.parents), ...Object.values(config.retention).map(({ table }) => table)];
+    this.#patterns = names.flatMap((name) => patternOf(name) ?? []);
+    this.#listedSchemas = new Set(parents.map(({ repeated }) => repeated?.schema));
     for (const table of tables) this.#rowsDeleted.inc({ table: this.#label(table) }, 0);
   }
 
@@ -120,8 +127,8 @@ export class Metrics {
   /** A schema's name may hold dots, so it is found by the number of names that follow it. */
   #label(own: string, following = 1): string {
     const schema = own.split(".").slice(0, -following).join(".");
-    const pattern = schema && this.#patterns.find((each) => matches(each, schema));
-    const table = pattern ? pattern.schema + own.slice(schema.length) : own;
+    const pattern = schema ? this.#patterns.find((each) => matches(each, schema)) : undefined;
+    const table = (pattern?.schema ?? (this.#listedSchemas.has(schema) ? "*" : schema)) + own.slice(schema.length);
     if (this.#tables.size < MOST_TABLE_LABELS) this.#tables.add(table);
     return this.#tables.has(table) ? table : OTHER_TABLES;
   }

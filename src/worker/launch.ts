@@ -94,7 +94,7 @@ export async function launch(
   const { config } = engine;
   const store = storeOn(engine.db.source);
   const checkSchema = newerSchemaCheck(store, logger);
-  const { parents, patterns, graphs, invalidPolicies } = await examine(engine, store, logger, checkSchema);
+  const { parents, graphs, invalidPolicies } = await examine(engine, store, logger, checkSchema);
   engine.throttle.heed(rateLedger(store));
 
   // The upkeep calls the supervisor when a worker has died, and the short monitor interval lets that call act.
@@ -117,7 +117,7 @@ export async function launch(
   const invalid = { policies: [...invalidPolicies.keys()], since: self.startedAt };
   const metrics = new Metrics(registry, () => readGauges(store, engine, { invalid, logger }));
   const tables = graphs.flatMap((graph) => [...graph.doomed].map(({ label }) => label));
-  metrics.expectTables(tables, patterns);
+  metrics.expectTables(tables, config);
   const context: WorkerContext = { engine, store, boss, self, invalidPolicies, logger, metrics, stopping };
 
   let closeHttp: (() => void) | undefined;

@@ -6,7 +6,7 @@ import { Engine } from "../../src/drain/engine.ts";
 import { runInForeground } from "../../src/foreground/retention.ts";
 import { enqueue } from "../../src/index.ts";
 import { runOnce } from "../../src/worker/index.ts";
-import { createQueue } from "./queue.ts";
+import { createQueue, eventually } from "./queue.ts";
 
 const TENANTS = ["t_a", "t_b", "t_c", "t_d"];
 /** Each has one project, and ten events of which the first six have expired. */
@@ -67,4 +67,15 @@ test("schemas share their series, also of protected rows and with a dot in their
     'pgdrain_rows_deleted_total{table="tenant_*.events"} 4',
     'pgdrain_retention_last_run_skipped_rows{policy="old",protected_by="tenant_*.pins.event_id"} 2',
   ]);
+});
+
+test("so do the schemas of a long list in parents", async () => {
+  const tables = Array.from({ length: 10 }, (_, i) => `s${i}.projects`);
+  const create = (table: string, i: number) =>
+    `CREATE SCHEMA s${i}; CREATE TABLE ${table} (id int PRIMARY KEY); INSERT INTO ${table} VALUES (1);`;
+  const { worker, request, finished } = await createQueue(tables.map(create).join(""));
+  const { registry } = await worker({ parents: Object.fromEntries(tables.map((table) => [table, {}])) });
+  for (const id of await Promise.all(tables.slice(-2).map((table) => request(1, { table })))) await finished(id);
+  const series = async () => (await registry.metrics()).match(/^pgdrain_rows_deleted_total.*$/gm)?.join();
+  await eventually(async () => (await series()) === 'pgdrain_rows_deleted_total{table="*.projects"} 2');
 });
