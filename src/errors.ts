@@ -65,6 +65,19 @@ export function isStaleSetting({ code }: DrainError): boolean {
   return code === "invalid_config" || code === "unknown_column";
 }
 
+const OF_THE_ROLE = ["missing_grant", "fast_cascade_denied", "row_security"];
+const DENIED = /permission denied for (schema|table|(materialized )?view|foreign table|sequence|function|procedure) /;
+
+/**
+ * That is no fault of a request or a row either. Where a trigger, a hook, a `set` or the archive lacks a grant, the code is
+ * that of a rejection, and only the server's words tell the two apart.
+ */
+export function lacksGrant({ code, message, findings }: DrainError): boolean {
+  return (
+    [code, ...findings.map((each) => each.code)].some((each) => OF_THE_ROLE.includes(each)) || DENIED.test(message)
+  );
+}
+
 /** ` Did you mean x?` when one of `known` is close to `typed`, otherwise nothing. */
 export function suggestion(typed: string, known: readonly string[], show: (name: string) => string = String): string {
   if (known.length === 0) return "";

@@ -10,7 +10,7 @@ import type { Workload } from "../drain/forecast/estimate.ts";
 import { bulkWorkload, drainWorkload } from "../drain/forecast/workloads.ts";
 import { hasAfterDelete } from "../drain/hook-calls.ts";
 import type { BatchReport, DrainResult, SliceOptions } from "../drain/types.ts";
-import { DrainError, isStaleSetting, refusal } from "../errors.ts";
+import { DrainError, isStaleSetting, lacksGrant, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { Meter } from "../observe/meter.ts";
 import { storedKeys } from "../store/bulk.ts";
@@ -40,17 +40,6 @@ export async function listedParent(engine: Engine, table: string): Promise<Schem
 function withoutRow(drain: DrainRecord): DrainResult {
   if (drain.mayBeGone) return { status: "completed", ...progressOf(NO_COUNTS, []) };
   throw refusal(subjectOf(drain), [finding("not_found", { when: "requested" })]);
-}
-
-const OF_THE_ROLE = ["missing_grant", "fast_cascade_denied", "row_security"];
-
-/**
- * That is no fault of the request, which waits for the grant. Where a trigger, a hook, a `set` or the archive lacks one,
- * the code is that of a rejection, and only the server's words tell the two apart.
- */
-function lacksGrant({ code, message, findings }: DrainError): boolean {
-  const codes = [code, ...findings.map((each) => each.code)];
-  return codes.some((each) => OF_THE_ROLE.includes(each)) || message.includes("permission denied for ");
 }
 
 function subjectOf({ table, key }: DrainRecord): string {
