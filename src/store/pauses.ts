@@ -73,8 +73,6 @@ interface Move {
   /** In these the drain is where the caller wants it already. */
   readonly already: readonly DrainStatus[];
   change(drain: DrainRecord): PgUpdateSetSource<typeof drains>;
-  /** Runs first in the move's transaction. */
-  prepare?(tx: Store, id: bigint): Promise<void>;
 }
 
 /** Each move takes a new attempt number, so a slice that is under way commits no further batch. */
@@ -100,13 +98,6 @@ async function move(store: Store, id: bigint, wanted: Move): Promise<void> {
   if (moved.length === 0) await move(store, id, wanted);
 }
 
-function steer(store: Store, id: bigint, wanted: Move): Promise<void> {
-  return inTransaction(store, async (tx) => {
-    await wanted.prepare?.(tx, id);
-    await move(tx, id, wanted);
-  });
-}
-
 /** Counting a batch outdates the state that a waiting job carries. */
 function restarted(): PgUpdateSetSource<typeof drains> {
   return {
@@ -124,11 +115,13 @@ export function pauseDrain(store: Store, id: bigint, terms: PauseTerms = {}): Pr
     pauseReason: terms.reason ?? (status === "paused" ? pauseReason : null),
     pausedUntil: pauseEnd(terms, status === "paused" ? sql`paused_until` : undefined),
   });
-  return steer(store, id, { verb: "pause", from: ["queued", "running", "paused"], already: [], change });
+  const pause: Move = { verb: "pause", from: ["queued", "running", "paused"], already: [], change };
+  return inTransaction(store, (tx) => move(tx, id, pause));
 }
 
 export function resumeDrain(store: Store, id: bigint): Promise<void> {
-  return steer(store, id, { verb: "resume", from: ["paused"], already: ["queued", "running"], change: restarted });
+  const resume: Move = { verb: "resume", from: ["paused"], already: ["queued", "running"], change: restarted };
+  return inTransaction(store, (tx) => move(tx, id, resume));
 }
 
 /** Begins no transaction, so that it can join an application's. */
@@ -159,13 +152,10 @@ export async function retryDrain(
   const reopened = { finishedAt: null, error: null, isHalfDone: false, announced: false };
   const change = (): PgUpdateSetSource<typeof drains> => ({ ...restarted(), ...reopened });
   try {
-    await steer(store, id, {
-      verb: "retry",
-      from,
-      already: ["queued", "running"],
-      change,
+    await inTransaction(store, async (tx) => {
       // Before the drain's row is locked: a failing call locks its own row first, too.
-      prepare: restartHookCalls,
+      await restartHookCalls(tx, id);
+      await move(tx, id, { verb: "retry", from, already: ["queued", "running"], change });
     });
   } catch (error) {
     if (sqlState(error) !== "23505") throw error;

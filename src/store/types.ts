@@ -15,6 +15,8 @@ export interface StoredError {
 
 export interface StoredWait extends Omit<Wait, "reason" | "retryInMs"> {
   readonly reason: Wait["reason"] | "hook" | "retry" | "paused" | "delay";
+  /** It is what the last slice ended on, and may have passed since. */
+  readonly isBetweenSlices?: boolean;
 }
 
 /** Where foreground work runs. */

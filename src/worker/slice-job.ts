@@ -14,7 +14,7 @@ import { hidesLock, type Wait } from "../throttle/wait.ts";
 import { bossDatabase } from "./boss.ts";
 import type { WorkerContext } from "./context.ts";
 import { afterFailures, forAnotherWorker, whileWaiting } from "./delays.ts";
-import type { Ending, Finish, Work, WorkRecord } from "./work.ts";
+import type { Ending, Work, WorkRecord } from "./work.ts";
 
 export interface JobData {
   readonly id: string;
@@ -64,8 +64,7 @@ export class SliceJob<Item extends WorkRecord> {
     let outcome: SliceOutcome = "error";
     try {
       const ending = await labelled(label, () => this.#slice(item, logger));
-      if (typeof ending === "function") await this.#finish(item, ending);
-      else if (ending) await this.#goOn(item, ending.state, ending.waiting);
+      if (ending) await this.#handOver((tx) => this.#afterSlice(tx, item, ending));
       outcome = typeof ending === "object" ? "over_budget" : "completed";
     } catch (error) {
       if (error instanceof Vetoed) outcome = "stopped";
@@ -119,21 +118,15 @@ export class SliceJob<Item extends WorkRecord> {
     }
   }
 
-  #goOn(item: Item, state: SavedState, wait: Wait | undefined): Promise<void> {
-    const waiting = wait ? { ...storedWait(wait), isBetweenSlices: true } : null;
-    return this.#handOver(async (tx) => {
-      if (!(await updateWork(tx, this.#work.source, item, { waiting }))) throw new Vetoed();
-      return { data: { state, batches: item.batches }, delaySeconds: wait?.reason === "lock" ? 1 : 0 };
-    });
-  }
-
-  #finish(item: Item, finish: Finish): Promise<void> {
-    return this.#handOver(async (tx) => {
-      if (!(await updateWork(tx, this.#work.source, item, { waiting: null }))) throw new Vetoed();
-      const waiting = await finish(tx);
-      if (waiting) await updateWork(tx, this.#work.source, item, { waiting });
-      return waiting && { delaySeconds: whileWaiting(item.progressAt) };
-    });
+  async #afterSlice(tx: Store, item: Item, ending: NonNullable<Ending>): Promise<Successor | undefined> {
+    const note = (waiting: StoredWait | null): Promise<unknown> => updateWork(tx, this.#work.source, item, { waiting });
+    const wait = typeof ending === "function" ? undefined : ending.waiting;
+    if (!(await note(wait ? { ...storedWait(wait), isBetweenSlices: true } : null))) throw new Vetoed();
+    if (typeof ending !== "function")
+      return { data: { state: ending.state, batches: item.batches }, delaySeconds: wait?.reason === "lock" ? 1 : 0 };
+    const waiting = await ending(tx);
+    if (waiting) await note(waiting);
+    return waiting && { delaySeconds: whileWaiting(item.progressAt) };
   }
 
   /** A refusal is final. Anything else is retried with backoff, and lock waits and lost connections for ever. */

@@ -60,17 +60,12 @@ export function newerSchemaCheck(store: Store, logger: Logger): () => Promise<vo
 
 /** Resolves once the worker stops. */
 export async function keepUp(context: WorkerContext, checkSchema: () => Promise<void>): Promise<void> {
-  const every = (milliseconds: number, verb: string, step: (context: WorkerContext) => Promise<void>): Promise<void> =>
-    repeat(
-      context,
-      verb,
-      () => step(context),
-      () => pause(milliseconds, context.stopping),
-    );
+  const { engine, stopping } = context;
+  const rest = (milliseconds: number) => (): Promise<void> => pause(milliseconds, stopping);
   await Promise.all([
-    every(RECOVERY_MS, "recover jobs", recoverJobs),
-    every(ROLLOUT_MS, "keep schedules", followRollout),
-    every(SCHEMA_MS, "read the schema's version", checkSchema),
-    every(ARCHIVES_MS, "prune archives", ({ engine, stopping }) => pruneExpiredArchives(engine, stopping)),
+    repeat(context, "recover jobs", () => recoverJobs(context), rest(RECOVERY_MS)),
+    repeat(context, "keep schedules", () => followRollout(context), rest(ROLLOUT_MS)),
+    repeat(context, "read the schema's version", checkSchema, rest(SCHEMA_MS)),
+    repeat(context, "prune archives", () => pruneExpiredArchives(engine, stopping), rest(ARCHIVES_MS)),
   ]);
 }
