@@ -188,13 +188,9 @@ export function archiveOf({ kind, id }: Owner): Sql {
   return archivesWhere(sql`${raw(`a.${kind}_id`)} = ${id}`);
 }
 
-export function readArchives(db: Database, where: Sql): Promise<Archive[]> {
-  return db.readAtLength((tx) => tx.objects(archivesWhere(where)));
-}
-
 /** Those that hold rows or still may, newest first. */
 export function listArchives(db: Database): Promise<Archive[]> {
-  return readArchives(db, raw("a.status IN ('kept', 'restoring') OR size.rows > 0"));
+  return db.readAtLength((tx) => tx.objects(archivesWhere(raw("a.status IN ('kept', 'restoring') OR size.rows > 0"))));
 }
 
 export async function findArchive(db: Database, owner: Owner): Promise<Archive | undefined> {

@@ -18,7 +18,6 @@ import { hooksThatRan } from "./restore/hooks.ts";
 import type { ArchivedRows } from "./rows/archived-rows.ts";
 import { readConstraints, turnsOf } from "./rows/constraints.ts";
 import { resetMarks } from "./rows/marks.ts";
-import { mergeAlike } from "./rows/merged-rows.ts";
 import { type Part, readParts } from "./rows/parts.ts";
 import { readTargets } from "./rows/target.ts";
 
@@ -100,7 +99,7 @@ export async function checkRestore(
     note([...all.flatMap(columnFindings), ...all.flatMap(writeFindings)]);
     const tables = [...new Set(all.map(({ target }) => target))];
     const constraints = await readConstraints(tx, tables, references);
-    const inspection = await inspectRows(tx, archives, mergeAlike(all), constraints, before);
+    const inspection = await inspectRows(tx, archives, all, constraints, before);
     return { ...inspection, placement, turns: turnsOf(tables, constraints) };
   };
 

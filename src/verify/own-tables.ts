@@ -1,6 +1,5 @@
 import { ownersOf, readWhole } from "../archive/archives.ts";
 import { orphanedRows, untiedFindings } from "../archive/erase/untied.ts";
-import type { ArchivedRows } from "../archive/rows/archived-rows.ts";
 import { ArchiveSearch, archivesOfRow, drainsOfRow } from "../archive/rows/search.ts";
 import type { Graph } from "../catalog/graph.ts";
 import type { Connection } from "../db/connection.ts";
@@ -41,16 +40,17 @@ export const drainsOf = ({ graph, key }: Subject): Sql => drainsOfRow(graph.root
 async function findInArchives(tx: Connection, { graph, key, questions }: Subject, tally: Tally): Promise<void> {
   const doubt = (label: string, cause = ""): void => tally.doubt(`The archived rows of ${label}`, cause);
   for (const id of await archivesOfRow(tx, graph.root.table, key)) tally.archiveIds.add(id);
-  const isKnown = ({ part }: ArchivedRows): boolean => tally.archiveIds.has(part.archiveId);
+  const isKnown = (archiveId: string): boolean => tally.archiveIds.has(archiveId);
   const search = await ArchiveSearch.open(tx, raw("true"));
   for (const { source, columns, where, answer, cause, needsParent } of questions)
     for (const rows of search.rowsOf(source)) {
-      const { members, shape } = rows;
-      if (answer === "kept" || members.every(isKnown) || !columns.every((name) => rows.has(name))) continue;
+      const { part, shape } = rows;
+      const isNews = !Object.values(part.archiveIds).every(isKnown);
+      if (answer === "kept" || !isNews || !columns.every((name) => rows.has(name))) continue;
       if (needsParent && answer === "remains") search.unsearched.add(shape.label);
       if (needsParent) continue;
-      const found = [...rows.split((await search.select(rows, source, where)).flat()).keys()];
-      if (answer === "remains") for (const { part } of found) tally.archiveIds.add(part.archiveId);
+      const found = (await search.select(rows, source, where)).flat().map((row) => rows.archiveOf(row) as string);
+      if (answer === "remains") for (const archiveId of found) tally.archiveIds.add(archiveId);
       else if (!found.every(isKnown)) doubt(shape.label, cause);
     }
   for (const found of await untiedFindings(tx, await orphanedRows(search, graph, key)))

@@ -36,7 +36,7 @@ async function archiveAll(db: TestDatabase, table: string) {
 async function eraseUser(db: TestDatabase, config: ConfigInput = LINKS, signal?: AbortSignal) {
   const engine = new Engine(db.pool, parseConfig(config));
   const schema = await engine.schema({ table: ["users"] });
-  return erase(engine, schema, await planErasure(engine, schema, { id: "1" }), { signal });
+  return erase(engine, await planErasure(engine, schema, { id: "1" }), { signal });
 }
 
 async function withoutUser(more = "") {
@@ -327,7 +327,7 @@ test("rows whose middle parent has gone can be erased by that parent's key, as t
 
   const engine = new Engine(db.pool, parseConfig(LINKS));
   const schema = await engine.schema({ table: ["messages"] });
-  await erase(engine, schema, await planErasure(engine, schema, { id: "1" }));
+  await erase(engine, await planErasure(engine, schema, { id: "1" }));
   expect((await eraseUser(db)).status).toBe("erased");
   expect((await verify(db.pool, { table: "users", key: 1 }, LINKS)).status).toBe("erased");
   expect((await undo(db, LINKS, run)).insertedByTable).toEqual({ "public.reactions": 20 });

@@ -59,7 +59,7 @@ test("an erasure takes no row of another, and says erased only if none of its ow
 
     const before = await archivedRows(engine);
     const schema = await engine.schema({ table: ["ours.t0"] });
-    const { status } = await erase(engine, schema, await planErasure(engine, schema, { id: "1" }));
+    const { status } = await erase(engine, await planErasure(engine, schema, { id: "1" }));
     const after = await archivedRows(engine);
     const own = new Set([...world.doomedBy(world.roots).keys()].map(({ table, id }) => `t${table} ${id}`));
     expect(after.filter((name) => !own.has(name))).toEqual(before.filter((name) => !own.has(name)));

@@ -69,10 +69,10 @@ export async function archivesWithParents(
   const found = new Set<string>();
   for (const binding of broken) {
     const lacking = await count(binding);
-    for (const rows of all.flatMap(({ members }) => members)) {
-      if (found.has(rows.part.archiveId) || !binding.constraint.parents.includes(rows.target.oid)) continue;
-      if ((await count({ ...binding, parents: [...binding.parents, rows] })) < lacking) found.add(rows.part.archiveId);
-    }
+    for (const rows of all.filter(({ target }) => binding.constraint.parents.includes(target.oid)))
+      for (const [id, some] of rows.byArchive())
+        if (!found.has(id) && (await count({ ...binding, parents: [...binding.parents, some] })) < lacking)
+          found.add(id);
   }
   return [...(await ownersOf(tx, found)).values()].reverse();
 }

@@ -136,7 +136,9 @@ async function policyThreat(
   let isCertain = !isPaused && same === "t";
   if (!isPaused && !isCertain && runs.length > 0) {
     const cutoff = new Date(Date.now() - (typeof policy.olderThan === "number" ? policy.olderThan : 0)).toISOString();
-    const taken = all.filter(({ part }) => runs.some(({ archiveId }) => archiveId === part.archiveId));
+    const taken = all
+      .map((rows) => rows.byArchive())
+      .flatMap((byArchive) => runs.flatMap(({ archiveId }) => byArchive.get(archiveId) ?? []));
     for (const { expiry } of await resolveExpiries(engine, name))
       isCertain ||= await readWhole(engine.db, (tx) => hasExpired(tx, expiry, cutoff, taken));
   }

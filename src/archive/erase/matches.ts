@@ -13,13 +13,12 @@ import { Walk } from "../../rows/walk.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
 import { asConstraint, type Constraint, rootsOf } from "../rows/constraints.ts";
 import { isAmong } from "../rows/marks.ts";
-import type { MergedRows } from "../rows/merged-rows.ts";
 import { bindingsOf, cyclesOf, withChains } from "../rows/orphans.ts";
 import type { ArchiveSearch } from "../rows/search.ts";
 
 /** Some archived rows, by `pgdrain_row`. Without `foreignKey` they lie below the erased row. With it they only point there. */
-export interface Match<Rows = MergedRows> {
-  readonly rows: Rows;
+export interface Match {
+  readonly rows: ArchivedRows;
   readonly ids: readonly string[];
   readonly foreignKey?: ForeignKey;
 }
@@ -38,7 +37,7 @@ export async function findMatches(
   search: ArchiveSearch,
   graph: Graph,
   key: Record<string, string>,
-  own: readonly MergedRows[],
+  own: readonly ArchivedRows[],
 ): Promise<Match[]> {
   const { root } = graph;
   const ways = waysDown(graph, search.all);
@@ -57,10 +56,10 @@ export async function findMatches(
 
   const matches: Match[] = [];
   const seen = new Set<string>();
-  const goOnFrom = async (rows: MergedRows, where: string): Promise<void> => {
+  const goOnFrom = async (rows: ArchivedRows, where: string): Promise<void> => {
     if (!rows.shape.update) waiting.push(...(await asParents(search, rows, waysFrom(rows.target.oid), where)));
   };
-  const take = async (rows: MergedRows, source: Source, where: Sql): Promise<void> => {
+  const take = async (rows: ArchivedRows, source: Source, where: Sql): Promise<void> => {
     let found = (await search.select(rows, source, where)).flat().filter((id) => !seen.has(id));
     if (found.length === 0) return;
     const cycle = cycles.get(rows);
@@ -73,7 +72,7 @@ export async function findMatches(
     }
     for (const id of found) seen.add(id);
     for (const each of search.all.filter((other) => other === rows || (cycle && cycles.get(other) === cycle))) {
-      const ids = found.filter((id) => each.includes(id));
+      const ids = found.filter((id) => each.archiveOf(id));
       matches.push({ rows: each, ids });
       if (ids.length > 0) await goOnFrom(each, isAmong(ids));
     }
@@ -143,7 +142,7 @@ async function liveRows(
 /** Those of these rows that meet `where`, for each of the foreign keys to their table or to a partition of it. */
 async function asParents(
   search: ArchiveSearch,
-  rows: MergedRows,
+  rows: ArchivedRows,
   foreignKeys: ForeignKey[],
   where: string,
 ): Promise<Parents[]> {

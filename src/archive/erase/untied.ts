@@ -12,7 +12,6 @@ import { asArguments, nameOf, type Owner, ownersOf } from "../archives.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
 import { asConstraint } from "../rows/constraints.ts";
 import { isAmong } from "../rows/marks.ts";
-import type { MergedRows } from "../rows/merged-rows.ts";
 import { orphans } from "../rows/orphans.ts";
 import { type ArchiveSearch, drainsOfRow } from "../rows/search.ts";
 import type { Match } from "./matches.ts";
@@ -32,18 +31,22 @@ export async function untiedFindings(
   untied: readonly Untied[],
   gone: ReadonlySet<string> = new Set(),
 ): Promise<Finding[]> {
-  const left = untied.flatMap(({ rows, ids, owner }) =>
-    [...rows.split(ids.filter((id) => !gone.has(id)))].map(([{ part, shape }, ids]) => ({
-      facts: { archiveId: part.archiveId, table: shape.label, owner: owner.settingName },
+  const left = untied.flatMap(({ rows, ids, owner }) => {
+    const byArchive = Map.groupBy(new Set(ids).difference(gone), (id) => rows.archiveOf(id) as string);
+    return [...byArchive].map(([archiveId, ids]) => ({
+      archiveId,
       ids,
-    })),
-  );
-  const archives = await ownersOf(tx, new Set(left.map(({ facts }) => facts.archiveId)));
-  return [...Map.groupBy(left, ({ facts }) => JSON.stringify(facts)).values()].map((alike) => {
-    const { facts } = alike[0] as (typeof left)[number];
-    const archive = [archives.get(facts.archiveId) as Owner];
+      table: rows.shape.label,
+      owner: owner.settingName,
+    }));
+  });
+  const archives = await ownersOf(tx, new Set(left.map(({ archiveId }) => archiveId)));
+  const groups = Map.groupBy(left, ({ archiveId, table, owner }) => `${archiveId} ${table} ${owner}`);
+  return [...groups.values()].map((alike) => {
+    const { archiveId, table, owner } = alike[0] as (typeof left)[number];
+    const archive = [archives.get(archiveId) as Owner];
     const rows = new Set(alike.flatMap(({ ids }) => ids)).size;
-    return finding("not_erased", { ...facts, rows, archive: nameOf(archive), named: asArguments(archive) });
+    return finding("not_erased", { table, owner, rows, archive: nameOf(archive), named: asArguments(archive) });
   });
 }
 
@@ -138,7 +141,7 @@ function looksDetached(foreignKey: ForeignKey): string {
 }
 
 /** Old values of rows that are in no table, and in no archive once those in `gone` have left it. No restore could use them. */
-export async function strayUpdates(search: ArchiveSearch, rows: MergedRows, gone: Set<string>): Promise<Match> {
+export async function strayUpdates(search: ArchiveSearch, rows: ArchivedRows, gone: Set<string>): Promise<Match> {
   const pairs = rows.ownColumns.map(({ name, equals }) => {
     const column = { name, suffix: "" };
     return { own: column, theirs: column, operator: equals };

@@ -2,6 +2,7 @@ import type { Connection } from "../../db/connection.ts";
 import { catalog, join, raw, type Sql, sql } from "../../db/sql.ts";
 import { DrainError } from "../../errors.ts";
 import { storedRows } from "../../rows/shape.ts";
+import type { Restored } from "../archives.ts";
 import type { ArchivedRows } from "../rows/archived-rows.ts";
 import { IS_LEFT_OUT } from "../rows/marks.ts";
 import { storeAgain } from "../rows/parts.ts";
@@ -9,10 +10,7 @@ import { familyOf, VERSION } from "../rows/target.ts";
 import { resetRows, writeBack } from "./write-back.ts";
 
 /** What one batch has put back. */
-export interface Replayed {
-  readonly insertedByTable: Record<string, number>;
-  readonly updatedByTable: Record<string, number>;
-}
+type Replayed = Pick<Restored, "insertedByTable" | "updatedByTable">;
 
 const isKeyless = ({ shape }: ArchivedRows): boolean => shape.update?.hasKey === false;
 

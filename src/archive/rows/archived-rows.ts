@@ -1,5 +1,5 @@
 import { raw, type Sql, sql } from "../../db/sql.ts";
-import { fromText, quoted, type Shape, storedAt, storedRows } from "../../rows/shape.ts";
+import { fromText, quoted, ROWS_A_RECORD, type Shape, storedAt, storedRows } from "../../rows/shape.ts";
 import { hasMark, IS_LEFT_OUT } from "./marks.ts";
 import type { Part } from "./parts.ts";
 import { mentions, ownRowsOf, type Target, type TargetColumn } from "./target.ts";
@@ -16,6 +16,9 @@ export interface Conversion {
 type Version = "old" | "new";
 
 export const storedColumns = ({ columns }: Shape): string[] => columns.filter((name) => name !== "ctid");
+
+/** The record of a `pgdrain_row`. */
+export const recordOf = (row: string): string => String(BigInt(row) / BigInt(ROWS_A_RECORD));
 
 /** A part's rows as SQL, in the columns and types that their table has today. */
 export class ArchivedRows {
@@ -38,6 +41,20 @@ export class ArchivedRows {
       if (column && !this.#sources.has(column.name) && (column.name !== name || !this.isReplaced(name)))
         this.#sources.set(column.name, name);
     }
+  }
+
+  /** The id of the archive that has this `pgdrain_row`, if it is one of these. */
+  archiveOf(row: string): string | undefined {
+    return this.part.archiveIds[recordOf(row)];
+  }
+
+  /** The same rows by their archive's id, for reading. Each part keeps the counts of the whole. */
+  byArchive(): Map<string, ArchivedRows> {
+    const { part, target, conversion } = this;
+    const records = [...Map.groupBy(part.ids, (id) => part.archiveIds[id] as string)];
+    return new Map(
+      records.map(([archiveId, ids]) => [archiveId, new ArchivedRows({ ...part, ids }, target, conversion)]),
+    );
   }
 
   /** An attnum says which column is which only in the very table that was archived, and not in a dump of it. */

@@ -4,7 +4,10 @@ import { asRecords, RECORD_COLUMNS } from "../../rows/records.ts";
 import { COMMIT_TIME, type Records, storedAt, storedNames } from "../../rows/shape.ts";
 import { hasMark, IS_LEFT_OUT } from "./marks.ts";
 
-/** Archived rows that have one shape. */
+/**
+ * Archived rows that have one shape, in any number of archives. Rows are held against the parents in every archive, so
+ * with a part for each the work would grow with the square of their number.
+ */
 export interface Part extends Records {
   readonly rows: number;
   /** Those of them that a restore leaves in the archive. */
@@ -13,7 +16,8 @@ export interface Part extends Records {
   readonly hasMarks: boolean;
   /** Some of them replace a later version. */
   readonly hasVersions: boolean;
-  readonly archiveId: string;
+  /** By a record's id. */
+  readonly archiveIds: Readonly<Record<string, string>>;
   readonly batches: number;
 }
 
@@ -23,8 +27,8 @@ export function readParts(tx: Connection, where: Sql): Promise<Part[]> {
     SELECT shape, array_agg(id::text ORDER BY id) AS ids, sum(row_count) AS rows, bool_or(array_to_string(marks, '') <> '') IS TRUE AS "hasMarks",
            sum((SELECT count(*) FROM unnest(marks) pgdrain_marks WHERE ${raw(IS_LEFT_OUT)})) AS "leftOut",
            bool_or(EXISTS (SELECT FROM unnest(marks) pgdrain_marks WHERE ${raw(hasMark("replaces"))})) AS "hasVersions",
-           archive_id::text AS "archiveId", count(DISTINCT batch) AS batches
-    FROM pgdrain.archive_rows WHERE ${where} GROUP BY archive_id, shape ORDER BY shape ->> 'label', min(id)`);
+           json_object_agg(id, archive_id::text) AS "archiveIds", count(DISTINCT (archive_id, batch)) AS batches
+    FROM pgdrain.archive_rows WHERE ${where} GROUP BY shape ORDER BY shape ->> 'label', min(id)`);
 }
 
 /** Which rows of a part to store again. `from` has the columns of `storedRows`, and `values` may differ from its own. */

@@ -6,7 +6,6 @@ import { join, raw, type Sql, sql } from "../../db/sql.ts";
 import { FORMAT, useExactText } from "../../rows/shape.ts";
 import { ArchivedRows, storedColumns } from "./archived-rows.ts";
 import { boundsOf, rootsOf } from "./constraints.ts";
-import { type MergedRows, mergeAlike } from "./merged-rows.ts";
 import { type Part, readParts } from "./parts.ts";
 import { readTargets, type Target } from "./target.ts";
 
@@ -25,7 +24,7 @@ function place(part: Part, targets: ReadonlyMap<string, Target>): ArchivedRows |
 /** Archived rows as rows of today's tables, whatever a restore would make of them. */
 export class ArchiveSearch {
   readonly tx: Connection;
-  readonly all: MergedRows[] = [];
+  readonly all: ArchivedRows[] = [];
   /** The tables that have been dropped or have lost a column, and those that a search has failed on. */
   readonly unsearched = new Set<string>();
 
@@ -39,24 +38,22 @@ export class ArchiveSearch {
     const parts = await readParts(tx, where);
     const targets = await readTargets(tx, parts);
     const search = new ArchiveSearch(tx);
-    const placed: ArchivedRows[] = [];
     for (const part of parts) {
       const rows = part.shape.format <= FORMAT ? place(part, targets) : undefined;
       const found = rows?.target.columns.filter(({ name }) => rows.has(name)) ?? [];
       if (found.length < storedColumns(part.shape).length) search.unsearched.add(part.shape.label);
-      if (rows) placed.push(rows);
+      if (rows) search.all.push(rows);
     }
-    search.all.push(...mergeAlike(placed));
     return search;
   }
 
-  rowsOf(source: Source): MergedRows[] {
+  rowsOf(source: Source): ArchivedRows[] {
     const oids = rootsOf(source);
     return this.all.filter(({ target }) => oids.includes(target.oid));
   }
 
   /** `pgdrain_row` and then `outputs`, of those of these rows that lie in `source` and meet `where`. */
-  async select(rows: MergedRows, source: Source, where: Sql, outputs: readonly string[] = []): Promise<string[][]> {
+  async select(rows: ArchivedRows, source: Source, where: Sql, outputs: readonly string[] = []): Promise<string[][]> {
     const isWanted = sql`${raw(await boundsOf(this.tx, source.table))} AND (${where})`;
     return this.find(rows, (some) => {
       const table = some.asTable(`${outputs} ${isWanted.toQuery().text}`, source.alias ?? source.table.alias);
@@ -65,14 +62,14 @@ export class ArchiveSearch {
   }
 
   /** Runs a query on these rows. It finds nothing in an archive whose rows no longer fit it. */
-  async find(rows: MergedRows, queryOn: (rows: ArchivedRows) => Sql): Promise<string[][]> {
+  async find(rows: ArchivedRows, queryOn: (rows: ArchivedRows) => Sql): Promise<string[][]> {
     const run = (some: ArchivedRows): Promise<string[][] | Error> =>
       this.tx.rehearse(() => this.tx.rows(queryOn(some)), isMisfit);
     const found = await run(rows);
     if (!(found instanceof Error)) return found;
     this.unsearched.add(rows.shape.label);
     const results: (string[][] | Error)[] = [];
-    if (rows.members.length > 1) for (const member of rows.members) results.push(await run(member));
+    for (const some of rows.byArchive().values()) results.push(await run(some));
     return results.flatMap((each) => (each instanceof Error ? [] : each));
   }
 }

@@ -28,7 +28,7 @@ export async function eraseRow(
   const row = printable(describeRow(parent, key));
   const what = `${counted(total(erasedByTable), "row")} of ${row} from the archive of ${nameOf(archives)}`;
   if (archives.length > 0) await session.confirm(yes, () => `Erase ${what}, for good?`);
-  await erase(engine, schema, plan, waitingIn(session));
+  await erase(engine, plan, waitingIn(session));
 
   const labels = Object.keys(addTallies(erasedByTable, blankedByTable)).sort();
   const counts = labels.map((label) => [label, erasedByTable[label] ?? 0, blankedByTable[label] ?? 0]);
