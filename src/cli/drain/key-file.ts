@@ -15,6 +15,7 @@ import { checkKey, keyAsText } from "../../rows/parent.ts";
 import { hasValues } from "../../rows/row.ts";
 import { counted } from "../output/text.ts";
 import {
+  COMMENT,
   DELIMITERS,
   headerAdvice,
   type Layout,
@@ -100,6 +101,9 @@ function valuesOf({ columns }: Layout, key: readonly string[]): Record<string, s
 /** In a file that was sorted or joined, or that lists a key named like its column, it is no title. */
 async function checkTitle(db: Database, source: KeyFile, { number, fields }: Line): Promise<void> {
   const { file, table, columns, positions, headerLine } = source;
+  // As in "# count,21" or "Spam, 2027", where a line of keys would have neither the mark nor the space.
+  const isProse = positions.some((at) => at > 0 && (COMMENT.test(fields[0] ?? "") || fields[at]?.startsWith(" ")));
+  if (isProse && !columns.every(isText)) return;
   const key = columns.map((column, i) => valueIn(fields[positions[i] as number] ?? "", column));
   const query = sql`SELECT 1 FROM ${from(wholeTable(table))} WHERE ${hasValues(table, valuesOf(source, key))}`;
   const isBadValue = (error: unknown): boolean => /^22/.test(sqlState(error) ?? "");

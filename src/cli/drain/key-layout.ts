@@ -31,7 +31,7 @@ export const DELIMITERS = [",", ";", "\t", "|"];
 const WHOLE_LINE = "\0\0\0\0";
 /** A title or a comment may push the header down this far. */
 const MOST_LINES_TO_HEADER = 100;
-const COMMENT = /^\s*(#+|--|\/\/) +\S/;
+export const COMMENT = /^\s*(#+|--|\/\/) +\S/;
 
 const CSV: Options = {
   bom: true,
@@ -74,16 +74,14 @@ export async function layoutOf(table: Table, start: Buffer, file: string): Promi
     return lines;
   };
   const told = (await firstLines(WHOLE_LINE)).flatMap((line) => separatorIn(line) ?? []);
-  const headers: (Layout & { isComment: boolean })[] = [];
+  const headers: (Layout & { doubt: number })[] = [];
   for (const delimiter of [WHOLE_LINE, ...told, ...DELIMITERS])
     for (const line of await firstLines(delimiter))
-      for (const layout of asHeader(table, line, delimiter))
-        headers.push({ ...layout, isComment: COMMENT.test(line.fields[0] ?? "") });
-  // A comment may list the columns. But a header, too, can begin as in "# of posts".
-  const plain = headers.filter(({ isComment }) => !isComment);
-  const [first, ...later] = (plain.length > 0 ? plain : headers).sort(
-    (one, other) => one.headerLine - other.headerLine,
-  );
+      for (const layout of asHeader(table, line, delimiter)) headers.push({ ...layout, doubt: doubtOf(line, layout) });
+  const least = Math.min(...headers.map(({ doubt }) => doubt));
+  const [first, ...later] = headers
+    .filter(({ doubt }) => doubt === least)
+    .sort((one, other) => one.headerLine - other.headerLine);
   if (!first) {
     const column = soleKeyColumn(table);
     if (!column) throw malformed(file, 1, `the key's columns are not named. ${headerAdvice(table)}`);
@@ -97,6 +95,15 @@ export async function layoutOf(table: Table, start: Buffer, file: string): Promi
   const problem = `this or line ${headerLine} could be the header. Remove any title, or keep only the key's columns.`;
   if (rival && columns.every(isText)) throw malformed(file, rival.headerLine, problem);
   return first;
+}
+
+/**
+ * A comment may list the columns, and a title may end in ", id". But a header, too, can begin as in "# of posts", or have
+ * spaces. For a text key nothing would show that the wrong line was taken, so a title is in no more doubt.
+ */
+function doubtOf({ fields }: Line, { options, columns }: Layout): number {
+  if (COMMENT.test(fields[0] ?? "")) return 2;
+  return options.trim && !columns.every(isText) ? 1 : 0;
 }
 
 /** Excel's way to name the separator. */
