@@ -8,7 +8,7 @@ import { withReadAhead } from "../../rows/read-ahead.ts";
 import type { Root } from "../../rows/root.ts";
 import { CTID, describeRow, type RowKey } from "../../rows/row.ts";
 import type { Chunk } from "../../rows/scanner.ts";
-import { rowByKey, rowsQuery, tableOf } from "../../rows/select.ts";
+import { rowByKey, rowsQuery, tableOf, tablesOf } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { attempt, count, type Draft, lookBelow, report } from "../attempt.ts";
 import type { RowLock } from "../batch/lock-waits.ts";
@@ -57,11 +57,8 @@ export class Batches {
   /** Deletes or updates some of the rows that point at the row in hand. */
   takeChunk(chunk: Chunk<ChildTarget>, care: Care): Promise<Applied | Rollback> {
     const changes = changesOf(chunk);
-    const hasRowsBelow = chunk.parts.some(
-      ({ target: { edge } }) => this.#graph.foreignKeysTo(edge.physical).length > 0,
-    );
     const anchor = this.#anchor(chunk.size === 1 ? changes[0] : undefined);
-    const needsCount = care.isCounted && (hasRowsBelow || chunk.size === 1);
+    const needsCount = care.isCounted && (changes.some((change) => this.#hasRowsBelow(change)) || chunk.size === 1);
     return this.#run({ changes, anchor }, care, needsCount, ({ picked, released }) => {
       this.#chain.noteReleased(released);
       if (picked > 0) this.#chain.noteChange();
@@ -140,16 +137,17 @@ export class Batches {
     const conditionReads = guard && (await engine.readsOf(schema, source, guard.condition));
     const draft = { ...partial, conditionReads, guarded: this.#state.guarded };
     const look = (tx: Connection, limit: number): Promise<Walk> => count(tx, this.#graph, draft, limit);
-    // Below an emptied row, a reader would only go through the same dead index entries as the count.
-    const reach = {
-      graph: this.#graph,
-      steps: draft.isEmptied ? [] : stepsOf(draft.changes),
-      limit: this.#slice.lightRows,
-    };
+    // The scanner has read a chunk's own rows. Below an emptied row, a reader would meet only dead index entries.
+    const steps = stepsOf(draft.changes.filter((change) => !draft.isEmptied && this.#hasRowsBelow(change)));
+    const reach = { graph: this.#graph, steps, limit: this.#slice.lightRows };
     return withReadAhead(engine.db, reach, async () => {
       const counted = needsCount ? await lookBelow(this.#slice, draft, care, look) : undefined;
       return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);
     });
+  }
+
+  #hasRowsBelow({ rows }: Change): boolean {
+    return tablesOf(rows).some((physical) => this.#graph.foreignKeysTo(physical).length > 0);
   }
 
   /** A row that was known by its ctid has left it, and another may stand there now. */
