@@ -2,7 +2,7 @@ import { canKeepRows } from "../../catalog/tables.ts";
 import type { Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Sql } from "../../db/sql.ts";
-import { DrainError, errorsAmong, type Finding } from "../../errors.ts";
+import { DrainError, errorsAmong, type Finding, lacksGrant } from "../../errors.ts";
 import { asWarning } from "../../findings/catalogue.ts";
 import { protectionBy } from "../../preflight/blocking.ts";
 import type { Stuck } from "../../rows/chunks.ts";
@@ -176,7 +176,7 @@ export class Sweep implements Stepper {
       await this.#descent.step();
     } catch (error) {
       const [finding] = error instanceof DrainError ? errorsAmong(error.findings) : [];
-      if (!finding || !ONE_ROW_CODES.has(finding.code)) throw error;
+      if (!finding || !ONE_ROW_CODES.has(finding.code) || lacksGrant(error as DrainError)) throw error;
       const isSpared = !["not_found", "guard_fails"].includes(finding.code);
       if (isSpared && this.#stop) throw this.#stop(finding);
       if (isSpared && !finding.key) this.#slice.notice(asWarning(finding));
