@@ -1,7 +1,7 @@
 import type { Connection } from "../db/connection.ts";
 import { USER_SCHEMAS } from "../db/settings.ts";
-import { catalog, raw } from "../db/sql.ts";
-import { splitName } from "./names.ts";
+import { catalog, raw, type Sql, sql } from "../db/sql.ts";
+import { FEWEST_TENANTS, splitName } from "./names.ts";
 import { reach } from "./order.ts";
 import type { Table } from "./types.ts";
 
@@ -18,9 +18,9 @@ interface Name {
   readonly name: string;
 }
 
-/** The names that stand between two regular expressions. */
+/** The names that stand between two regular expressions. A full stop at a line's end may be a comment's, and gives no schema. */
 function namesBetween(code: string, before: string, after = ""): Name[] {
-  const pattern = new RegExp(String.raw`(?<=${before})(?:(${PART})\s*\.\s*)?(${PART})(?=${after})`, "giu");
+  const pattern = new RegExp(String.raw`(?<=${before})(?:(${PART}) *\. *)?(${PART})(?=${after})`, "giu");
   const fold = (part: string): string =>
     part.startsWith('"') ? part.slice(1, -1).replaceAll('""', '"') : part.replace(/[A-Z]/g, (c) => c.toLowerCase());
   return [...code.matchAll(pattern)].map(([, schema, name = ""]) => ({
@@ -62,16 +62,25 @@ interface Routine extends Name {
   readonly body: string;
 }
 
-/** For each piece of code: the functions that it may call, also by way of others. A bare name stands for any schema's. */
+const schemaOids = (names: Sql): Sql => sql`ARRAY(SELECT oid FROM pg_namespace WHERE nspname = ANY (${names}))`;
+
+/**
+ * For each piece of code: the functions that it may call, also by way of others. A bare name stands for any schema's.
+ * But where each tenant has one, those on the search path, beside its callers and of a few others stand for all.
+ */
 export async function readCalled(tx: Connection, pieces: readonly string[]): Promise<Routine[][]> {
   const known = new Map<string, Routine>();
   for (let calls = pieces.flatMap(callsIn); calls.length > 0; ) {
+    const homes = [...known.values()].map(({ schema }) => schema);
     const found = await tx.objects<Routine>(catalog`
-      SELECT p.oid, nspname AS schema, proname AS name, coalesce(pg_get_function_sqlbody(p.oid), prosrc) AS body,
-             CASE WHEN nspname = ANY (${raw(USER_SCHEMAS)}) THEN quote_ident(proname) ELSE p.oid::regproc::text END AS "shownName"
-      FROM (SELECT DISTINCT * FROM json_to_recordset(${JSON.stringify(calls)}) AS (schema name, name name)) calls
-      JOIN pg_proc p ON proname = name JOIN pg_namespace n ON n.oid = pronamespace JOIN pg_language l ON l.oid = prolang
-      WHERE nspname = coalesce(schema, nspname) AND nspname <> 'pg_catalog' AND lanname NOT IN ('c', 'internal') ORDER BY p.oid`);
+      SELECT p.oid, nspname AS schema, name, coalesce(pg_get_function_sqlbody(p.oid), prosrc) AS body,
+             CASE WHEN nspname = ANY (${raw(USER_SCHEMAS)}) THEN quote_ident(name) ELSE p.oid::regproc::text END AS "shownName"
+      FROM (SELECT DISTINCT * FROM json_to_recordset(${JSON.stringify(calls)}) AS (schema name, name text)) calls, LATERAL (
+        SELECT oid, pronamespace, prosrc, dense_rank() OVER (ORDER BY pronamespace) AS rank FROM pg_proc
+        WHERE proname = name::name AND (schema IS NULL OR pronamespace = ANY (${schemaOids(raw("ARRAY[schema]"))}))
+          AND pronamespace <> 'pg_catalog'::regnamespace AND prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))) p,
+        LATERAL (SELECT nspname FROM pg_namespace WHERE oid = pronamespace OFFSET 0) n
+      WHERE rank < ${FEWEST_TENANTS} OR pronamespace = ANY (${schemaOids(sql`${raw(USER_SCHEMAS)} || ${homes}::name[]`)}) ORDER BY 1`);
     calls = found
       .filter((each) => !known.has(each.oid) && known.set(each.oid, each))
       .flatMap(({ body }) => callsIn(body));

@@ -1,5 +1,5 @@
 import type { Config, RulesFile } from "../config/schema.ts";
-import { splitMember, splitName } from "./names.ts";
+import { FEWEST_TENANTS, splitMember, splitName } from "./names.ts";
 import { type Pattern, patternOf } from "./patterns.ts";
 import type { Hook } from "./types.ts";
 
@@ -25,9 +25,6 @@ export interface Entry extends Pick<Hook, "tenant"> {
   /** Where a list repeats this entry for many schemas, as a pattern would: its own schema, and all of those. */
   readonly repeated?: { readonly schema: string; readonly schemas: ReadonlySet<string> };
 }
-
-/** In fewer schemas, tables of one name need not be tenants'. */
-export const FEWEST_TENANTS = 10;
 
 /** A list can have an entry for each of thousands of tenants, and each of their graphs needs it. */
 const knownLists = new WeakMap<object, Entry[]>();

@@ -43,6 +43,9 @@ const NOT_TABLES: Record<string, string> = {
   S: "a sequence",
 };
 
+/** In fewer schemas, tables or functions of one name need not be tenants'. */
+export const FEWEST_TENANTS = 10;
+
 export const SYSTEM_SCHEMA = /^(pg_|information_schema$|pgdrain$|pgdrain_boss$)/;
 export const APPLICATION_SCHEMA = `nspname !~ '${SYSTEM_SCHEMA.source}'`;
 

@@ -55,8 +55,11 @@ test("a set may call functions that read the parent, or no table", async () => {
 test("a call that names its schema is not taken for another schema's function", async () => {
   const db = await createDatabase(`${SQL} CREATE SCHEMA other;
     ${plpgsql("other.alias_of", "got := 'own'")} ${plpgsql("by_schema", "got := other . alias_of (wanted)")}
+    ${plpgsql("commented", "got := -- unlike the other.\n alias_of(wanted)")}
+    ${plpgsql("long".repeat(17), "got := alias_of(wanted)")} ${plpgsql("by_long", `got := ${"long".repeat(17)}(wanted)`)}
     ${plpgsql("by_path", 'got := \'a " b\' || alias_of(wanted) || "name_of"(wanted)')}`);
-  await expect(drain(db.pool, USER, signing("by_path(author_id)"))).rejects.toThrow(/names public.profiles/);
+  for (const name of ["by_path", "commented", "by_long"])
+    await expect(drain(db.pool, USER, signing(`${name}(author_id)`))).rejects.toThrow(/names public.profiles/);
   await drain(db.pool, USER, signing("by_schema(author_id)"));
   expect((await db.pool.query("TABLE posts")).rows).toEqual([{ author_id: null, signed: "own" }]);
 });

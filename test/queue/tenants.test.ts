@@ -192,6 +192,18 @@ test("before the first tenant, a pattern refuses only the work that it may be me
   await expect(drain(db, config, "acme.projects")).rejects.toThrow(/whose tables other schemas have too/);
 });
 
+test("a trigger's code is read with its own tenant's functions, and not with every tenant's", async () => {
+  const names = Array.from({ length: 14 }, (_, i) => `t_${i}`);
+  const logging = (name) => `${tenant(name)}
+    CREATE FUNCTION ${name}.note() RETURNS void LANGUAGE plpgsql AS 'BEGIN /* in ${name} */ END';
+    CREATE FUNCTION ${name}.log() RETURNS trigger LANGUAGE plpgsql SET search_path = ${name} AS 'BEGIN PERFORM note(); RETURN NULL; END';
+    CREATE TRIGGER log AFTER DELETE ON ${name}.events FOR EACH ROW EXECUTE FUNCTION ${name}.log();`;
+  const db = await createDatabase(names.map(logging).join(""));
+  const { triggers } = await library.plan(db.pool, { table: "t_13.projects", key: 1 }, {});
+  expect(triggers).toMatchObject([{ function: "t_13.log", source: expect.stringContaining("in t_13") }]);
+  expect(triggers[0].source).not.toContain("in t_12");
+});
+
 test("of a list that repeats for each tenant, a graph loads only the entries that bear on it", async () => {
   const names = Array.from({ length: 12 }, (_, i) => `t_${i}`);
   const db = await createDatabase(`${names.map(tenant).join("")}

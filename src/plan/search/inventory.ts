@@ -1,5 +1,4 @@
-import { FEWEST_TENANTS } from "../../catalog/entries.ts";
-import { APPLICATION_SCHEMA, relationsIn, SETTING_NAME } from "../../catalog/names.ts";
+import { APPLICATION_SCHEMA, FEWEST_TENANTS, relationsIn, SETTING_NAME } from "../../catalog/names.ts";
 import type { Column, ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
 import { catalog, raw, sql } from "../../db/sql.ts";
