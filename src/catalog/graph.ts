@@ -146,16 +146,12 @@ export class Graph {
     return [...this.#hooks.keys()];
   }
 
-  hasBeforeDeleteBelow(physical: Table): boolean {
-    return [...this.below(physical).doomed].some((table) =>
-      this.hooksOn(table).some(({ beforeDelete }) => beforeDelete),
-    );
-  }
-
   /** Whether a hook, link or followed key acts before a row of this table goes, and could be what its trigger demands. */
   hasWorkBefore(physical: Table): boolean {
     const acts = (foreignKey: ForeignKey): boolean => foreignKey.origin !== "server" && !blocksOnPurpose(foreignKey);
-    return this.hasBeforeDeleteBelow(physical) || this.below(physical).foreignKeys.some(acts);
+    const { doomed, foreignKeys } = this.below(physical);
+    const hooks = [...doomed].flatMap((table) => this.hooksOn(table));
+    return hooks.some(({ beforeDelete }) => beforeDelete) || foreignKeys.some(acts);
   }
 
   /** Whether a batch on this table can delete from `triggeredParents`. A doomed row that blocks joins it, from any table. */
