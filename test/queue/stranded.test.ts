@@ -2,7 +2,7 @@ import { pino } from "pino";
 import { expect } from "vitest";
 import { statusText } from "../../src/cli/output/status-text.ts";
 import { parseConfig } from "../../src/config/schema.ts";
-import { cancelDrain, drain } from "../../src/index.ts";
+import { cancelDrain, drain, enqueueBulk } from "../../src/index.ts";
 import { readBacklog } from "../../src/store/backlog.ts";
 import { resetLiveRate, setLiveRate } from "../../src/store/live-rate.ts";
 import { EVERYTHING, pauseDrain, pauseScope, pausesInForce } from "../../src/store/pauses.ts";
@@ -62,10 +62,12 @@ overlapping(
     GRANT ALL ON ALL TABLES IN SCHEMA ${schemas} TO ${name}; GRANT ALL ON ALL FUNCTIONS IN SCHEMA ${schemas} TO ${name};`;
     await db.query(`${grant("public, pgdrain, pgdrain_boss")} REVOKE INSERT ON pgdrain.archive_rows FROM ${name}`);
     for (const table of tables) await request(1, { table });
+    await db.query("INSERT INTO audited VALUES (2), (3)");
+    await enqueueBulk(db.pool, { table: "audited", keys: [2, 3] });
     const config = { parents, allowTriggers: ["audited.log"] };
     const worker = await startWorker({ pool, config, logger });
     afterTest(worker.stop);
-    await eventually(async () => (await db.count("pgdrain.drains", "failures > 0")) === tables.length);
+    await eventually(async () => (await db.count("pgdrain.drains", "failures > 0")) === tables.length + 1);
     await worker.stop();
     await db.query("UPDATE pgdrain_boss.job SET start_after = now() + '1 hour' WHERE state < 'active'");
     const text = statusText(await readStatus(store)).replace(/\s+/g, " ");
@@ -74,7 +76,7 @@ overlapping(
 
     await db.query(`${grant("locked, pgdrain")} ALTER ROLE ${name} BYPASSRLS`);
     expect(await runOnce({ pool, config, logger })).toEqual({ status: "completed", failures: [] });
-    expect(await db.count("pgdrain.drains", "status = 'completed'")).toBe(tables.length);
+    expect(await db.count("pgdrain.drains", "status = 'completed'")).toBe(tables.length + 1);
   },
 );
 
