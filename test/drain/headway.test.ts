@@ -12,6 +12,7 @@ import {
   plan,
 } from "../../src/index.ts";
 import { runPolicy } from "../../src/retention/run.ts";
+import { TIME_LIMITS } from "../../src/rows/pace.ts";
 import { engineFor, jobs } from "../retention/support.ts";
 import { stopClock } from "../support/clock.ts";
 import { runCommand } from "../support/command.ts";
@@ -231,4 +232,32 @@ test.for([
   expect(ids.size).toBe(600);
   expect(mostBytes).toBeGreaterThanOrEqual(100_000);
   expect(mostBytes).toBeLessThanOrEqual(32 * 2 ** 20);
+});
+
+test("a path that takes longer to lock than a batch may is given the time, and its rows still go in whole batches", async () => {
+  const db = await createDatabase(`${PROJECTS}
+    CREATE TABLE versions (id int PRIMARY KEY, project_id int REFERENCES projects ON DELETE CASCADE,
+      previous_id int REFERENCES versions ON DELETE CASCADE);
+    CREATE INDEX ON versions (project_id); CREATE INDEX ON versions (previous_id);
+    INSERT INTO versions SELECT n, CASE n WHEN 1 THEN 1 END, nullif(n - 1, 0) FROM generate_series(1, 1500) n`);
+  let slowedDown = 0;
+  const pool = db.openPool().on("connect", (client) => {
+    const send = client.query.bind(client);
+    client.query = (pipeline, ...rest) => {
+      // Only a traced path has its rows locked by ctid.
+      const locksPath = pipeline.texts?.some((text) => /tid\[\]\) FOR SHARE/.test(text));
+      if (!locksPath) return send(pipeline, ...rest);
+      slowedDown++;
+      setTimeout(() => send(pipeline), TIME_LIMITS.counted);
+      return pipeline;
+    };
+  });
+  const sizes: number[] = [];
+  const observer: Observer = { afterCommit: (batch) => void sizes.push(batch.deletedByTable["public.versions"] ?? 0) };
+  expect(await drain(pool, PROJECT, { batchSize: 1_000, budget: { time: "10 minutes" }, observer })).toMatchObject({
+    status: "completed",
+    deletedByTable: { "public.versions": 1_500 },
+  });
+  expect(slowedDown).toBeGreaterThan(1);
+  expect(sizes[0]).toBeGreaterThan(10);
 });

@@ -3,7 +3,7 @@ import type { Schema } from "../../catalog/load.ts";
 import { blocksOnPurpose } from "../../catalog/protect.ts";
 import { canKeepRows } from "../../catalog/tables.ts";
 import type { Connection } from "../../db/connection.ts";
-import { isLockConflict } from "../../db/errors.ts";
+import { isLockConflict, isTimeout } from "../../db/errors.ts";
 import { sql } from "../../db/sql.ts";
 import { USUAL_LOCK_TIMEOUT } from "../../db/transaction.ts";
 import { protection, protectionBy } from "../../preflight/blocking.ts";
@@ -78,6 +78,7 @@ export class AncestorPath {
   readonly #isTraced: boolean;
   /** The locks that have been queued and not yet granted. */
   readonly #pending: RowLock[] = [];
+  #tracing: { from: number; to?: number } | undefined;
 
   constructor(schema: Schema, anchor: Anchor, counters: Counters, waits: LockWaits) {
     this.#schema = schema;
@@ -125,7 +126,10 @@ export class AncestorPath {
       });
     if (this.#isTraced) {
       await tx.flush();
+      this.#tracing = { from: performance.now() };
       if ((await this.#lockDoomed(tx, locked.splice(0))).length === 0) throw new Rollback("strayed");
+      await tx.flush();
+      this.#tracing.to = performance.now();
     }
     if (ownLock) this.#lock(tx, ownLock);
     for (const { name } of path.slice(0, 1).concat(path.slice(1).slice(-LONGEST_LISTED_PATH)))
@@ -184,10 +188,18 @@ export class AncestorPath {
   /** An error in locking the path has nothing to do with the batch's rows. */
   explain(error: unknown): unknown {
     const [lock] = this.#pending;
+    if (isTimeout(error) && this.#tookMostTime) return new Rollback("slow_row");
     if (!lock) return error;
     if (!isLockConflict(error)) return lock.of === "root" ? explainGuardError(this.#anchor.root, error) : error;
     this.#waits.timedOut(lock);
     return new Rollback(LOCK_REASONS[lock.of], { isOnPath: lock.of !== "chunk" });
+  }
+
+  /** No smaller batch has a shorter path. */
+  get #tookMostTime(): boolean {
+    if (!this.#tracing) return false;
+    const { from, to } = this.#tracing;
+    return to === undefined || to - from > performance.now() - to;
   }
 
   /** A hold that is set halfway must also keep what is left below its row. */
