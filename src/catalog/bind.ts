@@ -2,15 +2,7 @@ import type { Connection } from "../db/connection.ts";
 import { usageError } from "../errors.ts";
 import { type Entry, isWildcard, labelOf } from "./entries.ts";
 import { findTables, splitMember } from "./names.ts";
-import {
-  inSchema,
-  matches,
-  matchingSchemas,
-  type Pattern,
-  patternOf,
-  requireNoBareTable,
-  whyMeantFor,
-} from "./patterns.ts";
+import { inSchema, matches, matchingSchemas, type Pattern, patternOf, requireNoBareTable } from "./patterns.ts";
 
 function isTenant(pattern: Pattern | undefined, schema: string): boolean {
   return !!pattern && schema !== "public" && matches(pattern, schema);
@@ -38,14 +30,14 @@ export async function bindEntries(
   for (const entry of entries.filter((each) => !isForOthers(each))) {
     const { pattern, setting } = entry;
     if (!pattern || setting === "parents") {
-      await requireNoTypo(tx, entry, entries, reached);
+      await requireNoTypo(tx, entry, reached);
       bound.push(entry);
       continue;
     }
     if (setting === "links") await requireOneTenant(tx, entry, pattern);
     // These count even without the table, which may have been renamed: its rule must not lapse unnoticed.
     const own = reached.filter((schema) => isTenant(pattern, schema));
-    if (own.length === 0) await requireNoTypo(tx, entry, entries, reached);
+    if (own.length === 0) await requireNoTypo(tx, entry, reached);
     const others = needsAll ? await matchingSchemas(tx, pattern, labelOf(entry)) : [];
     for (const schema of new Set([...others, ...own])) bound.push(await inTenant(tx, entry, schema));
   }
@@ -63,24 +55,16 @@ export async function inTenant(tx: Connection, entry: Entry, schema: string): Pr
 }
 
 /** If a pattern matches nothing, there may be no tenant yet. Or it is misspelt, and meant for a schema of this work. */
-async function requireNoTypo(
-  tx: Connection,
-  entry: Entry,
-  all: readonly Entry[],
-  reached: readonly string[],
-): Promise<void> {
+async function requireNoTypo(tx: Connection, entry: Entry, reached: readonly string[]): Promise<void> {
   const { setting, options, pattern } = entry;
   if (!pattern || (await matchingSchemas(tx, pattern, labelOf(entry), 1)).length > 0) return;
   // If one of these lapses, no further row goes.
   if (["follow", "allowTriggers", "parents"].includes(setting) && Object.keys(options).length === 0) return;
-  for (const schema of reached.filter((each) => each !== "public")) {
-    const isCovered = all.some((other) => isTenant(other.pattern, schema));
-    const sign = isCovered ? "which another pattern matches" : await whyMeantFor(tx, pattern, schema);
-    if (!sign) continue;
-    const problem = `no table matches ${entry.from}, and this work is in schema ${schema}, ${sign}.`;
-    const remedy = "Check the pattern and the table's name, or leave the entry out until such a schema exists.";
-    throw usageError("invalid_config", `${labelOf(entry)}: ${problem} ${remedy}`);
-  }
+  const schema = reached.find((each) => each !== "public");
+  if (!schema) return;
+  const problem = `no table matches ${entry.from}, and this work is in schema ${schema}, which it may be meant for.`;
+  const remedy = "Check the pattern and the table's name, or leave the entry out until such a schema exists.";
+  throw usageError("invalid_config", `${labelOf(entry)}: ${problem} ${remedy}`);
 }
 
 /** Keys repeat from one tenant to the next. So a link stays in its schema, or leads to a table that all of them share. */

@@ -4,7 +4,7 @@ import type { Connection } from "../db/connection.ts";
 import { catalog, raw, type Sql, sql } from "../db/sql.ts";
 import { usageError } from "../errors.ts";
 import { tablesIn } from "./code.ts";
-import { APPLICATION_SCHEMA, relationsIn, SYSTEM_SCHEMA, splitName } from "./names.ts";
+import { APPLICATION_SCHEMA, SYSTEM_SCHEMA, splitName } from "./names.ts";
 
 /** A table in each schema that matches, such as `tenant_*.events`. */
 export interface Pattern {
@@ -66,19 +66,6 @@ export async function matchingSchemas(
   if (one && (another || nearlyMatches(pattern, one)))
     throw wrong(`Schema ${one} has such a table: check the pattern.`);
   return [];
-}
-
-/** For a pattern that matches nothing: why it may be misspelt and meant for this schema, if anything suggests so. */
-export async function whyMeantFor(tx: Connection, pattern: Pattern, schema: string): Promise<string | undefined> {
-  if (nearlyMatches(pattern, schema)) return "whose name is much like it";
-  const [[hasTable, isTenant] = []] = await tx.rows(catalog`
-    SELECT bool_or(relname = ${pattern.table}::name), avg(EXISTS (
-      SELECT FROM pg_class twin JOIN pg_namespace n ON n.oid = twin.relnamespace
-      WHERE twin.relname = c.relname AND twin.oid <> c.oid AND nspname <> 'public' AND ${raw(APPLICATION_SCHEMA)})::int) > 0.5
-    FROM pg_class c WHERE relkind IN ('r', 'p') AND NOT relispartition
-      AND oid = ANY (${relationsIn(sql`SELECT oid FROM pg_namespace WHERE nspname = ${schema}`)})`);
-  if (hasTable === "t") return "which has such a table";
-  return isTenant === "t" ? "whose tables other schemas have too" : undefined;
 }
 
 /** Names of columns or triggers, with one for each matching schema in place of a pattern. */

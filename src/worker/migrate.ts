@@ -1,7 +1,8 @@
 import type { Pool } from "pg";
 import { rejectUnknownKeys, usageError } from "../errors.ts";
 import { sql } from "../store/drizzle.ts";
-import { isMigrated, migrateStore, refusePublished } from "../store/migrations.ts";
+import { isMigrated, migrateStore } from "../store/migrations.ts";
+import { refusePublished } from "../store/publications.ts";
 import { inTransaction, storeOn, takeLock } from "../store/store.ts";
 import { WORK } from "../store/work.ts";
 import { createBoss, PRUNE_QUEUE, TICK_QUEUE } from "./boss.ts";

@@ -168,28 +168,24 @@ test("patterns may wait for the first tenant", async () => {
   expect(await db.count("orgs")).toBe(0);
 });
 
-test("before the first tenant, a pattern refuses only the work that it may be meant for", async () => {
+test("a pattern that matches nothing refuses work outside public, which it may be meant for", async () => {
   const db = await createDatabase(
     `${tenant("app")} CREATE SCHEMA template; CREATE TABLE template.contacts (held bool)`,
   );
   const holding = (table) => ({ protect: [{ table, where: "held" }] });
   const cases = [
-    [holding("ap_*.evnts"), /schema app, whose name is much like it/],
-    [holding("client_*.events"), /schema app, which has such a table/],
-    [{ links: [{ from: "client_*.notes.project_id", to: "client_*.projects.id" }] }, /which has such a table/],
-    [{ ...holding("client_*.visits"), parents: { "a*.projects": {} } }, /which another pattern matches/],
+    [holding("ap_*.evnts"), /this work is in schema app/],
+    [holding("client_*.visits"), /this work is in schema app/],
+    [{ links: [{ from: "client_*.notes.project_id", to: "client_*.projects.id" }] }, /this work is in schema app/],
+    [{ parents: { "tenant_*.deals": { where: "closed" } } }, /this work is in schema app/],
     [holding("tenplate*.contacts"), /Schema template has such a table/],
   ];
   for (const [config, message] of cases) await expect(drain(db, config, "app.projects")).rejects.toThrow(message);
   expect(await db.count("app.projects")).toBe(2);
 
-  const config = { ...holding("tenant_*.contacts"), parents: { "tenant_*.deals": { where: "closed" } } };
-  expect((await diagnose(engineOn(db, config))).mistakes).toEqual([]);
-  await drain(db, config, "app.projects");
+  expect((await diagnose(engineOn(db, holding("tenant_*.contacts")))).mistakes).toEqual([]);
+  await drain(db, { parents: { "tenant_*.deals": {} }, follow: ["tenant_*.notes.deal_id"] }, "app.projects");
   expect(await db.count("app.projects")).toBe(1);
-
-  await db.query(tenant("acme"));
-  await expect(drain(db, config, "acme.projects")).rejects.toThrow(/whose tables other schemas have too/);
 });
 
 test("a trigger's code is read with its own tenant's functions, and not with every tenant's", async () => {
