@@ -171,7 +171,8 @@ export class Census {
     };
     // A rehearsal of many rows can run into the application's updates every time.
     const callsForLess = (error: unknown): boolean => !isSingle && (isTimeout(error) || isLockConflict(error));
-    const reach = { graph, steps, limit, follows, onlyCounts: !this.#plan.readsRows };
+    const onlyCounts = (step: Step): boolean => !this.#plan.readsRows && !manner?.(step).lists;
+    const reach = { graph, steps, limit, follows, onlyCounts };
     return withReadAhead(this.#db, reach, () => this.#db.read(read, mode)).catch((error) =>
       callsForLess(error) ? undefined : Promise.reject(error),
     );

@@ -5,6 +5,7 @@ import { deleteTriggers } from "../catalog/tables.ts";
 import type { Table } from "../catalog/types.ts";
 import { type Finding, finding } from "../findings/catalogue.ts";
 import { cursorSchema, type Target } from "./cursor.ts";
+import type { Reach } from "./frontier.ts";
 import {
   afterCommit,
   afterRollback,
@@ -32,15 +33,13 @@ interface Failure {
   readonly reason: string;
 }
 
-export interface ChunkWork<Of extends Target, Rollback extends Failure> {
+export interface ChunkWork<Of extends Target, Rollback extends Failure> extends Pick<Reach, "onlyCounts"> {
   /** The most rows that a chunk should change. */
   readonly rows: number;
   /** How many chunks may be taken at once. */
   readonly connections: number;
   /** Every chunk is counted first. */
   readonly mustCount?: boolean;
-  /** It changes no row. */
-  readonly onlyCounts?: boolean;
   take(chunk: Chunk<Of>, care: Care): Promise<Taken | Rollback>;
   notice?(finding: Finding): void;
 }

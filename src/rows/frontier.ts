@@ -14,8 +14,8 @@ export interface Reach {
   /** The work gives up at this many rows. */
   readonly limit: number;
   follows?(foreignKey: ForeignKey): boolean;
-  /** It only counts, which an index may answer alone. */
-  readonly onlyCounts?: boolean;
+  /** Whether it only counts a step's rows, which an index may answer alone. */
+  onlyCounts?(step: Step): boolean;
 }
 
 const PARENTS_A_READ = 16;
@@ -37,7 +37,7 @@ export class Frontier {
 
   constructor(reach: Reach) {
     this.#reach = reach;
-    this.#steps = reach.steps.filter(fitsOneRead);
+    this.#steps = reach.steps.flatMap(withinLocks);
   }
 
   /** Until a read that is running adds to it. */
@@ -78,7 +78,7 @@ export class Frontier {
       const arrays = foreignKey.pairs.map(
         ({ parent }) => sql`${last.set.values.get(parent.name)?.slice(last.left, end)}`,
       );
-      this.#steps.push(...stepsDown(foreignKey, arrays).filter(fitsOneRead));
+      this.#steps.push(...stepsDown(foreignKey, arrays).flatMap(withinLocks));
     }
   }
 
@@ -93,7 +93,9 @@ function locksOf({ rows }: Step): number {
   return tablesOf(rows).reduce((sum, { indexes }) => sum + 1 + indexes.length, 0);
 }
 
-/** Any other is left to the work. */
-function fitsOneRead(step: Step): boolean {
-  return locksOf(step) <= LOCKS_A_READ;
+/** A table with many partitions is read some at a time. One with too many indexes by itself is left to the work. */
+function withinLocks(step: Step): Step[] {
+  if (locksOf(step) <= LOCKS_A_READ) return [step];
+  const parts = tablesOf(step.rows).map((physical) => ({ ...step, rows: { ...step.rows, physical } }));
+  return parts.filter((part) => locksOf(part) <= LOCKS_A_READ);
 }

@@ -44,7 +44,12 @@ export async function meteredRead(db: Database, reach: Reach, steps: readonly St
            1000 * extract(epoch FROM pg_catalog.clock_timestamp() - CURRENT_TIMESTAMP)
     FROM pg_catalog.unnest(${oids}::oid[] || ARRAY(
       SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = ANY (${oids}::oid[]))) oid`;
-  const settings = Object.entries(settingsFor(reach, scan)).map(([name, value]) => raw(`SET LOCAL ${name} = ${value}`));
+  const settings = Object.entries(
+    settingsFor(
+      scan,
+      steps.some((step) => isByIndex(reach, step)),
+    ),
+  ).map(([name, value]) => raw(`SET LOCAL ${name} = ${value}`));
   const answers = await db.readAll([...settings, meter, ...queries.map(({ statement }) => statement), meter]);
   const [before, ...results] = answers.slice(settings.length);
   const growth = (column: number): number =>
@@ -54,11 +59,12 @@ export async function meteredRead(db: Database, reach: Reach, steps: readonly St
   return { found, blocks: growth(0), waitedMs: growth(1) - cachedMs };
 }
 
-function settingsFor(
-  { onlyCounts }: Reach,
-  { isSample, prefetches, processes }: Scan,
-): Record<string, string | number> {
-  if (isSample || onlyCounts) return { enable_bitmapscan: "off" };
+function isByIndex({ graph, onlyCounts }: Reach, step: Step): boolean {
+  return !!graph && !!onlyCounts?.(step) && !mustList(graph, step);
+}
+
+function settingsFor({ isSample, prefetches, processes }: Scan, sparesHeap: boolean): Record<string, string | number> {
+  if (isSample || sparesHeap) return { enable_bitmapscan: "off" };
   return {
     enable_indexscan: "off",
     ...(!prefetches && { effective_io_concurrency: 0 }),
@@ -67,14 +73,11 @@ function settingsFor(
 }
 
 /** Rows with nothing below them need not come back. No index has their ctids, so counting those fetches their blocks. */
-function queryFor(
-  { graph, onlyCounts }: Reach,
-  step: Step,
-  limit: number,
-): { statement: Sql; read(rows: string[][]): Found } {
+function queryFor(reach: Reach, step: Step, limit: number): { statement: Sql; read(rows: string[][]): Found } {
+  const { graph } = reach;
   if (graph && goes(step) && tablesOf(step.rows).some((table) => graph.foreignKeysTo(table).length > 0))
     return levelQuery(graph, step, { limit, lists: true, omitsKeys: true });
-  const value = raw(graph && onlyCounts && !mustList(graph, step) ? "1" : "ctid");
+  const value = raw(isByIndex(reach, step) ? "1" : "ctid");
   const rows = sql`SELECT ${value} FROM ${fromSelection(step.rows)} WHERE ${step.rows.where} LIMIT ${limit}`;
   return {
     statement: sql`SELECT count(pgdrain_value) FROM (${rows}) found (pgdrain_value)`,

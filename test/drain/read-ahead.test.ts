@@ -85,6 +85,22 @@ test("a single table gets a parallel scan, with no more processes than readAhead
   expect(reads).toEqual([expect.stringContaining("max_parallel_workers_per_gather = 3")]);
 });
 
+test("a table with more partitions than one read may lock is read some at a time", async () => {
+  stopClock();
+  const partitions = Array.from(
+    { length: 70 },
+    (_, i) => `CREATE TABLE logs_${i} PARTITION OF logs FOR VALUES IN (${i});`,
+  );
+  const db = await coldDatabase(`
+    CREATE TABLE logs (day int, issue_id int REFERENCES issues ON DELETE CASCADE) PARTITION BY LIST (day);
+    ${partitions.join("")} CREATE INDEX ON logs (issue_id)`);
+  const seen = watchReaders(db);
+  await drainCold(db, seen);
+  const partitionsOfEach = seen.reads.map((text) => text.match(/public\.logs_\d+/g) ?? []);
+  expect(new Set(partitionsOfEach.flat()).size).toBe(70);
+  expect(Math.max(...partitionsOfEach.map(({ length }) => length))).toBeLessThanOrEqual(64);
+});
+
 test("rows that cascade into each other are read once", async () => {
   stopClock();
   const db = await coldDatabase(`

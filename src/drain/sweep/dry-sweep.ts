@@ -11,6 +11,7 @@ import { preflightFindings } from "../../preflight/preflight.ts";
 import { rehearseUpdate } from "../../preflight/rehearse-update.ts";
 import type { Position, Taken } from "../../rows/chunks.ts";
 import { startCursor } from "../../rows/cursor.ts";
+import type { Step } from "../../rows/level-query.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atRows, type Row, rowsOf } from "../../rows/row.ts";
@@ -59,7 +60,8 @@ export class DrySweep {
       db
         .read((tx) => this.#enterChunk(tx, target, chunk), "REPEATABLE READ")
         .catch((error) => asRollback(error, graph));
-    const work = { rows: ROWS_A_STEP, connections: 1, onlyCounts: true, take };
+    const onlyCounts = (step: Step): boolean => !this.#ledger.rules.manner(step).lists;
+    const work = { rows: ROWS_A_STEP, connections: 1, onlyCounts, take };
     const takeChunk = chunkTaker(db, graph, target);
     for (;;) {
       const outcome = await outwaitLocks(() => takeChunk(position, work));
