@@ -105,6 +105,8 @@ export async function attempt(
 function refined(rollback: Rollback, graph: Graph, batch: Batch, counted: Walk | undefined): Rollback {
   const isOneRow = counted?.levels[0]?.reduce((rows, found) => rows + found.count, 0) === 1;
   if (rollback.is("timeout") && isOneRow && counted.size <= FEW_ROWS) return rollback.as("slow_row");
+  // A ring leads from an emptied row back to rows that are not, so the triggers of no single row need be to blame.
+  if (rollback.is("overflow") && isOneRow && counted.size > 1) return rollback.as("too_many_rows");
   // What the server objects to may be the fast path's doing, so the usual one has the last word.
   const isObjection = rollback.is("rejected", "wrong_order") && rollback.details.message;
   return isObjection && methodOf(graph, batch) === "replica" ? rollback.as("fast_cascade") : rollback;

@@ -1,4 +1,4 @@
-import { below, PROJECTS, pointer, testCases } from "../support/twin.ts";
+import { below, PROJECTS, pointer, testCases, trigger } from "../support/twin.ts";
 
 const ISSUES = PROJECTS + below("projects", "issues", 60);
 
@@ -73,6 +73,12 @@ testCases({
   "a NO ACTION ring larger than a batch goes whole": {
     schema: nodes(30, "NO ACTION", "n % 30 + 1") + below("nodes", "notes", 3),
     bound: 31,
+  },
+  "a ring whose cascade fits a batch, but not with what its triggers write": {
+    schema: `${PROJECTS} ${below("projects", "issues", 1)} ${below("issues", "epics", 2)} ${below("epics", "notes", 7)}
+      ${pointer("issues", "epic_id", "epics", "CASCADE", "2 * id - 1")} CREATE TABLE log (id int);
+      ${trigger("logged", "AFTER DELETE ON notes", "INSERT INTO log VALUES (OLD.id), (OLD.id); RETURN NULL")}`,
+    options: { allowTriggers: ["notes.logged"] },
   },
   "a cycle of two tables": {
     schema: ISSUES + below("issues", "notes", 2) + pointer("issues", "last_note", "notes", "CASCADE", "2 * id"),
