@@ -95,7 +95,7 @@ export function withTables(page: string, comparisons: readonly Comparison[]): st
   return page.replace(between, () => `\n\n${tables(comparisons)}\n\n`);
 }
 
-const IN_README = ["cold", "direct", "levels", "many-keys", "large-graph"];
+const IN_README = ["cold", "cold-flat", "direct", "levels", "many-keys", "large-graph"];
 
 /** For the README's "Figures". */
 export function headlines(comparisons: readonly Comparison[]): string {

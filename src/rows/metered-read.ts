@@ -44,12 +44,8 @@ export async function meteredRead(db: Database, reach: Reach, steps: readonly St
            1000 * extract(epoch FROM pg_catalog.clock_timestamp() - CURRENT_TIMESTAMP)
     FROM pg_catalog.unnest(${oids}::oid[] || ARRAY(
       SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = ANY (${oids}::oid[]))) oid`;
-  const settings = Object.entries(
-    settingsFor(
-      scan,
-      steps.some((step) => isByIndex(reach, step)),
-    ),
-  ).map(([name, value]) => raw(`SET LOCAL ${name} = ${value}`));
+  const sparesHeap = steps.some((step) => isByIndex(reach, step));
+  const settings = Object.entries(settingsFor(scan, sparesHeap)).map((pair) => raw(`SET LOCAL ${pair.join(" = ")}`));
   const answers = await db.readAll([...settings, meter, ...queries.map(({ statement }) => statement), meter]);
   const [before, ...results] = answers.slice(settings.length);
   const growth = (column: number): number =>

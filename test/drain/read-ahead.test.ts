@@ -2,6 +2,8 @@ import type pg from "pg";
 import { expect, test } from "vitest";
 import { drainSlice } from "../../src/drain/drain.ts";
 import { plan } from "../../src/library/plan.ts";
+import { withReadAhead } from "../../src/rows/read-ahead.ts";
+import { parentRoot } from "../../src/rows/root.ts";
 import { stopClock } from "../support/clock.ts";
 import { createDatabase, type TestDatabase, until } from "../support/database.ts";
 import { below, drainAll, engineOn, PROJECT, PROJECTS } from "../support/twin.ts";
@@ -107,9 +109,12 @@ test("rows that cascade into each other are read once", async () => {
     ALTER TABLE notes ADD next_id bigint REFERENCES notes ON DELETE CASCADE; CREATE INDEX ON notes (next_id);
     UPDATE notes SET next_id = id`);
   const seen = watchReaders(db);
-  await drainCold(db, seen, { batchSize: 25_000 });
-  expect(seen.reads.length).toBeGreaterThan(5);
-  expect(seen.reads.length).toBeLessThan(150);
+  const engine = engineOn(seen, SLOW);
+  const schema = await engine.schema({ table: ["projects"] });
+  const reach = { graph: schema.graph, steps: [{ rows: parentRoot(schema, { id: "1" }) }], limit: 25_000 };
+  await withReadAhead(engine.db, reach, async () => {});
+  expect(seen.reads.filter((text) => text.includes("next_id"))).not.toEqual([]);
+  expect(seen.reads.length).toBeLessThan(400);
 });
 
 test("a plan reads ahead too", async () => {
