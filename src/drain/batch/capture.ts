@@ -1,5 +1,4 @@
 import type { Graph } from "../../catalog/graph.ts";
-import { APPLICATION_SCHEMA } from "../../catalog/names.ts";
 import { canKeepRows, hasDeleteTriggers, withPartitionedParents } from "../../catalog/tables.ts";
 import type { ForeignKey, Table } from "../../catalog/types.ts";
 import type { Connection } from "../../db/connection.ts";
@@ -17,17 +16,6 @@ import { addTallies } from "../counts.ts";
 import type { Counts } from "../types.ts";
 import { Rollback } from "./rollback.ts";
 import type { Batch } from "./types.ts";
-
-/**
- * No row counter shows a DROP or a TRUNCATE. The cursor keeps the catalog as it was before the batch, and is worked out
- * only when it is read: it gives the tables that have lost their file since, under a lock of our own.
- */
-const WATCH_TABLES = catalog`
-  DECLARE pgdrain_emptied CURSOR FOR
-  SELECT nspname || '.' || relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-  WHERE pg_stat_get_xact_tuples_deleted('pg_class'::regclass) + pg_stat_get_xact_tuples_updated('pg_class'::regclass) > 0
-    AND relkind = 'r' AND ${raw(APPLICATION_SCHEMA)} AND CASE WHEN pg_relation_filenode(c.oid) IS DISTINCT FROM relfilenode
-      THEN c.oid = ANY (ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock')) END`;
 
 /** For a record of this batch: what its shape is to say of the table, which the batch's locks keep as it is. */
 const DEFINITION = raw(`
@@ -109,11 +97,9 @@ export class Capture {
 
   /**
    * Holds the copies against the server's counts, and gives the batch its number. That locks the archive's row until
-   * the commit, so the numbers follow the commits of all workers.
+   * the commit, so the numbers follow the commits of all workers. `emptied` has the tables that it dropped or truncated.
    */
-  async seal(tx: Connection, counts: Counts): Promise<void> {
-    const emptied: string[] = [];
-    if (this.#runsCode) tx.queue(raw("FETCH ALL FROM pgdrain_emptied"), ({ rows }) => emptied.push(...rows.flat()));
+  async seal(tx: Connection, counts: Counts, emptied: string[]): Promise<void> {
     tx.set("lock_timeout", 5_000);
     const [sealed] = await tx.all([sealStatement(this.archiveId), USUAL_LOCK_TIMEOUT]);
     if (!sealed?.rowCount) {
@@ -130,10 +116,7 @@ export class Capture {
 
   #write(tx: Connection, copies: readonly Copy[]): void {
     if (copies.length === 0) return;
-    if (!this.#runsCode && this.#graph.runsCode(withPartitionedParents(copies.map(({ physical }) => physical)))) {
-      this.#runsCode = true;
-      tx.queue(WATCH_TABLES);
-    }
+    this.#runsCode ||= this.#graph.runsCode(withPartitionedParents(copies.map(({ physical }) => physical)));
     // With no schema in the path, a regclass is written with its own.
     const end = useExactText(tx, { search_path: "pg_catalog" });
     for (const copy of copies) {

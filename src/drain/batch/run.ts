@@ -11,7 +11,7 @@ import type { Slice } from "../slice.ts";
 import type { BatchReport, Counts } from "../types.ts";
 import { AncestorPath } from "./anchor.ts";
 import { Capture } from "./capture.ts";
-import { HeldFiles } from "./held-files.ts";
+import { readEmptied, WATCH_TABLES } from "./emptied-tables.ts";
 import { lockFirst } from "./lock-first.ts";
 import { asRollback, Rollback, suggestsNewSchema } from "./rollback.ts";
 import { savepoint } from "./savepoint.ts";
@@ -37,7 +37,8 @@ class Transaction {
   readonly #batch: Batch;
   readonly #scope: Scope;
   readonly #counters: Counters;
-  readonly #heldFiles: HeldFiles | undefined;
+  /** The tables that it has dropped or truncated, where that can happen and matters. */
+  readonly #emptied: string[] | undefined;
   readonly #path: AncestorPath | undefined;
   readonly #capture: Capture | undefined;
   readonly #reads: Applied["reads"] = { before: [], after: [] };
@@ -50,7 +51,7 @@ class Transaction {
     this.#batch = batch;
     this.#scope = new Scope(schema, batch);
     this.#counters = new Counters(schema.graph, this.#scope);
-    this.#heldFiles = this.#scope.runsCode && schema.graph.held.size > 0 ? new HeldFiles(schema.graph.held) : undefined;
+    this.#emptied = this.#scope.runsCode && (archiveId || schema.graph.held.size > 0) ? [] : undefined;
     this.#path = batch.anchor && new AncestorPath(schema, batch.anchor, this.#counters, engine.lockWaits);
     this.#capture = archiveId && batch.changes.length > 0 ? new Capture(archiveId, schema.graph) : undefined;
   }
@@ -81,7 +82,7 @@ class Transaction {
       const done = { picked: executed.picked, load, reads: this.#reads, released: this.#path?.released ?? [] };
 
       if (!batch.isRehearsal) {
-        await this.#capture?.seal(tx, counts);
+        await this.#capture?.seal(tx, counts, this.#emptied ?? []);
         this.#stage = "recording";
         restoreState = savepoint(slice.state);
         report = this.#report(counts, executed, next(done));
@@ -115,7 +116,7 @@ class Transaction {
     await this.#slice.backoff.watchForBlocker(tx, this.#slice.engine.db.pool);
     const takesTurn = takeTurnForLocks(tx, this.#scope.locked);
     this.#counters.open(tx);
-    this.#heldFiles?.open(tx);
+    if (this.#emptied) tx.queue(WATCH_TABLES);
     const waitsLong = this.#path?.lockRoot(tx);
     if (takesTurn || waitsLong) await tx.flush();
   }
@@ -139,7 +140,7 @@ class Transaction {
   /** 3. Check what that did. Its locks keep the tables as they are, so a schema that is unchanged now stays so. */
   async #check(tx: Connection, executed: Executed): Promise<Counts & { rows: number }> {
     const { limits, mustGo, reads, locksTables } = this.#batch;
-    await this.#heldFiles?.requireSame(tx);
+    if (this.#emptied) readEmptied(tx, this.#slice.schema.graph, this.#emptied);
     if (!locksTables) this.#scope.requireUnchanged(tx, this.#slice.isSchemaCheckDue());
     this.#counters.close(tx);
     tx.queue(catalog`SELECT pg_current_xact_id()`, ({ rows }) => (this.#transactionId = rows[0]?.[0] ?? ""));
