@@ -41,7 +41,9 @@ function scattered(reactions: number): Dataset {
 /** Project 1 has a hundredth of each of some tables, which have nothing below them. */
 function flat(rows: number, tables: number): Dataset {
   const names = Array.from({ length: tables }, (_, i) => `events_${i}`);
-  const children = names.map((name) => child(name, "projects", part(rows, 1 / tables), scatter(PROJECTS)));
+  // It has a row in each at any scale.
+  const owner = `CASE g WHEN 1 THEN 1 ELSE ${scatter(PROJECTS)} END`;
+  const children = names.map((name) => child(name, "projects", part(rows, 1 / tables), owner));
   return { sql: [projects(PROJECTS), ...children].join(""), path: [] };
 }
 
