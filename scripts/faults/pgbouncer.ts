@@ -18,6 +18,7 @@ export const PGBOUNCER: string | undefined = [...(process.env.PATH ?? "").split(
 export async function withPgBouncer<Result>(
   serverUrl: string,
   work: (url: string) => Promise<Result>,
+  poolSize = 6,
 ): Promise<Result> {
   if (!PGBOUNCER) throw new Error("PgBouncer is not installed. On Debian: apt-get install pgbouncer");
   const server = new URL(serverUrl);
@@ -36,7 +37,7 @@ export async function withPgBouncer<Result>(
       "auth_type = scram-sha-256",
       "auth_file = users",
       "pool_mode = transaction",
-      "default_pool_size = 6",
+      `default_pool_size = ${poolSize}`,
       "server_round_robin = 1",
       "server_reset_query_always = 1",
     ].join("\n"),

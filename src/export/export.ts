@@ -10,7 +10,7 @@ import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
 import { finding } from "../findings/catalogue.ts";
 import { detachedFindings } from "../preflight/detached.ts";
 import { checkKey, keyValues, type Parent } from "../rows/parent.ts";
-import { allowReadAhead } from "../rows/read-ahead.ts";
+import { allowReadAheadBeside } from "../rows/read-ahead.ts";
 import { parentRoot } from "../rows/root.ts";
 import { SchemaChanged, selectRows } from "../rows/select.ts";
 import { streamLines } from "./lines.ts";
@@ -93,7 +93,7 @@ export async function exportParent(
     const errors = await obstacles(tx, schema);
     if (errors.length > 0) throw refusal(`export ${root.description}`, errors);
     const snapshot = await holdSnapshot(tx, schema);
-    allowReadAhead(snapshot, engine.config.readAhead, engine.db);
+    await allowReadAheadBeside(snapshot, engine.config.readAhead, engine.db);
     const roots = await selectRows(tx, root);
     if (roots.length === 0) throw refusal(`export ${root.description}`, [finding("not_found", { when: "now" })]);
     const [[database = "", exportedAt = ""] = []] = await tx.rows(SOURCE);

@@ -1,6 +1,8 @@
+import pTimeout from "p-timeout";
 import type { Pool } from "pg";
 import type { Database } from "../db/database.ts";
 import { isLockConflict, isTimeout } from "../db/errors.ts";
+import { raw } from "../db/sql.ts";
 import { Disk } from "./disk.ts";
 import { Frontier, type Reach } from "./frontier.ts";
 import { meteredRead } from "./metered-read.ts";
@@ -11,6 +13,8 @@ import { meteredRead } from "./metered-read.ts";
 /** So many rows of each table show whether it is cold. */
 const SAMPLE_ROWS = 16;
 const LONGEST_WAIT_MS = 5_000;
+/** Readers that connect later than this join the work on its way. */
+const CONNECT_MS = 250;
 /** One for the work itself, and one for whoever else uses the pool. */
 const SPARED_CONNECTIONS = 2;
 
@@ -33,6 +37,16 @@ export function allowReadAhead(db: Database, most: number, from: Database = db):
   const disk = disks.get(pool) ?? new Disk();
   disks.set(pool, disk);
   readersOf.set(db, { db: from, pool, most, disk });
+}
+
+/**
+ * The same for work that keeps a transaction open on one of `from`'s connections. A pooler may have no other to give until
+ * that ends, and the work would wait for readers that wait for it. So there are none until a second connection has answered.
+ */
+export async function allowReadAheadBeside(held: Database, most: number, from: Database): Promise<void> {
+  if (!from.pool || most === 0 || !hasRoom(from.pool)) return;
+  const allowed = from.readAll([raw("SELECT")]).then(() => allowReadAhead(held, most, from));
+  await pTimeout(allowed, { milliseconds: CONNECT_MS }).catch(() => {});
 }
 
 /**
@@ -59,10 +73,13 @@ async function sample(readers: Readers, reach: Reach): Promise<void> {
   while (!readers.disk.isCold && !frontier.isEmpty && mayRead(readers)) await read(readers, reach, frontier, true);
 }
 
+function hasRoom(pool: Pool): boolean {
+  return pool.options.max - pool.totalCount + pool.idleCount - pool.waitingCount > SPARED_CONNECTIONS;
+}
+
 function mayRead({ pool, most, disk }: Readers): boolean {
-  const free = pool.options.max - pool.totalCount + pool.idleCount - pool.waitingCount;
   const allowed = most + connections.lent - Number(disk.isBusy);
-  return !disk.isResting && free > SPARED_CONNECTIONS && connections.reading < allowed;
+  return !disk.isResting && hasRoom(pool) && connections.reading < allowed;
 }
 
 /** One read of what is next. It never fails. */

@@ -1,9 +1,13 @@
 import type pg from "pg";
 import { expect, test } from "vitest";
+import { PGBOUNCER, withPgBouncer } from "../../scripts/faults/pgbouncer.ts";
+import { Database } from "../../src/db/database.ts";
 import { drainSlice } from "../../src/drain/drain.ts";
+import { exportRows } from "../../src/library/export.ts";
 import { plan } from "../../src/library/plan.ts";
-import { withReadAhead } from "../../src/rows/read-ahead.ts";
+import { allowReadAheadBeside, withReadAhead } from "../../src/rows/read-ahead.ts";
 import { parentRoot } from "../../src/rows/root.ts";
+import { newFolder } from "../export/support.ts";
 import { stopClock } from "../support/clock.ts";
 import { createDatabase, type TestDatabase, until } from "../support/database.ts";
 import { below, drainAll, engineOn, PROJECT, PROJECTS } from "../support/twin.ts";
@@ -124,6 +128,31 @@ test("a plan reads ahead too", async () => {
   expect(rowsByTable).toMatchObject({ "public.notes": 320 });
   expect(seen.reads).not.toEqual([]);
   expect(seen.pool.idleCount).toBe(seen.pool.totalCount);
+});
+
+test("work that holds a transaction gets readers once a second connection has answered", async () => {
+  const db = await coldDatabase();
+  const seen = watchReaders(db);
+  const engine = engineOn(seen, SLOW);
+  const schema = await engine.schema({ table: ["projects"] });
+  const reach = { graph: schema.graph, steps: [{ rows: parentRoot(schema, { id: "1" }) }], limit: 25_000 };
+  await engine.db.read(async (tx) => {
+    const held = new Database(tx.client);
+    await allowReadAheadBeside(held, 4, engine.db);
+    await until(() => withReadAhead(held, reach, async () => seen.reads.length > 0));
+  });
+  expect(seen.reads[0]).toContain("public.projects");
+});
+
+test.skipIf(!PGBOUNCER)("an export that holds a pooler's last connection sends no reader to queue for it", async () => {
+  const db = await coldDatabase();
+  const pooled = async (connectionString) => {
+    const seen = watchReaders(db, { connectionString });
+    const { rowsByTable } = await exportRows(seen.pool, PROJECT, { ...SLOW, to: newFolder() });
+    expect([rowsByTable["public.notes"], seen.reads]).toEqual([320, []]);
+    await until(async () => seen.pool.idleCount === seen.pool.totalCount);
+  };
+  await withPgBouncer(db.url, pooled, 1);
 });
 
 test.for([
