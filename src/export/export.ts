@@ -7,7 +7,8 @@ import { labelled } from "../db/label.ts";
 import { catalog } from "../db/sql.ts";
 import type { Engine } from "../drain/engine.ts";
 import { DrainError, errorsAmong, type Finding, refusal } from "../errors.ts";
-import { finding } from "../findings/catalogue.ts";
+import { asWarning, finding } from "../findings/catalogue.ts";
+import { undecidedFindings } from "../plan/undecided.ts";
 import { detachedFindings } from "../preflight/detached.ts";
 import { checkKey, keyValues, type Parent } from "../rows/parent.ts";
 import { allowReadAheadBeside } from "../rows/read-ahead.ts";
@@ -28,7 +29,7 @@ export interface ExportSettings {
 }
 
 /** What `manifest.json` holds. */
-export interface ExportResult {
+export interface Manifest {
   readonly format: "pg-drain export";
   readonly database: string;
   readonly table: string;
@@ -39,6 +40,13 @@ export interface ExportResult {
   /** The entries of `export.omit`. */
   readonly omitted: readonly string[];
   readonly files: readonly WrittenFile[];
+}
+
+export interface ExportResult extends Manifest {
+  readonly status: "exported";
+  readonly folder: string;
+  /** A reference that no rule speaks of is not followed, so the export lacks its rows. Each has a warning here. */
+  readonly findings: readonly Finding[];
 }
 
 /** That the walk lists. It holds a string or two for each. */
@@ -87,8 +95,9 @@ export async function exportParent(
   const { omit } = engine.config.export;
   const root = parentRoot(schema, keyValues(graph.root.table, parent.key));
   await checkKey(engine.db, graph.root.table, root.values);
+  const undecided = await engine.db.readAtLength((tx) => undecidedFindings(tx, schema, { isStrict: true }));
 
-  const write = async (tx: Connection): Promise<ExportResult> => {
+  const write = async (tx: Connection): Promise<Manifest> => {
     const omitted = await omittedColumns(tx, omit);
     const errors = await obstacles(tx, schema);
     if (errors.length > 0) throw refusal(`export ${root.description}`, errors);
@@ -105,10 +114,12 @@ export async function exportParent(
       return { format: "pg-drain export" as const, ...subject, exportedAt, rowsByTable, omitted: omit };
     });
   };
-  return labelled({ task: "export", table: parent.table }, () => engine.db.readAtLength(write)).catch((error) => {
+  const written = labelled({ task: "export", table: parent.table }, () => engine.db.readAtLength(write));
+  const manifest = await written.catch((error) => {
     if (settings.signal?.aborted)
       throw new DrainError("failed", "interrupted", "The export was stopped, and has left no file.");
     if (!(error instanceof SchemaChanged)) throw toDrainError(error);
     throw new DrainError("failed", "schema_changed", "A table has changed during the export. Run it again.");
   });
+  return { status: "exported", folder: settings.to, ...manifest, findings: undecided.map(asWarning) };
 }

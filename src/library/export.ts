@@ -11,8 +11,8 @@ export type { ExportResult };
 export type ExportOptions = ConfigInput & ExportSettings;
 
 /**
- * Writes each row that a drain of `parent` would delete or update to the folder `to`, and gives its manifest.
- * Changes nothing in the database. Throws a `DrainError`, and then leaves no file.
+ * Writes each row that a drain of `parent` would delete or update to the folder `to`, and gives what `pg-drain export --json`
+ * prints. Changes nothing in the database. Throws a `DrainError`, and then leaves no file.
  */
 export async function exportRows(db: Pool | ClientBase, parent: Parent, options: ExportOptions): Promise<ExportResult> {
   rejectUnknownKeys(parent, ["table", "key"], "exportRows()'s parent");

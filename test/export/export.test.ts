@@ -48,6 +48,15 @@ test("the command writes the rows, and a manifest with their counts and checksum
   expect(await db.contents()).toEqual(before);
 });
 
+test("the library gives the command's result, with a warning for each reference that it did not follow", async () => {
+  const db = await createDatabase(`${users()} CREATE TABLE visits AS SELECT 1 AS user_id`);
+  const { json } = await runCommand(["export", "users", "1", "--to", newFolder(), "--json"], { url: db.url });
+  const to = newFolder();
+  const result = await exportRows(db.pool, USER, { to });
+  expect(result).toEqual({ ...json, folder: to, exportedAt: expect.any(String) });
+  expect(result).toMatchObject({ status: "exported", findings: [{ code: "unlinked_column", severity: "warning" }] });
+});
+
 test("rows that several keys reach, in many steps, are written once and from one snapshot", async () => {
   const db = await createDatabase(users(50_000));
   const [relay, to] = [await openRelay(db), newFolder()];

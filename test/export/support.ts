@@ -1,7 +1,7 @@
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { ExportResult } from "../../src/index.ts";
+import type { Manifest } from "../../src/export/export.ts";
 import { afterTest } from "../support/overlap.ts";
 
 /** A folder that does not exist yet. */
@@ -13,7 +13,7 @@ export function newFolder() {
 
 /** The rows in each of a folder's files, by table. */
 export function rowsIn(folder: string): Record<string, Record<string, string | null>[]> {
-  const { files }: ExportResult = JSON.parse(readFileSync(join(folder, "manifest.json"), "utf8"));
+  const { files }: Manifest = JSON.parse(readFileSync(join(folder, "manifest.json"), "utf8"));
   const read = (name: string) => readFileSync(join(folder, name), "utf8").trimEnd().split("\n");
   return Object.fromEntries(files.map(({ name, table }) => [table, read(name).map((line) => JSON.parse(line).row)]));
 }

@@ -3,8 +3,6 @@ import { NO_COUNTS, rowsChanged, total } from "../../drain/counts.ts";
 import type { Workload } from "../../drain/forecast/estimate.ts";
 import { drainWorkload } from "../../drain/forecast/workloads.ts";
 import { exportParent } from "../../export/export.ts";
-import { asWarning } from "../../findings/catalogue.ts";
-import { undecidedFindings } from "../../plan/undecided.ts";
 import { describeRow } from "../../rows/row.ts";
 import { parseKey } from "../drain/keys.ts";
 import { counted, largestFirst, printable, sections } from "../output/format.ts";
@@ -23,10 +21,6 @@ export async function exportToFolder(
   setFlagsFromString("--heap-growing-percent=80");
   const { engine, schema } = await session.open(table, "no link or omit would apply");
   const key = parseKey(schema.graph.root.table, words);
-  // A reference that no rule speaks of is not followed, so the export lacks its rows.
-  const undecided = await engine.db.readAtLength((tx) => undecidedFindings(tx, schema, { isStrict: true }));
-  const findings = undecided.map(asWarning);
-  warn(session.logger, findings);
 
   // The rows that have been written are still there to count.
   const workload: Workload = async (counter, done) => ({
@@ -44,9 +38,10 @@ export async function exportToFolder(
     },
   ).finally(progress.end);
 
+  warn(session.logger, result.findings);
   const name = describeRow(schema.graph.root.table, key);
   session.print(
-    { status: "exported", folder: to, ...result, findings },
+    result,
     sections(
       printable(`Exported ${counted(total(result.rowsByTable), "row")} of ${name} to ${to}.`),
       largestFirst({ Rows: result.rowsByTable }, MOST_TABLES_SHOWN),
