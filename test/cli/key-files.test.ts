@@ -39,6 +39,8 @@ test("a title, a comment, a sep= line and a spreadsheet's whole numbers give the
       "# rows,2\nname,id\na,21\nb,22",
       "Sorted by name, id\nid,age\n21,5\n22,6",
       "# Columns: id, name\nname, id\na, 21\nb, 22",
+      "#columns: name,id\nname,id\na,21\nb,22",
+      "#name,id\na,21\nb,22",
       "#,id\n1,21\n2,22",
       `${"-- a note\n\n".repeat(30)}id\n21\n22`,
       "id,locale\n21,id\n22,en\n\n \n,\n",
@@ -56,6 +58,9 @@ test("what could be read in two ways is refused with its line", async () => {
   const cases = [
     ["users", "1,x\n2,y\nid,name\n3,z", "line 1: this is a row's key, and stands above the header in line 3"],
     ["users", "a, 1\nname, id\nz, 3", "line 1: this is a row's key"],
+    ["users", "a, 1\nname,id\nz, 3", "line 1: this is a row's key"],
+    ["users", "# 1 fan,1\nname,id\nz,2\n# 2 fan,3\n", "line 1: this is a row's key"],
+    ["users", "#general,1\nname,id\nz,3", "line 1: this is a row's key"],
     ["tags", "#general\nname\na", "line 1: this is a row's key"],
     ["users", "Title\nid\n21.000", "line 3: Not a key"],
     ["users", "id\n21.5", "line 2: Not a key"],

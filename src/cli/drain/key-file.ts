@@ -15,7 +15,6 @@ import { checkKey, keyAsText } from "../../rows/parent.ts";
 import { hasValues } from "../../rows/row.ts";
 import { counted } from "../output/text.ts";
 import {
-  COMMENT,
   DELIMITERS,
   headerAdvice,
   type Layout,
@@ -34,6 +33,7 @@ const PIECE_BYTES = 16_384;
 const LONG_KEY = 2_000;
 /** As a spreadsheet writes it. 21.000 may be in thousands, and beyond 15 digits it has been rounded. */
 const WHOLE_NUMBER = /^([-+]?\d{1,15})[.,](?!000$)0+$/;
+const COMMENT = /^\s*(#+|--|\/\/) +\S/;
 
 interface KeyFile extends Layout {
   readonly file: string;
@@ -98,12 +98,17 @@ function valuesOf({ columns }: Layout, key: readonly string[]): Record<string, s
   return Object.fromEntries(columns.map(({ name }, i) => [name, key[i] as string]));
 }
 
+/** As in "# count,21" or "Spam, 2027". */
+function seemsProse({ positions }: Layout, { fields }: Line): boolean {
+  return positions.some((at) => at > 0 && (COMMENT.test(fields[0] ?? "") || fields[at]?.startsWith(" ")));
+}
+
 /** In a file that was sorted or joined, or that lists a key named like its column, it is no title. */
-async function checkTitle(db: Database, source: KeyFile, { number, fields }: Line): Promise<void> {
+async function checkTitle(db: Database, source: KeyFile, title: Line, keyLines: readonly Line[]): Promise<void> {
   const { file, table, columns, positions, headerLine } = source;
-  // As in "# count,21" or "Spam, 2027", where a line of keys would have neither the mark nor the space.
-  const isProse = positions.some((at) => at > 0 && (COMMENT.test(fields[0] ?? "") || fields[at]?.startsWith(" ")));
-  if (isProse && !columns.every(isText)) return;
+  const { number, fields } = title;
+  const standsOut = seemsProse(source, title) && !keyLines.some((line) => seemsProse(source, line));
+  if (standsOut && !columns.every(isText)) return;
   const key = columns.map((column, i) => valueIn(fields[positions[i] as number] ?? "", column));
   const query = sql`SELECT 1 FROM ${from(wholeTable(table))} WHERE ${hasValues(table, valuesOf(source, key))}`;
   const isBadValue = (error: unknown): boolean => /^22/.test(sqlState(error) ?? "");
@@ -118,9 +123,11 @@ async function collectKeys(db: Database, source: KeyFile, pieces: AsyncIterable<
   const writer = new ListWriter();
   let count = 0;
   let delimitersInEveryLine = headerLine ? [] : DELIMITERS;
+  const titles: Line[] = [];
   for await (const piece of pieces) {
-    for (const line of piece) if (line.number < headerLine) await checkTitle(db, source, line);
+    titles.push(...piece.filter((line) => line.number < headerLine));
     const found = piece.filter((line) => line.number > headerLine && !separatorIn(line));
+    if (found.length > 0) for (const title of titles.splice(0)) await checkTitle(db, source, title, found);
     const lines = found.map((line) => ({ number: line.number, key: keyIn(source, line) }));
     await checkLines(db, source, lines);
     const entries = lines.map(({ key }) => entryOf(key));

@@ -31,7 +31,8 @@ export const DELIMITERS = [",", ";", "\t", "|"];
 const WHOLE_LINE = "\0\0\0\0";
 /** A title or a comment may push the header down this far. */
 const MOST_LINES_TO_HEADER = 100;
-export const COMMENT = /^\s*(#+|--|\/\/) +\S/;
+/** A lone "#" heads a column of line numbers. */
+const MAY_BE_COMMENT = /^\s*(#|--|\/\/)\s*\S/;
 
 const CSV: Options = {
   bom: true,
@@ -102,7 +103,7 @@ export async function layoutOf(table: Table, start: Buffer, file: string): Promi
  * spaces. For a text key nothing would show that the wrong line was taken, so a title is in no more doubt.
  */
 function doubtOf({ fields }: Line, { options, columns }: Layout): number {
-  if (COMMENT.test(fields[0] ?? "")) return 2;
+  if (MAY_BE_COMMENT.test(fields[0] ?? "")) return 2;
   return options.trim && !columns.every(isText) ? 1 : 0;
 }
 
