@@ -45,34 +45,46 @@ overlapping("two workers and a foreground drain keep to one rate together, until
 });
 
 overlapping("policies in other processes leave half of the rate to a worker's drain", async () => {
-  const queue = await createQueue(PROJECTS + EVENTS);
+  const morePayloads = "INSERT INTO payloads SELECT 1000 * n + id, id FROM events, generate_series(1, 10) n";
+  const queue = await createQueue(PROJECTS + EVENTS + morePayloads);
   const { db } = queue;
-  await setLiveRate(queue.store, 80);
-  const settings = { batchSize: 10, budget: { time: "10 minutes" } };
-  const stop = new AbortController();
+  // At this rate only the time that the test skips counts. A batch takes one event, or one issue with up to 5 rows.
+  await setLiveRate(queue.store, 0.001);
+  const settings = { budget: { time: "10 minutes" } };
+  const [stop, waiting] = [new AbortController(), new Set()];
   const runs = [0, 1, 2].map((rest) => {
     const config = parseConfig({
       ...settings,
       retention: { [`part${rest}`]: { ...POLICY, where: `id % 3 = ${rest}` } },
     });
-    return runInForeground(new Engine(db.openPool(), config), `part${rest}`, { signal: stop.signal });
+    const observer = { onWait: (wait) => wait?.reason === "rate" && waiting.add(rest) };
+    return runInForeground(new Engine(db.openPool(), config), `part${rest}`, { signal: stop.signal, observer });
   });
-  const id = await queue.request(1);
+  const changed = async () =>
+    (
+      await db.pool.query(`SELECT 12 * (500 - (SELECT count(*) FROM events))::int AS policies,
+        1230 - ((SELECT count(*) FROM issues) + (SELECT count(*) FROM comments) + (SELECT count(issue_id) FROM bookmarks))::int AS drain`)
+    ).rows[0];
+  await eventually(() => waiting.size === 3);
+  const firstRound = (await changed()).policies;
+  await queue.request(1);
   await queue.worker(settings);
-  await queue.underWay(id);
 
-  const left = async () => ({
-    drain: (await db.count("issues")) + (await db.count("comments")),
-    policies: 2 * (await db.count("events")),
+  // Time skips to when either share may go on, and stands until it has.
+  const { drain: drained } = await eventually(async () => {
+    const rows = await changed();
+    if (rows.policies > firstRound) return rows;
+    await db.query(
+      "UPDATE pgdrain.throttle SET paid_at = least(paid_at, now() + abs(retention_lead) * interval '1 s')",
+    );
+    return undefined;
   });
-  await eventually(async () => (await left()).policies < 1_000);
-  const before = await left();
-  await eventually(async () => before.policies - (await left()).policies >= 180);
-  const after = await left();
   stop.abort();
   await Promise.all(runs);
-  // The policies may be one round of 60 rows ahead or behind, and the drain one batch.
-  expect(Math.abs(before.drain - after.drain - (before.policies - after.policies))).toBeLessThan(90);
+  expect(firstRound).toBeGreaterThanOrEqual(12);
+  // The drain may be a batch ahead, and may have had its next turn.
+  expect(drained).toBeGreaterThanOrEqual(firstRound);
+  expect(drained).toBeLessThanOrEqual(firstRound + 10);
 });
 
 overlapping("a live rate holds foreground work before the schema is upgraded", async () => {
