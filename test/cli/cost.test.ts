@@ -3,16 +3,13 @@ import { startServer } from "../../scripts/postgres/index.ts";
 import { createPool } from "../../src/db/pool.ts";
 import { drain, plan } from "../../src/index.ts";
 import { stopClock } from "../support/clock.ts";
+import { until } from "../support/database.ts";
 import { afterTest } from "../support/overlap.ts";
 
+const MAX_WAL_BYTES = 32 * 2 ** 20;
+
 test("a plan foretells the WAL of children that the batches return to over many checkpoints", async () => {
-  const settings = {
-    fsync: "off",
-    full_page_writes: "on",
-    autovacuum: "off",
-    max_wal_size: "32MB",
-    min_wal_size: "32MB",
-  };
+  const settings = { fsync: "off", full_page_writes: "on", autovacuum: "off", min_wal_size: "32MB" };
   const server = await startServer({ settings });
   const pool = createPool(4, server.url);
   afterTest(() => pool.end().then(() => server.stop()));
@@ -25,12 +22,28 @@ test("a plan foretells the WAL of children that the batches return to over many 
     CREATE INDEX ON issues (project_id); CREATE INDEX ON notes (issue_id)`);
   await pool.query("VACUUM ANALYZE");
   const parent = { table: "projects", key: 1 };
-  const { cost } = await plan(pool, parent);
-  await pool.query("CHECKPOINT");
-  const { lsn } = (await pool.query("SELECT pg_current_wal_insert_lsn() AS lsn")).rows[0];
+  const costWith = async (maxWalBytes: number) => {
+    await pool.query(`ALTER SYSTEM SET max_wal_size = '${maxWalBytes}B'`);
+    await pool.query("SELECT pg_reload_conf()");
+    return until(() => plan(pool, parent).then(({ cost }) => cost?.maxWalBytes === maxWalBytes && cost));
+  };
+  const cost = await costWith(MAX_WAL_BYTES);
+
+  // A checkpointer that is short of CPU skips checkpoints, so the test makes those that the server would start.
+  await costWith(64 * MAX_WAL_BYTES);
+  const position = async () =>
+    Number((await pool.query("SELECT pg_current_wal_insert_lsn() - '0/0' AS at")).rows[0].at);
+  let checkpointAt = 0;
+  const checkpointIfDue = async () => {
+    if ((await position()) - checkpointAt < MAX_WAL_BYTES / 2) return;
+    await pool.query("CHECKPOINT");
+    checkpointAt = await position();
+  };
+  await checkpointIfDue();
+  const start = await position();
   stopClock();
-  await drain(pool, parent, { batchSize: 12_500, budget: { rows: 1e6 } });
-  const { bytes } = (await pool.query("SELECT pg_current_wal_insert_lsn() - $1 AS bytes", [lsn])).rows[0];
+  await drain(pool, parent, { batchSize: 12_500, budget: { rows: 1e6 }, observer: { beforeCommit: checkpointIfDue } });
+  const bytes = (await position()) - start;
   expect(Number(cost?.walBytes) / bytes).toBeGreaterThan(0.5);
   expect(Number(cost?.walBytes) / bytes).toBeLessThan(2);
 });
