@@ -1,8 +1,8 @@
-import pTimeout from "p-timeout";
 import type { Pool } from "pg";
 import type { Database } from "../db/database.ts";
 import { isLockConflict, isTimeout } from "../db/errors.ts";
 import { raw } from "../db/sql.ts";
+import { withTimeout } from "../timers.ts";
 import { Disk } from "./disk.ts";
 import { Frontier, type Reach } from "./frontier.ts";
 import { meteredRead } from "./metered-read.ts";
@@ -46,7 +46,7 @@ export function allowReadAhead(db: Database, most: number, from: Database = db):
 export async function allowReadAheadBeside(held: Database, most: number, from: Database): Promise<void> {
   if (!from.pool || most === 0 || !hasRoom(from.pool)) return;
   const allowed = from.readAll([raw("SELECT")]).then(() => allowReadAhead(held, most, from));
-  await pTimeout(allowed, { milliseconds: CONNECT_MS }).catch(() => {});
+  await withTimeout(() => allowed, CONNECT_MS, Error).catch(() => {});
 }
 
 /**

@@ -43,6 +43,13 @@ function watchReaders(db: TestDatabase, settings: pg.PoolConfig = {}, failure?: 
   return seen;
 }
 
+async function reachOfProject(seen: { pool: pg.Pool }) {
+  const engine = engineOn(seen, SLOW);
+  const schema = await engine.schema({ table: ["projects"] });
+  const reach = { graph: schema.graph, steps: [{ rows: parentRoot(schema, { id: "1" }) }], limit: 25_000 };
+  return { engine, reach };
+}
+
 async function drainCold(db: TestDatabase, source: { pool: pg.Pool }, config = {}) {
   const { deletedByTable } = await drainAll(source, { ...SLOW, ...config });
   expect(deletedByTable).toEqual({ "public.projects": 1, "public.issues": 40, "public.notes": 320 });
@@ -113,9 +120,7 @@ test("rows that cascade into each other are read once", async () => {
     ALTER TABLE notes ADD next_id bigint REFERENCES notes ON DELETE CASCADE; CREATE INDEX ON notes (next_id);
     UPDATE notes SET next_id = id`);
   const seen = watchReaders(db);
-  const engine = engineOn(seen, SLOW);
-  const schema = await engine.schema({ table: ["projects"] });
-  const reach = { graph: schema.graph, steps: [{ rows: parentRoot(schema, { id: "1" }) }], limit: 25_000 };
+  const { engine, reach } = await reachOfProject(seen);
   await withReadAhead(engine.db, reach, async () => {});
   expect(seen.reads.filter((text) => text.includes("next_id"))).not.toEqual([]);
   expect(seen.reads.length).toBeLessThan(400);
@@ -133,9 +138,7 @@ test("a plan reads ahead too", async () => {
 test("work that holds a transaction gets readers once a second connection has answered", async () => {
   const db = await coldDatabase();
   const seen = watchReaders(db);
-  const engine = engineOn(seen, SLOW);
-  const schema = await engine.schema({ table: ["projects"] });
-  const reach = { graph: schema.graph, steps: [{ rows: parentRoot(schema, { id: "1" }) }], limit: 25_000 };
+  const { engine, reach } = await reachOfProject(seen);
   await engine.db.read(async (tx) => {
     const held = new Database(tx.client);
     await allowReadAheadBeside(held, 4, engine.db);
