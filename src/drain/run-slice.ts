@@ -16,17 +16,19 @@ export interface Stepper {
   step(): Promise<boolean>;
 }
 
+type Start = () => Stepper | Promise<Stepper>;
+
 const STALLED_AFTER_MS = 60_000;
 
 /**
  * Steps the work until it is done or the budget is spent. After a lost connection, a lock wait or a change of schema it
  * starts the work again from the state, just as the next slice would.
  */
-export async function runSlice(
-  slice: Slice,
-  request: SchemaRequest,
-  start: () => Stepper | Promise<Stepper>,
-): Promise<DrainResult> {
+export function runSlice(slice: Slice, request: SchemaRequest, start: Start): Promise<DrainResult> {
+  return stepThrough(slice, request, start).finally(() => slice.readAhead.end());
+}
+
+async function stepThrough(slice: Slice, request: SchemaRequest, start: Start): Promise<DrainResult> {
   const { engine, backoff, state } = slice;
   let work: Stepper | undefined;
   let needsSchema = false;

@@ -1,6 +1,7 @@
 import type { Schema } from "../catalog/load.ts";
 import type { Finding, Progress } from "../errors.ts";
 import { unarchivedFindings } from "../preflight/unarchived.ts";
+import { ReadAhead } from "../rows/read-ahead.ts";
 import { SchemaChanged } from "../rows/select.ts";
 import type { Share } from "../throttle/rate.ts";
 import { Backoff } from "./backoff.ts";
@@ -21,6 +22,7 @@ const FEWEST_RATE_ROWS = 500;
 export class Slice<State extends SavedState & Headway = SavedState & Headway> {
   readonly engine: Engine;
   readonly backoff: Backoff;
+  readonly readAhead: ReadAhead;
   readonly observer: Observer;
   readonly archiveId: string | undefined;
   /** Of a rate. */
@@ -52,6 +54,7 @@ export class Slice<State extends SavedState & Headway = SavedState & Headway> {
     this.#signal = signal;
     this.#deadline = performance.now() + engine.config.budget.time;
     this.backoff = new Backoff(observer, signal);
+    this.readAhead = new ReadAhead(engine.db);
   }
 
   get msLeft(): number {

@@ -83,8 +83,13 @@ export function windows(db: Database, range: Range, state: WindowState): RowRang
       const filter = access?.filter ?? condition(time.column ? undefined : expiry.where);
       return { where: sql`${filter} AND ${bounds(state.end)}`, hasIndex: access !== undefined, rows };
     },
+    following: (chunkRows) => windows(db, range, behind(state)).range(chunkRows),
     nextRange(): void {
-      Object.assign(state, { passed: state.end ?? undefined, end: undefined, isDone: state.end === null });
+      Object.assign(state, behind(state));
     },
   };
+}
+
+function behind({ end }: WindowState): WindowState {
+  return { passed: end ?? undefined, end: undefined, isDone: end === null };
 }

@@ -20,7 +20,8 @@ import {
   START_PACE,
   TARGET_MS,
 } from "./pace.ts";
-import type { Chunk, Selector } from "./scanner.ts";
+import type { ReadAhead } from "./read-ahead.ts";
+import type { Chunk, Part, Selector } from "./scanner.ts";
 
 export const positionSchema = z.object({ cursor: cursorSchema, pace: paceSchema.optional() });
 export type Position = z.infer<typeof positionSchema>;
@@ -33,13 +34,15 @@ interface Failure {
   readonly reason: string;
 }
 
-export interface ChunkWork<Of extends Target, Rollback extends Failure> extends Pick<Reach, "onlyCounts"> {
+export interface ChunkWork<Of extends Target, Rollback extends Failure> {
   /** The most rows that a chunk should change. */
   readonly rows: number;
   /** How many chunks may be taken at once. */
   readonly connections: number;
   /** Every chunk is counted first. */
   readonly mustCount?: boolean;
+  /** Absent where `take` sees to that itself. */
+  readonly reading?: { readonly ahead: ReadAhead; reachOf(parts: readonly Part<Of>[]): Reach };
   take(chunk: Chunk<Of>, care: Care): Promise<Taken | Rollback>;
   notice?(finding: Finding): void;
 }
@@ -98,7 +101,9 @@ export async function takeChunk<Of extends Target, Rollback extends Failure>(
     if (!next?.parts.length || next.isNew) break;
     chunks.push(next);
   }
-  const outcomes = await Promise.allSettled(chunks.map((chunk) => work.take(chunk, care)));
+  const outcomes = await behindReaders(work, chunks, () =>
+    Promise.allSettled(chunks.map((chunk) => work.take(chunk, care))),
+  );
   for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
 
   for (const [i, chunk] of chunks.entries()) {
@@ -125,6 +130,21 @@ export async function takeChunk<Of extends Target, Rollback extends Failure>(
     Object.assign(position, { cursor, pace });
   }
   return "more";
+}
+
+function behindReaders<Of extends Target, Result>(
+  { reading }: ChunkWork<Of, Failure>,
+  chunks: readonly Chunk<Of>[],
+  take: () => Promise<Result>,
+): Promise<Result> {
+  if (!reading) return take();
+  const reach = reading.reachOf(chunks.flatMap(({ parts }) => parts));
+  const { following } = chunks.at(-1) as Chunk<Of>;
+  return reading.ahead.around(
+    { ...reach, limit: reach.limit * chunks.length },
+    take,
+    following && (() => following().then(reading.reachOf)),
+  );
 }
 
 function fixedCost(physical: Table, fixedMs: number): Finding {

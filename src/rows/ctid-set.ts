@@ -26,6 +26,12 @@ export class CtidSet {
     return (bits & bit) === 0;
   }
 
+  delete(row: Pick<Row, "id">): void {
+    const [oid, word, bit] = locate(row);
+    const words = this.#tables.get(oid);
+    words?.set(word, (words.get(word) ?? 0) & ~bit);
+  }
+
   copy(): CtidSet {
     const copy = new CtidSet();
     for (const [oid, words] of this.#tables) copy.#tables.set(oid, new Map(words));

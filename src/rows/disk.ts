@@ -45,8 +45,12 @@ export class Disk {
    * One read at most prefetches, as one cascade would: the server's I/O workers are few, and serve the application too.
    * Beside other readers, the disk must have reads to spare.
    */
+  mayPrefetch(isAlone: boolean): boolean {
+    return this.isCold && !this.#isPrefetching && (isAlone || !!this.#hasSpareReads);
+  }
+
   begin(readers: number, isAlone: boolean): Read {
-    const prefetches = this.isCold && !this.#isPrefetching && (isAlone || !!this.#hasSpareReads);
+    const prefetches = this.mayPrefetch(isAlone);
     this.#isPrefetching ||= prefetches;
     return { prefetches, readers, startedAt: performance.now() };
   }

@@ -19,25 +19,49 @@ export interface Reach {
 }
 
 const PARENTS_A_READ = 16;
+/** A row that it has forgotten is at worst read again, from the cache. */
+const MOST_REMEMBERED = 100_000;
 /** A read locks each of its tables, partitions and indexes, and the server has room for only so many locks. */
 const LOCKS_A_READ = 128;
+
+/** Rows whose children are still to be read: those of `set` after the first `taken`. */
+interface Open {
+  readonly set: RowSet;
+  /** The reach starts from them. */
+  readonly isStart: boolean;
+  taken: number;
+}
 
 /** What is still to be read of a reach. It hands that out in pieces, depth first, which keeps it small. */
 export class Frontier {
   /** How many rows have been read. */
   rows = 0;
-  readonly #reach: Reach;
-  readonly #steps: Step[];
+  reach: Reach;
+  #steps: Step[];
   /** How many rows these steps go down from. */
   #parents = 0;
-  /** Rows whose children are still to be read: the first `left` of each set. */
-  readonly #open: { set: RowSet; left: number }[] = [];
+  #open: Open[] = [];
   /** Two foreign keys can lead to one row, and a ring back to it. */
-  readonly #seen = new CtidSet();
+  #seen = new CtidSet();
+  /** How many rows it has read for earlier reaches. */
+  #earlierRows = 0;
 
   constructor(reach: Reach) {
-    this.#reach = reach;
+    this.reach = reach;
     this.#steps = reach.steps.flatMap(withinLocks);
+  }
+
+  /** Starts from other rows. It finishes what lies below those that it has begun, and reads none of that twice. */
+  turnTo(reach: Reach): this {
+    for (const { set, taken } of this.#open.filter(({ isStart }) => isStart))
+      for (const ctid of set.ctids.slice(taken)) this.#seen.delete(makeRow(set.table, ctid));
+    this.#open = this.#open.filter(({ isStart }) => !isStart);
+    this.#steps = [...this.#steps.filter(({ foreignKey }) => foreignKey), ...reach.steps.flatMap(withinLocks)];
+    this.#earlierRows += this.rows;
+    if (this.#earlierRows > MOST_REMEMBERED) [this.#seen, this.#earlierRows] = [new CtidSet(), 0];
+    this.reach = reach;
+    this.rows = 0;
+    return this;
   }
 
   /** Until a read that is running adds to it. */
@@ -45,9 +69,9 @@ export class Frontier {
     return this.#steps.length + this.#open.length === 0;
   }
 
-  /** The steps for one of `readers` reads: a share of the open rows, or below a single row a share of the tables. */
-  take(readers: number): Step[] {
-    while (this.#steps.length === 0 && this.#open.length > 0) this.#goDown(readers);
+  /** The steps for one of `readers` reads: `shares` of the open rows, or below a single row a share of the tables. */
+  take(readers: number, shares: number): Step[] {
+    while (this.#steps.length === 0 && this.#open.length > 0) this.#goDown(readers, shares);
     let [count, locks] = [0, 0];
     // Tables differ widely in size, so each reader comes back for several shares.
     const share = Math.ceil(this.#steps.length / (this.#parents > 1 ? 1 : readers ** 2));
@@ -63,20 +87,22 @@ export class Frontier {
     for (const all of goes(found) ? found.sets : []) {
       const set = filterSet(all, (ctid) => this.#seen.add(makeRow(all.table, ctid)));
       this.rows += set.ctids.length;
-      if (set.ctids.length > 0 && this.#keysTo(set.table).length > 0) this.#open.push({ set, left: set.ctids.length });
+      if (set.ctids.length > 0 && this.#keysTo(set.table).length > 0)
+        this.#open.push({ set, isStart: !found.foreignKey, taken: 0 });
     }
   }
 
-  #goDown(readers: number): void {
-    const last = this.#open.at(-1) as { set: RowSet; left: number };
-    const share = Math.ceil(this.#open.reduce((rows, { left }) => rows + left, 0) / readers);
-    const end = last.left;
-    this.#parents = Math.min(end, share, PARENTS_A_READ);
-    last.left -= this.#parents;
-    if (last.left === 0) this.#open.pop();
+  #goDown(readers: number, shares: number): void {
+    const last = this.#open.at(-1) as Open;
+    const leftOf = ({ set, taken }: Open): number => set.ctids.length - taken;
+    const share = Math.ceil(this.#open.reduce((rows, open) => rows + leftOf(open), 0) / readers);
+    const start = last.taken;
+    this.#parents = Math.min(leftOf(last), shares * share, shares * PARENTS_A_READ);
+    last.taken += this.#parents;
+    if (leftOf(last) === 0) this.#open.pop();
     for (const foreignKey of this.#keysTo(last.set.table)) {
       const arrays = foreignKey.pairs.map(
-        ({ parent }) => sql`${last.set.values.get(parent.name)?.slice(last.left, end)}`,
+        ({ parent }) => sql`${last.set.values.get(parent.name)?.slice(start, last.taken)}`,
       );
       this.#steps.push(...stepsDown(foreignKey, arrays).flatMap(withinLocks));
     }
@@ -84,7 +110,7 @@ export class Frontier {
 
   /** Without an index, each read would scan the table again. */
   #keysTo(table: Table): ForeignKey[] {
-    const { graph, follows } = this.#reach;
+    const { graph, follows } = this.reach;
     return (graph?.foreignKeysTo(table) ?? []).filter((key) => hasIndex(key) && follows?.(key) !== false);
   }
 }

@@ -12,6 +12,8 @@ import { meteredRead } from "./metered-read.ts";
 
 /** So many rows of each table show whether it is cold. */
 const SAMPLE_ROWS = 16;
+/** A read that prefetches gets through about so many times as much, and each loses time while it gathers speed. */
+const PREFETCHED_SHARES = 3;
 const LONGEST_WAIT_MS = 5_000;
 /** Readers that connect later than this join the work on its way. */
 const CONNECT_MS = 250;
@@ -49,28 +51,88 @@ export async function allowReadAheadBeside(held: Database, most: number, from: D
   await withTimeout(() => allowed, CONNECT_MS, Error).catch(() => {});
 }
 
-/**
- * Runs `work`. Unless the readers are resting, one first samples its rows. If those are cold, the work starts once the
- * readers have been through them all, so that its transaction is short. No read outlasts it.
- */
-export async function withReadAhead<Result>(db: Database, reach: Reach, work: () => Promise<Result>): Promise<Result> {
-  const readers = readersOf.get(db);
-  if (readers) await sample(readers, reach);
-  if (!readers?.disk.isCold) return work();
+/** For one piece of work. No read outlasts it. */
+export function withReadAhead<Result>(db: Database, reach: Reach, work: () => Promise<Result>): Promise<Result> {
+  return new ReadAhead(db).around(reach, work);
+}
 
-  const reading = new Reading(readers, reach);
-  try {
-    await reading.catchUp(db.pool ? 1 : 0);
-    return await work();
-  } finally {
-    await reading.end();
+/** Keeps readers ahead of one piece of work after another. */
+export class ReadAhead {
+  readonly #db: Database;
+  readonly #running = new Set<Promise<void>>();
+  /** What they were reading for this piece while the last one ran. */
+  #begun: Frontier | undefined;
+  /** Absent between two pieces, where a pause or throttle may hold the work. */
+  #startReads: (() => void) | undefined;
+
+  constructor(db: Database) {
+    this.#db = db;
+  }
+
+  /**
+   * Runs `work`. Unless the readers are resting, one first samples its rows. If those are cold, the work starts once the
+   * readers have been through them all, so that its transaction is short. Meanwhile they go on with what is `following`.
+   */
+  async around<Result>(reach: Reach, work: () => Promise<Result>, following?: () => Promise<Reach>): Promise<Result> {
+    const readers = readersOf.get(this.#db);
+    const begun = this.#begun;
+    this.#begun = undefined;
+    if (readers) await sample(readers, reach);
+    if (!readers?.disk.isCold) return work();
+
+    const frontier = begun?.turnTo(reach) ?? new Frontier(reach);
+    await this.#catchUp(readers, frontier);
+    const isThrough = frontier.isEmpty && this.#running.size === 0;
+    const next = isThrough && (await following?.().catch(() => {}));
+    if (next) {
+      this.#begun = frontier.turnTo(next);
+      void this.#goThrough(readers, this.#begun);
+    }
+    try {
+      return await work();
+    } finally {
+      this.#startReads = undefined;
+      if (!next) await this.end();
+    }
+  }
+
+  /** The caller gets its connections back, and no table stays locked. */
+  async end(): Promise<void> {
+    await Promise.all(this.#running);
+  }
+
+  /** Work that has a pool lends the readers its own connection meanwhile. */
+  async #catchUp(readers: Readers, frontier: Frontier): Promise<void> {
+    const own = this.#db.pool ? 1 : 0;
+    connections.lent += own;
+    await withTimeout(() => this.#goThrough(readers, frontier), LONGEST_WAIT_MS, Error).catch(() => {});
+    connections.lent -= own;
+  }
+
+  /** Runs as many reads at a time as it may. Resolves once they have been through all that the work can reach, or cannot go on. */
+  #goThrough(readers: Readers, frontier: Frontier): Promise<void> {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const { limit } = frontier.reach;
+    this.#startReads = (): void => {
+      // The work takes its rows in another order before it gives up, so some more are still of use.
+      while (!frontier.isEmpty && frontier.rows <= 2 * limit && readers.disk.isCold && mayRead(readers)) {
+        const running: Promise<void> = read(readers, frontier, false).finally(() => {
+          this.#running.delete(running);
+          this.#startReads?.();
+        });
+        this.#running.add(running);
+      }
+      if (this.#running.size === 0 || frontier.rows > limit) resolve();
+    };
+    this.#startReads();
+    return promise;
   }
 }
 
 async function sample(readers: Readers, reach: Reach): Promise<void> {
   if (readers.disk.isResting) return;
   const frontier = new Frontier(reach);
-  while (!readers.disk.isCold && !frontier.isEmpty && mayRead(readers)) await read(readers, reach, frontier, true);
+  while (!readers.disk.isCold && !frontier.isEmpty && mayRead(readers)) await read(readers, frontier, true);
 }
 
 function hasRoom(pool: Pool): boolean {
@@ -83,8 +145,9 @@ function mayRead({ pool, most, disk }: Readers): boolean {
 }
 
 /** One read of what is next. It never fails. */
-async function read({ db, most, disk }: Readers, reach: Reach, frontier: Frontier, isSample: boolean): Promise<void> {
-  const steps = frontier.take(isSample ? 1 : most + 1);
+async function read({ db, most, disk }: Readers, frontier: Frontier, isSample: boolean): Promise<void> {
+  const { reach } = frontier;
+  const steps = frontier.take(isSample ? 1 : most + 1, disk.mayPrefetch(false) ? PREFETCHED_SHARES : 1);
   if (steps.length === 0) return;
   // With no other read to share the disk, it takes the other readers' places.
   const isAlone = !isSample && frontier.isEmpty && connections.reading === 0;
@@ -102,50 +165,5 @@ async function read({ db, most, disk }: Readers, reach: Reach, frontier: Frontie
   } finally {
     connections.reading -= processes;
     disk.end(begun);
-  }
-}
-
-/** Goes through one reach, with as many reads at a time as it may. */
-class Reading {
-  readonly #readers: Readers;
-  readonly #reach: Reach;
-  readonly #frontier: Frontier;
-  readonly #running = new Set<Promise<void>>();
-  /** It has been through all that the work can reach, or cannot go on. */
-  readonly #ready = Promise.withResolvers<void>();
-  #isOver = false;
-
-  constructor(readers: Readers, reach: Reach) {
-    this.#readers = readers;
-    this.#reach = reach;
-    this.#frontier = new Frontier(reach);
-  }
-
-  /** `own` is how many connections the work can lend meanwhile. */
-  async catchUp(own: number): Promise<void> {
-    const timer = setTimeout(this.#ready.resolve, LONGEST_WAIT_MS);
-    connections.lent += own;
-    this.#go();
-    await this.#ready.promise;
-    connections.lent -= own;
-    clearTimeout(timer);
-  }
-
-  /** The caller gets its connections back, and no table stays locked. */
-  async end(): Promise<void> {
-    this.#isOver = true;
-    await Promise.all(this.#running);
-  }
-
-  #go(): void {
-    const [readers, frontier] = [this.#readers, this.#frontier];
-    while (!this.#isOver && !frontier.isEmpty && readers.disk.isCold && mayRead(readers)) {
-      const running: Promise<void> = read(readers, this.#reach, frontier, false).finally(() => {
-        this.#running.delete(running);
-        this.#go();
-      });
-      this.#running.add(running);
-    }
-    if (this.#running.size === 0 || frontier.rows > this.#reach.limit) this.#ready.resolve();
   }
 }

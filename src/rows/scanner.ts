@@ -14,10 +14,19 @@ import { type Cursor, startCursor, type Target } from "./cursor.ts";
 import { atCtids, hasIdentity } from "./row.ts";
 import { narrowed, type PhysicalSelection } from "./select.ts";
 
+/** A chunk's rows of one target. */
+export interface Part<Of extends Target = Target> {
+  readonly target: Of;
+  /** Where the rows lie, without the condition that they must meet. */
+  readonly place: Sql;
+  readonly rows: PhysicalSelection;
+}
+
 /** The rows for one batch. One without parts only moves the cursor. */
 export interface Chunk<Of extends Target = Target> {
-  /** `place` says where the rows lie, without the condition that they must meet. */
-  readonly parts: readonly { target: Of; place: Sql; rows: PhysicalSelection }[];
+  readonly parts: readonly Part<Of>[];
+  /** A guess at the next chunk, for readers. */
+  following?(): Promise<Part<Of>[]>;
   /** How many rows it lists. A range of blocks is sized by estimate, and has none. */
   readonly size?: number;
   /** It reaches a target that is unlike those before it. */
@@ -36,6 +45,10 @@ export interface Selector<Of extends Target = Target> {
 const END = "end";
 const MOST_TABLES = 64;
 const FEWEST_RANGE_BLOCKS = 4;
+
+function partOf<Of extends Target>(target: Of, place: Sql): Part<Of> {
+  return { target, place, rows: narrowed(target.rows, place) };
+}
 
 const idOf = ({ name, rows: { physical } }: Target): string => `${name} ${physical.oid} ${physical.filenode}`;
 
@@ -77,9 +90,8 @@ export class Scanner<Of extends Target> implements Selector<Of> {
     return startCursor(this.#ids[index] ?? END);
   }
 
-  #chunk(parts: [Of, Sql][], last: number, after: Chunk["after"], size: number | undefined, isNew: boolean): Chunk<Of> {
-    const placed = parts.map(([target, place]) => ({ target, place, rows: narrowed(target.rows, place) }));
-    return { parts: placed, size, isNew, after, afterTable: this.#startOf(last + 1) };
+  #chunk(parts: Part<Of>[], last: number, after: Chunk["after"], size: number | undefined, isNew: boolean): Chunk<Of> {
+    return { parts, size, isNew, after, afterTable: this.#startOf(last + 1) };
   }
 
   async #read(index: number, cursor: Cursor): Promise<CtidBuffer[]> {
@@ -102,7 +114,8 @@ export class Scanner<Of extends Target> implements Selector<Of> {
     if (!start || (offset === 0 ? start.after : ctids[offset - 1]) !== from.after) return undefined;
     if (offset > 0 && offset === ctids.length) return undefined;
 
-    const parts: [Of, Sql][] = [];
+    const parts: Part<Of>[] = [];
+    let following: Chunk<Of>["following"];
     let [cursor, last, taken, isNew] = [from, first, 0, false];
     for (const [i, buffer] of this.#buffers.slice(at).entries()) {
       last = first + i;
@@ -113,7 +126,11 @@ export class Scanner<Of extends Target> implements Selector<Of> {
       const list = buffer.ctids.slice(offset, end);
       const keys = buffer.keys.map((values) => values.slice(offset, offset + list.length));
       if (list.length > 0)
-        parts.push([target, keys[0]?.length === list.length ? hasIdentity(target.rows.physical, keys) : atCtids(list)]);
+        parts.push(
+          partOf(target, keys[0]?.length === list.length ? hasIdentity(target.rows.physical, keys) : atCtids(list)),
+        );
+      if (end < buffer.ctids.length)
+        following = async () => [partOf(target, atCtids(buffer.ctids.slice(end, end + size)))];
       isNew ||= isFirstSight && list.length > 0;
       taken += list.length;
       const after = end < buffer.ctids.length ? list.at(-1) : buffer.end;
@@ -124,7 +141,7 @@ export class Scanner<Of extends Target> implements Selector<Of> {
     }
     // A read that timed out is repeated, with the smaller limits that its cursor now holds.
     if (cursor.target === from.target && cursor.after === from.after) this.#buffers = [];
-    return this.#chunk(parts, last, () => cursor, taken, isNew);
+    return { ...this.#chunk(parts, last, () => cursor, taken, isNew), following };
   }
 
   async #range(index: number, cursor: Cursor, size: number): Promise<Chunk<Of> | undefined> {
@@ -139,7 +156,7 @@ export class Scanner<Of extends Target> implements Selector<Of> {
     const end = blockOf(cursor.after) + blocks;
     if (end >= (this.#large.blocks ?? 0)) return undefined;
     const after = (found = cursor.density * blocks): Cursor => moved(cursor, startOf(end), found);
-    return this.#chunk([[target, between(cursor.after, startOf(end))]], index, after, undefined, false);
+    return this.#chunk([partOf(target, between(cursor.after, startOf(end)))], index, after, undefined, false);
   }
 }
 

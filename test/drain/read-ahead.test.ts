@@ -2,10 +2,15 @@ import type pg from "pg";
 import { expect, test } from "vitest";
 import { PGBOUNCER, withPgBouncer } from "../../scripts/faults/pgbouncer.ts";
 import { Database } from "../../src/db/database.ts";
+import { raw } from "../../src/db/sql.ts";
+import { bulkSlice } from "../../src/drain/bulk/bulk.ts";
+import { chooseRows } from "../../src/drain/bulk/choose.ts";
 import { drainSlice } from "../../src/drain/drain.ts";
+import { keysInMemory } from "../../src/drain/lists/keys.ts";
 import { exportRows } from "../../src/library/export.ts";
 import { plan } from "../../src/library/plan.ts";
-import { allowReadAheadBeside, withReadAhead } from "../../src/rows/read-ahead.ts";
+import { runPolicy } from "../../src/retention/run.ts";
+import { allowReadAheadBeside, ReadAhead, withReadAhead } from "../../src/rows/read-ahead.ts";
 import { parentRoot } from "../../src/rows/root.ts";
 import { newFolder } from "../export/support.ts";
 import { stopClock } from "../support/clock.ts";
@@ -23,10 +28,10 @@ const SLOW = {
 /** A copy is made file by file, so none of it is in the server's cache. */
 const coldDatabase = async (more = "") => (await createDatabase(`${SCHEMA}; ${more}`)).twin();
 
-/** A pool that notes the readers' statements, and how many readers and connections were busy at once. */
+/** A pool that notes the readers' statements, the last issues that one found, and how many readers and connections were busy at once. */
 function watchReaders(db: TestDatabase, settings: pg.PoolConfig = {}, failure?: Error) {
   const pool = db.openPool(settings);
-  const seen = { pool, reads: [] as string[], running: 0, mostRunning: 0, mostTaken: 0 };
+  const seen = { pool, reads: [] as string[], running: 0, mostRunning: 0, mostTaken: 0, issues: [] as string[] };
   pool.on("connect", (client) => {
     const send = client.query.bind(client);
     client.query = (pipeline, ...rest) => {
@@ -36,7 +41,11 @@ function watchReaders(db: TestDatabase, settings: pg.PoolConfig = {}, failure?: 
       if (failure) throw failure;
       seen.mostRunning = Math.max(seen.mostRunning, ++seen.running);
       seen.mostTaken = Math.max(seen.mostTaken, pool.totalCount - pool.idleCount);
-      void Promise.allSettled([pipeline.answered]).then(() => seen.running--);
+      void Promise.allSettled([pipeline.answered]).then(() => {
+        seen.running--;
+        const listed = pipeline.results[pipeline.texts.findIndex((each) => each.includes("ONLY public.issues"))];
+        if (listed?.rows[0][4]) seen.issues = JSON.parse(listed.rows[0][4]);
+      });
       return send(pipeline, ...rest);
     };
   });
@@ -67,6 +76,67 @@ test("cold rows are read side by side, by readers that lock and change nothing",
     expect(text).toContain("READ ONLY");
     expect(text).not.toMatch(/FOR (KEY |NO KEY )?(UPDATE|SHARE)|DELETE FROM/);
   }
+});
+
+test.for([
+  ["a drain", (engine, options) => drainSlice(engine, PROJECT, options)],
+  ["a policy", (engine, options) => runPolicy(engine, "old", options)],
+  [
+    "a bulk job",
+    async (engine, options) => {
+      const { root } = (await engine.schema({ table: ["issues"] })).graph;
+      const { lists } = await chooseRows(engine.db, root, { where: "project_id = 1" });
+      return bulkSlice(engine, { table: "issues", keys: keysInMemory(lists) }, options);
+    },
+  ],
+] as const)("while %s deletes one chunk, the next is read", async ([, work]) => {
+  stopClock();
+  const db = await coldDatabase(`
+    INSERT INTO issues SELECT generate_series(101, 3500), 1;
+    ALTER TABLE issues ADD closed timestamptz; CREATE INDEX ON issues (closed);
+    UPDATE issues SET closed = timestamptz '2000-01-01' + id * interval '1 second' WHERE project_id = 1`);
+  const seen = watchReaders(db);
+  const old = { table: "issues", column: "closed", olderThan: "1 day", vacuum: false };
+  const engine = engineOn(seen, { ...SLOW, batchSize: 1_500, retention: { old } });
+  let overlaps = 0;
+  const beforeCommit = async (tx: pg.ClientBase) => {
+    const [{ id }] = (await tx.query("SELECT min(id) AS id FROM issues WHERE project_id = 1")).rows;
+    if (id) await until(() => seen.issues.includes(String(id))).then(() => overlaps++);
+  };
+  await work(engine, { observer: { beforeCommit } });
+  expect(overlaps).toBeGreaterThan(2);
+  expect([await db.count("issues"), await db.count("notes")]).toEqual([40, 320]);
+  expect(seen.pool.idleCount).toBe(seen.pool.totalCount);
+});
+
+test("rows that were read beside the last piece of work are not read again, and no read starts between two", async () => {
+  stopClock();
+  const db = await coldDatabase();
+  const seen = watchReaders(db);
+  const engine = engineOn(seen, { ...SLOW, readAhead: 1 });
+  const { graph } = await engine.schema({ table: ["issues"] });
+  const issues = (where) => ({
+    graph,
+    steps: [{ rows: { source: graph.root, physical: graph.root.table, where: raw(where) } }],
+    limit: 1_000,
+  });
+  const readsOfNotes = () => seen.reads.splice(0).filter((text) => text.includes("public.notes")).length;
+  const ahead = new ReadAhead(engine.db);
+
+  const untilBegun = () =>
+    until(() => seen.issues.includes("80") && seen.reads.at(-1)?.includes("public.notes"), { interval: 1 });
+  await ahead.around(issues("id <= 8"), untilBegun, async () => issues("id > 8"));
+  readsOfNotes();
+  await ahead.end();
+  expect([seen.running, readsOfNotes()]).toEqual([0, 0]);
+
+  await ahead.around(
+    issues("id = 9"),
+    async () => {},
+    async () => issues("false"),
+  );
+  expect(readsOfNotes()).toBe(0);
+  await ahead.end();
 });
 
 /** Drains a project with only direct children. `reads` are the first that are no samples. */

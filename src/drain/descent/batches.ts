@@ -3,11 +3,11 @@ import { canKeepRows } from "../../catalog/tables.ts";
 import type { Connection } from "../../db/connection.ts";
 import type { Sql } from "../../db/sql.ts";
 import type { ChildTarget } from "../../rows/children.ts";
+import type { Reach } from "../../rows/frontier.ts";
 import { type Care, careOf, START_PACE } from "../../rows/pace.ts";
-import { withReadAhead } from "../../rows/read-ahead.ts";
 import type { Root } from "../../rows/root.ts";
 import { CTID, describeRow, type RowKey } from "../../rows/row.ts";
-import type { Chunk } from "../../rows/scanner.ts";
+import type { Chunk, Part } from "../../rows/scanner.ts";
 import { rowByKey, rowsQuery, tableOf, tablesOf } from "../../rows/select.ts";
 import type { Walk } from "../../rows/walk.ts";
 import { attempt, count, type Draft, lookBelow, report } from "../attempt.ts";
@@ -28,7 +28,7 @@ export interface Ending {
   apply(results: string[][][] | undefined): Remarks | undefined;
 }
 
-function changesOf({ parts }: Chunk<ChildTarget>): Change[] {
+function changesOf(parts: readonly Part<ChildTarget>[]): Change[] {
   return parts.map(({ rows, target: { edge } }) => ({
     rows,
     action: edge.foreignKey.role === "cascade" ? "delete" : edge.foreignKey,
@@ -56,13 +56,18 @@ export class Batches {
 
   /** Deletes or updates some of the rows that point at the row in hand. */
   takeChunk(chunk: Chunk<ChildTarget>, care: Care): Promise<Applied | Rollback> {
-    const changes = changesOf(chunk);
+    const changes = changesOf(chunk.parts);
     const anchor = this.#anchor(chunk.size === 1 ? changes[0] : undefined);
     const needsCount = care.isCounted && (changes.some((change) => this.#hasRowsBelow(change)) || chunk.size === 1);
     return this.#run({ changes, anchor }, care, needsCount, ({ picked, released }) => {
       this.#chain.noteReleased(released);
       if (picked > 0) this.#chain.noteChange();
     });
+  }
+
+  /** The scanner has read a chunk's own rows, so only those with more below them are left to readers. */
+  reachOf(parts: readonly Part<ChildTarget>[]): Reach {
+    return this.#reachOf(changesOf(parts));
   }
 
   /** Deletes the row in hand, once little is left below it. */
@@ -76,7 +81,7 @@ export class Batches {
       this.#chain.noteReleased(released);
       this.#chain.drop();
     };
-    return rollbackIn(await this.#run(draft, this.#care, true, next));
+    return this.#runForRow(draft, true, next);
   }
 
   /** The last batch, which names the rows that were emptied and have outlived it. */
@@ -101,7 +106,7 @@ export class Batches {
       reads,
       anchor,
     };
-    return rollbackIn(await this.#run(draft, this.#care, !kind.isUnbounded, next));
+    return this.#runForRow(draft, !kind.isUnbounded, next);
   }
 
   /** The root is to stay, or something else has deleted it. Says whether the end is on record. */
@@ -118,9 +123,17 @@ export class Batches {
     return report(this.#slice, () => ({ ...this.#ending.apply(undefined), partialRows }));
   }
 
-  /** For a batch of the row in hand. */
-  get #care(): Care {
-    return careOf(this.#state.pace ?? START_PACE, true);
+  /** A batch of the row in hand. Below an emptied row, a reader would meet only dead index entries. */
+  async #runForRow(draft: Draft, needsCount: boolean, next: Next): Promise<Rollback | undefined> {
+    const care = careOf(this.#state.pace ?? START_PACE, true);
+    const reach = this.#reachOf(draft.isEmptied ? [] : draft.changes);
+    const outcome = await this.#slice.readAhead.around(reach, () => this.#run(draft, care, needsCount, next));
+    return outcome instanceof Rollback ? outcome : undefined;
+  }
+
+  #reachOf(changes: readonly Change[]): Reach {
+    const steps = stepsOf(changes.filter((change) => this.#hasRowsBelow(change)));
+    return { graph: this.#graph, steps, limit: this.#slice.lightRows };
   }
 
   /** `single` is the batch's change, if that is for one row. */
@@ -137,13 +150,8 @@ export class Batches {
     const conditionReads = guard && (await engine.readsOf(schema, source, guard.condition));
     const draft = { ...partial, conditionReads, guarded: this.#state.guarded };
     const look = (tx: Connection, limit: number): Promise<Walk> => count(tx, this.#graph, draft, limit);
-    // The scanner has read a chunk's own rows. Below an emptied row, a reader would meet only dead index entries.
-    const steps = stepsOf(draft.changes.filter((change) => !draft.isEmptied && this.#hasRowsBelow(change)));
-    const reach = { graph: this.#graph, steps, limit: this.#slice.lightRows };
-    return withReadAhead(engine.db, reach, async () => {
-      const counted = needsCount ? await lookBelow(this.#slice, draft, care, look) : undefined;
-      return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);
-    });
+    const counted = needsCount ? await lookBelow(this.#slice, draft, care, look) : undefined;
+    return counted instanceof Rollback ? counted : attempt(this.#slice, draft, care, counted, next);
   }
 
   #hasRowsBelow({ rows }: Change): boolean {
@@ -159,8 +167,4 @@ export class Batches {
     const left = rowKeys.filter((_, i) => found[i]?.length);
     return left.map(({ tableOid, values }) => describeRow(tableOf(this.#graph, tableOid), values));
   }
-}
-
-function rollbackIn(outcome: Applied | Rollback): Rollback | undefined {
-  return outcome instanceof Rollback ? outcome : undefined;
 }

@@ -97,6 +97,7 @@ export class Descent implements Stepper {
     const outcome = await takeChunk<ChildTarget, Rollback>(scanner, pass, {
       rows: slice.chunkRows,
       connections: slice.connections,
+      reading: { ahead: slice.readAhead, reachOf: (parts) => this.#batches.reachOf(parts) },
       take: (chunk, care) => this.#batches.takeChunk(chunk, care),
       notice: (finding) => slice.notice(finding),
     });

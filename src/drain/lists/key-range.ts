@@ -3,7 +3,7 @@ import type { Connection } from "../../db/connection.ts";
 import { raw, type Sql, sql } from "../../db/sql.ts";
 import type { Row } from "../../rows/row.ts";
 import { rowReader } from "../../rows/select.ts";
-import { onlyRange, type SweepTarget } from "../sweep/ranges.ts";
+import { onlyRange, type RowRange, type RowRanges, type SweepTarget } from "../sweep/ranges.ts";
 import { entriesIn, type Heading, tableChanged } from "./key-list.ts";
 import type { KeyPart, ListedKeys } from "./keys.ts";
 import { atKeys, isListed, type Keys, locateKeys, lookUp } from "./listed-rows.ts";
@@ -112,8 +112,18 @@ export class KeyRange {
     return meant;
   }
 
+  /** Where the rows of all its keys lie, if that is in this table. */
+  placeIn(physical: Table): RowRange | undefined {
+    return this.onlyTable === physical ? { where: atKeys(this.#keys), hasIndex: true, rows: this.size } : undefined;
+  }
+
   /** The rows that its open keys have in one table. Moves `state` on in place. */
-  target(physical: Table, passes: Passes, state: { isSwept?: boolean }): SweepTarget {
+  target(
+    physical: Table,
+    passes: Passes,
+    state: { isSwept?: boolean },
+    following: RowRanges["following"],
+  ): SweepTarget {
     const { where, guard } = this.#listed;
     const open = (): Keys => {
       const areOpen = this.#positions.map(openKeys(passes));
@@ -122,6 +132,7 @@ export class KeyRange {
     };
     const ranges = {
       ...onlyRange(physical, { where: atKeys(open()), hasIndex: true, rows: this.size }, state),
+      following,
       get includes(): Sql {
         return isListed(open());
       },

@@ -9,7 +9,7 @@ import { addTallies } from "../counts.ts";
 import type { Stepper } from "../run-slice.ts";
 import type { Slice } from "../slice.ts";
 import { linkWitness, withLinks } from "../sweep/leftovers.ts";
-import type { SweepTarget } from "../sweep/ranges.ts";
+import type { RowRanges, SweepTarget } from "../sweep/ranges.ts";
 import { startSweep } from "../sweep/state.ts";
 import { latestPaces, Sweep, type Witness } from "../sweep/sweep.ts";
 import { USUAL_LIST_ROWS } from "./key-list.ts";
@@ -45,7 +45,9 @@ export async function* passOver(
     while (inHand.tables[0]) {
       // The keys of a table that has been restored under another oid stay open, for the next pass.
       const physical = listed.source.physicalTables.find(({ oid }) => oid === inHand.tables[0]?.oid);
-      if (range && physical) yield { range, target: range.target(physical, passes, inHand) };
+      const following: RowRanges["following"] = async (rows) =>
+        physical && (await ranges.next({ ...passes, passed: inHand.end }, rows))?.placeIn(physical);
+      if (range && physical) yield { range, target: range.target(physical, passes, inHand, following) };
       inHand.tables.shift();
       inHand.isSwept = false;
       state.sweep = { ...startSweep(), pace: state.sweep.pace, guarded: state.sweep.guarded };

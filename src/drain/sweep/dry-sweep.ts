@@ -13,6 +13,7 @@ import type { Position, Taken } from "../../rows/chunks.ts";
 import { startCursor } from "../../rows/cursor.ts";
 import type { Step } from "../../rows/level-query.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
+import { withReadAhead } from "../../rows/read-ahead.ts";
 import { rowRoot } from "../../rows/root.ts";
 import { atRows, type Row, rowsOf } from "../../rows/row.ts";
 import type { Chunk } from "../../rows/scanner.ts";
@@ -56,12 +57,12 @@ export class DrySweep {
 
   async sweep(target: DryTarget): Promise<void> {
     const [db, position, { graph }] = [this.#db, this.#position, this.#schema];
-    const take = (chunk: Chunk): Promise<Taken | Rollback> =>
-      db
-        .read((tx) => this.#enterChunk(tx, target, chunk), "REPEATABLE READ")
-        .catch((error) => asRollback(error, graph));
     const onlyCounts = (step: Step): boolean => !this.#ledger.rules.manner(step).lists;
-    const work = { rows: ROWS_A_STEP, connections: 1, onlyCounts, take };
+    const take = (chunk: Chunk): Promise<Taken | Rollback> =>
+      withReadAhead(db, { graph, steps: chunk.parts, limit: ROWS_A_STEP, onlyCounts }, () =>
+        db.read((tx) => this.#enterChunk(tx, target, chunk), "REPEATABLE READ"),
+      ).catch((error) => asRollback(error, graph));
+    const work = { rows: ROWS_A_STEP, connections: 1, take };
     const takeChunk = chunkTaker(db, graph, target);
     for (;;) {
       const outcome = await outwaitLocks(() => takeChunk(position, work));

@@ -5,8 +5,7 @@ import { type Sql, sql } from "../../db/sql.ts";
 import { type ChunkWork, firstRows, type Position, type Stuck, takeChunk } from "../../rows/chunks.ts";
 import { startCursor, type Target } from "../../rows/cursor.ts";
 import { chunkSize, START_PACE } from "../../rows/pace.ts";
-import { withReadAhead } from "../../rows/read-ahead.ts";
-import { type Chunk, Scanner, type Selector } from "../../rows/scanner.ts";
+import { type Chunk, type Part, Scanner, type Selector } from "../../rows/scanner.ts";
 import { narrowed, type PhysicalSelection } from "../../rows/select.ts";
 import type { Rollback } from "../batch/rollback.ts";
 
@@ -26,6 +25,8 @@ export interface RowRanges {
   /** undefined when there are no more. It is the same range until `nextRange` is called. */
   range(chunkRows: number): Promise<RowRange | undefined>;
   nextRange(): void;
+  /** A guess at the next range, for readers. It moves nothing on. */
+  following?(chunkRows: number): Promise<RowRange | undefined>;
 }
 
 export interface SweepTarget {
@@ -77,11 +78,7 @@ export function chunkTaker(db: Database, graph: Graph, { source, ranges }: Sweep
         firstRows: isUntried ? firstRows(graph, physical) : undefined,
       });
     }
-    const take: typeof work.take = (chunk, care) => {
-      const reach = { graph, steps: chunk.parts, limit: work.rows, onlyCounts: work.onlyCounts };
-      return withReadAhead(db, reach, () => work.take(chunk, care));
-    };
-    const outcome = await takeChunk(inHand, position, { ...work, take });
+    const outcome = await takeChunk(inHand, position, work);
     if (outcome !== "end") return outcome;
     inHand = undefined;
     position.cursor = startCursor();
@@ -96,18 +93,35 @@ export function chunkTaker(db: Database, graph: Graph, { source, ranges }: Sweep
  */
 function chunksOf(db: Database, ranges: RowRanges, rows: number | undefined, target: Target): Selector {
   const scanner = new Scanner(db, [target]);
+  const whole = (where: Sql): Part => ({ target, place: where, rows: { ...target.rows, where } });
   return {
     async next(cursor, size): Promise<Chunk | undefined> {
       if (cursor.target === WHOLE) return undefined;
+      const following = async (): Promise<Part[]> => {
+        const range = await ranges.following?.(size);
+        return range?.rows ? [whole(range.where)] : [];
+      };
       if (cursor.target === undefined && !target.firstRows && rows && rows > 1 && rows <= size) {
-        const [parts, end] = [[{ target, place: target.rows.where, rows: target.rows }], startCursor(WHOLE)];
-        return { parts, size: rows, isNew: false, after: () => end, afterTable: end };
+        const end = startCursor(WHOLE);
+        return {
+          parts: [whole(target.rows.where)],
+          following,
+          size: rows,
+          isNew: false,
+          after: () => end,
+          afterTable: end,
+        };
       }
       const chunk = await scanner.next(cursor, size);
       // A range of blocks holds the rows of other ranges too.
-      const placeOf = (part: Chunk["parts"][number]): Sql =>
-        chunk?.size === undefined ? part.rows.where : among(ranges, part.place);
-      return chunk && { ...chunk, parts: chunk.parts.map((part) => ({ ...part, place: placeOf(part) })) };
+      const placeOf = (part: Part): Sql => (chunk?.size === undefined ? part.rows.where : among(ranges, part.place));
+      return (
+        chunk && {
+          ...chunk,
+          following: chunk.following ?? following,
+          parts: chunk.parts.map((part) => ({ ...part, place: placeOf(part) })),
+        }
+      );
     },
   };
 }

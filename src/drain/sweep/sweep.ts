@@ -88,6 +88,10 @@ export class Sweep implements Stepper {
       connections: 1,
       // Only a count can show that a trigger has quietly kept a row.
       mustCount: canKeepRows(this.#target.ranges.physical),
+      reading: {
+        ahead: slice.readAhead,
+        reachOf: (steps) => ({ graph: slice.schema.graph, steps, limit: slice.chunkRows }),
+      },
       take: (chunk, care) => this.#take(chunk, care),
       notice: (finding) => slice.notice(finding),
     });
