@@ -46,8 +46,11 @@ export async function meteredRead(db: Database, reach: Reach, steps: readonly St
       SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = ANY (${oids}::oid[]))) oid`;
   const sparesHeap = steps.some((step) => isByIndex(reach, step));
   const settings = Object.entries(settingsFor(scan, sparesHeap)).map((pair) => raw(`SET LOCAL ${pair.join(" = ")}`));
-  const answers = await db.readAll([...settings, meter, ...queries.map(({ statement }) => statement), meter]);
-  const [before, ...results] = answers.slice(settings.length);
+  const statements = queries.map(({ statement }) => statement);
+  // A session's first plan for a table loads its catalog entries, which would pass for a wait.
+  const setUp = [...settings, ...(scan.isSample ? statements.map((statement) => sql`EXPLAIN ${statement}`) : [])];
+  const answers = await db.readAll([...setUp, meter, ...statements, meter]);
+  const [before, ...results] = answers.slice(setUp.length);
   const growth = (column: number): number =>
     Number(results.at(-1)?.rows[0]?.[column]) - Number(before?.rows[0]?.[column]);
   const found = queries.map(({ read }, i) => read(results[i]?.rows ?? []));

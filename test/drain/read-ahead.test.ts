@@ -181,7 +181,7 @@ test("a table with more partitions than one read may lock is read some at a time
   await drainCold(db, seen);
   const partitionsOfEach = seen.reads.map((text) => text.match(/public\.logs_\d+/g) ?? []);
   expect(new Set(partitionsOfEach.flat()).size).toBe(70);
-  expect(Math.max(...partitionsOfEach.map(({ length }) => length))).toBeLessThanOrEqual(64);
+  expect(Math.max(...partitionsOfEach.map((names) => new Set(names).size))).toBeLessThanOrEqual(64);
 });
 
 test("rows that cascade into each other are read once", async () => {
