@@ -4,6 +4,7 @@ import { DEFAULT_LIMITS } from "../db/transaction.ts";
 import { finding } from "../findings/catalogue.ts";
 import { takeTurnForLocks } from "../rows/lock-table.ts";
 import { type Care, careOf, START_PACE, TIME_LIMITS } from "../rows/pace.ts";
+import { hasAnyOf } from "../rows/row.ts";
 import { Walk } from "../rows/walk.ts";
 import { asRollback, Rollback } from "./batch/rollback.ts";
 import { type Next, runBatch } from "./batch/run.ts";
@@ -15,8 +16,10 @@ import type { Slice } from "./slice.ts";
 
 /** A batch, before its pace has given it limits. */
 export interface Draft extends Omit<Batch, "limits" | "isFast"> {
-  /** Its row has had a pass and cannot be split further, so it gets the whole of `batchSize`, and any size of values. */
+  /** Its row has had a pass, so it gets the whole of `batchSize`, and any size of values. */
   readonly isEmptied?: boolean;
+  /** That was its first, whose own updates may have moved many rows out of its way. */
+  readonly deservesPass?: boolean;
   /** Only rows that had to wait for the parent may take its batch past `batchSize`. */
   readonly isUnbounded?: boolean;
   /** It has had no preflight, so the server must be the judge, even with `fastCascade`. */
@@ -65,11 +68,21 @@ export async function lookBelow<Result>(
 
 /** Throws a rollback if more than `limit` rows would change. */
 export async function count(tx: Connection, graph: Graph, draft: Draft, limit: number): Promise<Walk> {
-  const mostLookups = draft.isEmptied || draft.isNative ? undefined : MOST_LOOKUPS;
-  const walk = new Walk(tx, graph, { limit, mostLookups, repeats: ({ role }) => role === "cascade" });
-  walk.start(stepsOf(draft.changes));
-  if (!(await walk.toEnd())) throw await tooHeavy(tx, graph, walk);
+  const walkUpTo = async (mostLookups?: number): Promise<Walk> => {
+    const walk = new Walk(tx, graph, { limit, mostLookups, repeats: ({ role }) => role === "cascade" });
+    await walk.start(stepsOf(draft.changes)).toEnd();
+    return walk;
+  };
+  let walk = await walkUpTo(draft.isNative ? undefined : MOST_LOOKUPS);
+  if (walk.isTooLarge && walk.size <= limit && !canBeSplit(draft, walk)) walk = await walkUpTo();
+  if (walk.isTooLarge) throw await tooHeavy(tx, graph, walk);
   return walk;
+}
+
+/** In a ring, an emptied row leads back to an ancestor. That one has the same rows below it, and its pass is not over. */
+function canBeSplit({ isEmptied, deservesPass, anchor }: Draft, { sets }: Walk): boolean {
+  const ancestors = anchor?.path.slice(0, -1).map(({ name }) => name) ?? [];
+  return !isEmptied || deservesPass || sets.some((set) => hasAnyOf(set, ancestors));
 }
 
 /** Runs one batch. `counted` is what a count of its rows has found. */

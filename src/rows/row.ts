@@ -106,6 +106,12 @@ export function keyInSet({ table, values }: RowSet, position: number): RowKey {
   return { tableOid: table.oid, values: Object.fromEntries(entries) };
 }
 
+export function hasAnyOf(set: RowSet, rows: readonly RowKey[]): boolean {
+  const idOf = ({ values }: RowKey): string => JSON.stringify(identityOf(set.table).map(({ name }) => values[name]));
+  const wanted = new Set(rows.filter(({ tableOid }) => tableOid === set.table.oid).map(idOf));
+  return wanted.size > 0 && set.ctids.some((_, i) => wanted.has(idOf(keyInSet(set, i))));
+}
+
 export function sameRow(one: RowKey, other: RowKey): boolean {
   return (
     one.tableOid === other.tableOid && Object.entries(one.values).every(([name, value]) => other.values[name] === value)

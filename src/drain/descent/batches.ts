@@ -71,12 +71,12 @@ export class Batches {
   }
 
   /** Deletes the row in hand, once little is left below it. */
-  async deleteRow(rowKey: RowKey, isEmptied: boolean): Promise<Rollback | undefined> {
+  async deleteRow(rowKey: RowKey, kind: Pick<Draft, "isEmptied" | "deservesPass">): Promise<Rollback | undefined> {
     const rows = rowByKey(this.#graph, rowKey);
     const change = { rows, action: "delete" } as const;
     // A row that has lost its children must not be kept in silence.
     const mustGo = canKeepRows(rows.physical) ? rows : undefined;
-    const draft = { changes: [change], anchor: this.#anchor(change, "path"), mustGo, isEmptied };
+    const draft = { ...kind, changes: [change], anchor: this.#anchor(change, "path"), mustGo };
     const next: Next = ({ released }) => {
       this.#chain.noteReleased(released);
       this.#chain.drop();
@@ -86,7 +86,7 @@ export class Batches {
 
   /** The last batch, which names the rows that were emptied and have outlived it. */
   async deleteRoot(
-    kind: Pick<Draft, "isEmptied" | "isUnbounded" | "isNative" | "ignoresRate">,
+    kind: Pick<Draft, "isEmptied" | "deservesPass" | "isUnbounded" | "isNative" | "ignoresRate">,
   ): Promise<Rollback | undefined> {
     const emptied = this.#findable(this.#state.emptied);
     const reads = {

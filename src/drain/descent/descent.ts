@@ -147,15 +147,19 @@ export class Descent implements Stepper {
   async #tryRow(row: Frame): Promise<boolean> {
     const chain = this.#chain;
     const at = chain.standingOf(row);
-    const isEmptied = row.passStartedAt !== undefined;
+    const mayEnter = at === "row" || at === "parent";
+    const kind = {
+      isEmptied: row.passStartedAt !== undefined,
+      deservesPass: mayEnter && row.passStartedAt === row.pushedAt,
+    };
     const isUnbounded = at === "emptied parent" && chain.hasWaitingRows;
     const failed = await (chain.isRoot(row)
-      ? this.#batches.deleteRoot({ isEmptied, isUnbounded })
-      : this.#batches.deleteRow(row.name, isEmptied));
+      ? this.#batches.deleteRoot({ ...kind, isUnbounded })
+      : this.#batches.deleteRow(row.name, kind));
     if (!failed) return row === this.#state.chain[0];
 
     const rollback = await this.#examined(failed, row);
-    const isIdle = at !== "row" && at !== "parent" && !rollback.isLockConflict;
+    const isIdle = !mayEnter && !rollback.isLockConflict;
     const idlePasses = isIdle ? row.idlePasses + 1 : 0;
     const decision = decide(rollback, { ...chain.placeOf(rollback, at, this.#state.pace), idlePasses });
     if (decision !== "wait") this.#state.pace = decision === "retry" ? rollback.remedied(this.#state.pace) : undefined;
