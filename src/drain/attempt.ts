@@ -18,7 +18,7 @@ import type { Slice } from "./slice.ts";
 export interface Draft extends Omit<Batch, "limits" | "isFast"> {
   /** Its row has had a pass, so it gets the whole of `batchSize`, and any size of values. */
   readonly isEmptied?: boolean;
-  /** That was its first, whose own updates may have moved many rows out of its way. */
+  /** No earlier pass changed a row, and this one's own updates may have moved many out of its way. */
   readonly deservesPass?: boolean;
   /** Only rows that had to wait for the parent may take its batch past `batchSize`. */
   readonly isUnbounded?: boolean;
@@ -74,13 +74,13 @@ export async function count(tx: Connection, graph: Graph, draft: Draft, limit: n
     return walk;
   };
   let walk = await walkUpTo(draft.isNative ? undefined : MOST_LOOKUPS);
-  if (walk.isTooLarge && walk.size <= limit && !canBeSplit(draft, walk)) walk = await walkUpTo();
+  if (walk.isTooLarge && walk.size <= limit && !mayBeSplit(draft, walk)) walk = await walkUpTo();
   if (walk.isTooLarge) throw await tooHeavy(tx, graph, walk);
   return walk;
 }
 
-/** In a ring, an emptied row leads back to an ancestor. That one has the same rows below it, and its pass is not over. */
-function canBeSplit({ isEmptied, deservesPass, anchor }: Draft, { sets }: Walk): boolean {
+/** In a ring, an emptied row leads back to an ancestor. That one has the same rows below it, and has yet to be emptied. */
+function mayBeSplit({ isEmptied, deservesPass, anchor }: Draft, { sets }: Walk): boolean {
   const ancestors = anchor?.path.slice(0, -1).map(({ name }) => name) ?? [];
   return !isEmptied || deservesPass || sets.some((set) => hasAnyOf(set, ancestors));
 }

@@ -12,7 +12,7 @@ import { meteredRead } from "./metered-read.ts";
 
 /** So many rows of each table show whether it is cold. */
 const SAMPLE_ROWS = 16;
-/** A read that prefetches gets through about so many times as much, and each loses time while it gathers speed. */
+/** A read that prefetches is about so many times as fast, but only after a slow start. So it takes a larger share. */
 const PREFETCHED_SHARES = 3;
 const LONGEST_WAIT_MS = 5_000;
 /** Readers that connect later than this join the work on its way. */
@@ -96,7 +96,7 @@ export class ReadAhead {
     }
   }
 
-  /** The caller gets its connections back, and no table stays locked. */
+  /** Waits for the reads that outlast the last piece of work. The caller then has its connections back, and no table stays locked. */
   async end(): Promise<void> {
     await Promise.all(this.#running);
   }

@@ -156,7 +156,11 @@ export class Scanner<Of extends Target> implements Selector<Of> {
     const end = blockOf(cursor.after) + blocks;
     if (end >= (this.#large.blocks ?? 0)) return undefined;
     const after = (found = cursor.density * blocks): Cursor => moved(cursor, startOf(end), found);
-    return this.#chunk([partOf(target, between(cursor.after, startOf(end)))], index, after, undefined, false);
+    const part = partOf(target, between(cursor.after, startOf(end)));
+    const following: Chunk<Of>["following"] = async () => [
+      partOf(target, between(startOf(end), startOf(end + blocks))),
+    ];
+    return { ...this.#chunk([part], index, after, undefined, false), following };
   }
 }
 

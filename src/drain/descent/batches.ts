@@ -65,7 +65,7 @@ export class Batches {
     });
   }
 
-  /** The scanner has read a chunk's own rows, so only those with more below them are left to readers. */
+  /** The scanner has read a chunk's own rows, so readers start only from tables at which foreign keys point. */
   reachOf(parts: readonly Part<ChildTarget>[]): Reach {
     return this.#reachOf(changesOf(parts));
   }

@@ -113,15 +113,12 @@ function chunksOf(db: Database, ranges: RowRanges, rows: number | undefined, tar
         };
       }
       const chunk = await scanner.next(cursor, size);
+      if (!chunk) return undefined;
       // A range of blocks holds the rows of other ranges too.
-      const placeOf = (part: Part): Sql => (chunk?.size === undefined ? part.rows.where : among(ranges, part.place));
-      return (
-        chunk && {
-          ...chunk,
-          following: chunk.following ?? following,
-          parts: chunk.parts.map((part) => ({ ...part, place: placeOf(part) })),
-        }
-      );
+      const placeOf = (part: Part): Sql => (chunk.size === undefined ? part.rows.where : among(ranges, part.place));
+      const parts = chunk.parts.map((part) => ({ ...part, place: placeOf(part) }));
+      const isLast = chunk.after().target === chunk.afterTable.target;
+      return { ...chunk, parts, following: isLast ? following : chunk.following };
     },
   };
 }
