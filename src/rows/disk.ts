@@ -28,9 +28,9 @@ export class Disk {
   #hasSpareReads: boolean | undefined;
   #isPrefetching = false;
 
-  /** Reads queue for it, the application's too. One reader fewer then costs no speed. */
-  get isBusy(): boolean {
-    return this.#hasSpareReads === false;
+  /** How many of `most` readers to use. Where reads queue, the application's too, fewer keep the disk just as full. */
+  readersOf(most: number): number {
+    return this.#hasSpareReads === false ? Math.round(most / SPARE.slowdown) : most;
   }
 
   get isResting(): boolean {

@@ -140,8 +140,7 @@ function hasRoom(pool: Pool): boolean {
 }
 
 function mayRead({ pool, most, disk }: Readers): boolean {
-  const allowed = most + connections.lent - Number(disk.isBusy);
-  return !disk.isResting && hasRoom(pool) && connections.reading < allowed;
+  return !disk.isResting && hasRoom(pool) && connections.reading < disk.readersOf(most + connections.lent);
 }
 
 /** One read of what is next. It never fails. */

@@ -19,12 +19,12 @@ test("one reader prefetches, once several have not slowed the disk", () => {
   expect(disk.begin(5, false).prefetches).toBe(true);
 });
 
-test("a disk whose reads queue is busy, and none prefetches on it", () => {
+test("a disk whose reads queue gets fewer readers, and none prefetches on it", () => {
   const disk = new Disk();
   expect([read(disk, 1, 0.5), read(disk, 4, 1.3), read(disk, 5, 1.6), read(disk, 5, 1.6)]).not.toContain(true);
-  expect(disk.isBusy).toBe(true);
+  expect(disk.readersOf(5)).toBe(3);
   read(disk, 4, 0.6);
-  expect(disk.isBusy).toBe(false);
+  expect(disk.readersOf(5)).toBe(5);
 });
 
 test("prefetching stops when the disk becomes busy", () => {
