@@ -68,8 +68,12 @@ overlapping(
     const worker = await startWorker({ pool, config, logger });
     afterTest(worker.stop);
     await eventually(async () => (await db.count("pgdrain.drains", "failures > 0")) === tables.length + 1);
+    // A second try that the stop cuts short would have no cause to show.
+    await eventually(async () => {
+      await db.query("UPDATE pgdrain_boss.job SET start_after = now() + '1 hour' WHERE state < 'active'");
+      return (await db.count("pgdrain_boss.job", "state <= 'active' AND start_after < now() + '30 minutes'")) === 0;
+    });
     await worker.stop();
-    await db.query("UPDATE pgdrain_boss.job SET start_after = now() + '1 hour' WHERE state < 'active'");
     const text = statusText(await readStatus(store)).replace(/\s+/g, " ");
     for (const cause of ["for table log", "for function blank", "for table archive_rows", "BYPASSRLS;"])
       expect(text).toContain(cause);
