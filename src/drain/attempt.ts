@@ -68,14 +68,10 @@ export async function lookBelow<Result>(
 
 /** Throws a rollback if more than `limit` rows would change. */
 export async function count(tx: Connection, graph: Graph, draft: Draft, limit: number): Promise<Walk> {
-  const walkUpTo = async (mostLookups?: number): Promise<Walk> => {
-    const walk = new Walk(tx, graph, { limit, mostLookups, repeats: ({ role }) => role === "cascade" });
-    await walk.start(stepsOf(draft.changes)).toEnd();
-    return walk;
-  };
-  let walk = await walkUpTo(draft.isNative ? undefined : MOST_LOOKUPS);
-  if (walk.isTooLarge && walk.size <= limit && !mayBeSplit(draft, walk)) walk = await walkUpTo();
-  if (walk.isTooLarge) throw await tooHeavy(tx, graph, walk);
+  const walk = new Walk(tx, graph, { limit, repeats: ({ role }) => role === "cascade" }).start(stepsOf(draft.changes));
+  const isSlow = (): boolean => !draft.isNative && walk.lookups > MOST_LOOKUPS;
+  while (!walk.isTooLarge && !isSlow() && (await walk.nextLevel()));
+  if ((isSlow() && mayBeSplit(draft, walk)) || !(await walk.toEnd())) throw await tooHeavy(tx, graph, walk);
   return walk;
 }
 

@@ -114,7 +114,7 @@ export async function takeChunk<Of extends Target, Rollback extends Failure>(
       };
       return { chunk, rollback: value, pace, isAlone: chunk.size === 1 && care.isCounted, shrink };
     }
-    const { target } = chunk.parts.at(-1) as Chunk<Of>["parts"][number];
+    const { target } = chunk.parts.at(-1) as Part<Of>;
     const isMeasuring = pace.baseline !== undefined;
     pace = afterCommit(
       pace,

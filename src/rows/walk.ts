@@ -19,8 +19,6 @@ import { filterSet, type Row, type RowSet, rowsOf } from "./row.ts";
 export interface WalkRules {
   /** The most rows that may change, beyond which the walk is `isTooLarge`. */
   readonly limit: number;
-  /** The same for the lookups of the server's cascade, which makes one for each doomed row and foreign key to it. */
-  readonly mostLookups?: number;
   /** Every foreign key, unless given. `depth` counts from the rows that the walk started with. */
   follows?(foreignKey: ForeignKey, depth: number): boolean;
   /** Whether a deep chain of this foreign key may be read in one statement, so that a level is no longer one depth. */
@@ -45,6 +43,8 @@ export class Walk {
   readonly levels: Found[][] = [];
   /** Also those that found nothing. */
   readonly steps: Step[] = [];
+  /** The server's cascade makes one for each doomed row and foreign key to it. */
+  lookups = 0;
   readonly #tx: Connection;
   readonly #graph: Graph;
   readonly #rules: WalkRules;
@@ -52,7 +52,6 @@ export class Walk {
   readonly #updated: Found[] = [];
   #waiting: Step[] = [];
   #doomed = 0;
-  #lookups = 0;
   #isCutOff = false;
 
   constructor(tx: Connection, graph: Graph, rules: WalkRules) {
@@ -101,8 +100,7 @@ export class Walk {
   }
 
   get isTooLarge(): boolean {
-    const { limit, mostLookups = Number.POSITIVE_INFINITY } = this.#rules;
-    return this.#isCutOff || this.#lookups > mostLookups || this.size > limit;
+    return this.#isCutOff || this.size > this.limit;
   }
 
   has({ table, ctid }: Pick<Row, "table" | "ctid">): boolean {
@@ -164,7 +162,7 @@ export class Walk {
       return set.ctids.length > 0 ? [set] : [];
     });
     for (const { table, ctids } of goes(found) ? sets : [])
-      this.#lookups += ctids.length * this.#graph.foreignKeysTo(table).length;
+      this.lookups += ctids.length * this.#graph.foreignKeysTo(table).length;
     if (goes(found)) this.#doomed += count;
     return count > 0 ? [{ ...found, sets, count }] : [];
   }
